@@ -1,0 +1,1 @@
+"""Write a compute kernel once; run it on Vulkan and WebGPU."""

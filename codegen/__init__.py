@@ -1,0 +1,1 @@
+"""The generator: spec, variants, source, binary, registry. Private; use `shaderloom.generate`."""

@@ -1,0 +1,1 @@
+"""Devices, tensors and dispatch. Private but for the names that `shaderloom` exports."""

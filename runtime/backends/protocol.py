@@ -1,0 +1,167 @@
+"""What a backend provides. Everything else is written once, above this line.
+
+A backend is one in-order queue: each `write`, `dispatch`, `Program.run` and `read` sees the effects
+of every call before it. It is not thread-safe; the device holds a lock around it. It raises only
+`Error`, and stays usable after `OutOfMemory` and after Ctrl-C during a wait.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+import numpy.typing as npt
+
+Bytes = npt.NDArray[np.uint8]
+Extent = tuple[int, int, int]
+
+#: A texture's dtype, and the bytes in one of its texels: rgba32float, rgba16float, rgba32sint
+#: and rgba32uint.
+TEXEL_BYTES = {"f32": 16, "f16": 8, "i32": 16, "bool": 16}
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What a device is and can do. Specs read it as `device.NAME`."""
+
+    backend: str  # "vulkan" or "wgpu"
+    name: str
+    driver: str  # the driver's name and version
+    vendor: str  # nvidia, amd, intel, apple, arm, qualcomm, imagination, mesa, google or other
+    kind: str  # discrete, integrated, cpu or other
+    # Those enabled, of: f16 (16-bit storage and arithmetic), subgroups (basic, vote, arithmetic,
+    # ballot, shuffle), cooperative_matrix, cooperative_matrix2, timestamps.
+    features: frozenset[str]
+    subgroup_size: int  # the most lanes that a subgroup has in our pipelines; 0 with no subgroups
+    min_subgroup_size: int  # the fewest; the same wherever the backend can pin the size
+    matrix_sizes: tuple[int, ...]  # each n with an n x n x n subgroup product, f16 into f32
+    multiprocessors: int  # an estimate from `kind` where the API does not tell
+    max_workgroup_memory: int
+    max_workgroup_threads: int
+    max_workgroup_size: tuple[int, int, int]
+    max_bindings: int  # storage buffers in one dispatch
+    max_binding_bytes: int
+    max_buffer_bytes: int
+    max_texture_extent: int
+
+
+class Resource(Protocol):
+    """A storage buffer or a 3D texture. Its first contents are unspecified."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+class Slot(NamedTuple):
+    """One binding of set 0. A read-only texture is sampled without a sampler, a writable one is a
+    write-only storage image."""
+
+    binding: int
+    texture: bool
+    writable: bool
+    dtype: str
+
+
+class Constant(NamedTuple):
+    """A specialization constant, which WGSL calls an override. Both go by `id`."""
+
+    id: int
+    type: Literal["u32", "i32", "f32", "bool"]
+    value: float
+
+
+@dataclass(frozen=True)
+class PipelineSource:
+    """All that makes a compute pipeline. The entry point is `main`."""
+
+    label: str
+    key: int
+    code: bytes  # SPIR-V for Vulkan, UTF-8 WGSL for wgpu
+    slots: tuple[Slot, ...]
+    params_binding: int | None  # of a uniform buffer; None sends the params as push constants
+    params_bytes: int  # 0 when the shader has no params
+    constants: tuple[Constant, ...]
+    workgroup: Extent  # as the code and its constants already declare it
+    requires: frozenset[str]
+
+
+class Pipeline(Protocol):
+    """A built pipeline. It lives until the backend closes."""
+
+    @property
+    def source(self) -> PipelineSource: ...
+
+
+class Command(NamedTuple):
+    """One dispatch. `resources` pairs with the pipeline's slots. A grid may hold zeros."""
+
+    pipeline: Pipeline
+    resources: tuple[Resource, ...]
+    params: bytes
+    grid: Extent
+    barrier: bool = True  # it depends on a command since the last barrier
+
+
+class Program(Protocol):
+    """Commands prepared once and run many times. Its resources must outlive its last run."""
+
+    def update(self, index: int, params: bytes, grid: Extent) -> None:
+        """Change a command for the runs to come, with no encoding. Runs in flight are untouched.
+
+        The grid may change only in a program recorded as `resizable`, and push constants never.
+        """
+
+    def run(self) -> None:
+        """Queue the commands, without waiting."""
+
+    def profile(self) -> list[float]:
+        """Run, one command at a time, and give the GPU seconds of each from timestamps."""
+
+    def time(self) -> float:
+        """Run as `run` does, and give the GPU seconds of the whole from timestamps."""
+
+    def destroy(self) -> None: ...
+
+
+class Backend(Protocol):
+    """An open device."""
+
+    @property
+    def info(self) -> DeviceInfo: ...
+
+    @property
+    def messages(self) -> list[str]:
+        """The validation layers' warnings and errors so far."""
+
+    def create_buffer(self, nbytes: int) -> Resource:
+        """`nbytes` is a positive multiple of 16. A dispatch binds as much of it as it may."""
+
+    def create_texture(self, extent: Extent, dtype: str) -> Resource: ...
+
+    def destroy(self, resource: Resource) -> None:
+        """Free a resource once the work queued so far is done."""
+
+    def write(self, resource: Resource, data: Bytes, extent: Extent | None = None) -> None:
+        """Copy `data` to the start of a buffer, or to the `extent` at a texture's origin.
+
+        `data` is contiguous, a multiple of 4 bytes long, and free to change on return.
+        """
+
+    def read(self, resource: Resource, nbytes: int, extent: Extent | None = None) -> Bytes:
+        """The reverse of `write`, into a new writable array. Waits."""
+
+    def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:
+        """Copy the start of a buffer, or the `extent` at a texture's origin, to one of its kind."""
+
+    def create_pipeline(self, source: PipelineSource) -> Pipeline: ...
+
+    def dispatch(self, command: Command) -> None:
+        """Queue one command. Commands are submitted in batches, and the queue is bounded."""
+
+    def record(self, commands: Sequence[Command], *, resizable: bool) -> Program: ...
+
+    def wait(self) -> None:
+        """Return once everything queued is done."""
+
+    def close(self) -> None:
+        """Wait, then free everything that the backend made. Harmless when repeated."""
