@@ -1,0 +1,182 @@
+"""A whole shader: its functions, in an order that GLSL accepts, after all that they need."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from . import syntax as s
+from . import types as t
+from .declarations import Declarations
+from .entry import builtin_input, workgroup_size, zero_workgroup
+from .errors import WgslError, located
+from .expressions import Expressions, Signature
+from .lexer import tokenize
+from .parser import parse
+from .statements import Body
+from .values import Value
+
+_ENABLES = {
+    "f16": ["GL_EXT_shader_16bit_storage", "GL_EXT_shader_explicit_arithmetic_types_float16"],
+    "subgroups": ["GL_KHR_shader_subgroup_basic"],
+}
+
+
+@dataclass(frozen=True)
+class Translation:
+    glsl: str
+    workgroup_bytes: int  # as WebGPU counts them, with overrides at their defaults
+
+
+def translate(
+    source: str,
+    *,
+    foreign: Mapping[str, str] = MappingProxyType({}),
+    extensions: Sequence[str] = (),
+) -> Translation:
+    """Translate a compute shader to GLSL for Vulkan 1.1, or raise `WgslError`.
+
+    `foreign` maps a function's name to GLSL that takes its place. That text comes after everything
+    but its callers, so it can use the rest of the shader. `extensions` are required on top of those
+    that the translation needs.
+    """
+    tokens = tokenize(source)
+    module = _Module(parse(tokens), set(tokens.texts), foreign)
+    return module.translate(extensions)
+
+
+class _Module(Declarations):
+    def __init__(self, nodes: list[s.Node], words: set[str], foreign: Mapping[str, str]) -> None:
+        # The comment that opens the source is about all of it, not about its first declaration.
+        self.heading: list[str] = []
+        if nodes and isinstance(first := nodes[0], s.Comment):
+            self.heading, nodes = first.lines, nodes[1:]
+        super().__init__(nodes, words)
+        self.nodes = nodes
+        self.foreign = foreign
+        self.functions = {node.name: node for node in nodes if isinstance(node, s.Function)}
+        self.signatures: dict[str, Signature] = {}
+
+    def translate(self, extensions: Sequence[str]) -> Translation:
+        for node in self.nodes:
+            self.declare(node)
+        entry = self.entry_point()
+        texts = {}
+        for name, function in self.functions.items():
+            if function is not entry:
+                with located(function.line):
+                    texts[name] = self.function(function)
+        with located(entry.line):
+            layout, threads = workgroup_size(entry, Expressions(self))
+            body, inputs = self.body(entry)
+            # What foreign text uses cannot be seen, so it counts as using everything.
+            reached = self.in_order(self.functions if self.foreign else [entry.name])
+            used = {name for function in reached for name in self.signatures[function].uses}
+            shared = [v for name, v in self.workgroup.items() if name in used or self.foreign]
+            opening = [*inputs, *zero_workgroup(self.support, shared, threads)]
+        main = ["void main() {", *(f"  {line}" for line in opening), *body, "}"]
+
+        declarations = self.support.declarations
+        for index in self.writable_buffers if self.support.coherent else []:
+            declarations[index] = declarations[index].replace("std430) ", "std430) coherent ")
+        required = dict.fromkeys([*sorted(self.support.extensions), *extensions])
+        sections = [
+            "\n".join(["#version 450", *(f"#extension {name} : require" for name in required)]),
+            "\n".join(self.heading),
+            layout,
+            *self.support.helpers,
+            "\n".join(declarations),
+            *(texts[name] for name in self.emitted(entry)),
+            "\n".join([*self.comments[entry.name], *main]),
+        ]
+        size = sum(t.round_up(variable.type.size, 16) for variable in shared)
+        return Translation("\n\n".join(filter(None, sections)) + "\n", size)
+
+    def declare(self, node: s.Node) -> None:
+        if isinstance(node, s.Enable):
+            for name in node.names:
+                if name not in _ENABLES:
+                    raise WgslError(
+                        f"`{name}` cannot be enabled", "use f16 or subgroups", node.line
+                    )
+                self.support.extensions.update(_ENABLES[name])
+        elif isinstance(node, s.Assert):
+            Expressions(self).check(node)
+        elif isinstance(node, s.Declaration):
+            symbol = self.resolve(node.name)
+            if isinstance(symbol, Signature):
+                self.signatures[node.name] = symbol
+
+    def entry_point(self) -> s.Function:
+        entries = [node for node in self.functions.values() if "compute" in node.attributes]
+        if len(entries) != 1:
+            fix = "mark exactly one function `@compute`"
+            line = entries[1].line if entries else 1
+            raise WgslError(f"the shader has {len(entries)} entry points", fix, line)
+        for node in self.functions.values():
+            if "vertex" in node.attributes or "fragment" in node.attributes:
+                raise WgslError("only compute shaders are supported", "remove it", node.line)
+        entry = entries[0]
+        if entry.result:
+            raise WgslError("the entry point cannot return a value", line=entry.line)
+        for name in self.foreign:
+            if name not in self.functions or name == entry.name:
+                fix = f"declare a stub, `fn {name}() {{}}`, and call it from the entry point"
+                raise WgslError(f"there is no function `{name}` to replace with GLSL", fix, 1)
+        return entry
+
+    def function(self, node: s.Function) -> str:
+        if node.name in self.foreign:
+            return "\n".join([*self.comments[node.name], self.foreign[node.name]])
+        signature = self.signatures[node.name]
+        lines, parameters = self.body(node)
+        header = f"{signature.result.glsl} {signature.name}({', '.join(parameters)}) {{"
+        return "\n".join([*self.comments[node.name], header, *lines, "}"])
+
+    def body(self, node: s.Function) -> tuple[list[str], list[str]]:
+        """A function's lines, and the declarations of its parameters."""
+        signature = self.signatures[node.name]
+        body = Body(self, signature.result)
+        parameters = []
+        for field, type_ in zip(node.parameters, signature.parameters, strict=True):
+            name, by_reference = body.local_name(field.name), type_.kind == "pointer"
+            if "compute" in node.attributes:
+                parameters.append(
+                    f"{type_.declare(name)} = {builtin_input(field, type_, body).text};"
+                )
+            else:
+                parameters.append("inout " * by_reference + type_.declare(name))
+            body.bind(field.name, Value(type_, name, space="function" if by_reference else ""))
+            body.effects |= by_reference
+        body.statements(node.body)
+        signature.effects, signature.uses = body.effects, body.uses
+        return body.lines, parameters
+
+    def emitted(self, entry: s.Function) -> list[str]:
+        """Callees come before callers, and foreign text as late as that allows."""
+        order = self.in_order(self.functions)
+        late = set(self.foreign)
+        for name in order:
+            uses = self.signatures[name].uses
+            if entry.name in uses:
+                message = f"`{name}` calls the entry point"
+                raise WgslError(message, "move the shared part out", self.functions[name].line)
+            if not late.isdisjoint(uses):
+                late.add(name)
+        order.remove(entry.name)
+        return sorted(order, key=lambda name: (name in late, name not in self.foreign))
+
+    def in_order(self, roots: Iterable[str]) -> list[str]:
+        """These functions and all that they call, each after its callees."""
+        done: dict[str, None] = {}
+        path = {"": iter(roots)}
+        while path:
+            caller, callees = next(reversed(path.items()))
+            name = next(callees, None)
+            if name is None:
+                done[path.popitem()[0]] = None
+            elif name in path:
+                message = f"`{name}` calls itself" + f" through `{caller}`" * (caller != name)
+                raise WgslError(message, "use a loop", self.functions[caller].line)
+            elif name in self.functions and name not in done:
+                path[name] = iter(self.signatures[name].uses)
+        return list(done)[:-1]

@@ -1,0 +1,93 @@
+"""The extensions and helper functions that a shader turns out to need."""
+
+from functools import cache
+from string import Template
+
+from . import types as t
+from .names import OWN
+from .types import Type
+from .values import Value, call
+
+# Each is the result type, the parameters and the lines of a helper. $T is the type that it is made
+# for, and $I, $U, $F and $B are that shape in int, uint, float and bool.
+_SAFE_DIVISOR = (
+    "b = mix(b, $T(1), $B($U(equal(b, $T(0))) | $U(equal(a, $T(1 << 31))) & $U(equal(b, $T(-1)))));"
+)
+_SAFE_SCALAR_DIVISOR = "b = mix(b, 1, b == 0 || a == 1 << 31 && b == -1);"
+_BIT_RANGE = ("offset = min(offset, 32u);", "count = min(count, 32u - offset);")
+_BYTES = "uvec4(0u, 8u, 16u, 24u)"
+_HELPERS = {
+    "div": ("$T", "$T a, $T b", "$SAFE", "return a / b;"),
+    "rem": ("$T", "$T a, $T b", "$SAFE", "return a - a / b * b;"),
+    "remBy": ("$T", "$T a, $T b", "return a - a / b * b;"),
+    "fmod": ("$T", "$T a, $T b", "return a - b * trunc(a / b);"),
+    "dot": ("$S", "$T a, $T b", "$T p = a * b;", "return $SUM;"),
+    "extractBits": (
+        *("$T", "$T e, uint offset, uint count", *_BIT_RANGE),
+        "return bitfieldExtract(e, int(offset), int(count));",
+    ),
+    "insertBits": (
+        *("$T", "$T e, $T bits, uint offset, uint count", *_BIT_RANGE),
+        "return bitfieldInsert(e, bits, int(offset), int(count));",
+    ),
+    "quantizeToF16": ("$T", "$T e", "return $T($HALVED);"),
+    "smoothstep": (  # GLSL's is undefined for edges in falling order
+        *("$T", "$T low, $T high, $T x"),
+        "x = clamp((x - low) / (high - low), $T(0), $T(1));",
+        "return x * x * ($T(3) - $T(2) * x);",
+    ),
+    "pack4x8": (
+        *("uint", "$T e", f"uvec4 b = (uvec4(e) & 255u) << {_BYTES};"),
+        "return b.x | b.y | b.z | b.w;",
+    ),
+    "unpack4x8": ("$T", "$S e", f"return $T(e) << (24u - {_BYTES}) >> 24;"),
+    "packHalves": ("uvec2", "$T e", "return uvec2(packFloat2x16(e.xy), packFloat2x16(e.zw));"),
+    "unpackHalves": ("$T", "uvec2 e", "return $T(unpackFloat2x16(e.x), unpackFloat2x16(e.y));"),
+    "frexp": ("$R", "$T e", "$R r;", "r.fract_ = frexp(e, r.exp_);", "return r;"),
+    "modf": ("$R", "$T e", "$R r;", "r.fract_ = modf(e, r.whole);", "return r;"),
+    "exchanged": ("$R", "$T old, $T expected", "return $R(old, old == expected);"),
+}
+
+
+class Support:
+    def __init__(self) -> None:
+        self.extensions: set[str] = set()
+        self.helpers: dict[str, None] = {}  # their text, in the order of first use
+        self.declarations: list[str] = []  # at module scope, each after those that it uses
+        self.zeros: dict[str, str] = {}  # the function that makes the zero of a large type
+        self.coherent = False  # invocations pass data to each other through storage buffers
+        self._serial = 0
+
+    def fresh(self, stem: str) -> str:
+        self._serial += 1
+        return f"{OWN}{stem}{self._serial}"
+
+    def helper(self, name: str, made_for: Type, result: Type, *arguments: Value) -> Value:
+        self.helpers[_helper_text(name, made_for)] = None
+        return call(result, OWN + name, *arguments)
+
+
+def result_name(helper: str, type_: Type) -> str:
+    """The struct that a helper returns."""
+    return f"{OWN}{helper}_{type_.base}"
+
+
+@cache
+def _helper_text(name: str, type_: Type) -> str:
+    result, parameters, *body = _HELPERS[name]
+    lines = [f"{result} {OWN}{name}({parameters}) {{", *(f"  {line}" for line in body), "}"]
+    text = "\n".join(lines).replace("$SAFE", _SAFE_DIVISOR if type_.inner else _SAFE_SCALAR_DIVISOR)
+    lanes = [f".{lane}" for lane in "xyzw"[: type_.count]] if type_.inner else [""]
+    return Template(text).substitute(
+        spellings(type_),
+        R=result_name(name, type_),
+        SUM=" + ".join(f"p{lane}" for lane in lanes),
+        HALVED=", ".join(f"unpackHalf2x16(packHalf2x16(vec2(e{lane}))).x" for lane in lanes),
+    )
+
+
+@cache
+def spellings(type_: Type) -> dict[str, str]:
+    scalars = {"I": "i32", "U": "u32", "F": "f32", "B": "bool"}
+    kin = {letter: t.vector(scalar, type_.count).base for letter, scalar in scalars.items()}
+    return {"T": type_.base, "S": type_.element.base, **kin}
