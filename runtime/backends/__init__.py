@@ -1,1 +1,101 @@
-"""Backends."""
+"""Choosing and opening a backend. Each is imported only when it is asked for."""
+
+import importlib
+import os
+import sys
+import threading
+import warnings
+from typing import Protocol, cast
+
+from shaderloom.runtime.backends.protocol import Backend, DeviceInfo
+from shaderloom.runtime.errors import Error
+
+#: The backends in order of preference, and their modules.
+BACKENDS = {"vulkan": "vulkan", "wgpu": "webgpu"}
+
+DRIVER_FIX = {
+    "darwin": "use the wgpu backend, which runs on Metal, or install MoltenVK for Vulkan",
+    "win32": "install your GPU maker's current driver",
+}.get(
+    sys.platform,
+    "install your GPU's Vulkan driver, or Mesa's lavapipe to run on the CPU: "
+    "`apt install libvulkan1 mesa-vulkan-drivers`, or conda-forge's libvulkan-loader and "
+    "mesa-lavapipe",
+)
+
+# Taken, and never given back, by the one caller that warns.
+_software_warning = threading.Lock()
+
+
+class _Module(Protocol):
+    def adapters(self) -> list[DeviceInfo]: ...
+
+    def open_adapter(self, index: int, *, validate: bool) -> Backend: ...
+
+
+def list_adapters(name: str) -> list[DeviceInfo]:
+    """A backend's adapters, best first. Raises `Error` if the backend itself cannot load."""
+    return _load(name).adapters()
+
+
+def open_backend(
+    name: str | None, *, adapter: int | str | None = None, validate: bool = False
+) -> Backend:
+    """Open an adapter, given by its index or part of its name, or else the best one."""
+    if adapter is None and (default := os.environ.get("SHADERLOOM_ADAPTER")):
+        adapter = int(default) if default.isdecimal() else default
+    if isinstance(adapter, bool) or not isinstance(adapter, int | str | None):
+        raise Error(f"adapter must be an index or part of a name, not {adapter!r}")
+    if name is not None:
+        _check_name(name)
+    index, info = _choose(list(BACKENDS) if name is None else [name], adapter)
+    if adapter is None and info.kind == "cpu" and _software_warning.acquire(blocking=False):
+        warnings.warn(
+            f"no GPU was found, so shaders run slowly on the CPU, through {info.name}. "
+            "To choose it and silence this, pass adapter=0 or set SHADERLOOM_ADAPTER=0",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return _load(info.backend).open_adapter(index, validate=validate)
+
+
+def _choose(names: list[str], adapter: int | str | None) -> tuple[int, DeviceInfo]:
+    seen: list[tuple[int, DeviceInfo]] = []
+    causes = []
+    for name in names:
+        try:
+            found = list(enumerate(list_adapters(name)))
+        except Error as error:
+            causes.append(f"\n  {name}: {error}")
+            continue
+        for index, info in found:
+            if _matches(adapter, index, info):
+                return index, info
+        seen += found
+    if not seen:
+        raise Error(f"no {' or '.join(names)} device was found: {DRIVER_FIX}{''.join(causes)}")
+    if adapter is None:
+        return seen[0]
+    choices = "".join(f"\n  {info.backend} {index}: {info.name}" for index, info in seen)
+    raise Error(f"no adapter matches {adapter!r}; give an index or part of a name:{choices}")
+
+
+def _matches(adapter: int | str | None, index: int, info: DeviceInfo) -> bool:
+    if adapter is None:
+        return index == 0 and info.kind != "cpu"
+    if isinstance(adapter, str):
+        return adapter.casefold() in info.name.casefold()
+    return adapter == index
+
+
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise Error(f"unknown backend {name!r}: use {' or '.join(map(repr, BACKENDS))}")
+
+
+def _load(name: str) -> _Module:
+    _check_name(name)
+    try:
+        return cast(_Module, importlib.import_module(f"{__name__}.{BACKENDS[name]}"))
+    except (ImportError, OSError, RuntimeError) as error:
+        raise Error(f"the {name} backend cannot load: {error}") from None

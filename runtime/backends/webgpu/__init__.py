@@ -1,0 +1,19 @@
+"""The wgpu backend.
+
+It calls wgpu-native through the cffi bindings that the `wgpu` package ships. That package's own
+classes cost several times as much for a dispatch, and hide which calls abort the process.
+"""
+
+from shaderloom.runtime.backends.protocol import Backend, DeviceInfo
+from shaderloom.runtime.backends.webgpu.adapter import find_adapters
+from shaderloom.runtime.backends.webgpu.backend import WgpuBackend
+
+
+def adapters() -> list[DeviceInfo]:
+    """Best first, with OpenGL last."""
+    return [adapter.info for adapter in find_adapters()]
+
+
+def open_adapter(index: int, *, validate: bool) -> Backend:
+    """wgpu always validates calls. With `validate` it also bounds shaders' indices and loops."""
+    return WgpuBackend(find_adapters()[index], validate)

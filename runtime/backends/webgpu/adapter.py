@@ -1,0 +1,141 @@
+"""Finding wgpu's adapters, and saying what each can do."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendor_name
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.backends.webgpu.native import Handle, ffi, lib, read_text
+
+_FEATURES = {
+    "f16": lib.WGPUFeatureName_ShaderF16,
+    "subgroups": lib.WGPUNativeFeature_Subgroup,
+    "timestamps": lib.WGPUFeatureName_TimestampQuery,
+}
+
+# From wgpu.h, where they are expressions that cffi cannot read.
+_VULKAN, _OPENGL, _METAL, _DIRECT3D = 1, 2, 4, 8
+_DISCARD_LABELS = 4
+
+# Best first.
+_KINDS = {
+    lib.WGPUAdapterType_DiscreteGPU: "discrete",
+    lib.WGPUAdapterType_IntegratedGPU: "integrated",
+    lib.WGPUAdapterType_Unknown: "other",
+    lib.WGPUAdapterType_CPU: "cpu",
+}
+
+_APIS = {
+    lib.WGPUBackendType_Vulkan: "Vulkan",
+    lib.WGPUBackendType_Metal: "Metal",
+    lib.WGPUBackendType_D3D12: "Direct3D 12",
+}
+
+# The fewest and most lanes. AMD and Intel choose for each pipeline, so a probe would mislead.
+_SUBGROUP_SIZES = {
+    "amd": (32, 64),
+    "apple": (32, 32),
+    "arm": (4, 16),
+    "google": (4, 4),
+    "intel": (8, 32),
+    "nvidia": (32, 32),
+}
+
+# Cards far from the estimate for their kind, by a word of their name.
+_MULTIPROCESSORS = {
+    "A100": 108,
+    "B200": 148,
+    "GH200": 132,
+    "H100": 132,
+    "H200": 132,
+    "L40": 142,
+    "L40S": 142,
+    "T4": 40,
+}
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """An adapter, with the features and limits to ask of it. It lives as long as the process."""
+
+    handle: Handle
+    info: DeviceInfo
+    features: list[int]
+    limits: Handle
+
+
+@functools.cache
+def find_adapters() -> list[Adapter]:
+    adapters = _enumerate(_VULKAN | _METAL | _DIRECT3D)
+    # OpenGL is slow to start, and beside a working GPU only offers the same one again.
+    if all(adapter.info.kind == "cpu" for adapter in adapters):
+        adapters += _enumerate(_OPENGL)
+    return adapters
+
+
+def _enumerate(backends: int) -> list[Adapter]:
+    # Naming a flag drops the default ones, which build pipelines for indirect calls at each open.
+    extras = ffi.new("WGPUInstanceExtras *")
+    extras.chain.sType = lib.WGPUSType_InstanceExtras
+    extras.backends, extras.flags = backends, _DISCARD_LABELS
+    descriptor = ffi.new("WGPUInstanceDescriptor *", [ffi.addressof(extras, "chain")])
+    instance = lib.wgpuCreateInstance(descriptor)
+    handles = ffi.new("WGPUAdapter[]", 64)
+    count = lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, handles)
+    adapters = [_describe(handle) for handle in handles[0:count]]
+    return sorted(adapters, key=lambda adapter: list(_KINDS.values()).index(adapter.info.kind))
+
+
+def _describe(handle: Handle) -> Adapter:
+    about, limits = ffi.new("WGPUAdapterInfo *"), ffi.new("WGPULimits *")
+    lib.wgpuAdapterGetInfo(handle, about)
+    lib.wgpuAdapterGetLimits(handle, limits)
+    name = read_text(about.device)
+    driver = f"{read_text(about.vendor)} {read_text(about.description)}".strip()
+    # Metal gives no vendor id.
+    vendor = "apple" if name.startswith("Apple") else vendor_name(about.vendorID)
+    kind = _KINDS.get(about.adapterType, "other")
+    enabled = [
+        feature
+        for feature in (*_FEATURES.values(), lib.WGPUNativeFeature_Immediates)
+        if lib.wgpuAdapterHasFeature(handle, feature)
+    ]
+    features = frozenset(name for name, feature in _FEATURES.items() if feature in enabled)
+    fewest, most = _subgroup_sizes(about, vendor, name) if "subgroups" in features else (0, 0)
+    known = [_MULTIPROCESSORS[word] for word in re.split(r"\W", name) if word in _MULTIPROCESSORS]
+    info = DeviceInfo(
+        backend="wgpu",
+        name=name,
+        driver=f"{driver} on {_APIS.get(about.backendType, 'OpenGL')}",
+        vendor=vendor,
+        kind=kind,
+        features=features,
+        subgroup_size=most,
+        min_subgroup_size=fewest,
+        matrix_sizes=(),
+        multiprocessors=known[0] if known else estimate_multiprocessors(kind),
+        max_workgroup_memory=limits.maxComputeWorkgroupStorageSize,
+        max_workgroup_threads=limits.maxComputeInvocationsPerWorkgroup,
+        max_workgroup_size=(
+            limits.maxComputeWorkgroupSizeX,
+            limits.maxComputeWorkgroupSizeY,
+            limits.maxComputeWorkgroupSizeZ,
+        ),
+        max_bindings=min(limits.maxStorageBuffersPerShaderStage, limits.maxBindingsPerBindGroup),
+        max_binding_bytes=min(limits.maxStorageBufferBindingSize, limits.maxBufferSize) // 16 * 16,
+        max_buffer_bytes=limits.maxBufferSize,
+        max_texture_extent=limits.maxTextureDimension3D,
+    )
+    lib.wgpuAdapterInfoFreeMembers(about[0])
+    return Adapter(handle, info, enabled, limits)
+
+
+def _subgroup_sizes(about: Handle, vendor: str, name: str) -> tuple[int, int]:
+    """wgpu may report all that WebGPU allows, so narrow that by what the vendor is known to do."""
+    fewest, most = about.subgroupMinSize or 4, about.subgroupMaxSize or 128
+    low, high = _SUBGROUP_SIZES.get(vendor, (fewest, most))
+    if vector := re.match(r"llvmpipe .*\b(\d+) bits", name):
+        low = high = int(vector[1]) // 32
+    low, high = max(low, fewest), min(high, most)
+    return (low, high) if low <= high else (fewest, most)
