@@ -1,0 +1,17 @@
+"""The Vulkan backend. Importing it does not need Vulkan; calling it does."""
+
+from shaderloom.runtime.backends.protocol import Backend, DeviceInfo
+
+
+def adapters() -> list[DeviceInfo]:
+    """The devices that can run our shaders, best first. Opens none of them."""
+    from .instance import shared_instance
+
+    return [adapter.info for adapter in shared_instance().adapters]
+
+
+def open_adapter(index: int, *, validate: bool) -> Backend:
+    """Open `adapters()[index]`. With `validate`, the Khronos layer watches every call."""
+    from .backend import VulkanBackend
+
+    return VulkanBackend(index, validate=validate)

@@ -1,0 +1,166 @@
+"""The Vulkan instance, its adapters and the validation layer."""
+
+import functools
+import os
+
+from shaderloom.runtime.errors import Error
+
+from .adapter import Adapter, find_adapters
+from .api import (
+    NULL,
+    CData,
+    array,
+    c_string,
+    c_strings,
+    chain,
+    check,
+    extension_names,
+    ffi,
+    instance_function,
+    lib,
+    listed,
+    new,
+    text,
+    version,
+    vk,
+)
+
+_LAYER = "VK_LAYER_KHRONOS_validation"
+_PORTABILITY = "VK_KHR_portability_enumeration"
+_NO_DRIVER = (
+    "Vulkan: no driver offers a Vulkan 1.1 device. Install or update your GPU's driver; with no "
+    "GPU, install lavapipe: mesa-vulkan-drivers (Debian, Ubuntu) or mesa-lavapipe (conda-forge)."
+)
+_NO_LAYER = (
+    f"Vulkan: validation needs {_LAYER}, which is missing or does not load. Install "
+    "vulkan-validationlayers (Debian, Ubuntu), vulkan-validation-layers (conda-forge) or the "
+    "Vulkan SDK. If it is in a folder of its own, set VK_ADD_LAYER_PATH and the library path."
+)
+
+
+class Instance:
+    """A connection to the drivers. With `validate`, the layer reports into `messages`."""
+
+    def __init__(self, *, validate: bool) -> None:
+        self.messages: list[str] = []
+        self._messenger: CData = None
+        api_version = min(_loader_version(), version(1, 3))
+        if api_version < version(1, 1):
+            raise Error("Vulkan: the loader supports only Vulkan 1.0. Update it to 1.1 or later.")
+
+        # MoltenVK stays hidden unless the application says that it accepts portability drivers.
+        portable = _PORTABILITY in extension_names(lib.vkEnumerateInstanceExtensionProperties, NULL)
+        extensions = [_PORTABILITY] if portable else []
+        layers, structs = [], []
+        if validate:
+            extension, settings = _synchronization_validation()
+            extensions += ["VK_EXT_debug_utils", extension]
+            layers, structs = [_LAYER], [settings]
+        info = new(
+            "VkInstanceCreateInfo",
+            pNext=chain(structs),
+            flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
+            pApplicationInfo=new(
+                "VkApplicationInfo", pEngineName=c_string("shaderloom"), apiVersion=api_version
+            ),
+            enabledLayerCount=len(layers),
+            ppEnabledLayerNames=c_strings(layers),
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=c_strings(extensions),
+        )
+        handle = ffi.new("VkInstance *")
+        result = lib.vkCreateInstance(info, NULL, handle)
+        if result == vk.VK_ERROR_LAYER_NOT_PRESENT and validate:
+            raise Error(_NO_LAYER)
+        if result in (vk.VK_ERROR_INCOMPATIBLE_DRIVER, vk.VK_ERROR_INITIALIZATION_FAILED):
+            raise Error(_NO_DRIVER)
+        check(result, "create an instance")
+        self._handle = handle[0]
+        try:
+            if validate:
+                self._listen()
+            self.adapters: list[Adapter] = find_adapters(self._handle, api_version)
+            if not self.adapters:
+                raise Error(_NO_DRIVER)
+        except BaseException:
+            self.close()
+            raise
+
+    def _listen(self) -> None:
+        messages = self.messages
+
+        def report(severity: int, kind: int, data: CData, user_data: CData) -> int:
+            name = text(data.pMessageIdName) if data.pMessageIdName else "validation"
+            messages.append(f"{name}: {text(data.pMessage) if data.pMessage else ''}")
+            return 0
+
+        self._callback = ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", report)
+        info = new(
+            "VkDebugUtilsMessengerCreateInfoEXT",
+            messageSeverity=vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT
+            | vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+            # General messages are the loader's remarks on the machine's set-up.
+            messageType=vk.VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT
+            | vk.VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
+            pfnUserCallback=self._callback,
+        )
+        messenger = ffi.new("VkDebugUtilsMessengerEXT *")
+        create = instance_function(self._handle, "vkCreateDebugUtilsMessengerEXT")
+        check(create(self._handle, info, NULL, messenger), "create a debug messenger")
+        self._messenger = messenger[0]
+
+    def close(self) -> None:
+        if self._messenger is not None:
+            destroy = instance_function(self._handle, "vkDestroyDebugUtilsMessengerEXT")
+            destroy(self._handle, self._messenger, NULL)
+        lib.vkDestroyInstance(self._handle, NULL)
+
+
+def shared_instance() -> Instance:
+    """The instance without layers. Loading the drivers is slow, so a process does it once."""
+    return _instance_of(os.getpid())
+
+
+@functools.cache
+def _instance_of(process: int) -> Instance:
+    return Instance(validate=False)
+
+
+def _loader_version() -> int:
+    query = instance_function(NULL, "vkEnumerateInstanceVersion")
+    if not query:
+        return version(1, 0)
+    found = ffi.new("uint32_t *")
+    check(query(found), "report its version")
+    return int(found[0])
+
+
+def _synchronization_validation() -> tuple[str, CData]:
+    """The extension and the struct that make the installed layer look for races."""
+    layers, count = listed(lib.vkEnumerateInstanceLayerProperties, "VkLayerProperties")
+    if _LAYER not in {text(layers[i].layerName) for i in range(count)}:
+        raise Error(_NO_LAYER)
+    offered = extension_names(lib.vkEnumerateInstanceExtensionProperties, _LAYER.encode())
+    if "VK_EXT_layer_settings" not in offered:
+        enabled = [vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
+        return "VK_EXT_validation_features", new(
+            "VkValidationFeaturesEXT",
+            enabledValidationFeatureCount=1,
+            pEnabledValidationFeatures=array("VkValidationFeatureEnableEXT", enabled),
+        )
+    # Without the second setting the layer ignores what shaders read and write.
+    settings = [
+        {
+            "pLayerName": c_string(_LAYER),
+            "pSettingName": c_string(name),
+            "type": vk.VK_LAYER_SETTING_TYPE_BOOL32_EXT,
+            "valueCount": 1,
+            "pValues": array("VkBool32", [1]),
+        }
+        for name in ("validate_sync", "syncval_shader_accesses_heuristic")
+    ]
+    return "VK_EXT_layer_settings", new(
+        "VkLayerSettingsCreateInfoEXT",
+        settingCount=len(settings),
+        pSettings=array("VkLayerSettingEXT", settings),
+    )
