@@ -27,6 +27,16 @@ from .api import (
 
 _LAYER = "VK_LAYER_KHRONOS_validation"
 _PORTABILITY = "VK_KHR_portability_enumeration"
+_SETTINGS = {
+    "validate_sync": True,
+    "syncval_shader_accesses_heuristic": True,  # else it ignores what shaders read and write
+    "syncval_message_extra_properties": True,  # names both accesses of a hazard
+    "enable_message_limit": False,  # else ten false hazards would silence the true ones
+}
+# The layer does not see cooperative matrix loads and stores. It records a buffer that has no other
+# use as an access of no kind, which no barrier can cover, and so reports a hazard that is not one.
+_NO_ACCESS = "access = VK_PIPELINE_STAGE_2_NONE(VK_ACCESS_2_NONE)"
+_MAX_MESSAGES = 1000
 _NO_DRIVER = (
     "Vulkan: no driver offers a Vulkan 1.1 device. Install or update your GPU's driver; with no "
     "GPU, install lavapipe: mesa-vulkan-drivers (Debian, Ubuntu) or mesa-lavapipe (conda-forge)."
@@ -91,7 +101,9 @@ class Instance:
 
         def report(severity: int, kind: int, data: CData, user_data: CData) -> int:
             name = text(data.pMessageIdName) if data.pMessageIdName else "validation"
-            messages.append(f"{name}: {text(data.pMessage) if data.pMessage else ''}")
+            message = text(data.pMessage) if data.pMessage else ""
+            if _NO_ACCESS not in message and len(messages) < _MAX_MESSAGES:
+                messages.append(f"{name}: {message.partition('[Extra properties]')[0].strip()}")
             return 0
 
         self._callback = ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", report)
@@ -148,16 +160,15 @@ def _synchronization_validation() -> tuple[str, CData]:
             enabledValidationFeatureCount=1,
             pEnabledValidationFeatures=array("VkValidationFeatureEnableEXT", enabled),
         )
-    # Without the second setting the layer ignores what shaders read and write.
     settings = [
         {
             "pLayerName": c_string(_LAYER),
             "pSettingName": c_string(name),
             "type": vk.VK_LAYER_SETTING_TYPE_BOOL32_EXT,
             "valueCount": 1,
-            "pValues": array("VkBool32", [1]),
+            "pValues": array("VkBool32", [value]),
         }
-        for name in ("validate_sync", "syncval_shader_accesses_heuristic")
+        for name, value in _SETTINGS.items()
     ]
     return "VK_EXT_layer_settings", new(
         "VkLayerSettingsCreateInfoEXT",
