@@ -125,7 +125,8 @@ def _describe(handle: Handle) -> Adapter:
         max_bindings=min(limits.maxStorageBuffersPerShaderStage, limits.maxBindingsPerBindGroup),
         max_binding_bytes=min(limits.maxStorageBufferBindingSize, limits.maxBufferSize) // 16 * 16,
         max_buffer_bytes=limits.maxBufferSize,
-        max_texture_extent=limits.maxTextureDimension3D,
+        # On OpenGL wgpu copies only the first slice of a 3D texture, and reports no error.
+        max_texture_extent=limits.maxTextureDimension3D if about.backendType in _APIS else 0,
     )
     lib.wgpuAdapterInfoFreeMembers(about[0])
     return Adapter(handle, info, enabled, limits)

@@ -52,6 +52,8 @@ class WgpuBackend:
         return self._allocate(lambda: Buffer(self._device, nbytes, STORAGE))
 
     def create_texture(self, extent: Extent, dtype: str) -> Resource:
+        if not self.info.max_texture_extent:
+            raise Error("3D textures do not work on OpenGL: use a buffer layout or a Vulkan driver")
         return self._allocate(lambda: Texture(self._device, extent, dtype))
 
     def destroy(self, resource: Resource) -> None:
