@@ -1,0 +1,40 @@
+"""Print `yes` if one need is met, or else why not. Each runs in a process of its own, because
+libraries and drivers read the environment only once."""
+
+import ctypes
+import shutil
+import sys
+
+from shaderloom.codegen.shaderc import compile_glsl, describe
+from shaderloom.codegen.tools import ToolMissing
+from shaderloom.runtime.backends import list_adapters, open_backend
+from shaderloom.runtime.errors import Error
+
+TENSOR_CORES = """#version 450
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_NV_cooperative_matrix2 : require
+void main() {}
+"""
+
+LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.dylib"}.get(sys.platform, "libvulkan.so.1")
+
+
+def layers() -> bool:
+    open_backend("vulkan", adapter=0, validate=True).close()
+    return True
+
+
+PROBES = {
+    "shaderc": describe,
+    "recent-shaderc": lambda: compile_glsl(TENSOR_CORES, "1.3"),
+    "programs": lambda: shutil.which("glslc") and shutil.which("spirv-val"),
+    "loader": lambda: ctypes.CDLL(LOADER),
+    "device": lambda: list_adapters("vulkan"),
+    "layers": layers,
+}
+
+if __name__ == "__main__":
+    try:
+        print("yes" if PROBES[sys.argv[1]]() else "not found")
+    except (Error, OSError, ToolMissing) as error:
+        print(error)

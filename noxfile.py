@@ -1,0 +1,107 @@
+"""The project's tasks. `./nox` runs the checks, and `./nox -l` lists everything."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent / ".ci"))
+
+from environment import ROOT, Environment
+
+nox.needs_version = ">=2025.2.9"
+# The sessions share one virtual environment, which `Environment` keeps.
+nox.options.default_venv_backend = "none"
+
+GENERATE = ("shaderloom", "generate", "templates", "-o", "generated")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and formatting with ruff."""
+    env = Environment(session, groups=["lint"])
+    env.run("ruff", "check")
+    env.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the package's types with mypy."""
+    env = Environment(session, groups=["types"])
+    # mypy cannot follow `package-dir`. A strict editable install lays the package out as links.
+    # It misses files added later, so it is made for each run and for mypy alone.
+    with tempfile.TemporaryDirectory() as target:
+        strict = "--config-settings=editable_mode=strict"
+        env.run(
+            "python", "-m", "pip", "install", "-q", "--no-deps", "-t", target, strict, "-e", "."
+        )
+        links = [path.read_text().strip() for path in Path(target).glob("*.pth")]
+    env.run("mypy", "-p", "shaderloom", *session.posargs, MYPYPATH="".join(links))
+
+
+@nox.session
+def fresh(session: nox.Session) -> None:
+    """Fail if generated/ is out of date."""
+    Environment(session, tools=True).run(*GENERATE, "--check")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests that need no pretrained model. Arguments go to pytest."""
+    env = Environment(session, groups=["tests"], tools=True, validation=True)
+    env.run("pytest", "-n", "2", "-m", "not models", *session.posargs)
+
+
+@nox.session
+def wheel(session: nox.Session) -> None:
+    """Build a wheel, install it outside the checkout, and generate and run kernels there."""
+    env = Environment(session, groups=["wheel"], tools=True)
+    with tempfile.TemporaryDirectory() as folder:
+        env.run("python", "-m", "build", "--outdir", folder, quiet=True)
+        # With --install-only, nothing has run.
+        for built in Path(folder).glob("*.whl"):
+            shutil.copytree(ROOT / "examples" / "library", Path(folder, "library"))
+            shutil.copy(ROOT / ".ci" / "try_wheel.py", folder)
+            with session.chdir(folder):
+                user = env.separate(Path(folder, "venv"))
+                user.run("python", "-m", "pip", "install", "-q", "--no-compile", str(built))
+                user.run("shaderloom", "generate", "library", "-o", "my_kernels")
+                user.run("python", "try_wheel.py", str(ROOT))
+
+
+@nox.session(default=False)
+def generate(session: nox.Session) -> None:
+    """Rebuild generated/ from templates/."""
+    Environment(session, tools=True).run(*GENERATE, *session.posargs)
+
+
+@nox.session(default=False)
+def demo(session: nox.Session) -> None:
+    """Build the example library, and run it and the built-in kernels on both backends."""
+    Environment(session, tools=True).run("python", "examples/demo.py", *session.posargs)
+
+
+@nox.session(default=False)
+def models(session: nox.Session) -> None:
+    """Run the tests that download pretrained models. Arguments go to pytest."""
+    env = Environment(
+        session, groups=["tests", "models"], extras=["examples"], tools=True, validation=True
+    )
+    env.run("pytest", "-m", "models", *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Run the benchmarks. Arguments go to them."""
+    env = Environment(session, groups=["models"], extras=["examples"], tools=True)
+    env.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(default=False)
+def run(session: nox.Session) -> None:
+    """Run any command with the package and its tools: ./nox -s run -- shaderloom doctor"""
+    if not session.posargs:
+        session.error("give a command, as in: ./nox -s run -- python examples/classify.py")
+    Environment(session, extras=["examples"], tools=True).run(*session.posargs)
