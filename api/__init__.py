@@ -1,1 +1,36 @@
-"""Write a compute kernel once; run it on Vulkan and WebGPU."""
+"""Write a compute kernel once; run it on Vulkan and WebGPU.
+
+Names load on first use, so the generator works when the built-in library is missing or broken.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._generate import generate
+    from .generated import ops
+    from .runtime.device import Device
+    from .runtime.errors import Error
+    from .runtime.tensor import Tensor
+
+__all__ = ["Device", "Error", "Tensor", "generate", "ops"]
+
+_HOMES = {
+    "Device": ".runtime.device",
+    "Error": ".runtime.errors",
+    "Tensor": ".runtime.tensor",
+    "generate": "._generate",
+    "ops": ".generated",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shaderloom' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(_HOMES[name], __name__), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

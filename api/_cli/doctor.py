@@ -1,5 +1,6 @@
 """`shaderloom doctor`: what this machine can run and build, and the fix for what it cannot."""
 
+import argparse
 import os
 import platform
 import sys
@@ -16,7 +17,11 @@ from shaderloom.runtime.errors import Error
 _TENSOR_CORE_EXTENSIONS = ("GL_KHR_cooperative_matrix", "GL_NV_cooperative_matrix2")
 
 
-def run() -> int:
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no options."""
+
+
+def run(args: argparse.Namespace) -> int:
     """Print the report. The status is 1 if there is no device to run on; tools are optional."""
     python = f"Python {platform.python_version()} on {sys.platform} {platform.machine()}"
     print(f"shaderloom {metadata.version('shaderloom')}, {python}")

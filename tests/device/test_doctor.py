@@ -2,13 +2,13 @@
 
 import os
 
-from shaderloom._cli import doctor
+from shaderloom._cli import doctor, main
 from shaderloom.runtime.backends import list_adapters
 
 
 def test_lists_the_devices_and_the_cache(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("SHADERLOOM_CACHE", str(tmp_path / "cache"))
-    assert doctor.run() == 0
+    assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     for name in ("vulkan", "wgpu"):
         assert f"\n{name}\n  0: {list_adapters(name)[0].name}\n" in report
@@ -23,7 +23,7 @@ def test_gives_a_fix_for_each_thing_missing(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("SHADERLOOM_SHADERC", str(tmp_path / "libshaderc.so"))
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(doctor, "list_adapters", lambda name: [])
-    assert doctor.run() == 1
+    assert main(["doctor"]) == 1
     report = capsys.readouterr().out
     assert report.count("no device\n    fix: ") == 2
     for fix in ("unset SHADERLOOM_SHADERC", "cargo install naga-cli", "set SHADERLOOM_CACHE"):

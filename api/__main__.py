@@ -1,0 +1,5 @@
+"""`python -m shaderloom`."""
+
+from ._cli import main
+
+raise SystemExit(main())

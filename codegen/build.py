@@ -1,0 +1,171 @@
+"""The stages in order: specs, signatures, variants, shaders, binaries, registry, files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import binaries, functions, output, registry, shaders, signatures, specs, variants
+from .binaries import Binary, Failure, Job
+from .errors import BuildError, Place, Problem, suggest
+from .registry import Built
+from .rendering import Renderer
+from .shaders import Shader
+from .signatures import Signature, collecting
+from .sources import MANIFEST
+from .variants import Variant
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Library:
+    """A spec folder, expanded and rendered."""
+
+    signatures: tuple[Signature, ...]
+    rendered: tuple[tuple[Variant, tuple[Shader, ...]], ...]
+
+
+def render(root: Path, builtin: Path | None) -> Library:
+    """Load, expand and render every spec, or raise with all that is wrong."""
+    problems: list[Problem] = []
+    sound: list[Signature] = []
+    expanded: list[Variant] = []
+    loaded = specs.load(root, builtin, problems)
+    for spec in loaded:
+        found: list[Problem] = []
+        signature = signatures.analyse(spec, found)
+        if not found:
+            sound.append(signature)
+            expanded += variants.expand(signature, found)
+        problems += found
+    try:
+        variants.check_names(expanded)
+    except BuildError as error:
+        raise BuildError(*problems, *error.problems) from None
+    problems += _unknown_prepacks(loaded, root, builtin)
+
+    renderer, rendered = Renderer(root, builtin), []
+    failed: set[tuple[str, str]] = set()
+    for variant in expanded:
+        kernel = (variant.signature.spec.name, variant.kernel)
+        if kernel not in failed:
+            failed.add(kernel)
+            with collecting(problems):
+                rendered.append((variant, shaders.assemble_all(variant, renderer)))
+                failed.remove(kernel)
+    if problems:
+        raise BuildError(*problems)
+    return Library(tuple(sound), tuple(rendered))
+
+
+def _unknown_prepacks(
+    loaded: list[specs.Spec], root: Path, builtin: Path | None
+) -> Iterator[Problem]:
+    known = {spec.name for spec in loaded}
+    wanted = [
+        (how.op, spec.document.place("kernels", name, "prepack", operand))
+        for spec in loaded
+        for name, kernel in spec.kernels.items()
+        for operand, how in kernel.prepack.items()
+    ]
+    if builtin and builtin != root and any(op not in known for op, _ in wanted):
+        known |= {spec.name for spec in specs.load(builtin, None, [])}
+    for op, place in wanted:
+        if op not in known:
+            yield Problem(place, f"there is no op `{op}` to prepack with", suggest(op, known))
+
+
+def compile_all(
+    library: Library,
+    folder: output.Folder | None = None,
+    *,
+    compile: bool = True,
+    same_toolkit: bool = False,
+    progress: Progress = lambda done, total: None,
+) -> list[Built]:
+    """Translate and compile what `folder` does not already hold.
+
+    With `same_toolkit`, this toolkit wrote the folder, so the same WGSL would give the same GLSL.
+    """
+    owners = {s.source.name: (v, s) for v, steps in library.rendered for s in steps}
+    done: dict[str, Binary] = {}
+    jobs = []
+    for name, (variant, shader) in owners.items():
+        previous = _previous(folder, _stem(variant, name)) if folder else None
+        if same_toolkit and previous and previous.wgsl == shader.source.wgsl:
+            done[name] = previous
+        else:
+            jobs.append(Job(shader.source, previous, compile))
+    failures: dict[str, Failure] = {}
+    for count, (name, result) in enumerate(binaries.build_all(jobs), 1):
+        progress(count, len(jobs))
+        if isinstance(result, Failure):
+            failures[name] = result
+        else:
+            done[name] = result
+    if failures:
+        raise BuildError(*(_problem(*owners[n], failures[n]) for n in owners if n in failures))
+    return [
+        Built(variant, steps, tuple(done[shader.source.name] for shader in steps))
+        for variant, steps in library.rendered
+    ]
+
+
+def _stem(variant: Variant, shader: str) -> str:
+    return f"shaders/{variant.signature.spec.name}/{shader}"
+
+
+def _record(binary: Binary) -> dict[str, str | int]:
+    source = f"{binary.wgsl or ''}\0{binary.glsl}".encode()
+    return {
+        "source": output.digest(source),
+        "spirv": output.digest(binary.spirv or b""),
+        "workgroup_bytes": binary.workgroup_bytes,
+    }
+
+
+def _previous(folder: output.Folder, stem: str) -> Binary | None:
+    """The last build of a shader, if its files are still as the manifest recorded them."""
+    wgsl, glsl, spirv = (folder.read(f"{stem}.{suffix}") for suffix in ("wgsl", "glsl", "spv"))
+    record = folder.binaries.get(f"{stem}.spv")
+    if glsl is None or spirv is None or not isinstance(record, dict):
+        return None
+    text = wgsl.decode(errors="replace") if wgsl else None
+    binary = Binary(text, glsl.decode(errors="replace"), spirv, record.get("workgroup_bytes", 0))
+    return binary if _record(binary) == record else None
+
+
+def _problem(variant: Variant, shader: Shader, failure: Failure) -> Problem:
+    line = failure.line - shader.body_line * (failure.language == "wgsl")
+    place: Place = shader.locate(line if failure.language else 0)
+    return Problem(place, failure.cause, failure.fix, variant.name)
+
+
+def package(library: Library, built: Sequence[Built]) -> dict[str, bytes | None]:
+    """Every file of the package. A binary that was not compiled is None."""
+    by_op: dict[str, list[Signature]] = {}
+    for signature in sorted(library.signatures, key=lambda s: (s.spec.name, s.spec.extends)):
+        by_op.setdefault(signature.spec.name, []).append(signature)
+    own = [found[0].spec.op for found in by_op.values() if not found[0].spec.extends]
+    extended = [name for name, found in by_op.items() if found[0].spec.extends]
+    texts = {
+        "__init__.py": functions.package_module(),
+        "py.typed": registry.banner(""),
+        "ops.py": functions.ops_module(own),
+        "registry/__init__.py": registry.index_module([op.op for op in own], extended),
+    }
+    members: dict[str, list[Built]] = {name: [] for name in by_op}
+    files: dict[str, bytes | None] = {}
+    records = {}
+    for item in built:
+        members[item.variant.signature.spec.name].append(item)
+        for shader, binary in zip(item.shaders, item.binaries, strict=True):
+            stem = _stem(item.variant, shader.source.name)
+            texts |= {f"{stem}.wgsl": binary.wgsl} if binary.wgsl else {}
+            texts[f"{stem}.glsl"], files[f"{stem}.spv"] = binary.glsl, binary.spirv
+            records[f"{stem}.spv"] = _record(binary)
+    for name, found in by_op.items():
+        sources = [s.spec.document.path.relative_to(s.spec.root).as_posix() for s in found]
+        texts[f"registry/{name}.py"] = registry.op_module(found[0], members[name], sources)
+    files |= {name: text.encode() for name, text in texts.items()}
+    return dict(sorted(files.items())) | {MANIFEST: output.manifest(records)}

@@ -1,0 +1,120 @@
+"""YAML files as plain data that remembers its line numbers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode
+
+from .errors import BuildError, Place, Problem, fail
+
+MAX_FILE_BYTES = 1 << 20
+MAX_NODES = 50_000
+MAX_DEPTH = 32
+
+Keys = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    data: Any
+    lines: dict[Keys, int]
+
+    def place(self, *keys: str | int) -> Place:
+        """The line of a value, or of the nearest enclosing one that was written down."""
+        while keys and keys not in self.lines:
+            keys = keys[:-1]
+        return Place(self.path, self.lines.get(keys, 1))
+
+
+def read_text(path: Path) -> str:
+    """A spec's or template's text, whichever BOM and line ends it was saved with."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise fail(Place(path), f"the file is over the limit of {MAX_FILE_BYTES} bytes")
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise fail(Place(path), f"cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise fail(Place(path, line), "this is not UTF-8", "save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def load(path: Path, problems: list[Problem]) -> list[Document]:
+    """Each YAML document of a file. Faults that leave it readable are added to `problems`."""
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        roots = list(yaml.compose_all(read_text(path)))
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = f"not valid YAML: {error.problem or error.context}"
+        fix = "indent with spaces, and quote a value that holds `: ` or starts with [ { * & or %"
+        raise fail(Place(path, mark.line + 1 if mark else 0), cause, fix) from None
+    except (YAMLError, AssertionError) as error:
+        raise fail(Place(path), f"not valid YAML: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise fail(Place(path), f"nested past the limit of {MAX_DEPTH} levels") from None
+    documents = []
+    for root in roots:
+        reader = _Reader(path, yaml, problems)
+        if (data := reader.convert(root, ())) is not None:
+            documents.append(Document(path, data, reader.lines))
+    return documents
+
+
+class _Reader:
+    def __init__(self, path: Path, yaml: YAML, problems: list[Problem]) -> None:
+        self.path, self.yaml, self.problems = path, yaml, problems
+        self.lines: dict[Keys, int] = {}
+        self.nodes = 0
+
+    def convert(self, node: Any, keys: Keys) -> Any:
+        place = Place(self.path, node.start_mark.line + 1)
+        self.lines.setdefault(keys, place.line)
+        self.nodes += 1
+        if self.nodes > MAX_NODES or len(keys) > MAX_DEPTH:
+            limit = f"{MAX_NODES} values or {MAX_DEPTH} levels"
+            raise fail(place, f"with its aliases expanded, the spec is over the limit of {limit}")
+        if isinstance(node, ScalarNode):
+            return self._scalar(node, place)
+        if isinstance(node, MappingNode):
+            return self._mapping(node, keys)
+        return [self.convert(item, (*keys, index)) for index, item in enumerate(node.value)]
+
+    def _scalar(self, node: ScalarNode, place: Place) -> Any:
+        if str(node.tag).rpartition(":")[2] not in ("int", "float", "bool", "null"):
+            return node.value
+        try:
+            return self.yaml.constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError):
+            raise fail(place, "this value cannot be read as its YAML type") from None
+
+    def _mapping(self, node: MappingNode, keys: Keys, depth: int = 0) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        merged = []
+        for key, value in node.value:
+            place = Place(self.path, key.start_mark.line + 1)
+            if not isinstance(key, ScalarNode):
+                raise BuildError(Problem(place, "a key must be a plain name"))
+            if key.value == "<<":
+                sources = [value] if isinstance(value, MappingNode | ScalarNode) else value.value
+                merged += [(source, place) for source in sources]
+            elif key.value in result:
+                first = self.lines[(*keys, key.value)]
+                cause = f"`{key.value}` is given twice, first on line {first}"
+                self.problems.append(Problem(place, cause, "remove or rename one"))
+            else:
+                self.lines.setdefault((*keys, key.value), place.line)
+                result[key.value] = self.convert(value, (*keys, key.value))
+        inherited: dict[str, Any] = {}
+        for source, place in merged:
+            self.nodes += 1
+            if not isinstance(source, MappingNode) or depth > MAX_DEPTH or self.nodes > MAX_NODES:
+                raise fail(place, f"`<<` merges mappings only, up to {MAX_DEPTH} levels deep")
+            inherited = self._mapping(source, keys, depth + 1) | inherited
+        return inherited | result

@@ -1,0 +1,301 @@
+"""Built variants to the registry: one Python module for each op, with its rules compiled."""
+
+import ast
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from . import expressions as x
+from . import params, schema
+from .binaries import Binary
+from .expressions import Expr
+from .scopes import Scope, Symbol
+from .shaders import Shader
+from .signatures import Signature, has_lead
+from .sources import MARK
+from .variants import Variant
+
+IMPORT = "from shaderloom.runtime import registry_v1 as r"
+
+_BUILTINS = ("abs", "all", "any", "float", "int", "len", "max", "min", "sum")
+_RENAMED = {"range": "span", "sorted": "ordered"}
+
+
+@dataclass(frozen=True)
+class Built:
+    variant: Variant
+    shaders: tuple[Shader, ...]
+    binaries: tuple[Binary, ...]
+
+    @cached_property
+    def key(self) -> int:
+        return key_of(self.variant.name, self.binaries)
+
+
+def key_of(name: str, binaries: Iterable[Binary]) -> int:
+    """64 bits of a digest of a name and the final source in every language."""
+    texts = [name, *(text for binary in binaries for text in (binary.wgsl or "", binary.glsl))]
+    return int.from_bytes(hashlib.blake2b("\0".join(texts).encode(), digest_size=8).digest())
+
+
+def banner(what: str) -> str:
+    return f"# {MARK}{f' from {what}' if what else ''}. Do not edit.\n"
+
+
+def index_module(ops: Sequence[str], extends: Sequence[str]) -> str:
+    fields = ["package=__name__.rpartition('.')[0]", "folder=__path__[0]", _listing("ops", ops)]
+    fields += [_listing("extends", extends)] * bool(extends)
+    library = _block("LIBRARY = r.Library(", fields, ")")
+    return f'{banner("")}"""The ops that have a module here."""\n\n{IMPORT}\n\n{library}\n'
+
+
+def op_module(signature: Signature, built: Sequence[Built], sources: Sequence[str]) -> str:
+    """An op's module. An extension of another library's op has only `VARIANTS`."""
+    module = _Module()
+    parts = [] if signature.spec.extends else [module.op(signature)]
+    variants = _block("VARIANTS: tuple[r.Variant, ...] = (", map(module.variant, built), ")")
+    functions = [f"def {name}{text}" for text, name in module.functions.items()]
+    origin = ", ".join(ascii(source)[1:-1] for source in sources)
+    head = f'{banner(origin)}"""The registry of `{signature.spec.name}`."""\n\n{IMPORT}'
+    return "\n\n\n".join([head, *functions, "\n\n".join([*parts, variants])]) + "\n"
+
+
+def _block(opening: str, items: Iterable[str], closing: str) -> str:
+    lines = [f"    {line}" for item in items for line in f"{item},".split("\n")]
+    return "\n".join([opening, *lines, closing]) if lines else opening + closing
+
+
+def _listing(name: str, words: Sequence[str]) -> str:
+    return _block(f"{name}=(", map(repr, words), ")")
+
+
+def _tuple(items: Iterable[str]) -> str:
+    items = list(items)
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def _keywords(**fields: Any) -> str:
+    """The fields that are not at their defaults."""
+    skipped = (None, False, ())
+    return "".join(
+        f", {name}={value!r}"
+        for name, value in fields.items()
+        if not any(value is default for default in skipped)
+    )
+
+
+class _Python(ast.NodeVisitor):
+    """Spells an expression as Python. The op's names live on `e`, a kernel's are local."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+
+    def __call__(self, expr: Expr) -> str:
+        return ast.unparse(self.visit(expr.node))
+
+    def name(self, name: str) -> str:
+        if name == "workgroup" or (name not in self.scope and name != "_lead"):
+            return name
+        if name == "_lead" or not self.scope.symbol(name).local:
+            return f"e.{name}"
+        return f"{name}_" if name in ("e", "r", "l", "I", "O", "tuple", *_BUILTINS) else name
+
+    def generic_visit(self, node: ast.AST) -> Any:
+        fields = {}
+        for name, value in ast.iter_fields(node):
+            if isinstance(value, list):
+                fields[name] = [self.visit(item) for item in value]
+            else:
+                fields[name] = self.visit(value) if isinstance(value, ast.AST) else value
+        return type(node)(**fields)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Name(self.name(node.id))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        function = node.func
+        if isinstance(function, ast.Name) and function.id not in _BUILTINS:
+            function = ast.Name(f"r.{_RENAMED.get(function.id, function.id)}")
+        return ast.Call(function, [self.visit(arg) for arg in node.args], [])
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        return ast.Call(ast.Name("tuple"), [self.generic_visit(node)], [])
+
+
+class _Module:
+    def __init__(self) -> None:
+        self.functions: dict[str, str] = {}  # variants whose rules read alike share them
+        self.counts: dict[str, int] = {}
+
+    def function(self, stem: str, head: str, lines: Iterable[str]) -> str:
+        text = f"{head}:\n" + "\n".join(f"    {line}" for line in lines)
+        if text not in self.functions:
+            self.counts[stem] = self.counts.get(stem, 0) + 1
+            self.functions[text] = f"_{stem}_{self.counts[stem]}"
+        return self.functions[text]
+
+    def rule(self, stem: str, head: str, scope: Scope, reads: Iterable[Expr], result: str) -> str:
+        python = _Python(scope)
+        lines = [
+            f"{python.name(symbol.name)} = {python(symbol.definition)}"
+            for symbol in scope.needs(reads)
+            if symbol.local and symbol.definition
+        ]
+        return self.function(stem, head, [*lines, f"return {result}"])
+
+    def op(self, signature: Signature) -> str:
+        op = signature.spec.op
+        inputs = [
+            f"r.Input({name!r}, {', '.join(model.shape)!r}, {signature.dims[name]!r}"
+            + _keywords(lead=has_lead(model), dtype=None if model.dtype == "dtype" else model.dtype)
+            + _keywords(optional=model.optional, variadic=model.variadic)
+            + _keywords(broadcast=model.broadcast, update=model.update)
+            + ")"
+            for name, model in op.inputs.items()
+        ]
+        attrs = [
+            f"r.Attr({name!r}, {attr.type!r}"
+            + ("" if attr.default is None else f", {default_of(attr)!r}")
+            + _keywords(values=tuple(attr.values) or None, length=attr.length)
+            + _keywords(max_length=attr.max_length, min=attr.min, max=attr.max)
+            + ")"
+            for name, attr in op.attrs.items()
+        ]
+        outputs = tuple((name, model.dtype) for name, model in op.outputs.items())
+        fields = [f"name={op.op!r}", _block("inputs=(", inputs, ")"), f"outputs={outputs!r}"]
+        fields += [_block("attrs=(", attrs, ")"), f"derive={self._derive(signature)}"]
+        fields += [f"{k}={v!r}" for k, v in (("prefer", op.prefer), ("view", op.view)) if v]
+        return _block("OP = r.Op(", fields, ")")
+
+    def _derive(self, signature: Signature) -> str:
+        """Assertions run in order, each as soon as its values exist, so one can guard the next."""
+        scope, op = signature.scope, signature.spec.op
+        python, lines, done = _Python(scope), [], set()
+
+        def assign(symbols: Iterable[Symbol]) -> None:
+            for symbol in symbols:
+                if symbol.definition and symbol.name not in done:
+                    done.add(symbol.name)
+                    lines.append(f"e.{symbol.name} = {python(symbol.definition)}")
+
+        for test, message in signature.assertions:
+            assign(scope.needs([test]))
+            shown = [n for n in test.names() if n in scope and not n.startswith(("has_", "device"))]
+            values = "".join(f", {name}=e.{name}" for name in shown)
+            lines.append(f"if not ({python(test)}):")
+            lines.append(f"    raise r.refusal({message!r}{values})")
+        assign(scope.needs(scope.symbol(name).use for name in (*op.values, *op.outputs)))
+        return self.function("derive", "(e: r.Env) -> None", lines or ["pass"])
+
+    def variant(self, built: Built) -> str:
+        variant = built.variant
+        scope, kernel = variant.scope, variant.kernel
+        python = _Python(scope)
+
+        def simple(stem: str, returns: str, expr: Expr, cast: str) -> str:
+            head = f"(e: r.Env) -> {returns}"
+            return self.rule(f"{kernel}_{stem}", head, scope, [expr], f"{cast}({python(expr)})")
+
+        layouts = {name: operand.layout for name, operand in variant.operands.items()}
+        fields = [f"name={variant.name!r}", f"key=0x{built.key:016X}", f"kernel={kernel!r}"]
+        fields += [f"axes={variant.axes!r}", f"layouts={layouts!r}"]
+        if requires := sorted({name for shader in built.shaders for name in shader.requires}):
+            fields.append(f"requires={tuple(requires)!r}")
+        if variant.when:
+            tests = [f"({t!r}, {simple('when', 'bool', e, 'bool')})" for t, e in variant.when]
+            fields.append(_block("when=(", tests, ")"))
+        if variant.score.value != 0:
+            fields.append(f"score={simple('score', 'float', variant.score, 'float')}")
+        if variant.prepack:
+            packs = [self._prepack(variant, name) for name in variant.prepack]
+            fields.append(f"prepack={_tuple(packs)}")
+        scratch = [
+            f"({name!r}, {variant.operands[name].dtype!r}, "
+            f"{simple(name, 'r.Shape', scope.symbol(name).use, 'tuple')})"
+            for name in variant.model.scratch
+        ]
+        fields += [f"scratch={_tuple(scratch)}"] * bool(scratch)
+        if variant.signature.spec.extends:
+            fields.append(f"heeds={_heeds(built)!r}")
+        pairs = zip(built.shaders, built.binaries, strict=True)
+        fields.append(_block("steps=(", (self._step(kernel, *pair) for pair in pairs), ")"))
+        return _block("r.Variant(", fields, ")")
+
+    def _prepack(self, variant: Variant, operand: str) -> str:
+        op, attrs = variant.prepack[operand]
+        if not attrs:
+            return f"r.Prepack({operand!r}, {op!r})"
+        python = _Python(variant.scope)
+        result = ", ".join(f"{name!r}: {python(value)}" for name, value in attrs.items())
+        head = "(e: r.Env) -> dict[str, object]"
+        rule = self.rule(op, head, variant.scope, attrs.values(), f"{{{result}}}")
+        return f"r.Prepack({operand!r}, {op!r}, {rule})"
+
+    def _step(self, kernel: str, shader: Shader, binary: Binary) -> str:
+        scope, name = shader.scope, shader.source.name
+        python = _Python(scope)
+        bindings = [
+            f"r.Binding({b.index}, {b.operand.source!r}, {b.operand.dtype!r}"
+            f"{_keywords(texture=b.operand.texture, writable=b.writable)})"
+            for b in shader.bindings
+        ]
+        sizes = _tuple(map(python, shader.workgroup))
+        head = "(e: r.Env) -> r.Extent"
+        workgroup = self.rule("workgroup", head, scope, shader.workgroup, sizes)
+
+        values = []
+        for param in shader.params:
+            value = python(param.value)
+            if param.length:
+                value = f"*{value}" if param.exact else f"*r.padded({value}, {param.length})"
+            values.append(value)
+        parts = [_tuple(map(python, shader.grid)), _tuple(values)]
+        parts += [_tuple(python(c.value) for c in shader.constants)] * bool(shader.constants)
+        result = _block("r.Launch(", parts, ")").replace("\n", "\n    ")
+        reads = [*shader.grid, *(param.value for param in shader.params + shader.constants)]
+        head = "(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch"
+        launch = self.rule(f"{kernel}_launch", head, scope, reads, result)
+
+        constants = enumerate((param.type for param in shader.constants), params.FIRST_CONSTANT)
+        options = _keywords(
+            flexible=shader.flexible,
+            constants=tuple(constants) or None,
+            each=shader.step.each,
+            workgroup_bytes=binary.workgroup_bytes or None,
+        )
+        fields = [f"name={name!r}", f"key=0x{key_of(name, [binary]):016X}"]
+        fields += [_block("bindings=(", bindings, ")"), f"params={shader.packing!r}"]
+        fields += [f"workgroup={workgroup}, launch={launch}{options}"]
+        fields += ["wgsl=False"] * (binary.wgsl is None)
+        return _block("r.Step(", fields, ")")
+
+
+def default_of(attr: schema.Attr) -> Any:
+    """An attr's default as the runtime holds it."""
+    items = attr.default if isinstance(attr.default, list) else [attr.default]
+    items = [float(item) if attr.type == "f32" else item for item in items]
+    if not attr.capacity:
+        return items[0]
+    return tuple(items * (attr.length // len(items) if attr.length else 1))
+
+
+def _heeds(built: Built) -> tuple[str, ...]:
+    """The optional inputs that an extension binds, and the attrs that it reads."""
+    variant = built.variant
+    op = variant.signature.spec.op
+    heeded = {b.operand.source for shader in built.shaders for b in shader.bindings}
+    reads: list[tuple[Scope, x.Expr]] = [(variant.scope, test) for _, test in variant.when]
+    for shader in built.shaders:
+        reads += [(shader.scope, param.value) for param in shader.params + shader.constants]
+    heeded |= {n for scope, expr in reads for n in _attrs_read(scope, expr, op)}
+    return tuple(name for name in (*op.inputs, *op.attrs) if name in heeded)
+
+
+def _attrs_read(scope: Scope, expr: Expr, op: schema.Op) -> Iterable[str]:
+    for name in expr.names():
+        if name in op.attrs:
+            yield name
+        elif name in scope and name not in op.outputs and (rule := scope.symbol(name).definition):
+            yield from _attrs_read(scope, rule, op)

@@ -1,0 +1,222 @@
+"""Jinja, sandboxed and bounded, with a way back from each rendered line to the author's."""
+
+import os
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.lexer import Token, TokenStream
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from .documents import read_text
+from .errors import BuildError, Place, fail, suggest
+
+MAX_OUTPUT = 2 << 20
+MAX_ITERATIONS = 200_000
+BUILTIN_PREFIX = "shaderloom/"
+
+_MARK = re.compile("\0([^\0]*)\0([0-9]+)\0")
+_JINJA_FIX = "{{ }} holds a value and {% %} a statement; close each `for`, `if` and `macro`"
+
+
+class Record:
+    """A mapping as a template sees it, so that `tile.items` is the author's value."""
+
+    def __init__(self, members: Mapping[str, Any]) -> None:
+        vars(self).update({key: wrap(value) for key, value in members.items()})
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in vars(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __str__(self) -> str:
+        raise TypeError(f"a mapping cannot be printed: name one of {', '.join(self)}")
+
+
+def wrap(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Record(value)
+    return [wrap(item) for item in value] if isinstance(value, list) else value
+
+
+class _Undefined(jinja2.StrictUndefined):
+    @property
+    def _undefined_message(self) -> str:
+        if isinstance(owner := self._undefined_obj, Record):
+            name = str(self._undefined_name)
+            return f"the mapping has no `{name}`; {suggest(name, owner)}"
+        return super()._undefined_message
+
+
+class _LineMarks(Extension):
+    """End each line of a template's text with its file and number."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if token.type == "data":
+                *lines, rest = token.value.split("\n")
+                numbered = enumerate(lines, token.lineno)
+                text = "".join(f"{line}\0{stream.filename}\0{n}\0\n" for n, line in numbered)
+                token = Token(token.lineno, "data", text + rest)
+            yield token
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**"))
+
+    def __init__(self, root: Path, builtin: Path | None, *, marked: bool) -> None:
+        super().__init__(
+            loader=jinja2.FunctionLoader(self._load),
+            undefined=_Undefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            auto_reload=False,
+            finalize=lambda value: str(value).lower() if isinstance(value, bool) else value,
+            extensions=["jinja2.ext.loopcontrols", *([_LineMarks] if marked else [])],
+        )
+        self.root, self.builtin = root, builtin
+        self.iterations = 0
+        self.found: dict[tuple[str, str], str] = {}
+        self.globals = {
+            "range": self._range,
+            "namespace": self.globals["namespace"],
+            "min": min,
+            "max": max,
+            "ceil_div": lambda a, b: -(-a // b),
+        }
+
+    @staticmethod
+    def _load(name: str) -> tuple[str, str, Callable[[], bool]]:
+        return read_text(Path(name)).rstrip("\n") + "\n", name, lambda: True
+
+    def join_path(self, template: str, parent: str) -> str:
+        """Look beside the file that asks, then at the top of its library."""
+        if (template, parent) not in self.found:
+            self.found[template, parent] = str(self._find(template, Path(parent)))
+        return self.found[template, parent]
+
+    def _find(self, template: str, parent: Path) -> Path:
+        folders = [parent.parent, self.root]
+        if self.builtin and template.startswith(BUILTIN_PREFIX):
+            template, folders = template.removeprefix(BUILTIN_PREFIX), [self.builtin]
+        elif self.builtin and parent.is_relative_to(self.builtin):
+            folders = [parent.parent, self.builtin]
+        for folder in folders:
+            path = Path(os.path.normpath(folder / template))
+            if not path.is_relative_to(folders[-1]):
+                raise fail(None, f"`{template}` is outside the spec folder", "move or link it in")
+            if path.is_file():
+                return path
+        beside = (path.name for path in folders[0].glob("*.j2"))
+        raise fail(None, f"there is no template `{template}`", suggest(template, beside))
+
+    def _spend(self, iterations: int) -> None:
+        self.iterations += iterations
+        if self.iterations > MAX_ITERATIONS:
+            raise fail(None, f"the template loops past the limit of {MAX_ITERATIONS} rounds")
+
+    def _range(self, *bounds: int) -> range:
+        numbers = range(*bounds)
+        self._spend(len(numbers[: MAX_ITERATIONS + 1]))
+        return numbers
+
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._spend(1)
+        return super().call(context, obj, *args, **kwargs)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(v) if isinstance(v, str | list | tuple) else abs(v) for v in (left, right)]
+        repeats = not all(isinstance(side, int | float) for side in (left, right))
+        if max(sizes) >= 2**64 or (operator == "**" and sizes[1] > 64):
+            raise fail(None, "a number is over the limit of 64 bits")
+        if repeats and sizes[0] * sizes[1] > MAX_ITERATIONS:
+            raise fail(None, f"a repetition is over the limit of {MAX_ITERATIONS} items")
+        return super().call_binop(context, operator, left, right)
+
+
+class Renderer:
+    """Renders the templates of one spec folder."""
+
+    def __init__(self, root: Path, builtin: Path | None) -> None:
+        self._plain = _Environment(root, builtin, marked=False)
+        self._marked = _Environment(root, builtin, marked=True)
+
+    def find(self, template: str, place: Place) -> Path:
+        try:
+            return Path(self._plain.join_path(template, str(place.path)))
+        except BuildError as error:
+            raise fail(place, error.problems[0].cause, error.problems[0].fix) from None
+
+    def render(self, path: Path, context: Mapping[str, Any]) -> str:
+        return "".join(f"{line}\n" for _, line in _tidy(_run(self._plain, path, context)))
+
+    def locate(self, path: Path, context: Mapping[str, Any], line: int) -> Place:
+        """Where a line of `render`'s text was written. Slow, and meant for errors."""
+        try:
+            marked = _run(self._marked, path, context)
+        except BuildError:
+            return Place(path)
+        kept = [number for number, _ in _tidy(_MARK.sub("", marked))]
+        if 0 < line <= len(kept) and (mark := _MARK.search(marked.split("\n")[kept[line - 1]])):
+            return Place(Path(mark[1]), int(mark[2]))
+        return Place(path)
+
+
+def _run(environment: _Environment, path: Path, context: Mapping[str, Any]) -> str:
+    environment.iterations = size = 0
+    pieces = []
+    try:
+        for piece in environment.get_template(str(path)).generate(context):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_OUTPUT:
+                raise fail(Place(path), f"the shader is over the limit of {MAX_OUTPUT} characters")
+    except jinja2.TemplateSyntaxError as error:
+        place = Place(Path(error.filename or path), error.lineno)
+        raise fail(place, f"Jinja: {error.message}", _JINJA_FIX) from None
+    except Exception as error:  # a template can raise whatever Python's operators do
+        raise _located(error, path, context) from None
+    return "".join(pieces)
+
+
+def _located(error: Exception, path: Path, context: Mapping[str, Any]) -> BuildError:
+    place = Place(path)
+    for frame in traceback.extract_tb(error.__traceback__):
+        if not frame.filename.endswith(".py") and frame.lineno:
+            place = Place(Path(frame.filename), frame.lineno)
+    if isinstance(error, BuildError):
+        problem = error.problems[0]
+        return fail(problem.place or place, problem.cause, problem.fix)
+    if isinstance(error, RecursionError):
+        return fail(place, "macros or includes nest past Python's recursion limit")
+    if unknown := re.fullmatch(r"'(\w+)' is undefined", str(error)):
+        fix = f"{suggest(unknown[1], context)} (dimensions and attrs are read as params.NAME)"
+        return fail(place, f"`{unknown[1]}` is not known at build time", fix)
+    return fail(place, f"Jinja: {error}")
+
+
+def _tidy(text: str) -> Iterator[tuple[int, str]]:
+    """Indent by nesting and drop spare blank lines. Each line comes with its old index."""
+    depth, previous, gap = 0, "{", False
+    for number, raw in enumerate(text.split("\n")):
+        if not (line := raw.strip()):
+            gap = previous[-1] != "{"
+            continue
+        if gap and line[0] != "}":
+            yield number, ""
+        code = line.partition("//")[0].rstrip()
+        closing = code[:1] in ("}", ")", "]") and bool(code)
+        continued = previous[-1] not in ";{}(,[:" and previous[0] not in "@#" and not closing
+        yield number, "  " * (max(depth - closing, 0) + (continued and not closing)) + line
+        depth += sum(map(code.count, "{([")) - sum(map(code.count, "})]"))
+        previous, gap = code or ";", False

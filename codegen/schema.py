@@ -1,0 +1,187 @@
+"""The fields of a spec. docs/specs.md explains each."""
+
+import keyword
+import re
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Dtype = Literal["f32", "f16", "i32", "bool"]
+Layout = Literal["row_major", "channels_last", "texture_width", "texture_channels"]
+Feature = Literal["f16", "subgroups", "cooperative_matrix", "cooperative_matrix2"]
+ParamType = Literal["u32", "i32", "f32", "bool"]
+
+DTYPES: tuple[str, ...] = get_args(Dtype)
+LAYOUTS: tuple[str, ...] = get_args(Layout)
+MAX_RANK = 6
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", text) or len(text) > 64:
+        raise ValueError(
+            f"{text!r} cannot be a name: start with a letter, and use up to 64 letters, digits "
+            "and single inner underscores"
+        )
+    if keyword.iskeyword(text):
+        raise ValueError(f"`{text}` cannot be a name, as it is a Python keyword: rename it")
+    return text
+
+
+def _expression(value: Any) -> Any:
+    if isinstance(value, list):
+        return f"[{', '.join(map(str, value))}]"
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _commas(value: Any) -> Any:
+    """Split at top-level commas, after undoing the splits that YAML makes inside brackets."""
+    if isinstance(value, dict) or value is None:
+        return value
+    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    pieces, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and not depth:
+            pieces.append("")
+        else:
+            pieces[-1] += character
+    return [piece.strip() for piece in pieces] if text.strip() else []
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _short_for(name: str) -> BeforeValidator:
+    """Let a bare value stand for a mapping that holds only `name`."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {name: value})
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Expression = Annotated[str, BeforeValidator(_expression)]
+Pattern = Annotated[list[str], BeforeValidator(_commas)]
+Triple = Annotated[list[str], Field(min_length=1, max_length=3), BeforeValidator(_commas)]
+Scalar = bool | int | float | str
+Listed = BeforeValidator(_listed)
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Output(_Model):
+    shape: Pattern
+    dtype: Name = "dtype"
+    layout: Name = "layout"
+    doc: str = ""
+
+
+class Input(Output):
+    optional: bool = False
+    variadic: bool = False
+    broadcast: bool = False
+    update: bool = False
+
+
+class Scratch(_Model):
+    shape: Pattern
+    dtype: Name = "f32"
+
+
+class Attr(_Model):
+    type: Literal["f32", "i32", "u32", "bool", "enum"]
+    default: Any = None
+    values: list[Name] = []
+    length: Annotated[int, Field(ge=1, le=16)] | None = None
+    max_length: Annotated[int, Field(ge=1, le=16)] | None = None
+    min: float | None = None
+    max: float | None = None
+    doc: str = ""
+
+    @property
+    def capacity(self) -> int | None:
+        return self.length or self.max_length
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Attr":
+        if (self.type == "enum") != bool(self.values):
+            raise ValueError("an enum needs `values`, and no other type takes them")
+        if self.capacity and (self.type == "enum" or (self.length and self.max_length)):
+            raise ValueError("a list holds numbers or bools, and has `length` or `max_length`")
+        if self.default is None:
+            return self
+        items = _listed(self.default) if self.capacity else [self.default]
+        if (self.length and (not items or self.length % len(items))) or (
+            self.max_length and len(items) > self.max_length
+        ):
+            raise ValueError(f"the default does not fit a length of {self.capacity}")
+        kinds = {"f32": (int, float), "bool": (bool,), "enum": (str,)}.get(self.type, (int,))
+        for item in items:
+            if type(item) not in kinds or (self.values and item not in self.values):
+                raise ValueError(f"the default {item!r} is not a value of this {self.type}")
+        return self
+
+
+class Value(_Model):
+    value: Expression
+    type: ParamType | None = None
+    length: Annotated[int, Field(ge=1, le=16)] | None = None
+    max_length: Annotated[int, Field(ge=1, le=16)] | None = None
+
+
+class Assertion(_Model):
+    that: Expression
+    message: str = Field("", alias="else")
+
+
+class Prepack(_Model):
+    op: Name
+    attrs: dict[Name, Expression] = {}
+
+
+Values = dict[Name, Annotated[Value, _short_for("value")]]
+
+
+class Step(_Model):
+    template: str | None = None
+    workgroup: Triple | None = None
+    grid: Triple | None = None
+    params: Values = {}
+    specialize: Annotated[list[Name], Listed] = []
+    each: str | None = Field(None, alias="for")
+    writes: Name | None = None
+
+
+class Kernel(Step):
+    doc: str = ""
+    axes: dict[Name, Annotated[list[Any], Field(min_length=1), Listed]] = {}
+    exclude: Annotated[list[Any], Listed] = []
+    requires: Annotated[list[Feature], Listed] = []
+    when: Annotated[list[Expression], Listed] = []
+    score: Expression = "0"
+    layouts: dict[Name, Name] = {}
+    prepack: dict[Name, Annotated[Prepack, _short_for("op")]] = {}
+    scratch: dict[Name, Annotated[Scratch, _short_for("shape")]] = {}
+    steps: dict[Name, Step] = {}
+
+
+class Op(_Model):
+    op: Name
+    doc: str = ""
+    inputs: Annotated[dict[Name, Annotated[Input, _short_for("shape")]], Field(min_length=1)]
+    outputs: dict[Name, Annotated[Output, _short_for("shape")]] = {}
+    attrs: dict[Name, Annotated[Attr, _short_for("type")]] = {}
+    values: Values = {}
+    assertions: list[Annotated[Assertion, _short_for("that")]] = Field([], alias="assert")
+    prefer: Layout | None = None
+    view: Name | None = None
+    vars: dict[Name, Any] = {}
+    reference: str | None = None
+    kernels: dict[Name, Kernel] = {}
+
+
+class Extension(_Model):
+    extends: Name
+    doc: str = ""
+    vars: dict[Name, Any] = {}
+    kernels: Annotated[dict[Name, Kernel], Field(min_length=1)]
