@@ -1,0 +1,139 @@
+"""An open GPU, with its memory, pipelines and dispatcher."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Self
+
+import numpy.typing as npt
+
+from . import layouts
+from .backends import open_backend
+from .backends.protocol import DeviceInfo
+from .dispatcher import Dispatcher
+from .eager import Eager
+from .errors import Error
+from .memory import Memory
+from .pipelines import Pipelines
+from .registry_v1 import Library
+from .tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A device's counts at one moment."""
+
+    encodes: int  # dispatches encoded so far
+    allocations: int  # buffers and textures handed out so far
+    pipelines: int  # built so far
+    live_bytes: int  # held now
+
+
+class Device:
+    """A GPU, through Vulkan or wgpu. Threads may share it.
+
+    Args:
+        backend: "vulkan" or "wgpu". The best available one by default.
+        adapter: An index or part of a name, as `shaderloom doctor` lists them.
+        libraries: Generated packages whose `extends` kernels join the built-in ops.
+        validate: Turn on the driver's validation. What it finds is raised by `wait` and `close`.
+    """
+
+    def __init__(
+        self,
+        backend: str | None = None,
+        *,
+        adapter: int | str | None = None,
+        libraries: Sequence[ModuleType] = (),
+        validate: bool = False,
+    ) -> None:
+        from ..generated import LIBRARY
+
+        extensions = [_library_of(package) for package in libraries]
+        self._backend = open_backend(backend, adapter=adapter, validate=validate)
+        self._lock = threading.RLock()
+        self._process: int | None = os.getpid()  # None once closed
+        self._encodes = 0
+        self._memory = Memory(self._backend)
+        self._pipelines = Pipelines(self._backend)
+        self._dispatcher = Dispatcher(self._backend.info, LIBRARY, extensions)
+        self._eager = Eager(self)
+
+    @property
+    def info(self) -> DeviceInfo:
+        """The device's name, features and limits."""
+        return self._backend.info
+
+    @property
+    def stats(self) -> Stats:
+        with self._session():
+            memory = self._memory
+            return Stats(self._encodes, memory.allocations, len(self._pipelines), memory.live_bytes)
+
+    def tensor(
+        self, data: npt.ArrayLike, *, dtype: str | None = None, layout: str = "row_major"
+    ) -> Tensor:
+        """Copy an array to the device.
+
+        By default floats become f32, unless they are f16, and integers become i32. A value that
+        does not fit is an error.
+        """
+        layouts.check_choice("layout", layout, layouts.LAYOUTS)
+        array, dtype = layouts.as_array(data, dtype)
+        form = layouts.settle(array.shape, dtype, layout, self.info)
+        with self._session():
+            storage = self._memory.allocate(form)
+            self._memory.write(storage, array, form)
+        return Tensor(self, form, storage)
+
+    def wait(self) -> None:
+        """Return once everything queued is done."""
+        with self._session():
+            self._memory.collect()
+            self._backend.wait()
+            self._report()
+
+    def close(self) -> None:
+        """Free the device and all that is on it. Harmless when repeated."""
+        if self._process == os.getpid():
+            with self._lock:
+                self._process = None
+                self._backend.close()
+                self._report()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if getattr(self, "_process", None) == os.getpid():
+            self._backend.close()
+
+    def __repr__(self) -> str:
+        return f"Device({self.info.backend!r}, {self.info.name!r})"
+
+    def _session(self) -> AbstractContextManager[Any]:
+        """Hold this while using the backend."""
+        if self._process != os.getpid():
+            if self._process is None:
+                raise Error("this device is closed: open a new sl.Device")
+            raise Error("a device does not survive a fork: open a new sl.Device in this process")
+        return self._lock
+
+    def _report(self) -> None:
+        if messages := self._backend.messages:
+            text = "\n".join(messages[:10])
+            messages.clear()
+            raise Error(f"validation failed on {self.info.name}:\n{text}")
+
+
+def _library_of(package: ModuleType) -> Library:
+    library = getattr(package, "LIBRARY", None)
+    if not isinstance(library, Library):
+        raise Error(f"{package!r} is not a generated package: import it, and pass the module")
+    return library

@@ -1,0 +1,211 @@
+"""Choosing a variant for a call, from the generated registry alone."""
+
+import difflib
+import pickle
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from math import prod
+from typing import Any, NamedTuple
+
+from .backends.protocol import DeviceInfo
+from .calls import Call, Given, bind
+from .errors import Error
+from .launches import Choice, Unfit, prepare
+from .layouts import BUFFERS, LAYOUTS, Form
+from .registry_v1 import Library, Op, Variant
+
+CACHED_CHOICES = 4096
+_MOST_REASONS = 40
+
+Forced = str | int | None
+
+
+class Candidate(NamedTuple):
+    library: Library
+    variant: Variant
+    unsupported: str | None  # why this device can never run it
+
+
+class Dispatcher:
+    def __init__(self, device: DeviceInfo, builtin: Library, extensions: Sequence[Library]) -> None:
+        self.device, self.builtin, self._extensions = device, builtin, extensions
+        self._ops: dict[tuple[Library, str], Op] = {}
+        self._groups: dict[tuple[Any, ...], dict[tuple[Library, str], list[Variant]]] = {}
+        self._choices: OrderedDict[tuple[Any, ...], Choice] = OrderedDict()
+
+    def op(self, library: Library, name: str) -> Op:
+        if (library, name) not in self._ops:
+            self._ops[library, name] = library.op(name)
+        return self._ops[library, name]
+
+    def candidates(self, library: Library, op: str) -> Iterator[Candidate]:
+        """Every variant of an op, in order of precedence."""
+        extensions = self._extensions if library is self.builtin else ()
+        for owner in (*(other for other in extensions if op in other.extends), library):
+            for variant in owner.variants(op):
+                yield Candidate(owner, variant, self._unsupported(variant))
+
+    def choose(
+        self,
+        library: Library,
+        op: str,
+        inputs: Sequence[Given],
+        attrs: tuple[Any, ...],
+        forced: Forced = None,
+        layout: str | None = None,
+    ) -> Choice:
+        """The best variant for a call. `layout` is the one to try first."""
+        try:
+            # Unlike the values themselves, their pickle tells 1 from 1.0, and 0.0 from -0.0.
+            key = (library, op, forced, layout, pickle.dumps(attrs) if attrs else None, *inputs)
+            choice = self._choices.get(key)
+        except (TypeError, AttributeError, pickle.PicklingError):  # a variadic input, or bad attrs
+            return self._select(library, op, inputs, attrs, forced, layout)
+        if choice is None:
+            choice = self._choices[key] = self._select(library, op, inputs, attrs, forced, layout)
+            if len(self._choices) > CACHED_CHOICES:
+                self._choices.popitem(last=False)
+        else:
+            self._choices.move_to_end(key)
+        return choice
+
+    def _select(
+        self,
+        library: Library,
+        op: str,
+        inputs: Sequence[Given],
+        attrs: tuple[Any, ...],
+        forced: Forced,
+        layout: str | None,
+    ) -> Choice:
+        call = bind(self.op(library, op), inputs, attrs, self.device)
+        groups = self._grouped(library, call)
+        if forced is not None:
+            groups = {k: [v for v in group if matches(v, forced)] for k, group in groups.items()}
+        for owner, tried in self._order(library, call, layout, groups, forced is not None):
+            for variant in ranked(call, groups[owner, tried]):
+                try:
+                    return prepare(call, owner, variant, self.device)
+                except Unfit:
+                    continue
+        raise self._nothing_applies(library, call, forced)
+
+    def _grouped(self, library: Library, call: Call) -> dict[tuple[Library, str], list[Variant]]:
+        """The variants that this device can run on these dtypes, by library and layout."""
+        key = (library, call.op.name, *call.dtypes.items())
+        if key not in self._groups:
+            groups: dict[tuple[Library, str], list[Variant]] = {}
+            for owner, variant, unsupported in self.candidates(library, call.op.name):
+                if not unsupported and not _wrong_dtype(variant, call):
+                    groups.setdefault((owner, variant.axes["layout"]), []).append(variant)
+            self._groups[key] = groups
+        return self._groups[key]
+
+    def _order(
+        self,
+        library: Library,
+        call: Call,
+        layout: str | None,
+        groups: dict[tuple[Library, str], list[Variant]],
+        forced: bool,
+    ) -> Iterator[tuple[Library, str]]:
+        """Where to look, best first. An extension is not worth converting a tensor for."""
+        native = native_layout(call.inputs)
+        first = layout or (call.op.prefer if native in BUFFERS and call.op.prefer else native)
+        near = (first,) if layout else (first, native)
+        for owner in (*self._extensions, library):
+            for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or forced else near):
+                if (owner, tried) in groups:
+                    yield owner, tried
+
+    def _unsupported(self, variant: Variant) -> str | None:
+        device = self.device
+        if missing := [name for name in variant.requires if name not in device.features]:
+            return f"the device lacks {', '.join(missing)}"
+        for step in variant.steps:
+            if device.backend == "wgpu" and not step.wgsl:
+                return "it has no WGSL, so it runs on Vulkan only"
+            if step.workgroup_bytes > (limit := device.max_workgroup_memory):
+                return f"it needs {step.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
+            if (count := sum(not b.texture for b in step.bindings)) > device.max_bindings:
+                return f"it binds {count} buffers, past max_bindings = {device.max_bindings}"
+        return None
+
+    def refusal(self, call: Call, candidate: Candidate) -> str | None:
+        """Why a variant cannot serve a call, or None if it can."""
+        owner, variant, unsupported = candidate
+        if reason := _wrong_dtype(variant, call) or unsupported or _incorrect(variant, call):
+            return reason
+        try:
+            prepare(call, owner, variant, self.device)
+        except Unfit as unfit:
+            return str(unfit)
+        return None
+
+    def _nothing_applies(self, library: Library, call: Call, forced: Forced) -> Error:
+        every = list(self.candidates(library, call.op.name))
+        named = [c for c in every if forced is None or matches(c.variant, forced)]
+        if not named:
+            names = [candidate.variant.name for candidate in every]
+            close = difflib.get_close_matches(str(forced), names, 3, 0.0)
+            return Error(f"{call}: there is no variant {forced!r}. The nearest: {', '.join(close)}")
+        shown = [c for c in named if not _wrong_dtype(c.variant, call)] or named
+        lines = [f"\n  {c.variant.name}: {self.refusal(call, c)}" for c in shown[:_MOST_REASONS]]
+        lines += [f"\n  ... and {len(shown) - _MOST_REASONS} more"] * (len(shown) > _MOST_REASONS)
+        return Error(f"{call}: no variant applies on {self.device.name}.{''.join(lines)}")
+
+
+def matches(variant: Variant, forced: str | int) -> bool:
+    if isinstance(forced, str):
+        hexadecimal = forced.lower().removeprefix("0x")
+        return fnmatchcase(variant.name, forced) or hexadecimal == f"{variant.key:016x}"
+    return variant.key == forced
+
+
+def native_layout(inputs: Sequence[Given]) -> str:
+    """The layout of the largest input that has left row_major, where weights and biases stay."""
+    forms = (f for given in inputs for f in ([given] if isinstance(given, Form) else given or ()))
+    special = [form for form in forms if form.layout != "row_major"]
+    return max(special, key=lambda form: prod(form.shape)).layout if special else "row_major"
+
+
+def ranked(call: Call, variants: list[Variant]) -> list[Variant]:
+    """The variants that are correct for a call, by score. Ties go to the first declared."""
+    correct = [variant for variant in variants if not _incorrect(variant, call)]
+    return sorted(correct, key=lambda v: -score(v, call)) if len(correct) > 1 else correct
+
+
+def score(variant: Variant, call: Call) -> float:
+    try:
+        return variant.score(call.env) if variant.score else 0.0
+    except (ArithmeticError, IndexError, ValueError):  # as on empty shapes; it is still correct
+        return float("-inf")
+
+
+def _wrong_dtype(variant: Variant, call: Call) -> str | None:
+    for name, dtype in call.dtypes.items():
+        if variant.axes.get(name, dtype) != dtype:
+            return f"it is for {name} = {variant.axes[name]}"
+    return None
+
+
+def _incorrect(variant: Variant, call: Call) -> str | None:
+    env = call.env
+    for text, test in variant.when:
+        try:
+            if not test(env):
+                return f"`{text}` is false"
+        except (ArithmeticError, IndexError, ValueError, Error) as error:
+            return f"`{text}` failed: {error}"
+    if variant.heeds is not None:
+        for operand, given in zip(call.op.inputs, call.inputs, strict=True):
+            if operand.optional and given is not None and operand.name not in variant.heeds:
+                return f"it does not read `{operand.name}`"
+        for attr in call.op.attrs:
+            if (
+                attr.default not in (None, getattr(env, attr.name))
+                and attr.name not in variant.heeds
+            ):
+                return f"it does not read `{attr.name}`"
+    return None

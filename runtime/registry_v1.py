@@ -1,0 +1,249 @@
+"""Registry format 1: all that a generated package imports.
+
+Users commit generated packages, so this module only grows. A new field needs a default, and no
+function changes its meaning.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from math import prod, sqrt
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from .errors import Error
+
+__all__ = ["prod", "sqrt"]
+
+Shape = tuple[int, ...]
+Extent = tuple[int, int, int]
+
+
+class Env:
+    """The names that a rule may read. An operand is its shape, and `...` is `_lead`."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    text: str  # the pattern as the spec has it
+    dims: tuple[str | int | None, ...]  # None is an expression, which `Op.derive` checks
+    lead: bool = False
+    dtype: str = "dtype"  # a dtype, or a name that stands for one
+    optional: bool = False
+    variadic: bool = False
+    broadcast: bool = False
+    update: bool = False
+
+
+@dataclass(frozen=True)
+class Attr:
+    name: str
+    type: str
+    default: Any = None  # None makes it required
+    values: tuple[str, ...] = ()
+    length: int | None = None
+    max_length: int | None = None
+    min: float | None = None
+    max: float | None = None
+
+
+class Binding(NamedTuple):
+    binding: int
+    operand: str
+    dtype: str
+    texture: bool = False
+    writable: bool = False
+
+
+class Launch(NamedTuple):
+    grid: Extent
+    params: tuple[float, ...]  # those that follow the grid
+    constants: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One shader of a variant, and how to dispatch it."""
+
+    name: str
+    key: int
+    bindings: tuple[Binding, ...]
+    params: str  # a `struct` format
+    workgroup: Callable[[Env], Extent]
+    launch: Callable[[Env, int, Extent], Launch]  # also given the item of `each` and the workgroup
+    flexible: bool = False  # constants 0 to 2 set the workgroup size
+    constants: tuple[tuple[int, str], ...] = ()  # id and type
+    each: str | None = None  # a variadic input, with one dispatch for each item
+    wgsl: bool = True
+    workgroup_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Prepack:
+    operand: str
+    op: str
+    attrs: Callable[[Env], Mapping[str, Any]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    name: str
+    key: int
+    kernel: str
+    axes: Mapping[str, Any]
+    layouts: Mapping[str, str]  # of every operand
+    steps: tuple[Step, ...]
+    requires: tuple[str, ...] = ()
+    when: tuple[tuple[str, Callable[[Env], bool]], ...] = ()
+    score: Callable[[Env], float] | None = None
+    prepack: tuple[Prepack, ...] = ()
+    scratch: tuple[tuple[str, str, Callable[[Env], Shape]], ...] = ()  # name, dtype and shape
+    # In an extension, the inputs and attrs that it heeds. The rest must be left at their defaults.
+    heeds: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[tuple[str, str], ...]  # name and dtype
+    attrs: tuple[Attr, ...]
+    derive: Callable[[Env], None]  # adds named values and output shapes, and checks assertions
+    prefer: str | None = None
+    view: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    """A generated package. Each op's module, with its `OP` and `VARIANTS`, loads on first use."""
+
+    package: str
+    folder: str  # of its `registry`
+    ops: tuple[str, ...]
+    extends: tuple[str, ...] = ()
+
+    def op(self, name: str) -> Op:
+        found: Op = import_module(f"{self.package}.registry.{name}").OP
+        return found
+
+    def variants(self, name: str) -> tuple[Variant, ...]:
+        found: tuple[Variant, ...] = import_module(f"{self.package}.registry.{name}").VARIANTS
+        return found
+
+    def shader(self, op: str, step: Step, suffix: str) -> Path:
+        return Path(self.folder).parent / "shaders" / op / f"{step.name}.{suffix}"
+
+
+class Operand(Protocol):
+    """A tensor, which runs an op at once, or a graph's value, which records it."""
+
+    def _apply(
+        self,
+        library: Library,
+        op: str,
+        inputs: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        variant: str | int | None,
+    ) -> Any: ...
+
+
+T = TypeVar("T", bound=Operand)
+
+
+def call(
+    library: Library,
+    op: str,
+    inputs: tuple[T | Sequence[T] | float | None, ...],
+    attrs: tuple[Any, ...],
+    variant: str | int | None,
+) -> tuple[T, ...]:
+    """Hand a call to its first operand, and give the outputs."""
+    for given in inputs:
+        first = given[0] if isinstance(given, list | tuple) and given else given
+        if apply := getattr(first, "_apply", None):
+            outputs: tuple[T, ...] = apply(library, op, inputs, attrs, variant)
+            return outputs
+    raise Error(
+        f"{op}: got {type(inputs[0]).__name__} and no tensor. "
+        "Wrap arrays with device.tensor(array), or with graph.weight(array) in a graph."
+    )
+
+
+# The functions of the expression language.
+
+
+def refusal(message: str, /, **values: object) -> Error:
+    found = ", ".join(f"{name} = {value}" for name, value in values.items())
+    return Error(f"{message} ({found})" if found else message)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return -(-a // b) * b
+
+
+def span(*bounds: int) -> Shape:
+    numbers = range(*bounds)
+    if len(numbers) > 64:
+        raise Error(f"range{bounds} has {len(numbers)} items, and the limit is 64")
+    return tuple(numbers)
+
+
+def ordered(items: Iterable[int]) -> Shape:
+    return tuple(sorted(items))
+
+
+def strides(shape: Shape) -> Shape:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def nchw(shape: Shape) -> Shape:
+    """Any shape as four dimensions: padded with ones, or with its leading ones folded together."""
+    if len(shape) <= 4:
+        return (1,) * (4 - len(shape)) + shape
+    return (prod(shape[:-3]), *shape[-3:])
+
+
+def texels(shape: Shape, layout: str) -> Extent:
+    n, c, h, w = nchw(shape)
+    if layout == "texture_width":
+        return (ceil_div(w, 4), h, n * c)
+    return (w, h, n * ceil_div(c, 4))
+
+
+def broadcast_runs(own: Shape, full: Shape) -> Shape:
+    """Three triples that map an index of `full` to one of `own`, which broadcasts to it.
+
+    The index is the sum of `i // divisor % extent * stride`. Unused triples are (1, 1, 0).
+    """
+    runs: list[int] = []
+    divisor = stride = 1
+    extend = False
+    for mine, extent in zip(reversed(own), reversed(full), strict=False):
+        if extent > 1:
+            if mine == extent and extend:
+                runs[-2] *= extent
+            elif mine == extent:
+                runs += (divisor, extent, stride)
+            extend = mine == extent
+            divisor *= extent
+            stride *= mine
+    return (*runs, *(1, 1, 0) * (3 - len(runs) // 3))
+
+
+def padded(items: tuple[Any, ...], length: int) -> tuple[Any, ...]:
+    if len(items) > length:
+        raise Error(
+            f"the list {list(items)} is longer than the {length} items that its param holds"
+        )
+    return items + (0,) * (length - len(items))

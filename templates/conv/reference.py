@@ -1,0 +1,34 @@
+import numpy as np
+
+from shaderloom.templates.epilogue import finish
+
+
+def conv2d(
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None = None,
+    residual: np.ndarray | None = None,
+    *,
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+    groups: int,
+    activation: str,
+    low: float,
+    high: float,
+) -> np.ndarray:
+    top, left, bottom, right = padding
+    x = np.pad(x, ((0, 0), (0, 0), (top, bottom), (left, right)))
+    outputs, depth, *taps = weight.shape
+    reach = [(size - 1) * step + 1 for size, step in zip(taps, dilation, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, axis=(2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    batch, _, height, width = windows.shape[:4]
+    total = np.einsum(
+        "ngchwij,gocij->ngohw",
+        windows.reshape(batch, groups, depth, *windows.shape[2:]),
+        weight.reshape(groups, outputs // groups, depth, *taps),
+        optimize=True,
+    ).reshape(batch, outputs, height, width)
+    per_channel = None if bias is None else bias[:, None, None]
+    return finish(total, per_channel, residual, activation, low, high)

@@ -1,0 +1,26 @@
+"""The reference for what matmul and conv2d do last."""
+
+import math
+
+import numpy as np
+
+
+def finish(
+    total: np.ndarray,
+    bias: np.ndarray | None,
+    residual: np.ndarray | None,
+    activation: str,
+    low: float,
+    high: float,
+) -> np.ndarray:
+    v = total + (0 if bias is None else bias) + (0 if residual is None else residual)
+    result: np.ndarray = {
+        "none": lambda: v,
+        "relu": lambda: np.maximum(v, 0),
+        "clip": lambda: np.minimum(np.maximum(v, low), high),
+        "gelu": lambda: v * (1 + np.vectorize(math.erf, otypes=[float])(v / math.sqrt(2))) / 2,
+        "silu": lambda: v * (1 + np.tanh(v / 2)) / 2,
+        "sigmoid": lambda: (1 + np.tanh(v / 2)) / 2,
+        "tanh": lambda: np.tanh(v),
+    }[activation]()
+    return result

@@ -1,0 +1,105 @@
+"""Fixtures: validated devices with poisoned memory, and libraries built from inline specs."""
+
+import importlib
+import itertools
+import os
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import shaderloom as sl
+
+ROOT = Path(__file__).parent.parent
+BACKENDS = ("vulkan", "wgpu")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+os.environ.setdefault("SHADERLOOM_ADAPTER", "0")
+_packages = itertools.count()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHADERLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def open_device():
+    """Opens a device whose new storage is full of NaN, validated wherever the layers are."""
+
+    def open_(backend, **options):
+        try:
+            device = sl.Device(backend, validate=True, **options)
+        except sl.Error:
+            if os.environ.get("SHADERLOOM_CI"):
+                raise
+            device = sl.Device(backend, **options)
+        device._memory.poison = True
+        return device
+
+    return open_
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def _shared_device(request, open_device):
+    with open_device(request.param) as device:
+        yield device
+
+
+@pytest.fixture
+def device(_shared_device):
+    """Each backend in turn. The test fails if the validation layers speak."""
+    yield _shared_device
+    _shared_device.wait()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def write_specs(tmp_path_factory):
+    """Writes {file name: text} into a new folder."""
+
+    def write(files):
+        folder = tmp_path_factory.mktemp("specs")
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def build_library(tmp_path_factory, write_specs):
+    """Generates a spec folder, or {file name: text}, and imports the package."""
+    site = tmp_path_factory.mktemp("site")
+    sys.path.append(str(site))
+
+    def build(specs):
+        name = f"kernels_{next(_packages)}"
+        sl.generate(write_specs(specs) if isinstance(specs, dict) else specs, site / name)
+        importlib.invalidate_caches()
+        return importlib.import_module(name)
+
+    yield build
+    sys.path.remove(str(site))
+
+
+@pytest.fixture(scope="session")
+def example(build_library):
+    return build_library(ROOT / "examples" / "library")
