@@ -144,7 +144,8 @@ class _Module(Declarations):
                     f"{type_.declare(name)} = {builtin_input(field, type_, body).text};"
                 )
             else:
-                parameters.append("inout " * by_reference + type_.declare(name))
+                # Without `const`, glslang reads a variable only after the later arguments have run.
+                parameters.append(("inout " if by_reference else "const ") + type_.declare(name))
             body.bind(field.name, Value(type_, name, space="function" if by_reference else ""))
             body.effects |= by_reference
         body.statements(node.body)

@@ -1,6 +1,7 @@
 """Tokens to a syntax tree, by recursive descent."""
 
 import re
+from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -25,7 +26,7 @@ class _Cursor:
     def __init__(self, tokens: Tokens) -> None:
         self.texts = tokens.texts
         self.lines = tokens.lines
-        self.comments = tokens.comments
+        self.comments = deque(tokens.comments.items())
         self.at = 0
         self.depth = 0
 
@@ -80,7 +81,7 @@ class _Cursor:
 class _ExpressionParser(_Cursor):
     def __init__(self, tokens: Tokens) -> None:
         super().__init__(tokens)
-        self.declared: set[str] = set()  # after a variable named `array`, `<` is a comparison
+        self.hidden: set[str] = set()  # after a variable named `array`, `<` is a comparison
 
     def expression(self, floor: int = 0, in_template: bool = False) -> s.Node:
         first = self.operand()
@@ -101,7 +102,7 @@ class _ExpressionParser(_Cursor):
             self.at += 1
             node = name = s.Name(line, text, [])
             following = self.texts[self.at]
-            if following == "<" and _TEMPLATED.fullmatch(text) and text not in self.declared:
+            if following == "<" and _TEMPLATED.fullmatch(text) and text not in self.hidden:
                 name.template = self.template()
             if self.accept("("):
                 node = s.Call(line, name, self.listed(self.expression, ")"))
@@ -158,14 +159,17 @@ class _Parser(_ExpressionParser):
     def module(self) -> list[s.Node]:
         nodes: list[s.Node] = []
         while self.texts[self.at]:
-            nodes += self.comment()
+            nodes += self.comment(self.at)
             with located(self.line):
                 if node := self.declaration():
-                    nodes.append(node)
+                    nodes += [*self.comment(self.at - 1), node]
         return nodes
 
-    def comment(self) -> list[s.Node]:
-        lines = self.comments.pop(self.at, None)
+    def comment(self, token: int) -> list[s.Node]:
+        """The comments up to this token. Those inside a statement or a struct move above it."""
+        lines = []
+        while self.comments and self.comments[0][0] <= token:
+            lines += self.comments.popleft()[1]
         return [s.Comment(self.line, lines)] if lines else []
 
     def attributes(self) -> s.Attributes:
@@ -204,17 +208,17 @@ class _Parser(_ExpressionParser):
         return node
 
     def function(self, line: int, attributes: s.Attributes) -> s.Function:
-        outer, self.declared = self.declared, self.declared & {"array", "vec2", "vec3", "vec4"}
+        outer, self.hidden = self.hidden, set(self.hidden)
         name = self.name()
         self.expect("(")
         parameters = self.listed(self.field, ")")
-        self.declared.update(parameter.name for parameter in parameters)
+        self.hidden.update(filter(_TEMPLATED.fullmatch, (field.name for field in parameters)))
         result = None
         if self.accept("->"):
             self.attributes()
             result = self.type()
         body = self.block()
-        self.declared = outer
+        self.hidden = outer
         return s.Function(line, name, parameters, result, body, attributes)
 
     def field(self) -> s.Field:
@@ -232,7 +236,8 @@ class _Parser(_ExpressionParser):
         value = self.expression() if self.accept("=") else None
         if value is None and (type_ is None or keyword in ("let", "const")):
             raise self.unexpected("`=`")
-        self.declared.add(name)
+        if _TEMPLATED.fullmatch(name):
+            self.hidden.add(name)
         return s.Variable(line, name, keyword, space, type_, value, attributes)
 
     def block(self) -> list[s.Node]:
@@ -244,12 +249,12 @@ class _Parser(_ExpressionParser):
         self.attributes()
         self.expect("{")
         self.descend()
-        body = self.comment()
+        body = self.comment(self.at)
         while self.texts[self.at] not in ("}", "continuing", ""):
             if not self.accept(";"):
-                body.append(self.statement())
-            if self.at in self.comments:
-                body += self.comment()
+                node = self.statement()
+                body += [*self.comment(self.at - 1), node]
+            body += self.comment(self.at)
         self.depth -= 1
         return body
 
@@ -311,7 +316,7 @@ class _Parser(_ExpressionParser):
         self.attributes()
         self.expect("{")
         while not self.accept("}"):
-            line, comment = self.line, self.comment()
+            line, comment = self.line, self.comment(self.at)
             selectors: list[s.Node | None] = []
             if self.texts[self.at] != "default":
                 self.expect("case")

@@ -10,31 +10,30 @@ from .values import Value, call
 
 # Each is the result type, the parameters and the lines of a helper. $T is the type that it is made
 # for, and $I, $U, $F and $B are that shape in int, uint, float and bool.
-_SAFE_DIVISOR = (
-    "b = mix(b, $T(1), $B($U(equal(b, $T(0))) | $U(equal(a, $T(1 << 31))) & $U(equal(b, $T(-1)))));"
-)
-_SAFE_SCALAR_DIVISOR = "b = mix(b, 1, b == 0 || a == 1 << 31 && b == -1);"
-_BIT_RANGE = ("offset = min(offset, 32u);", "count = min(count, 32u - offset);")
+_SAFE_SCALAR = "int safe = mix(b, 1, b == 0 || a == 1 << 31 && b == -1);"
+_SAFE_VECTOR = """$U overflows = $U(equal(a, $T(1 << 31))) & $U(equal(b, $T(-1)));
+  $T safe = mix(b, $T(1), $B($U(equal(b, $T(0))) | overflows));"""
+_BIT_RANGE = "uint start = min(offset, 32u), width = min(count, 32u - start);"
 _BYTES = "uvec4(0u, 8u, 16u, 24u)"
 _HELPERS = {
-    "div": ("$T", "$T a, $T b", "$SAFE", "return a / b;"),
-    "rem": ("$T", "$T a, $T b", "$SAFE", "return a - a / b * b;"),
+    "div": ("$T", "$T a, $T b", "$SAFE", "return a / safe;"),
+    "rem": ("$T", "$T a, $T b", "$SAFE", "return a - a / safe * safe;"),
     "remBy": ("$T", "$T a, $T b", "return a - a / b * b;"),
     "fmod": ("$T", "$T a, $T b", "return a - b * trunc(a / b);"),
     "dot": ("$S", "$T a, $T b", "$T p = a * b;", "return $SUM;"),
     "extractBits": (
-        *("$T", "$T e, uint offset, uint count", *_BIT_RANGE),
-        "return bitfieldExtract(e, int(offset), int(count));",
+        *("$T", "$T e, uint offset, uint count", _BIT_RANGE),
+        "return bitfieldExtract(e, int(start), int(width));",
     ),
     "insertBits": (
-        *("$T", "$T e, $T bits, uint offset, uint count", *_BIT_RANGE),
-        "return bitfieldInsert(e, bits, int(offset), int(count));",
+        *("$T", "$T e, $T bits, uint offset, uint count", _BIT_RANGE),
+        "return bitfieldInsert(e, bits, int(start), int(width));",
     ),
     "quantizeToF16": ("$T", "$T e", "return $T($HALVED);"),
     "smoothstep": (  # GLSL's is undefined for edges in falling order
         *("$T", "$T low, $T high, $T x"),
-        "x = clamp((x - low) / (high - low), $T(0), $T(1));",
-        "return x * x * ($T(3) - $T(2) * x);",
+        "$T t = clamp((x - low) / (high - low), $T(0), $T(1));",
+        "return t * t * ($T(3) - $T(2) * t);",
     ),
     "pack4x8": (
         *("uint", "$T e", f"uvec4 b = (uvec4(e) & 255u) << {_BYTES};"),
@@ -75,8 +74,9 @@ def result_name(helper: str, type_: Type) -> str:
 @cache
 def _helper_text(name: str, type_: Type) -> str:
     result, parameters, *body = _HELPERS[name]
+    parameters = "const " + parameters.replace(", ", ", const ")  # so arguments are read in order
     lines = [f"{result} {OWN}{name}({parameters}) {{", *(f"  {line}" for line in body), "}"]
-    text = "\n".join(lines).replace("$SAFE", _SAFE_DIVISOR if type_.inner else _SAFE_SCALAR_DIVISOR)
+    text = "\n".join(lines).replace("$SAFE", _SAFE_VECTOR if type_.inner else _SAFE_SCALAR)
     lanes = [f".{lane}" for lane in "xyzw"[: type_.count]] if type_.inner else [""]
     return Template(text).substitute(
         spellings(type_),
