@@ -61,6 +61,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Expression = Annotated[str, BeforeValidator(_expression)]
 Pattern = Annotated[list[str], BeforeValidator(_commas)]
 Triple = Annotated[list[str], Field(min_length=1, max_length=3), BeforeValidator(_commas)]
+Range = Annotated[list[str], Field(min_length=2, max_length=2), BeforeValidator(_commas)]
 Scalar = bool | int | float | str
 Listed = BeforeValidator(_listed)
 
@@ -139,6 +140,12 @@ class Prepack(_Model):
     attrs: dict[Name, Expression] = {}
 
 
+class Check(_Model):
+    ranges: dict[Name, Range] = {}
+    tolerance: dict[Dtype, Annotated[float, Field(ge=0)]] = {}
+    cases: list[dict[Name, Any]] = []
+
+
 Values = dict[Name, Annotated[Value, _short_for("value")]]
 
 
@@ -163,6 +170,7 @@ class Kernel(Step):
     prepack: dict[Name, Annotated[Prepack, _short_for("op")]] = {}
     scratch: dict[Name, Annotated[Scratch, _short_for("shape")]] = {}
     steps: dict[Name, Step] = {}
+    check: Check = Check()
 
 
 class Op(_Model):
@@ -177,6 +185,7 @@ class Op(_Model):
     view: Name | None = None
     vars: dict[Name, Any] = {}
     reference: str | None = None
+    check: Check = Check()
     kernels: dict[Name, Kernel] = {}
 
 
@@ -184,4 +193,5 @@ class Extension(_Model):
     extends: Name
     doc: str = ""
     vars: dict[Name, Any] = {}
+    check: Check = Check()
     kernels: Annotated[dict[Name, Kernel], Field(min_length=1)]
