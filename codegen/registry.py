@@ -167,6 +167,14 @@ class _Module:
         fields = [f"name={op.op!r}", _block("inputs=(", inputs, ")"), f"outputs={outputs!r}"]
         fields += [_block("attrs=(", attrs, ")"), f"derive={self._derive(signature)}"]
         fields += [f"{k}={v!r}" for k, v in (("prefer", op.prefer), ("view", op.view)) if v]
+        rules = [
+            f"r.Fuse({rule.op!r}"
+            + _keywords(input=rule.input, operands=tuple(rule.operands), along=rule.along)
+            + _keywords(fixed=tuple(rule.fixed.items()), take=tuple(rule.take))
+            + ")"
+            for rule in op.fuse
+        ]
+        fields += [_block("fuse=(", rules, ")")] * bool(rules)
         return _block("OP = r.Op(", fields, ")")
 
     def _derive(self, signature: Signature) -> str:

@@ -146,6 +146,15 @@ class Check(_Model):
     cases: list[dict[Name, Any]] = []
 
 
+class Fuse(_Model):
+    op: Name
+    input: Name | None = None
+    operands: Annotated[list[Name], Listed] = Field([], alias="from")
+    along: int | None = None
+    fixed: dict[Name, Scalar] = Field({}, alias="set")
+    take: Annotated[list[Name], Listed] = []
+
+
 Values = dict[Name, Annotated[Value, _short_for("value")]]
 
 
@@ -182,6 +191,7 @@ class Op(_Model):
     values: Values = {}
     assertions: list[Annotated[Assertion, _short_for("that")]] = Field([], alias="assert")
     prefer: Layout | None = None
+    fuse: list[Fuse] = []
     view: Name | None = None
     vars: dict[Name, Any] = {}
     reference: str | None = None

@@ -77,7 +77,7 @@ def analyse(spec: Spec, problems: list[Problem]) -> Signature:
     for name in (*op.values, *op.outputs):
         with collecting(problems):
             scope.symbol(name)
-    for check in (_check_whole, _check_dtypes, _check_reference):
+    for check in (_check_whole, _check_dtypes, _check_fuse, _check_reference):
         with collecting(problems):
             check(spec)
     return Signature(spec, scope, dims, tuple(assertions))
@@ -172,6 +172,31 @@ def _check_dtypes(spec: Spec) -> None:
                     f"nothing tells the dtype of `{name}`: no input or attr binds `{operand.dtype}`"
                 )
                 raise fail(place, cause, suggest(operand.dtype, known))
+
+
+def _check_fuse(spec: Spec) -> None:
+    op = spec.op
+    optional = [name for name, operand in op.inputs.items() if operand.optional]
+    settings = [name for name, attr in op.attrs.items() if attr.default is not None]
+    for index, rule in enumerate(op.fuse):
+        at = partial(spec.op_document.place, "fuse", index)
+        if len(op.outputs) != 1 or op.view or any(i.update for i in op.inputs.values()):
+            raise fail(at(), "only an op that computes one output and updates nothing can fuse")
+        if rule.input is None and not rule.fixed:
+            raise fail(at(), "nothing tells the kernel of this fusion", "add `input` or `set`")
+        if (rule.input is None) != (not rule.operands) or (rule.along and not rule.input):
+            raise fail(at(), "`input` and `from` go together, and `along` needs both")
+        if rule.input is not None and rule.input not in optional:
+            cause = f"`{rule.input}` is not an optional input"
+            raise fail(at("input"), cause, suggest(rule.input, optional))
+        if rule.along is not None and not -schema.MAX_RANK <= rule.along < 0:
+            raise fail(at("along"), "`along` counts from the end: -1 is the output's last axis")
+        for name in (*rule.fixed, *rule.take):
+            if name not in settings:
+                raise fail(at(), f"`{name}` is not an attr with a default", suggest(name, settings))
+        for name, value in rule.fixed.items():
+            if (words := op.attrs[name].values) and value not in words:
+                raise fail(at("set"), f"`{name}` cannot be {value!r}", suggest(str(value), words))
 
 
 def _check_reference(spec: Spec) -> None:

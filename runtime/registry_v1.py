@@ -110,6 +110,18 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class Fuse:
+    """A consumer whose work an op can do. The op's rules are in the order that it does them."""
+
+    op: str
+    input: str | None = None  # the optional input that takes the consumer's other operand
+    operands: tuple[str, ...] = ()  # which of the consumer's that may be
+    along: int | None = None  # the input is a vector along this axis of the output
+    fixed: tuple[tuple[str, Any], ...] = ()  # attrs to set
+    take: tuple[str, ...] = ()  # attrs to copy from the consumer
+
+
+@dataclass(frozen=True)
 class Op:
     name: str
     inputs: tuple[Input, ...]
@@ -118,6 +130,7 @@ class Op:
     derive: Callable[[Env], None]  # adds named values and output shapes, and checks assertions
     prefer: str | None = None
     view: str | None = None
+    fuse: tuple[Fuse, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,6 +48,16 @@ OP = r.Op(
         r.Attr('high', 'f32', 6.0),
     ),
     derive=_derive_1,
+    fuse=(
+        r.Fuse('add', input='bias', operands=('a', 'b'), along=-1),
+        r.Fuse('add', input='residual', operands=('a', 'b')),
+        r.Fuse('relu', fixed=(('activation', 'relu'),)),
+        r.Fuse('clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
+        r.Fuse('gelu', fixed=(('activation', 'gelu'),)),
+        r.Fuse('silu', fixed=(('activation', 'silu'),)),
+        r.Fuse('sigmoid', fixed=(('activation', 'sigmoid'),)),
+        r.Fuse('tanh', fixed=(('activation', 'tanh'),)),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (

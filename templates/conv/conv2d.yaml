@@ -16,6 +16,15 @@ attrs:
   activation: {type: enum, values: [none, relu, clip, gelu, silu, sigmoid, tanh], default: none}
   low: {type: f32, default: 0.0, doc: The lower bound of `clip`.}
   high: {type: f32, default: 6.0, doc: The upper bound of `clip`.}
+fuse:
+  - {op: add, input: bias, from: [a, b], along: -3}
+  - {op: add, input: residual, from: [a, b]}
+  - {op: relu, set: {activation: relu}}
+  - {op: clip, set: {activation: clip}, take: [low, high]}
+  - {op: gelu, set: {activation: gelu}}
+  - {op: silu, set: {activation: silu}}
+  - {op: sigmoid, set: {activation: sigmoid}}
+  - {op: tanh, set: {activation: tanh}}
 values:
   OH: (H + padding[0] + padding[2] - dilation[0] * (KH - 1) - 1) // stride[0] + 1
   OW: (W + padding[1] + padding[3] - dilation[1] * (KW - 1) - 1) // stride[1] + 1

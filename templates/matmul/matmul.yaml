@@ -13,6 +13,15 @@ attrs:
   activation: {type: enum, values: [none, relu, clip, gelu, silu, sigmoid, tanh], default: none}
   low: {type: f32, default: 0.0, doc: The lower bound of `clip`.}
   high: {type: f32, default: 6.0, doc: The upper bound of `clip`.}
+fuse:
+  - {op: add, input: bias, from: [a, b], along: -1}
+  - {op: add, input: residual, from: [a, b]}
+  - {op: relu, set: {activation: relu}}
+  - {op: clip, set: {activation: clip}, take: [low, high]}
+  - {op: gelu, set: {activation: gelu}}
+  - {op: silu, set: {activation: silu}}
+  - {op: sigmoid, set: {activation: sigmoid}}
+  - {op: tanh, set: {activation: tanh}}
 values:
   N: b_rows if transpose_b else b_columns
   batches: prod(...)
