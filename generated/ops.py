@@ -9,10 +9,194 @@ from shaderloom.runtime import registry_v1 as _r
 from .registry import LIBRARY as _LIBRARY
 
 __all__ = [
+    'abs',
+    'add',
+    'avg_pool2d',
+    'cast',
+    'ceil',
+    'clip',
     'conv2d',
+    'cos',
+    'div',
+    'equal',
+    'erf',
+    'exp',
+    'flatten',
+    'floor',
+    'fmod',
+    'gelu',
+    'greater',
+    'greater_equal',
+    'hard_sigmoid',
+    'hard_swish',
+    'leaky_relu',
+    'less',
+    'less_equal',
+    'log',
+    'logical_and',
+    'logical_not',
+    'logical_or',
     'matmul',
+    'max',
+    'max_pool2d',
+    'maximum',
+    'mean',
+    'min',
+    'minimum',
+    'mod',
+    'mul',
+    'neg',
+    'not_equal',
+    'pow',
+    'prod',
+    'reciprocal',
+    'relu',
+    'reshape',
+    'round',
+    'rsqrt',
+    'sigmoid',
+    'silu',
+    'sin',
+    'sqrt',
+    'squeeze',
+    'sub',
+    'sum',
+    'tanh',
     'to_layout',
+    'unsqueeze',
+    'where',
 ]
+
+
+def abs(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The absolute value.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'abs', (x,), (), variant)[0]
+
+
+def add(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = a + b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'add', (a, b), (), variant)[0]
+
+
+def avg_pool2d(
+    x: _r.T,
+    window: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] = (1, 1),
+    padding: int | Sequence[int] = (0, 0, 0, 0),
+    dilation: int | Sequence[int] = (1, 1),
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The mean of each window, summed in f32.
+
+    Args:
+        x: Shape [N, C, H, W].
+        window: Height and width.
+        stride: Down and across.
+        padding: Top, left, bottom and right; or the first two.
+        dilation: Down and across.
+        ceil_mode: Keep a last window that overhangs the padding, unless it starts past the
+            input.
+        count_include_pad: Padding counts as zeros in the mean.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [N, C, OH, OW].
+    """
+    return _r.call(_LIBRARY, 'avg_pool2d', (x,), (window, stride, padding, dilation, ceil_mode, count_include_pad), variant)[0]
+
+
+def cast(
+    x: _r.T,
+    to: Literal['f32', 'f16', 'i32', 'bool'],
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Converts to another dtype.
+    A float becomes an i32 by rounding toward zero and saturating, and NaN becomes 0. All but 0
+    is true.
+
+    Args:
+        x: Shape [...].
+        to: The dtype of the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'cast', (x,), (to,), variant)[0]
+
+
+def ceil(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Rounds up.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'ceil', (x,), (), variant)[0]
+
+
+def clip(
+    x: _r.T,
+    *,
+    low: float = -3.4e+38,
+    high: float = 3.4e+38,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = minimum(maximum(x, low), high).
+
+    Args:
+        x: Shape [...].
+        low: The lower bound. The default is none.
+        high: The upper bound. The default is none.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'clip', (x,), (low, high), variant)[0]
 
 
 def conv2d(
@@ -53,6 +237,393 @@ def conv2d(
     return _r.call(_LIBRARY, 'conv2d', (x, weight, bias, residual), (stride, padding, dilation, groups, activation, low, high), variant)[0]
 
 
+def cos(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The cosine of an angle in radians, however large.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'cos', (x,), (), variant)[0]
+
+
+def div(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = a / b. For i32 it rounds toward zero, and gives 0 where b is 0.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'div', (a, b), (), variant)[0]
+
+
+def equal(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where a == b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], bool.
+    """
+    return _r.call(_LIBRARY, 'equal', (a, b), (), variant)[0]
+
+
+def erf(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The error function.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'erf', (x,), (), variant)[0]
+
+
+def exp(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """e to the power of x.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'exp', (x,), (), variant)[0]
+
+
+def flatten(
+    x: _r.T,
+    *,
+    start: int = 0,
+    end: int = -1,
+) -> _r.T:
+    """Merges a run of axes into one, and by default all of them. Nothing is copied.
+
+    Args:
+        x: Shape [...].
+        start: The first axis to merge.
+        end: The last axis to merge.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'flatten', (x,), (start, end), None)[0]
+
+
+def floor(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Rounds down.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'floor', (x,), (), variant)[0]
+
+
+def fmod(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The remainder with the sign of a, as C's. For i32 it is 0 where b is 0.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'fmod', (a, b), (), variant)[0]
+
+
+def gelu(
+    x: _r.T,
+    *,
+    approximate: Literal['none', 'tanh'] = 'none',
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = x * (1 + erf(x / sqrt(2))) / 2.
+
+    Args:
+        x: Shape [...].
+        approximate: `tanh` gives the form that GPT-2 uses.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'gelu', (x,), (approximate,), variant)[0]
+
+
+def greater(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where a > b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], bool.
+    """
+    return _r.call(_LIBRARY, 'greater', (a, b), (), variant)[0]
+
+
+def greater_equal(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where a >= b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], bool.
+    """
+    return _r.call(_LIBRARY, 'greater_equal', (a, b), (), variant)[0]
+
+
+def hard_sigmoid(
+    x: _r.T,
+    *,
+    alpha: float = 0.2,
+    beta: float = 0.5,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = clip(alpha * x + beta, 0, 1).
+
+    Args:
+        x: Shape [...].
+        alpha: The slope. PyTorch's is 1 / 6.
+        beta: The value at zero.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'hard_sigmoid', (x,), (alpha, beta), variant)[0]
+
+
+def hard_swish(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = x * clip(x / 6 + 0.5, 0, 1).
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'hard_swish', (x,), (), variant)[0]
+
+
+def leaky_relu(
+    x: _r.T,
+    *,
+    alpha: float = 0.01,
+    variant: str | int | None = None,
+) -> _r.T:
+    """x where it is positive, else alpha * x.
+
+    Args:
+        x: Shape [...].
+        alpha: The slope below zero.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'leaky_relu', (x,), (alpha,), variant)[0]
+
+
+def less(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where a < b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], bool.
+    """
+    return _r.call(_LIBRARY, 'less', (a, b), (), variant)[0]
+
+
+def less_equal(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where a <= b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], bool.
+    """
+    return _r.call(_LIBRARY, 'less_equal', (a, b), (), variant)[0]
+
+
+def log(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The natural logarithm.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'log', (x,), (), variant)[0]
+
+
+def logical_and(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where both are.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'logical_and', (a, b), (), variant)[0]
+
+
+def logical_not(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where x is false.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'logical_not', (x,), (), variant)[0]
+
+
+def logical_or(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where either is.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'logical_or', (a, b), (), variant)[0]
+
+
 def matmul(
     a: _r.T,
     b: _r.T,
@@ -86,6 +657,500 @@ def matmul(
     return _r.call(_LIBRARY, 'matmul', (a, b, bias, residual), (transpose_b, activation, low, high), variant)[0]
 
 
+def max(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The largest value over some axes, or NaN if there is one. Of nothing, it is the lowest
+    value.
+
+    Args:
+        x: Shape [...].
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
+    """
+    return _r.call(_LIBRARY, 'max', (x,), (axes, keepdims), variant)[0]
+
+
+def max_pool2d(
+    x: _r.T,
+    window: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] = (1, 1),
+    padding: int | Sequence[int] = (0, 0, 0, 0),
+    dilation: int | Sequence[int] = (1, 1),
+    ceil_mode: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The largest value in each window. Padding never wins, and NaN always does.
+
+    Args:
+        x: Shape [N, C, H, W].
+        window: Height and width.
+        stride: Down and across.
+        padding: Top, left, bottom and right; or the first two.
+        dilation: Down and across.
+        ceil_mode: Keep a last window that overhangs the padding, unless it starts past the
+            input.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [N, C, OH, OW].
+    """
+    return _r.call(_LIBRARY, 'max_pool2d', (x,), (window, stride, padding, dilation, ceil_mode), variant)[0]
+
+
+def maximum(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The larger of a and b, and NaN if either is.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'maximum', (a, b), (), variant)[0]
+
+
+def mean(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The mean over some axes, summed in f32.
+
+    Args:
+        x: Shape [...].
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
+    """
+    return _r.call(_LIBRARY, 'mean', (x,), (axes, keepdims), variant)[0]
+
+
+def min(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The smallest value over some axes, or NaN if there is one. Of nothing, it is the highest
+    value.
+
+    Args:
+        x: Shape [...].
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
+    """
+    return _r.call(_LIBRARY, 'min', (x,), (axes, keepdims), variant)[0]
+
+
+def minimum(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The smaller of a and b, and NaN if either is.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'minimum', (a, b), (), variant)[0]
+
+
+def mod(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The remainder with the sign of b, as Python's `%`. For i32 it is 0 where b is 0.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'mod', (a, b), (), variant)[0]
+
+
+def mul(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = a * b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'mul', (a, b), (), variant)[0]
+
+
+def neg(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = -x.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'neg', (x,), (), variant)[0]
+
+
+def not_equal(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """True where a != b, as it is for NaN.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], bool.
+    """
+    return _r.call(_LIBRARY, 'not_equal', (a, b), (), variant)[0]
+
+
+def pow(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """a to the power of b. For i32, a negative power rounds toward zero.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'pow', (a, b), (), variant)[0]
+
+
+def prod(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The product over some axes, kept in f32 for floats.
+
+    Args:
+        x: Shape [...].
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
+    """
+    return _r.call(_LIBRARY, 'prod', (x,), (axes, keepdims), variant)[0]
+
+
+def reciprocal(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = 1 / x.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'reciprocal', (x,), (), variant)[0]
+
+
+def relu(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = maximum(x, 0).
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'relu', (x,), (), variant)[0]
+
+
+def reshape(
+    x: _r.T,
+    shape: int | Sequence[int],
+) -> _r.T:
+    """The same elements in row-major order, under a new shape. Nothing is copied.
+
+    Args:
+        x: Shape [...].
+        shape: One dimension may be -1 for what is left.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'reshape', (x,), (shape,), None)[0]
+
+
+def round(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Rounds to the nearest whole number, and halves to the even one.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'round', (x,), (), variant)[0]
+
+
+def rsqrt(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = 1 / sqrt(x).
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'rsqrt', (x,), (), variant)[0]
+
+
+def sigmoid(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = 1 / (1 + exp(-x)).
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'sigmoid', (x,), (), variant)[0]
+
+
+def silu(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = x * sigmoid(x).
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'silu', (x,), (), variant)[0]
+
+
+def sin(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The sine of an angle in radians, however large.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'sin', (x,), (), variant)[0]
+
+
+def sqrt(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The square root.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'sqrt', (x,), (), variant)[0]
+
+
+def squeeze(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+) -> _r.T:
+    """Drops axes of size 1. Nothing is copied.
+
+    Args:
+        x: Shape [...].
+        axes: The axes to drop, or none for all of size 1.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'squeeze', (x,), (axes,), None)[0]
+
+
+def sub(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = a - b.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'sub', (a, b), (), variant)[0]
+
+
+def sum(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The sum over some axes, kept in f32 for floats.
+
+    Args:
+        x: Shape [...].
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
+    """
+    return _r.call(_LIBRARY, 'sum', (x,), (axes, keepdims), variant)[0]
+
+
+def tanh(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The hyperbolic tangent.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'tanh', (x,), (), variant)[0]
+
+
 def to_layout(
     x: _r.T,
     to: Literal['row_major', 'channels_last', 'texture_width', 'texture_channels'],
@@ -104,3 +1169,41 @@ def to_layout(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'to_layout', (x,), (to,), variant)[0]
+
+
+def unsqueeze(
+    x: _r.T,
+    axes: int | Sequence[int],
+) -> _r.T:
+    """Inserts axes of size 1. Nothing is copied.
+
+    Args:
+        x: Shape [...].
+        axes: Their places in the result.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'unsqueeze', (x,), (axes,), None)[0]
+
+
+def where(
+    condition: _r.T | float,
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """a where the condition holds, else b. All three broadcast.
+
+    Args:
+        condition: Shape [...], bool, broadcast.
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'where', (condition, a, b), (), variant)[0]

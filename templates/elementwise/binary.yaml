@@ -1,0 +1,147 @@
+# `body` is the WGSL for one pair of values, and `whole` replaces it for i32.
+family:
+  add:
+    doc: y = a + b.
+    reference: reference.py:add
+    vars: {body: return a + b;}
+  sub:
+    doc: y = a - b.
+    reference: reference.py:sub
+    vars: {body: return a - b;}
+  mul:
+    doc: y = a * b.
+    reference: reference.py:mul
+    vars: {body: return a * b;}
+  div:
+    doc: y = a / b. For i32 it rounds toward zero, and gives 0 where b is 0.
+    reference: reference.py:div
+    check: {ranges: {a: [-20, 20], b: [0.5, 8]}}
+    vars: {body: return a / b;, whole: "return select(a / b, 0, b == 0);"}
+  pow:
+    doc: a to the power of b. For i32, a negative power rounds toward zero.
+    reference: reference.py:power
+    check: {ranges: {a: [0.25, 4], b: [-3, 3]}}
+    vars:
+      body: |-
+        if b == 2.0 {
+          return a * a;
+        }
+        return safe_pow(a, b);
+      whole: return whole_power(a, b);
+  mod:
+    doc: The remainder with the sign of b, as Python's `%`. For i32 it is 0 where b is 0.
+    reference: reference.py:mod
+    check: &remainders {ranges: {a: [-20, 20], b: [-8, 8]}}
+    vars:
+      body: |-
+        let rest = remainder(a, b);
+        return select(rest, rest + b, rest != 0.0 && (rest < 0.0) != (b < 0.0));
+      whole: |-
+        let rest = a - a / b * b;
+        return select(select(rest, rest + b, rest != 0 && (rest < 0) != (b < 0)), 0, b == 0);
+  fmod:
+    doc: The remainder with the sign of a, as C's. For i32 it is 0 where b is 0.
+    reference: reference.py:fmod
+    check: *remainders
+    vars: {body: "return remainder(a, b);", whole: "return select(a - a / b * b, 0, b == 0);"}
+  minimum:
+    doc: The smaller of a and b, and NaN if either is.
+    reference: reference.py:minimum
+    vars: {body: "return minimum(a, b);"}
+  maximum:
+    doc: The larger of a and b, and NaN if either is.
+    reference: reference.py:maximum
+    vars: {body: "return maximum(a, b);"}
+  equal:
+    doc: True where a == b.
+    reference: reference.py:equal
+    outputs: &truth {y: {shape: ..., dtype: bool}}
+    axes: &anything {dtype: [f32, f16, i32, bool], layout: [row_major]}
+    vars: {body: return a == b;}
+  not_equal:
+    doc: True where a != b, as it is for NaN.
+    reference: reference.py:not_equal
+    outputs: *truth
+    axes: *anything
+    vars: {body: return !(a == b);}
+  less:
+    doc: True where a < b.
+    reference: reference.py:less
+    outputs: *truth
+    axes: &ordered {layout: [row_major]}
+    vars: {body: return a < b;}
+  less_equal:
+    doc: True where a <= b.
+    reference: reference.py:less_equal
+    outputs: *truth
+    axes: *ordered
+    vars: {body: return a <= b;}
+  greater:
+    doc: True where a > b.
+    reference: reference.py:greater
+    outputs: *truth
+    axes: *ordered
+    vars: {body: return a > b;}
+  greater_equal:
+    doc: True where a >= b.
+    reference: reference.py:greater_equal
+    outputs: *truth
+    axes: *ordered
+    vars: {body: return a >= b;}
+  logical_and:
+    doc: True where both are.
+    reference: reference.py:logical_and
+    axes: &logical {dtype: [bool]}
+    vars: {body: return a && b;}
+  logical_or:
+    doc: True where either is.
+    reference: reference.py:logical_or
+    axes: *logical
+    vars: {body: return a || b;}
+
+inputs:
+  a: {shape: ..., broadcast: true}
+  b: {shape: ..., broadcast: true}
+outputs:
+  y: ...
+check:
+  cases:
+    - {a: [2, 8, 3, 4], b: [8, 1, 1]}
+    - {a: [4], b: [2, 5, 3, 4]}
+    - {a: [], b: [3, 5, 7]}
+    - {a: [2, 1, 3, 1, 5, 1], b: [3, 1, 5, 1, 7]}
+
+kernels:
+  stream:
+    template: binary.wgsl.j2
+    axes:
+      dtype: [f32, f16, i32]
+      layout: [row_major, channels_last, texture_width, texture_channels]
+    exclude: dtype in ['i32', 'bool'] and layout != 'row_major'
+    params:
+      texture: layout in ['texture_width', 'texture_channels']
+      items: 1 if texture else 4 if dtype == 'f16' else 2
+      # Shapes as they are stored: six axes, outermost first, and in texels for a texture.
+      order: "[0, 1, 2, 4, 5, 3] if layout == 'channels_last' else [0, 1, 2, 3, 4, 5]"
+      packed: 3 if layout == 'texture_channels' else 5 if texture else 6
+      a_axes: ([1, 1, 1, 1, 1, 1] + a.shape)[-6:]
+      b_axes: ([1, 1, 1, 1, 1, 1] + b.shape)[-6:]
+      a_stored: "[ceil_div(a_axes[i], 4) if i == packed else a_axes[i] for i in order]"
+      b_stored: "[ceil_div(b_axes[i], 4) if i == packed else b_axes[i] for i in order]"
+      y_stored: "[max(a_stored[i], b_stored[i]) for i in range(6)]"
+      a_runs: {value: "broadcast_runs(a_stored, y_stored)", length: 9}
+      b_runs: {value: "broadcast_runs(b_stored, y_stored)", length: 9}
+      a_depth: 0 if a_mode == 0 else len([i for i in [2, 5, 8] if a_runs[i] > 0])
+      b_depth: 0 if b_mode == 0 else len([i for i in [2, 5, 8] if b_runs[i] > 0])
+      # The modes of stream.wgsl.j2.
+      a_mode: >-
+        0 if a.size == y.size else (2 if a_axes[packed] == 1 else 1) if texture
+        else 2 if a.size == 1 or a_runs[0] % 4 == 0
+        else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+      b_mode: >-
+        0 if b.size == y.size else (2 if b_axes[packed] == 1 else 1) if texture
+        else 2 if b.size == 1 or b_runs[0] % 4 == 0
+        else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    specialize: [a_mode, b_mode, a_depth, b_depth]
+    workgroup: 256
+    grid: ceil_div(y.vectors, 256 * items)

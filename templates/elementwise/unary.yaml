@@ -1,0 +1,165 @@
+# `body` is the WGSL for one value, `whole` replaces it for i32, and `needs` names a macro of
+# macros/math.wgsl.j2.
+family:
+  abs:
+    doc: The absolute value.
+    reference: reference.py:absolute
+    axes: &numbers {dtype: [f32, f16, i32]}
+    vars: {body: return abs(x);}
+  neg:
+    doc: y = -x.
+    reference: reference.py:neg
+    axes: *numbers
+    vars: {body: return -x;}
+  exp:
+    doc: e to the power of x.
+    reference: reference.py:exp
+    vars: {body: return exp(x);}
+  log:
+    doc: The natural logarithm.
+    reference: reference.py:log
+    check: &positive {ranges: {x: [0.01, 100]}}
+    vars: {body: return log(x);}
+  sqrt:
+    doc: The square root.
+    reference: reference.py:sqrt
+    check: *positive
+    vars: {body: return sqrt(x);}
+  rsqrt:
+    doc: y = 1 / sqrt(x).
+    reference: reference.py:rsqrt
+    check: *positive
+    vars: {body: return inverseSqrt(x);}
+  reciprocal:
+    doc: y = 1 / x.
+    reference: reference.py:reciprocal
+    check: *positive
+    vars: {body: return 1.0 / x;}
+  erf:
+    doc: The error function.
+    reference: reference.py:erf
+    vars:
+      body: |-
+        // Near zero, the series keeps the relative error small.
+        let s = x * x;
+        return select(erf(x), x * (1.12837917 + s * (0.11283792 * s - 0.37612639)), s < 0.01);
+  tanh:
+    doc: The hyperbolic tangent.
+    reference: reference.py:tanh
+    vars: {body: return safe_tanh(x);}
+  sin:
+    doc: The sine of an angle in radians, however large.
+    reference: reference.py:sin
+    check: &wide {ranges: {x: [-20, 20]}}
+    vars: {needs: sine, body: "return sine(x, 0.0);"}
+  cos:
+    doc: The cosine of an angle in radians, however large.
+    reference: reference.py:cos
+    check: *wide
+    vars: {needs: sine, body: "return sine(x, 0.5);"}
+  floor:
+    doc: Rounds down.
+    reference: reference.py:floor
+    check: *wide
+    vars: {body: return floor(x);}
+  ceil:
+    doc: Rounds up.
+    reference: reference.py:ceil
+    check: *wide
+    vars: {body: return ceil(x);}
+  round:
+    doc: Rounds to the nearest whole number, and halves to the even one.
+    reference: reference.py:rint
+    check: *wide
+    vars: {body: return round(x);}
+  sigmoid:
+    doc: y = 1 / (1 + exp(-x)).
+    reference: reference.py:sigmoid
+    check: *wide
+    vars: {needs: sigmoid, body: return sigmoid(x);}
+  relu:
+    doc: y = maximum(x, 0).
+    reference: reference.py:relu
+    axes: *numbers
+    vars: {body: "return select(x, 0.0, x < 0.0 && !is_nan(x));", whole: "return max(x, 0);"}
+  leaky_relu:
+    doc: x where it is positive, else alpha * x.
+    reference: reference.py:leaky_relu
+    attrs:
+      alpha: {type: f32, default: 0.01, doc: The slope below zero.}
+    vars: {body: "return select(x, params.alpha * x, x < 0.0);"}
+  gelu:
+    doc: y = x * (1 + erf(x / sqrt(2))) / 2.
+    reference: reference.py:gelu
+    check: &knee {ranges: {x: [-5, 5]}}
+    attrs:
+      approximate:
+        type: enum
+        values: [none, tanh]
+        default: none
+        doc: "`tanh` gives the form that GPT-2 uses."
+    vars:
+      needs: sigmoid
+      body: |-
+        if params.approximate == approximate_tanh {
+          return x * sigmoid(x * (1.59576912 + 0.07135482 * x * x));
+        }
+        return 0.5 * x * (1.0 + erf(x * 0.70710678));
+  silu:
+    doc: y = x * sigmoid(x).
+    reference: reference.py:silu
+    check: *knee
+    vars: {needs: sigmoid, body: return x * sigmoid(x);}
+  hard_sigmoid:
+    doc: y = clip(alpha * x + beta, 0, 1).
+    reference: reference.py:hard_sigmoid
+    check: *knee
+    attrs:
+      alpha: {type: f32, default: 0.2, doc: "The slope. PyTorch's is 1 / 6."}
+      beta: {type: f32, default: 0.5, doc: The value at zero.}
+    vars: {body: "return select(saturate(params.alpha * x + params.beta), x, is_nan(x));"}
+  hard_swish:
+    doc: y = x * clip(x / 6 + 0.5, 0, 1).
+    reference: reference.py:hard_swish
+    check: *knee
+    vars: {body: return x * saturate(x / 6.0 + 0.5);}
+  clip:
+    doc: y = minimum(maximum(x, low), high).
+    reference: reference.py:clip
+    check: {cases: [{x: [3, 5, 7], low: -0.5, high: 2}, {x: [9], low: 1, high: -1}]}
+    axes: *numbers
+    attrs:
+      low: {type: f32, default: -3.4e+38, doc: The lower bound. The default is none.}
+      high: {type: f32, default: 3.4e+38, doc: The upper bound. The default is none.}
+    values:
+      whole_low: {value: "int(max(-2147483648, min(low, 2147483647)))", type: i32}
+      whole_high: {value: "int(max(-2147483648, min(high, 2147483647)))", type: i32}
+    vars:
+      body: |-
+        let low = select(params.low, -infinity(), params.low <= -3.4e38);
+        let high = select(params.high, infinity(), params.high >= 3.4e38);
+        return select(min(max(x, low), high), x, is_nan(x));
+      whole: return min(max(x, params.whole_low), params.whole_high);
+  logical_not:
+    doc: True where x is false.
+    reference: reference.py:logical_not
+    axes: {dtype: [bool]}
+    vars: {body: return !x;}
+
+inputs:
+  x: ...
+outputs:
+  y: ...
+
+kernels:
+  stream:
+    template: unary.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [row_major, channels_last, texture_width, texture_channels]
+    exclude: dtype in ['i32', 'bool'] and layout != 'row_major'
+    params:
+      # Vectors for each thread: 32 bytes of a buffer.
+      items: 1 if layout in ['texture_width', 'texture_channels'] else 4 if dtype == 'f16' else 2
+    workgroup: 256
+    grid: ceil_div(y.vectors, 256 * items)

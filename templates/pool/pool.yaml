@@ -1,0 +1,54 @@
+family:
+  max_pool2d:
+    doc: The largest value in each window. Padding never wins, and NaN always does.
+    reference: reference.py:max_pool2d
+  avg_pool2d:
+    doc: The mean of each window, summed in f32.
+    reference: reference.py:avg_pool2d
+    attrs:
+      count_include_pad: {type: bool, default: false, doc: Padding counts as zeros in the mean.}
+
+inputs:
+  x: N, C, H, W
+outputs:
+  y: N, C, OH, OW
+attrs:
+  window: {type: u32, length: 2, min: 1, doc: Height and width.}
+  stride: {type: u32, length: 2, default: 1, min: 1, doc: Down and across.}
+  padding: {type: u32, length: 4, default: 0, doc: "Top, left, bottom and right; or the first two."}
+  dilation: {type: u32, length: 2, default: 1, min: 1, doc: Down and across.}
+  ceil_mode:
+    type: bool
+    default: false
+    doc: Keep a last window that overhangs the padding, unless it starts past the input.
+values:
+  # How far a window can slide, down and across.
+  room: "[x.shape[2 + i] + padding[i] + padding[2 + i] - dilation[i] * (window[i] - 1) - 1 for i in [0, 1]]"
+  moves: "[ceil_div(room[i], stride[i]) if ceil_mode else room[i] // stride[i] for i in [0, 1]]"
+  OH: moves[0] + (0 if ceil_mode and moves[0] * stride[0] >= H + padding[0] else 1)
+  OW: moves[1] + (0 if ceil_mode and moves[1] * stride[1] >= W + padding[1] else 1)
+assert:
+  - {that: OH > 0 and OW > 0, else: the window is larger than the padded input}
+check:
+  cases:
+    - {x: [2, 8, 9, 7], window: 3, stride: 2, padding: 1}
+    - {x: [1, 5, 8, 11], window: [2, 3], stride: [3, 2], padding: [1, 0, 0, 1], ceil_mode: true}
+    - {x: [1, 3, 7, 7], window: 2, dilation: [2, 3]}
+
+kernels:
+  direct:
+    template: direct.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [row_major, texture_width]
+    params: &window {window_h: "window[0]", window_w: "window[1]", aligned: C % 4 == 0}
+    specialize: [window_h, window_w]
+  channels:
+    template: channels.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last, texture_channels]
+    params: *window
+    specialize: [window_h, window_w, aligned]
+    workgroup: 128
+    grid: ceil_div(N * OH * OW * ceil_div(C, 4), 128)

@@ -1,0 +1,120 @@
+family:
+  sum:
+    doc: The sum over some axes, kept in f32 for floats.
+    reference: reference.py:total
+  mean:
+    doc: The mean over some axes, summed in f32.
+    reference: reference.py:mean
+    axes: {dtype: [f32, f16]}
+  max:
+    doc: The largest value over some axes, or NaN if there is one. Of nothing, it is the lowest value.
+    reference: reference.py:largest
+  min:
+    doc: The smallest value over some axes, or NaN if there is one. Of nothing, it is the highest value.
+    reference: reference.py:smallest
+  prod:
+    doc: The product over some axes, kept in f32 for floats.
+    reference: reference.py:product
+    check: {ranges: {x: [0.99, 1.01]}}
+
+inputs:
+  x: ...
+outputs:
+  y: ...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]
+attrs:
+  axes: {type: i32, max_length: 6, default: [], doc: "The axes to reduce, or none for all."}
+  keepdims: {type: bool, default: false, doc: "Keep each reduced axis, with size 1."}
+values:
+  reduced: "[i for i in range(x.rank) if len(axes) == 0 or i in axes or i - x.rank in axes]"
+  kept: "[1 if i in reduced else x.shape[i] for i in range(x.rank)]"
+  count: prod([x.shape[i] for i in reduced])
+  spatial: x.rank >= 3 and x.rank - 1 in reduced and x.rank - 2 in reduced
+assert:
+  - {that: "all([-x.rank <= a < x.rank for a in axes])", else: an axis is out of range}
+  - {that: "len(axes) in [0, len(reduced)]", else: an axis is repeated}
+check:
+  cases:
+    - {x: [5, 260], axes: [-1]}
+    - {x: [70, 12], axes: [0], keepdims: true}
+    - {x: [2, 8, 5, 7], axes: [2, 3], keepdims: true}
+    - {x: [2, 5, 9, 4], axes: [-1, -2]}
+    - {x: [2, 3, 2, 3, 2, 4], axes: [0, 2, 4]}
+    - {x: [3, 5, 41, 33]}
+    - {x: [2, 0], axes: [1]}
+
+kernels:
+  teams:
+    template: teams.wgsl.j2
+    axes:
+      dtype: [f32, f16, i32]
+      layout: [row_major, channels_last]
+    exclude: &whole_numbers {dtype: i32, layout: channels_last}
+    # With H and W gone, what is left has the same order in both layouts.
+    when: &ordered layout == 'row_major' or spatial
+    layouts: &row_major {y: row_major}
+    params: &teams
+      order: >-
+        range(x.rank) if layout == 'row_major'
+        else range(x.rank - 3) + [x.rank - 2, x.rank - 1, x.rank - 3]
+      stored: "[x.shape[i] for i in order]"
+      kept_runs: {value: "broadcast_runs([kept[i] for i in order], stored)", length: 9}
+      reduced_runs:
+        value: broadcast_runs([x.shape[i] if i in reduced else 1 for i in order], stored)
+        length: 9
+      kept_depth: 1 + len([i for i in [5, 8] if kept_runs[i] > 0])
+      reduced_depth: 1 + len([i for i in [5, 8] if reduced_runs[i] > 0])
+      # Neighbours in memory go to different outputs, as in the sum of each column.
+      across: kept_runs[0] == 1 and kept_runs[2] > 0
+      width: 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+      loads: count if across else count // width
+      # Across, up to 16 teams stand side by side so that their loads coalesce.
+      most_lanes: 256 // min(kept_runs[1] // width, 16) if across else 256
+      lanes: >-
+        max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256]
+        if n == 1 or n <= most_lanes and 4 * n <= loads])
+      groups: ceil_div(y.size // (width if across else 1), 256 // lanes)
+      parts: max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
+    specialize: &fixed [across, width, lanes, kept_depth, reduced_depth]
+    workgroup: 256
+    grid: groups
+
+  split:
+    doc: For few outputs of many values each, several workgroups share each output.
+    axes:
+      dtype: [f32, f16, i32]
+      layout: [row_major, channels_last]
+      sums: [f32, i32]
+    exclude: [*whole_numbers, "(dtype == 'i32') != (sums == 'i32')"]
+    when: *ordered
+    layouts: *row_major
+    params: *teams
+    score: parts - 3.5
+    scratch:
+      partial: {shape: "y.size, parts", dtype: sums}
+    steps:
+      parts:
+        template: teams.wgsl.j2
+        specialize: *fixed
+        workgroup: 256
+        grid: groups, parts
+      finish:
+        template: finish.wgsl.j2
+        params:
+          mergers: 256 if parts > 256 else 32 if parts > 16 else 1
+        specialize: mergers
+        workgroup: 256
+        grid: ceil_div(y.size, 256 // mergers)
+
+  texels:
+    template: texels.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [texture_channels]
+    when: spatial and len(reduced) == 2
+    layouts: *row_major
+    params:
+      lanes: 256 if count > 1024 else 32 if count > 16 else 1
+      planes: prod(x.shape[:-3]) * ceil_div(x.shape[-3], 4)
+    specialize: lanes
+    workgroup: 256
+    grid: ceil_div(planes, 256 // lanes)
