@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._generate import generate
+    from ._shader import Shader
     from .generated import ops
     from .runtime.device import Device
     from .runtime.errors import Error
     from .runtime.tensor import Tensor
 
-__all__ = ["Device", "Error", "Tensor", "generate", "ops"]
+__all__ = ["Device", "Error", "Shader", "Tensor", "generate", "ops"]
 
 _HOMES = {
     "Device": ".runtime.device",
     "Error": ".runtime.errors",
+    "Shader": "._shader",
     "Tensor": ".runtime.tensor",
     "generate": "._generate",
     "ops": ".generated",

@@ -9,6 +9,8 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from . import naga, shaderc
+from .raw import freezing, spirv
+from .raw.interface import Unsupported
 from .shaders import Source
 from .tools import CompileError, ToolMissing
 from .wgsl import WgslError, translate
@@ -18,7 +20,7 @@ _BATCH = 24
 
 @dataclass(frozen=True)
 class Binary:
-    """A shader in every language. `wgsl` is None where the template was GLSL."""
+    """A shader in every language. `wgsl` is None where GLSL was not to be translated."""
 
     wgsl: str | None
     glsl: str
@@ -83,7 +85,7 @@ def _build_batch(jobs: Sequence[Job]) -> dict[str, Binary | Failure]:
         job.source.name: job.source.wgsl
         for job in jobs
         if job.compile
-        and not job.source.foreign
+        and job.source.is_wgsl
         and not (job.previous and job.previous.wgsl == job.source.wgsl)
     }
     try:
@@ -99,24 +101,72 @@ def _missing(error: ToolMissing) -> Failure:
 
 
 def _build(job: Job) -> Binary | Failure:
-    source = job.source
-    foreign = dict([source.foreign]) if source.foreign else {}
+    source, glsl, shared = job.source, job.source.glsl, 0
+    if glsl is None:
+        foreign = dict([source.foreign]) if source.foreign else {}
+        try:
+            translation = translate(source.wgsl, foreign=foreign, extensions=source.extensions)
+        except WgslError as error:
+            return Failure("wgsl", error.line, error.message, error.fix)
+        glsl = source.header + translation.glsl.replace(f"{source.header}\n", "", 1)
+        shared = translation.workgroup_bytes
+    # What the compilers made of the same text stands, whichever versions are here now.
+    previous = job.previous if job.previous and job.previous.glsl == glsl else None
+    code = previous.spirv if previous else None
     try:
-        translation = translate(source.wgsl, foreign=foreign, extensions=source.extensions)
-    except WgslError as error:
-        return Failure("wgsl", error.line, error.message, error.fix)
-    glsl = source.header + translation.glsl.replace(f"{source.header}\n", "", 1)
-    spirv = job.previous.spirv if job.previous and job.previous.glsl == glsl else None
-    try:
-        if spirv is None and job.compile:
-            spirv = shaderc.compile_glsl(glsl, source.vulkan)
+        if code is None and job.compile:
+            code = shaderc.compile_glsl(glsl, source.vulkan)
     except ToolMissing as missing:
         return _missing(missing)
     except CompileError as error:
-        if source.foreign:
-            before = glsl[: glsl.find(source.foreign[1].strip())].count("\n")
-            blank = source.foreign[1][: -len(source.foreign[1].lstrip())].count("\n")
-            return Failure("glsl", error.line - before + blank, error.message)
-        cause = f"shaderc refuses the GLSL translated from this WGSL: {error.message}"
-        return Failure("", 0, cause, "this is a fault in shaderloom; please report it")
-    return Binary(None if foreign else source.wgsl, glsl, spirv, translation.workgroup_bytes)
+        return _refused(source, glsl, error)
+    wgsl = source.wgsl if source.is_wgsl else None
+    if code is None or (source.is_wgsl and not source.constants and not source.sides):
+        return Binary(wgsl, glsl, code, shared)
+    module = spirv.Module(code)
+    try:
+        given, kinds = _constants(source, module)
+    except Unsupported:  # binding it to its spec tells the author
+        return Binary(wgsl, glsl, code, shared)
+    known = {number: bits for number, bits in given.items() if bits is not None}
+    shared = module.workgroup_bytes(module.evaluate(known))
+    if source.by_naga:
+        wgsl = previous.wgsl if previous else None
+        try:
+            if wgsl is None and job.compile:
+                wgsl = f"{source.header}\n{freezing.to_wgsl(module, given, kinds)}"
+        except ToolMissing as missing:
+            return _missing(missing)
+        except CompileError as error:
+            return Failure("", 0, error.message, "without `wgsl: true`, it runs on Vulkan alone")
+    return Binary(wgsl, glsl, code, shared)
+
+
+def _refused(source: Source, glsl: str, error: CompileError) -> Failure:
+    if source.glsl is not None:
+        return Failure("glsl", error.line, error.message)
+    if source.foreign:
+        before = glsl[: glsl.find(source.foreign[1].strip())].count("\n")
+        blank = source.foreign[1][: -len(source.foreign[1].lstrip())].count("\n")
+        return Failure("glsl", error.line - before + blank, error.message)
+    cause = f"shaderc refuses the GLSL translated from this WGSL: {error.message}"
+    return Failure("", 0, cause, "this is a fault in shaderloom; please report it")
+
+
+def _constants(
+    source: Source, module: spirv.Module
+) -> tuple[dict[int, int | None], dict[int, str]]:
+    """By id, the bits that the spec gives each constant, and the types of those that are set."""
+    if source.foreign:
+        return {}, {}
+    found = module.interface()
+    sides = dict(zip(found.workgroup_ids, source.sides or found.workgroup, strict=True))
+    given, kinds = {}, {}
+    for constant in found.constants:
+        keys = [key for key in (str(constant.id), constant.name) if key in source.constants]
+        if keys or constant.id in sides:
+            value = source.constants[keys[0]] if keys else sides[constant.id]
+            known = isinstance(value, int | float)
+            given[constant.id] = freezing.bits(float(value or 0), constant.type) if known else None
+            kinds[constant.id] = constant.type
+    return given, kinds

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import binaries, functions, output, registry, shaders, signatures, specs, variants
+from . import assembly, binaries, functions, output, registry, signatures, specs, variants
 from .binaries import Binary, Failure, Job
 from .errors import BuildError, Place, Problem, suggest
 from .registry import Built
@@ -51,7 +51,7 @@ def render(root: Path, builtin: Path | None) -> Library:
         if kernel not in failed:
             failed.add(kernel)
             with collecting(problems):
-                rendered.append((variant, shaders.assemble_all(variant, renderer)))
+                rendered.append((variant, assembly.assemble_all(variant, renderer)))
                 failed.remove(kernel)
     if problems:
         raise BuildError(*problems)
@@ -105,10 +105,15 @@ def compile_all(
             done[name] = result
     if failures:
         raise BuildError(*(_problem(*owners[n], failures[n]) for n in owners if n in failures))
-    return [
-        Built(variant, steps, tuple(done[shader.source.name] for shader in steps))
-        for variant, steps in library.rendered
-    ]
+    built, problems = [], list[Problem]()
+    for variant, steps in library.rendered:
+        results = tuple(done[shader.source.name] for shader in steps)
+        with collecting(problems):
+            codes = [binary.spirv for binary in results]
+            built.append(Built(variant, assembly.finish_all(variant, steps, codes), results))
+    if problems:
+        raise BuildError(*problems)
+    return built
 
 
 def _stem(variant: Variant, shader: str) -> str:

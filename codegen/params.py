@@ -73,14 +73,20 @@ def resolve(name: str, step: Step, locate: Callable[[], Place]) -> Param:
     stated = symbol.param_type or _inherited(symbol, scope)
     if stated in ("u32", "i32") and kind == x.FLOAT:
         raise fail(symbol.place, f"`{name}` is a float, not {stated}", "round it with int()")
-    if use.choices:
-        index = ast.Attribute(x.constant(use.choices).node, "index")
-        use = Expr(ast.Call(index, [use.node], []), x.INT)
+    use = numbered(use)
     kind = _TYPES[kind] if stated in (None, "bool") else str(stated)
     if not listed:
         return Param(name, kind, use)
     length = symbol.length or symbol.max_length or schema.MAX_RANK
     return Param(name, kind, use, length, exact=bool(symbol.length))
+
+
+def numbered(value: Expr) -> Expr:
+    """An enum as the place of its word. Anything else is left as it is."""
+    if not value.choices:
+        return value
+    index = ast.Attribute(x.constant(value.choices).node, "index")
+    return Expr(ast.Call(index, [value.node], []), x.INT)
 
 
 def _inherited(symbol: Symbol, scope: Scope) -> str | None:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from . import expressions as x
-from . import params, schema
+from . import schema
 from .binaries import Binary
 from .expressions import Expr
 from .scopes import Scope, Symbol
@@ -266,12 +266,16 @@ class _Module:
         head = "(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch"
         launch = self.rule(f"{kernel}_launch", head, scope, reads, result)
 
-        constants = enumerate((param.type for param in shader.constants), params.FIRST_CONSTANT)
+        constants = zip(shader.constant_ids, (p.type for p in shader.constants), strict=True)
         options = _keywords(
             flexible=shader.flexible,
             constants=tuple(constants) or None,
             each=shader.step.each,
             workgroup_bytes=binary.workgroup_bytes or None,
+            any_size=shader.any_size,
+            raw=shader.raw,
+            params_binding=shader.params_binding or None,
+            free_sides=shader.free_sides or None,
         )
         fields = [f"name={name!r}", f"key=0x{key_of(name, [binary]):016X}"]
         fields += [_block("bindings=(", bindings, ")"), f"params={shader.packing!r}"]
@@ -302,8 +306,11 @@ def _heeds(built: Built) -> tuple[str, ...]:
 
 
 def _attrs_read(scope: Scope, expr: Expr, op: schema.Op) -> Iterable[str]:
+    """Reading a size that an attr bears on, as `transpose_b` does on N, is not heeding it."""
     for name in expr.names():
         if name in op.attrs:
             yield name
-        elif name in scope and name not in op.outputs and (rule := scope.symbol(name).definition):
-            yield from _attrs_read(scope, rule, op)
+        elif name in scope and (symbol := scope.symbol(name)).definition:
+            sources = (s.name for s in scope.needs([symbol.definition]) if not s.definition)
+            if symbol.local or all(source in op.attrs for source in sources):
+                yield from _attrs_read(scope, symbol.definition, op)

@@ -166,6 +166,11 @@ class Step(_Model):
     specialize: Annotated[list[Name], Listed] = []
     each: str | None = Field(None, alias="for")
     writes: Name | None = None
+    wgsl: bool = False
+    bindings: dict[str, Name] = {}
+    block: dict[str, Expression] = {}
+    constants: dict[str, Expression] = {}
+    defines: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Expression] = {}
 
 
 class Kernel(Step):

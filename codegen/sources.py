@@ -19,7 +19,13 @@ def is_generated(path: Path) -> bool:
 def files_under(root: Path) -> list[Path]:
     """The files of a spec folder, in a fixed order, less hidden ones and generated packages."""
     found = []
-    for folder, children, names in os.walk(root):
+    seen: set[str] = set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        children.sort()
+        if (real := os.path.realpath(folder)) in seen:  # a link back up
+            children.clear()
+            continue
+        seen.add(real)
         if "pyvenv.cfg" in names or (MANIFEST in names and is_generated(Path(folder, MANIFEST))):
             children.clear()
             continue

@@ -54,6 +54,13 @@ def fold(grid: Extent) -> tuple[Extent, int]:
     return (width, rows, 1), width
 
 
+def unfolded(grid: Extent, device: DeviceInfo) -> Extent:
+    """The grid of a raw shader, which reads its place straight from the device."""
+    if any(not 0 <= side <= most for side, most in zip(grid, device.max_grid, strict=True)):
+        raise Unfit(f"its grid {grid} is outside the device's limit of {device.max_grid}")
+    return grid if min(grid) else (0, 0, 0)
+
+
 def prepare(call: Call, library: Library, variant: Variant, device: DeviceInfo) -> Choice:
     """Work out a variant's dispatches, or raise `Unfit` if they would pass a limit."""
     op, env, layouts = call.op, call.env, variant.layouts
@@ -106,9 +113,14 @@ def _dispatch(call: Call, step: Step, item: int, device: DeviceInfo) -> Dispatch
         limits = f"{device.max_workgroup_threads} threads and {device.max_workgroup_size}"
         raise Unfit(f"its workgroup {workgroup} is outside the device's limits of {limits}")
     launch = step.launch(call.env, item, workgroup)
-    grid, width = fold(launch.grid)
+    head: tuple[int, ...]
+    if step.raw:
+        grid, head = unfolded(launch.grid, device), ()
+    else:
+        grid, width = fold(launch.grid)
+        head = (*launch.grid, width)
     try:
-        params = struct.pack(step.params, *launch.grid, width, *launch.params)
+        params = struct.pack(step.params, *head, *launch.params)
     except (struct.error, OverflowError):
         raise Unfit(
             f"one of its params {launch.params} does not fit its 32-bit type; "
@@ -118,5 +130,5 @@ def _dispatch(call: Call, step: Step, item: int, device: DeviceInfo) -> Dispatch
     for (number, kind), value in zip(step.constants, launch.constants, strict=True):
         if kind != "f32" and not 0 <= value + (kind == "i32") * 2**31 < 2**32:
             raise Unfit(f"its constant {value} does not fit in {kind}")
-        constants.append(Constant(number, cast(Literal["u32", "i32", "f32"], kind), value))
+        constants.append(Constant(number, cast(Literal["u32", "i32", "f32", "bool"], kind), value))
     return Dispatch(step, item, workgroup, tuple(constants), grid, params)

@@ -1,6 +1,6 @@
 """Pipelines, built on first use from the generated shaders and cached by key."""
 
-from .backends.protocol import Backend, Constant, Pipeline, PipelineSource, Slot
+from .backends.protocol import Backend, Pipeline, PipelineSource, Slot
 from .errors import Error
 from .launches import Choice, Dispatch
 
@@ -8,7 +8,7 @@ from .launches import Choice, Dispatch
 class Pipelines:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._built: dict[tuple[int, tuple[Constant, ...]], Pipeline] = {}
+        self._built: dict[tuple[object, ...], Pipeline] = {}
 
     def __len__(self) -> int:
         return len(self._built)
@@ -17,6 +17,13 @@ class Pipelines:
         key = (dispatch.step.key, dispatch.constants)
         if (pipeline := self._built.get(key)) is None:
             pipeline = self._built[key] = self._build(choice, dispatch)
+        return pipeline
+
+    def get_raw(self, source: PipelineSource) -> Pipeline:
+        """The pipeline of a shader that is in no library."""
+        key = (source.key, source.constants, source.slots)
+        if (pipeline := self._built.get(key)) is None:
+            pipeline = self._built[key] = self._backend.create_pipeline(source)
         return pipeline
 
     def _build(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
@@ -32,7 +39,7 @@ class Pipelines:
             key=step.key,
             code=code,
             slots=tuple(Slot(b.binding, b.texture, b.writable, b.dtype) for b in step.bindings),
-            params_binding=0,
+            params_binding=step.params_binding,
             params_bytes=len(dispatch.params),
             constants=dispatch.constants,
             workgroup=dispatch.workgroup,

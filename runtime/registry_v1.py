@@ -83,6 +83,12 @@ class Step:
     each: str | None = None  # a variadic input, with one dispatch for each item
     wgsl: bool = True
     workgroup_bytes: int = 0
+    any_size: bool = False  # it is right whatever its workgroup's size
+    # It has its own `main`. Its params, which may be none, do not start with the grid, and its
+    # grid is never folded. Its constants may have any id, and may be of type "bool".
+    raw: bool = False
+    params_binding: int = 0  # of the uniform block
+    free_sides: str = ""  # those of a raw shader's workgroup that its `constants` set, as in "xy"
 
 
 @dataclass(frozen=True)

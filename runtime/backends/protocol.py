@@ -43,6 +43,7 @@ class DeviceInfo:
     max_binding_bytes: int
     max_buffer_bytes: int
     max_texture_extent: int
+    max_grid: Extent = (65_535, 65_535, 65_535)  # workgroups a side
 
 
 class Resource(Protocol):

@@ -1,0 +1,96 @@
+"""What a raw shader asks of whoever dispatches it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_CODES = {"u32": "I", "i32": "i", "f32": "f"}
+
+
+class Unsupported(Exception):
+    """The shader asks for what no dispatch gives. `word` is a name to find in its text."""
+
+    def __init__(self, word: str, cause: str, fix: str) -> None:
+        super().__init__(word, cause, fix)
+        self.word, self.cause, self.fix = word, cause, fix
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A storage buffer or a 3D texture."""
+
+    binding: int
+    names: tuple[str, ...]  # all that the shader calls it, the most telling first
+    texture: bool
+    scalar: str  # a buffer's one kind of number, or a texel's; "" where there are several
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Member:
+    """A number in the block of params, or a vector, matrix or array of them."""
+
+    name: str  # a member of an inner struct is `outer.inner`
+    type: str
+    offsets: tuple[int, ...]  # of each number, in bytes
+    listed: bool
+
+
+@dataclass(frozen=True)
+class Constant:
+    id: int
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class Interface:
+    resources: tuple[Resource, ...]  # by binding
+    block_binding: int | None
+    members: tuple[Member, ...]  # by offset
+    constants: tuple[Constant, ...]
+    workgroup: tuple[int, ...]  # with its constants at their defaults
+    workgroup_ids: tuple[int | None, ...]  # the constant that sets each side
+    workgroup_bytes: int
+    requires: frozenset[str]
+
+
+def member(name: str, scalar: str, offsets: Iterable[int], listed: bool) -> Member:
+    if scalar not in _CODES:
+        cause = f"the param `{name}` is {scalar}, and params are 32-bit numbers"
+        raise Unsupported(name.rpartition(".")[2], cause, "declare it as one")
+    return Member(name, scalar, tuple(offsets), listed)
+
+
+def second_block(name: str) -> Unsupported:
+    cause = f"`{name}` is a second uniform or push-constant block, and a dispatch has one"
+    return Unsupported(name, cause, "move its members into the other")
+
+
+def other_set(name: str, number: int) -> Unsupported:
+    cause = f"`{name}` is in set or group {number}, and a dispatch binds only 0"
+    return Unsupported(name, cause, "give it a free binding there")
+
+
+def packing(members: Iterable[Member]) -> str:
+    """The `struct` format that puts each number at its offset."""
+    text, end = "<", 0
+    for item in members:
+        for offset in item.offsets:
+            text += f"{offset - end}x" * (offset > end) + _CODES[item.type]
+            end = offset + 4
+    return text + f"{-end % 16}x" * bool(end % 16)
+
+
+def mismatch(resource: Resource, dtype: str, texture: bool) -> str | None:
+    """Why a tensor cannot be bound here. A buffer of `u32` may hold the bits of anything."""
+    if resource.texture != texture:
+        kinds = ("a buffer", "a texture")
+        return f"is {kinds[resource.texture]} in the shader, and the tensor is {kinds[texture]}"
+    stored = "u32" if dtype == "bool" else dtype
+    if texture:  # a sampled texture of halves is read as floats
+        allowed = {stored, "f32" if stored == "f16" and not resource.writable else stored}
+    else:
+        allowed = {stored, "i32" if dtype == "bool" else stored, "", "u32", "u16", "u8"}
+    if resource.scalar not in allowed:
+        return f"holds {resource.scalar} in the shader, and the tensor is {dtype}"
+    return None
