@@ -21,7 +21,7 @@ from .codegen.tools import CompileError, ToolMissing
 from .codegen.wgsl import WgslError, translate
 from .runtime.backends.protocol import Command, Constant, Extent, PipelineSource, Slot
 from .runtime.errors import Error
-from .runtime.launches import Unfit, unfolded
+from .runtime.launches import Unfit, unfolded, workgroup_problem
 from .runtime.tensor import Tensor
 
 _CODES = {"u32": "<I", "i32": "<i", "f32": "<f", "bool": "<?"}
@@ -154,8 +154,8 @@ class Shader:
         info, found = tensors[0].device.info, self._interface
         if missing := found.requires - info.features:
             raise self._error(0, f"{info.name} lacks {', '.join(sorted(missing))}")
-        if min(workgroup) < 1:
-            raise self._error(0, f"the workgroup {workgroup} is empty")
+        if problem := workgroup_problem(workgroup, info):
+            raise self._error(0, problem)
         if found.workgroup_bytes > (limit := info.max_workgroup_memory):
             cause = f"it needs {found.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
             raise self._error(0, cause)

@@ -106,12 +106,19 @@ def _check_fit(name: str, form: Form, device: DeviceInfo) -> None:
         raise Unfit(f"`{name}` takes {form.nbytes} bytes, past max_binding_bytes = {limit}")
 
 
+def workgroup_problem(workgroup: Extent, device: DeviceInfo) -> str | None:
+    (x, y, z), (most_x, most_y, most_z) = workgroup, device.max_workgroup_size
+    fits = 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z
+    if fits and x * y * z <= device.max_workgroup_threads:
+        return None
+    limits = f"{device.max_workgroup_threads} threads and {device.max_workgroup_size}"
+    return f"its workgroup {workgroup} is outside the device's limits of {limits}"
+
+
 def _dispatch(call: Call, step: Step, item: int, device: DeviceInfo) -> Dispatch:
-    workgroup = x, y, z = step.workgroup(call.env)
-    most_x, most_y, most_z = device.max_workgroup_size
-    if not 0 < x * y * z <= device.max_workgroup_threads or x > most_x or y > most_y or z > most_z:
-        limits = f"{device.max_workgroup_threads} threads and {device.max_workgroup_size}"
-        raise Unfit(f"its workgroup {workgroup} is outside the device's limits of {limits}")
+    workgroup = step.workgroup(call.env)
+    if problem := workgroup_problem(workgroup, device):
+        raise Unfit(problem)
     launch = step.launch(call.env, item, workgroup)
     head: tuple[int, ...]
     if step.raw:

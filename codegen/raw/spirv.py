@@ -186,7 +186,7 @@ class Module:
 
     def interface(self) -> Interface:
         buffers = dict(self.buffers())
-        resources, blocks = [], []
+        resources, blocks = [], list[tuple[int, int]]()
         for variable, storage, kind in self.variables(_OPAQUE, _UNIFORM, _STORAGE, _PUSH):
             names = self._names(variable, kind)
             if storage == _PUSH:

@@ -64,6 +64,12 @@ FILES = {
     "float weigh(float a, float b, float t) { return scaled(a, t) + b; }\n",
     "lib/scale.glsl": "float scaled(float a, float t) {\n  return a * t;\n}\n",
 }
+BY_NAGA = FILES | {
+    "blend.yaml": SPEC.replace("bias.by", "by") + "    wgsl: true\n",
+    "blend.comp": GLSL.replace("int sizes[3]; Bias bias", "ivec3 sizes; int by").replace(
+        "bias.", ""
+    ),
+}
 WGSL = """
 struct Settings { n: u32, alpha: f32, sizes: vec2u }
 @group(0) @binding(0) var<storage, read_write> x: array<f32>;
@@ -126,7 +132,9 @@ def test_glsl_is_adopted_for_vulkan(ported, device, rng):
 
 @needs_naga
 def test_glsl_runs_on_wgpu_through_naga(build_library, device, rng):
-    check_blend(build_library(FILES | {"blend.yaml": SPEC + "    wgsl: true\n"}), device, rng)
+    check_blend(build_library(BY_NAGA), device, rng)
+    with pytest.raises(sl.Error, match="cannot lay out the block"):
+        build_library(BY_NAGA | {"blend.comp": GLSL})
 
 
 def test_wgsl_is_adopted_for_both(build_library, device, rng):
@@ -237,7 +245,7 @@ def test_a_glsl_template_runs_on_wgpu_through_naga(build_library, device, rng, d
 
 @needs_naga
 def test_freshness_needs_no_compiler(write_specs, tmp_path, monkeypatch):
-    specs = write_specs(FRAMED | FILES | {"blend.yaml": SPEC + "    wgsl: true\n"})
+    specs = write_specs(FRAMED | BY_NAGA)
     sl.generate(specs, tmp_path / "first")
     shutil.copytree(tmp_path / "first", tmp_path / "second")
     monkeypatch.setenv("PATH", "")
@@ -296,8 +304,8 @@ def test_bad_calls_of_a_shader_are_refused(device):
         ((a, b, y), {"params": good["params"] | {"n": -1}}, "cannot be -1"),
         ((a, b, y), {"params": good["params"] | {"sizes": 1}}, "holds 2 numbers"),
         ((a, b, y), {"constants": {"thread": 1}}, "did you mean `threads`"),
-        ((a, b, y), {"constants": {"threads": 0}}, "is empty"),
-        ((a, b, y), {"constants": {"threads": 1 << 20}}, "(?i)workgroup"),
+        ((a, b, y), {"constants": {"threads": 0}}, "outside the device"),
+        ((a, b, y), {"constants": {"threads": 1 << 20}}, "outside the device"),
     ]:
         with pytest.raises(sl.Error, match=wanted):
             shader(*tensors, **good | changes)
