@@ -152,6 +152,7 @@ class _Module:
             + _keywords(lead=has_lead(model), dtype=None if model.dtype == "dtype" else model.dtype)
             + _keywords(optional=model.optional, variadic=model.variadic)
             + _keywords(broadcast=model.broadcast, update=model.update)
+            + _keywords(independent=model.independent)
             + ")"
             for name, model in op.inputs.items()
         ]

@@ -81,6 +81,7 @@ class Input(Output):
     optional: bool = False
     variadic: bool = False
     broadcast: bool = False
+    independent: bool = False
     update: bool = False
 
 

@@ -108,6 +108,9 @@ def _bind_input(
         raise fail(place, f"`{name}` is past the limit of {schema.MAX_RANK} dimensions")
     if operand.broadcast and not has_lead(operand):
         raise fail(place, "only leading dimensions broadcast", "start the shape with `...`")
+    if operand.independent and (operand.broadcast or not has_lead(operand)):
+        fix = "start the shape with `...`, and leave out `broadcast`"
+        raise fail(place, "an independent input has leading dimensions of its own", fix)
     if operand.variadic and (operand.shape != ["..."] or operand.optional or operand.broadcast):
         fix = "give it the shape `...`, and relate its items in `assert`"
         raise fail(place, "a variadic input is required, and each item has its own shape", fix)
@@ -116,7 +119,7 @@ def _bind_input(
     if has_lead(operand) and not operand.variadic:
         end = x.constant(-len(pattern)).node if pattern else None
         members["lead"] = Expr(ast.Subscript(ast.Name(name), ast.Slice(None, end)), x.INTS)
-        if "..." not in scope:
+        if "..." not in scope and not operand.independent:
             scope.add(Symbol("...", None, x.named("_lead", x.INTS)))
     kind = f"list[{x.OPERAND}]" if operand.variadic else x.OPERAND
     scope.add(Symbol(name, place, x.named(name, kind, members=members)))

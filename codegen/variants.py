@@ -226,7 +226,7 @@ class _Kernel:
             role, broadcast = "output", False
             if isinstance(model, schema.Input):
                 role = "update" if model.update else "input"
-                broadcast = has_lead(model) and not model.variadic
+                broadcast = has_lead(model) and not (model.variadic or model.independent)
             if name in self.model.prepack and name not in self.model.layouts:
                 layout = "row_major"
             operands[name] = operand = Operand(name, dtype, layout, role, name, broadcast)

@@ -108,7 +108,7 @@ def _bind_lead(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> None:
     leads = [
         (operand, given.shape[: len(given.shape) - len(operand.dims)])
         for operand, given in zip(op.inputs, inputs, strict=True)
-        if operand.lead and isinstance(given, Form)
+        if operand.lead and not operand.independent and isinstance(given, Form)
     ]
     full: Shape = leads[0][1] if leads else ()
     if any(lead != full for _, lead in leads):

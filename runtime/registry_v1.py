@@ -40,6 +40,7 @@ class Input:
     variadic: bool = False
     broadcast: bool = False
     update: bool = False
+    independent: bool = False  # its `...` is its own
 
 
 @dataclass(frozen=True)

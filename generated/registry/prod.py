@@ -8,7 +8,7 @@ def _derive_1(e: r.Env) -> None:
     if not (all(tuple([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]))):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
     e.reduced = tuple([i_ for i_ in r.span(len(e.x)) if len(e.axes) == 0 or i_ in e.axes or i_ - len(e.x) in e.axes])
-    if not (len(e.axes) in (0, len(e.reduced))):
+    if not (len(e.axes) == 0 or len(e.axes) == len(e.reduced)):
         raise r.refusal('an axis is repeated', axes=e.axes, reduced=e.reduced)
     e.kept = tuple([1 if i_ in e.reduced else e.x[i_] for i_ in r.span(len(e.x))])
     e.count = r.prod(tuple([e.x[i_] for i_ in e.reduced]))

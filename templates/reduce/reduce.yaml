@@ -31,7 +31,7 @@ values:
   spatial: x.rank >= 3 and x.rank - 1 in reduced and x.rank - 2 in reduced
 assert:
   - {that: "all([-x.rank <= a < x.rank for a in axes])", else: an axis is out of range}
-  - {that: "len(axes) in [0, len(reduced)]", else: an axis is repeated}
+  - {that: len(axes) == 0 or len(axes) == len(reduced), else: an axis is repeated}
 check:
   cases:
     - {x: [5, 260], axes: [-1]}
