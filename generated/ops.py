@@ -11,28 +11,39 @@ from .registry import LIBRARY as _LIBRARY
 __all__ = [
     'abs',
     'add',
+    'argmax',
+    'argmin',
     'avg_pool2d',
     'cast',
     'ceil',
     'clip',
+    'concat',
     'conv2d',
+    'conv_transpose2d',
     'cos',
+    'cumsum',
     'div',
     'equal',
     'erf',
     'exp',
+    'expand',
     'flatten',
     'floor',
     'fmod',
+    'gather',
     'gelu',
     'greater',
     'greater_equal',
+    'group_norm',
     'hard_sigmoid',
     'hard_swish',
+    'instance_norm',
+    'layer_norm',
     'leaky_relu',
     'less',
     'less_equal',
     'log',
+    'log_softmax',
     'logical_and',
     'logical_not',
     'logical_or',
@@ -47,22 +58,29 @@ __all__ = [
     'mul',
     'neg',
     'not_equal',
+    'pad',
+    'permute',
     'pow',
     'prod',
     'reciprocal',
     'relu',
     'reshape',
+    'resize',
+    'rms_norm',
     'round',
     'rsqrt',
     'sigmoid',
     'silu',
     'sin',
+    'slice',
+    'softmax',
     'sqrt',
     'squeeze',
     'sub',
     'sum',
     'tanh',
     'to_layout',
+    'trilu',
     'unsqueeze',
     'where',
 ]
@@ -104,6 +122,54 @@ def add(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'add', (a, b), (), variant)[0]
+
+
+def argmax(
+    x: _r.T,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The index of the largest value along an axis. NaN counts as the largest.
+
+    Args:
+        x: Shape [...].
+        axis: The axis to search.
+        keepdims: Keep that axis, with size 1.
+        select_last_index: Of equal values take the last, not the first.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...x.shape[:along] + ([1] if keepdims else []) + x.shape[along + 1:]], i32.
+    """
+    return _r.call(_LIBRARY, 'argmax', (x,), (axis, keepdims, select_last_index), variant)[0]
+
+
+def argmin(
+    x: _r.T,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The index of the smallest value along an axis. NaN counts as the smallest.
+
+    Args:
+        x: Shape [...].
+        axis: The axis to search.
+        keepdims: Keep that axis, with size 1.
+        select_last_index: Of equal values take the last, not the first.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...x.shape[:along] + ([1] if keepdims else []) + x.shape[along + 1:]], i32.
+    """
+    return _r.call(_LIBRARY, 'argmin', (x,), (axis, keepdims, select_last_index), variant)[0]
 
 
 def avg_pool2d(
@@ -199,6 +265,27 @@ def clip(
     return _r.call(_LIBRARY, 'clip', (x,), (low, high), variant)[0]
 
 
+def concat(
+    tensors: Sequence[_r.T],
+    *,
+    axis: int = 0,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Joins any number of tensors along an axis.
+
+    Args:
+        tensors: Shape [...].
+        axis: The axis that grows.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...first[:along] + [sum([t.shape[axis] for t in tensors])] + first[along +
+            1:]].
+    """
+    return _r.call(_LIBRARY, 'concat', (tensors,), (axis,), variant)[0]
+
+
 def conv2d(
     x: _r.T,
     weight: _r.T,
@@ -237,6 +324,38 @@ def conv2d(
     return _r.call(_LIBRARY, 'conv2d', (x, weight, bias, residual), (stride, padding, dilation, groups, activation, low, high), variant)[0]
 
 
+def conv_transpose2d(
+    x: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    stride: int | Sequence[int] = (1, 1),
+    padding: int | Sequence[int] = (0, 0, 0, 0),
+    output_padding: int | Sequence[int] = (0, 0),
+    dilation: int | Sequence[int] = (1, 1),
+    groups: int = 1,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The transpose of `conv2d`: each input adds a copy of the filter to y. Sums are kept in f32.
+
+    Args:
+        x: Shape [N, C, H, W].
+        weight: Shape [C, M, KH, KW]. Each group has M output channels.
+        bias: Shape [O].
+        stride: Down and across.
+        padding: What to crop from y's top, left, bottom and right; or the first two.
+        output_padding: What to add to y's bottom and right.
+        dilation: Down and across.
+        groups: Channels are split into this many separate convs.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [N, O, OH, OW].
+    """
+    return _r.call(_LIBRARY, 'conv_transpose2d', (x, weight, bias), (stride, padding, output_padding, dilation, groups), variant)[0]
+
+
 def cos(
     x: _r.T,
     *,
@@ -253,6 +372,30 @@ def cos(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'cos', (x,), (), variant)[0]
+
+
+def cumsum(
+    x: _r.T,
+    *,
+    axis: int = -1,
+    exclusive: bool = False,
+    reverse: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The running sum along an axis, kept in f32 for floats.
+
+    Args:
+        x: Shape [...].
+        axis: The axis to sum along.
+        exclusive: Each sum stops short of its own element.
+        reverse: Sum from the end.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'cumsum', (x,), (axis, exclusive, reverse), variant)[0]
 
 
 def div(
@@ -331,6 +474,26 @@ def exp(
     return _r.call(_LIBRARY, 'exp', (x,), (), variant)[0]
 
 
+def expand(
+    x: _r.T,
+    shape: int | Sequence[int],
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Broadcasts x against a shape, into a new tensor.
+
+    Args:
+        x: Shape [...].
+        shape: Where it has a 1, x keeps its size.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'expand', (x,), (shape,), variant)[0]
+
+
 def flatten(
     x: _r.T,
     *,
@@ -386,6 +549,29 @@ def fmod(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'fmod', (a, b), (), variant)[0]
+
+
+def gather(
+    x: _r.T,
+    indices: _r.T,
+    *,
+    axis: int = 0,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Picks slices of x along an axis, as NumPy's `take`.
+    A negative index counts from the end, and one that is out of range gives zeros.
+
+    Args:
+        x: Shape [...].
+        indices: Shape [...], i32.
+        axis: The axis of x that `indices` index.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...x.shape[:along] + indices.shape + x.shape[along + 1:]].
+    """
+    return _r.call(_LIBRARY, 'gather', (x, indices), (axis,), variant)[0]
 
 
 def gelu(
@@ -448,6 +634,32 @@ def greater_equal(
     return _r.call(_LIBRARY, 'greater_equal', (a, b), (), variant)[0]
 
 
+def group_norm(
+    x: _r.T,
+    groups: int,
+    scale: _r.T | None = None,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    variant: str | int | None = None,
+) -> _r.T:
+    """A layer norm of each group of channels of each sample. x is [N, C, ...].
+
+    Args:
+        x: Shape [...].
+        scale: Shape [C].
+        bias: Shape [C].
+        groups: Channels are split into this many.
+        epsilon: Keeps the divisor from 0.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'group_norm', (x, scale, bias), (groups, epsilon), variant)[0]
+
+
 def hard_sigmoid(
     x: _r.T,
     *,
@@ -486,6 +698,56 @@ def hard_swish(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'hard_swish', (x,), (), variant)[0]
+
+
+def instance_norm(
+    x: _r.T,
+    scale: _r.T | None = None,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    variant: str | int | None = None,
+) -> _r.T:
+    """A layer norm of each channel of each sample. x is [N, C, ...].
+
+    Args:
+        x: Shape [...].
+        scale: Shape [C].
+        bias: Shape [C].
+        epsilon: Keeps the divisor from 0.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'instance_norm', (x, scale, bias), (epsilon,), variant)[0]
+
+
+def layer_norm(
+    x: _r.T,
+    scale: _r.T | None = None,
+    bias: _r.T | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-05,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = (x - mean) / sqrt(variance + epsilon) * scale + bias, over the last axes.
+
+    Args:
+        x: Shape [...].
+        scale: Shape [...]. x.shape[axis:].
+        bias: Shape [...]. x.shape[axis:].
+        axis: The first of the axes to normalise over.
+        epsilon: Keeps the divisor from 0.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'layer_norm', (x, scale, bias), (axis, epsilon), variant)[0]
 
 
 def leaky_relu(
@@ -564,6 +826,26 @@ def log(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'log', (x,), (), variant)[0]
+
+
+def log_softmax(
+    x: _r.T,
+    *,
+    axis: int = -1,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = x - log(sum(exp(x))) along an axis.
+
+    Args:
+        x: Shape [...].
+        axis: The axis to sum over.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'log_softmax', (x,), (axis,), variant)[0]
 
 
 def logical_and(
@@ -872,6 +1154,50 @@ def not_equal(
     return _r.call(_LIBRARY, 'not_equal', (a, b), (), variant)[0]
 
 
+def pad(
+    x: _r.T,
+    pads: int | Sequence[int],
+    *,
+    mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant',
+    value: float = 0.0,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Adds values before and after each axis. A negative amount crops, before any are added.
+
+    Args:
+        x: Shape [...].
+        pads: The amount before each axis, and then after each.
+        mode: As in NumPy.
+        value: What `constant` adds.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[x.shape[i] + pads[i] + pads[x.rank + i] for i in range(x.rank)]].
+    """
+    return _r.call(_LIBRARY, 'pad', (x,), (pads, mode, value), variant)[0]
+
+
+def permute(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    variant: str | int | None = None,
+) -> _r.T:
+    """Reorders the axes, as NumPy's `transpose`.
+
+    Args:
+        x: Shape [...].
+        axes: For each axis of y, the axis of x that it is. The default reverses them.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'permute', (x,), (axes,), variant)[0]
+
+
 def pow(
     a: _r.T | float,
     b: _r.T | float,
@@ -966,6 +1292,70 @@ def reshape(
     return _r.call(_LIBRARY, 'reshape', (x,), (shape,), None)[0]
 
 
+def resize(
+    x: _r.T,
+    *,
+    size: int | Sequence[int] = (0, 0),
+    scale: float | Sequence[float] = (0.0, 0.0),
+    mode: Literal['nearest', 'linear', 'cubic'] = 'nearest',
+    coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn', 'tf_crop_and_resize'] = 'half_pixel',
+    rounding: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil'] = 'round_prefer_floor',
+    cubic_a: float = -0.75,
+    exclude_outside: bool = False,
+    antialias: bool = False,
+    roi: float | Sequence[float] = (0.0, 0.0, 1.0, 1.0),
+    fill: float = 0.0,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Resamples the last two axes, as ONNX's Resize does. Give `size`, `scale` or both.
+
+    Args:
+        x: Shape [..., H, W].
+        size: The new height and width. 0 means floor(old * scale).
+        scale: The ratio that maps coordinates, down and across. 0 means size / old.
+        mode: The filter.
+        coordinates: How a place in y maps to one in x.
+        rounding: How `nearest` picks its pixel.
+        cubic_a: The cubic filter's coefficient.
+        exclude_outside: Taps outside x weigh nothing; else they repeat its edge.
+        antialias: Widen `linear` and `cubic` when shrinking.
+        roi: For `tf_crop_and_resize`, the top, left, bottom and right, as fractions of x.
+        fill: For `tf_crop_and_resize`, the value outside x.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [..., sizes[0], sizes[1]].
+    """
+    return _r.call(_LIBRARY, 'resize', (x,), (size, scale, mode, coordinates, rounding, cubic_a, exclude_outside, antialias, roi, fill), variant)[0]
+
+
+def rms_norm(
+    x: _r.T,
+    scale: _r.T | None = None,
+    bias: _r.T | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-05,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = x / sqrt(mean(x * x) + epsilon) * scale + bias, over the last axes.
+
+    Args:
+        x: Shape [...].
+        scale: Shape [...]. x.shape[axis:].
+        bias: Shape [...]. x.shape[axis:].
+        axis: The first of the axes to normalise over.
+        epsilon: Keeps the divisor from 0.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'rms_norm', (x, scale, bias), (axis, epsilon), variant)[0]
+
+
 def round(
     x: _r.T,
     *,
@@ -1054,6 +1444,53 @@ def sin(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'sin', (x,), (), variant)[0]
+
+
+def slice(
+    x: _r.T,
+    starts: int | Sequence[int],
+    ends: int | Sequence[int],
+    *,
+    axes: int | Sequence[int] = (),
+    steps: int | Sequence[int] = (),
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = x[start:end:step] on each of some axes. Bounds count from the end and clamp, as in
+    Python.
+
+    Args:
+        x: Shape [...].
+        starts: The first index on each axis.
+        ends: The index to stop before on each axis.
+        axes: The axes to cut. The default is the first ones.
+        steps: The step on each axis, 1 by default.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'slice', (x,), (starts, ends, axes, steps), variant)[0]
+
+
+def softmax(
+    x: _r.T,
+    *,
+    axis: int = -1,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = exp(x) / sum(exp(x)) along an axis. A row that is all -inf gives NaN.
+
+    Args:
+        x: Shape [...].
+        axis: The axis to sum over.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'softmax', (x,), (axis,), variant)[0]
 
 
 def sqrt(
@@ -1169,6 +1606,28 @@ def to_layout(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'to_layout', (x,), (to,), variant)[0]
+
+
+def trilu(
+    x: _r.T,
+    *,
+    k: int = 0,
+    upper: bool = True,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The upper or lower triangle of each matrix, with zeros elsewhere.
+
+    Args:
+        x: Shape [..., H, W].
+        k: The diagonal that bounds it: 0 is the main one, and 1 the next above.
+        upper: Keep the diagonal and what is above it, else what is below.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [..., H, W].
+    """
+    return _r.call(_LIBRARY, 'trilu', (x,), (k, upper), variant)[0]
 
 
 def unsqueeze(

@@ -49,6 +49,146 @@ def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _tiled_when_1(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    rows = dims[1]
+    return bool(rows % 4 == 0)
+
+
+def _tiled_when_2(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    columns = dims[2] * dims[3]
+    return bool(columns % 4 == 0)
+
+
+def _tiled_score_1(e: r.Env) -> float:
+    dims = r.nchw(e.x)
+    rows = dims[1]
+    columns = dims[2] * dims[3]
+    return float(4 if min(rows, columns) >= 16 else -1)
+
+
+def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    dims = r.nchw(e.x)
+    columns = dims[2] * dims[3]
+    rows = dims[1]
+    batch_shape = (dims[0],)
+    batch_x = (rows * columns,)
+    batch_y = batch_x
+    column_step = rows
+    row_step = columns
+    return r.Launch(
+        (r.ceil_div(columns, 64), r.ceil_div(rows, 64), dims[0]),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+    )
+
+
+def _tiled_when_3(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    rows = dims[1]
+    return bool(rows % 1 == 0)
+
+
+def _tiled_when_4(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    columns = dims[2] * dims[3]
+    return bool(columns % 1 == 0)
+
+
+def _tiled_score_2(e: r.Env) -> float:
+    dims = r.nchw(e.x)
+    rows = dims[1]
+    columns = dims[2] * dims[3]
+    return float(1 if min(rows, columns) >= 8 else -1)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    dims = r.nchw(e.x)
+    columns = dims[2] * dims[3]
+    rows = dims[1]
+    batch_shape = (dims[0],)
+    batch_x = (rows * columns,)
+    batch_y = batch_x
+    column_step = rows
+    row_step = columns
+    return r.Launch(
+        (r.ceil_div(columns, 32), r.ceil_div(rows, 32), dims[0]),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+    )
+
+
+def _tiled_when_5(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    rows = dims[2] * dims[3]
+    return bool(rows % 4 == 0)
+
+
+def _tiled_when_6(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    columns = dims[1]
+    return bool(columns % 4 == 0)
+
+
+def _tiled_score_3(e: r.Env) -> float:
+    dims = r.nchw(e.x)
+    rows = dims[2] * dims[3]
+    columns = dims[1]
+    return float(4 if min(rows, columns) >= 16 else -1)
+
+
+def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    dims = r.nchw(e.x)
+    columns = dims[1]
+    rows = dims[2] * dims[3]
+    batch_shape = (dims[0],)
+    batch_x = (rows * columns,)
+    batch_y = batch_x
+    column_step = rows
+    row_step = columns
+    return r.Launch(
+        (r.ceil_div(columns, 64), r.ceil_div(rows, 64), dims[0]),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+    )
+
+
+def _tiled_when_7(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    rows = dims[2] * dims[3]
+    return bool(rows % 1 == 0)
+
+
+def _tiled_when_8(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    columns = dims[1]
+    return bool(columns % 1 == 0)
+
+
+def _tiled_score_4(e: r.Env) -> float:
+    dims = r.nchw(e.x)
+    rows = dims[2] * dims[3]
+    columns = dims[1]
+    return float(1 if min(rows, columns) >= 8 else -1)
+
+
+def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    dims = r.nchw(e.x)
+    columns = dims[1]
+    rows = dims[2] * dims[3]
+    batch_shape = (dims[0],)
+    batch_x = (rows * columns,)
+    batch_y = batch_x
+    column_step = rows
+    row_step = columns
+    return r.Launch(
+        (r.ceil_div(columns, 32), r.ceil_div(rows, 32), dims[0]),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+    )
+
+
 OP = r.Op(
     name='to_layout',
     inputs=(
@@ -173,50 +313,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_f32_channels_last_channels_last',
-        key=0xF14C7039944C622E,
-        kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'channels_last'},
-        layouts={'x': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f32_channels_last_channels_last',
-                key=0xF14C7039944C622E,
-                bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'y', 'f32', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f32_channels_last_texture_width',
-        key=0xB7C4B38FF2C97117,
-        kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'texture_width'},
-        layouts={'x': 'channels_last', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f32_channels_last_texture_width',
-                key=0xB7C4B38FF2C97117,
-                bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='to_layout_copy_f32_channels_last_texture_channels',
         key=0x3181F8C150CBE788,
         kernel='copy',
@@ -261,72 +357,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_f32_texture_width_channels_last',
-        key=0xB986869F8A9E0BCF,
-        kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'to': 'channels_last'},
-        layouts={'x': 'texture_width', 'y': 'channels_last'},
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f32_texture_width_channels_last',
-                key=0xB986869F8A9E0BCF,
-                bindings=(
-                    r.Binding(1, 'x', 'f32', texture=True),
-                    r.Binding(2, 'y', 'f32', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f32_texture_width_texture_width',
-        key=0xACF3E963D80D04E9,
-        kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'to': 'texture_width'},
-        layouts={'x': 'texture_width', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f32_texture_width_texture_width',
-                key=0xACF3E963D80D04E9,
-                bindings=(
-                    r.Binding(1, 'x', 'f32', texture=True),
-                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f32_texture_width_texture_channels',
-        key=0xB66F185EDD4B0C2A,
-        kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'to': 'texture_channels'},
-        layouts={'x': 'texture_width', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f32_texture_width_texture_channels',
-                key=0xB66F185EDD4B0C2A,
-                bindings=(
-                    r.Binding(1, 'x', 'f32', texture=True),
-                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='to_layout_copy_f32_texture_channels_row_major',
         key=0xF10E1C0B7BEF5952,
         kernel='copy',
@@ -367,50 +397,6 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I4II12x',
                 workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f32_texture_channels_texture_width',
-        key=0xD2C844A2E0C56C2E,
-        kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'to': 'texture_width'},
-        layouts={'x': 'texture_channels', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f32_texture_channels_texture_width',
-                key=0xD2C844A2E0C56C2E,
-                bindings=(
-                    r.Binding(1, 'x', 'f32', texture=True),
-                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f32_texture_channels_texture_channels',
-        key=0x2A288C0E77328244,
-        kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'to': 'texture_channels'},
-        layouts={'x': 'texture_channels', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f32_texture_channels_texture_channels',
-                key=0x2A288C0E77328244,
-                bindings=(
-                    r.Binding(1, 'x', 'f32', texture=True),
-                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
             ),
         ),
     ),
@@ -530,52 +516,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_f16_channels_last_channels_last',
-        key=0xE06B13E39A5447F3,
-        kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'channels_last'},
-        layouts={'x': 'channels_last', 'y': 'channels_last'},
-        requires=('f16',),
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f16_channels_last_channels_last',
-                key=0xE06B13E39A5447F3,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'y', 'f16', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f16_channels_last_texture_width',
-        key=0xF2A034245EDF120C,
-        kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'texture_width'},
-        layouts={'x': 'channels_last', 'y': 'texture_width'},
-        requires=('f16',),
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f16_channels_last_texture_width',
-                key=0xF2A034245EDF120C,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='to_layout_copy_f16_channels_last_texture_channels',
         key=0xCE4CEC8E1AE7A0D3,
         kernel='copy',
@@ -622,73 +562,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_f16_texture_width_channels_last',
-        key=0x3C1D4A594B9E7836,
-        kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'to': 'channels_last'},
-        layouts={'x': 'texture_width', 'y': 'channels_last'},
-        requires=('f16',),
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f16_texture_width_channels_last',
-                key=0x3C1D4A594B9E7836,
-                bindings=(
-                    r.Binding(1, 'x', 'f16', texture=True),
-                    r.Binding(2, 'y', 'f16', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f16_texture_width_texture_width',
-        key=0x9AE0759A31306692,
-        kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'to': 'texture_width'},
-        layouts={'x': 'texture_width', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f16_texture_width_texture_width',
-                key=0x9AE0759A31306692,
-                bindings=(
-                    r.Binding(1, 'x', 'f16', texture=True),
-                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f16_texture_width_texture_channels',
-        key=0x90B161123C4D0087,
-        kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'to': 'texture_channels'},
-        layouts={'x': 'texture_width', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f16_texture_width_texture_channels',
-                key=0x90B161123C4D0087,
-                bindings=(
-                    r.Binding(1, 'x', 'f16', texture=True),
-                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='to_layout_copy_f16_texture_channels_row_major',
         key=0xE647E693D9B4E4CB,
         kernel='copy',
@@ -731,50 +604,6 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I4II12x',
                 workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f16_texture_channels_texture_width',
-        key=0xF0D6F53CB2DA3095,
-        kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'to': 'texture_width'},
-        layouts={'x': 'texture_channels', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f16_texture_channels_texture_width',
-                key=0xF0D6F53CB2DA3095,
-                bindings=(
-                    r.Binding(1, 'x', 'f16', texture=True),
-                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_f16_texture_channels_texture_channels',
-        key=0x59B893043C5AED44,
-        kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'to': 'texture_channels'},
-        layouts={'x': 'texture_channels', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_f16_texture_channels_texture_channels',
-                key=0x59B893043C5AED44,
-                bindings=(
-                    r.Binding(1, 'x', 'f16', texture=True),
-                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
             ),
         ),
     ),
@@ -889,72 +718,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_i32_channels_last_channels_last',
-        key=0xEBD15E0306641C5E,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'channels_last', 'to': 'channels_last'},
-        layouts={'x': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_channels_last_channels_last',
-                key=0xEBD15E0306641C5E,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'y', 'i32', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_i32_channels_last_texture_width',
-        key=0xE2EC670527D4FF92,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'channels_last', 'to': 'texture_width'},
-        layouts={'x': 'channels_last', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_channels_last_texture_width',
-                key=0xE2EC670527D4FF92,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'y', 'i32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_i32_channels_last_texture_channels',
-        key=0xEC5666B9356352FE,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'channels_last', 'to': 'texture_channels'},
-        layouts={'x': 'channels_last', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_channels_last_texture_channels',
-                key=0xEC5666B9356352FE,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'y', 'i32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='to_layout_copy_i32_texture_width_row_major',
         key=0x3E2685A6A656B29A,
         kernel='copy',
@@ -977,72 +740,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_i32_texture_width_channels_last',
-        key=0x0DB4BB72D499B492,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'texture_width', 'to': 'channels_last'},
-        layouts={'x': 'texture_width', 'y': 'channels_last'},
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_texture_width_channels_last',
-                key=0x0DB4BB72D499B492,
-                bindings=(
-                    r.Binding(1, 'x', 'i32', texture=True),
-                    r.Binding(2, 'y', 'i32', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_i32_texture_width_texture_width',
-        key=0xEE4028AF67E03C45,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'texture_width', 'to': 'texture_width'},
-        layouts={'x': 'texture_width', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_texture_width_texture_width',
-                key=0xEE4028AF67E03C45,
-                bindings=(
-                    r.Binding(1, 'x', 'i32', texture=True),
-                    r.Binding(2, 'y', 'i32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_i32_texture_width_texture_channels',
-        key=0x8CBF8109C7714641,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'texture_width', 'to': 'texture_channels'},
-        layouts={'x': 'texture_width', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_texture_width_texture_channels',
-                key=0x8CBF8109C7714641,
-                bindings=(
-                    r.Binding(1, 'x', 'i32', texture=True),
-                    r.Binding(2, 'y', 'i32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='to_layout_copy_i32_texture_channels_row_major',
         key=0x0A54F6574C00AF3C,
         kernel='copy',
@@ -1061,72 +758,6 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I4II12x',
                 workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_i32_texture_channels_channels_last',
-        key=0x4E430D4CC5900C5F,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'texture_channels', 'to': 'channels_last'},
-        layouts={'x': 'texture_channels', 'y': 'channels_last'},
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_texture_channels_channels_last',
-                key=0x4E430D4CC5900C5F,
-                bindings=(
-                    r.Binding(1, 'x', 'i32', texture=True),
-                    r.Binding(2, 'y', 'i32', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_i32_texture_channels_texture_width',
-        key=0x0227A6D4BE072743,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'texture_channels', 'to': 'texture_width'},
-        layouts={'x': 'texture_channels', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_texture_channels_texture_width',
-                key=0x0227A6D4BE072743,
-                bindings=(
-                    r.Binding(1, 'x', 'i32', texture=True),
-                    r.Binding(2, 'y', 'i32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_i32_texture_channels_texture_channels',
-        key=0x3326BDFD380A9730,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'texture_channels', 'to': 'texture_channels'},
-        layouts={'x': 'texture_channels', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_i32_texture_channels_texture_channels',
-                key=0x3326BDFD380A9730,
-                bindings=(
-                    r.Binding(1, 'x', 'i32', texture=True),
-                    r.Binding(2, 'y', 'i32', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
             ),
         ),
     ),
@@ -1241,72 +872,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_bool_channels_last_channels_last',
-        key=0x2DA4B570F5178F60,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'channels_last', 'to': 'channels_last'},
-        layouts={'x': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_bool_channels_last_channels_last',
-                key=0x2DA4B570F5178F60,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'y', 'bool', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_bool_channels_last_texture_width',
-        key=0x3C4C98930DF5E552,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'channels_last', 'to': 'texture_width'},
-        layouts={'x': 'channels_last', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_bool_channels_last_texture_width',
-                key=0x3C4C98930DF5E552,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'y', 'bool', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_bool_channels_last_texture_channels',
-        key=0xC57F36A95572964D,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'channels_last', 'to': 'texture_channels'},
-        layouts={'x': 'channels_last', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_bool_channels_last_texture_channels',
-                key=0xC57F36A95572964D,
-                bindings=(
-                    r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'y', 'bool', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='to_layout_copy_bool_texture_width_row_major',
         key=0x4E18C457C1E41C52,
         kernel='copy',
@@ -1325,72 +890,6 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I4II12x',
                 workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_bool_texture_width_channels_last',
-        key=0xA998100B8C60E9EF,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'texture_width', 'to': 'channels_last'},
-        layouts={'x': 'texture_width', 'y': 'channels_last'},
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_bool_texture_width_channels_last',
-                key=0xA998100B8C60E9EF,
-                bindings=(
-                    r.Binding(1, 'x', 'bool', texture=True),
-                    r.Binding(2, 'y', 'bool', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_bool_texture_width_texture_width',
-        key=0xD04252BC4C3E63FB,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'texture_width', 'to': 'texture_width'},
-        layouts={'x': 'texture_width', 'y': 'texture_width'},
-        when=(
-            ("to == 'texture_width'", _copy_when_3),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_bool_texture_width_texture_width',
-                key=0xD04252BC4C3E63FB,
-                bindings=(
-                    r.Binding(1, 'x', 'bool', texture=True),
-                    r.Binding(2, 'y', 'bool', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_copy_bool_texture_width_texture_channels',
-        key=0x2018B724D84AE857,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'texture_width', 'to': 'texture_channels'},
-        layouts={'x': 'texture_width', 'y': 'texture_channels'},
-        when=(
-            ("to == 'texture_channels'", _copy_when_4),
-        ),
-        steps=(
-            r.Step(
-                name='to_layout_copy_bool_texture_width_texture_channels',
-                key=0x2018B724D84AE857,
-                bindings=(
-                    r.Binding(1, 'x', 'bool', texture=True),
-                    r.Binding(2, 'y', 'bool', texture=True, writable=True),
-                ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
             ),
         ),
     ),
@@ -1417,68 +916,206 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_copy_bool_texture_channels_channels_last',
-        key=0x1A2AD30B5A3EF3A6,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'texture_channels', 'to': 'channels_last'},
-        layouts={'x': 'texture_channels', 'y': 'channels_last'},
+        name='to_layout_tiled_f32_row_major_channels_last_4',
+        key=0x30D19A1B158265F4,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last', 'width': 4},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
         when=(
             ("to == 'channels_last'", _copy_when_2),
+            ('rows % width == 0', _tiled_when_1),
+            ('columns % width == 0', _tiled_when_2),
         ),
+        score=_tiled_score_1,
         steps=(
             r.Step(
-                name='to_layout_copy_bool_texture_channels_channels_last',
-                key=0x1A2AD30B5A3EF3A6,
+                name='to_layout_tiled_f32_row_major_channels_last_4',
+                key=0x30D19A1B158265F4,
                 bindings=(
-                    r.Binding(1, 'x', 'bool', texture=True),
-                    r.Binding(2, 'y', 'bool', writable=True),
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='to_layout_copy_bool_texture_channels_texture_width',
-        key=0x02DCA0273AC853D5,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'texture_channels', 'to': 'texture_width'},
-        layouts={'x': 'texture_channels', 'y': 'texture_width'},
+        name='to_layout_tiled_f32_row_major_channels_last_1',
+        key=0x6E7648338B144BF5,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last', 'width': 1},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
         when=(
-            ("to == 'texture_width'", _copy_when_3),
+            ("to == 'channels_last'", _copy_when_2),
+            ('rows % width == 0', _tiled_when_3),
+            ('columns % width == 0', _tiled_when_4),
         ),
+        score=_tiled_score_2,
         steps=(
             r.Step(
-                name='to_layout_copy_bool_texture_channels_texture_width',
-                key=0x02DCA0273AC853D5,
+                name='to_layout_tiled_f32_row_major_channels_last_1',
+                key=0x6E7648338B144BF5,
                 bindings=(
-                    r.Binding(1, 'x', 'bool', texture=True),
-                    r.Binding(2, 'y', 'bool', texture=True, writable=True),
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
             ),
         ),
     ),
     r.Variant(
-        name='to_layout_copy_bool_texture_channels_texture_channels',
-        key=0x4701762A4CB5E736,
-        kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'texture_channels', 'to': 'texture_channels'},
-        layouts={'x': 'texture_channels', 'y': 'texture_channels'},
+        name='to_layout_tiled_f32_channels_last_row_major_4',
+        key=0x011BBFB6A3DDE643,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major', 'width': 4},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
         when=(
-            ("to == 'texture_channels'", _copy_when_4),
+            ("to == 'row_major'", _copy_when_1),
+            ('rows % width == 0', _tiled_when_5),
+            ('columns % width == 0', _tiled_when_6),
         ),
+        score=_tiled_score_3,
         steps=(
             r.Step(
-                name='to_layout_copy_bool_texture_channels_texture_channels',
-                key=0x4701762A4CB5E736,
+                name='to_layout_tiled_f32_channels_last_row_major_4',
+                key=0x011BBFB6A3DDE643,
                 bindings=(
-                    r.Binding(1, 'x', 'bool', texture=True),
-                    r.Binding(2, 'y', 'bool', texture=True, writable=True),
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4I3II',
-                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_3, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_f32_channels_last_row_major_1',
+        key=0x04C59629D9BD4DE9,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major', 'width': 1},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+            ('rows % width == 0', _tiled_when_7),
+            ('columns % width == 0', _tiled_when_8),
+        ),
+        score=_tiled_score_4,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_f32_channels_last_row_major_1',
+                key=0x04C59629D9BD4DE9,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_f16_row_major_channels_last_4',
+        key=0x6D1769818CA04939,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last', 'width': 4},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+            ('rows % width == 0', _tiled_when_1),
+            ('columns % width == 0', _tiled_when_2),
+        ),
+        score=_tiled_score_1,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_f16_row_major_channels_last_4',
+                key=0x6D1769818CA04939,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_f16_row_major_channels_last_1',
+        key=0x29DFC5AE0FAC2635,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last', 'width': 1},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+            ('rows % width == 0', _tiled_when_3),
+            ('columns % width == 0', _tiled_when_4),
+        ),
+        score=_tiled_score_2,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_f16_row_major_channels_last_1',
+                key=0x29DFC5AE0FAC2635,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_f16_channels_last_row_major_4',
+        key=0x1F7150277AFEDF5B,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major', 'width': 4},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+            ('rows % width == 0', _tiled_when_5),
+            ('columns % width == 0', _tiled_when_6),
+        ),
+        score=_tiled_score_3,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_f16_channels_last_row_major_4',
+                key=0x1F7150277AFEDF5B,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_3, workgroup_bytes=8192,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_f16_channels_last_row_major_1',
+        key=0x8C145C637425F5FB,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major', 'width': 1},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+            ('rows % width == 0', _tiled_when_7),
+            ('columns % width == 0', _tiled_when_8),
+        ),
+        score=_tiled_score_4,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_f16_channels_last_row_major_1',
+                key=0x8C145C637425F5FB,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
             ),
         ),
     ),

@@ -10,6 +10,10 @@ attrs:
     values: [row_major, channels_last, texture_width, texture_channels]
     doc: The layout of the result.
 reference: reference.py:to_layout
+check:
+  cases:
+    - {x: [2, 68, 6, 12]}
+    - {x: [2, 33, 5, 7]}
 
 kernels:
   copy:
@@ -18,3 +22,31 @@ kernels:
       dtype: [f32, f16, i32, bool]
       layout: &layouts [row_major, channels_last, texture_width, texture_channels]
       to: *layouts
+    # Any other conversion goes by way of row_major.
+    exclude: >-
+      layout != 'row_major' and to != 'row_major'
+      and (dtype in ['i32', 'bool'] or layout == to or 'texture_width' in [layout, to])
+  tiled:
+    doc: Between the two buffer layouts, each image is a matrix of channels and pixels to transpose.
+    template: movement/transpose.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: &buffers [row_major, channels_last]
+      to: *buffers
+      width: [4, 1]
+    exclude: layout == to
+    params:
+      dims: nchw(x.shape)
+      rows: dims[1] if layout == 'row_major' else dims[2] * dims[3]
+      columns: dims[2] * dims[3] if layout == 'row_major' else dims[1]
+      row_step: columns
+      column_step: rows
+      batch_rank: 1
+      batch_shape: {value: "[dims[0]]", max_length: 1}
+      batch_x: {value: "[rows * columns]", max_length: 1}
+      batch_y: {value: batch_x, max_length: 1}
+      side: 64 if width == 4 else 32
+    when: rows % width == 0 and columns % width == 0
+    score: width if min(rows, columns) >= side // 4 else -1
+    workgroup: 256 if width == 4 else 128
+    grid: ceil_div(columns, side), ceil_div(rows, side), dims[0]

@@ -1,0 +1,50 @@
+op: concat
+doc: Joins any number of tensors along an axis.
+inputs:
+  tensors: {shape: ..., variadic: true}
+outputs:
+  y: ...first[:along] + [sum([t.shape[axis] for t in tensors])] + first[along + 1:]
+attrs:
+  axis: {type: i32, default: 0, doc: The axis that grows.}
+values:
+  first: tensors[0].shape
+  rank: len(first)
+  along: axis % rank
+assert:
+  - {that: -rank <= axis < rank, else: the axis is out of range}
+  - {that: "all([t.rank == rank for t in tensors])", else: the tensors must have one rank}
+  - that: all([all([i == along or t.shape[i] == first[i] for i in range(rank)]) for t in tensors])
+    else: the tensors must have the same size on every other axis
+reference: reference.py:concat
+check:
+  cases:
+    - {tensors: [[2, 3], [2, 0], [2, 5]], axis: 1}
+    - {tensors: [[2, 4, 3, 4], [2, 8, 3, 4]], axis: 1}
+    - {tensors: [[2, 3, 2, 5], [2, 3, 4, 5]], axis: -2}
+    - {tensors: [[1, 3, 2, 2], [2, 3, 2, 2]]}
+
+kernels:
+  copy:
+    axes:
+      dtype: [f32, f16, i32, bool]
+      layout: [row_major, channels_last]
+      width: [4, 1]
+    exclude: dtype in ['i32', 'bool'] and (layout != 'row_major' or width == 4)
+    params:
+      # The elements that are stored inside one step along the axis.
+      inner: >-
+        prod(first[along + 1:]) if layout == 'row_major' or rank < 3 or along < rank - 3
+        else 1 if along == rank - 3 else prod(first[along + 1:]) * first[-3]
+    when: all([t.shape[axis] * inner % width == 0 for t in tensors])
+    score: width
+    steps:
+      each:
+        template: concat.wgsl.j2
+        for: part in tensors
+        params:
+          total: part.size // width
+          stretch: part.shape[axis] * inner // width
+          pitch: y.shape[axis] * inner // width
+          start: sum([t.shape[axis] for t in tensors[:index]]) * inner // width
+        workgroup: 256
+        grid: ceil_div(total, 1024)

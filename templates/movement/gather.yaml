@@ -1,0 +1,36 @@
+op: gather
+doc: |
+  Picks slices of x along an axis, as NumPy's `take`.
+  A negative index counts from the end, and one that is out of range gives zeros.
+inputs:
+  x: ...
+  indices: {shape: ..., dtype: i32, layout: row_major, independent: true}
+outputs:
+  y: ...x.shape[:along] + indices.shape + x.shape[along + 1:]
+attrs:
+  axis: {type: i32, default: 0, doc: The axis of x that `indices` index.}
+values:
+  along: axis % x.rank
+  length: x.shape[axis]
+  inner: prod(x.shape[along + 1:])
+assert:
+  - {that: -x.rank <= axis < x.rank, else: the axis is out of range}
+reference: reference.py:gather
+check:
+  ranges: {indices: [-8, 8]}
+  cases:
+    - {x: [7, 12], indices: [2, 5]}
+    - {x: [3, 6, 5], indices: [4], axis: 1}
+    - {x: [2, 9], indices: [], axis: -1}
+    - {x: [0, 4], indices: [3]}
+
+kernels:
+  stream:
+    template: gather.wgsl.j2
+    axes:
+      dtype: [f32, f16, i32, bool]
+    params:
+      aligned: inner % 4 == 0
+    specialize: aligned
+    workgroup: 256
+    grid: ceil_div(y.vectors, 512)

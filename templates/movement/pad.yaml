@@ -1,0 +1,37 @@
+op: pad
+doc: Adds values before and after each axis. A negative amount crops, before any are added.
+inputs:
+  x: ...
+outputs:
+  y: ...[x.shape[i] + pads[i] + pads[x.rank + i] for i in range(x.rank)]
+attrs:
+  pads: {type: i32, max_length: 12, doc: "The amount before each axis, and then after each."}
+  mode: {type: enum, values: [constant, reflect, edge, wrap], default: constant, doc: As in NumPy.}
+  value: {type: f32, default: 0.0, doc: What `constant` adds.}
+values:
+  kept: "[x.shape[i] + min(pads[i], 0) + min(pads[x.rank + i], 0) for i in range(x.rank)]"
+assert:
+  - {that: len(pads) == 2 * x.rank, else: "`pads` takes two values for each axis"}
+  - {that: "all([size >= 0 for size in kept])", else: "`pads` crops more than there is"}
+  - that: mode == 'constant' or all([kept[i] > 0 or y.shape[i] == 0 for i in range(x.rank)])
+    else: only `constant` can extend an empty axis
+reference: reference.py:pad
+check:
+  cases:
+    - {x: [3, 5], pads: [1, 2, 0, 3], value: 2}
+    - {x: [2, 3, 4], pads: [0, 7, -1, 0, 2, 5], mode: reflect}
+    - {x: [4, 1], pads: [-1, 2, 3, 1], mode: edge}
+    - {x: [3, 4], pads: [4, 1, 7, -2], mode: wrap}
+
+kernels:
+  direct:
+    template: pad.wgsl.j2
+    axes:
+      dtype: [f32, f16, i32, bool]
+    params:
+      rank: x.rank
+      before: "[max(pads[i], 0) for i in range(rank)]"
+      x_strides: strides(x.shape)
+      origin: sum([max(-pads[i], 0) * x_strides[i] for i in range(rank)])
+      whole: {value: "int(max(-2147483648, min(value, 2147483647)))", type: i32}
+    specialize: [rank, mode]

@@ -1,0 +1,139 @@
+# Each of these reads x from `origin`, moving by `jumps[i]` for a step along axis i of y.
+family:
+  permute:
+    doc: Reorders the axes, as NumPy's `transpose`.
+    reference: reference.py:permute
+    attrs:
+      axes:
+        type: i32
+        max_length: 6
+        default: []
+        doc: For each axis of y, the axis of x that it is. The default reverses them.
+    values:
+      order: "[a % x.rank for a in axes] if len(axes) > 0 else range(x.rank - 1, -1, -1)"
+      sizes: "[x.shape[a] for a in order]"
+      jumps: "[strides(x.shape)[a] for a in order]"
+      origin: 0
+    assert:
+      - {that: "all([-x.rank <= a < x.rank for a in axes])", else: an axis is out of range}
+      - that: len(order) == x.rank and all([i in order for i in range(x.rank)])
+        else: "`axes` must name each axis once"
+    check:
+      cases:
+        - {x: [68, 132]}
+        - {x: [3, 33, 35], axes: [0, 2, 1]}
+        - {x: [2, 12, 3, 4], axes: [0, 2, 3, 1]}
+        - {x: [2, 5, 3, 8], axes: [0, -2, 1, -1]}
+        - {x: [2, 3, 4, 1, 5, 4], axes: [4, 0, 5, 3, 1, 2]}
+    kernels:
+      tiled:
+        doc: Where the innermost axis changes, each matrix of a batch is transposed.
+        template: transpose.wgsl.j2
+        axes:
+          dtype: [f32, f16]
+          width: [4, 1]
+        params:
+          # Of the runs, the last is innermost in y and `inner` is innermost in x.
+          inner: "[i for i in range(depth) if moves[i] == 1][0]"
+          extents: "[(y.size if i == 0 else spans[i - 1]) // spans[i] for i in range(depth)]"
+          rows: extents[-1]
+          columns: extents[inner]
+          row_step: moves[-1]
+          column_step: spans[inner]
+          others: "[i for i in range(depth - 1) if i != inner]"
+          batch_rank: len(others)
+          batch_shape: {value: "[extents[i] for i in others]", max_length: 4}
+          batch_x: {value: "[moves[i] for i in others]", max_length: 4}
+          batch_y: {value: "[spans[i] for i in others]", max_length: 4}
+          side: 64 if width == 4 else 32
+        when: y.size > 1 and moves[-1] != 1 and rows % width == 0 and columns % width == 0
+        score: width if min(rows, columns) >= side // 4 else -1
+        workgroup: 256 if width == 4 else 128
+        grid: ceil_div(columns, side), ceil_div(rows, side), y.size // (rows * columns)
+  slice:
+    doc: y = x[start:end:step] on each of some axes. Bounds count from the end and clamp, as in Python.
+    reference: reference.py:sliced
+    attrs:
+      starts: {type: i32, max_length: 6, doc: The first index on each axis.}
+      ends: {type: i32, max_length: 6, doc: The index to stop before on each axis.}
+      axes: {type: i32, max_length: 6, default: [], doc: The axes to cut. The default is the first ones.}
+      steps: {type: i32, max_length: 6, default: [], doc: "The step on each axis, 1 by default."}
+    values:
+      cut: "[a % x.rank for a in axes] if len(axes) > 0 else range(len(starts))"
+      # For each axis of x, its place in the lists, or -1.
+      item: "[max([-1] + [k for k in range(len(cut)) if cut[k] == i]) for i in range(x.rank)]"
+      by: "[steps[k] if k >= 0 and len(steps) > 0 else 1 for k in item]"
+      back: "[1 if step < 0 else 0 for step in by]"
+      first: >-
+        [0 if item[i] < 0
+        else max(starts[item[i]] + x.shape[i], -back[i]) if starts[item[i]] < 0
+        else min(starts[item[i]], x.shape[i] - back[i]) for i in range(x.rank)]
+      stop: >-
+        [x.shape[i] if item[i] < 0
+        else max(ends[item[i]] + x.shape[i], -back[i]) if ends[item[i]] < 0
+        else min(ends[item[i]], x.shape[i] - back[i]) for i in range(x.rank)]
+      sizes: "[max(0, ceil_div(stop[i] - first[i], by[i])) for i in range(x.rank)]"
+      jumps: "[strides(x.shape)[i] * by[i] for i in range(x.rank)]"
+      origin: sum([strides(x.shape)[i] * first[i] for i in range(x.rank)])
+    assert:
+      - that: all([-x.rank <= a < x.rank for a in axes]) and len(starts) <= x.rank
+        else: an axis is out of range
+      - that: len(starts) == len(ends) == len(cut) and len(steps) in [0, len(cut)]
+        else: "`starts`, `ends`, `axes` and `steps` must have one length"
+      - {that: "len([k for k in item if k >= 0]) == len(cut)", else: an axis is repeated}
+      - {that: "all([step != 0 for step in steps])", else: a step cannot be 0}
+    check:
+      cases:
+        - {x: [5, 16], starts: [1, 4], ends: [4, 12]}
+        - {x: [4, 7, 9], starts: [-1, 1], ends: [-100, 100], axes: [-1, 1], steps: [-2, 3]}
+        - {x: [3, 8], starts: [7], ends: [-9], axes: [1], steps: [-1]}
+        - {x: [3, 8], starts: [2], ends: [1]}
+  expand:
+    doc: Broadcasts x against a shape, into a new tensor.
+    reference: reference.py:expand
+    attrs:
+      shape: {type: u32, max_length: 6, doc: "Where it has a 1, x keeps its size."}
+    values:
+      rank: max(x.rank, len(shape))
+      own: ([1, 1, 1, 1, 1, 1] + x.shape)[6 + x.rank - rank:]
+      wanted: ([1, 1, 1, 1, 1, 1] + shape)[6 + len(shape) - rank:]
+      sizes: "[wanted[i] if own[i] == 1 else own[i] for i in range(rank)]"
+      jumps: "[0 if own[i] == 1 else strides(own)[i] for i in range(rank)]"
+      origin: 0
+    assert:
+      - that: all([wanted[i] in [1, sizes[i]] for i in range(rank)])
+        else: "`x` and `shape` do not broadcast"
+    check:
+      cases:
+        - {x: [3, 1], shape: [2, 1, 8]}
+        - {x: [2, 1, 4], shape: [5, 4]}
+        - {x: [], shape: [3, 7]}
+
+inputs:
+  x: ...
+outputs:
+  y: ...sizes
+values:
+  # Neighbouring axes that move evenly merge into a run. `tails` has the last axis of each.
+  y_strides: strides(sizes)
+  live: "[i for i in range(len(sizes)) if sizes[i] != 1]"
+  tails: >-
+    [live[k] for k in range(len(live))
+    if k + 1 == len(live) or jumps[live[k]] != jumps[live[k + 1]] * sizes[live[k + 1]]]
+  depth: max(len(tails), 1)
+  # For each run, how far one step along it goes in y and in x.
+  spans: "[y_strides[i] for i in tails] if len(tails) > 0 else [1]"
+  moves: {value: "[jumps[i] for i in tails] if len(tails) > 0 else [1]", type: i32}
+
+kernels:
+  strided:
+    template: strided.wgsl.j2
+    axes:
+      dtype: [f32, f16, i32, bool]
+    params:
+      even: depth == 1 and y.size % 4 == 0 or depth > 1 and spans[-2] % 4 == 0
+      aligned: even and moves[-1] == 1 and all([n % 4 == 0 for n in [origin] + moves[:-1]])
+      items: 4 if dtype == 'f16' else 2
+    specialize: [depth, even, aligned]
+    workgroup: 256
+    grid: ceil_div(y.vectors, 256 * items)

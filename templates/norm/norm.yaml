@@ -1,0 +1,146 @@
+# Each op sees x as rows of `length` values, `inner` apart, and needs a center and a spread of each.
+family:
+  softmax:
+    doc: y = exp(x) / sum(exp(x)) along an axis. A row that is all -inf gives NaN.
+    reference: reference.py:softmax
+    attrs: &softmax_attrs
+      axis: {type: i32, default: -1, doc: The axis to sum over.}
+    values: &softmax_values
+      length: x.shape[axis]
+      inner: prod(x.shape[axis % x.rank + 1:])
+      grain: length if inner == 1 else 1
+    assert: &softmax_rules
+      - &axis_in_range {that: -x.rank <= axis < x.rank, else: the axis is out of range}
+    check: &softmax_check
+      ranges: {x: [-8, 8]}
+      cases:
+        - {x: [5, 260]}
+        - {x: [3, 197]}
+        - {x: [2, 37, 5], axis: 1}
+        - {x: [2, 9000]}
+  log_softmax:
+    doc: y = x - log(sum(exp(x))) along an axis.
+    reference: reference.py:log_softmax
+    attrs: *softmax_attrs
+    values: *softmax_values
+    assert: *softmax_rules
+    check: *softmax_check
+  layer_norm:
+    doc: y = (x - mean) / sqrt(variance + epsilon) * scale + bias, over the last axes.
+    reference: reference.py:layer_norm
+    inputs: &layer_inputs
+      scale: &per_place {shape: ..., optional: true, independent: true, doc: "x.shape[axis:]."}
+      bias: *per_place
+    attrs: &layer_attrs
+      axis: {type: i32, default: -1, doc: The first of the axes to normalise over.}
+      epsilon: &epsilon {type: f32, default: 1.0e-5, min: 0, doc: Keeps the divisor from 0.}
+    values: &layer_values
+      length: prod(x.shape[axis:])
+      inner: 1
+      grain: length
+      sizes: "[n for n in x.shape[axis:] if n != 1]"
+    assert: &layer_rules
+      - *axis_in_range
+      - that: not has_scale or [n for n in scale.shape if n != 1] == sizes
+        else: "`scale` must have the shape x.shape[axis:]"
+      - that: not has_bias or [n for n in bias.shape if n != 1] == sizes
+        else: "`bias` must have the shape x.shape[axis:]"
+    check: &layer_check
+      cases:
+        - {x: [5, 260], scale: [260], bias: [260]}
+        - {x: [3, 197], scale: [197]}
+        - {x: [2, 3, 4], bias: [3, 4], axis: 1}
+        - {x: [2, 9000], scale: [9000], bias: [9000]}
+  rms_norm:
+    doc: y = x / sqrt(mean(x * x) + epsilon) * scale + bias, over the last axes.
+    reference: reference.py:rms_norm
+    inputs: *layer_inputs
+    attrs: *layer_attrs
+    values: *layer_values
+    assert: *layer_rules
+    check: *layer_check
+  group_norm:
+    doc: A layer norm of each group of channels of each sample. x is [N, C, ...].
+    reference: reference.py:group_norm
+    inputs: &channel_inputs
+      scale: &per_channel {shape: C, optional: true}
+      bias: *per_channel
+    attrs:
+      groups: {type: u32, min: 1, doc: Channels are split into this many.}
+      epsilon: *epsilon
+    values:
+      C: x.shape[1]
+      length: C // groups * grain
+      inner: 1
+      grain: prod(x.shape[2:])
+    assert:
+      - &has_channels {that: x.rank >= 2, else: "`x` must have rank 2 or more, as [N, C, ...]"}
+      - {that: C % groups == 0, else: the channels must divide into the groups}
+    check:
+      cases:
+        - {x: [2, 6, 4, 5], scale: [6], bias: [6], groups: 3}
+        - {x: [3, 4, 7], scale: [4], groups: 2}
+        - {x: [1, 4, 60, 70], scale: [4], bias: [4], groups: 2}
+  instance_norm:
+    doc: A layer norm of each channel of each sample. x is [N, C, ...].
+    reference: reference.py:instance_norm
+    inputs: *channel_inputs
+    attrs: {epsilon: *epsilon}
+    values:
+      C: x.shape[1]
+      length: prod(x.shape[2:])
+      inner: 1
+      grain: length
+    assert: [*has_channels]
+    check:
+      cases:
+        - {x: [2, 3, 4, 5], scale: [3], bias: [3]}
+        - {x: [3, 2, 7], bias: [2]}
+        - {x: [1, 2, 90, 100], scale: [2], bias: [2]}
+
+inputs:
+  x: ...
+outputs:
+  y: ...
+values:
+  rows: x.size // max(length, 1)
+  # A row is loaded four values at a time.
+  quads: ceil_div(length, 4)
+
+kernels:
+  registers:
+    doc: A team of threads holds a row in registers, so that it is read once.
+    template: registers.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      width: [4, 1]
+    params:
+      # Small inputs are spread thin, for low latency.
+      wanted: min(8, ceil_div(x.size, 65536))
+      # Enough neighbours to fill a cache line.
+      fewest: 1 if inner > 1 else min(length // width, 32 // width)
+      lanes: >-
+        max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
+        if n == 1 or n <= device.max_workgroup_threads and (n * wanted < 2 * quads or n <= fewest)])
+      items: ceil_div(quads, lanes)
+      across: inner > 1
+    when: grain % width == 0 and items <= 16
+    score: width
+    specialize: [lanes, items, across]
+    workgroup: max(lanes, 256 if across else 128)
+    grid: ceil_div(rows, workgroup.x // lanes)
+
+  split:
+    doc: Several workgroups share each row, where rows are few or too long for registers.
+    axes:
+      dtype: [f32, f16]
+      width: [4, 1]
+    params:
+      parts: max(1, min(256, ceil_div(quads, 1024), ceil_div(2048, max(rows, 1))))
+    when: grain % width == 0
+    score: 10 + width if length > 16384 and rows <= 32 else width - 10
+    scratch:
+      summaries: rows, parts, 4
+    steps:
+      summarise: {template: summarise.wgsl.j2, workgroup: 256, grid: "parts, rows"}
+      apply: {template: apply.wgsl.j2, workgroup: 256, grid: "parts, rows"}

@@ -1,0 +1,79 @@
+op: resize
+doc: Resamples the last two axes, as ONNX's Resize does. Give `size`, `scale` or both.
+inputs:
+  x: ..., H, W
+outputs:
+  y: ..., sizes[0], sizes[1]
+attrs:
+  size: {type: u32, length: 2, default: 0, doc: "The new height and width. 0 means floor(old * scale)."}
+  scale:
+    type: f32
+    length: 2
+    default: 0.0
+    min: 0
+    doc: The ratio that maps coordinates, down and across. 0 means size / old.
+  mode: {type: enum, values: [nearest, linear, cubic], default: nearest, doc: The filter.}
+  coordinates:
+    type: enum
+    values: [half_pixel, half_pixel_symmetric, pytorch_half_pixel, align_corners, asymmetric, tf_half_pixel_for_nn, tf_crop_and_resize]
+    default: half_pixel
+    doc: How a place in y maps to one in x.
+  rounding:
+    type: enum
+    values: [round_prefer_floor, round_prefer_ceil, floor, ceil]
+    default: round_prefer_floor
+    doc: How `nearest` picks its pixel.
+  cubic_a: {type: f32, default: -0.75, doc: The cubic filter's coefficient.}
+  exclude_outside: {type: bool, default: false, doc: Taps outside x weigh nothing; else they repeat its edge.}
+  antialias: {type: bool, default: false, doc: Widen `linear` and `cubic` when shrinking.}
+  roi:
+    type: f32
+    length: 4
+    default: [0.0, 0.0, 1.0, 1.0]
+    doc: For `tf_crop_and_resize`, the top, left, bottom and right, as fractions of x.
+  fill: {type: f32, default: 0.0, doc: "For `tf_crop_and_resize`, the value outside x."}
+values:
+  old: "[H, W]"
+  sizes: "[size[i] if size[i] > 0 else int(old[i] * scale[i]) for i in [0, 1]]"
+assert:
+  - {that: "all([size[i] > 0 or scale[i] > 0 for i in [0, 1]])", else: give `size` or `scale`}
+  - {that: H * W > 0 or y.size == 0, else: an empty image cannot grow}
+reference: reference.py:resize
+check:
+  cases:
+    - {x: [2, 3, 5, 7], scale: 2}
+    - {x: [1, 2, 4, 6], size: [6, 4], coordinates: asymmetric, rounding: floor}
+    - {x: [1, 5, 4, 6], size: [7, 9], mode: linear, coordinates: align_corners}
+    - {x: [1, 2, 9, 8], scale: [0.6, 1.5], mode: cubic, exclude_outside: true, coordinates: half_pixel_symmetric}
+    - {x: [1, 2, 12, 9], size: [5, 1], mode: linear, antialias: true, coordinates: pytorch_half_pixel}
+    - {x: [5, 6], size: 4, mode: linear, coordinates: tf_crop_and_resize, roi: [0.25, 0.5, 1.25, 1], fill: 3}
+
+kernels:
+  direct:
+    template: resize.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [row_major, channels_last]
+    params:
+      ratio: "[scale[i] if scale[i] > 0 else sizes[i] / old[i] for i in [0, 1]]"
+      # The new size before it was rounded down.
+      exact: "[scale[i] * old[i] if scale[i] > 0 else float(sizes[i]) for i in [0, 1]]"
+      crop: coordinates == 'tf_crop_and_resize'
+      # Every way to map coordinates is a line: place in x = slope * place in y + offset.
+      slope:
+        length: 2
+        value: >-
+          [1 / ratio[i] if not crop and coordinates != 'align_corners'
+          else 0.0 if exact[i] == 1
+          else (roi[2 + i] - roi[i] if crop else 1.0) * (old[i] - 1) / (exact[i] - 1) for i in [0, 1]]
+      offset:
+        length: 2
+        value: >-
+          [(old[i] - 1) * ((roi[i] + roi[2 + i]) / 2 if exact[i] == 1 else roi[i]) if crop
+          else 0.0 if coordinates in ['align_corners', 'asymmetric']
+          else 0.0 if coordinates == 'pytorch_half_pixel' and sizes[i] == 1
+          else slope[i] / 2 if coordinates == 'tf_half_pixel_for_nn'
+          else (old[i] - 1 - slope[i] * (sizes[i] - 1)) / 2 if coordinates == 'half_pixel_symmetric'
+          else (slope[i] - 1) / 2 for i in [0, 1]]
+      shrink: {value: "[min(ratio[i], 1.0) if antialias else 1.0 for i in [0, 1]]", length: 2}
+    specialize: [mode, crop]

@@ -1,0 +1,21 @@
+from typing import Any
+
+import numpy as np
+
+
+def argmax(x: np.ndarray, *, axis: int, keepdims: bool, select_last_index: bool) -> np.ndarray:
+    if select_last_index:
+        return np.asarray(x.shape[axis] - 1 - np.flip(x, axis).argmax(axis, keepdims=keepdims))
+    return np.asarray(x.argmax(axis, keepdims=keepdims))
+
+
+def argmin(x: np.ndarray, **attrs: Any) -> np.ndarray:
+    return argmax(-x.astype(float), **attrs)
+
+
+def cumsum(x: np.ndarray, *, axis: int, exclusive: bool, reverse: bool) -> np.ndarray:
+    step = -1 if reverse else 1
+    lines = np.moveaxis(x, axis, 0)[::step]
+    if exclusive:
+        lines = np.concatenate([np.zeros_like(lines[:1]), lines[:-1]])
+    return np.moveaxis(lines.cumsum(0, x.dtype)[::step], 0, axis)
