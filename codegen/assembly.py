@@ -72,7 +72,7 @@ def _context(variant: Variant, step: Step) -> dict[str, Any]:
         kind = accessors.COMPUTE[operand.dtype]
         context[name] = {"name": name, "type": kind, "texture": operand.texture}
         context[name] |= {"dtype": operand.dtype, "layout": operand.layout}
-    if step.workgroup and all(size.static for size in step.workgroup):
+    if step.workgroup and not step.sizes and all(size.static for size in step.workgroup):
         a, b, c = (size.value for size in step.workgroup)
         context["workgroup"] = {"x": a, "y": b, "z": c, "threads": a * b * c}
     return {name: wrap(value) for name, value in context.items()}

@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import assembly, binaries, functions, output, registry, signatures, specs, variants
+from . import (
+    assembly,
+    binaries,
+    candidates,
+    functions,
+    output,
+    registry,
+    signatures,
+    specs,
+    variants,
+)
 from .binaries import Binary, Failure, Job
 from .errors import BuildError, Place, Problem, suggest
 from .registry import Built
@@ -37,6 +47,9 @@ def render(root: Path, builtin: Path | None) -> Library:
         if not found:
             sound.append(signature)
             expanded += variants.expand(signature, found)
+            for name in spec.kernels:
+                with collecting(found):
+                    candidates.further_values(signature, name)
         problems += found
     try:
         variants.check_names(expanded)

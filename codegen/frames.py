@@ -163,7 +163,7 @@ class _Frame:
             count = f"{target.name}.{'vectors' if target.texture else 'size'}"
             texts = [f"ceil_div({count}, workgroup.x * workgroup.y * workgroup.z)"]
         workgroup = workgroup or tuple(map(x.constant, (ELEMENT_THREADS, 1, 1)))
-        flexible = not all(size.static for size in workgroup)
+        flexible = bool(self.step.sizes) or not all(size.static for size in workgroup)
         if flexible and self.by_naga:
             cause = "naga needs a workgroup size that is known at build time"
             raise fail(self.at("workgroup"), cause, "make it an axis")

@@ -28,10 +28,24 @@ class Built:
     variant: Variant
     shaders: tuple[Shader, ...]
     binaries: tuple[Binary, ...]
+    sibling: int = 0  # for a candidate of tuning, the basis of a variant that is shipped
 
     @cached_property
     def key(self) -> int:
         return key_of(self.variant.name, self.binaries)
+
+    @property
+    def basis(self) -> int:
+        """A digest of the source and rules that this variant shares with those not shipped."""
+        model, op = self.variant.model, self.variant.signature.spec.op
+        if self.sibling or not model.tune.keys() - {"workgroup"}:
+            return self.sibling
+        kernel = model.model_dump_json(
+            exclude={"axes", "check", "doc", "score", "tune"}, exclude_defaults=True
+        )
+        names = {"inputs", "outputs", "attrs", "values", "assertions"}
+        text = f"{self.key}{kernel}{op.model_dump_json(include=names, exclude_defaults=True)}"
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
 def key_of(name: str, binaries: Iterable[Binary]) -> int:
@@ -52,9 +66,11 @@ def index_module(ops: Sequence[str], extends: Sequence[str]) -> str:
 
 
 def op_module(signature: Signature, built: Sequence[Built], sources: Sequence[str]) -> str:
-    """An op's module. An extension of another library's op has only `VARIANTS`."""
+    """An op's module. That of an extension, or of a candidate of tuning, has only `VARIANTS`."""
     module = _Module()
-    parts = [] if signature.spec.extends else [module.op(signature)]
+    parts = (
+        [] if signature.spec.extends or any(b.sibling for b in built) else [module.op(signature)]
+    )
     variants = _block("VARIANTS: tuple[r.Variant, ...] = (", map(module.variant, built), ")")
     functions = [f"def {name}{text}" for text, name in module.functions.items()]
     origin = ", ".join(ascii(source)[1:-1] for source in sources)
@@ -228,6 +244,8 @@ class _Module:
         fields += [f"scratch={_tuple(scratch)}"] * bool(scratch)
         if variant.signature.spec.extends:
             fields.append(f"heeds={_heeds(built)!r}")
+        if basis := built.basis:
+            fields.append(f"basis=0x{basis:016X}")
         pairs = zip(built.shaders, built.binaries, strict=True)
         fields.append(_block("steps=(", (self._step(kernel, *pair) for pair in pairs), ")"))
         return _block("r.Variant(", fields, ")")
@@ -276,6 +294,7 @@ class _Module:
             any_size=shader.any_size,
             raw=shader.raw,
             params_binding=shader.params_binding or None,
+            sizes=shader.step.sizes or None,
             free_sides=shader.free_sides or None,
         )
         fields = [f"name={name!r}", f"key=0x{key_of(name, [binary]):016X}"]

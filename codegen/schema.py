@@ -172,6 +172,7 @@ class Step(_Model):
     block: dict[str, Expression] = {}
     constants: dict[str, Expression] = {}
     defines: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Expression] = {}
+    tune: dict[Name, Annotated[list[Any], Field(min_length=1), Listed]] = {}
 
 
 class Kernel(Step):

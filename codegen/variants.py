@@ -45,6 +45,7 @@ class Step:
     operands: dict[str, Operand]
     workgroup: tuple[Expr, ...] | None
     each: str | None
+    sizes: tuple[tuple[int, ...], ...]  # other workgroups that it is right for
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,15 @@ def expand(signature: Signature, problems: list[Problem]) -> list[Variant]:
     return variants
 
 
+def expand_one(signature: Signature, kernel: str, axes: dict[str, Any]) -> Variant | None:
+    """The variant for some axis values, which need not be the kernel's own."""
+    expander, problems = _Kernel(signature, kernel), list[Problem]()
+    variant = expander._variant(name := expander.name_of(axes), axes, problems)
+    if problems:
+        raise BuildError(*(replace(problem, variant=name) for problem in problems))
+    return variant
+
+
 def label(axis: str, value: Any) -> str:
     """An axis value as it shows in a variant's name."""
     if isinstance(value, dict):
@@ -102,7 +112,7 @@ class _Kernel:
         made = failed = 0
         for values in itertools.product(*self.model.axes.values()):
             axes = dict(zip(self.model.axes, values, strict=True))
-            name = "_".join([self.op.op, self.name, *itertools.starmap(label, axes.items())])
+            name = self.name_of(axes)
             found: list[Problem] = []
             variant = None
             with collecting(found):
@@ -117,6 +127,9 @@ class _Kernel:
             cause = f"`exclude` and `when` leave kernel `{self.name}` no variant"
             raise fail(self.at("exclude"), cause, "loosen them, or remove the kernel")
 
+    def name_of(self, axes: dict[str, Any]) -> str:
+        return "_".join([self.op.op, self.name, *itertools.starmap(label, axes.items())])
+
     def _check_fields(self) -> None:
         model = self.model
         operands = [*self.op.inputs, *self.op.outputs]
@@ -124,10 +137,12 @@ class _Kernel:
             for name in getattr(model, field):
                 if name not in known:
                     raise fail(self.at(field, name), f"no operand `{name}`", suggest(name, known))
-        misplaced = model.model_fields_set & (set(schema.Step.model_fields) - {"params"})
+        misplaced = model.model_fields_set & (set(schema.Step.model_fields) - {"params", "tune"})
         if model.steps and misplaced:
             field = min(misplaced)
             raise fail(self.at(field), f"with `steps`, `{field}` belongs in each step")
+        if model.steps and "workgroup" in model.tune:
+            raise fail(self.at("tune"), "with `steps`, each step tunes its own `workgroup`")
         for axis, values in model.axes.items():
             for index, value in enumerate(values):
                 items = list(value.values()) if isinstance(value, dict) else [value]
@@ -256,7 +271,7 @@ class _Kernel:
     def _step(
         self, variant: str, key: str, model: schema.Step, outer: Scope, operands: dict[str, Operand]
     ) -> Step:
-        keys = ("steps", key) if key else ()
+        keys: tuple[str, ...] = ("steps", key) if key else ()
         at, scope, each = partial(self.at, *keys), Scope(outer), None
         if model.template is None:
             raise fail(at(), "`template` is missing", "add `template: NAME.wgsl.j2`")
@@ -283,7 +298,20 @@ class _Kernel:
             if any(size.static and not 1 <= size.value <= 1024 for size in workgroup):
                 raise fail(at("workgroup"), "each side of a workgroup is from 1 to 1024")
         name = f"{variant}_{key}" if key else variant
-        return Step(name, model, ("kernels", self.name, *keys), scope, visible, workgroup, each)
+        others = _other_workgroups(model, bool(key), at("tune"))
+        keys = ("kernels", self.name, *keys)
+        return Step(name, model, keys, scope, visible, workgroup, each, others)
+
+
+def _other_workgroups(model: schema.Step, inner: bool, place: Place) -> tuple[tuple[int, ...], ...]:
+    if inner and model.tune.keys() - {"workgroup"}:
+        raise fail(place, "a step tunes only its `workgroup`", "move axes to the kernel's `tune`")
+    sizes = [size if isinstance(size, list) else [size] for size in model.tune.get("workgroup", ())]
+    for size in sizes:
+        if not 1 <= len(size) <= 3 or not all(type(n) is int and 1 <= n <= 1024 for n in size):
+            fix = "list sizes from 1 to 1024, as in `workgroup: [64, 128, [16, 16]]`"
+            raise fail(place, f"{size} is not the size of a workgroup", fix)
+    return tuple((*size, 1, 1)[:3] for size in sizes)
 
 
 def _described(symbol: Symbol, operand: Operand) -> Symbol:

@@ -20,6 +20,7 @@ from .memory import Memory
 from .pipelines import Pipelines
 from .registry_v1 import Library
 from .tensor import Tensor
+from .tuning import Where, folder_of, open_table
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Device:
         backend: "vulkan" or "wgpu". The best available one by default.
         adapter: An index or part of a name, as `shaderloom doctor` lists them.
         libraries: Generated packages whose `extends` kernels join the built-in ops.
+        tuning: The folder of tuning tables, or False to use none. By default, the one that
+            `SHADERLOOM_TUNING` names, or else one in the cache.
         validate: Turn on the driver's validation. What it finds is raised by `wait` and `close`.
     """
 
@@ -48,11 +51,13 @@ class Device:
         *,
         adapter: int | str | None = None,
         libraries: Sequence[ModuleType] = (),
+        tuning: Where = None,
         validate: bool = False,
     ) -> None:
         from ..generated import LIBRARY
 
         extensions = [_library_of(package) for package in libraries]
+        self._tuning = folder_of(tuning)
         self._backend = open_backend(backend, adapter=adapter, validate=validate)
         self._lock = threading.RLock()
         self._process: int | None = os.getpid()  # None once closed
@@ -60,6 +65,7 @@ class Device:
         self._memory = Memory(self._backend)
         self._pipelines = Pipelines(self._backend)
         self._dispatcher = Dispatcher(self._backend.info, LIBRARY, extensions)
+        self._dispatcher.table = open_table(self._tuning, self._backend.info)
         self._eager = Eager(self)
 
     @property

@@ -2,18 +2,22 @@
 
 import difflib
 import pickle
+import re
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .backends.protocol import DeviceInfo
+from .backends.protocol import DeviceInfo, Extent
 from .calls import Call, Given, bind
 from .errors import Error
-from .launches import Choice, Unfit, prepare
+from .launches import Choice, Unfit, Workgroups, prepare
 from .layouts import BUFFERS, LAYOUTS, Form
 from .registry_v1 import Library, Op, Variant
+
+if TYPE_CHECKING:
+    from .tuning.table import Table
 
 CACHED_CHOICES = 4096
 _MOST_REASONS = 40
@@ -30,6 +34,7 @@ class Candidate(NamedTuple):
 class Dispatcher:
     def __init__(self, device: DeviceInfo, builtin: Library, extensions: Sequence[Library]) -> None:
         self.device, self.builtin, self._extensions = device, builtin, extensions
+        self.table: Table | None = None
         self._ops: dict[tuple[Library, str], Op] = {}
         self._groups: dict[tuple[Any, ...], dict[tuple[Library, str], list[Variant]]] = {}
         self._choices: OrderedDict[tuple[Any, ...], Choice] = OrderedDict()
@@ -44,7 +49,10 @@ class Dispatcher:
         extensions = self._extensions if library is self.builtin else ()
         for owner in (*(other for other in extensions if op in other.extends), library):
             for variant in owner.variants(op):
-                yield Candidate(owner, variant, self._unsupported(variant))
+                yield self.candidate(owner, variant)
+
+    def candidate(self, owner: Library, variant: Variant) -> Candidate:
+        return Candidate(owner, variant, self._unsupported(variant))
 
     def choose(
         self,
@@ -80,16 +88,37 @@ class Dispatcher:
         layout: str | None,
     ) -> Choice:
         call = bind(self.op(library, op), inputs, attrs, self.device)
+        choice = self.untuned(library, call, layout, forced)
+        return self.table.apply(self, library, choice) if self.table and forced is None else choice
+
+    def untuned(
+        self, library: Library, call: Call, layout: str | None, forced: Forced = None
+    ) -> Choice:
+        """The choice that the libraries make by themselves."""
         groups = self._grouped(library, call)
         if forced is not None:
             groups = {k: [v for v in group if matches(v, forced)] for k, group in groups.items()}
+            stored = self.table.unshipped(self, library, call.op.name) if self.table else ()
+            for owner, variant, unsupported in stored:
+                if matches(variant, forced) and not (unsupported or _wrong_dtype(variant, call)):
+                    groups.setdefault((owner, variant.axes["layout"]), []).append(variant)
         for owner, tried in self._order(library, call, layout, groups, forced is not None):
             for variant in ranked(call, groups[owner, tried]):
                 try:
-                    return prepare(call, owner, variant, self.device)
+                    return prepare(call, owner, variant, self.device, by_hand(variant, forced))
                 except Unfit:
                     continue
         raise self._nothing_applies(library, call, forced)
+
+    def attempt(self, call: Call, candidate: Candidate, workgroups: Workgroups) -> Choice | None:
+        """How a variant would run a call, or None if it cannot."""
+        owner, variant, unsupported = candidate
+        if unsupported or _wrong_dtype(variant, call) or _incorrect(variant, call):
+            return None
+        try:
+            return prepare(call, owner, variant, self.device, workgroups)
+        except Unfit:
+            return None
 
     def _grouped(self, library: Library, call: Call) -> dict[tuple[Library, str], list[Variant]]:
         """The variants that this device can run on these dtypes, by library and layout."""
@@ -132,13 +161,13 @@ class Dispatcher:
                 return f"it binds {count} buffers, past max_bindings = {device.max_bindings}"
         return None
 
-    def refusal(self, call: Call, candidate: Candidate) -> str | None:
+    def refusal(self, call: Call, candidate: Candidate, forced: Forced = None) -> str | None:
         """Why a variant cannot serve a call, or None if it can."""
         owner, variant, unsupported = candidate
         if reason := _wrong_dtype(variant, call) or unsupported or _incorrect(variant, call):
             return reason
         try:
-            prepare(call, owner, variant, self.device)
+            prepare(call, owner, variant, self.device, by_hand(variant, forced))
         except Unfit as unfit:
             return str(unfit)
         return None
@@ -151,16 +180,34 @@ class Dispatcher:
             close = difflib.get_close_matches(str(forced), names, 3, 0.0)
             return Error(f"{call}: there is no variant {forced!r}. The nearest: {', '.join(close)}")
         shown = [c for c in named if not _wrong_dtype(c.variant, call)] or named
-        lines = [f"\n  {c.variant.name}: {self.refusal(call, c)}" for c in shown[:_MOST_REASONS]]
+        lines = [
+            f"\n  {c.variant.name}: {self.refusal(call, c, forced)}" for c in shown[:_MOST_REASONS]
+        ]
         lines += [f"\n  ... and {len(shown) - _MOST_REASONS} more"] * (len(shown) > _MOST_REASONS)
         return Error(f"{call}: no variant applies on {self.device.name}.{''.join(lines)}")
 
 
 def matches(variant: Variant, forced: str | int) -> bool:
     if isinstance(forced, str):
+        forced = forced.partition("@")[0]
         hexadecimal = forced.lower().removeprefix("0x")
         return fnmatchcase(variant.name, forced) or hexadecimal == f"{variant.key:016x}"
     return variant.key == forced
+
+
+def by_hand(variant: Variant, forced: Forced) -> Workgroups:
+    """The workgroups in `NAME@16x16`, or with one for each step in `NAME@64,-`."""
+    if not isinstance(forced, str) or "@" not in forced:
+        return ()
+    sizes: list[Extent | None] = []
+    for text in forced.partition("@")[2].split(","):
+        if not re.fullmatch(r"-|[0-9]{1,9}(x[0-9]{1,9}){0,2}", text):
+            raise Error(f"variant={forced!r}: write a workgroup as in NAME@128 or NAME@16x16")
+        x, y, z, *_ = (*map(int, text.replace("-", "0").split("x")), 1, 1)
+        sizes.append(None if text == "-" else (x, y, z))
+    if len(sizes) != len(variant.steps):
+        raise Unfit(f"it has {len(variant.steps)} steps: give a workgroup or `-` for each")
+    return tuple(sizes)
 
 
 def native_layout(inputs: Sequence[Given]) -> str:

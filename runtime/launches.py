@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping
+from itertools import repeat
 from math import prod
 from typing import Any, Literal, NamedTuple, cast
 
@@ -12,6 +13,9 @@ from .layouts import TEXTURES, Form, check_shape, same_bytes
 from .registry_v1 import Library, Step, Variant
 
 MAX_GRID = 65_535
+
+#: For each step, a workgroup to use in place of its own, or None.
+Workgroups = tuple[Extent | None, ...]
 
 
 class Unfit(Exception):
@@ -61,7 +65,9 @@ def unfolded(grid: Extent, device: DeviceInfo) -> Extent:
     return grid if min(grid) else (0, 0, 0)
 
 
-def prepare(call: Call, library: Library, variant: Variant, device: DeviceInfo) -> Choice:
+def prepare(
+    call: Call, library: Library, variant: Variant, device: DeviceInfo, workgroups: Workgroups = ()
+) -> Choice:
     """Work out a variant's dispatches, or raise `Unfit` if they would pass a limit."""
     op, env, layouts = call.op, call.env, variant.layouts
     outputs = tuple(
@@ -89,8 +95,10 @@ def prepare(call: Call, library: Library, variant: Variant, device: DeviceInfo) 
             _check_fit(name, form, device)
         prepack = {p.operand: (p.op, p.attrs(env) if p.attrs else {}) for p in variant.prepack}
         dispatches = tuple(
-            _dispatch(call, step, item, device)
-            for step in variant.steps
+            _dispatch(call, step, item, device, size)
+            for step, size in zip(
+                variant.steps, workgroups or repeat(None), strict=bool(workgroups)
+            )
             for item in range(len(getattr(env, step.each)) if step.each else 1)
         )
     except (ArithmeticError, IndexError, ValueError, Error) as error:
@@ -115,8 +123,17 @@ def workgroup_problem(workgroup: Extent, device: DeviceInfo) -> str | None:
     return f"its workgroup {workgroup} is outside the device's limits of {limits}"
 
 
-def _dispatch(call: Call, step: Step, item: int, device: DeviceInfo) -> Dispatch:
+def _dispatch(
+    call: Call, step: Step, item: int, device: DeviceInfo, size: Extent | None
+) -> Dispatch:
     workgroup = step.workgroup(call.env)
+    if size is not None and size != workgroup:
+        changed = {side for side, a, b in zip("xyz", size, workgroup, strict=True) if a != b}
+        listed = step.sizes or not changed <= set(step.free_sides)
+        if listed and not step.any_size and size not in step.sizes:
+            known = ", ".join(map(str, dict.fromkeys((workgroup, *step.sizes))))
+            raise Unfit(f"its workgroup cannot be {size}, only {known}")
+        workgroup = size
     if problem := workgroup_problem(workgroup, device):
         raise Unfit(problem)
     launch = step.launch(call.env, item, workgroup)

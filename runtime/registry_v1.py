@@ -90,6 +90,8 @@ class Step:
     raw: bool = False
     params_binding: int = 0  # of the uniform block
     free_sides: str = ""  # those of a raw shader's workgroup that its `constants` set, as in "xy"
+    sizes: tuple[Extent, ...] = ()  # other workgroups that it is right for
+    folder: str = ""  # of its shaders, where its library does not ship it
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ class Variant:
     scratch: tuple[tuple[str, str, Callable[[Env], Shape]], ...] = ()  # name, dtype and shape
     # In an extension, the inputs and attrs that it heeds. The rest must be left at their defaults.
     heeds: tuple[str, ...] | None = None
+    # A variant that only tuning builds is current for as long as a shipped one has the same basis.
+    basis: int = 0
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,9 @@ class Library:
         return found
 
     def shader(self, op: str, step: Step, suffix: str) -> Path:
-        return Path(self.folder).parent / "shaders" / op / f"{step.name}.{suffix}"
+        return (
+            Path(step.folder or Path(self.folder).parent / "shaders" / op) / f"{step.name}.{suffix}"
+        )
 
 
 class Operand(Protocol):

@@ -138,6 +138,7 @@ class _Adoption:
             grid = tuple(scope.compile(text, self.at("grid"), x.INT) for text in texts)
         if problems:
             raise BuildError(*problems)
+        free = "".join(s for s, number in zip("xyz", ids, strict=True) if number is not None)
         return replace(
             shader,
             scope=scope,
@@ -148,13 +149,13 @@ class _Adoption:
             constants=tuple(constants.values()),
             constant_ids=tuple(constants),
             workgroup=workgroup,
-            free_sides="".join(s for s, i in zip("xyz", ids, strict=True) if i is not None),
+            free_sides="" if shader.source.by_naga else free,
             grid=grid,
             requires=found.requires | set(self.variant.model.requires),
         )
 
     def _workgroup(self, found: Interface) -> tuple[Expr, ...]:
-        sides = []
+        sides, by_naga = [], self.model.wgsl and self.text.language == "glsl"
         for axis, (size, number) in enumerate(
             zip(found.workgroup, found.workgroup_ids, strict=True)
         ):
@@ -166,9 +167,14 @@ class _Adoption:
             if number is None and side.value != size:
                 cause = f"the shader fixes its workgroup's {'xyz'[axis]} at {size}"
                 raise fail(self.at("workgroup"), cause, "remove `workgroup`, or make the two agree")
-            if self.model.wgsl and self.text.language == "glsl" and not side.static:
+            if by_naga and not side.static:
                 cause = "naga needs a workgroup size that is known at build time"
                 raise fail(self.at("workgroup"), cause, "make it an axis")
+            if (number is None or by_naga) and any(
+                other[axis] != side.value for other in self.step.sizes
+            ):
+                cause = f"the workgroup's {'xyz'[axis]} is built in, so it cannot be tuned"
+                raise fail(self.at("tune"), cause, "make it an axis, and tune that")
             sides.append(side)
         return tuple(sides)
 
