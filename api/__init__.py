@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._check import check
     from ._generate import generate
     from ._shader import Shader
     from .generated import ops
@@ -14,13 +15,14 @@ if TYPE_CHECKING:
     from .runtime.errors import Error
     from .runtime.tensor import Tensor
 
-__all__ = ["Device", "Error", "Shader", "Tensor", "generate", "ops"]
+__all__ = ["Device", "Error", "Shader", "Tensor", "check", "generate", "ops"]
 
 _HOMES = {
     "Device": ".runtime.device",
     "Error": ".runtime.errors",
     "Shader": "._shader",
     "Tensor": ".runtime.tensor",
+    "check": "._check",
     "generate": "._generate",
     "ops": ".generated",
 }

@@ -42,6 +42,12 @@ def build(
     return report
 
 
+def require_fresh(specs: Path, out: Path) -> None:
+    """Raise if `out` is stale. This is quick where `out` was last built on this machine."""
+    if not _codegen.known_fresh(specs, out, builtin=BUILTIN, cache=cache_dir()):
+        build(specs, out, check=True)
+
+
 def generate(specs: str | PathLike[str], out: str | PathLike[str], *, check: bool = False) -> None:
     """Build the folder `specs` into the importable package `out`.
 

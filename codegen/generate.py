@@ -41,7 +41,7 @@ def generate(
     if root.is_relative_to(out) or Path.cwd().is_relative_to(out):
         holds = "the specs" if root.is_relative_to(out) else "the working directory"
         raise fail(Place(out), f"the output folder holds {holds}", "give -o a folder of its own")
-    name = hashlib.blake2b(os.fsencode(out), digest_size=12).hexdigest()
+    name = _name(out)
     try:
         with FileLock(Path(tempfile.gettempdir(), f"shaderloom-{name}.lock"), mode=0o666):
             stamp = _Stamp(cache / "builds" / f"{name}.json", root, builtin, out)
@@ -54,6 +54,17 @@ def generate(
     except OSError as error:
         cause = f"cannot write the package: {error.strerror or error}"
         raise fail(Place(Path(error.filename or out)), cause, "the old output is intact") from None
+
+
+def known_fresh(root: Path, out: Path, *, builtin: Path | None, cache: Path) -> bool:
+    """Whether the cache vouches that nothing has changed since `out` was built."""
+    root, out = root.resolve(), out.resolve()
+    stamp = _Stamp(cache / "builds" / f"{_name(out)}.json", root, builtin, out)
+    return stamp.unchanged() is not None
+
+
+def _name(out: Path) -> str:
+    return hashlib.blake2b(os.fsencode(out), digest_size=12).hexdigest()
 
 
 def _build(

@@ -9,6 +9,7 @@ from ..runtime.errors import Error
 
 _COMMANDS = {
     "generate": "build a folder of specs into an importable package",
+    "check": "run every variant against its reference",
     "doctor": "list devices, features and tools",
 }
 
