@@ -25,6 +25,7 @@ from .sources import MANIFEST
 from .variants import Variant
 
 Progress = Callable[[int, int], None]
+Pick = Callable[[list[specs.Spec]], list[specs.Spec]]
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,13 @@ class Library:
     rendered: tuple[tuple[Variant, tuple[Shader, ...]], ...]
 
 
-def render(root: Path, builtin: Path | None) -> Library:
-    """Load, expand and render every spec, or raise with all that is wrong."""
+def render(root: Path, builtin: Path | None, pick: Pick = list) -> Library:
+    """Load, expand and render the specs that `pick` keeps, or raise with all that is wrong."""
     problems: list[Problem] = []
     sound: list[Signature] = []
     expanded: list[Variant] = []
     loaded = specs.load(root, builtin, problems)
-    for spec in loaded:
+    for spec in pick(loaded):
         found: list[Problem] = []
         signature = signatures.analyse(spec, found)
         if not found:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,19 @@ def generate(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
     root, out = root.resolve(), out.resolve()
+    with writing(root, out) as name:
+        stamp = _Stamp(cache / "builds" / f"{name}.json", root, builtin, out)
+        if not check and (count := stamp.unchanged()) is not None:
+            return Report(count, (), ())
+        report = _build(root, out, builtin, check, stamp.same_toolkit(), progress)
+        if not check:
+            stamp.save(report.variants)
+        return report
+
+
+@contextlib.contextmanager
+def writing(root: Path, out: Path) -> Iterator[str]:
+    """Lock an output folder that is safe to replace, and give a name that stands for it."""
     if not root.is_dir():
         raise fail(Place(root), "this is not a folder", "name the folder that has the specs")
     if root.is_relative_to(out) or Path.cwd().is_relative_to(out):
@@ -44,13 +57,7 @@ def generate(
     name = _name(out)
     try:
         with FileLock(Path(tempfile.gettempdir(), f"shaderloom-{name}.lock"), mode=0o666):
-            stamp = _Stamp(cache / "builds" / f"{name}.json", root, builtin, out)
-            if not check and (count := stamp.unchanged()) is not None:
-                return Report(count, (), ())
-            report = _build(root, out, builtin, check, stamp.same_toolkit(), progress)
-            if not check:
-                stamp.save(report.variants)
-            return report
+            yield name
     except OSError as error:
         cause = f"cannot write the package: {error.strerror or error}"
         raise fail(Place(Path(error.filename or out)), cause, "the old output is intact") from None

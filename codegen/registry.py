@@ -243,7 +243,7 @@ class _Module:
         ]
         fields += [f"scratch={_tuple(scratch)}"] * bool(scratch)
         if variant.signature.spec.extends:
-            fields.append(f"heeds={_heeds(built)!r}")
+            fields.append(f"heeds={heeds(built)!r}")
         if basis := built.basis:
             fields.append(f"basis=0x{basis:016X}")
         pairs = zip(built.shaders, built.binaries, strict=True)
@@ -313,7 +313,7 @@ def default_of(attr: schema.Attr) -> Any:
     return tuple(items * (attr.length // len(items) if attr.length else 1))
 
 
-def _heeds(built: Built) -> tuple[str, ...]:
+def heeds(built: Built) -> tuple[str, ...]:
     """The optional inputs that an extension binds, and the attrs that it reads."""
     variant = built.variant
     op = variant.signature.spec.op
