@@ -10,6 +10,7 @@ from ..runtime.errors import Error
 _COMMANDS = {
     "generate": "build a folder of specs into an importable package",
     "check": "run every variant against its reference",
+    "export": "write the dispatcher and shaders as C++, JavaScript or JSON",
     "doctor": "list devices, features and tools",
 }
 

@@ -1,0 +1,1 @@
+"""A library as C++, JavaScript or JSON: specs, a neutral model, then one emitter for each."""

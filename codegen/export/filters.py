@@ -1,0 +1,102 @@
+"""Cutting the model down to what a host asks for, and to what that relies on."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+
+from .. import schema
+from ..shaders import Shader
+from . import model
+
+
+@dataclass(frozen=True)
+class Filters:
+    """None lets everything through."""
+
+    dtypes: Collection[str] | None = None
+    layouts: Collection[str] | None = None
+    features: Collection[str] | None = None
+    vulkan: str | None = None
+    wgsl: bool = False  # only what a browser can run
+
+    def usable(self, shader: Shader) -> bool:
+        """What can be told before compiling, so that no tool is needed for what is left out."""
+        source = shader.source
+        return (
+            self.supports(shader.requires)
+            and (source.is_wgsl or source.by_naga or not self.wgsl)
+            and source.vulkan <= (self.vulkan or source.vulkan)
+        )
+
+    def supports(self, requires: Collection[str]) -> bool:
+        return self.features is None or {*requires} <= {*self.features}
+
+    def stores(self, variant: model.Variant) -> bool:
+        """Weights and biases stay row_major beside any other layout."""
+        return {*variant.layouts.values()} <= {*(self.layouts or schema.LAYOUTS), "row_major"}
+
+    def keeps(self, variant: model.Variant) -> bool:
+        dtypes = {*variant.dtypes.values()} <= {*(self.dtypes or schema.DTYPES)}
+        return dtypes and variant.layout in (self.layouts or schema.LAYOUTS)
+
+
+def narrow(
+    library: model.Library,
+    wanted: Collection[str],
+    filters: Filters,
+    needed: Callable[[model.Op, model.Variant], bool] = lambda op, variant: True,
+) -> model.Library:
+    """The variants of `wanted` that pass, with those that prepack and convert their inputs."""
+    ops = {op.name: op for op in library.ops}
+    pool = {
+        op.name: [v for v in op.variants if filters.supports(v.requires) and filters.stores(v)]
+        for op in library.ops
+    }
+
+    def serving(name: str, dtype: str) -> list[model.Variant]:
+        first = ops[name].inputs[0]
+        return [v for v in pool[name] if _dtype_of(first, v) == dtype]
+
+    def helpers(op: model.Op, variant: model.Variant) -> Iterator[tuple[str, str]]:
+        inputs = {operand.name: operand for operand in op.inputs}
+        return ((how.op, _dtype_of(inputs[how.operand], variant)) for how in variant.prepack)
+
+    def whole(op: model.Op, variant: model.Variant) -> bool:
+        return all(ops[name].view or serving(name, dtype) for name, dtype in helpers(op, variant))
+
+    queue = [
+        (ops[name], variant)
+        for name in wanted
+        for variant in pool[name]
+        if filters.keeps(variant) and needed(ops[name], variant) and whole(ops[name], variant)
+    ]
+    kept = {variant.name for _, variant in queue}
+    present = {name for name in wanted if ops[name].view}
+    reads: set[tuple[str, str]] = set()  # the dtypes and layouts that inputs are converted to
+    for op, variant in queue:
+        present.add(op.name)
+        reads |= {(_dtype_of(i, variant), variant.layouts[i.name]) for i in op.inputs}
+        for name, dtype in helpers(op, variant):
+            present.add(name)
+            fresh = [v for v in serving(name, dtype) if v.name not in kept and whole(ops[name], v)]
+            kept |= {v.name for v in fresh}
+            queue += [(ops[name], v) for v in fresh]
+    if any(ops[name].view for name in present):
+        reads |= {(dtype, "row_major") for dtype in filters.dtypes or schema.DTYPES}
+    convert = ops[model.CONVERT]
+    for variant in pool[model.CONVERT]:
+        source, target = (variant.layouts[o[0].name] for o in (convert.inputs, convert.outputs))
+        if source != target and (_dtype_of(convert.inputs[0], variant), target) in reads:
+            present.add(model.CONVERT)
+            kept.add(variant.name)
+
+    cut = tuple(
+        replace(op, variants=tuple(v for v in op.variants if v.name in kept))
+        for op in library.ops
+        if op.name in present
+    )
+    steps = model.Library(cut, {}).steps()
+    return model.Library(cut, {step.name: library.code[step.name] for step in steps})
+
+
+def _dtype_of(operand: model.Input, variant: model.Variant) -> str:
+    return variant.dtypes.get(operand.dtype, operand.dtype)

@@ -1,0 +1,123 @@
+"""A folder of specs to the model, with the built-in ops that it extends or relies on."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from .. import build, output, shaderc
+from ..errors import fail, suggest
+from ..registry import Built
+from ..shaders import Shader
+from ..signatures import Signature
+from ..specs import Spec
+from ..tools import CompileError, ToolMissing
+from . import model
+from .describe import describe
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """The built-in library's specs, and the package whose binaries spare compiling them."""
+
+    specs: Path
+    package: Path
+
+
+@dataclass(frozen=True)
+class Gathered:
+    library: model.Library
+    wanted: frozenset[str]  # the other ops are there to serve these
+    totals: dict[str, int]  # each op's variants, usable or not
+
+
+def gather(
+    root: Path,
+    builtin: Builtin,
+    patterns: Collection[str] = (),
+    usable: Callable[[Shader], bool] = lambda shader: True,
+) -> Gathered:
+    """The ops that match `patterns`, or else all. A shader that is not `usable` is not compiled."""
+    wanted: set[str] = set()
+
+    def pick(specs: list[Spec]) -> list[Spec]:
+        wanted.update(_matching(patterns, {spec.name for spec in specs}))
+        return _with_helpers(wanted | {model.CONVERT} if root == builtin.specs else wanted, specs)
+
+    own = build.render(root, builtin.specs, pick)
+    defined = {s.spec.name for s in own.signatures if not s.spec.extends}
+    parts = [(own, root == builtin.specs)]
+    if root != builtin.specs:
+        specs = [signature.spec for signature in own.signatures]
+        names = {spec.name for spec in specs} | _prepacks(specs)
+        pick_rest = partial(_with_helpers, names - defined | {model.CONVERT})
+        parts.append((build.render(builtin.specs, builtin.specs, pick_rest), True))
+
+    homes: dict[str, Signature] = {}
+    members: dict[str, list[Built]] = {}
+    totals: dict[str, int] = {}
+    for library, committed in parts:
+        for signature in (s for s in library.signatures if not s.spec.extends):
+            if (twin := homes.setdefault(signature.spec.name, signature)) is not signature:
+                cause = f"the export needs the built-in `{signature.spec.name}`, and this hides it"
+                raise fail(twin.spec.document.place("op"), cause, "rename your op")
+        for variant, _ in library.rendered:
+            totals[variant.signature.spec.name] = totals.get(variant.signature.spec.name, 0) + 1
+        kept = tuple(item for item in library.rendered if all(map(usable, item[1])))
+        folder = output.Folder(builtin.package) if committed else None
+        for built in build.compile_all(replace(library, rendered=kept), folder, same_toolkit=True):
+            members.setdefault(built.variant.signature.spec.name, []).append(built)
+
+    ops = tuple(describe(homes[name], members.get(name, ())) for name in sorted(homes))
+    code = {}
+    for built in (built for found in members.values() for built in found):
+        for shader, binary in zip(built.shaders, built.binaries, strict=True):
+            if shader.source.name in code:
+                cause = f"the built-in library has a variant `{shader.source.name}` too"
+                raise fail(None, cause, "rename your kernel")
+            code[shader.source.name] = model.Code(binary.wgsl, binary.glsl, binary.spirv or b"")
+    return Gathered(model.Library(ops, code), frozenset(wanted), totals)
+
+
+def _matching(patterns: Collection[str], names: set[str]) -> set[str]:
+    found = set() if patterns else names
+    for pattern in patterns:
+        if not (matches := {name for name in names if fnmatchcase(name, pattern)}):
+            raise fail(None, f"no op of the library matches `{pattern}`", suggest(pattern, names))
+        found |= matches
+    return found
+
+
+def _prepacks(specs: Iterable[Spec]) -> set[str]:
+    kernels = (kernel for spec in specs for kernel in spec.kernels.values())
+    return {how.op for kernel in kernels for how in kernel.prepack.values()}
+
+
+def _with_helpers(names: set[str], specs: list[Spec]) -> list[Spec]:
+    """The specs of some ops, and of those that they prepack with."""
+    picked = [spec for spec in specs if spec.name in names]
+    more = _prepacks(picked) - names
+    return _with_helpers(names | more, specs) if more else picked
+
+
+def retarget(library: model.Library, vulkan: str) -> model.Library:
+    """Compile again the shaders that were built for another version of Vulkan."""
+    code = dict(library.code)
+    for step in library.steps():
+        if step.vulkan == vulkan:
+            continue
+        try:
+            spirv = shaderc.compile_glsl(code[step.name].glsl, vulkan)
+        except ToolMissing as missing:
+            cause = f"building {step.name} for Vulkan {vulkan} needs {missing.tool}"
+            raise fail(None, cause, missing.fix) from None
+        except CompileError as error:
+            raise fail(None, f"{step.name} does not build for Vulkan {vulkan}: {error}") from None
+        code[step.name] = replace(code[step.name], spirv=spirv)
+
+    def moved(variant: model.Variant) -> model.Variant:
+        return replace(variant, steps=tuple(replace(s, vulkan=vulkan) for s in variant.steps))
+
+    ops = (replace(op, variants=tuple(map(moved, op.variants))) for op in library.ops)
+    return model.Library(tuple(ops), code)

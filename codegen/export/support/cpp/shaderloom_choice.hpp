@@ -1,0 +1,313 @@
+// Choosing a variant for a call, and working out its dispatches.
+#ifndef SHADERLOOM_V1_CHOICE_HPP
+#define SHADERLOOM_V1_CHOICE_HPP
+
+#include "shaderloom_calls.hpp"
+
+namespace shaderloom {
+inline namespace v1 {
+namespace detail {
+
+inline constexpr Int kMaxGrid = 65535_i;
+inline constexpr std::size_t kMostReasons = 40;
+
+struct Dispatch {
+  std::size_t item;  // of the variadic input that its step loops over
+  Step step;         // with no bindings yet
+};
+
+struct Choice {
+  const Variant* variant = nullptr;
+  List<Form> scratch;
+  List<List<Attr>> prepack;
+  List<Dispatch> dispatches;
+};
+
+inline bool is_texture(Layout layout) { return layout >= Layout::texture_width; }
+inline Int bytes_of(const Form& f) { return prod(f.shape) * (f.dtype == Dtype::f16 ? 2_i : 4_i); }
+inline Extent extent_of(const Ints& sides) { return {u32(sides[0]), u32(sides[1]), u32(sides[2])}; }
+
+// Whether two layouts put this shape's elements in the same places.
+inline bool same_bytes(const Ints& shape, Layout a, Layout b) {
+  if (a == b) return true;
+  if (is_texture(a) || is_texture(b)) return false;
+  const Ints dims = nchw(shape);
+  return dims[1] == 1_i || (dims[2] == 1_i && dims[3] == 1_i);
+}
+
+inline Refusal check_fit(Word name, const Form& form, const Device& device) {
+  if (is_texture(form.layout)) {
+    const Ints extent = texels(form.shape, name_of(form.layout));
+    if (!take_fault() && most(extent).value <= device.max_texture_extent) return {};
+    return quoted(name) + " takes " + text(extent) +
+           " texels, past max_texture_extent = " + std::to_string(device.max_texture_extent);
+  }
+  if (bytes_of(form).value <= device.max_binding_bytes) return {};
+  return quoted(name) + " takes " + text(bytes_of(form)) +
+         " bytes, past max_binding_bytes = " + std::to_string(device.max_binding_bytes);
+}
+
+inline Refusal rule_fault() {
+  const char* fault = take_fault();
+  return fault ? Refusal("a rule of its spec failed: ") + fault : Refusal();
+}
+
+// Sets the grid to dispatch, and tells the shader the one that it stands for.
+inline Refusal fold(Launch& launch) {
+  const Ints& grid = launch.grid;
+  if (least(grid) < 0_i) return "its grid " + text(grid) + " is negative";
+  for (std::size_t axis = 0; axis < 3; ++axis) launch.put(4 * axis, u32(grid[axis]));
+  if (least(grid) == 0_i) return rule_fault();
+  launch.step.grid = extent_of(grid);
+  if (most(grid) > kMaxGrid) {
+    const Int rows = ceil_div(prod(grid), kMaxGrid);
+    if (take_fault() || rows > kMaxGrid) {
+      return "its grid " + text(grid) + " is past the limit of 65535 x 65535 workgroups";
+    }
+    launch.step.grid = {u32(ceil_div(prod(grid), rows)), u32(rows), 1};
+    launch.put(12, launch.step.grid[0]);
+  }
+  return rule_fault();
+}
+
+// A raw shader reads its place straight from the device.
+inline Refusal unfolded(Launch& launch, const Device& device) {
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    if (launch.grid[axis] < 0_i || launch.grid[axis].value > device.max_grid[axis]) {
+      return "its grid " + text(launch.grid) + " is outside the device's limits";
+    }
+  }
+  if (least(launch.grid) > 0_i) launch.step.grid = extent_of(launch.grid);
+  return rule_fault();
+}
+
+inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t item, Choice& choice) {
+  const Device& device = *call.device;
+  Launch launch{{static_cast<std::int64_t>(item)}, stage.workgroup(call), {}, {}};
+  const Int threads = prod(launch.workgroup);
+  if (Refusal why = rule_fault(); !why.empty()) return why;
+  bool fits = least(launch.workgroup) > 0_i && threads.value <= device.max_workgroup_threads;
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    fits = fits && launch.workgroup[axis].value <= device.max_workgroup_size[axis];
+  }
+  if (!fits) return "its workgroup " + text(launch.workgroup) + " is outside the device's limits";
+  launch.step.shader = &stage.shader;
+  launch.step.workgroup = extent_of(launch.workgroup);
+  launch.step.params.resize(stage.shader.params_bytes);
+  stage.launch(call, launch);
+  if (Refusal why = rule_fault(); !why.empty()) return why;
+  if (Refusal why = stage.raw ? unfolded(launch, device) : fold(launch); !why.empty()) return why;
+  choice.dispatches.push_back({item, std::move(launch.step)});
+  return {};
+}
+
+// Works out a variant's dispatches, or says which limit they would pass.
+inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice) {
+  const Op& op = *call.op;
+  choice = {&variant, {}, {}, {}};
+  bool work = false;
+  for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+    const Input& input = op.inputs[i];
+    const Layout layout = variant.layouts[i];
+    for (const Form& form : call.inputs[i]) {
+      work = work || input.is(kUpdate);
+      if (input.is(kUpdate) && !same_bytes(form.shape, form.layout, layout)) {
+        return "it updates " + quoted(input.name) + " in place as " + text(name_of(layout)) +
+               ", not " + text(name_of(form.layout));
+      }
+      Refusal why = check_fit(input.name, {form.shape, form.dtype, layout}, *call.device);
+      if (!why.empty()) return why;
+    }
+  }
+  for (std::size_t i = 0; i < op.outputs.size(); ++i) {
+    const Form form = output_of(call, i, variant.layouts[op.inputs.size() + i]);
+    if (Refusal why = check_fit(op.outputs[i].name, form, *call.device); !why.empty()) return why;
+    work = work || prod(form.shape) != 0_i;
+  }
+  if (!work) return {};
+  for (const Scratch& scratch : variant.scratch) {
+    const Form form{scratch.shape(call), scratch.dtype, Layout::row_major};
+    Refusal why = rule_fault();
+    if (why.empty()) why = check_shape(form.shape);
+    if (why.empty()) why = check_fit(scratch.name, form, *call.device);
+    if (!why.empty()) return why;
+    choice.scratch.push_back(form);
+  }
+  for (const Packing& packing : variant.prepack) choice.prepack.push_back(packing.attrs(call));
+  for (const Stage& stage : variant.stages) {
+    const std::size_t each = static_cast<std::size_t>(stage.each);
+    for (std::size_t item = 0; item < (stage.each < 0 ? 1 : call.inputs[each].size()); ++item) {
+      if (Refusal why = add_dispatch(call, stage, item, choice); !why.empty()) return why;
+    }
+  }
+  return {};
+}
+
+inline const Baked* wrong_dtype(const Call& call, const Variant& variant) {
+  for (const Baked& baked : variant.dtypes) {
+    for (const auto& [name, dtype] : call.dtypes) {
+      if (name == baked.name && name_of(dtype) != baked.dtype) return &baked;
+    }
+  }
+  return nullptr;
+}
+
+// Why this device can never run a variant.
+inline Refusal unsupported(const Variant& variant, const Device& device) {
+  for (const char* feature : variant.features) {
+    if (!std::count(device.features.begin(), device.features.end(), feature)) {
+      return Refusal("the device lacks ") + feature;
+    }
+  }
+  for (const Stage& stage : variant.stages) {
+    const Shader& shader = stage.shader;
+    if (shader.workgroup_bytes > device.max_workgroup_memory) {
+      return "it needs " + std::to_string(shader.workgroup_bytes) +
+             " bytes, past max_workgroup_memory = " + std::to_string(device.max_workgroup_memory);
+    }
+    const auto is_buffer = [](const Slot& slot) { return !slot.texture; };
+    const auto buffers = std::count_if(shader.slots.begin(), shader.slots.end(), is_buffer);
+    if (buffers > device.max_bindings) {
+      return "it binds " + std::to_string(buffers) +
+             " buffers, past max_bindings = " + std::to_string(device.max_bindings);
+    }
+  }
+  return {};
+}
+
+inline Refusal incorrect(const Call& call, const Variant& variant) {
+  for (const Condition& condition : variant.when) {
+    const bool holds = condition.holds(call);
+    if (const char* fault = take_fault()) return quoted(condition.text) + " failed: " + fault;
+    if (!holds) return quoted(condition.text) + " is false";
+  }
+  if (!variant.limited) return {};
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    const Input& input = call.op->inputs[i];
+    if (input.is(kOptional) && call.has(i) && !among(variant.heeds, input.name)) {
+      return "it does not read " + quoted(input.name);
+    }
+  }
+  for (std::size_t i = 0; i < call.attrs.size(); ++i) {
+    const Setting& setting = call.op->attrs[i];
+    const Attr usual = default_of(setting);
+    const bool moved = call.attrs[i].numbers != usual.numbers || call.attrs[i].word != usual.word;
+    if (!setting.required && moved && !among(variant.heeds, setting.name)) {
+      return "it does not read " + quoted(setting.name);
+    }
+  }
+  return {};
+}
+
+inline Refusal ruled_out(const Call& call, const Variant& variant) {
+  if (const Baked* baked = wrong_dtype(call, variant)) {
+    return Refusal("it is for ") + baked->name + " = " + baked->dtype;
+  }
+  const Refusal why = unsupported(variant, *call.device);
+  return why.empty() ? incorrect(call, variant) : why;
+}
+
+inline bool matches_pattern(Word name, Word pattern) {
+  std::size_t n = 0, p = 0, after_star = Word::npos, resume = 0;
+  while (n < name.size()) {
+    if (p < pattern.size() && pattern[p] == '*') {
+      after_star = ++p;
+      resume = n;
+    } else if (p < pattern.size() && pattern[p] == name[n]) {
+      ++p;
+      ++n;
+    } else if (after_star == Word::npos) {
+      return false;
+    } else {
+      p = after_star;
+      n = ++resume;
+    }
+  }
+  return pattern.find_first_not_of('*', p) == Word::npos;
+}
+
+inline bool allowed(const Variant& variant, Word forced) {
+  if (forced.empty() || matches_pattern(variant.name, forced)) return true;
+  char key[19];
+  std::snprintf(key, sizeof key, "0x%016llx", static_cast<unsigned long long>(variant.key));
+  std::string lower(forced);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower == key || lower == key + 2;
+}
+
+// The layout of the largest input that has left row_major, where weights and biases stay.
+inline Layout native_layout(const Call& call) {
+  const Form* largest = nullptr;
+  for (const List<Form>& forms : call.inputs) {
+    for (const Form& form : forms) {
+      if (form.layout == Layout::row_major) continue;
+      if (!largest || prod(form.shape) > prod(largest->shape)) largest = &form;
+    }
+  }
+  return largest ? largest->layout : Layout::row_major;
+}
+
+// Where to look, best first. An extension is not worth converting a tensor for.
+inline List<Layout> layout_order(const Call& call, bool any) {
+  const Layout native = native_layout(call);
+  List<Layout> order = {is_texture(native) ? native : call.op->prefer.value_or(native)};
+  if (!contains(order, native)) order.push_back(native);
+  for (std::size_t i = 0; any && i < std::size(kLayouts); ++i) {
+    if (!contains(order, static_cast<Layout>(i))) order.push_back(static_cast<Layout>(i));
+  }
+  return order;
+}
+
+// The correct variants of one layout, by score. Ties go to the first declared.
+inline List<std::pair<double, const Variant*>> ranked(const Call& call, bool extension,
+                                                      Layout layout, Word forced) {
+  List<std::pair<double, const Variant*>> found;
+  for (const Variant& variant : call.op->variants) {
+    if (variant.extension != extension || variant.layout != layout) continue;
+    if (wrong_dtype(call, variant) || !allowed(variant, forced)) continue;
+    if (!ruled_out(call, variant).empty()) continue;
+    const double score = variant.score(call);
+    // A score can fail, as on empty shapes. The variant is still correct.
+    found.emplace_back(take_fault() || std::isnan(score) ? kInfinity : -score, &variant);
+  }
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+inline Refusal nothing_applies(const Call& call, Word forced) {
+  List<const Variant*> named, typed;
+  for (const Variant& variant : call.op->variants) {
+    if (!allowed(variant, forced)) continue;
+    named.push_back(&variant);
+    if (!wrong_dtype(call, variant)) typed.push_back(&variant);
+  }
+  if (named.empty()) return "there is no variant '" + text(forced) + "'";
+  const List<const Variant*>& shown = typed.empty() ? named : typed;
+  Refusal lines = "no variant applies.";
+  for (std::size_t i = 0; i < shown.size() && i < kMostReasons; ++i) {
+    Choice choice;
+    Refusal why = ruled_out(call, *shown[i]);
+    if (why.empty()) why = prepare(call, *shown[i], choice);
+    if (why.empty()) why = "an extension is not worth converting a tensor for";
+    lines += Refusal("\n  ") + shown[i]->name + ": " + why;
+  }
+  if (shown.size() <= kMostReasons) return lines;
+  return lines + "\n  ... and " + text(shown.size() - kMostReasons) + " more";
+}
+
+inline Refusal choose(const Call& call, Word forced, Choice& choice) {
+  for (const bool extension : {true, false}) {
+    for (const Layout layout : layout_order(call, !extension || !forced.empty())) {
+      for (const auto& candidate : ranked(call, extension, layout, forced)) {
+        if (prepare(call, *candidate.second, choice).empty()) return {};
+      }
+    }
+  }
+  return nothing_applies(call, forced);
+}
+
+}  // namespace detail
+}  // namespace v1
+}  // namespace shaderloom
+
+#endif
