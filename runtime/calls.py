@@ -1,6 +1,7 @@
 """A call's operands and attrs, checked against its op and bound to the spec's names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from math import prod
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -44,18 +45,16 @@ def bind(op: Op, inputs: Sequence[Given], attrs: Sequence[Any], device: DeviceIn
     env = Env()
     names = vars(env)
     names["device"] = device
-    dtypes: dict[str, str] = {}
     try:
         for attr, value in zip(op.attrs, attrs, strict=True):
-            names[attr.name] = value = _attr(attr, value)
-            if attr.values and value in NUMPY:
-                dtypes[attr.name] = value
-        for operand, given in zip(op.inputs, inputs, strict=True):
-            _bind_input(op, operand, given, names, dtypes)
-        _bind_lead(op, inputs, names)
+            names[attr.name] = check_attr(attr, value)
+        dtypes = bind_dtypes(op, inputs, names)
+        bind_shapes(op, inputs, names)
         op.derive(env)
         for name, _ in op.outputs:
             check_shape(names[name])
+            if op.view and prod(names[name]) > prod(names[op.view]):
+                raise Error(f"the view {list(names[name])} is larger than `{op.view}`")
     except Error as error:
         raise Error(f"{describe(op, inputs)}: {error}") from None
     except (ArithmeticError, IndexError, ValueError) as error:
@@ -64,25 +63,38 @@ def bind(op: Op, inputs: Sequence[Given], attrs: Sequence[Any], device: DeviceIn
     return Call(op, inputs, env, dtypes, outputs)
 
 
-def _bind_input(
-    op: Op, operand: Input, given: Given, names: dict[str, Any], dtypes: dict[str, str]
-) -> None:
+def bind_dtypes(op: Op, inputs: Sequence[Given], attrs: Mapping[str, Any]) -> dict[str, str]:
+    """What each of the op's dtype names stands for."""
+    dtypes = {a.name: attrs[a.name] for a in op.attrs if a.values and attrs[a.name] in NUMPY}
+    for operand, given in zip(op.inputs, inputs, strict=True):
+        name, literal = operand.name, operand.dtype in NUMPY
+        if given is None and not operand.optional:
+            raise Error(f"`{name}` is required")
+        for form in () if given is None else given if isinstance(given, list) else (given,):
+            wanted = operand.dtype if literal else dtypes.setdefault(operand.dtype, form.dtype)
+            if form.dtype != wanted:
+                fix = "convert it with ops.cast"
+                raise Error(f"`{name}` is {form.dtype} and must be {wanted}: {fix}")
+    return dtypes
+
+
+def bind_shapes(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> None:
+    """Add the inputs' shapes and dimensions to `names`. Graphs pass symbolic sizes too."""
+    for operand, given in zip(op.inputs, inputs, strict=True):
+        _bind_input(op, operand, given, names)
+    _bind_lead(op, inputs, names)
+
+
+def _bind_input(op: Op, operand: Input, given: Given, names: dict[str, Any]) -> None:
     name = operand.name
     if operand.optional:
         names[f"has_{name}"] = given is not None
     if given is None:
-        if not operand.optional:
-            raise Error(f"`{name}` is required")
         names[name] = _ABSENT
         for dim in operand.dims:
             if isinstance(dim, str) and not _bound_later(op, dim, operand):
                 names.setdefault(dim, 0)
         return
-    for form in given if isinstance(given, list) else (given,):
-        literal = operand.dtype in NUMPY
-        wanted = operand.dtype if literal else dtypes.setdefault(operand.dtype, form.dtype)
-        if form.dtype != wanted:
-            raise Error(f"`{name}` is {form.dtype} and must be {wanted}: convert it with ops.cast")
     if isinstance(given, list):
         names[name] = tuple(form.shape for form in given)
         return
@@ -116,14 +128,15 @@ def _bind_lead(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> None:
         columns = list(zip(*((1,) * (rank - len(lead)) + lead for _, lead in leads), strict=True))
         full = tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)
         listed = " and ".join(f"{list(lead)} of `{operand.name}`" for operand, lead in leads)
-        if any(len(set(sizes) - {1}) > 1 for sizes in columns):
+        if any(size not in (1, full[axis]) for axis, sizes in enumerate(columns) for size in sizes):
             raise Error(f"the dimensions {listed} do not broadcast")
         if any(lead != full and not operand.broadcast for operand, lead in leads):
             raise Error(f"the leading dimensions {listed} must be the same")
     names["_lead"] = full
 
 
-def _attr(attr: Attr, value: Any) -> Any:
+def check_attr(attr: Attr, value: Any) -> Any:
+    """An attr's value as the rules read it."""
     if value is None:
         if attr.default is None:
             raise Error(f"`{attr.name}` is required")

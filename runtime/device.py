@@ -19,18 +19,20 @@ from .errors import Error
 from .memory import Memory
 from .pipelines import Pipelines
 from .registry_v1 import Library
-from .tensor import Tensor
+from .tensor import Tensor, check_bound
 from .tuning import Where, folder_of, open_table
+from .weights import Weights
 
 
 @dataclass(frozen=True)
 class Stats:
     """A device's counts at one moment."""
 
-    encodes: int  # dispatches encoded so far
+    encodes: int  # dispatches encoded so far; a graph's count when it records them
     allocations: int  # buffers and textures handed out so far
     pipelines: int  # built so far
     live_bytes: int  # held now
+    weight_bytes: int  # held now for graphs' weights and what is computed from them alone
 
 
 class Device:
@@ -67,6 +69,7 @@ class Device:
         self._dispatcher = Dispatcher(self._backend.info, LIBRARY, extensions)
         self._dispatcher.table = open_table(self._tuning, self._backend.info)
         self._eager = Eager(self)
+        self._weights = Weights(self)
 
     @property
     def info(self) -> DeviceInfo:
@@ -76,24 +79,35 @@ class Device:
     @property
     def stats(self) -> Stats:
         with self._session():
-            memory = self._memory
-            return Stats(self._encodes, memory.allocations, len(self._pipelines), memory.live_bytes)
+            memory, weights, pipelines = self._memory, self._weights.nbytes, len(self._pipelines)
+            return Stats(self._encodes, memory.allocations, pipelines, memory.live_bytes, weights)
 
     def tensor(
-        self, data: npt.ArrayLike, *, dtype: str | None = None, layout: str = "row_major"
+        self,
+        data: npt.ArrayLike,
+        *,
+        dtype: str | None = None,
+        layout: str = "row_major",
+        max_shape: Sequence[int] | None = None,
     ) -> Tensor:
         """Copy an array to the device.
 
         By default floats become f32, unless they are f16, and integers become i32. A value that
-        does not fit is an error.
+        does not fit is an error. With `max_shape`, the tensor has room to be resized up to that.
         """
         layouts.check_choice("layout", layout, layouts.LAYOUTS)
         array, dtype = layouts.as_array(data, dtype)
-        form = layouts.settle(array.shape, dtype, layout, self.info)
+        most = array.shape
+        if max_shape is not None:
+            check_bound(array.shape, most := layouts.as_shape(max_shape))
+        room = layouts.settle(most, dtype, layout, self.info)
+        form = layouts.Form(array.shape, dtype, room.layout)
         with self._session():
-            storage = self._memory.allocate(form)
+            storage = self._memory.allocate(room)
             self._memory.write(storage, array, form)
-        return Tensor(self, form, storage)
+        tensor = Tensor(self, form, storage)
+        tensor._max_shape = None if max_shape is None else most
+        return tensor
 
     def wait(self) -> None:
         """Return once everything queued is done."""

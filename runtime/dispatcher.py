@@ -38,6 +38,12 @@ class Dispatcher:
         self._ops: dict[tuple[Library, str], Op] = {}
         self._groups: dict[tuple[Any, ...], dict[tuple[Library, str], list[Variant]]] = {}
         self._choices: OrderedDict[tuple[Any, ...], Choice] = OrderedDict()
+        self.generation = 0  # graphs select again when it moves
+
+    def forget(self) -> None:
+        """Call this when the tuning changes, so that every choice is made again."""
+        self._choices.clear()
+        self.generation += 1
 
     def op(self, library: Library, name: str) -> Op:
         if (library, name) not in self._ops:
@@ -77,6 +83,24 @@ class Dispatcher:
         else:
             self._choices.move_to_end(key)
         return choice
+
+    def prepacker(self, choice: Choice, operand: str) -> tuple[Library, str, tuple[Any, ...]]:
+        """The library, op and attrs of the call that prepacks an input."""
+        op, attrs = choice.prepack[operand]
+        library = choice.library if op in choice.library.ops else self.builtin
+        return library, op, tuple(attrs.get(attr.name) for attr in self.op(library, op).attrs)
+
+    def layouts(self, library: Library, call: Call, forced: Forced) -> dict[str, Variant]:
+        """The layouts that the op has variants for at these dtypes, with one variant of each."""
+        return {
+            layout: variant
+            for (owner, layout), group in self._grouped(library, call).items()
+            for variant in reversed(group)
+            if (owner is library if forced is None else matches(variant, forced))
+        }
+
+    def extended(self, library: Library, op: str) -> bool:
+        return library is self.builtin and any(op in other.extends for other in self._extensions)
 
     def _select(
         self,

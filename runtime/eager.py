@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from .backends.protocol import Command, Resource
-from .calls import Given, bind
+from . import layouts
+from .backends.protocol import DeviceInfo
+from .calls import bind
 from .dispatcher import Forced
 from .errors import Error
-from .launches import Choice, Dispatch
-from .layouts import NUMPY, Form, same_bytes
-from .registry_v1 import Input, Library, Op
+from .launches import Choice
+from .layouts import TEXTURES, Form, same_bytes
+from .operands import NUMBERS, command, gather, mapped, scalar_dtype
+from .registry_v1 import Input, Library, Op, texels
 from .tensor import Tensor
 
 if TYPE_CHECKING:
@@ -39,12 +39,14 @@ class Eager:
         forced: Forced = None,
     ) -> tuple[Tensor, ...]:
         op = self._dispatcher.op(library, name)
-        tensors = [self._operand(op, *pair, inputs) for pair in zip(op.inputs, inputs, strict=True)]
-        forms = [_form(given) for given in tensors]
+        tensors = gather(op, inputs, lambda operand, given: self._adopt(op, operand, given, inputs))
+        forms = [mapped(_form, given) for given in tensors]
         operands = {operand.name: t for operand, t in zip(op.inputs, tensors, strict=True)}
         if op.view:
             ((shape, dtype),) = bind(op, forms, attrs, self._device.info).outputs
             return (self._view(op, operands[op.view], Form(shape, dtype, "row_major")),)
+        if name == CONVERT and library is self._dispatcher.builtin and isinstance(forms[0], Form):
+            attrs = (fallback(forms[0], attrs[0], self._device.info),)
         return self.run(self._dispatcher.choose(library, name, forms, attrs, forced), operands)
 
     def run(self, choice: Choice, inputs: Mapping[str, Operand]) -> tuple[Tensor, ...]:
@@ -54,22 +56,14 @@ class Eager:
             bound = {name: self._ready(choice, name, given) for name, given in inputs.items()}
         outputs = []
         for (name, _), form in zip(choice.call.op.outputs, choice.outputs, strict=True):
-            if len(form.shape) < 3 and form.layout == "channels_last":
-                form = form._replace(layout="row_major")
-            tensor = bound[name] = Tensor(device, form, self._memory.allocate(form))
+            tensor = bound[name] = Tensor(device, layouts.plain(form), self._memory.allocate(form))
             tensor._variant = (variant.name, variant.key)
             outputs.append(tensor)
         for name, form in choice.scratch.items():
             bound[name] = Tensor(device, form, self._memory.allocate(form))
-        commands = [
-            Command(
-                device._pipelines.get(choice, d), self._bind(choice, d, bound), d.params, d.grid
-            )
-            for d in choice.dispatches
-            if d.grid[0]
-        ]
-        for command in commands:
-            device._backend.dispatch(command)
+        commands = [command(device, choice, d, bound) for d in choice.dispatches if d.grid[0]]
+        for each in commands:
+            device._backend.dispatch(each)
         device._encodes += len(commands)
         return tuple(outputs)
 
@@ -78,22 +72,16 @@ class Eager:
             return tensor
         return self.call(self._dispatcher.builtin, CONVERT, (tensor,), (layout,))[0]
 
-    def _operand(self, op: Op, operand: Input, given: Any, inputs: tuple[Any, ...]) -> Operand:
-        if given is None:
-            return None
-        if not operand.variadic:
-            if isinstance(given, int | float | np.number | np.bool_):
-                return self._device.tensor(given, dtype=scalar_dtype(op, operand, inputs))
-            return self._own(op, operand, given)
-        if not isinstance(given, list | tuple) or not given:
-            raise Error(f"{op.name}: `{operand.name}` takes a list of one or more tensors")
-        return [self._own(op, operand, item) for item in given]
-
-    def _own(self, op: Op, operand: Input, given: Any) -> Tensor:
+    def _adopt(self, op: Op, operand: Input, given: Any, inputs: tuple[Any, ...]) -> Tensor:
         if not isinstance(given, Tensor):
+            if isinstance(given, NUMBERS):
+                return self._device.tensor(given, dtype=scalar_dtype(op, operand, inputs))
+            fix = "Wrap it with device.tensor(...)"
+            if hasattr(given, "_apply"):
+                fix = "A tensor joins a graph through graph.state(...) or graph.weight(...)"
             raise Error(
                 f"{op.name}: `{operand.name}` is of type {type(given).__name__}, and the other "
-                "operands are tensors. Wrap it with device.tensor(...)."
+                f"operands are tensors. {fix}."
             )
         if given._device is not self._device:
             raise Error(
@@ -105,10 +93,7 @@ class Eager:
     def _view(self, op: Op, source: Operand, form: Form) -> Tensor:
         if not isinstance(source, Tensor):
             raise Error(f"{op.name}: a view is of one tensor")
-        source = self.convert(source, "row_major")
-        if form.nbytes > source._form.nbytes:
-            raise Error(f"{op.name}: the view {list(form.shape)} is larger than {source}")
-        return Tensor(self._device, form, source._storage)
+        return Tensor(self._device, form, self.convert(source, "row_major")._storage)
 
     def _ready(self, choice: Choice, name: str, given: Operand) -> Operand:
         """An input as the variant reads it."""
@@ -119,9 +104,7 @@ class Eager:
             return [self.convert(item, layout) for item in given]
         if name not in choice.prepack:
             return self.convert(given, layout)
-        op, attrs = choice.prepack[name]
-        library = choice.library if op in choice.library.ops else self._dispatcher.builtin
-        values = tuple(attrs.get(attr.name) for attr in self._dispatcher.op(library, op).attrs)
+        library, op, values = self._dispatcher.prepacker(choice, name)
         key, derived = (library, op, values, given._form, layout), given._storage.derived
         if key not in derived:
             packed = self.convert(self.call(library, op, (given,), values)[0], layout)
@@ -133,41 +116,14 @@ class Eager:
         found: Tensor = derived[key]
         return found
 
-    def _bind(
-        self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Operand]
-    ) -> tuple[Resource, ...]:
-        resources = []
-        for binding in dispatch.step.bindings:
-            given = bound[binding.operand]
-            tensor = given[dispatch.item] if isinstance(given, list) else given
-            if tensor is None:
-                resources.append(
-                    self._memory.placeholder(binding.dtype if binding.texture else None)
-                )
-                continue
-            resources.append(tensor._storage.resource)
-            if binding.writable:
-                tensor._storage.derived.clear()
-        for binding, resource in zip(dispatch.step.bindings, resources, strict=True):
-            if binding.writable and sum(other is resource for other in resources) > 1:
-                raise Error(
-                    f"{choice.call}: `{binding.operand}` is updated in place, "
-                    "so its tensor cannot be another operand too"
-                )
-        return tuple(resources)
+
+def _form(tensor: Tensor) -> Form:
+    return tensor._form
 
 
-def _form(given: Operand) -> Given:
-    if isinstance(given, list):
-        return [item._form for item in given]
-    return None if given is None else given._form
-
-
-def scalar_dtype(op: Op, operand: Input, inputs: tuple[Any, ...]) -> str | None:
-    """The dtype that a Python number takes as an operand: that of the tensors beside it."""
-    if operand.dtype in NUMPY:
-        return operand.dtype
-    for other, given in zip(op.inputs, inputs, strict=True):
-        if other.dtype == operand.dtype and hasattr(given, "_apply"):
-            return str(given.dtype)
-    return None
+def fallback(form: Form, layout: Any, device: DeviceInfo) -> Any:
+    """The layout asked for, or a buffer's if that is a texture too large for the device."""
+    texture = isinstance(layout, str) and layout in TEXTURES
+    if texture and max(texels(form.shape, layout)) > device.max_texture_extent:
+        return layouts.settle(form.shape, form.dtype, layout, device).layout
+    return layout

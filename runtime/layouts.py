@@ -1,5 +1,6 @@
 """Dtypes and layouts: how a tensor's elements lie in a buffer or a texture."""
 
+import operator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -69,6 +70,22 @@ def settle(shape: Shape, dtype: str, layout: str, device: DeviceInfo) -> Form:
     return Form(shape, dtype, layout)
 
 
+def plain(form: Form) -> Form:
+    """Below rank 3, channels_last is row_major."""
+    if form.layout == "channels_last" and len(form.shape) < 3:
+        return form._replace(layout="row_major")
+    return form
+
+
+def as_shape(given: Any) -> Shape:
+    try:
+        shape = tuple(map(operator.index, given))
+    except TypeError:
+        raise Error(f"{given!r} is not a shape: give a tuple of whole numbers") from None
+    check_shape(shape)
+    return shape
+
+
 def same_bytes(shape: Shape, a: str, b: str) -> bool:
     """Whether two layouts put this shape's elements in the same places."""
     if a == b:
@@ -77,6 +94,12 @@ def same_bytes(shape: Shape, a: str, b: str) -> bool:
         return False
     _, channels, height, width = nchw(shape)
     return channels == 1 or height * width == 1
+
+
+def natural_dtype(array: Array) -> str:
+    """The dtype that an array of numbers narrows to, unless another is asked for."""
+    floats = "f16" if array.dtype.itemsize == 2 else "f32"
+    return {"b": "bool", "f": floats}.get(array.dtype.kind, "i32")
 
 
 def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
@@ -89,8 +112,7 @@ def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
         raise Error(f"an array of {array.dtype} cannot be a tensor: give floats, ints or bools")
     check_shape(array.shape)
     if dtype is None:
-        floats = "f16" if array.dtype.itemsize == 2 else "f32"
-        dtype = {"b": "bool", "f": floats}.get(array.dtype.kind, "i32")
+        dtype = natural_dtype(array)
     check_choice("dtype", dtype, tuple(NUMPY))
     if array.dtype == NUMPY[dtype]:
         return array, dtype
@@ -106,10 +128,10 @@ def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
 def pack(array: Array, form: Form, fill: int = 0) -> Bytes:
     """The bytes of `array` in its layout, padded with `fill` to whole texels or words."""
     array = array.astype(_STORED[form.dtype], copy=False)
-    n, c, h, w = nchw(form.shape)
     if form.layout == "channels_last":
-        array = array.reshape(n, c, h, w).transpose(0, 2, 3, 1)
+        array = array.reshape(nchw(form.shape)).transpose(0, 2, 3, 1)
     elif form.layout in TEXTURES:
+        n, c, h, w = nchw(form.shape)
         by_width = form.layout == "texture_width"
         whole = (n, c, h, w + -w % 4) if by_width else (n, c + -c % 4, h, w)
         padded = np.full(prod(whole) * array.itemsize, fill, np.uint8).view(array.dtype)
@@ -120,6 +142,8 @@ def pack(array: Array, form: Form, fill: int = 0) -> Bytes:
 
 
 def unpack(data: Bytes, form: Form) -> Array:
+    if form.layout == "row_major" and form.dtype != "bool":
+        return np.ndarray(form.shape, NUMPY[form.dtype], data)
     array = data[: form.nbytes].view(_STORED[form.dtype])
     n, c, h, w = nchw(form.shape)
     if form.layout == "channels_last":

@@ -1,21 +1,31 @@
 """Device memory: who holds what, and a bounded pool of what was let go."""
 
 from collections import deque
+from operator import le
 from typing import Any
 
 import numpy as np
 
 from . import layouts
-from .backends.protocol import TEXEL_BYTES, Backend, Extent, Resource
+from .backends.protocol import TEXEL_BYTES, Backend, Extent, Program, Resource
 from .errors import Error, OutOfMemory
-from .layouts import Array, Form
+from .layouts import TEXTURES, Array, Form
 
 POOL_BYTES = 256 << 20  # or twice what is live, if that is more
 POOL_ITEMS = 1024
+GROWTH = 2  # storage that is outgrown grows by at least this factor
 POISON = 0xFF  # a NaN in every float type
 
 #: What makes two resources interchangeable: a buffer's bytes, or a texture's extent and dtype.
 Kind = int | tuple[Extent, str]
+
+
+def fits(form: Form, kind: Kind) -> bool:
+    """Whether storage of this kind can hold a tensor, in its first bytes or at its origin."""
+    if isinstance(kind, int):
+        return form.layout not in TEXTURES and form.nbytes <= kind
+    extent = form.extent
+    return extent is not None and form.dtype == kind[1] and all(map(le, extent, kind[0]))
 
 
 class Storage:
@@ -39,6 +49,8 @@ class Memory:
         self.poison = False  # fill new storage and padding with NaN, so that a check sees them
         self._live_bytes = self._pooled_bytes = 0
         self._released: deque[tuple[Kind, Resource]] = deque()
+        self.resizes = 0  # of tensors; graphs look at their state when it moves
+        self.dropped: deque[Program] = deque()  # by finalizers, to destroy
         self._pool: dict[Kind, list[Resource]] = {}
         self._placeholders: dict[str | None, Resource] = {}
 
@@ -48,8 +60,10 @@ class Memory:
         return self._live_bytes
 
     def allocate(self, form: Form) -> Storage:
+        return self.take(self.kind(form))
+
+    def take(self, kind: Kind) -> Storage:
         self.collect()
-        kind = self._kind(form)
         if spare := self._pool.get(kind):
             resource = spare.pop()
             self._pooled_bytes -= resource.nbytes
@@ -73,10 +87,15 @@ class Memory:
             self.backend.write(storage.resource, data, form.extent)
 
     def read(self, storage: Storage, form: Form) -> Array:
-        if not form.nbytes:
+        if not (nbytes := form.nbytes):
             return np.empty(form.shape, layouts.NUMPY[form.dtype])
-        data = self.backend.read(storage.resource, form.nbytes + -form.nbytes % 4, form.extent)
+        data = self.backend.read(storage.resource, nbytes + -nbytes % 4, form.extent)
         return layouts.unpack(data, form)
+
+    def copy(self, source: Storage, target: Storage, form: Form) -> None:
+        target.derived.clear()
+        if nbytes := form.nbytes:
+            self.backend.copy(source.resource, target.resource, nbytes + -nbytes % 4, form.extent)
 
     def placeholder(self, texture_dtype: str | None) -> Resource:
         """What to bind for an optional input that was left out."""
@@ -87,6 +106,8 @@ class Memory:
 
     def collect(self) -> None:
         """Pool what was dropped. The queue is in order, so it can be handed out again at once."""
+        while self.dropped:
+            self.dropped.popleft().destroy()
         if not self._released:
             return
         while self._released:
@@ -96,13 +117,32 @@ class Memory:
             self._pooled_bytes += resource.nbytes
         self._trim(max(POOL_BYTES, 2 * self._live_bytes))
 
+    def trim(self) -> None:
+        """Give the pool back to the driver."""
+        self.collect()
+        self._trim(0)
+
     def _trim(self, limit: int) -> None:
         while self._pooled_bytes > limit or len(self._pool) > POOL_ITEMS:
             for resource in self._pool.pop(next(iter(self._pool))):
                 self._pooled_bytes -= resource.nbytes
                 self.backend.destroy(resource)
 
-    def _kind(self, form: Form) -> Kind:
+    def grown(self, old: Kind, form: Form, factor: int = GROWTH) -> Kind:
+        """What replaces storage that a tensor has outgrown. It still holds all that `old` did."""
+        new, info = self.kind(form), self.backend.info
+        if isinstance(old, int) and isinstance(new, int):
+            most = min(info.max_binding_bytes, info.max_buffer_bytes) // 16 * 16
+            return max(new, min(old * factor, most))
+        if isinstance(old, int) or isinstance(new, int):
+            return new
+        width, height, depth = (
+            had if side <= had else max(side, min(had * factor, info.max_texture_extent))
+            for had, side in zip(old[0], new[0], strict=True)
+        )
+        return (width, height, depth), form.dtype
+
+    def kind(self, form: Form) -> Kind:
         if extent := form.extent:
             width, height, depth = (max(side, 1) for side in extent)
             return (width, height, depth), form.dtype

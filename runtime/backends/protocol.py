@@ -14,6 +14,8 @@ import numpy.typing as npt
 
 Bytes = npt.NDArray[np.uint8]
 Extent = tuple[int, int, int]
+#: The commands of a program whose grids may change: all, none, or those at these indices.
+Resizable = bool | frozenset[int]
 
 #: A texture's dtype, and the bytes in one of its texels: rgba32float, rgba16float, rgba32sint
 #: and rgba32uint.
@@ -109,7 +111,7 @@ class Program(Protocol):
     def update(self, index: int, params: bytes, grid: Extent) -> None:
         """Change a command for the runs to come, with no encoding. Runs in flight are untouched.
 
-        The grid may change only in a program recorded as `resizable`, and push constants never.
+        The grid may change only where it was recorded as `resizable`, and push constants never.
         """
 
     def run(self) -> None:
@@ -159,7 +161,7 @@ class Backend(Protocol):
     def dispatch(self, command: Command) -> None:
         """Queue one command. Commands are submitted in batches, and the queue is bounded."""
 
-    def record(self, commands: Sequence[Command], *, resizable: bool) -> Program: ...
+    def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program: ...
 
     def wait(self) -> None:
         """Return once everything queued is done."""

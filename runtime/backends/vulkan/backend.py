@@ -90,7 +90,7 @@ class VulkanBackend:
         fields: Any = command  # its pipeline and resources are this backend's own
         self._eager.dispatch(*fields)
 
-    def record(self, commands: Sequence[Command], *, resizable: bool) -> Program:
+    def record(self, commands: Sequence[Command], *, resizable: protocol.Resizable) -> Program:
         self._device.ensure_usable()
         parts = self._device, self._queue, self._resources, self._transfers
         return Program(*parts, commands, resizable=resizable)

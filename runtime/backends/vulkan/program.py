@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from shaderloom.runtime.backends.protocol import Command, Extent
+from shaderloom.runtime.backends.protocol import Command, Extent, Resizable
 from shaderloom.runtime.errors import Error
 
 from .api import CData, address, lib, new, round_up, vk
@@ -36,6 +36,7 @@ class _Step:
     grid: Extent
     params_offset: int
     grid_offset: int
+    resizable: bool = False
     descriptor_set: CData = None
 
 
@@ -48,13 +49,12 @@ class Program:
         transfers: Transfers,
         commands: Sequence[Command],
         *,
-        resizable: bool,
+        resizable: Resizable,
     ) -> None:
         self._device = device
         self._queue = queue
         self._resources = resources
         self._transfers = transfers
-        self._resizable = resizable
         self._failure = ""  # why it can no longer run
         self._bound: set[Resource] = set()
         self._steps: list[_Step] = []
@@ -68,7 +68,8 @@ class Program:
         self._host = np.zeros(max(size, 16), np.uint8)
         self._host_bytes = self._host.data
         self._dirty_start, self._dirty_end = size, 0
-        for step in self._steps:
+        for index, step in enumerate(self._steps):
+            step.resizable = resizable if isinstance(resizable, bool) else index in resizable
             self._store(step)
 
         self._buffer = resources.buffer(self._host.nbytes, _USAGE, DEVICE)
@@ -87,7 +88,7 @@ class Program:
             return
         pipeline = step.pipeline
         pipeline.check(params, grid)
-        if grid != step.grid and not self._resizable:
+        if grid != step.grid and not step.resizable:
             raise Error(
                 f"Vulkan: the grid of {pipeline.source.label} cannot change, because its program "
                 "was not recorded as resizable."
@@ -177,7 +178,7 @@ class Program:
             resource.on_destroy.add(self._lose_resource)
 
     def _dispatch(self, commands: CData, step: _Step) -> None:
-        if self._resizable:
+        if step.resizable:
             step.pipeline.bind(commands, step.descriptor_set, step.params)
             lib.vkCmdDispatchIndirect(commands, self._buffer.handle, step.grid_offset)
         elif 0 not in step.grid:

@@ -11,6 +11,7 @@ from shaderloom.runtime.backends.protocol import (
     Pipeline,
     PipelineSource,
     Program,
+    Resizable,
     Resource,
 )
 from shaderloom.runtime.backends.webgpu.adapter import Adapter
@@ -113,7 +114,7 @@ class WgpuBackend:
             raise Error(self._device.gone or _DESTROYED)
         self._dispatcher.dispatch(command)
 
-    def record(self, commands: Sequence[Command], *, resizable: bool) -> Program:
+    def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program:
         """Every program here is resizable, since each run encodes its grids."""
         if not all(self._resources.issuperset(command.resources) for command in commands):
             raise Error(self._device.gone or _DESTROYED)
