@@ -13,15 +13,32 @@ if TYPE_CHECKING:
     from .generated import ops
     from .runtime.device import Device
     from .runtime.errors import Error
+    from .runtime.graph.graph import Graph
+    from .runtime.graph.nodes import Value
+    from .runtime.graph.symbols import Symbol
     from .runtime.tensor import Tensor
 
-__all__ = ["Device", "Error", "Shader", "Tensor", "check", "generate", "ops"]
+__all__ = [
+    "Device",
+    "Error",
+    "Graph",
+    "Shader",
+    "Symbol",
+    "Tensor",
+    "Value",
+    "check",
+    "generate",
+    "ops",
+]
 
 _HOMES = {
     "Device": ".runtime.device",
     "Error": ".runtime.errors",
+    "Graph": ".runtime.graph.graph",
     "Shader": "._shader",
+    "Symbol": ".runtime.graph.symbols",
     "Tensor": ".runtime.tensor",
+    "Value": ".runtime.graph.nodes",
     "check": "._check",
     "generate": "._generate",
     "ops": ".generated",

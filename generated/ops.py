@@ -63,6 +63,7 @@ __all__ = [
     'pow',
     'prod',
     'reciprocal',
+    'refit',
     'relu',
     'reshape',
     'resize',
@@ -1256,6 +1257,27 @@ def reciprocal(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'reciprocal', (x,), (), variant)[0]
+
+
+def refit(
+    x: _r.T,
+    shape: int | Sequence[int],
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """A tensor cropped, or padded with zeros, at the end of each axis. Elements keep their
+    indices.
+
+    Args:
+        x: Shape [...].
+        shape: The result's, at the rank of `x`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...shape].
+    """
+    return _r.call(_LIBRARY, 'refit', (x,), (shape,), variant)[0]
 
 
 def relu(

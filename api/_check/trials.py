@@ -59,10 +59,10 @@ class _GuardedMemory(Memory):
             nbytes = int(np.prod(kind[0])) * TEXEL_BYTES[kind[1]]
             self.backend.write(resource, np.full(nbytes, self.fill, np.uint8), kind[0])
 
-    def _kind(self, form: Form) -> Kind:
+    def kind(self, form: Form) -> Kind:
         if form.extent:
-            return super()._kind(form)
-        return super()._kind(Form(((_padded(form) + GUARD_BYTES) // 4,), "f32", "row_major"))
+            return super().kind(form)
+        return super().kind(Form(((_padded(form) + GUARD_BYTES) // 4,), "f32", "row_major"))
 
 
 class Bench:

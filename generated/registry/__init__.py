@@ -61,6 +61,7 @@ LIBRARY = r.Library(
         'pow',
         'prod',
         'reciprocal',
+        'refit',
         'relu',
         'reshape',
         'resize',

@@ -1,0 +1,8 @@
+"""Graphs: record calls once, then run them at many shapes.
+
+graph       the public class, which records `nodes` over `symbols` with shapes from `inference`
+runner      a run: `feeds` to the symbols' values, to a plan that serves them
+lowering    nodes to tasks, after `fusion` and `placement` of layouts
+plan        tasks given memory from the `arena` and recorded as `programs`, and patched on a resize
+report      plans and profiles as tables
+"""

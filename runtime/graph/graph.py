@@ -1,0 +1,318 @@
+"""The public class."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy.typing as npt
+
+from .. import layouts
+from ..device import Device
+from ..dispatcher import Forced
+from ..eager import CONVERT
+from ..errors import Error
+from ..registry_v1 import Library
+from ..tensor import Tensor
+from ..weights import Hold
+from .feeds import Input, Sizes
+from .nodes import Value
+from .plan import Plan
+from .planner import Planner
+from .programs import SUBMISSION_BUDGET
+from .recorder import Recorder
+from .report import Profile, Records, records
+from .runner import Runner
+from .symbols import Symbol, freeze, symbols_in
+from .tasks import Request
+
+Dimension = int | str | None
+Feeds = Mapping[str, Any]
+
+
+class Graph:
+    """Calls recorded once and run at many shapes. Threads may share it.
+
+    Args:
+        device: Where it runs.
+        submission_budget: How much goes to the GPU in one submission, in small dispatches.
+    """
+
+    def __init__(self, device: Device, *, submission_budget: int = SUBMISSION_BUDGET) -> None:
+        if not isinstance(device, Device):
+            raise Error(f"a graph needs an sl.Device, not {device!r}")
+        if not isinstance(submission_budget, int) or submission_budget < 1:
+            raise Error(f"`submission_budget` must be 1 or more, not {submission_budget!r}")
+        self._device: Device = device
+        self._budget: int = submission_budget
+        with device._session():
+            self._recorder: Recorder | None = Recorder(self, device)
+            self._hold: Hold = device._weights.hold()
+        self._declared: dict[str, Input | Symbol] = {}
+        self._states: dict[Tensor, Value] = {}
+        self._outputs: dict[str, Value] = {}
+        self._runner: Runner | None = None
+        self._reader: tuple[dict[str, Value], Runner] | None = None  # for `run(read=...)`
+        self._last_feeds: Feeds | None = None
+        self._reserved: Feeds | None = None
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def inputs(self) -> dict[str, Value | Symbol]:
+        """What `run` must be fed, by name: inputs and scalars."""
+        return {n: d.value if isinstance(d, Input) else d for n, d in self._declared.items()}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return dict(self._outputs)
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[Dimension],
+        dtype: str = "f32",
+        *,
+        layout: str | None = None,
+    ) -> Value:
+        """Declare an input. A dimension that is a name or None is dynamic."""
+        with self._device._session():
+            recorder = self._edit()
+            _check_name("an input", name, self._declared)
+            layouts.check_choice("dtype", dtype, tuple(layouts.NUMPY))
+            if layout is not None:
+                layouts.check_choice("layout", layout, layouts.LAYOUTS)
+            value = recorder.value(recorder.pattern(f"`{name}`", shape), dtype)
+            value._pinned = layout
+            declared = Input(name, value, recorder.scope.leaf(name))
+            self._declared[name] = recorder.origins[value] = declared
+            return value
+
+    def scalar(self, name: str, dtype: str = "i32") -> Symbol:
+        """Declare a number, "i32" or "f32", that each run is fed and attrs can hold."""
+        with self._device._session():
+            scope = self._edit().scope
+            _check_name("an input", name, self._declared)
+            layouts.check_choice("scalar's dtype", dtype, ("i32", "f32"))
+            self._declared[name] = symbol = scope.leaf(name, int if dtype == "i32" else float)
+            return symbol
+
+    def weight(
+        self, data: npt.ArrayLike, *, dtype: str | None = None, layout: str | None = None
+    ) -> Value:
+        """Take a snapshot of an array. The device holds it once, whichever graphs use it."""
+        with self._device._session():
+            recorder = self._edit()
+            value = recorder.weight(data, dtype)
+            if layout is None:
+                return value
+            builtin = self._device._dispatcher.builtin
+            return recorder.call(builtin, CONVERT, (value,), (layout,), None)[0]
+
+    def state(self, tensor: Tensor, shape: Sequence[Dimension] | None = None) -> Value:
+        """Use a device tensor where it is, so that ops can update it and graphs can share it.
+
+        `shape` declares, as for an input, the dimensions that `Tensor.resize` may change.
+        """
+        with self._device._session():
+            recorder = self._edit()
+            if not isinstance(tensor, Tensor) or tensor._device is not self._device:
+                raise Error(f"state must be a tensor on the graph's device, not {tensor!r:.60}")
+            if tensor in self._states and shape is None:
+                return self._states[tensor]
+            if any(other._storage is tensor._storage for other in self._states):
+                raise Error(f"{tensor} or a view of it is state already: use that value")
+            what = f"state{len(self._states)}"
+            pattern = recorder.pattern(what, tensor.shape if shape is None else shape)
+            Sizes().bind("the state tensor", pattern, tensor.shape)
+            self._states[tensor] = value = recorder.value(pattern, tensor.dtype)
+            value._state = True
+            recorder.origins[value] = tensor
+            return value
+
+    def host(self, function: Callable[..., Any], *args: Any) -> Any:
+        """A symbol for `function(*args)`, which the host computes again when an argument changes.
+
+        Arguments may be symbols, inputs (which arrive as read-only arrays), plain values, and
+        tuples and lists of these. If all are plain, this is the function's result itself.
+        """
+        with self._device._session():
+            recorder = self._edit()
+            if not callable(function):
+                raise Error(f"graph.host takes a function first, not {function!r}")
+
+            def argument(tree: Any) -> Any:
+                if type(tree) in (tuple, list):
+                    return type(tree)(map(argument, tree))
+                if not isinstance(tree, Value):
+                    return tree
+                if not isinstance(origin := recorder.origins.get(tree), Input | Symbol):
+                    raise Error(
+                        f"the host can read the elements of this graph's inputs, not {tree}"
+                    )
+                return origin.elements if isinstance(origin, Input) else origin
+
+            args = argument(args)
+            if not symbols_in(args):
+                return function(*args)
+            name = getattr(function, "__name__", "host")
+            return recorder.scope.apply(function, *args, text=f"{name}(...)")
+
+    def tensor(self, source: Any, dtype: str, shape: Sequence[Any] | None = None) -> Value:
+        """A small tensor whose elements are a symbol's value, or a tuple of symbols and numbers.
+
+        `shape` tells what is known of the result: sizes, symbols, or None for any size.
+        """
+        with self._device._session():
+            recorder = self._edit()
+            layouts.check_choice("dtype", dtype, tuple(layouts.NUMPY))
+            if not symbols_in(source):
+                return recorder.weight(source, dtype)
+            return recorder.computed(source, dtype, shape)
+
+    def output(self, name: str, value: Value) -> None:
+        """Have `run` return a value under this name."""
+        with self._device._session():
+            recorder = self._edit()
+            _check_name("an output", name, self._outputs)
+            self._outputs[name] = recorder.own(f"output `{name}`", value)
+
+    def run(
+        self,
+        feeds: Feeds | None = None,
+        *,
+        on_device: bool | None = None,
+        read: Mapping[str, Value] | None = None,
+    ) -> dict[str, Any]:
+        """Run at the feeds' shapes, and give the outputs. Later runs leave them untouched.
+
+        Args:
+            feeds: An array or a tensor for each input, and a number for each scalar.
+            on_device: Give tensors, without waiting, rather than arrays. By default, if any feed
+                is a tensor.
+            read: More values to give, under these names.
+        """
+        feeds = {} if feeds is None else feeds
+        with self._device._session():
+            runner = self._reading(read) if read else self._runner or self._compile()
+            results = runner.run(feeds, on_device)
+            self._last_feeds = dict(feeds)
+            return results
+
+    def resize(self, shapes: Feeds) -> None:
+        """Get ready for a run without making one. A tuple stands for an input of that shape."""
+        with self._device._session():
+            runner = self._runner or self._compile()
+            runner.resize(runner.stand_ins(shapes))
+
+    def reserve(self, shapes: Feeds) -> None:
+        """As `resize`, and make these sizes the upper bound: smaller ones allocate nothing."""
+        with self._device._session():
+            self._reserved = None
+            runner = self._runner or self._compile()
+            runner.reserve(feeds := runner.stand_ins(shapes))
+            self._reserved = feeds
+
+    def plan(self) -> Records:
+        """A record for each dispatch at the latest shapes, which prints as a table."""
+        with self._device._session():
+            return Records(records(self._current()))
+
+    def profile(self, feeds: Feeds | None = None) -> Profile:
+        """Run one dispatch at a time, and time each on the GPU. By default, on the last feeds."""
+        with self._device._session():
+            runner = self._runner or self._compile()
+            plan, _ = runner.load((self._last_feeds or {}) if feeds is None else feeds)
+            seconds = [each for program in plan.programs.parts for each in program.profile()]
+            return Profile(records(plan, seconds))
+
+    def close(self) -> None:
+        """Free its memory, and the weights that no other graph uses. Dropping it does the same."""
+        with self._device._lock:
+            self._recorder = self._runner = self._reader = self._last_feeds = self._reserved = None
+            self._states = {}
+            self._hold.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Graph({self.inputs} -> {self._outputs})"
+
+    def _record(
+        self,
+        library: Library,
+        op: str,
+        inputs: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        forced: Forced,
+    ) -> tuple[Value, ...]:
+        with self._device._session():
+            return self._edit().call(library, op, inputs, attrs, forced)
+
+    def _calls(self) -> list[Request]:
+        """The distinct calls at the latest shapes, as the arguments of `Dispatcher.choose`."""
+        with self._device._session():
+            plan = self._current()
+            groups = dict.fromkeys(task.group for task, _ in plan.dispatches())
+            calls = (group.request.at(plan.values) for group in groups)
+            return list({freeze(call): call for call in calls}.values())
+
+    def _open(self) -> Recorder:
+        if self._recorder is None:
+            raise Error("this graph is closed: build a new one")
+        return self._recorder
+
+    def _edit(self) -> Recorder:
+        self._runner = self._reader = None
+        return self._open()
+
+    def _current(self) -> Plan:
+        runner = self._runner or self._compile()
+        if plan := runner.refresh():
+            return plan
+        shapes: dict[str, Any] = dict(self._last_feeds or {})
+        for name, each in self.inputs.items():
+            if isinstance(each, Value) and not symbols_in(each.shape):
+                shapes.setdefault(name, each.shape)
+            elif name not in shapes:
+                raise Error(f"`{name}` is not known yet: call graph.run or graph.resize first")
+        return runner.resize(runner.stand_ins(shapes))[0]
+
+    def _compile(self) -> Runner:
+        runner = self._new_runner(self._outputs)
+        if self._reserved and self._reserved.keys() == self._declared.keys():
+            runner.reserve(self._reserved)
+        self._runner = runner
+        return runner
+
+    def _reading(self, read: Mapping[str, Value]) -> Runner:
+        recorder = self._open()
+        if not isinstance(read, Mapping):
+            raise Error("`read` maps names to values, as in {'hidden': value}")
+        outputs = dict(self._outputs)
+        for name, value in read.items():
+            _check_name("an output", name, outputs)
+            outputs[name] = recorder.own(f"`{name}`", value)
+        if self._reader is None or self._reader[0] != outputs:
+            self._reader = outputs, self._new_runner(outputs)
+        return self._reader[1]
+
+    def _new_runner(self, outputs: Mapping[str, Value]) -> Runner:
+        recorder, device = self._open(), self._device
+        outline = recorder.outline(outputs)
+        if not outputs and not outline.nodes:
+            raise Error("the graph computes nothing: name a result with graph.output(name, value)")
+        planner = Planner(device, outline, self._hold, recorder.unplanned, self._budget)
+        states = {tensor: value.shape for tensor, value in self._states.items()}
+        return Runner(device, outline, self._declared, states, planner)
+
+
+def _check_name(what: str, name: object, taken: Mapping[str, object]) -> None:
+    if not isinstance(name, str):
+        raise Error(f"the name of {what} must be a string, not {name!r:.60}")
+    if name in taken:
+        raise Error(f"the graph already has {what} `{name}`: choose another name")

@@ -1,0 +1,97 @@
+"""What a graph records: values, and the nodes that compute them."""
+
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..dispatcher import Forced
+from ..errors import Error
+from ..operands import flat
+from ..registry_v1 import Library, Op
+from .symbols import Symbol
+
+if TYPE_CHECKING:
+    from .graph import Graph
+
+
+class Value:
+    """A tensor in a graph. Passing it to an op records the call."""
+
+    __slots__ = ("_constant", "_dtype", "_graph", "_pinned", "_shape", "_state")
+
+    def __init__(self, graph: "weakref.ref[Graph]", shape: Any, dtype: str) -> None:
+        # Weak, so that a value which the user still has does not keep the weights alive.
+        self._graph = graph
+        self._shape, self._dtype = shape, dtype
+        self._constant = False  # it comes from weights alone
+        self._state = False  # it is a state tensor, or a view of one
+        self._pinned: str | None = None  # the layout that the user asked for
+
+    @property
+    def shape(self) -> Any:
+        """A tuple of ints and `Symbol`s. Where the rank is not fixed, one `Symbol` for it all."""
+        return self._shape
+
+    @property
+    def rank(self) -> int | None:
+        """The number of dimensions, or None if it can change between runs."""
+        return None if isinstance(self._shape, Symbol) else len(self._shape)
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype
+
+    def __repr__(self) -> str:
+        return f"Value({self._dtype}{self._shape if self.rank is None else list(self._shape)})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise Error(f"{self} has no elements yet: name it with graph.output, and run the graph")
+
+    def _apply(
+        self,
+        library: Library,
+        op: str,
+        inputs: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        variant: Forced,
+    ) -> tuple["Value", ...]:
+        if (graph := self._graph()) is None:
+            raise Error(f"{op}: the graph of {self} is gone. Keep a reference to it.")
+        return graph._record(library, op, inputs, attrs, variant)
+
+
+Operand = Value | list[Value] | None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """One call. A view gives its one input a new shape, and a pin gives it a layout."""
+
+    kind: Literal["call", "view", "pin"]
+    library: Library
+    op: Op
+    inputs: Sequence[Operand]
+    attrs: tuple[Any, ...]
+    forced: Forced
+    outputs: tuple[Value, ...]
+    dtypes: dict[str, str]
+    check: Symbol | None
+    era: int  # how many nodes before it update state
+    parts: tuple["Node", ...] = ()  # the nodes that were fused into it, the producer first
+
+    @property
+    def updated(self) -> list[Value]:
+        if self.kind != "call":
+            return []
+        return flat(g for i, g in zip(self.op.inputs, self.inputs, strict=True) if i.update)
+
+
+def live(nodes: Sequence[Node], outputs: Iterable[Value]) -> tuple[list[Node], set[Value]]:
+    """The nodes that an output or an update of state depends on, and the values that they need."""
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if node.updated or not needed.isdisjoint(node.outputs):
+            kept.append(node)
+            needed.update(flat(node.inputs))
+    return kept[::-1], needed

@@ -1,0 +1,196 @@
+"""Tasks made ready to run. One plan serves every shape at which it would be made the same way."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Error
+from ..launches import Choice, Dispatch
+from ..layouts import Form
+from ..memory import fits
+from ..operands import bound_to, command, flat
+from ..weights import Constant
+from . import programs
+from .arena import Slot
+from .symbols import Symbol, Values, freeze, symbols_in
+from .tasks import Block, Group, Guard, Lowered, Place, Task
+
+if TYPE_CHECKING:
+    from ..device import Device
+
+
+class Plan:
+    def __init__(self, device: "Device", lowered: Lowered, values: Values, budget: int) -> None:
+        self._device, self._budget = device, budget
+        self.tasks, self.values = lowered.tasks, values
+        self.inputs, self.uploads, self.outputs = lowered.inputs, lowered.uploads, lowered.outputs
+        self.barriers: list[bool] = []
+        blocks = self._schedule()
+        self.constants = [block.home for block in blocks if isinstance(block.home, Constant)]
+        self.blocks = [block for block in blocks if block.home is None]  # the arena's to house
+        self._guards = lowered.guards
+        self._groups = [group for group in lowered.groups.values() if group.reads]
+        self._scratch: dict[Group, set[tuple[str, Slot]]] = {}
+        self._known: dict[Symbol, Any] = {}
+        self._programs: programs.Programs | None = None
+        self.forms: dict[str, Form] = {}  # of the outputs, now
+
+    @property
+    def slots(self) -> set[Slot]:
+        return {block.home for block in self.blocks if isinstance(block.home, Slot)}
+
+    @property
+    def programs(self) -> programs.Programs:
+        assert self._programs
+        return self._programs
+
+    def dispatches(self) -> Iterator[tuple[Task, Dispatch]]:
+        return ((task, each) for task in self.tasks for each in task.group.choice.dispatches)
+
+    def start(self) -> None:
+        """Once the blocks have their slots: note what each must fit, and record."""
+        for block in self.blocks:
+            if reads := symbols_in(block.form):
+                guard = Guard(_fits, (block.form, block.home), reads)
+                self._guards[_fits, freeze(guard.args)] = guard
+        for group in self._groups:
+            self._scratch[group] = {
+                (name, place.block.home)
+                for task in group.tasks
+                for name in group.choice.scratch
+                for place in flat([task.bound[name]])
+                if isinstance(place.block.home, Slot)
+            }
+        watched = [guard.reads for guard in self._guards.values()]
+        watched += [group.reads for group in self._groups]
+        watched += [symbols_in(place.form) for place in self.outputs.values()]
+        self._known = {symbol: self.values[symbol] for symbol in set().union(*watched)}
+        self._resolve_outputs()
+        self.record()
+
+    def record(self) -> None:
+        pairs = list(self.dispatches())
+        commands = [
+            command(self._device, task.group.choice, dispatch, task.bound, barrier=barrier)
+            for (task, dispatch), barrier in zip(pairs, self.barriers, strict=True)
+        ]
+        changing = [programs.resizable(task.group) for task, _ in pairs]
+        self._programs = programs.Programs(self._device, commands, changing, self._budget)
+
+    def review(self, values: Values, *, insist: bool = False) -> "Change | None":
+        """What must change to serve `values`, or None if this plan cannot.
+
+        Only the calls that read a changed symbol choose again. To `insist` is to keep their
+        variants wherever those are correct, even if others are better.
+        """
+        dispatcher, choices = self._device._dispatcher, []
+        try:
+            known = {s: new for s, old in self._known.items() if (new := values[s]) != old}
+            changed = known.keys()
+            for test, args, reads in self._guards.values():
+                if not changed.isdisjoint(reads) and not test(*values.resolve(args)):
+                    return None
+            for group in self._groups:
+                if not changed.isdisjoint(group.reads):
+                    request = group.request
+                    if insist:
+                        request = request._replace(forced=group.choice.variant.key)
+                    choice = request.choose(dispatcher, values)
+                    if not self._houses(group, choice):
+                        return None
+                    choices.append((group, choice))
+        except Error:  # making a new plan will report it, if it still stands
+            return None
+        patchable = all(self._patchable(group, choice) for group, choice in choices)
+        return (values, known, choices, patchable) if patchable or insist else None
+
+    def apply(self, change: "Change") -> None:
+        self.values, known, choices, patchable = change
+        updates = self.programs.updates
+        for group, choice in choices:
+            pairs = zip(group.choice.dispatches, choice.dispatches, strict=True)
+            for step, (old, new) in enumerate(pairs):
+                params, grid = new.params, new.grid
+                if patchable and (params != old.params or grid != old.grid):
+                    for task in group.tasks:
+                        update, index = updates[task.start + step]
+                        update(index, params, grid)
+            group.choice = choice
+        self._known.update(known)
+        if known:
+            self._resolve_outputs()
+        if not patchable:
+            self.record()
+
+    def _resolve_outputs(self) -> None:
+        self.forms = {name: self.values.resolve(place.form) for name, place in self.outputs.items()}
+
+    def _houses(self, group: Group, new: Choice) -> bool:
+        """Whether a choice can use the operands and the scratch that the old one has."""
+        old = group.choice
+        if new.variant.key != old.variant.key or len(new.dispatches) != len(old.dispatches):
+            return False
+        scratch = self._scratch[group]
+        return new.prepack == old.prepack and all(_fits(new.scratch[n], s) for n, s in scratch)
+
+    def _patchable(self, group: Group, new: Choice) -> bool:
+        """Whether only params and grids differ, and the programs can take those."""
+        device = self._device
+        for was, now in zip(group.choice.dispatches, new.dispatches, strict=True):
+            if not group.tasks:
+                break
+            if (was.step.key, was.constants) != (now.step.key, now.constants):
+                return False
+            if was.grid != now.grid and not programs.resizable(group):
+                return False
+            pushed = device._pipelines.get(group.choice, was).source.params_binding is None
+            if pushed and was.params != now.params and device.info.backend == "vulkan":
+                return False
+        return True
+
+    def _schedule(self) -> list[Block]:
+        """Put a barrier before each dispatch that depends on one since the last barrier.
+
+        The dispatches between two barriers are a wave. Lives are counted in waves, so blocks that
+        share a slot already have a barrier between them.
+        """
+        blocks: dict[Block, None] = {}
+        read: set[Block] = set()
+        written: set[Block] = set()
+        wave = 0
+
+        def use(place: Place, at: int) -> None:
+            block = place.block
+            if block not in blocks:
+                blocks[block], block.first = None, at
+            block.last = max(block.last, at)
+
+        for place in (*self.inputs.values(), *self.uploads.values()):
+            use(place, 0)
+        for task in self.tasks:
+            task.start = len(self.barriers)
+            for dispatch in task.group.choice.dispatches:
+                reads: list[Place] = []
+                writes: list[Place] = []
+                for binding in dispatch.step.bindings:
+                    if place_ := bound_to(dispatch, task.bound[binding.operand]):
+                        (writes if binding.writable else reads).append(place_)
+                barrier = any(place.block in written for place in (*reads, *writes))
+                if barrier := barrier or any(place.block in read for place in writes):
+                    wave, read, written = wave + 1, set(), set()
+                self.barriers.append(barrier)
+                read.update(place.block for place in reads)
+                written.update(place.block for place in writes)
+                for place in (*reads, *writes):
+                    use(place, wave)
+        for place in (*self.uploads.values(), *self.outputs.values()):
+            use(place, wave + 1)
+        return list(blocks)
+
+
+#: New values, those of them that a plan watches and has not seen, new choices, and whether the
+#: programs can be patched rather than recorded.
+Change = tuple[Values, dict[Symbol, Any], list[tuple[Group, Choice]], bool]
+
+
+def _fits(form: Form, slot: Slot) -> bool:
+    return slot.storage is not None and fits(form, slot.storage.kind)

@@ -1,0 +1,128 @@
+"""Finding the plan for some shapes: the one in use, a cached one patched, or a new one."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from ..errors import Error
+from ..layouts import Form
+from ..memory import GROWTH
+from ..weights import Hold
+from .arena import Arena, Claim, Slot
+from .lowering import Outline, lower
+from .plan import Plan
+from .symbols import Values
+from .tasks import Block
+
+if TYPE_CHECKING:
+    from ..device import Device
+
+CACHED_PLANS = 8
+
+T = TypeVar("T")
+
+
+class Planner:
+    def __init__(
+        self, device: "Device", outline: Outline, hold: Hold, unplanned: Hold, budget: int
+    ) -> None:
+        self._device, self._outline, self._budget = device, outline, budget
+        self._hold, self._unplanned = hold, unplanned
+        self._arena = Arena(device._memory)
+        self._plans: list[Plan] = []  # the latest used comes last
+        self._largest: Plan | None = None  # made for the upper bound, and never dropped
+
+    @property
+    def reserved(self) -> bool:
+        return self._largest is not None
+
+    def forget(self) -> None:
+        """Drop every plan. The memory stays for those to come."""
+        self._plans, self._largest = [], None
+
+    def rebind(self) -> None:
+        """Record again, as some state has new storage."""
+        self._guarded(self._record, self._plans)
+
+    def plan(self, values: Values) -> Plan:
+        plans = self._plans
+        plan = next((plan for plan in plans if plan.values is values), None)
+        if plan is None:
+            plan = self._patched(reversed(plans), values) or self._new(values)
+        if plan is not self._plans[-1]:
+            self._plans.remove(plan)
+            self._plans.append(plan)
+        return plan
+
+    def reserve(self, largest: Values, smaller: Iterable[Values]) -> None:
+        """Allocate for the largest shapes, and for the variants that smaller ones choose."""
+        self.forget()
+        plan = self._lower(largest)
+        self._house(plan, self._arena.assign(self._forms(plan), 1))
+        for values in smaller:
+            with suppress(Error):  # such shapes cannot run either
+                probe = self._lower(values)
+                self._house(probe, self._arena.assign(self._forms(probe), 1))
+        plan.start()
+        self._plans, self._largest = [plan], plan
+
+    def _patched(self, plans: Iterable[Plan], values: Values, insist: bool = False) -> Plan | None:
+        for plan in plans:
+            if change := plan.review(values, insist=insist):
+                self._guarded(plan.apply, change)
+                return plan
+        return None
+
+    def _new(self, values: Values) -> Plan:
+        plan = self._lower(values)
+        claims = self._arena.assign(self._forms(plan), GROWTH)
+        # Under a bound, a slower variant is better than an allocation.
+        allocates = claims or not all(constant.storage for constant in plan.constants)
+        if allocates and self._largest and self._patched([self._largest], values, insist=True):
+            return self._largest
+        replaced = self._house(plan, claims)
+        try:
+            plan.start()
+        except BaseException:
+            if replaced:
+                self.forget()
+            raise
+        plans = self._plans
+        # Those that lost a slot are recorded now, so that going back to their shapes is free.
+        stale = [old for old in plans if not replaced.isdisjoint(old.slots)]
+        spent = [old for old in stale if plan.review(old.values)]
+        others = [old for old in plans if old not in spent and old is not self._largest]
+        self._plans = [*filter(None, [self._largest]), *others[1 - CACHED_PLANS :], plan]
+        self._guarded(self._record, [old for old in stale if old in self._plans])
+        if not self._largest:
+            self._arena.keep(set().union(*(each.slots for each in self._plans)))
+        return plan
+
+    def _lower(self, values: Values) -> Plan:
+        return Plan(self._device, lower(self._device, self._outline, values), values, self._budget)
+
+    def _forms(self, plan: Plan) -> dict[Block, Form]:
+        return {block: plan.values.resolve(block.form) for block in plan.blocks}
+
+    def _house(self, plan: Plan, claims: list[Claim]) -> set[Slot]:
+        """Put a plan's constants and blocks on the device. Returns the slots that were replaced."""
+        self._unplanned.clear()
+        self._device._weights.place(plan.constants, self._hold)
+        try:
+            return self._arena.grow(claims)
+        except BaseException:
+            self.forget()
+            self._arena = Arena(self._device._memory)
+            raise
+
+    def _record(self, plans: Iterable[Plan]) -> None:
+        for plan in plans:
+            plan.record()
+
+    def _guarded(self, change: Callable[[T], None], argument: T) -> None:
+        """A change that stops halfway, as on Ctrl-C, leaves no plan that can be trusted."""
+        try:
+            change(argument)
+        except BaseException:
+            self.forget()
+            raise

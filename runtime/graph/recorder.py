@@ -1,0 +1,182 @@
+"""Building a graph: its sources, and a node for each call."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import layouts
+from ..dispatcher import Forced
+from ..eager import CONVERT
+from ..errors import Error
+from ..layouts import MAX_RANK, Array, Form
+from ..operands import NUMBERS, flat, gather, mapped, scalar_dtype
+from ..registry_v1 import Input, Library, Op
+from ..tensor import Tensor
+from .inference import Inference
+from .lowering import Origin, Outline
+from .nodes import Node, Value, live
+from .symbols import Scope, Symbol, plain, symbols_in
+
+if TYPE_CHECKING:
+    from ..device import Device
+    from .graph import Graph
+
+
+class Recorder:
+    """Its caller holds the device's lock."""
+
+    def __init__(self, graph: "Graph", device: "Device") -> None:
+        self._graph, self._device = weakref.ref(graph), device
+        self.scope = Scope()
+        self.origins: dict[Value, Origin] = {}
+        self.unplanned = device._weights.hold()  # weights, until a plan says which stay raw
+        self._infer = Inference(self.scope, device.info)
+        self._nodes: list[Node] = []
+        self._dimensions: dict[str, Symbol] = {}
+        self._era = 0
+
+    def outline(self, outputs: Mapping[str, Value]) -> Outline:
+        nodes, needed = live(self._nodes, outputs.values())
+        origins = {value: origin for value, origin in self.origins.items() if value in needed}
+        return Outline(origins, nodes, dict(outputs), self._infer)
+
+    def value(self, shape: Any, dtype: str) -> Value:
+        return Value(self._graph, shape, dtype)
+
+    def own(self, what: str, given: Any) -> Value:
+        if isinstance(given, Value):
+            if given._graph() is not self._graph():
+                raise Error(f"{what} belongs to another graph")
+            return given
+        fix = "graph.weight(...)"
+        if isinstance(given, Tensor):
+            fix = "graph.state(...), or take a snapshot with graph.weight(...)"
+        kind = type(given).__name__
+        raise Error(f"{what} is of type {kind}, not a value of this graph. Wrap it with {fix}.")
+
+    def pattern(self, what: str, shape: Any) -> tuple[Any, ...]:
+        """A declared shape, with a symbol for each name and each None."""
+        if not isinstance(shape, tuple | list) or len(shape) > MAX_RANK:
+            raise Error(f"the shape of {what} must be a tuple of up to {MAX_RANK}, not {shape!r}")
+        sizes: list[Any] = []
+        for axis, dim in enumerate(shape):
+            if isinstance(dim, str):
+                leaf = self.scope.leaf(dim, int, natural=True)
+                sizes.append(self._dimensions.setdefault(dim, leaf))
+            elif dim is None:
+                sizes.append(self.scope.leaf(f"{what.strip('`')}.{axis}", int, natural=True))
+            elif isinstance(dim, Integral) and not isinstance(dim, bool):
+                sizes.append(int(dim))
+            else:
+                raise Error(f"a dimension of {what} is {dim!r}: give a size, a name or None")
+        layouts.check_shape(tuple(1 if isinstance(size, Symbol) else size for size in sizes))
+        return tuple(sizes)
+
+    def weight(self, data: npt.ArrayLike, dtype: str | None) -> Value:
+        array, dtype = layouts.as_array(data, dtype)
+        value = self.value(array.shape, dtype)
+        value._constant = True
+        self.origins[value] = self._device._weights.add(array, dtype, self.unplanned)
+        return value
+
+    def computed(self, source: Any, dtype: str, shape: Sequence[Any] | None) -> Value:
+        """A tensor whose elements the host works out."""
+        scope = self.scope
+        if shape is None and (_is_number(source) or isinstance(source, tuple | list)):
+            items = source if isinstance(source, tuple | list) else [source]
+            if all(map(_is_number, items)):
+                shape = (len(items),) * (items is source)
+        known = None if shape is None else tuple(shape)
+        for size in known or ():
+            if not isinstance(size, Integral | Symbol | None):
+                raise Error(f"a dimension is {size!r}: give a size, a symbol or None")
+        array = scope.apply(_as_array, source, dtype, known)
+        sizes: Any = scope.apply(np.shape, array, text="[...]")
+        if known is not None:
+            sizes = tuple(
+                int(size)
+                if isinstance(size, Integral)
+                else size
+                if isinstance(size, Symbol) and size._kind is int
+                else scope.apply(np.size, array, axis, kind=int)
+                for axis, size in enumerate(known)
+            )
+        value = self.value(sizes, dtype)
+        self.origins[value] = array
+        return value
+
+    def call(
+        self,
+        library: Library,
+        name: str,
+        given: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        forced: Forced,
+    ) -> tuple[Value, ...]:
+        dispatcher = self._device._dispatcher
+        op = dispatcher.op(library, name)
+        if not isinstance(forced, str | int | None):
+            raise Error(f"{name}: `variant` takes a name, a pattern or a key, not {forced!r}")
+        inputs = gather(op, given, lambda operand, item: self._adopt(op, operand, item, given))
+        attrs = tuple(map(self._attr, attrs))
+        forms = [mapped(lambda v: Form(v.shape, v.dtype, "row_major"), each) for each in inputs]
+        check, dtypes, results = self._infer(op, forms, attrs)
+        outputs = tuple(self.value(*result) for result in results)
+        constant = check is None and all(value._constant for value in flat(inputs))
+        for value in outputs:
+            value._constant = constant
+        kind: Any = "call"
+        if op.view:
+            kind, inputs = "view", [inputs[[i.name for i in op.inputs].index(op.view)]]
+            if not isinstance(inputs[0], Value):
+                raise Error(f"{op.name}: a view is of one tensor")
+            outputs[0]._state = inputs[0]._state
+        elif name == CONVERT and library is dispatcher.builtin:
+            layouts.check_choice("layout", attrs[0], layouts.LAYOUTS)
+            outputs[0]._pinned = attrs[0]
+            kind = "pin" if forced is None else kind
+        node = Node(kind, library, op, inputs, attrs, forced, outputs, dtypes, check, self._era)
+        if not all(value._state for value in node.updated):
+            updated = " and ".join(f"`{operand.name}`" for operand in op.inputs if operand.update)
+            raise Error(f"{name} updates {updated} in place: pass graph.state(tensor) there")
+        self._era += bool(node.updated)
+        self._nodes.append(node)
+        return outputs
+
+    def _adopt(self, op: Op, operand: Input, given: Any, inputs: tuple[Any, ...]) -> Value:
+        if isinstance(given, Symbol):
+            dtype = scalar_dtype(op, operand, inputs) or ("i32" if given._kind is int else "f32")
+            return self.computed(given, dtype, None)
+        if isinstance(given, NUMBERS):
+            return self.weight(given, scalar_dtype(op, operand, inputs))
+        return self.own(f"{op.name}: `{operand.name}`", given)
+
+    def _attr(self, tree: Any) -> Any:
+        """A snapshot of an attr, whose symbols give Python numbers and tuples."""
+        if isinstance(tree, Symbol):
+            return tree if tree._kind else self.scope.apply(plain, tree, text=repr(tree))
+        if isinstance(tree, Value):
+            raise Error(f"{tree} cannot be an attr: read an input through graph.host(...)")
+        if isinstance(tree, tuple | list) and symbols_in(tree):
+            return tuple(map(self._attr, tree))
+        return plain(tree)
+
+
+def _is_number(item: Any) -> bool:
+    return item._kind is not None if isinstance(item, Symbol) else isinstance(item, NUMBERS)
+
+
+def _as_array(data: Any, dtype: str, declared: tuple[int | None, ...] | None) -> Array:
+    array = layouts.as_array(data, dtype)[0].copy()
+    if declared is not None:
+        pairs = zip(declared, array.shape, strict=False)
+        if array.ndim != len(declared) or any(size not in (None, had) for size, had in pairs):
+            raise Error(
+                f"the host computed a tensor of shape {list(array.shape)}, "
+                f"which was declared as {list(declared)}"
+            )
+    return array

@@ -1,0 +1,242 @@
+"""Running the part of a graph that some outputs need: check the feeds, resize, copy in and out."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import layouts
+from ..errors import Error
+from ..layouts import NUMPY, Array, Form
+from ..tensor import Tensor
+from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
+from .lowering import Outline
+from .plan import Plan
+from .planner import Planner
+from .symbols import Symbol, Table, Values, freeze
+
+if TYPE_CHECKING:
+    from ..device import Device
+
+CACHED_SHAPES = 16
+
+Fed = dict[str, Array | Tensor]
+
+
+class Runner:
+    """Its caller holds the device's lock."""
+
+    def __init__(
+        self,
+        device: "Device",
+        outline: Outline,
+        declared: Mapping[str, Input | Symbol],
+        states: Mapping[Tensor, tuple[Any, ...]],
+        planner: Planner,
+    ) -> None:
+        self._device, self._memory, self._planner = device, device._memory, planner
+        self._declared, self._states = dict(declared), dict(states)
+        origins = outline.origins
+        trees: list[Any] = [(value.shape, origin) for value, origin in origins.items()]
+        for node in outline.nodes:  # a call is checked before what follows from it is computed
+            trees += [node.check, [value.shape for value in node.outputs]]
+        self._table = Table(trees)
+        uploaded = {origin for origin in origins.values() if isinstance(origin, Input)}
+        self._scalars = [(n, each) for n, each in declared.items() if isinstance(each, Symbol)]
+        self._inputs = [
+            (
+                n,
+                each,
+                NUMPY[each.value.dtype],
+                each.elements in self._table.symbols,
+                each in uploaded,
+            )
+            for n, each in declared.items()
+            if isinstance(each, Input)
+        ]
+        self._seen: OrderedDict[Hashable, Values] = OrderedDict()
+        self._signature: Hashable = None  # of the feeds that `plan` serves
+        self._values: Values | None = None
+        self._sent: dict[Symbol, Array] = {}  # what the host last computed for `plan`
+        self._bounds: list[tuple[Symbol, int]] = []
+        self._largest: dict[Symbol, Any] | None = None
+        self._resizes = self._generation = -1
+        self._state_sizes = Sizes()
+        self._storages: list[tuple[weakref.ref[Any], str]] = []
+        self._derived: list[dict[Any, Any]] = []
+        self.plan: Plan | None = None
+
+    def run(self, feeds: Mapping[str, Any], on_device: bool | None) -> dict[str, Any]:
+        plan, fed = self.load(feeds)
+        for program in plan.programs.parts:
+            program.run()
+        memory, forms = self._memory, plan.forms
+        if on_device is None:
+            on_device = Tensor in map(type, fed.values())
+        if not on_device:
+            return {
+                name: memory.read(at._storage, forms[name]) for name, at in plan.outputs.items()
+            }
+        results = {}
+        for name, place in plan.outputs.items():
+            storage = memory.allocate(forms[name])
+            memory.copy(place._storage, storage, forms[name])
+            results[name] = Tensor(self._device, layouts.plain(forms[name]), storage)
+        return results
+
+    def load(self, feeds: Mapping[str, Any]) -> tuple[Plan, Fed]:
+        """Do all that comes before the programs run."""
+        plan, fed = self.resize(feeds)
+        memory = self._memory
+        for name, place in plan.inputs.items():
+            given = fed[name]
+            form = Form(given.shape, place.form.dtype, place.form.layout)
+            if isinstance(given, Tensor):
+                source = self._device._eager.convert(given, form.layout)
+                memory.copy(source._storage, place._storage, form)
+            else:
+                memory.write(place._storage, given, form)
+        for symbol, place in plan.uploads.items():
+            if self._sent.get(symbol) is not (array := plan.values[symbol]):
+                memory.write(place._storage, array, place.form._replace(shape=array.shape))
+                self._sent[symbol] = array
+        if any(self._derived):  # what eager calls prepacked from state is about to be stale
+            for derived in self._derived:
+                derived.clear()
+        return plan, fed
+
+    def resize(self, feeds: Mapping[str, Any]) -> tuple[Plan, Fed]:
+        fed, signature = self._check(feeds)
+        if self._resizes != self._memory.resizes:
+            self._watch_state()
+        if self._generation != self._device._dispatcher.generation:
+            self._forget()
+        if self.plan and signature == self._signature:
+            return self.plan, fed
+        if (values := self._seen.get(signature)) is None:
+            values = self._evaluate(self._leaves(feeds, fed))
+            self._seen[signature] = values
+            if len(self._seen) > CACHED_SHAPES:
+                self._seen.popitem(last=False)
+        else:
+            self._seen.move_to_end(signature)
+        plan = self._serve(values)
+        self._signature = signature
+        return plan, fed
+
+    def refresh(self) -> Plan | None:
+        """The plan for the latest feeds that had one, under today's tuning."""
+        if self._generation != self._device._dispatcher.generation:
+            self._forget()
+        return self.plan or (None if self._values is None else self._serve(self._values))
+
+    def _serve(self, values: Values) -> Plan:
+        before, self.plan = self.plan, None
+        if self._largest and not self._planner.reserved:
+            self._reserve(self._largest)
+        plan = self._planner.plan(values)
+        if plan is not before:
+            self._sent.clear()
+        self.plan, self._values = plan, values
+        return plan
+
+    def reserve(self, feeds: Mapping[str, Any]) -> None:
+        fed, _ = self._check(feeds)
+        self._watch_state()
+        self._forget()
+        self._bounds, self._largest = [], None
+        leaves = self._leaves(feeds, fed)
+        self._reserve(leaves)
+        free = [s for s in leaves if s._natural and s not in self._state_sizes.values]
+        self._bounds, self._largest = [(symbol, leaves[symbol]) for symbol in free], leaves
+        self.resize(feeds)
+
+    def stand_ins(self, shapes: Any) -> Any:
+        """Feeds in which each shape has become an array that takes no memory."""
+        check_names(shapes, self._declared)
+        feeds = dict(shapes)
+        for name, _, dtype, host, _ in self._inputs:
+            if isinstance(shapes[name], tuple):
+                if host:
+                    raise Error(f"the host reads input `{name}`: give its array, not its shape")
+                feeds[name] = np.broadcast_to(np.zeros((), dtype), layouts.as_shape(shapes[name]))
+        return feeds
+
+    def _check(self, feeds: Mapping[str, Any]) -> tuple[Fed, Hashable]:
+        """The inputs, and all that a plan depends on."""
+        if type(feeds) is not dict or feeds.keys() != self._declared.keys():
+            check_names(feeds, self._declared)
+        fed: Fed = {}
+        signature: list[Hashable] = []
+        for name, declared, dtype, host, uploaded in self._inputs:
+            given = found = feeds[name]
+            if type(given) is not np.ndarray or given.dtype is not dtype:
+                given = found = check_input(declared, given, self._device)
+                if uploaded and not isinstance(given, Tensor):
+                    given = narrow(declared, given)
+            fed[name] = given
+            signature.append(freeze(np.asarray(found)) if host else given.shape)
+        for name, symbol in self._scalars:
+            given = feeds[name]
+            exact = type(given) is int and symbol._kind is int
+            signature.append(given if exact else check_scalar(name, symbol, given))
+        return fed, tuple(signature)
+
+    def _leaves(self, feeds: Mapping[str, Any], fed: Fed) -> dict[Symbol, Any]:
+        sizes = Sizes(self._state_sizes)
+        leaves: dict[Symbol, Any] = {}
+        for name, declared, _, host, _ in self._inputs:
+            layouts.check_shape(fed[name].shape)
+            sizes.bind(f"input `{name}`", declared.value.shape, fed[name].shape)
+            if host:
+                leaves[declared.elements] = array = np.asarray(feeds[name]).copy()
+                array.flags.writeable = False
+        sizes.check_within(self._bounds)
+        for name, symbol in self._scalars:
+            leaves[symbol] = check_scalar(name, symbol, feeds[name])
+        return leaves | sizes.values
+
+    def _evaluate(self, leaves: dict[Symbol, Any]) -> Values:
+        return self._table.evaluate(leaves, self._values)
+
+    def _reserve(self, leaves: dict[Symbol, Any]) -> None:
+        leaves = leaves | self._state_sizes.values
+        self._planner.reserve(self._evaluate(leaves), self._smaller(leaves))
+
+    def _smaller(self, leaves: dict[Symbol, Any]) -> Iterator[Values]:
+        """Samples under a bound: each size halved again and again, alone and with all others."""
+        free = [s for s in leaves if s._kind is int and s not in self._state_sizes.values]
+        for moving in [free, *([symbol] for symbol in free if len(free) > 1)]:
+            probe = dict(leaves)
+            while any(probe[symbol] > 1 for symbol in moving):
+                probe |= {symbol: probe[symbol] // 2 for symbol in moving if probe[symbol] > 1}
+                try:
+                    yield self._evaluate(probe)
+                except Error:  # the graph does not take these shapes
+                    continue
+
+    def _forget(self) -> None:
+        self.plan = None
+        self._planner.forget()
+        self._generation = self._device._dispatcher.generation
+
+    def _watch_state(self) -> None:
+        """Some tensor was resized. If it was state, follow its shape and its storage."""
+        sizes = Sizes()
+        for index, (tensor, pattern) in enumerate(self._states.items()):
+            sizes.bind(f"state tensor {index}", pattern, tensor.shape)
+        if sizes.values != self._state_sizes.values:
+            self._signature = None
+            self._seen.clear()
+        self._state_sizes = sizes
+        pairs = list(zip(self._states, self._storages, strict=False))
+        if any(tensor.layout != layout for tensor, (_, layout) in pairs):
+            self._forget()
+        elif any(tensor._storage is not storage() for tensor, (storage, _) in pairs):
+            self.plan = None
+            self._planner.rebind()
+        self._storages = [(weakref.ref(tensor._storage), tensor.layout) for tensor in self._states]
+        self._derived = [tensor._storage.derived for tensor in self._states]
+        self._resizes = self._memory.resizes

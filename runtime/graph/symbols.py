@@ -1,0 +1,319 @@
+"""Host values that are known only at a resize: sizes, scalars and what is computed from them.
+
+A tree is a symbol, a plain value, or tuples and lists of trees. Equal expressions are one object,
+so the layers of a model share their symbols and each is evaluated once.
+"""
+
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterable
+from math import prod
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..errors import Error
+from ..layouts import Form
+
+_serials = itertools.count()
+_LONGEST_TEXT = 40
+_SIGNS: dict[Any, str] = {
+    operator.add: "+",
+    operator.sub: "-",
+    operator.mul: "*",
+    operator.floordiv: "//",
+    operator.truediv: "/",
+    operator.mod: "%",
+    operator.pow: "**",
+}
+
+
+class Symbol:
+    """A value that the host works out at each resize, such as a dynamic size.
+
+    It takes arithmetic and indexing, and can go into any op's attrs. For anything else, see
+    `Graph.host`.
+    """
+
+    __slots__ = ("_args", "_function", "_kind", "_natural", "_reads", "_scope", "_serial", "_text")
+    __array_ufunc__ = None  # NumPy's numbers defer to the operators here
+
+    def __init__(
+        self,
+        scope: "Scope",
+        function: Callable[..., Any] | None,
+        args: tuple[Any, ...] = (),
+        *,
+        kind: type | None = None,
+        text: str = "?",
+    ) -> None:
+        self._scope, self._function, self._args = scope, function, args
+        self._kind = kind  # int or float, if it is sure to be one
+        self._natural = False  # it is never negative
+        self._reads = symbols_in(args)
+        self._serial = next(_serials)
+        self._text = text if len(text) <= _LONGEST_TEXT else "?"
+
+    def __add__(self, other: "Symbol | float") -> Any:
+        return combine(operator.add, self, other)
+
+    def __radd__(self, other: float) -> Any:
+        return combine(operator.add, self, other)
+
+    def __sub__(self, other: "Symbol | float") -> Any:
+        return combine(operator.sub, self, other)
+
+    def __rsub__(self, other: float) -> Any:
+        return combine(operator.sub, other, self)
+
+    def __mul__(self, other: "Symbol | float") -> Any:
+        return combine(operator.mul, self, other)
+
+    def __rmul__(self, other: float) -> Any:
+        return combine(operator.mul, self, other)
+
+    def __floordiv__(self, other: "Symbol | float") -> Any:
+        return combine(operator.floordiv, self, other)
+
+    def __rfloordiv__(self, other: float) -> Any:
+        return combine(operator.floordiv, other, self)
+
+    def __truediv__(self, other: "Symbol | float") -> Any:
+        return combine(operator.truediv, self, other)
+
+    def __rtruediv__(self, other: float) -> Any:
+        return combine(operator.truediv, other, self)
+
+    def __mod__(self, other: "Symbol | float") -> Any:
+        return combine(operator.mod, self, other)
+
+    def __rmod__(self, other: float) -> Any:
+        return combine(operator.mod, other, self)
+
+    def __pow__(self, other: "Symbol | float") -> Any:
+        return combine(operator.pow, self, other)
+
+    def __neg__(self) -> Any:
+        return combine(operator.mul, self, -1)
+
+    def __getitem__(self, index: "int | slice | Symbol") -> "Symbol":
+        if isinstance(index, slice):
+            return self._scope.apply(_slice, self, index.start, index.stop, index.step)
+        return self._scope.apply(_item, self, index, text=f"{self}[{index}]")
+
+    def _unknown(self, *_: object) -> NoReturn:
+        raise Error(
+            f"the value of `{self}` is not known until the graph runs: "
+            "compute with it in graph.host(function, ...)"
+        )
+
+    __bool__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
+    __iter__ = _unknown
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class Scope:
+    """The symbols of one graph."""
+
+    def __init__(self) -> None:
+        self._interned: dict[Hashable, Symbol] = {}
+
+    def leaf(self, text: str, kind: type | None = None, *, natural: bool = False) -> Symbol:
+        symbol = Symbol(self, None, kind=kind, text=text)
+        symbol._natural = natural
+        return symbol
+
+    def apply(
+        self, function: Callable[..., Any], *args: Any, kind: type | None = None, text: str = "?"
+    ) -> Symbol:
+        key = (freeze(function), freeze(args))
+        if (symbol := self._interned.get(key)) is None:
+            symbol = Symbol(self, function, args, kind=kind, text=text)
+            for read in symbol._reads:
+                if read._scope is not self:
+                    raise Error(f"`{read}` belongs to another graph")
+            self._interned[key] = symbol
+        return symbol
+
+
+def combine(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """Arithmetic on symbols and numbers. Sizes cancel, so that a reshape's -1 is often an int."""
+    a, b = (item.item() if isinstance(item, np.generic) else item for item in (a, b))
+    if not all(isinstance(item, Symbol | Real) for item in (a, b)):
+        return NotImplemented
+    scope = (a if isinstance(a, Symbol) else b)._scope
+    kinds = [item._kind if isinstance(item, Symbol) else type(item) for item in (a, b)]
+    whole = all(kind in (int, bool) for kind in kinds)
+    whole &= function not in (operator.truediv, operator.pow)
+    if whole and (simple := _simplify(scope, function, a, b)) is not None:
+        return simple
+    kind = None if None in kinds else int if whole else float
+    text = f"{_grouped(a)} {_SIGNS[function]} {_grouped(b)}"
+    symbol = scope.apply(function, a, b, kind=kind, text=text)
+    symbol._natural |= function is not operator.sub and natural(a) and natural(b)
+    return symbol
+
+
+def natural(item: Any) -> bool:
+    return item._natural if isinstance(item, Symbol) else bool(item >= 0)
+
+
+def _grouped(item: Any) -> str:
+    return f"({item})" if " " in str(item) else str(item)
+
+
+def _simplify(scope: Scope, function: Any, a: Any, b: Any) -> Any:
+    if function is operator.sub and a is b:
+        return 0
+    if function in (operator.add, operator.sub):
+        if isinstance(b, Symbol):
+            return None
+        base, offset = a._args if a._function is _offset else (a, 0)
+        if not (offset := function(offset, b)):
+            return base
+        text = f"{base} {'+-'[offset < 0]} {abs(offset)}"
+        symbol = scope.apply(_offset, base, offset, kind=int, text=text)
+        symbol._natural |= base._natural and offset > 0
+        return symbol
+    (number, factors), (other, others) = _factors(a), _factors(b)
+    if function is operator.mul:
+        return _monomial(scope, number * other, factors + others)
+    for factor in others:
+        if factor not in factors:
+            return None
+        factors.remove(factor)
+    if not other or number % other:
+        return None
+    return 0 if function is operator.mod else _monomial(scope, number // other, factors)
+
+
+def _factors(item: Any) -> tuple[int, list[Symbol]]:
+    if not isinstance(item, Symbol):
+        return int(item), []
+    return (item._args[0], list(item._args[1:])) if item._function is _product else (1, [item])
+
+
+def _monomial(scope: Scope, number: int, factors: list[Symbol]) -> Any:
+    if not number or not factors:
+        return number
+    if number == 1 and len(factors) == 1:
+        return factors[0]
+    factors.sort(key=lambda factor: factor._serial)
+    text = " * ".join(map(_grouped, [*factors, *[number] * (number != 1)]))
+    symbol = scope.apply(_product, number, *factors, kind=int, text=text)
+    symbol._natural |= number > 0 and all(map(natural, factors))
+    return symbol
+
+
+def _product(*factors: int) -> int:
+    return prod(factors)
+
+
+def _offset(base: int, offset: int) -> int:
+    return base + offset
+
+
+def _item(whole: Any, index: Any) -> Any:
+    item = whole[index]
+    return item.item() if isinstance(item, np.generic) else item
+
+
+def _slice(whole: Any, *bounds: int | None) -> Any:
+    return whole[slice(*bounds)]
+
+
+def plain(value: Any) -> Any:
+    """A host function's result as an attr holds it: Python numbers, in tuples."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(plain, value)) if isinstance(value, list | tuple | range) else value
+
+
+def symbols_in(tree: Any) -> frozenset[Symbol]:
+    found, stack = [], [tree]
+    while stack:
+        if isinstance(item := stack.pop(), Symbol):
+            found.append(item)
+        elif isinstance(item, tuple | list):
+            stack += item
+    return frozenset(found)
+
+
+def freeze(tree: Any) -> Hashable:
+    """A key for a tree. Unlike the values themselves, it tells 1 from 1.0, and 0.0 from -0.0."""
+    kind: Any = type(tree)
+    if kind is int or kind is str or kind is Symbol or tree is None:
+        return tree  # type: ignore[no-any-return]
+    if isinstance(tree, tuple | list):
+        return (kind is list, *map(freeze, tree))
+    if isinstance(tree, np.ndarray) and not tree.dtype.hasobject:
+        return (tree.dtype, tree.shape, tree.tobytes())
+    if isinstance(tree, Real | range):
+        return (kind, repr(tree))
+    return (kind, id(tree))
+
+
+class Values(dict[Symbol, Any]):
+    """What each symbol stands for at one resize."""
+
+    def __missing__(self, symbol: Symbol) -> Any:
+        # Only one plan's own symbols, such as the shape of a prepacked input, are not in a table.
+        return self.compute(symbol)
+
+    def compute(self, symbol: Symbol) -> Any:
+        assert symbol._function
+        try:
+            return symbol._function(*self.resolve(symbol._args))
+        except Error:
+            raise
+        except Exception as error:
+            raise Error(f"computing `{symbol}` failed: {type(error).__name__}: {error}") from error
+
+    def resolve(self, tree: Any) -> Any:
+        kind = type(tree)
+        if kind is Symbol:
+            return self[tree]
+        if kind is Form:
+            return Form(self.resolve(tree.shape), tree.dtype, tree.layout)
+        if kind is tuple or kind is list:
+            return kind([item if type(item) is int else self.resolve(item) for item in tree])
+        return tree
+
+
+class Table:
+    """The symbols that a graph needs, each after those that it reads."""
+
+    def __init__(self, trees: Iterable[Any]) -> None:
+        self.symbols: set[Symbol] = set()
+        self._computed: list[Symbol] = []
+        for tree in trees:
+            stack, found = list(symbols_in(tree)), []
+            while stack:
+                if (symbol := stack.pop()) not in self.symbols:
+                    self.symbols.add(symbol)
+                    stack += symbol._reads
+                    found += [symbol] * (symbol._function is not None)
+            self._computed += sorted(found, key=lambda symbol: symbol._serial)
+
+    def evaluate(self, leaves: dict[Symbol, Any], before: Values | None) -> Values:
+        """Compute again only what reads a symbol that has changed since `before`."""
+        values, changed = Values(before or ()), set()
+
+        def settle(symbol: Symbol, value: Any) -> None:
+            if before is None or not _same(value, before[symbol]):
+                values[symbol] = value
+                changed.add(symbol)
+
+        for symbol, value in leaves.items():
+            settle(symbol, value)
+        for symbol in self._computed:
+            if before is None or not changed.isdisjoint(symbol._reads):
+                settle(symbol, values.compute(symbol))
+        return values
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a == b if type(a) is int and type(b) is int else freeze(a) == freeze(b)

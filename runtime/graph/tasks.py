@@ -1,0 +1,103 @@
+"""What a graph is lowered to: calls with their variants chosen, on blocks of memory."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..calls import Given
+from ..dispatcher import Dispatcher, Forced
+from ..launches import Choice
+from ..layouts import Form
+from ..memory import Storage
+from ..registry_v1 import Library
+from ..tensor import Tensor
+from ..weights import Constant
+from .nodes import Value
+from .symbols import Symbol, Values
+
+if TYPE_CHECKING:
+    from .arena import Slot
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """The memory of one tensor and its views. Its form may hold symbols."""
+
+    form: Form
+    home: "Constant | Tensor | Slot | None" = None  # the arena finds those that have none
+    first: int = -1  # the waves in which it is first and last used
+    last: int = -1
+    copies: dict[Hashable, "Place"] = field(default_factory=dict)  # converted or prepacked
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A block, as an operand sees it."""
+
+    block: Block
+    form: Form
+
+    @property
+    def _storage(self) -> Storage:
+        home = self.block.home
+        storage = home._storage if isinstance(home, Tensor) else home and home.storage
+        assert storage
+        return storage
+
+
+Bound = Place | list[Place] | None
+
+
+class Request(NamedTuple):
+    """What the dispatcher is asked. The forms and attrs may hold symbols."""
+
+    library: Library
+    op: str
+    forms: list[Given]
+    attrs: tuple[Any, ...]
+    forced: Forced
+    layout: str | None
+
+    def at(self, values: Values) -> "Request":
+        forms, attrs = values.resolve(self.forms), values.resolve(self.attrs)
+        return Request(self.library, self.op, forms, attrs, self.forced, self.layout)
+
+    def choose(self, dispatcher: Dispatcher, values: Values) -> Choice:
+        return dispatcher.choose(*self.at(values))
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    """The tasks that make the same request at every shape, as a model's layers do."""
+
+    request: Request
+    reads: frozenset[Symbol]
+    choice: Choice
+    tasks: list["Task"] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    group: Group
+    bound: Mapping[str, Bound]  # every operand and scratch tensor, by name
+    outputs: tuple[Value, ...]
+    fused: tuple[str, ...] = ()
+    start: int = 0  # the index of its first command
+
+
+class Guard(NamedTuple):
+    """Something that a plan takes to hold of the shapes."""
+
+    test: Callable[..., bool]
+    args: tuple[Any, ...]
+    reads: frozenset[Symbol]
+
+
+@dataclass
+class Lowered:
+    tasks: list[Task] = field(default_factory=list)
+    groups: dict[Hashable, Group] = field(default_factory=dict)
+    guards: dict[Hashable, Guard] = field(default_factory=dict)
+    inputs: dict[str, Place] = field(default_factory=dict)
+    uploads: dict[Symbol, Place] = field(default_factory=dict)  # what the host computes
+    outputs: dict[str, Place] = field(default_factory=dict)
