@@ -20,7 +20,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     most_lanes = 256 // min(e.inner, 16) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
     width = 4 if e.length % 4 == 0 and (not across) else 1
     loads = e.length // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))]))
     return (max(lanes, 256), 1, 1)
 
 
@@ -29,7 +29,7 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = 256 // min(e.inner, 16) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
     width = 4 if e.length % 4 == 0 and (not across) else 1
     loads = e.length // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))]))
     return r.Launch(
         (r.ceil_div(r.prod(e.y), workgroup[0] // lanes), 1, 1),
         (e.inner, e.length, loads, e.select_last_index, r.prod(e.y)),

@@ -25,8 +25,8 @@ def _registers_when_1(e: r.Env) -> bool:
 
 def _registers_when_2(e: r.Env) -> bool:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -37,20 +37,20 @@ def _registers_score_1(e: r.Env) -> float:
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     return (max(lanes, 128), 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return r.Launch(
         (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.C, e.epsilon, e.grain, e.has_bias, e.has_scale, e.length, e.rows),
-        (lanes, items, False),
+        (e.C, e.epsilon, e.grain, e.length, e.rows),
+        (lanes, items, False, e.has_scale, e.has_bias),
     )
 
 
@@ -60,8 +60,8 @@ def _registers_when_3(e: r.Env) -> bool:
 
 def _registers_when_4(e: r.Env) -> bool:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -72,20 +72,20 @@ def _registers_score_2(e: r.Env) -> float:
 
 def _workgroup_2(e: r.Env) -> r.Extent:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     return (max(lanes, 128), 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return r.Launch(
         (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.C, e.epsilon, e.grain, e.has_bias, e.has_scale, e.length, e.rows),
-        (lanes, items, False),
+        (e.C, e.epsilon, e.grain, e.length, e.rows),
+        (lanes, items, False, e.has_scale, e.has_bias),
     )
 
 
@@ -115,7 +115,8 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
     return r.Launch(
         (parts, e.rows, 1),
-        (e.C, e.epsilon, e.grain, e.has_bias, e.has_scale, e.length, parts, e.quads),
+        (e.C, e.epsilon, e.grain, e.length, parts, e.quads),
+        (e.has_scale, e.has_bias),
     )
 
 
@@ -140,113 +141,113 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='instance_norm_registers_f32_4',
-        key=0x4DD4720942D6DCEA,
+        key=0xE800BA9BABD5A6C6,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_4',
-                key=0x4DD4720942D6DCEA,
+                key=0xE800BA9BABD5A6C6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f32_1',
-        key=0xEA344234F9538DF3,
+        key=0xD7B2E40DB7C09493,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_1',
-                key=0xEA344234F9538DF3,
+                key=0xD7B2E40DB7C09493,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f16_4',
-        key=0x55ED60FFEF544E6E,
+        key=0xC68B2C45062FF518,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_4',
-                key=0x55ED60FFEF544E6E,
+                key=0xC68B2C45062FF518,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f16_1',
-        key=0xF71F5C13BC4DA1BA,
+        key=0x6D464D08712EB377,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_1',
-                key=0xF71F5C13BC4DA1BA,
+                key=0x6D464D08712EB377,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f32_4',
-        key=0xB2F3C66948ACA0C7,
+        key=0xCF93D35F316B3083,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -268,7 +269,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f32_4_apply',
-                key=0x56C8B64FDFC5C40D,
+                key=0x53917F4160F9FBA6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -276,14 +277,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IIfIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f32_1',
-        key=0x8B02B579D7823F36,
+        key=0xD51944BEC76D739F,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -305,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f32_1_apply',
-                key=0x26D5C5CF7926EB71,
+                key=0xCDE88CCCDFEC8ED7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -313,14 +314,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IIfIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_4',
-        key=0xB637E6D0F7C07CB4,
+        key=0xD70A3D64F8CF5C82,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -343,7 +344,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f16_4_apply',
-                key=0x65B0DA4229B0AE2E,
+                key=0xFAB53ED00CD9795C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -351,14 +352,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IIfIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_1',
-        key=0x52141DCB59CE1944,
+        key=0x6712EF39272C02A1,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -381,7 +382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f16_1_apply',
-                key=0x96C8B971D67B6D60,
+                key=0x41FF198E318C5B5E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -389,8 +390,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IIfIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),

@@ -25,8 +25,8 @@ def _registers_when_1(e: r.Env) -> bool:
 
 def _registers_when_2(e: r.Env) -> bool:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -37,20 +37,20 @@ def _registers_score_1(e: r.Env) -> float:
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     return (max(lanes, 128), 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return r.Launch(
         (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.epsilon, e.has_bias, e.has_scale, e.length, e.rows),
-        (lanes, items, False),
+        (e.epsilon, e.length, e.rows),
+        (lanes, items, False, e.has_scale, e.has_bias),
     )
 
 
@@ -60,8 +60,8 @@ def _registers_when_3(e: r.Env) -> bool:
 
 def _registers_when_4(e: r.Env) -> bool:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -72,20 +72,20 @@ def _registers_score_2(e: r.Env) -> float:
 
 def _workgroup_2(e: r.Env) -> r.Extent:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     return (max(lanes, 128), 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return r.Launch(
         (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.epsilon, e.has_bias, e.has_scale, e.length, e.rows),
-        (lanes, items, False),
+        (e.epsilon, e.length, e.rows),
+        (lanes, items, False, e.has_scale, e.has_bias),
     )
 
 
@@ -115,7 +115,8 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
     return r.Launch(
         (parts, e.rows, 1),
-        (e.epsilon, e.has_bias, e.has_scale, e.length, parts, e.quads),
+        (e.epsilon, e.length, parts, e.quads),
+        (e.has_scale, e.has_bias),
     )
 
 
@@ -141,113 +142,113 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='layer_norm_registers_f32_4',
-        key=0xE6BE008DC5A0BB6B,
+        key=0x24E39F8BDBC4F715,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_4',
-                key=0xE6BE008DC5A0BB6B,
+                key=0x24E39F8BDBC4F715,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f32_1',
-        key=0x85DDD3D6E907F1AE,
+        key=0x144F1D39E5D12EE2,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_1',
-                key=0x85DDD3D6E907F1AE,
+                key=0x144F1D39E5D12EE2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f16_4',
-        key=0x482D3988EBBCAE85,
+        key=0x30D805B5B175549A,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_4',
-                key=0x482D3988EBBCAE85,
+                key=0x30D805B5B175549A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f16_1',
-        key=0x62D3461943F47716,
+        key=0x6138491CB5957DEC,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_1',
-                key=0x62D3461943F47716,
+                key=0x6138491CB5957DEC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f32_4',
-        key=0x348DCDB247783A26,
+        key=0x4C4B712A86B7F79E,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -269,7 +270,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_4_apply',
-                key=0xB531171ED3F36161,
+                key=0x0D677DC12122E6ED,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -277,14 +278,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f32_1',
-        key=0xDD8485CDCB97DA61,
+        key=0xF0681CDF858E49A1,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -306,7 +307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_1_apply',
-                key=0x6B27F54AD57E61E7,
+                key=0xDEED23079A2D2ED1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -314,14 +315,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_4',
-        key=0x4BE7BD2FD2526D2C,
+        key=0x16BC077347C1DD81,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -344,7 +345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_4_apply',
-                key=0x65E5E7F15F293AB8,
+                key=0x04F95D3E0278423F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -352,14 +353,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_1',
-        key=0x23A69E024E9120A1,
+        key=0xC79C2B9A525A5AD6,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -382,7 +383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_1_apply',
-                key=0x6EE5660CB69DADB9,
+                key=0xBEFDA1CF5A002947,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -390,8 +391,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),

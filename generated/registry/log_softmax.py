@@ -21,8 +21,8 @@ def _registers_when_1(e: r.Env) -> bool:
 
 def _registers_when_2(e: r.Env) -> bool:
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -33,16 +33,16 @@ def _registers_score_1(e: r.Env) -> float:
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     across = e.inner > 1
     return (max(lanes, 256 if across else 128), 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     across = e.inner > 1
     return r.Launch(
@@ -58,8 +58,8 @@ def _registers_when_3(e: r.Env) -> bool:
 
 def _registers_when_4(e: r.Env) -> bool:
     fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -70,16 +70,16 @@ def _registers_score_2(e: r.Env) -> float:
 
 def _workgroup_2(e: r.Env) -> r.Extent:
     fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     across = e.inner > 1
     return (max(lanes, 256 if across else 128), 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     across = e.inner > 1
     return r.Launch(
@@ -138,19 +138,19 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_softmax_registers_f32_4',
-        key=0xC0486629982E5FFC,
+        key=0xF0440AD45C9F8E55,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_4',
-                key=0xC0486629982E5FFC,
+                key=0xF0440AD45C9F8E55,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -162,19 +162,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f32_1',
-        key=0xBB61361A5BDE1E22,
+        key=0x4CA278DD8DDC1DA6,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_1',
-                key=0xBB61361A5BDE1E22,
+                key=0x4CA278DD8DDC1DA6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -186,20 +186,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_4',
-        key=0x9DB3FED9C8758E23,
+        key=0x214A3A2643108D90,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_4',
-                key=0x9DB3FED9C8758E23,
+                key=0x214A3A2643108D90,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -211,20 +211,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_1',
-        key=0x7DCC4469C4CB26DC,
+        key=0xF7A2D5675460E0C8,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_1',
-                key=0x7DCC4469C4CB26DC,
+                key=0xF7A2D5675460E0C8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -236,7 +236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_4',
-        key=0x24617ADC5A1E2997,
+        key=0x309C07C22490B80B,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -258,7 +258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f32_4_apply',
-                key=0x036AF01FC291CE4F,
+                key=0xE16C2AF8BEB87742,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -271,7 +271,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_1',
-        key=0x1AF0374D7D7C6FC4,
+        key=0x1974308E3221580A,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -293,7 +293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f32_1_apply',
-                key=0xCCA34C83BEBC3742,
+                key=0x0B4DED208AB5DCE6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -306,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f16_4',
-        key=0x69C1DF802DA0BBA9,
+        key=0x56EFF5DCDC3FC99B,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -329,7 +329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f16_4_apply',
-                key=0x47B7B660BA5D44E3,
+                key=0x9A7447E29068C30E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -342,7 +342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f16_1',
-        key=0x85D79E2A5D8D44DB,
+        key=0xA12294006E8408FC,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f16_1_apply',
-                key=0xBC94957FE6E8EC1B,
+                key=0x881C8DEBBABB30EB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -26,7 +26,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = e.depth == 1 and r.prod(e.y) % 4 == 0 or (e.depth > 1 and e.spans[-2] % 4 == 0)
+    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
     aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]]))
     return r.Launch(
         (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
@@ -36,7 +36,7 @@ def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = e.depth == 1 and r.prod(e.y) % 4 == 0 or (e.depth > 1 and e.spans[-2] % 4 == 0)
+    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
     aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]]))
     return r.Launch(
         (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 1024), 1, 1),
@@ -61,7 +61,7 @@ def _tiled_when_3(e: r.Env) -> bool:
 
 def _tiled_when_4(e: r.Env) -> bool:
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1])[0]
+    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
     columns = extents[inner]
     return bool(columns % 4 == 0)
 
@@ -69,14 +69,14 @@ def _tiled_when_4(e: r.Env) -> bool:
 def _tiled_score_1(e: r.Env) -> float:
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
     rows = extents[-1]
-    inner = tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1])[0]
+    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
     columns = extents[inner]
     return float(4 if min(rows, columns) >= 16 else -1)
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1])[0]
+    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
     columns = extents[inner]
     rows = extents[-1]
     others = tuple([i_ for i_ in r.span(e.depth - 1) if i_ != inner])
@@ -100,7 +100,7 @@ def _tiled_when_5(e: r.Env) -> bool:
 
 def _tiled_when_6(e: r.Env) -> bool:
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1])[0]
+    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
     columns = extents[inner]
     return bool(columns % 1 == 0)
 
@@ -108,7 +108,7 @@ def _tiled_when_6(e: r.Env) -> bool:
 def _tiled_score_2(e: r.Env) -> float:
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
     rows = extents[-1]
-    inner = tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1])[0]
+    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
     columns = extents[inner]
     return float(1 if min(rows, columns) >= 8 else -1)
 
@@ -119,7 +119,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1])[0]
+    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
     columns = extents[inner]
     rows = extents[-1]
     others = tuple([i_ for i_ in r.span(e.depth - 1) if i_ != inner])

@@ -29,7 +29,8 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
     reduced_depth = 1 + len(tuple([i_ for i_ in (5, 8) if reduced_runs[i_] > 0]))
@@ -53,7 +54,8 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
     reduced_depth = 1 + len(tuple([i_ for i_ in (5, 8) if reduced_runs[i_] > 0]))
@@ -73,7 +75,8 @@ def _split_score_1(e: r.Env) -> float:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     return float(parts - 3.5)
@@ -88,7 +91,8 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     partial = (r.prod(e.y), parts)
@@ -104,7 +108,8 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
@@ -125,7 +130,8 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     mergers = 256 if parts > 256 else 32 if parts > 16 else 1
@@ -145,7 +151,8 @@ def _split_score_2(e: r.Env) -> float:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     return float(parts - 3.5)
@@ -160,7 +167,8 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     partial = (r.prod(e.y), parts)
@@ -176,7 +184,8 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
@@ -197,7 +206,8 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ == 1 or (n_ <= most_lanes and 4 * n_ <= loads)]))
+    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
     groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
     parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     mergers = 256 if parts > 256 else 32 if parts > 16 else 1

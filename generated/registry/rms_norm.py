@@ -25,8 +25,8 @@ def _registers_when_1(e: r.Env) -> bool:
 
 def _registers_when_2(e: r.Env) -> bool:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -37,20 +37,20 @@ def _registers_score_1(e: r.Env) -> float:
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     return (max(lanes, 128), 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return r.Launch(
         (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.epsilon, e.has_bias, e.has_scale, e.length, e.rows),
-        (lanes, items, False),
+        (e.epsilon, e.length, e.rows),
+        (lanes, items, False, e.has_scale, e.has_bias),
     )
 
 
@@ -60,8 +60,8 @@ def _registers_when_3(e: r.Env) -> bool:
 
 def _registers_when_4(e: r.Env) -> bool:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -72,20 +72,20 @@ def _registers_score_2(e: r.Env) -> float:
 
 def _workgroup_2(e: r.Env) -> r.Extent:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     return (max(lanes, 128), 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return r.Launch(
         (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.epsilon, e.has_bias, e.has_scale, e.length, e.rows),
-        (lanes, items, False),
+        (e.epsilon, e.length, e.rows),
+        (lanes, items, False, e.has_scale, e.has_bias),
     )
 
 
@@ -115,7 +115,8 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
     return r.Launch(
         (parts, e.rows, 1),
-        (e.epsilon, e.has_bias, e.has_scale, e.length, parts, e.quads),
+        (e.epsilon, e.length, parts, e.quads),
+        (e.has_scale, e.has_bias),
     )
 
 
@@ -141,113 +142,113 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rms_norm_registers_f32_4',
-        key=0xC0E2EE13C84DEE2F,
+        key=0xEFE1EE9BED254BA0,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_4',
-                key=0xC0E2EE13C84DEE2F,
+                key=0xEFE1EE9BED254BA0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_registers_f32_1',
-        key=0xBBDD556F8AA54B5F,
+        key=0x88F7410E6A66E07F,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_1',
-                key=0xBBDD556F8AA54B5F,
+                key=0x88F7410E6A66E07F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_registers_f16_4',
-        key=0xB44515107DA6CD1C,
+        key=0xC69880A3E3E6B0C2,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_4',
-                key=0xB44515107DA6CD1C,
+                key=0xC69880A3E3E6B0C2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_registers_f16_1',
-        key=0x81D800D2DBD45CC4,
+        key=0x13F7DEC1664A3E84,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_1',
-                key=0x81D800D2DBD45CC4,
+                key=0x13F7DEC1664A3E84,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+                params='<4IfII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f32_4',
-        key=0x3A9D758A1B653681,
+        key=0xA2136350F97CEAD0,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -269,7 +270,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_4_apply',
-                key=0xF8E34120BF56EE5E,
+                key=0x81E07A52206A363A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -277,14 +278,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f32_1',
-        key=0x8D0A9421C4E1866B,
+        key=0xEAAA01B01F6AC6B7,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -306,7 +307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_1_apply',
-                key=0x564C8B0F3D782C35,
+                key=0x5C3ECECFF0E847D3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -314,14 +315,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_4',
-        key=0xFEF1C8291F2161D5,
+        key=0xBDF391BD1A78A5C1,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -344,7 +345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_4_apply',
-                key=0x420B1ED826D98F32,
+                key=0x5021251567D9EF9E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -352,14 +353,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_1',
-        key=0x78CC169E4D750033,
+        key=0xBF1AEE3D257A8D28,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -382,7 +383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_1_apply',
-                key=0xF4F664C99DB6FD2F,
+                key=0xF99818AB679BA1CC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -390,8 +391,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                params='<4IfIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),

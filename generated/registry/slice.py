@@ -36,7 +36,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = e.depth == 1 and r.prod(e.y) % 4 == 0 or (e.depth > 1 and e.spans[-2] % 4 == 0)
+    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
     aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]]))
     return r.Launch(
         (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
@@ -46,7 +46,7 @@ def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = e.depth == 1 and r.prod(e.y) % 4 == 0 or (e.depth > 1 and e.spans[-2] % 4 == 0)
+    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
     aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]]))
     return r.Launch(
         (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 1024), 1, 1),

@@ -21,8 +21,8 @@ def _registers_when_1(e: r.Env) -> bool:
 
 def _registers_when_2(e: r.Env) -> bool:
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -33,16 +33,16 @@ def _registers_score_1(e: r.Env) -> float:
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     across = e.inner > 1
     return (max(lanes, 256 if across else 128), 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     across = e.inner > 1
     return r.Launch(
@@ -58,8 +58,8 @@ def _registers_when_3(e: r.Env) -> bool:
 
 def _registers_when_4(e: r.Env) -> bool:
     fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     return bool(items <= 16)
 
@@ -70,16 +70,16 @@ def _registers_score_2(e: r.Env) -> float:
 
 def _workgroup_2(e: r.Env) -> r.Extent:
     fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     across = e.inner > 1
     return (max(lanes, 256 if across else 128), 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.ceil_div(r.prod(e.x), 65536))
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ == 1 or (n_ <= e.device.max_workgroup_threads and (n_ * wanted < 2 * e.quads or n_ <= fewest))]))
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     items = r.ceil_div(e.quads, lanes)
     across = e.inner > 1
     return r.Launch(
@@ -138,19 +138,19 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='softmax_registers_f32_4',
-        key=0x8A045FF90FB2C6BB,
+        key=0x89B515A4E5CDDD00,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='softmax_registers_f32_4',
-                key=0x8A045FF90FB2C6BB,
+                key=0x89B515A4E5CDDD00,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -162,19 +162,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f32_1',
-        key=0x8D25B9D8EE504BB4,
+        key=0xBDC7D346D8C7794E,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='softmax_registers_f32_1',
-                key=0x8D25B9D8EE504BB4,
+                key=0xBDC7D346D8C7794E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -186,20 +186,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f16_4',
-        key=0xA11AD6B513DC39B6,
+        key=0x8B88EE5FB37F6F7B,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_1),
-            ('items <= 16', _registers_when_2),
+            ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
         steps=(
             r.Step(
                 name='softmax_registers_f16_4',
-                key=0xA11AD6B513DC39B6,
+                key=0x8B88EE5FB37F6F7B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -211,20 +211,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f16_1',
-        key=0xC5D12243826968A7,
+        key=0xB5F95365E5C6BA50,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('grain % width == 0', _registers_when_3),
-            ('items <= 16', _registers_when_4),
+            ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
         steps=(
             r.Step(
                 name='softmax_registers_f16_1',
-                key=0xC5D12243826968A7,
+                key=0xB5F95365E5C6BA50,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -236,7 +236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f32_4',
-        key=0x01249AF62E572CB0,
+        key=0xD1F8FCBDDBE7DB01,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -258,7 +258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f32_4_apply',
-                key=0x393135D251D78320,
+                key=0xFF1ABD5D75537B06,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -271,7 +271,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f32_1',
-        key=0x2DD083327193D35B,
+        key=0xFF17559E9BC6EFC0,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -293,7 +293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f32_1_apply',
-                key=0xC34577DF2A41875E,
+                key=0x878CBE37A47C2390,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -306,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f16_4',
-        key=0x887924C6FA09C88C,
+        key=0xC1A66E72B91ABCD1,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -329,7 +329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f16_4_apply',
-                key=0xC59A0A042E332CC4,
+                key=0xE1551950358AD5E2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -342,7 +342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f16_1',
-        key=0x5AA5A96BF9EAAFA4,
+        key=0x8DEE5040CFA4F4A9,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f16_1_apply',
-                key=0xC7F9CA6CE439E019,
+                key=0xADE3CFB2D082A63E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -34,7 +34,7 @@ family:
           width: [4, 1]
         params:
           # Of the runs, the last is innermost in y and `inner` is innermost in x.
-          inner: "[i for i in range(depth) if moves[i] == 1][0]"
+          inner: max([i for i in range(depth) if moves[i] == 1])
           extents: "[(y.size if i == 0 else spans[i - 1]) // spans[i] for i in range(depth)]"
           rows: extents[-1]
           columns: extents[inner]
@@ -131,7 +131,7 @@ kernels:
     axes:
       dtype: [f32, f16, i32, bool]
     params:
-      even: depth == 1 and y.size % 4 == 0 or depth > 1 and spans[-2] % 4 == 0
+      even: (y.size if depth == 1 else spans[-2]) % 4 == 0
       aligned: even and moves[-1] == 1 and all([n % 4 == 0 for n in [origin] + moves[:-1]])
       items: 4 if dtype == 'f16' else 2
     specialize: [depth, even, aligned]

@@ -1,4 +1,5 @@
 # Each op sees x as rows of `length` values, `inner` apart, and needs a center and a spread of each.
+# `grain` is the stretch of a row, such as one channel, that no vector may straddle.
 family:
   softmax:
     doc: y = exp(x) / sum(exp(x)) along an axis. A row that is all -inf gives NaN.
@@ -9,6 +10,8 @@ family:
       length: x.shape[axis]
       inner: prod(x.shape[axis % x.rank + 1:])
       grain: length if inner == 1 else 1
+      has_scale: false
+      has_bias: false
     assert: &softmax_rules
       - &axis_in_range {that: -x.rank <= axis < x.rank, else: the axis is out of range}
     check: &softmax_check
@@ -115,18 +118,19 @@ kernels:
       dtype: [f32, f16]
       width: [4, 1]
     params:
-      # Small inputs are spread thin, for low latency.
-      wanted: min(8, ceil_div(x.size, 65536))
+      # Quads for each thread. Small inputs are spread thin, for low latency.
+      wanted: min(8, x.size // 65536 + 1)
       # Enough neighbours to fill a cache line.
       fewest: 1 if inner > 1 else min(length // width, 32 // width)
       lanes: >-
         max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
-        if n == 1 or n <= device.max_workgroup_threads and (n * wanted < 2 * quads or n <= fewest)])
+        if n <= min(device.max_workgroup_threads, max(1, fewest, (2 * quads - 1) // wanted))])
       items: ceil_div(quads, lanes)
+      most_items: 16
       across: inner > 1
-    when: grain % width == 0 and items <= 16
+    when: grain % width == 0 and items <= most_items
     score: width
-    specialize: [lanes, items, across]
+    specialize: [lanes, items, across, has_scale, has_bias]
     workgroup: max(lanes, 256 if across else 128)
     grid: ceil_div(rows, workgroup.x // lanes)
 
@@ -142,5 +146,12 @@ kernels:
     scratch:
       summaries: rows, parts, 4
     steps:
-      summarise: {template: summarise.wgsl.j2, workgroup: 256, grid: "parts, rows"}
-      apply: {template: apply.wgsl.j2, workgroup: 256, grid: "parts, rows"}
+      summarise:
+        template: summarise.wgsl.j2
+        workgroup: 256
+        grid: parts, rows
+      apply:
+        template: apply.wgsl.j2
+        specialize: [has_scale, has_bias]
+        workgroup: 256
+        grid: parts, rows

@@ -39,7 +39,7 @@ kernels:
       most_lanes: 256 // min(inner, 16) if across else device.max_workgroup_threads if y.size < 128 else 256
       lanes: >-
         max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
-        if n == 1 or n <= most_lanes and 4 * n <= loads])
+        if n <= max(1, min(most_lanes, loads // 4))])
     specialize: [across, width, lanes]
     workgroup: max(lanes, 256)
     grid: ceil_div(y.size, workgroup.x // lanes)

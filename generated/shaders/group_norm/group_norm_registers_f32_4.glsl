@@ -9,8 +9,6 @@ struct Params {
   uint C;
   float epsilon;
   uint grain;
-  uint has_bias;
-  uint has_scale;
   uint length_;
   uint rows;
 };
@@ -25,6 +23,8 @@ layout(constant_id = 2) const uint workgroup_z = 1u;
 layout(constant_id = 3) const uint fixed_lanes = 1u;
 layout(constant_id = 4) const uint fixed_items = 1u;
 layout(constant_id = 5) const uint fixed_across = 1u;
+layout(constant_id = 6) const uint fixed_has_scale = 1u;
+layout(constant_id = 7) const uint fixed_has_bias = 1u;
 shared float team_sum_slots[workgroup_x];
 
 vec4 load4_x(const uint v) {
@@ -44,7 +44,8 @@ void store4_y(const uint v, const vec4 value) {
 }
 
 // A team of `lanes` threads loads a row into registers, `items` quads each. It finds the row's
-// center (its mean), then the spread about that, and stores the row normalised. All is in f32.
+// center, then the spread about that, and stores the row normalised. All is computed in f32.
+// The center is the mean, and the spread is a sum of squares.
 uint row_start(const uint row) {
   return row * params.length_;
 }
@@ -63,19 +64,23 @@ vec4 load_quad(const uint start, const uvec4 at) {
   return load4_x((start + min(at.x, params.length_ - 4u)) / 4u);
 }
 
-void store_quad(const uint row, const uvec4 at, const vec4 normal) {
-  if (at.x < params.length_) {
-    uint i = row_start(row) + at.x;
-    uint k = i / max(params.grain, 1u) % max(params.C, 1u);
-    vec4 value = normal;
-    if (params.has_scale != 0u) {
-      value *= load_scale(k);
-    }
-    if (params.has_bias != 0u) {
-      value += load_bias(k);
-    }
-    store4_y(i / 4u, value);
+void put(const uint start, const uint place, const vec4 normal) {
+  uint safe = min(place, params.length_ - 4u);
+  uint k = (start + safe) / max(params.grain, 1u) % max(params.C, 1u);
+  vec4 value = normal;
+  if (fixed_has_scale != 0u) {
+    value *= load_scale(k);
   }
+  if (fixed_has_bias != 0u) {
+    value += load_bias(k);
+  }
+  if (place < params.length_) {
+    store4_y((start + place) / 4u, value);
+  }
+}
+
+void store_quad(const uint start, const uvec4 at, const vec4 normal) {
+  put(start, at.x, normal);
 }
 
 vec4 deviation(const vec4 value, const uvec4 at, const float center) {
@@ -120,22 +125,203 @@ void run(const uvec3 group, const uint local_index) {
   uint gap = across ? teams : 1u;
   vec4 held[16] = vec4[16](vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
   uint start = row_start(min(row, params.rows - 1u));
-  for (uint i = 0u; i < fixed_items; i++) {
-    held[i] = load_quad(start, places(i, lane));
+  if (fixed_items > 0u) {
+    held[0u] = load_quad(start, places(0u, lane));
+  }
+  if (fixed_items > 1u) {
+    held[1u] = load_quad(start, places(1u, lane));
+  }
+  if (fixed_items > 2u) {
+    held[2u] = load_quad(start, places(2u, lane));
+  }
+  if (fixed_items > 3u) {
+    held[3u] = load_quad(start, places(3u, lane));
+  }
+  if (fixed_items > 4u) {
+    held[4u] = load_quad(start, places(4u, lane));
+  }
+  if (fixed_items > 5u) {
+    held[5u] = load_quad(start, places(5u, lane));
+  }
+  if (fixed_items > 6u) {
+    held[6u] = load_quad(start, places(6u, lane));
+  }
+  if (fixed_items > 7u) {
+    held[7u] = load_quad(start, places(7u, lane));
+  }
+  if (fixed_items > 8u) {
+    held[8u] = load_quad(start, places(8u, lane));
+  }
+  if (fixed_items > 9u) {
+    held[9u] = load_quad(start, places(9u, lane));
+  }
+  if (fixed_items > 10u) {
+    held[10u] = load_quad(start, places(10u, lane));
+  }
+  if (fixed_items > 11u) {
+    held[11u] = load_quad(start, places(11u, lane));
+  }
+  if (fixed_items > 12u) {
+    held[12u] = load_quad(start, places(12u, lane));
+  }
+  if (fixed_items > 13u) {
+    held[13u] = load_quad(start, places(13u, lane));
+  }
+  if (fixed_items > 14u) {
+    held[14u] = load_quad(start, places(14u, lane));
+  }
+  if (fixed_items > 15u) {
+    held[15u] = load_quad(start, places(15u, lane));
   }
   vec4 sums = vec4(0.0);
-  for (uint i = 0u; i < fixed_items; i++) {
-    sums += mix(vec4(0.0), held[i], inside(places(i, lane)));
+  if (fixed_items > 0u) {
+    sums += mix(vec4(0.0), held[0u], inside(places(0u, lane)));
+  }
+  if (fixed_items > 1u) {
+    sums += mix(vec4(0.0), held[1u], inside(places(1u, lane)));
+  }
+  if (fixed_items > 2u) {
+    sums += mix(vec4(0.0), held[2u], inside(places(2u, lane)));
+  }
+  if (fixed_items > 3u) {
+    sums += mix(vec4(0.0), held[3u], inside(places(3u, lane)));
+  }
+  if (fixed_items > 4u) {
+    sums += mix(vec4(0.0), held[4u], inside(places(4u, lane)));
+  }
+  if (fixed_items > 5u) {
+    sums += mix(vec4(0.0), held[5u], inside(places(5u, lane)));
+  }
+  if (fixed_items > 6u) {
+    sums += mix(vec4(0.0), held[6u], inside(places(6u, lane)));
+  }
+  if (fixed_items > 7u) {
+    sums += mix(vec4(0.0), held[7u], inside(places(7u, lane)));
+  }
+  if (fixed_items > 8u) {
+    sums += mix(vec4(0.0), held[8u], inside(places(8u, lane)));
+  }
+  if (fixed_items > 9u) {
+    sums += mix(vec4(0.0), held[9u], inside(places(9u, lane)));
+  }
+  if (fixed_items > 10u) {
+    sums += mix(vec4(0.0), held[10u], inside(places(10u, lane)));
+  }
+  if (fixed_items > 11u) {
+    sums += mix(vec4(0.0), held[11u], inside(places(11u, lane)));
+  }
+  if (fixed_items > 12u) {
+    sums += mix(vec4(0.0), held[12u], inside(places(12u, lane)));
+  }
+  if (fixed_items > 13u) {
+    sums += mix(vec4(0.0), held[13u], inside(places(13u, lane)));
+  }
+  if (fixed_items > 14u) {
+    sums += mix(vec4(0.0), held[14u], inside(places(14u, lane)));
+  }
+  if (fixed_items > 15u) {
+    sums += mix(vec4(0.0), held[15u], inside(places(15u, lane)));
   }
   float center = team_sum(dot(sums, vec4(1.0)), local_index, lane, gap) / float(params.length_);
   vec4 spreads = vec4(0.0);
-  for (uint i = 0u; i < fixed_items; i++) {
-    spreads += deviation(held[i], places(i, lane), center);
+  if (fixed_items > 0u) {
+    spreads += deviation(held[0u], places(0u, lane), center);
+  }
+  if (fixed_items > 1u) {
+    spreads += deviation(held[1u], places(1u, lane), center);
+  }
+  if (fixed_items > 2u) {
+    spreads += deviation(held[2u], places(2u, lane), center);
+  }
+  if (fixed_items > 3u) {
+    spreads += deviation(held[3u], places(3u, lane), center);
+  }
+  if (fixed_items > 4u) {
+    spreads += deviation(held[4u], places(4u, lane), center);
+  }
+  if (fixed_items > 5u) {
+    spreads += deviation(held[5u], places(5u, lane), center);
+  }
+  if (fixed_items > 6u) {
+    spreads += deviation(held[6u], places(6u, lane), center);
+  }
+  if (fixed_items > 7u) {
+    spreads += deviation(held[7u], places(7u, lane), center);
+  }
+  if (fixed_items > 8u) {
+    spreads += deviation(held[8u], places(8u, lane), center);
+  }
+  if (fixed_items > 9u) {
+    spreads += deviation(held[9u], places(9u, lane), center);
+  }
+  if (fixed_items > 10u) {
+    spreads += deviation(held[10u], places(10u, lane), center);
+  }
+  if (fixed_items > 11u) {
+    spreads += deviation(held[11u], places(11u, lane), center);
+  }
+  if (fixed_items > 12u) {
+    spreads += deviation(held[12u], places(12u, lane), center);
+  }
+  if (fixed_items > 13u) {
+    spreads += deviation(held[13u], places(13u, lane), center);
+  }
+  if (fixed_items > 14u) {
+    spreads += deviation(held[14u], places(14u, lane), center);
+  }
+  if (fixed_items > 15u) {
+    spreads += deviation(held[15u], places(15u, lane), center);
   }
   float spread = team_sum(dot(spreads, vec4(1.0)), local_index, lane, gap);
   if (row < params.rows) {
-    for (uint i = 0u; i < fixed_items; i++) {
-      store_quad(row, places(i, lane), (held[i] - center) * inversesqrt(spread / float(params.length_) + params.epsilon));
+    float factor = inversesqrt(spread / float(params.length_) + params.epsilon);
+    if (fixed_items > 0u) {
+      store_quad(start, places(0u, lane), (held[0u] - center) * factor);
+    }
+    if (fixed_items > 1u) {
+      store_quad(start, places(1u, lane), (held[1u] - center) * factor);
+    }
+    if (fixed_items > 2u) {
+      store_quad(start, places(2u, lane), (held[2u] - center) * factor);
+    }
+    if (fixed_items > 3u) {
+      store_quad(start, places(3u, lane), (held[3u] - center) * factor);
+    }
+    if (fixed_items > 4u) {
+      store_quad(start, places(4u, lane), (held[4u] - center) * factor);
+    }
+    if (fixed_items > 5u) {
+      store_quad(start, places(5u, lane), (held[5u] - center) * factor);
+    }
+    if (fixed_items > 6u) {
+      store_quad(start, places(6u, lane), (held[6u] - center) * factor);
+    }
+    if (fixed_items > 7u) {
+      store_quad(start, places(7u, lane), (held[7u] - center) * factor);
+    }
+    if (fixed_items > 8u) {
+      store_quad(start, places(8u, lane), (held[8u] - center) * factor);
+    }
+    if (fixed_items > 9u) {
+      store_quad(start, places(9u, lane), (held[9u] - center) * factor);
+    }
+    if (fixed_items > 10u) {
+      store_quad(start, places(10u, lane), (held[10u] - center) * factor);
+    }
+    if (fixed_items > 11u) {
+      store_quad(start, places(11u, lane), (held[11u] - center) * factor);
+    }
+    if (fixed_items > 12u) {
+      store_quad(start, places(12u, lane), (held[12u] - center) * factor);
+    }
+    if (fixed_items > 13u) {
+      store_quad(start, places(13u, lane), (held[13u] - center) * factor);
+    }
+    if (fixed_items > 14u) {
+      store_quad(start, places(14u, lane), (held[14u] - center) * factor);
+    }
+    if (fixed_items > 15u) {
+      store_quad(start, places(15u, lane), (held[15u] - center) * factor);
     }
   }
 }

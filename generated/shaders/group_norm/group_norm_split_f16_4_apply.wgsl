@@ -8,8 +8,6 @@ struct Params {
   C: u32,
   epsilon: f32,
   grain: u32,
-  has_bias: u32,
-  has_scale: u32,
   length: u32,
   parts: u32,
   quads: u32,
@@ -21,6 +19,8 @@ struct Params {
 @group(0) @binding(3) var<storage, read> bias_data: array<f16>;
 @group(0) @binding(4) var<storage, read_write> y_data4: array<vec4<f16>>;
 @group(0) @binding(5) var<storage, read> summaries_data4: array<vec4<f32>>;
+@id(3) override fixed_has_scale: u32 = 1;
+@id(4) override fixed_has_bias: u32 = 1;
 
 fn load4_x(v: u32) -> vec4<f32> {
   return vec4<f32>(x_data4[v]);
@@ -62,19 +62,23 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
   return load4_x((start + min(at.x, params.length - 4u)) / 4u);
 }
 
-fn store_quad(row: u32, at: vec4u, normal: vec4f) {
-  if at.x < params.length {
-    let i = row_start(row) + at.x;
-    let k = i / params.grain % params.C;
-    var value = normal;
-    if params.has_scale != 0u {
-      value *= load_scale(k);
-    }
-    if params.has_bias != 0u {
-      value += load_bias(k);
-    }
-    store4_y(i / 4u, value);
+fn put(start: u32, place: u32, normal: vec4f) {
+  let safe = min(place, params.length - 4u);
+  let k = (start + safe) / params.grain % params.C;
+  var value = normal;
+  if fixed_has_scale != 0u {
+    value *= load_scale(k);
   }
+  if fixed_has_bias != 0u {
+    value += load_bias(k);
+  }
+  if place < params.length {
+    store4_y((start + place) / 4u, value);
+  }
+}
+
+fn store_quad(start: u32, at: vec4u, normal: vec4f) {
+  put(start, at.x, normal);
 }
 
 const NOTHING = vec3f(0.0, 0.0, 0.0);
@@ -121,6 +125,7 @@ fn run(group: vec3u, local_index: u32) {
   summary = team_merge(summary, local_index, local_index, 1u);
   let center = summary.x;
   let spread = summary.y;
+  let factor = inverseSqrt(spread / f32(params.length) + params.epsilon);
 
   let start = row_start(group.y);
   for (var turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
@@ -129,7 +134,7 @@ fn run(group: vec3u, local_index: u32) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (var i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), (held[i] - center) * inverseSqrt(spread / f32(params.length) + params.epsilon));
+      store_quad(start, places(turn + i, local_index), (held[i] - center) * factor);
     }
   }
 }

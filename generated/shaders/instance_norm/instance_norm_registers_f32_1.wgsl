@@ -6,8 +6,6 @@ struct Params {
   C: u32,
   epsilon: f32,
   grain: u32,
-  has_bias: u32,
-  has_scale: u32,
   length: u32,
   rows: u32,
 }
@@ -23,6 +21,8 @@ struct Params {
 @id(3) override fixed_lanes: u32 = 1;
 @id(4) override fixed_items: u32 = 1;
 @id(5) override fixed_across: u32 = 1;
+@id(6) override fixed_has_scale: u32 = 1;
+@id(7) override fixed_has_bias: u32 = 1;
 
 fn load_x(i: u32) -> f32 {
   return x_data[i];
@@ -41,7 +41,8 @@ fn store_y(i: u32, value: f32) {
 }
 
 // A team of `lanes` threads loads a row into registers, `items` quads each. It finds the row's
-// center (its mean), then the spread about that, and stores the row normalised. All is in f32.
+// center, then the spread about that, and stores the row normalised. All is computed in f32.
+// The center is the mean, and the spread is a sum of squares.
 
 fn row_start(row: u32) -> u32 {
   return row * params.length;
@@ -62,20 +63,24 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
   return vec4f(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-fn store_quad(row: u32, at: vec4u, normal: vec4f) {
+fn put(start: u32, place: u32, normal: f32) {
+  let safe = min(place, params.length - 1u);
+  let k = (start + safe) / params.grain % params.C;
+  var value = normal;
+  if fixed_has_scale != 0u {
+    value *= load_scale(k);
+  }
+  if fixed_has_bias != 0u {
+    value += load_bias(k);
+  }
+  if place < params.length {
+    store_y((start + place), value);
+  }
+}
+
+fn store_quad(start: u32, at: vec4u, normal: vec4f) {
   for (var j = 0u; j < 4u; j++) {
-    if at[j] < params.length {
-      let i = row_start(row) + at[j];
-      let k = i / params.grain % params.C;
-      var value = normal[j];
-      if params.has_scale != 0u {
-        value *= load_scale(k);
-      }
-      if params.has_bias != 0u {
-        value += load_bias(k);
-      }
-      store_y(i, value);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -141,8 +146,9 @@ fn run(group: vec3u, local_index: u32) {
   let spread = team_sum(dot(spreads, vec4f(1.0)), local_index, lane, gap);
 
   if row < params.rows {
+    let factor = inverseSqrt(spread / f32(params.length) + params.epsilon);
     for (var i = 0u; i < fixed_items; i++) {
-      store_quad(row, places(i, lane), (held[i] - center) * inverseSqrt(spread / f32(params.length) + params.epsilon));
+      store_quad(start, places(i, lane), (held[i] - center) * factor);
     }
   }
 }

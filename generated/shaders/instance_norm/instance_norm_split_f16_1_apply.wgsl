@@ -8,8 +8,6 @@ struct Params {
   C: u32,
   epsilon: f32,
   grain: u32,
-  has_bias: u32,
-  has_scale: u32,
   length: u32,
   parts: u32,
   quads: u32,
@@ -21,6 +19,8 @@ struct Params {
 @group(0) @binding(3) var<storage, read> bias_data: array<f16>;
 @group(0) @binding(4) var<storage, read_write> y_data: array<f16>;
 @group(0) @binding(5) var<storage, read> summaries_data4: array<vec4<f32>>;
+@id(3) override fixed_has_scale: u32 = 1;
+@id(4) override fixed_has_bias: u32 = 1;
 
 fn load_x(i: u32) -> f32 {
   return f32(x_data[i]);
@@ -63,20 +63,24 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
   return vec4f(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-fn store_quad(row: u32, at: vec4u, normal: vec4f) {
+fn put(start: u32, place: u32, normal: f32) {
+  let safe = min(place, params.length - 1u);
+  let k = (start + safe) / params.grain % params.C;
+  var value = normal;
+  if fixed_has_scale != 0u {
+    value *= load_scale(k);
+  }
+  if fixed_has_bias != 0u {
+    value += load_bias(k);
+  }
+  if place < params.length {
+    store_y((start + place), value);
+  }
+}
+
+fn store_quad(start: u32, at: vec4u, normal: vec4f) {
   for (var j = 0u; j < 4u; j++) {
-    if at[j] < params.length {
-      let i = row_start(row) + at[j];
-      let k = i / params.grain % params.C;
-      var value = normal[j];
-      if params.has_scale != 0u {
-        value *= load_scale(k);
-      }
-      if params.has_bias != 0u {
-        value += load_bias(k);
-      }
-      store_y(i, value);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -124,6 +128,7 @@ fn run(group: vec3u, local_index: u32) {
   summary = team_merge(summary, local_index, local_index, 1u);
   let center = summary.x;
   let spread = summary.y;
+  let factor = inverseSqrt(spread / f32(params.length) + params.epsilon);
 
   let start = row_start(group.y);
   for (var turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
@@ -132,7 +137,7 @@ fn run(group: vec3u, local_index: u32) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (var i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), (held[i] - center) * inverseSqrt(spread / f32(params.length) + params.epsilon));
+      store_quad(start, places(turn + i, local_index), (held[i] - center) * factor);
     }
   }
 }

@@ -9,8 +9,6 @@ struct Params {
   uint C;
   float epsilon;
   uint grain;
-  uint has_bias;
-  uint has_scale;
   uint length_;
   uint parts;
   uint quads;
@@ -21,6 +19,8 @@ layout(set = 0, binding = 2, std430) readonly buffer wgsl_block3 { float scale_d
 layout(set = 0, binding = 3, std430) readonly buffer wgsl_block4 { float bias_data[]; };
 layout(set = 0, binding = 4, std430) buffer wgsl_block5 { float y_data[]; };
 layout(set = 0, binding = 5, std430) readonly buffer wgsl_block6 { vec4 summaries_data4[]; };
+layout(constant_id = 3) const uint fixed_has_scale = 1u;
+layout(constant_id = 4) const uint fixed_has_bias = 1u;
 const vec3 NOTHING = vec3(0.0);
 shared vec3 team_merge_slots[256];
 
@@ -64,20 +64,24 @@ vec4 load_quad(const uint start, const uvec4 at) {
   return vec4(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-void store_quad(const uint row, const uvec4 at, const vec4 normal) {
+void put(const uint start, const uint place, const float normal) {
+  uint safe = min(place, params.length_ - 1u);
+  uint k = (start + safe) / max(params.grain, 1u) % max(params.C, 1u);
+  float value = normal;
+  if (fixed_has_scale != 0u) {
+    value *= load_scale(k);
+  }
+  if (fixed_has_bias != 0u) {
+    value += load_bias(k);
+  }
+  if (place < params.length_) {
+    store_y(start + place, value);
+  }
+}
+
+void store_quad(const uint start, const uvec4 at, const vec4 normal) {
   for (uint j = 0u; j < 4u; j++) {
-    if (at[j] < params.length_) {
-      uint i = row_start(row) + at[j];
-      uint k = i / max(params.grain, 1u) % max(params.C, 1u);
-      float value = normal[j];
-      if (params.has_scale != 0u) {
-        value *= load_scale(k);
-      }
-      if (params.has_bias != 0u) {
-        value += load_bias(k);
-      }
-      store_y(i, value);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -121,6 +125,7 @@ void run(const uvec3 group, const uint local_index) {
   summary = team_merge(summary, local_index, local_index, 1u);
   float center = summary.x;
   float spread = summary.y;
+  float factor = inversesqrt(spread / float(params.length_) + params.epsilon);
   uint start = row_start(group.y);
   for (uint turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
     vec4 held[4] = vec4[4](vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
@@ -128,7 +133,7 @@ void run(const uvec3 group, const uint local_index) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (uint i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), (held[i] - center) * inversesqrt(spread / float(params.length_) + params.epsilon));
+      store_quad(start, places(turn + i, local_index), (held[i] - center) * factor);
     }
   }
 }

@@ -9,8 +9,6 @@ layout(local_size_x = 1, local_size_x_id = 0, local_size_y = 1, local_size_y_id 
 struct Params {
   uvec4 grid;
   float epsilon;
-  uint has_bias;
-  uint has_scale;
   uint length_;
   uint rows;
 };
@@ -25,6 +23,8 @@ layout(constant_id = 2) const uint workgroup_z = 1u;
 layout(constant_id = 3) const uint fixed_lanes = 1u;
 layout(constant_id = 4) const uint fixed_items = 1u;
 layout(constant_id = 5) const uint fixed_across = 1u;
+layout(constant_id = 6) const uint fixed_has_scale = 1u;
+layout(constant_id = 7) const uint fixed_has_bias = 1u;
 shared float team_sum_slots[workgroup_x];
 
 float load_x(const uint i) {
@@ -44,7 +44,8 @@ void store_y(const uint i, const float value) {
 }
 
 // A team of `lanes` threads loads a row into registers, `items` quads each. It finds the row's
-// center (its mean), then the spread about that, and stores the row normalised. All is in f32.
+// center, then the spread about that, and stores the row normalised. All is computed in f32.
+// The center is the mean, and the spread is a sum of squares.
 uint row_start(const uint row) {
   return row * params.length_;
 }
@@ -64,20 +65,24 @@ vec4 load_quad(const uint start, const uvec4 at) {
   return vec4(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-void store_quad(const uint row, const uvec4 at, const vec4 normal) {
+void put(const uint start, const uint place, const float normal) {
+  uint safe = min(place, params.length_ - 1u);
+  uint k = safe;
+  float value = normal;
+  if (fixed_has_scale != 0u) {
+    value *= load_scale(k);
+  }
+  if (fixed_has_bias != 0u) {
+    value += load_bias(k);
+  }
+  if (place < params.length_) {
+    store_y(start + place, value);
+  }
+}
+
+void store_quad(const uint start, const uvec4 at, const vec4 normal) {
   for (uint j = 0u; j < 4u; j++) {
-    if (at[j] < params.length_) {
-      uint i = row_start(row) + at[j];
-      uint k = at[j];
-      float value = normal[j];
-      if (params.has_scale != 0u) {
-        value *= load_scale(k);
-      }
-      if (params.has_bias != 0u) {
-        value += load_bias(k);
-      }
-      store_y(i, value);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -137,8 +142,9 @@ void run(const uvec3 group, const uint local_index) {
   }
   float spread = team_sum(dot(spreads, vec4(1.0)), local_index, lane, gap);
   if (row < params.rows) {
+    float factor = inversesqrt(spread / float(params.length_) + params.epsilon);
     for (uint i = 0u; i < fixed_items; i++) {
-      store_quad(row, places(i, lane), (held[i] - center) * inversesqrt(spread / float(params.length_) + params.epsilon));
+      store_quad(start, places(i, lane), (held[i] - center) * factor);
     }
   }
 }

@@ -7,8 +7,6 @@ layout(local_size_x = 256, local_size_y = 1, local_size_z = 1) in;
 struct Params {
   uvec4 grid;
   float epsilon;
-  uint has_bias;
-  uint has_scale;
   uint length_;
   uint parts;
   uint quads;
@@ -19,6 +17,8 @@ layout(set = 0, binding = 2, std430) readonly buffer wgsl_block3 { vec4 scale_da
 layout(set = 0, binding = 3, std430) readonly buffer wgsl_block4 { vec4 bias_data4[]; };
 layout(set = 0, binding = 4, std430) buffer wgsl_block5 { vec4 y_data4[]; };
 layout(set = 0, binding = 5, std430) readonly buffer wgsl_block6 { vec4 summaries_data4[]; };
+layout(constant_id = 3) const uint fixed_has_scale = 1u;
+layout(constant_id = 4) const uint fixed_has_bias = 1u;
 const vec3 NOTHING = vec3(0.0);
 shared vec3 team_merge_slots[256];
 
@@ -61,19 +61,23 @@ vec4 load_quad(const uint start, const uvec4 at) {
   return load4_x((start + min(at.x, params.length_ - 4u)) / 4u);
 }
 
-void store_quad(const uint row, const uvec4 at, const vec4 normal) {
-  if (at.x < params.length_) {
-    uint i = row_start(row) + at.x;
-    uint k = at.x / 4u;
-    vec4 value = normal;
-    if (params.has_scale != 0u) {
-      value *= load4_scale(k);
-    }
-    if (params.has_bias != 0u) {
-      value += load4_bias(k);
-    }
-    store4_y(i / 4u, value);
+void put(const uint start, const uint place, const vec4 normal) {
+  uint safe = min(place, params.length_ - 4u);
+  uint k = safe / 4u;
+  vec4 value = normal;
+  if (fixed_has_scale != 0u) {
+    value *= load4_scale(k);
   }
+  if (fixed_has_bias != 0u) {
+    value += load4_bias(k);
+  }
+  if (place < params.length_) {
+    store4_y((start + place) / 4u, value);
+  }
+}
+
+void store_quad(const uint start, const uvec4 at, const vec4 normal) {
+  put(start, at.x, normal);
 }
 
 vec3 merge(const vec3 a, const vec3 b) {
@@ -116,6 +120,7 @@ void run(const uvec3 group, const uint local_index) {
   summary = team_merge(summary, local_index, local_index, 1u);
   float center = summary.x;
   float spread = summary.y;
+  float factor = inversesqrt(spread / float(params.length_) + params.epsilon);
   uint start = row_start(group.y);
   for (uint turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
     vec4 held[4] = vec4[4](vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
@@ -123,7 +128,7 @@ void run(const uvec3 group, const uint local_index) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (uint i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), (held[i] - center) * inversesqrt(spread / float(params.length_) + params.epsilon));
+      store_quad(start, places(turn + i, local_index), (held[i] - center) * factor);
     }
   }
 }

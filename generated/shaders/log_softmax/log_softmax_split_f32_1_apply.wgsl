@@ -47,11 +47,15 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
   return vec4f(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-fn store_quad(row: u32, at: vec4u, normal: vec4f) {
+fn put(start: u32, place: u32, normal: f32) {
+  if place < params.length {
+    store_y((start + place * params.inner), normal);
+  }
+}
+
+fn store_quad(start: u32, at: vec4u, normal: vec4f) {
   for (var j = 0u; j < 4u; j++) {
-    if at[j] < params.length {
-      store_y((row_start(row) + at[j] * params.inner), normal[j]);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -98,6 +102,7 @@ fn run(group: vec3u, local_index: u32) {
   summary = team_merge(summary, local_index, local_index, 1u);
   let center = summary.x;
   let spread = summary.y;
+  let factor = log(spread);
 
   let start = row_start(group.y);
   for (var turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
@@ -106,7 +111,7 @@ fn run(group: vec3u, local_index: u32) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (var i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), held[i] - center - log(spread));
+      store_quad(start, places(turn + i, local_index), held[i] - center - factor);
     }
   }
 }

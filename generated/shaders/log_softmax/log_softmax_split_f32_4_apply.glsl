@@ -49,10 +49,14 @@ vec4 load_quad(const uint start, const uvec4 at) {
   return load4_x((start + min(at.x, params.length_ - 4u)) / 4u);
 }
 
-void store_quad(const uint row, const uvec4 at, const vec4 normal) {
-  if (at.x < params.length_) {
-    store4_y((row_start(row) + at.x) / 4u, normal);
+void put(const uint start, const uint place, const vec4 normal) {
+  if (place < params.length_) {
+    store4_y((start + place) / 4u, normal);
   }
+}
+
+void store_quad(const uint start, const uvec4 at, const vec4 normal) {
+  put(start, at.x, normal);
 }
 
 vec3 merge(const vec3 a, const vec3 b) {
@@ -93,6 +97,7 @@ void run(const uvec3 group, const uint local_index) {
   summary = team_merge(summary, local_index, local_index, 1u);
   float center = summary.x;
   float spread = summary.y;
+  float factor = log(spread);
   uint start = row_start(group.y);
   for (uint turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
     vec4 held[4] = vec4[4](vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
@@ -100,7 +105,7 @@ void run(const uvec3 group, const uint local_index) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (uint i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), held[i] - center - log(spread));
+      store_quad(start, places(turn + i, local_index), held[i] - center - factor);
     }
   }
 }

@@ -45,10 +45,14 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
   return load4_x((start + min(at.x, params.length - 4u)) / 4u);
 }
 
-fn store_quad(row: u32, at: vec4u, normal: vec4f) {
-  if at.x < params.length {
-    store4_y((row_start(row) + at.x) / 4u, normal);
+fn put(start: u32, place: u32, normal: vec4f) {
+  if place < params.length {
+    store4_y((start + place) / 4u, normal);
   }
+}
+
+fn store_quad(start: u32, at: vec4u, normal: vec4f) {
+  put(start, at.x, normal);
 }
 
 // A share that is all -inf keeps this center, and so has a spread of 0 and not NaN.
@@ -94,6 +98,7 @@ fn run(group: vec3u, local_index: u32) {
   summary = team_merge(summary, local_index, local_index, 1u);
   let center = summary.x;
   let spread = summary.y;
+  let factor = log(spread);
 
   let start = row_start(group.y);
   for (var turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
@@ -102,7 +107,7 @@ fn run(group: vec3u, local_index: u32) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (var i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), held[i] - center - log(spread));
+      store_quad(start, places(turn + i, local_index), held[i] - center - factor);
     }
   }
 }

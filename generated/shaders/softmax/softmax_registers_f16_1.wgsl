@@ -29,7 +29,8 @@ fn store_y(i: u32, value: f32) {
 }
 
 // A team of `lanes` threads loads a row into registers, `items` quads each. It finds the row's
-// center (its peak), then the spread about that, and stores the row normalised. All is in f32.
+// center, then the spread about that, and stores the row normalised. All is computed in f32.
+// The center is the peak, and the spread is a sum of exponentials.
 
 fn row_start(row: u32) -> u32 {
   return row / params.inner * params.inner * params.length + row % params.inner;
@@ -50,11 +51,15 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
   return vec4f(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-fn store_quad(row: u32, at: vec4u, normal: vec4f) {
+fn put(start: u32, place: u32, normal: f32) {
+  if place < params.length {
+    store_y((start + place * params.inner), normal);
+  }
+}
+
+fn store_quad(start: u32, at: vec4u, normal: vec4f) {
   for (var j = 0u; j < 4u; j++) {
-    if at[j] < params.length {
-      store_y((row_start(row) + at[j] * params.inner), normal[j]);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -135,21 +140,21 @@ fn run(group: vec3u, local_index: u32) {
   }
 
   var peaks = held[0];
-  for (var i = 1u; i < fixed_items; i++) {
+  for (var i = 0u; i < fixed_items; i++) {
     peaks = max(peaks, held[i]);
   }
   let center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
 
   var spreads = vec4f();
   for (var i = 0u; i < fixed_items; i++) {
-    held[i] = deviation(held[i], places(i, lane), center);
-    spreads += held[i];
+    held[i] = deviation(held[i], places(i, lane), center); spreads += held[i];
   }
   let spread = team_sum(dot(spreads, vec4f(1.0)), local_index, lane, gap);
 
   if row < params.rows {
+    let factor = 1.0 / spread;
     for (var i = 0u; i < fixed_items; i++) {
-      store_quad(row, places(i, lane), held[i] * (1.0 / spread));
+      store_quad(start, places(i, lane), held[i] * factor);
     }
   }
 }

@@ -28,7 +28,8 @@ fn store4_y(v: u32, value: vec4<f32>) {
 }
 
 // A team of `lanes` threads loads a row into registers, `items` quads each. It finds the row's
-// center (its peak), then the spread about that, and stores the row normalised. All is in f32.
+// center, then the spread about that, and stores the row normalised. All is computed in f32.
+// The center is the peak, and the spread is a sum of exponentials.
 
 fn row_start(row: u32) -> u32 {
   return row * params.length;
@@ -48,10 +49,14 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
   return load4_x((start + min(at.x, params.length - 4u)) / 4u);
 }
 
-fn store_quad(row: u32, at: vec4u, normal: vec4f) {
-  if at.x < params.length {
-    store4_y((row_start(row) + at.x) / 4u, normal);
+fn put(start: u32, place: u32, normal: vec4f) {
+  if place < params.length {
+    store4_y((start + place) / 4u, normal);
   }
+}
+
+fn store_quad(start: u32, at: vec4u, normal: vec4f) {
+  put(start, at.x, normal);
 }
 
 fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
@@ -126,27 +131,79 @@ fn run(group: vec3u, local_index: u32) {
 
   var held = array<vec4f, 16>();
   let start = row_start(min(row, params.rows - 1u));
-  for (var i = 0u; i < fixed_items; i++) {
-    held[i] = load_quad(start, places(i, lane));
-  }
+  if fixed_items > 0u { held[0u] = load_quad(start, places(0u, lane)); }
+  if fixed_items > 1u { held[1u] = load_quad(start, places(1u, lane)); }
+  if fixed_items > 2u { held[2u] = load_quad(start, places(2u, lane)); }
+  if fixed_items > 3u { held[3u] = load_quad(start, places(3u, lane)); }
+  if fixed_items > 4u { held[4u] = load_quad(start, places(4u, lane)); }
+  if fixed_items > 5u { held[5u] = load_quad(start, places(5u, lane)); }
+  if fixed_items > 6u { held[6u] = load_quad(start, places(6u, lane)); }
+  if fixed_items > 7u { held[7u] = load_quad(start, places(7u, lane)); }
+  if fixed_items > 8u { held[8u] = load_quad(start, places(8u, lane)); }
+  if fixed_items > 9u { held[9u] = load_quad(start, places(9u, lane)); }
+  if fixed_items > 10u { held[10u] = load_quad(start, places(10u, lane)); }
+  if fixed_items > 11u { held[11u] = load_quad(start, places(11u, lane)); }
+  if fixed_items > 12u { held[12u] = load_quad(start, places(12u, lane)); }
+  if fixed_items > 13u { held[13u] = load_quad(start, places(13u, lane)); }
+  if fixed_items > 14u { held[14u] = load_quad(start, places(14u, lane)); }
+  if fixed_items > 15u { held[15u] = load_quad(start, places(15u, lane)); }
 
   var peaks = held[0];
-  for (var i = 1u; i < fixed_items; i++) {
-    peaks = max(peaks, held[i]);
-  }
+  if fixed_items > 0u { peaks = max(peaks, held[0u]); }
+  if fixed_items > 1u { peaks = max(peaks, held[1u]); }
+  if fixed_items > 2u { peaks = max(peaks, held[2u]); }
+  if fixed_items > 3u { peaks = max(peaks, held[3u]); }
+  if fixed_items > 4u { peaks = max(peaks, held[4u]); }
+  if fixed_items > 5u { peaks = max(peaks, held[5u]); }
+  if fixed_items > 6u { peaks = max(peaks, held[6u]); }
+  if fixed_items > 7u { peaks = max(peaks, held[7u]); }
+  if fixed_items > 8u { peaks = max(peaks, held[8u]); }
+  if fixed_items > 9u { peaks = max(peaks, held[9u]); }
+  if fixed_items > 10u { peaks = max(peaks, held[10u]); }
+  if fixed_items > 11u { peaks = max(peaks, held[11u]); }
+  if fixed_items > 12u { peaks = max(peaks, held[12u]); }
+  if fixed_items > 13u { peaks = max(peaks, held[13u]); }
+  if fixed_items > 14u { peaks = max(peaks, held[14u]); }
+  if fixed_items > 15u { peaks = max(peaks, held[15u]); }
   let center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
 
   var spreads = vec4f();
-  for (var i = 0u; i < fixed_items; i++) {
-    held[i] = deviation(held[i], places(i, lane), center);
-    spreads += held[i];
-  }
+  if fixed_items > 0u { held[0u] = deviation(held[0u], places(0u, lane), center); spreads += held[0u]; }
+  if fixed_items > 1u { held[1u] = deviation(held[1u], places(1u, lane), center); spreads += held[1u]; }
+  if fixed_items > 2u { held[2u] = deviation(held[2u], places(2u, lane), center); spreads += held[2u]; }
+  if fixed_items > 3u { held[3u] = deviation(held[3u], places(3u, lane), center); spreads += held[3u]; }
+  if fixed_items > 4u { held[4u] = deviation(held[4u], places(4u, lane), center); spreads += held[4u]; }
+  if fixed_items > 5u { held[5u] = deviation(held[5u], places(5u, lane), center); spreads += held[5u]; }
+  if fixed_items > 6u { held[6u] = deviation(held[6u], places(6u, lane), center); spreads += held[6u]; }
+  if fixed_items > 7u { held[7u] = deviation(held[7u], places(7u, lane), center); spreads += held[7u]; }
+  if fixed_items > 8u { held[8u] = deviation(held[8u], places(8u, lane), center); spreads += held[8u]; }
+  if fixed_items > 9u { held[9u] = deviation(held[9u], places(9u, lane), center); spreads += held[9u]; }
+  if fixed_items > 10u { held[10u] = deviation(held[10u], places(10u, lane), center); spreads += held[10u]; }
+  if fixed_items > 11u { held[11u] = deviation(held[11u], places(11u, lane), center); spreads += held[11u]; }
+  if fixed_items > 12u { held[12u] = deviation(held[12u], places(12u, lane), center); spreads += held[12u]; }
+  if fixed_items > 13u { held[13u] = deviation(held[13u], places(13u, lane), center); spreads += held[13u]; }
+  if fixed_items > 14u { held[14u] = deviation(held[14u], places(14u, lane), center); spreads += held[14u]; }
+  if fixed_items > 15u { held[15u] = deviation(held[15u], places(15u, lane), center); spreads += held[15u]; }
   let spread = team_sum(dot(spreads, vec4f(1.0)), local_index, lane, gap);
 
   if row < params.rows {
-    for (var i = 0u; i < fixed_items; i++) {
-      store_quad(row, places(i, lane), held[i] * (1.0 / spread));
-    }
+    let factor = 1.0 / spread;
+    if fixed_items > 0u { store_quad(start, places(0u, lane), held[0u] * factor); }
+    if fixed_items > 1u { store_quad(start, places(1u, lane), held[1u] * factor); }
+    if fixed_items > 2u { store_quad(start, places(2u, lane), held[2u] * factor); }
+    if fixed_items > 3u { store_quad(start, places(3u, lane), held[3u] * factor); }
+    if fixed_items > 4u { store_quad(start, places(4u, lane), held[4u] * factor); }
+    if fixed_items > 5u { store_quad(start, places(5u, lane), held[5u] * factor); }
+    if fixed_items > 6u { store_quad(start, places(6u, lane), held[6u] * factor); }
+    if fixed_items > 7u { store_quad(start, places(7u, lane), held[7u] * factor); }
+    if fixed_items > 8u { store_quad(start, places(8u, lane), held[8u] * factor); }
+    if fixed_items > 9u { store_quad(start, places(9u, lane), held[9u] * factor); }
+    if fixed_items > 10u { store_quad(start, places(10u, lane), held[10u] * factor); }
+    if fixed_items > 11u { store_quad(start, places(11u, lane), held[11u] * factor); }
+    if fixed_items > 12u { store_quad(start, places(12u, lane), held[12u] * factor); }
+    if fixed_items > 13u { store_quad(start, places(13u, lane), held[13u] * factor); }
+    if fixed_items > 14u { store_quad(start, places(14u, lane), held[14u] * factor); }
+    if fixed_items > 15u { store_quad(start, places(15u, lane), held[15u] * factor); }
   }
 }
 

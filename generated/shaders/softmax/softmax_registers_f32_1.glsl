@@ -31,7 +31,8 @@ void store_y(const uint i, const float value) {
 }
 
 // A team of `lanes` threads loads a row into registers, `items` quads each. It finds the row's
-// center (its peak), then the spread about that, and stores the row normalised. All is in f32.
+// center, then the spread about that, and stores the row normalised. All is computed in f32.
+// The center is the peak, and the spread is a sum of exponentials.
 uint row_start(const uint row) {
   return row / max(params.inner, 1u) * params.inner * params.length_ + row % max(params.inner, 1u);
 }
@@ -51,11 +52,15 @@ vec4 load_quad(const uint start, const uvec4 at) {
   return vec4(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-void store_quad(const uint row, const uvec4 at, const vec4 normal) {
+void put(const uint start, const uint place, const float normal) {
+  if (place < params.length_) {
+    store_y(start + place * params.inner, normal);
+  }
+}
+
+void store_quad(const uint start, const uvec4 at, const vec4 normal) {
   for (uint j = 0u; j < 4u; j++) {
-    if (at[j] < params.length_) {
-      store_y(row_start(row) + at[j] * params.inner, normal[j]);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -130,7 +135,7 @@ void run(const uvec3 group, const uint local_index) {
     held[i] = load_quad(start, places(i, lane));
   }
   vec4 peaks = held[0];
-  for (uint i = 1u; i < fixed_items; i++) {
+  for (uint i = 0u; i < fixed_items; i++) {
     peaks = max(peaks, held[i]);
   }
   float center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
@@ -141,8 +146,9 @@ void run(const uvec3 group, const uint local_index) {
   }
   float spread = team_sum(dot(spreads, vec4(1.0)), local_index, lane, gap);
   if (row < params.rows) {
+    float factor = 1.0 / spread;
     for (uint i = 0u; i < fixed_items; i++) {
-      store_quad(row, places(i, lane), held[i] * (1.0 / spread));
+      store_quad(start, places(i, lane), held[i] * factor);
     }
   }
 }

@@ -53,11 +53,15 @@ vec4 load_quad(const uint start, const uvec4 at) {
   return vec4(load_x(i.x), load_x(i.y), load_x(i.z), load_x(i.w));
 }
 
-void store_quad(const uint row, const uvec4 at, const vec4 normal) {
+void put(const uint start, const uint place, const float normal) {
+  if (place < params.length_) {
+    store_y(start + place * params.inner, normal);
+  }
+}
+
+void store_quad(const uint start, const uvec4 at, const vec4 normal) {
   for (uint j = 0u; j < 4u; j++) {
-    if (at[j] < params.length_) {
-      store_y(row_start(row) + at[j] * params.inner, normal[j]);
-    }
+    put(start, at[j], normal[j]);
   }
 }
 
@@ -99,6 +103,7 @@ void run(const uvec3 group, const uint local_index) {
   summary = team_merge(summary, local_index, local_index, 1u);
   float center = summary.x;
   float spread = summary.y;
+  float factor = 1.0 / spread;
   uint start = row_start(group.y);
   for (uint turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
     vec4 held[4] = vec4[4](vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
@@ -106,7 +111,7 @@ void run(const uvec3 group, const uint local_index) {
       held[i] = load_quad(start, places(turn + i, local_index));
     }
     for (uint i = 0u; i < 4u; i++) {
-      store_quad(group.y, places(turn + i, local_index), exp(held[i] - center) * (1.0 / spread));
+      store_quad(start, places(turn + i, local_index), exp(held[i] - center) * factor);
     }
   }
 }

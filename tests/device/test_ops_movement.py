@@ -1,0 +1,141 @@
+"""Ops that move data, and views: bounds, empty tensors, many operands and bad shapes."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import shaderloom as sl
+
+LAYOUTS = ["row_major", "channels_last", "texture_width", "texture_channels"]
+
+
+def counting(*shape, dtype=np.float32):
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+
+
+def run(device, op, *arrays, **attrs):
+    return getattr(sl.ops, op)(*map(device.tensor, arrays), **attrs).numpy()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_every_conversion_resolves(device, dtype):
+    array = counting(2, 5, 3, 7, dtype=dtype)
+    for source, target in itertools.product(LAYOUTS, repeat=2):
+        y = sl.ops.to_layout(device.tensor(array, layout=source), target)
+        assert y.layout == target
+        np.testing.assert_array_equal(y.numpy(), array)
+
+
+@pytest.mark.parametrize("variant", ["*_strided_*", "*_tiled_*_4", "*_tiled_*_1"])
+def test_every_order_of_axes(device, variant):
+    x = counting(4, 8, 12, 4)
+    for axes in itertools.permutations(range(4)):
+        if axes[-1] != 3 or "strided" in variant:
+            found = run(device, "permute", x, axes=axes, variant=variant)
+            np.testing.assert_array_equal(found, x.transpose(axes))
+
+
+def test_more_than_65535_workgroups(device):
+    x = counting(66_000, 2, 2)
+    found = run(device, "permute", x, axes=[0, 2, 1], variant="*_tiled_*")
+    np.testing.assert_array_equal(found, x.swapaxes(1, 2))
+
+
+def test_concat_of_32_inputs_of_odd_length(device):
+    parts = np.split(counting(96, dtype=np.float16), 32)
+    assert sl.ops.concat([device.tensor(p) for p in parts]).numpy().tolist() == list(range(96))
+
+
+def test_concat_with_an_empty_or_repeated_input(device):
+    array = counting(2, 3)
+    x, empty = device.tensor(array), device.tensor(counting(2, 0))
+    np.testing.assert_array_equal(sl.ops.concat([x, empty], axis=1).numpy(), array)
+    np.testing.assert_array_equal(sl.ops.concat([x, x], axis=-1).numpy(), np.tile(array, 2))
+
+
+@pytest.mark.parametrize("width", [3, 4])
+def test_gather_wraps_once_and_gives_zeros_beyond(device, width):
+    x = counting(3, width) + 1
+    found = run(device, "gather", x, np.int32([[2, -1, -3, 3], [-4, 2**31 - 1, -(2**31), 0]]))
+    wanted = np.vstack([x, np.zeros(width)])[[[2, 2, 0, 3], [3, 3, 3, 0]]]
+    np.testing.assert_array_equal(found, wanted)
+
+
+def test_slices_clamp_as_pythons_do(device):
+    array = counting(2, 8)
+    x, bounds = device.tensor(array), [-(2**31), -9, -8, -1, 0, 4, 8, 2**31 - 1]
+    for start, end, step in itertools.product(bounds, bounds, [1, -3, 2**31 - 1]):
+        y = sl.ops.slice(x, start, end, axes=1, steps=step)
+        np.testing.assert_array_equal(y.numpy(), array[:, start:end:step])
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_pads_longer_than_the_axis_follow_the_crop(device, mode):
+    x = counting(1, 5)
+    found = run(device, "pad", x, pads=[2, -2, 0, 9], mode=mode)
+    np.testing.assert_array_equal(found, np.pad(x[:, 2:], [(2, 0), (0, 9)], mode))
+
+
+def test_a_constant_pads_an_empty_tensor(device):
+    found = run(device, "pad", counting(0, dtype=np.int32), pads=[1, 1], value=16777217)
+    assert found.tolist() == [16777217] * 2
+
+
+def test_nearest_lands_on_exact_pixels(device):
+    for old, new in [(3, 21), (14, 6), (100, 30), (7, 49)]:
+        attrs = {"size": (1, new), "coordinates": "asymmetric", "rounding": "floor"}
+        found = run(device, "resize", counting(1, old), **attrs)
+        assert found[0].tolist() == [i * old // new for i in range(new)]
+
+
+def test_conv_transpose_is_the_adjoint_of_conv(device, rng):
+    shapes = [(2, 6, 7, 8), (10, 3, 3, 2), (2, 10, 4, 3)]
+    x, weight, y = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    attrs = {"stride": (2, 3), "padding": 1, "dilation": (1, 2), "groups": 2}
+    forward = run(device, "conv2d", x, weight, **attrs)
+    back = run(device, "conv_transpose2d", y, weight, output_padding=(0, 1), **attrs)
+    assert np.vdot(forward, y) == pytest.approx(np.vdot(x, back), abs=1e-2)
+
+
+def test_views_dispatch_nothing(device):
+    x = device.tensor(counting(2, 1, 3, 4))
+    before = device.stats.encodes
+    views = {
+        (4, 6): sl.ops.reshape(x, [4, -1]),
+        (24,): sl.ops.flatten(x),
+        (2, 12): sl.ops.flatten(x, start=1),
+        (2, 3, 4): sl.ops.squeeze(x),
+        (1, 2, 1, 3, 4, 1): sl.ops.unsqueeze(x, [-1, 0]),
+    }
+    assert device.stats.encodes == before
+    for shape, view in views.items():
+        np.testing.assert_array_equal(view.numpy(), counting(*shape), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "attrs", "cause"),
+    [
+        ("reshape", {"shape": [4, -1]}, "as many elements"),
+        ("reshape", {"shape": [5]}, "as many elements"),
+        ("reshape", {"shape": [-1, -1]}, "only one"),
+        ("squeeze", {"axes": 0}, "size 1"),
+        ("unsqueeze", {"axes": [0, 1, 2, 3, 4]}, "limit of 6"),
+        ("permute", {"axes": [0, 0]}, "each axis once"),
+        ("slice", {"starts": 0, "ends": 1, "steps": 0}, "cannot be 0"),
+        ("slice", {"starts": [0, 0], "ends": 1}, "one length"),
+        ("expand", {"shape": [4]}, "do not broadcast"),
+        ("expand", {"shape": [2**30, 2, 3]}, "limit of 2147483647"),
+        ("pad", {"pads": [1, 1]}, "two values"),
+        ("pad", {"pads": [-2, 0, -1, 0]}, "crops more"),
+        ("resize", {}, "`size` or `scale`"),
+    ],
+)
+def test_bad_calls_name_the_cause(device, op, attrs, cause):
+    with pytest.raises(sl.Error, match=cause):
+        run(device, op, counting(2, 3), **attrs)
+
+
+def test_concat_refuses_shapes_that_differ(device):
+    with pytest.raises(sl.Error, match="every other axis"):
+        sl.ops.concat([device.tensor(counting(2, 3)), device.tensor(counting(2, 4))])
