@@ -17,6 +17,7 @@ from .plans import EFFORTS
 from .report import Outcome, Report
 from .session import Session
 from .subjects import Subject, subjects
+from .trials import Bench
 
 _FEW_VARIANTS = 100  # more than these get the quick effort on a CPU
 
@@ -87,7 +88,7 @@ def run(
         for device in _devices(where, stack, notes):
             many = device.info.kind == "cpu" and sum(map(len, chosen)) > _FEW_VARIANTS
             level = EFFORTS[effort or ("quick" if many else "thorough")]
-            session = Session(device, source, level, seed)
+            session = Session(Bench(device), source, level, seed)
             for group in chosen:
                 outcomes += (found := list(session.check(group)))
                 progress(device, found)

@@ -7,7 +7,6 @@ import numpy as np
 
 from .._library import Source, open_library
 from ..runtime.calls import Call
-from ..runtime.device import Device
 from ..runtime.dispatcher import Dispatcher
 from ..runtime.errors import Error
 from ..runtime.launches import Choice
@@ -16,18 +15,17 @@ from .plans import Effort, Planned, Planner
 from .report import Outcome
 from .shrinking import shrink
 from .subjects import Subject
-from .trials import Bench
+from .trials import Runner
 
 _REAL_SIZE = 8  # a case whose operands are all smaller proves little
 _GAPS_SHOWN = 3
 
 
 class Session:
-    def __init__(self, device: Device, source: Source, effort: Effort, seed: int) -> None:
-        self.device, self.source, self.effort, self.seed = device, source, effort, seed
+    def __init__(self, bench: Runner, source: Source, effort: Effort, seed: int) -> None:
+        self._bench, self.source, self.effort, self.seed = bench, source, effort, seed
         extensions = [source.library] * bool(source.library.extends)
-        self._dispatcher = Dispatcher(device.info, open_library(None).library, extensions)
-        self._bench = Bench(device)
+        self._dispatcher = Dispatcher(bench.info, open_library(None).library, extensions)
         self._gaps: dict[str, dict[str, int]] = {}
 
     def check(self, subjects: list[Subject]) -> Iterator[Outcome]:
@@ -50,11 +48,8 @@ class Session:
         for planner in planners.values():
             self._look_outside(planner, planners)
         for planner in planners.values():
-            with self.device._session():
-                try:
-                    outcome = self._run(planner)
-                finally:
-                    self._bench.free()
+            with self._bench.holding():
+                outcome = self._run(planner)
             yield outcome
 
     def uncovered(self) -> list[str]:
@@ -111,9 +106,9 @@ class Session:
 
     def _fault(self, choice: Choice, oracle: Oracle) -> str | None:
         # Races hide on a CPU, so more repeats buy nothing there.
-        repeats = 2 if self.device.info.kind == "cpu" else self.effort.repeats
+        repeats = 2 if self._bench.info.kind == "cpu" else self.effort.repeats
         fault = self._bench.fault(choice, oracle, repeats)
-        self.device.wait()  # raises what the validation layers found
+        self._bench.wait()
         return fault
 
     def _retry(self, subject: Subject, choice: Choice) -> str | None:
@@ -123,7 +118,7 @@ class Session:
             return None
 
     def _outcome(self, subject: Subject, status: str, detail: str, cases: int = 0) -> Outcome:
-        backend = self.device.info.backend
+        backend = self._bench.info.backend
         return Outcome(subject.op.name, subject.variant.name, backend, status, cases, detail)
 
 

@@ -1,11 +1,13 @@
 """Running one case in poisoned, guarded memory, and saying what went wrong."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..runtime import layouts
-from ..runtime.backends.protocol import TEXEL_BYTES, Backend, Bytes, Resource
+from ..runtime.backends.protocol import TEXEL_BYTES, Backend, Bytes, DeviceInfo, Resource
 from ..runtime.device import Device
 from ..runtime.eager import Eager, Operand
 from ..runtime.launches import Choice
@@ -17,6 +19,21 @@ from .oracle import Data, Oracle
 GUARD_BYTES = 1024
 # NaN spreads through sums, but `max` drops it; the second pattern is a huge number in every dtype.
 POISONS = (0xFF, 0x7B, 0xFB)
+
+
+class Runner(Protocol):
+    """Where cases run: on a device, or in a browser."""
+
+    @property
+    def info(self) -> DeviceInfo: ...
+
+    def holding(self) -> AbstractContextManager[None]:
+        """Surrounds the cases of one variant."""
+
+    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> str | None: ...
+
+    def wait(self) -> None:
+        """Raise what the validation layers found."""
 
 
 class _GuardedMemory(Memory):
@@ -74,6 +91,21 @@ class Bench:
         self._eager = Eager(device)
         self._eager._memory = self._memory
 
+    @property
+    def info(self) -> DeviceInfo:
+        return self._device.info
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        with self._device._session():
+            try:
+                yield
+            finally:
+                self.free()
+
+    def wait(self) -> None:
+        self._device.wait()
+
     def free(self) -> None:
         self._memory.free()
 
@@ -89,18 +121,7 @@ class Bench:
             if damage:
                 return damage
             runs.append(results)
-        for name, *arrays in zip(oracle.forms, *runs, strict=True):
-            if fault := _unwritten(name, arrays):
-                return fault
-        if mismatch := oracle.mismatch(_values(runs[0], oracle)):
-            changes = any(_unsteady("", list(arrays)) for arrays in zip(*runs, strict=True))
-            return mismatch + "; it differs between runs, so " * changes + _WHY_UNSTEADY * changes
-        for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
-            if dtype == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
-                return f"{name}{_first(odd)} is stored as neither 0 nor 1"
-            if fault := _unsteady(name, arrays):
-                return fault
-        return None
+        return judge(runs, oracle)
 
     def _run(
         self, choice: Choice, oracle: Oracle, *, audit: bool, inputs: bool
@@ -124,9 +145,9 @@ class Bench:
                 if name not in oracle.forms and not inputs:
                     continue
                 data = memory.raw(tensor._storage, form)
-                if overrun := self._overrun(f"`{name}`", data, form):
-                    return [], overrun
-                array = _unpacked(data, form)
+                if fault := overrun(f"`{name}`", data, form, memory.fill):
+                    return [], fault
+                array = unpacked(data, form)
                 if name in oracle.forms:
                     results[name] = array
                     continue
@@ -137,7 +158,9 @@ class Bench:
         for storage, form in unnamed.values() if audit else ():
             scratch = [f"`{name}`" for name, other in choice.scratch.items() if other == form]
             label = " or ".join(scratch) or "a prepacked or converted input"
-            if not form.extent and (fault := self._overrun(label, memory.raw(storage, form), form)):
+            if form.extent:
+                continue
+            if fault := overrun(label, memory.raw(storage, form), form, memory.fill):
                 return [], fault
         return [results[name] for name in oracle.forms], None
 
@@ -156,12 +179,29 @@ class Bench:
             memory.backend.write(storage.resource, data, form.extent)
         return Tensor(self._device, form, storage)
 
-    def _overrun(self, label: str, data: Bytes, form: Form) -> str | None:
-        if form.extent or not (touched := data[_padded(form) :] != self._memory.fill).any():
-            return None
-        width = 2 if form.dtype == "f16" else 4
-        first = (_padded(form) + int(touched.argmax())) // width
-        return f"it wrote past the end of {label}: at element {first} of {form.nbytes // width}"
+
+def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
+    """What is wrong with the results of some runs, each under the next of `POISONS`."""
+    for name, *arrays in zip(oracle.forms, *runs, strict=True):
+        if fault := _unwritten(name, arrays):
+            return fault
+    if mismatch := oracle.mismatch(_values(runs[0], oracle)):
+        changes = any(_unsteady("", list(arrays)) for arrays in zip(*runs, strict=True))
+        return mismatch + "; it differs between runs, so " * changes + _WHY_UNSTEADY * changes
+    for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
+        if dtype == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
+            return f"{name}{_first(odd)} is stored as neither 0 nor 1"
+        if fault := _unsteady(name, arrays):
+            return fault
+    return None
+
+
+def overrun(label: str, data: Bytes, form: Form, fill: int) -> str | None:
+    if form.extent or not (touched := data[_padded(form) :] != fill).any():
+        return None
+    width = 2 if form.dtype == "f16" else 4
+    first = (_padded(form) + int(touched.argmax())) // width
+    return f"it wrote past the end of {label}: at element {first} of {form.nbytes // width}"
 
 
 _WHY_UNSTEADY = "it races, or reads padding, scratch or an absent input"
@@ -176,7 +216,7 @@ def _listed(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [] if given is None else [given]
 
 
-def _unpacked(data: Bytes, form: Form) -> Array:
+def unpacked(data: Bytes, form: Form) -> Array:
     """A tensor's elements, with a bool left as the word that holds it."""
     form = form._replace(dtype="i32") if form.dtype == "bool" else form
     if not form.nbytes:
