@@ -98,7 +98,8 @@ def _apply(rule: Fuse, producer: Node, consumer: Node, assume: Assume) -> list[N
         if not assume(_alike, source.shape, result.shape, operand.shape):
             return None
     elif assume(_along, rule.along, source.shape, result.shape, operand.shape):
-        vector = Value(operand._graph, (source.shape[rule.along],), operand.dtype)
+        size = source.shape[rule.along] if symbols_in(operand.shape) else prod(operand.shape)
+        vector = Value(operand._graph, (size,), operand.dtype)
         vector._constant = operand._constant
         views.append(replace(consumer, kind="view", inputs=(operand,), outputs=(vector,)))
         operand = vector

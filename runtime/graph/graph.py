@@ -140,19 +140,7 @@ class Graph:
             recorder = self._edit()
             if not callable(function):
                 raise Error(f"graph.host takes a function first, not {function!r}")
-
-            def argument(tree: Any) -> Any:
-                if type(tree) in (tuple, list):
-                    return type(tree)(map(argument, tree))
-                if not isinstance(tree, Value):
-                    return tree
-                if not isinstance(origin := recorder.origins.get(tree), Input | Symbol):
-                    raise Error(
-                        f"the host can read the elements of this graph's inputs, not {tree}"
-                    )
-                return origin.elements if isinstance(origin, Input) else origin
-
-            args = argument(args)
+            args = recorder.on_host(args)
             if not symbols_in(args):
                 return function(*args)
             name = getattr(function, "__name__", "host")

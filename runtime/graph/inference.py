@@ -83,13 +83,13 @@ class Inference:
                 derive(env)
                 runs.append(([_unwrap(names[name]) for name, _ in op.outputs], run.facts))
             except (Error, ArithmeticError, IndexError, ValueError) as error:
-                refusals.append(error)
+                refusals.append(str(error))
             except (_Undecidable, TypeError):
                 return [], False
             if not pending:
                 break
         if not runs and not pending:
-            raise Error(str(refusals[0]))
+            raise Error(refusals[0])
         return runs, not pending
 
     def _agreed(

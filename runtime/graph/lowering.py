@@ -1,5 +1,6 @@
 """Nodes to tasks, at one set of shapes: fuse, place layouts, choose, convert, prepack and fold."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,7 @@ class _Lowering:
         self._outline, self._values = outline, values
         self._result = Lowered()
         self._places: dict[Value, Place] = {}
+        self._copies: dict[Block, dict[Hashable, Place]] = defaultdict(dict)  # converted or packed
         self._offers: dict[Hashable, Mapping[str, Variant]] = {}
 
     def run(self) -> Lowered:
@@ -126,9 +128,10 @@ class _Lowering:
             return place
         if self._assume(same_bytes, form.shape, form.layout, layout):
             return Place(place.block, form._replace(layout=layout))
-        if (key := (freeze(form), layout)) not in place.block.copies:
-            place.block.copies[key] = self._convert(place, layout)
-        return place.block.copies[key]
+        copies, key = self._copies[place.block], (freeze(form), layout)
+        if key not in copies:
+            copies[key] = self._convert(place, layout)
+        return copies[key]
 
     def _convert(self, place: Place, layout: str) -> Place:
         builtin, form = self._dispatcher.builtin, place.form
@@ -177,7 +180,7 @@ class _Lowering:
         outputs = self._emit(group, inputs, shapes, node.outputs, fused)
         self._places.update(zip(node.outputs, outputs, strict=True))
         for block in blocks:
-            block.copies.clear()
+            self._copies[block].clear()
 
     def _emit(
         self,
@@ -203,8 +206,7 @@ class _Lowering:
             outputs.append(Place(Block(form), form))
             bound[name] = outputs[-1]
         bound |= {name: Place(Block(form), form) for name, form in choice.scratch.items()}
-        group.tasks.append(Task(group, bound, values, fused))
-        self._result.tasks.append(group.tasks[-1])
+        self._result.tasks.append(Task(group, bound, values, fused))
         return outputs
 
     def _fold(self, group: Group, bound: Mapping[str, Bound], index: int) -> Place:
@@ -227,7 +229,7 @@ class _Lowering:
         if not isinstance(given, Place) or name not in choice.prepack:
             return mapped(lambda place: self._in(place, layout), given)
         library, op, attrs = self._dispatcher.prepacker(choice, name)
-        copies, key = given.block.copies, (library, op, freeze(attrs), freeze(given.form))
+        copies, key = self._copies[given.block], (library, op, freeze(attrs), freeze(given.form))
         if key not in copies:
             packer = self._dispatcher.op(library, op)
             ((shape, dtype),) = self._outline.infer(packer, [given.form], attrs).outputs

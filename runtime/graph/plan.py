@@ -1,5 +1,6 @@
 """Tasks made ready to run. One plan serves every shape at which it would be made the same way."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ class Plan:
         self.blocks = [block for block in blocks if block.home is None]  # the arena's to house
         self._guards = lowered.guards
         self._groups = [group for group in lowered.groups.values() if group.reads]
-        self._scratch: dict[Group, set[tuple[str, Slot]]] = {}
+        self._scratch: dict[Group, set[tuple[str, Slot]]] = defaultdict(set)
         self._known: dict[Symbol, Any] = {}
         self._programs: programs.Programs | None = None
         self.forms: dict[str, Form] = {}  # of the outputs, now
@@ -52,14 +53,11 @@ class Plan:
             if reads := symbols_in(block.form):
                 guard = Guard(_fits, (block.form, block.home), reads)
                 self._guards[_fits, freeze(guard.args)] = guard
-        for group in self._groups:
-            self._scratch[group] = {
-                (name, place.block.home)
-                for task in group.tasks
-                for name in group.choice.scratch
-                for place in flat([task.bound[name]])
-                if isinstance(place.block.home, Slot)
-            }
+        for task in self.tasks:
+            for name in task.group.choice.scratch:
+                (place,) = flat([task.bound[name]])
+                if isinstance(slot := place.block.home, Slot):
+                    self._scratch[task.group].add((name, slot))
         watched = [guard.reads for guard in self._guards.values()]
         watched += [group.reads for group in self._groups]
         watched += [symbols_in(place.form) for place in self.outputs.values()]
@@ -111,8 +109,8 @@ class Plan:
             for step, (old, new) in enumerate(pairs):
                 params, grid = new.params, new.grid
                 if patchable and (params != old.params or grid != old.grid):
-                    for task in group.tasks:
-                        update, index = updates[task.start + step]
+                    for start in group.starts:
+                        update, index = updates[start + step]
                         update(index, params, grid)
             group.choice = choice
         self._known.update(known)
@@ -135,9 +133,9 @@ class Plan:
     def _patchable(self, group: Group, new: Choice) -> bool:
         """Whether only params and grids differ, and the programs can take those."""
         device = self._device
+        if not group.starts:  # it was only asked about
+            return True
         for was, now in zip(group.choice.dispatches, new.dispatches, strict=True):
-            if not group.tasks:
-                break
             if (was.step.key, was.constants) != (now.step.key, now.constants):
                 return False
             if was.grid != now.grid and not programs.resizable(group):
@@ -167,13 +165,13 @@ class Plan:
         for place in (*self.inputs.values(), *self.uploads.values()):
             use(place, 0)
         for task in self.tasks:
-            task.start = len(self.barriers)
+            task.group.starts.append(len(self.barriers))
             for dispatch in task.group.choice.dispatches:
                 reads: list[Place] = []
                 writes: list[Place] = []
                 for binding in dispatch.step.bindings:
-                    if place_ := bound_to(dispatch, task.bound[binding.operand]):
-                        (writes if binding.writable else reads).append(place_)
+                    if operand := bound_to(dispatch, task.bound[binding.operand]):
+                        (writes if binding.writable else reads).append(operand)
                 barrier = any(place.block in written for place in (*reads, *writes))
                 if barrier := barrier or any(place.block in read for place in writes):
                     wave, read, written = wave + 1, set(), set()

@@ -16,6 +16,7 @@ from ..layouts import MAX_RANK, Array, Form
 from ..operands import NUMBERS, flat, gather, mapped, scalar_dtype
 from ..registry_v1 import Input, Library, Op
 from ..tensor import Tensor
+from . import feeds
 from .inference import Inference
 from .lowering import Origin, Outline
 from .nodes import Node, Value, live
@@ -82,6 +83,16 @@ class Recorder:
         value._constant = True
         self.origins[value] = self._device._weights.add(array, dtype, self.unplanned)
         return value
+
+    def on_host(self, tree: Any) -> Any:
+        """A host function's arguments, with symbols for the elements of values."""
+        if type(tree) in (tuple, list):
+            return type(tree)(map(self.on_host, tree))
+        if not isinstance(tree, Value):
+            return tree
+        if not isinstance(origin := self.origins.get(tree), feeds.Input | Symbol):
+            raise Error(f"the host can read the elements of this graph's inputs, not of {tree}")
+        return origin if isinstance(origin, Symbol) else origin.elements
 
     def computed(self, source: Any, dtype: str, shape: Sequence[Any] | None) -> Value:
         """A tensor whose elements the host works out."""

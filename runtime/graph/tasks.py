@@ -27,7 +27,6 @@ class Block:
     home: "Constant | Tensor | Slot | None" = None  # the arena finds those that have none
     first: int = -1  # the waves in which it is first and last used
     last: int = -1
-    copies: dict[Hashable, "Place"] = field(default_factory=dict)  # converted or prepacked
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +72,7 @@ class Group:
     request: Request
     reads: frozenset[Symbol]
     choice: Choice
-    tasks: list["Task"] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)  # the index of each task's first command
 
 
 @dataclass(eq=False, slots=True)
@@ -82,7 +81,6 @@ class Task:
     bound: Mapping[str, Bound]  # every operand and scratch tensor, by name
     outputs: tuple[Value, ...]
     fused: tuple[str, ...] = ()
-    start: int = 0  # the index of its first command
 
 
 class Guard(NamedTuple):
