@@ -36,7 +36,8 @@ class Quantity(NamedTuple):
 @dataclass(frozen=True)
 class Landmarks:
     tiles: list[tuple[Quantity, int]]  # what a rule divides, and by how much
-    counts: list[Quantity]  # the sides of grids, and params such as a number of splits
+    grids: list[Quantity]  # the sides of each grid
+    counts: list[Quantity]  # params, such as a number of splits
     edges: list[Quantity]  # the two sides of a comparison in `when`, one less the other
     sizes: list[Quantity]  # dimensions, named values and counting attrs
     numbers: list[int]  # what the template may step any of those by
@@ -49,6 +50,9 @@ def find(space: Space) -> Landmarks:
 
     def quantity(node: ast.expr) -> Quantity:
         return Quantity(ast.unparse(node), rule(node), space.reads_of(node))
+
+    def varying(exprs: list[x.Expr]) -> list[Quantity]:
+        return list({q.name: q for e in exprs if (q := quantity(e.node)).reads}.values())
 
     def constant(node: ast.expr) -> int:
         with suppress(*RULE_ERRORS, KeyError):
@@ -66,6 +70,7 @@ def find(space: Space) -> Landmarks:
     ]
 
     numbers = {4, 32, *_numbers(model.axes), *_numbers(model.signature.spec.vars)}
+    grids: list[x.Expr] = []
     counts: list[x.Expr] = []
     fixing: list[str] = []
     for step in model.steps:
@@ -79,7 +84,7 @@ def find(space: Space) -> Landmarks:
         fixing += step.model.specialize
         for text in step.model.grid or ():
             with suppress(BuildError):  # it reads a name that only the shader's stage has
-                counts.append(scope.compile(text, model.place(*step.keys)))
+                grids.append(scope.compile(text, model.place(*step.keys)))
         for symbol in (model.scope.symbols | step.scope.symbols).values():
             if symbol.local and symbol.definition:
                 rules.append(symbol.definition)
@@ -87,7 +92,7 @@ def find(space: Space) -> Landmarks:
     numbers |= {constant(count.node) for count in counts}
 
     tiles: dict[tuple[str, int], tuple[Quantity, int]] = {}
-    for node in _nodes(counts + rules):
+    for node in (*_nodes(grids), *_nodes(rules)):
         match node:
             case ast.BinOp(size, ast.FloorDiv() | ast.Mod(), by) | ast.Call(
                 ast.Name("ceil_div" | "round_up"), [size, by]
@@ -108,7 +113,8 @@ def find(space: Space) -> Landmarks:
         sizes += [_lead_side(-1), _lead_side(0)]
     return Landmarks(
         tiles=list(tiles.values()),
-        counts=list({q.name: q for c in counts if (q := quantity(c.node)).reads}.values()),
+        grids=varying(grids),
+        counts=varying(counts),
         edges=[edge for edge in edges if edge.reads],
         sizes=[size for size in sizes if size.reads],
         numbers=sorted(n for n in numbers if 1 < n <= _LARGEST_TILE),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 from typing import Any, NamedTuple
 
@@ -23,12 +24,13 @@ class Effort:
     large: int  # cases that span several tiles in every direction at once
     sampled: int  # cases drawn from the many at the edges of tiles
     repeats: int
+    patience: int  # of the search for one case
     exhaustive: bool  # try every rank, every empty dimension and every choice of an attr
 
 
 EFFORTS = {
-    "quick": Effort(Cap(1 << 17, 1 << 23), 2, 1, 4, 2, exhaustive=False),
-    "thorough": Effort(Cap(1 << 19, 1 << 25), 12, 3, 32, 3, exhaustive=True),
+    "quick": Effort(Cap(1 << 17, 1 << 23), 2, 1, 4, 2, 1, exhaustive=False),
+    "thorough": Effort(Cap(1 << 19, 1 << 25), 12, 3, 32, 3, 3, exhaustive=True),
 }
 
 
@@ -112,7 +114,7 @@ class Planner:
             broken = space.constraint(test.node, model.scope, text, want=False)
             start = min(inside, key=lambda point: space.cost(space.env(point)))
             for point in (start, inside[0]):
-                if found := self.solver.solve(point, [*legal, broken], typed, rounds=6):
+                if found := self.solver.solve(point, [*legal, broken], typed):
                     yield space.case(found)
         for _ in range(2):
             if found := self.solver.solve(space.sample(self.random, typed), legal, typed):
@@ -170,17 +172,21 @@ class Planner:
         modest = {dim: random.choice((2, 3)) for dim in space.dims}
         words = {name: values[turn % len(values)] for name, values in self._words().items()}
         words |= {name: True for name in words if name.startswith("has_") and not self.planned}
-        starts = [space.sample(random, modest | words | self.fixed) for _ in range(3)]
-        starts += [point for point in known if point]
-        starts += [space.sample(random, self.fixed) for _ in range(12)]
+        if not self.planned:
+            words |= {f"{i.name}.view": WHOLE for i in space.op.inputs if i.broadcast}
+        starts = chain(
+            (space.sample(random, modest | words | self.fixed) for _ in range(3)),
+            filter(None, known),
+            (space.sample(random, self.fixed) for _ in range(12)),
+        )
         rules = list(self.rules[1])
-        solved = (self.solver.solve(start, rules, self.fixed, rounds=30) for start in starts)
+        solved = (self.solver.solve(start, rules, self.fixed, patience=6) for start in starts)
         point = next((p for p in solved if p and self.choice(space.case(p))), None)
         if point is None:
             self.obstacle = self.obstacle or f"found no call for which {self.solver.obstacle}"
             return
-        steps = [[q.between(n + n // 2 + 1)] for q, n in marks.tiles]
-        steps += [[q.between(2)] for q in marks.counts]
+        steps = [[q.between(n + n // 2 + 1)] for q, n in marks.tiles[:4]]
+        steps += [[q.between(2)] for q in marks.grids]
         steps += [[marks.total.between(64)]]
         # Dimensions that no output has are summed over, in tiles that only the template knows.
         outputs = space.reads(name for name, _ in space.op.outputs)
@@ -190,7 +196,7 @@ class Planner:
         frozen = {*self.fixed, *words}
         for options in steps:
             for goal in options:
-                grown = self.solver.solve(point, [*rules, goal], frozen, trim=False, rounds=8)
+                grown = self.solver.solve(point, [*rules, goal], frozen, trim=False, patience=2)
                 if grown and self.choice(space.case(grown)):
                     point = grown
                     rules.append(goal)
@@ -240,7 +246,7 @@ class Planner:
         for edge, gap in edges if self.effort.exhaustive else edges[1::3]:
             self._seek(goal=edge.between(gap, gap))
         tiled = [(q, v) for q, n in marks.tiles for v in (n - 1, n, n + 1, 2 * n, 9 * n + 3)]
-        tiled += [(q, 3) for q in marks.counts]
+        tiled += [(q, 3) for q in marks.grids + marks.counts]
         others = [
             (q, v) for q in marks.sizes for n in marks.numbers for v in (n - 1, n, n + 1, 3 * n)
         ]
@@ -250,7 +256,7 @@ class Planner:
             self._at(quantity, value)
         # Whole tiles in every direction at once, which is what an aligned path waits for.
         if marks.tiles or marks.sizes:
-            whole = [q.between(n, n) for q, n in marks.tiles] or [marks.total.between(32)]
+            whole = [q.between(n, n) for q, n in marks.tiles[:4]] or [marks.total.between(32)]
             self._seek(start=dict.fromkeys(self.space.dims, 8), goal=whole[0], also=whole[1:])
 
     def _at(self, quantity: Quantity, value: int) -> None:
@@ -259,7 +265,9 @@ class Planner:
         if quantity.name in self.space.dims:
             found = self._seek({quantity.name: value})
         else:
-            found = self._seek(goal=exact) or self._seek(goal=exact, start=self._ones())
+            found = self.effort.exhaustive and (
+                self._seek(goal=exact) or self._seek(goal=exact, start=self._ones())
+            )
         if not found:
             self._seek(goal=quantity.between(value))
 
@@ -275,22 +283,21 @@ class Planner:
         """Plan a case with these values that meets the goal, and the others too if it can."""
         pins = (pins or {}) | self.fixed
         rules = [*self.rules[least], *([goal] if goal else [])]
-        holds: list[Point] = [{}, {}]
+        starts = [start or {}] * (1 + self.effort.exhaustive)
         if len(self._pipelines) >= self.effort.pipelines:
-            # Stay on a pipeline that is paid for: by its attrs if that is enough, else its sizes.
+            # Stay on a pipeline that is paid for. If sizes choose it, also try from where it was.
             paid = self.random.choice(list(self._pipelines.values()))
             held = {name: paid[name] for name in self.marks.specialized if name in paid}
-            holds = [
-                {k: v for k, v in held.items() if self.space.variables[k].kind != "size"},
-                held,
-            ]
-        for held in holds:
-            frozen = held | pins
-            first = self.space.sample(self.random, (start or {}) | frozen)
-            point = self.solver.solve(first, rules, frozen, least=least)
-            for extra in also if point else ():
-                rules.append(extra)
-                point = (point and self.solver.solve(point, rules, frozen, rounds=6)) or point
+            sizes = {k: v for k, v in held.items() if self.space.variables[k].kind == "size"}
+            pins = {name: value for name, value in held.items() if name not in sizes} | pins
+            starts = [start or {}, *[sizes] * bool(sizes)]
+        for values in starts:
+            first, patience = self.space.sample(self.random, values | pins), self.effort.patience
+            point = self.solver.solve(first, rules, pins, least=least, patience=patience)
+            met = rules
+            for extra in also:
+                if point and (both := self.solver.solve(point, [*met, extra], pins)):
+                    point, met = both, [*met, extra]
             if point and self._keep(point):
                 return True
         return False

@@ -27,8 +27,8 @@ def shrink(
             options = list(_simpler(space, point, name))
             while options and len(tried) < MOST_TRIALS:
                 option = options.pop(0)
-                found = planner.solver.solve(option, rules, {*planner.fixed, name}, rounds=6)
-                found = found or planner.solver.solve(option, rules, planner.fixed, rounds=6)
+                found = planner.solver.solve(option, rules, {*planner.fixed, name})
+                found = found or planner.solver.solve(option, rules, planner.fixed)
                 if not found or _weight(space, found) >= _weight(space, point):
                     continue
                 if (case := space.case(found)) in tried:

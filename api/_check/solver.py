@@ -13,6 +13,8 @@ from .rules import RULE_ERRORS
 from .space import Constraint, Point, Space
 
 _LARGEST = 1 << 24
+_FUEL = 100
+_ROUNDS = 10
 
 #: A variable, and which of its items if it holds a tuple.
 Slot = tuple[str, int | None]
@@ -45,6 +47,7 @@ class Solver:
     def __init__(self, space: Space, random: Random, cap: Cap) -> None:
         self.space, self.random, self.cap = space, random, cap
         self.obstacle = ""  # the constraint that last could not be met
+        self._fuel = 0
 
     def solve(
         self,
@@ -54,20 +57,22 @@ class Solver:
         *,
         least: int = 1,
         trim: bool = True,
-        rounds: int = 14,
+        patience: int = 1,
     ) -> Point | None:
         """A point near this one that fits, with no size under `least`.
 
-        With `trim`, one that is over the cap is cut down. Without, it is given up.
+        With `trim`, one that is over the cap is cut down. Without, it is given up. The search
+        ends after a number of evaluations, not of seconds, so that it is the same everywhere.
         """
         last: Slot | None = None
-        for _ in range(rounds):
+        self._fuel = _FUEL * patience
+        for _ in range(_ROUNDS * patience):
             env = self.space.env(point)
             failing = next((c for c in constraints if _gap(c, env)), None)
             if failing:
                 self.obstacle = failing.text or self.obstacle
                 free = [name for name in failing.reads if name not in frozen]
-                if not free:
+                if not free or self._fuel <= 0:
                     return None
                 point, last = self._mend(point, failing, constraints, free, last, least)
                 continue
@@ -117,6 +122,8 @@ class Solver:
                     return candidate, slot
                 if best is None or rank < best[0]:
                     best = rank, candidate, slot
+            if self._fuel <= 0:
+                break
         if best:
             return best[1], best[2]
         name = self.random.choice(free)
@@ -165,11 +172,15 @@ class Solver:
             return whole
 
         far = abs(origin) + 1
-        for step in (1, -1, far, -far // 2, 16 * far, -far, 512 * far):
+        for step in (1, 16 * far, -far, 512 * far, -1):
             value = probe(origin + step)
             if gaps[value] and gaps[value] != start and isfinite(gaps[value] + start):
                 root = origin + start * (value - origin) / (start - gaps[value])
-                value = min((probe(root + nudge) for nudge in (0, 1, -1)), key=gaps.__getitem__)
+                for nudge in (0, 1, -1):
+                    if not gaps[value := probe(root + nudge)]:
+                        if step == 1:  # the slope was exact, so nothing nearer holds
+                            return 0, value
+                        break
             if not gaps[value]:
                 # Go no further than is needed.
                 near = origin
@@ -181,6 +192,7 @@ class Solver:
         return gaps[value], value
 
     def _measure(self, constraint: Constraint, point: Point) -> float:
+        self._fuel -= 1
         return _gap(constraint, self.space.env(point))
 
     def _broken(self, constraints: Sequence[Constraint], point: Point) -> int:
