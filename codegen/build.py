@@ -8,6 +8,7 @@ from . import (
     assembly,
     binaries,
     candidates,
+    checks,
     functions,
     output,
     registry,
@@ -48,6 +49,7 @@ def render(root: Path, builtin: Path | None, pick: Pick = list) -> Library:
         if not found:
             sound.append(signature)
             expanded += variants.expand(signature, found)
+            found += checks.problems(signature)
             for name in spec.kernels:
                 with collecting(found):
                     candidates.further_values(signature, name)

@@ -110,7 +110,8 @@ def find(space: Space) -> Landmarks:
     names += [a.name for a in op.attrs if a.type == "u32" and not (a.length or a.max_length)]
     sizes = [quantity(ast.Name(name)) for name in names]
     if space.lead_rank == 6:
-        sizes += [_lead_side(-1), _lead_side(0)]
+        sizes += [_side(LEAD, -1), _side(LEAD, 0)]
+    sizes += [_side(name, -1) for name in space.variables if name.endswith((".lead", ".sizes"))]
     return Landmarks(
         tiles=list(tiles.values()),
         grids=varying(grids),
@@ -123,8 +124,8 @@ def find(space: Space) -> Landmarks:
     )
 
 
-def _lead_side(axis: int) -> Quantity:
-    return Quantity(f"...[{axis}]", lambda env: getattr(env, LEAD)[axis], (LEAD,))
+def _side(variable: str, axis: int) -> Quantity:
+    return Quantity(f"{variable}[{axis}]", lambda env: getattr(env, variable)[axis], (variable,))
 
 
 def _nodes(exprs: list[x.Expr]) -> Iterator[ast.AST]:

@@ -6,6 +6,7 @@ from itertools import chain
 from random import Random
 from typing import Any, NamedTuple
 
+from ..codegen.errors import Problem
 from ..runtime.calls import Call
 from ..runtime.dispatcher import Candidate, Dispatcher
 from ..runtime.errors import Error
@@ -145,11 +146,19 @@ class Planner:
 
     def _stated_cases(self) -> Iterator[Case]:
         op, axes = self.space.op, self.subject.variant.axes
-        for check, _ in self.subject.checks:
-            for case in check.cases:
-                shapes = tuple(_frozen(case.get(operand.name)) for operand in op.inputs)
-                attrs = (case.get(attr.name, axes.get(attr.name)) for attr in op.attrs)
-                yield Case(shapes, tuple(map(_frozen, attrs)))
+        for check, at in self.subject.checks:
+            for index, given in enumerate(check.cases):
+                shapes = tuple(_frozen(given.get(operand.name)) for operand in op.inputs)
+                attrs = (given.get(attr.name, axes.get(attr.name)) for attr in op.attrs)
+                case = Case(shapes, tuple(map(_frozen, attrs)))
+                try:
+                    self.space.bind(case)
+                except Error as error:
+                    if any(attr.name in axes for attr in op.attrs):
+                        continue  # what this variant bakes in may be what does not fit
+                    cause = f"the op refuses this case: {error}"
+                    raise Error(str(Problem(at("cases", index), cause))) from None
+                yield case
 
     def _case(self, call: Call) -> Case:
         env = call.env
@@ -191,6 +200,8 @@ class Planner:
         # Dimensions that no output has are summed over, in tiles that only the template knows.
         outputs = space.reads(name for name, _ in space.op.outputs)
         inner = [q for q in marks.sizes if q.name in space.dims and q.name not in outputs]
+        if not space.dims:  # with `...` alone, named values are what the kernel counts
+            inner = [q for q in marks.sizes if q.name.isidentifier()]
         reach = [n for n in reversed(marks.numbers) if n <= 64][:3]
         steps += [[q.between(2 * n + 3) for n in reach] for q in inner[:2]]
         frozen = {*self.fixed, *words}
@@ -240,7 +251,7 @@ class Planner:
         marks = self.marks
         longest = 2 * max(marks.numbers) + 3
         for size in marks.sizes:
-            if self.effort.exhaustive or size.name in self.space.variables or LEAD in size.reads:
+            if self.effort.exhaustive or size.name in self.space.variables or not self.space.dims:
                 self._seek(goal=size.between(longest))
         edges = [(edge, gap) for edge in marks.edges for gap in (-1, 0, 1)]
         for edge, gap in edges if self.effort.exhaustive else edges[1::3]:

@@ -69,7 +69,7 @@ class Space:
         self.dims: list[str] = []
         self._definitions: dict[str, Rule] = {"device": lambda e: device, "index": lambda e: 0}
         self._reads: dict[str, Iterable[str]] = {}
-        leads = [operand for operand in self.op.inputs if operand.lead]
+        leads = [operand for operand in self.op.inputs if operand.lead and not operand.independent]
         self.lead_rank = MAX_RANK - max((len(i.dims) for i in leads), default=MAX_RANK)
         if leads:
             self.variables[LEAD] = Variable(self._sample_lead, (), "size")
@@ -180,6 +180,8 @@ class Space:
                 )
                 point[f"{operand.name}.axis"] = axis
                 point[f"{operand.name}.sizes"] = tuple(s[axis] if s[axis:] else 1 for s in shape)
+            elif operand.independent:
+                point[f"{operand.name}.lead"] = shape[: len(shape) - len(operand.dims)]
             elif operand.broadcast:
                 own = shape[: len(shape) - len(operand.dims)]
                 ones = sum((size == 1) << place for place, size in enumerate(reversed(own)))
@@ -205,6 +207,9 @@ class Space:
         if operand.broadcast:
             self.variables[f"{name}.view"] = Variable(_sample_view, WHOLE)
         reads = [f"has_{name}", *([LEAD, f"{name}.view"] if operand.lead else [])]
+        if operand.independent:
+            self.variables[f"{name}.lead"] = Variable(_sample_own_lead, (), "size")
+            reads = [f"has_{name}", f"{name}.lead"]
         sides: list[Rule] = []
         spec = self.subject.model.signature.spec
         texts = spec.op.inputs[name].shape[operand.lead :]
@@ -232,7 +237,7 @@ class Space:
         leads = [
             _own_lead(operand, env)
             for operand in self.op.inputs
-            if operand.lead and not operand.variadic
+            if operand.lead and not (operand.variadic or operand.independent)
             if not operand.optional or getattr(env, f"has_{operand.name}")
         ]
         rank = max(map(len, leads), default=0)
@@ -248,9 +253,10 @@ class Space:
         low = attr.min if attr.min is not None else 0 if attr.type == "u32" else float("-inf")
         high = attr.max if attr.max is not None else float("inf")
         ranged = False
-        for check, _ in self.subject.checks:
+        for check, at in self.subject.checks:
             if attr.name in check.ranges:
-                (low, high), ranged = map(float, check.ranges[attr.name]), True
+                ends = (self.scope.compile(end, at()) for end in check.ranges[attr.name])
+                (low, high), ranged = (end.value for end in ends), True
         sample = partial(self._sample_attr, attr, low, high, ranged)
         simplest = attr.default if attr.default is not None else sample(Random(0), {})
         kind = "int" if attr.type in ("i32", "u32") else "choice"
@@ -310,12 +316,17 @@ def _sample_view(random: Random, point: Point) -> tuple[int, int]:
     return random.choice((0, 0, 1, 2, MAX_RANK)), random.getrandbits(MAX_RANK)
 
 
+def _sample_own_lead(random: Random, point: Point) -> r.Shape:
+    return tuple(random.choice(SMALL) for _ in range(random.choice((0, 1, 1, 2, 2, 3))))
+
+
 def _sample_items(random: Random, point: Point) -> r.Shape:
     return tuple(random.choice(SMALL) for _ in range(random.choice((1, 2, 2, 3, 3, 4, 10))))
 
 
 def _own_lead(operand: r.Input, env: Any) -> r.Shape:
-    lead: r.Shape = getattr(env, LEAD) if operand.lead else ()
+    source = f"{operand.name}.lead" if operand.independent else LEAD
+    lead: r.Shape = getattr(env, source) if operand.lead else ()
     if not operand.broadcast or (view := getattr(env, f"{operand.name}.view")) == WHOLE:
         return lead
     dropped, ones = view

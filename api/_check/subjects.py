@@ -11,7 +11,7 @@ from typing import Any
 
 from .._generate import BUILTIN, as_user_error
 from .._library import Source
-from ..codegen import schema, signatures, specs, variants
+from ..codegen import checks, schema, signatures, specs, variants
 from ..codegen.errors import BuildError, Place, Problem
 from ..codegen.sources import spec_files
 from ..runtime import registry_v1 as r
@@ -33,15 +33,7 @@ class Subject:
     @cached_property
     def checks(self) -> list[tuple[schema.Check, Callable[..., Place]]]:
         """The `check` fields that apply, from the op's to the kernel's, and their places."""
-        spec, kernel = self.model.signature.spec, self.model.kernel
-        found: list[tuple[schema.Check, Callable[..., Place]]] = [
-            (spec.op.check, lambda *keys: spec.op_document.place("check", *keys))
-        ]
-        if spec.extends:
-            own = schema.Check.model_validate(spec.document.data.get("check", {}))
-            found.append((own, lambda *keys: spec.document.place("check", *keys)))
-        at = spec.document.place
-        return [*found, (self.model.model.check, lambda *k: at("kernels", kernel, "check", *k))]
+        return checks.applying(self.model.signature.spec, [self.model.kernel])
 
     @property
     def reference(self) -> Callable[..., Any] | None:

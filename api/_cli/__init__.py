@@ -1,6 +1,7 @@
 """The command line. A command is a module here with `configure(parser)` and `run(args)`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -8,9 +9,14 @@ from importlib import import_module
 from ..runtime.errors import Error
 
 _COMMANDS = {
+    "init": "write a small working library to start from",
     "generate": "build a folder of specs into an importable package",
     "check": "run every variant against its reference",
     "export": "write the dispatcher and shaders as C++, JavaScript or JSON",
+    "list": "list a library's ops, or the variants of one",
+    "show": "print a variant's source",
+    "explain": "say why each variant wins, loses or is ruled out for a call",
+    "schema": "print the JSON Schema of specs, for editors",
     "doctor": "list devices, features and tools",
 }
 
@@ -25,11 +31,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f".{name}", __name__)
             module.configure(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+            parser, argv = command, argv[1:]
+            break
+    else:
+        parser.parse_args(argv)  # no command: this prints the help or the error, and exits
+    args = parser.parse_intermixed_args(argv)
     try:
         return int(args.run(args))
     except Error as error:
         print(error, file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as in `shaderloom list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
         return 130

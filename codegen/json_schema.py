@@ -1,0 +1,88 @@
+"""The JSON Schema of a spec, for editors. It is made from the models, short forms included."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from . import schema
+
+_TERM = {"type": ["string", "number", "boolean"]}
+_TERMS = {"anyOf": [_TERM, {"type": "array", "items": _TERM}]}
+
+#: What an editor shows beside a field, wherever it has that name.
+_HELP = {
+    "op": "The name of the op, and of its generated function.",
+    "family": "Several ops from one spec: each name, with the fields that are its own.",
+    "extends": "The op that these kernels are added to.",
+    "doc": "Text for the generated docstring.",
+    "inputs": "Each input and its shape pattern, such as `..., M, K`.",
+    "outputs": "Each output and its shape. A dimension may be an expression.",
+    "attrs": "Settings given at each call. A shader reads them as params.NAME.",
+    "assert": "Conditions that every call must meet.",
+    "reference": "FILE.py:FUNCTION, the NumPy function that `shaderloom check` compares with.",
+    "check": "Input ranges, tolerances and cases for `shaderloom check`.",
+    "ranges": "For an input or an attr, the lowest and highest value to try.",
+    "tolerance": "For an output dtype, the relative error allowed.",
+    "cases": "Calls to try as well: a shape for each input, and values for attrs.",
+    "vars": "Anything, for the templates to read.",
+    "kernels": "Each way to compute the op.",
+    "template": "A .wgsl.j2 or .glsl.j2 file, beside the spec or at the top of the library.",
+    "axes": "Lists whose product is the set of variants.",
+    "exclude": "Combinations of axes to drop.",
+    "requires": "Device features that the kernel needs.",
+    "when": "The conditions under which the variant is correct.",
+    "score": "Among correct variants, the highest wins.",
+    "workgroup": "The size of a workgroup: one to three expressions.",
+    "grid": "The number of workgroups: one to three expressions.",
+    "params": "Further values, which a shader reads as params.NAME.",
+    "specialize": "Params to fix when the pipeline is built.",
+    "prepack": "For an input, an op to pass it through first.",
+    "scratch": "Temporary tensors, with their shapes.",
+    "steps": "Several dispatches, in order.",
+}
+
+
+class _WithShortForms(GenerateJsonSchema):
+    """Each validator that runs before a field's own accepts one more form."""
+
+    def function_before_schema(self, core: Any) -> dict[str, Any]:
+        full: dict[str, Any] = self.generate_inner(core["schema"])
+        function = core["function"]["function"]
+        if function is schema._listed:
+            return {"anyOf": [full, full.get("items", {})]}
+        if function in (schema._expression, schema._commas):
+            return dict(_TERMS)
+        return {"anyOf": [full, _TERMS]}  # a bare value that stands for a mapping
+
+    def field_title_should_be_set(self, core: Any) -> bool:
+        return False
+
+
+def document() -> dict[str, Any]:
+    models: Any = [(schema.Op, "validation"), (schema.Extension, "validation")]
+    definitions = models_json_schema(models, schema_generator=_WithShortForms)[1]["$defs"]
+    fields = definitions["Op"]["properties"]
+    shared = {name: field for name, field in fields.items() if name != "op"}
+    own = shared | {"axes": definitions["Kernel"]["properties"]["axes"]}
+    # A member's kernels are merged over the shared ones, and either may hold what is required.
+    member = {"type": ["object", "null"], "properties": own, "additionalProperties": False}
+    definitions["Family"] = {
+        "type": "object",
+        "properties": shared | {"family": {"type": "object", "additionalProperties": member}},
+        "additionalProperties": False,
+    }
+    for definition in definitions.values():
+        for name, field in definition["properties"].items():
+            if name in _HELP:
+                field["description"] = _HELP[name]
+
+    def kind(field: str, name: str, otherwise: dict[str, Any]) -> dict[str, Any]:
+        return {"if": {"required": [field]}, "then": {"$ref": f"#/$defs/{name}"}, "else": otherwise}
+
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A shaderloom spec",
+        "type": "object",
+        **kind("extends", "Extension", kind("family", "Family", {"$ref": "#/$defs/Op"})),
+        "$defs": definitions,
+    }
