@@ -7,10 +7,10 @@ from shaderloom.runtime import registry_v1 as r
 def _derive_1(e: r.Env) -> None:
     if not (len(e.pads) == 2 * len(e.x)):
         raise r.refusal('`pads` takes two values for each axis', pads=e.pads, x=e.x)
-    e.kept = tuple([e.x[i_] + min(e.pads[i_], 0) + min(e.pads[len(e.x) + i_], 0) for i_ in r.span(len(e.x))])
-    if not (all(tuple([size_ >= 0 for size_ in e.kept]))):
-        raise r.refusal('`pads` crops more than there is', kept=e.kept)
     e.y = tuple([e.x[i_] + e.pads[i_] + e.pads[len(e.x) + i_] for i_ in r.span(len(e.x))])
+    if not (all(tuple([size_ >= 0 for size_ in e.y]))):
+        raise r.refusal('`pads` crops more than there is', y=e.y)
+    e.kept = tuple([max(0, e.x[i_] + min(e.pads[i_], 0) + min(e.pads[len(e.x) + i_], 0)) for i_ in r.span(len(e.x))])
     if not (e.mode == 'constant' or all(tuple([e.kept[i_] > 0 or e.y[i_] == 0 for i_ in r.span(len(e.x))]))):
         raise r.refusal('only `constant` can extend an empty axis', mode=e.mode, kept=e.kept, y=e.y, x=e.x)
 
@@ -23,7 +23,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rank = len(e.x)
     before = tuple([max(e.pads[i_], 0) for i_ in r.span(rank)])
     x_strides = r.strides(e.x)
-    origin = sum(tuple([max(-e.pads[i_], 0) * x_strides[i_] for i_ in r.span(rank)]))
+    origin = sum(tuple([min(max(-e.pads[i_], 0), e.x[i_]) * x_strides[i_] for i_ in r.span(rank)]))
     return r.Launch(
         (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
         (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(e.y, 6), origin, e.value, r.prod(e.y)),
@@ -35,7 +35,7 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rank = len(e.x)
     before = tuple([max(e.pads[i_], 0) for i_ in r.span(rank)])
     x_strides = r.strides(e.x)
-    origin = sum(tuple([max(-e.pads[i_], 0) * x_strides[i_] for i_ in r.span(rank)]))
+    origin = sum(tuple([min(max(-e.pads[i_], 0), e.x[i_]) * x_strides[i_] for i_ in r.span(rank)]))
     whole = int(max(-2147483648, min(e.value, 2147483647)))
     return r.Launch(
         (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),

@@ -20,10 +20,9 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     crop = e.coordinates == 'tf_crop_and_resize'
-    exact = tuple([e.scale[i_] * e.old[i_] if e.scale[i_] > 0 else float(e.sizes[i_]) for i_ in (0, 1)])
     ratio = tuple([e.scale[i_] if e.scale[i_] > 0 else e.sizes[i_] / e.old[i_] for i_ in (0, 1)])
-    slope = tuple([1 / ratio[i_] if not crop and e.coordinates != 'align_corners' else 0.0 if exact[i_] == 1 else (e.roi[2 + i_] - e.roi[i_] if crop else 1.0) * (e.old[i_] - 1) / (exact[i_] - 1) for i_ in (0, 1)])
-    offset = tuple([(e.old[i_] - 1) * ((e.roi[i_] + e.roi[2 + i_]) / 2 if exact[i_] == 1 else e.roi[i_]) if crop else 0.0 if e.coordinates in ('align_corners', 'asymmetric') else 0.0 if e.coordinates == 'pytorch_half_pixel' and e.sizes[i_] == 1 else slope[i_] / 2 if e.coordinates == 'tf_half_pixel_for_nn' else (e.old[i_] - 1 - slope[i_] * (e.sizes[i_] - 1)) / 2 if e.coordinates == 'half_pixel_symmetric' else (slope[i_] - 1) / 2 for i_ in (0, 1)])
+    slope = tuple([1 / ratio[i_] if not crop and e.coordinates != 'align_corners' else 0.0 if e.sizes[i_] == 1 else (e.roi[2 + i_] - e.roi[i_] if crop else 1.0) * (e.old[i_] - 1) / (e.sizes[i_] - 1) for i_ in (0, 1)])
+    offset = tuple([(e.old[i_] - 1) * ((e.roi[i_] + e.roi[2 + i_]) / 2 if e.sizes[i_] == 1 else e.roi[i_]) if crop else 0.0 if e.coordinates in ('align_corners', 'asymmetric') else 0.0 if e.coordinates == 'pytorch_half_pixel' and e.sizes[i_] == 1 else slope[i_] / 2 if e.coordinates == 'tf_half_pixel_for_nn' else (e.old[i_] - 1 - slope[i_] * (e.sizes[i_] - 1)) / 2 if e.coordinates == 'half_pixel_symmetric' else (slope[i_] - 1) / 2 for i_ in (0, 1)])
     shrink = tuple([min(ratio[i_], 1.0) if e.antialias else 1.0 for i_ in (0, 1)])
     return r.Launch(
         (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),

@@ -9,10 +9,10 @@ attrs:
   mode: {type: enum, values: [constant, reflect, edge, wrap], default: constant, doc: As in NumPy.}
   value: {type: f32, default: 0.0, doc: What `constant` adds.}
 values:
-  kept: "[x.shape[i] + min(pads[i], 0) + min(pads[x.rank + i], 0) for i in range(x.rank)]"
+  kept: "[max(0, x.shape[i] + min(pads[i], 0) + min(pads[x.rank + i], 0)) for i in range(x.rank)]"
 assert:
   - {that: len(pads) == 2 * x.rank, else: "`pads` takes two values for each axis"}
-  - {that: "all([size >= 0 for size in kept])", else: "`pads` crops more than there is"}
+  - {that: "all([size >= 0 for size in y.shape])", else: "`pads` crops more than there is"}
   - that: mode == 'constant' or all([kept[i] > 0 or y.shape[i] == 0 for i in range(x.rank)])
     else: only `constant` can extend an empty axis
 reference: reference.py:pad
@@ -20,6 +20,7 @@ check:
   cases:
     - {x: [3, 5], pads: [1, 2, 0, 3], value: 2}
     - {x: [2, 3, 4], pads: [0, 7, -1, 0, 2, 5], mode: reflect}
+    - {x: [3], pads: [-4, 2], value: -1}
     - {x: [4, 1], pads: [-1, 2, 3, 1], mode: edge}
     - {x: [3, 4], pads: [4, 1, 7, -2], mode: wrap}
 
@@ -32,6 +33,6 @@ kernels:
       rank: x.rank
       before: "[max(pads[i], 0) for i in range(rank)]"
       x_strides: strides(x.shape)
-      origin: sum([max(-pads[i], 0) * x_strides[i] for i in range(rank)])
+      origin: sum([min(max(-pads[i], 0), x.shape[i]) * x_strides[i] for i in range(rank)])
       whole: {value: "int(max(-2147483648, min(value, 2147483647)))", type: i32}
     specialize: [rank, mode]

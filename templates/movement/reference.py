@@ -36,8 +36,10 @@ def pad(x: np.ndarray, *, pads: Ints, mode: Any, value: float) -> np.ndarray:
     if not x.ndim:
         return x
     pairs = np.reshape(pads, (2, -1)).T
-    crops = zip(np.maximum(-pairs, 0), x.shape, strict=True)
-    x = x[tuple(slice(before, size - after) for (before, after), size in crops)]
+    shape = x.shape + pairs.sum(1)
+    x = x[tuple(slice(before, -after or None) for before, after in np.maximum(-pairs, 0))]
+    if not x.size:
+        return np.full(shape, value).astype(x.dtype)
     options = {"constant_values": x.dtype.type(value)} if mode == "constant" else {}
     return np.asarray(np.pad(x, np.maximum(pairs, 0), mode, **options))
 

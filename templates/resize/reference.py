@@ -7,7 +7,7 @@ import numpy as np
 def _places(old: int, new: int, exact: float, how: str, start: float, end: float) -> np.ndarray:
     """Where in the input each output lies. `exact` is `new` before it was rounded down."""
     i, ratio = np.arange(new), exact / old
-    along = i / (exact - 1) if exact != 1 else None
+    along = i / (new - 1) if new > 1 else None
     half_pixel = (i + 0.5) / ratio - 0.5
     places = {
         "half_pixel": half_pixel,
@@ -19,7 +19,9 @@ def _places(old: int, new: int, exact: float, how: str, start: float, end: float
         "tf_crop_and_resize": (old - 1)
         * (start + (end - start) * (0.5 + 0 * i if along is None else along)),
     }
-    return np.asarray(np.round(places[how], 7))
+    # As an f32, a scale may just miss the pixel or the midpoint that it was meant to reach.
+    ties = np.round(2 * places[how]) / 2
+    return np.where(np.isclose(places[how], ties, 3e-7, 3e-7), ties, places[how])
 
 
 def _filter(gap: np.ndarray, mode: str, a: float) -> np.ndarray:

@@ -40,6 +40,8 @@ assert:
   - {that: H * W > 0 or y.size == 0, else: an empty image cannot grow}
 reference: reference.py:resize
 check:
+  # Places are f32, so far along an axis the weights lose digits.
+  tolerance: {f32: 3.0e-4}
   cases:
     - {x: [2, 3, 5, 7], scale: 2}
     - {x: [1, 2, 4, 6], size: [6, 4], coordinates: asymmetric, rounding: floor}
@@ -56,20 +58,18 @@ kernels:
       layout: [row_major, channels_last]
     params:
       ratio: "[scale[i] if scale[i] > 0 else sizes[i] / old[i] for i in [0, 1]]"
-      # The new size before it was rounded down.
-      exact: "[scale[i] * old[i] if scale[i] > 0 else float(sizes[i]) for i in [0, 1]]"
       crop: coordinates == 'tf_crop_and_resize'
       # Every way to map coordinates is a line: place in x = slope * place in y + offset.
       slope:
         length: 2
         value: >-
           [1 / ratio[i] if not crop and coordinates != 'align_corners'
-          else 0.0 if exact[i] == 1
-          else (roi[2 + i] - roi[i] if crop else 1.0) * (old[i] - 1) / (exact[i] - 1) for i in [0, 1]]
+          else 0.0 if sizes[i] == 1
+          else (roi[2 + i] - roi[i] if crop else 1.0) * (old[i] - 1) / (sizes[i] - 1) for i in [0, 1]]
       offset:
         length: 2
         value: >-
-          [(old[i] - 1) * ((roi[i] + roi[2 + i]) / 2 if exact[i] == 1 else roi[i]) if crop
+          [(old[i] - 1) * ((roi[i] + roi[2 + i]) / 2 if sizes[i] == 1 else roi[i]) if crop
           else 0.0 if coordinates in ['align_corners', 'asymmetric']
           else 0.0 if coordinates == 'pytorch_half_pixel' and sizes[i] == 1
           else slope[i] / 2 if coordinates == 'tf_half_pixel_for_nn'
