@@ -1,0 +1,176 @@
+op: attention
+doc: |
+  y = softmax(softcap(scale * q @ k.T) + mask) @ v, without ever storing the scores. Sums are kept
+  in f32, and a query that sees no key gives zeros.
+
+  Query t stands at place `position + offset + t` among the keys, which is what `causal` and
+  `window` measure from. With `position`, `k` and `v` are a cache: only the keys up to the last
+  query's place are live, and the rest are never read. To give each batch its number of live keys
+  instead, pass those as `position` with `offset=-T`.
+inputs:
+  q: {shape: "B, q1, q2, D", doc: "[B, H, T, D], or [B, T, H, D] without `heads_first`."}
+  k: {shape: "B, k1, k2, D", doc: "[B, G, S, D] or [B, S, G, D]. Each head serves H / G of `q`'s."}
+  v: {shape: "B, k1, k2, E", doc: "As `k`, with a head size of its own."}
+  mask:
+    shape: ...
+    optional: true
+    broadcast: true
+    doc: Added to the scores. It broadcasts to [B, H, T, S]; 2 to S - 1 columns hide the other keys.
+  keep: {shape: ..., dtype: bool, optional: true, broadcast: true, doc: As `mask`; false hides a key.}
+  position:
+    shape: positions
+    dtype: i32
+    optional: true
+    doc: The number of keys before the first query, for each batch or one for all.
+outputs:
+  y: B, q1, q2, E
+attrs:
+  heads_first: {type: bool, default: true, doc: Heads come before tokens in every operand.}
+  causal: {type: bool, default: false, doc: A query sees no key past its own place.}
+  offset: {type: i32, default: 0, min: -1e9, max: 1e9, doc: Added to every query's place.}
+  window:
+    type: i32
+    length: 2
+    default: -1
+    min: -1
+    max: 1e9
+    doc: How many keys a query sees before its place, and how many after. -1 is all.
+  scale: {type: f32, default: 0.0, doc: 0 stands for 1 / sqrt(D).}
+  softcap: {type: f32, default: 0.0, min: 0, doc: "Above 0, a score s becomes softcap * tanh(s / softcap)."}
+values:
+  H: q1 if heads_first else q2
+  T: q2 if heads_first else q1
+  G: k1 if heads_first else k2
+  S: k2 if heads_first else k1
+  sharing: H // max(G, 1)
+  queries: B * H * T
+  # The rows from one head to the next, and from one token to the next.
+  q_steps: {value: "[T, 1] if heads_first else [1, H]", length: 2}
+  k_steps: {value: "[S, 1] if heads_first else [1, G]", length: 2}
+  factor: scale if scale != 0 else 1 / sqrt(max(D, 1))
+  plain: softcap == 0 and not has_mask and not has_keep
+  behind: {value: "window[0]", type: i32}
+  ahead: {value: "0 if causal else window[1]", type: i32}
+  mask_sizes: nchw(mask.shape) if has_mask else [1, 1, 1, 1]
+  keep_sizes: nchw(keep.shape) if has_keep else [1, 1, 1, 1]
+  mask_steps: {value: "[strides(mask_sizes)[i] if mask_sizes[i] > 1 else 0 for i in range(4)]", length: 4}
+  keep_steps: {value: "[strides(keep_sizes)[i] if keep_sizes[i] > 1 else 0 for i in range(4)]", length: 4}
+  covered: min([S] + [n for n in [mask_sizes[3], keep_sizes[3]] if n != 1])
+assert:
+  - {that: H == G * sharing, else: the heads of `q` must be a multiple of those of `k`}
+  - {that: "not has_position or positions in [1, B]", else: "`position` must hold 1 or B values"}
+  - that: >-
+      mask.rank <= 4 and mask_sizes[3] <= max(S, 1)
+      and all([mask_sizes[i] in [1, [B, H, T][i]] for i in range(3)])
+    else: "`mask` must broadcast to [B, H, T, S]"
+  - that: >-
+      keep.rank <= 4 and keep_sizes[3] <= max(S, 1)
+      and all([keep_sizes[i] in [1, [B, H, T][i]] for i in range(3)])
+    else: "`keep` must broadcast to [B, H, T, S]"
+reference: reference.py:attention
+check:
+  ranges: {position: [-2, S], offset: [-3, 3], window: [-1, 40], scale: [0, 0.5], softcap: [0, 5]}
+  cases:
+    - {q: [1, 2, 1, 5], k: [1, 1, 3, 5], v: [1, 1, 3, 37]}
+    - {q: [2, 4, 1, 64], k: [2, 2, 700, 64], v: [2, 2, 700, 64], position: [2], causal: true}
+    - {q: [1, 70, 2, 64], k: [1, 200, 1, 64], v: [1, 200, 1, 64], heads_first: false, causal: true, offset: 130}
+    - {q: [2, 2, 9, 24], k: [2, 2, 67, 24], v: [2, 2, 67, 16], mask: [2, 1, 9, 67], softcap: 2.0}
+    - {q: [1, 2, 33, 32], k: [1, 1, 140, 32], v: [1, 1, 140, 32], keep: [2, 1, 130]}
+    - {q: [1, 1, 20, 128], k: [1, 1, 330, 128], v: [1, 1, 330, 128], offset: 300, window: [280, 3]}
+
+kernels:
+  decode:
+    doc: A workgroup for each query. With a width of 1 it serves every shape.
+    template: decode.wgsl.j2
+    axes: &row_axes
+      dtype: [f32, f16]
+      width: [1, 4, 8]
+    exclude: &row_exclude [{dtype: f32, width: 8}, {dtype: f16, width: 4}]
+    when: D % width == 0 and E % width == 0
+    score: width
+    params:
+      columns: &columns 8 if E <= 8 * width else 16
+      splits: 1
+    specialize: [columns]
+    workgroup: 256
+    grid: H, B * T, ceil_div(E, columns * width)
+
+  decode_split:
+    doc: Several workgroups share each query's keys, so that a long cache fills the device.
+    axes: *row_axes
+    exclude: *row_exclude
+    when: D % width == 0 and E % width == 0
+    score: width + 0.5 if splits > 2 else -1
+    params:
+      columns: *columns
+      splits: >-
+        max([2] + [n for n in [4, 8, 16, 32]
+        if n * 128 < S and n * queries <= 8 * device.multiprocessors])
+    scratch:
+      parts: queries, splits, E + 2
+    steps:
+      attend:
+        template: decode.wgsl.j2
+        specialize: [columns]
+        workgroup: 256
+        grid: H, B * T, ceil_div(E, columns * width) * splits
+      merge:
+        template: merge.wgsl.j2
+        specialize: [splits]
+        workgroup: 64
+
+  prefill:
+    doc: Tiles of queries against tiles of keys.
+    template: prefill.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      tile:
+        - {rows: 32, columns: 64}
+        - {rows: 64, columns: 64}
+        - {rows: 64, columns: 128}
+      aligned: [true, false]
+    exclude: not aligned and tile.rows > 32
+    when: not aligned or (D % 4 == 0 and E % 4 == 0)
+    score: >-
+      -2 if T < 8 else 20 + (4 if aligned else 0)
+      + (0 if tile.rows == 32 else -1 if T <= 32 or queries < 128 * device.multiprocessors
+      else 2 if (E > 64) == (tile.columns > 64) else 1)
+    workgroup: 16, tile.rows // 4
+    grid: ceil_div(T, tile.rows), B * H, ceil_div(E, tile.columns)
+
+  prefill_fragments:
+    doc: Tensor cores through VK_KHR_cooperative_matrix. Heads are padded to `head`.
+    template: prefill_fragments.glsl.j2
+    axes:
+      dtype: [f16]
+      size: [8, 16]
+      head: [64, 128]
+    when:
+      - size in device.matrix_sizes
+      - device.subgroup_size in [size, 2 * size, 4 * size]
+      - device.max_workgroup_memory >= 3072 * size
+      - D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head
+    score: -2 if T < 8 or device.kind == 'cpu' else 40 + size - head / 64
+    params:
+      lanes: device.subgroup_size
+    specialize: [plain, lanes]
+    workgroup: 4 * lanes
+    grid: ceil_div(T, 4 * size), B * H
+
+  prefill_matrices:
+    doc: Tensor cores through VK_NV_cooperative_matrix2. Heads are padded to `head`.
+    template: prefill_matrices.glsl.j2
+    axes:
+      dtype: [f16]
+      head: [32, 64, 128]
+      tile:
+        - {rows: 64, keys: 64, threads: 128}
+        - {rows: 128, keys: 64, threads: 128}
+        - {rows: 64, keys: 128, threads: 128}
+        - {rows: 128, keys: 64, threads: 256}
+    exclude: head == 32 and tile.rows + tile.keys > 128
+    when: D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head
+    score: -2 if T < 8 else 80 - head / 8 - (tile.rows + tile.keys) / 128
+    specialize: [D, E, plain]
+    workgroup: tile.threads
+    grid: ceil_div(T, tile.rows), B * H
