@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._check import check
     from ._generate import generate
+    from ._quantize import quantize
     from ._shader import Shader
     from .generated import ops
     from .runtime.device import Device
@@ -29,6 +30,7 @@ __all__ = [
     "check",
     "generate",
     "ops",
+    "quantize",
 ]
 
 _HOMES = {
@@ -42,6 +44,7 @@ _HOMES = {
     "check": "._check",
     "generate": "._generate",
     "ops": ".generated",
+    "quantize": "._quantize",
 }
 
 if not TYPE_CHECKING:

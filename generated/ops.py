@@ -11,8 +11,10 @@ from .registry import LIBRARY as _LIBRARY
 __all__ = [
     'abs',
     'add',
+    'append_kv',
     'argmax',
     'argmin',
+    'attention',
     'avg_pool2d',
     'cast',
     'ceil',
@@ -22,6 +24,7 @@ __all__ = [
     'conv_transpose2d',
     'cos',
     'cumsum',
+    'dequantize',
     'div',
     'equal',
     'erf',
@@ -62,12 +65,15 @@ __all__ = [
     'permute',
     'pow',
     'prod',
+    'quantized_matmul',
     'reciprocal',
     'refit',
     'relu',
     'reshape',
     'resize',
     'rms_norm',
+    'rotary_embedding',
+    'rotary_qkv',
     'round',
     'rsqrt',
     'sigmoid',
@@ -79,6 +85,7 @@ __all__ = [
     'squeeze',
     'sub',
     'sum',
+    'swiglu',
     'tanh',
     'to_layout',
     'trilu',
@@ -123,6 +130,35 @@ def add(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'add', (a, b), (), variant)[0]
+
+
+def append_kv(
+    k: _r.T,
+    v: _r.T,
+    k_cache: _r.T,
+    v_cache: _r.T,
+    position: _r.T,
+    *,
+    heads_first: bool = True,
+    variant: str | int | None = None,
+) -> None:
+    """Writes new keys and values into their caches, in place, from token `position` on. Tokens
+    that
+    fall outside the caches are dropped. Give `attention` the caches and the same `position`.
+
+    Args:
+        k: Shape [B, k1, k2, D]. [B, G, T, D], or [B, T, G, D] without `heads_first`.
+        v: Shape [B, k1, k2, E].
+        k_cache: Shape [B, c1, c2, D], updated in place. As `k`, with its capacity S in place of
+            T.
+        v_cache: Shape [B, c1, c2, E], updated in place.
+        position: Shape [positions], i32. The number of tokens already there, for each batch or
+            one for all.
+        heads_first: Heads come before tokens in every operand.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+    """
+    _r.call(_LIBRARY, 'append_kv', (k, v, k_cache, v_cache, position), (heads_first,), variant)
 
 
 def argmax(
@@ -171,6 +207,57 @@ def argmin(
         y: Shape [...x.shape[:along] + ([1] if keepdims else []) + x.shape[along + 1:]], i32.
     """
     return _r.call(_LIBRARY, 'argmin', (x,), (axis, keepdims, select_last_index), variant)[0]
+
+
+def attention(
+    q: _r.T,
+    k: _r.T,
+    v: _r.T,
+    mask: _r.T | None = None,
+    keep: _r.T | None = None,
+    position: _r.T | None = None,
+    *,
+    heads_first: bool = True,
+    causal: bool = False,
+    offset: int = 0,
+    window: int | Sequence[int] = (-1, -1),
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = softmax(softcap(scale * q @ k.T) + mask) @ v, without ever storing the scores. Sums are
+    kept
+    in f32, and a query that sees no key gives zeros.
+
+    Query t stands at place `position + offset + t` among the keys, which is what `causal` and
+    `window` measure from. With `position`, `k` and `v` are a cache: only the keys up to the
+    last
+    query's place are live, and the rest are never read. To give each batch its number of live
+    keys
+    instead, pass those as `position` with `offset=-T`.
+
+    Args:
+        q: Shape [B, q1, q2, D]. [B, H, T, D], or [B, T, H, D] without `heads_first`.
+        k: Shape [B, k1, k2, D]. [B, G, S, D] or [B, S, G, D]. Each head serves H / G of `q`'s.
+        v: Shape [B, k1, k2, E]. As `k`, with a head size of its own.
+        mask: Shape [...], broadcast. Added to the scores. It broadcasts to [B, H, T, S]; 2 to S
+            - 1 columns hide the other keys.
+        keep: Shape [...], bool, broadcast. As `mask`; false hides a key.
+        position: Shape [positions], i32. The number of keys before the first query, for each
+            batch or one for all.
+        heads_first: Heads come before tokens in every operand.
+        causal: A query sees no key past its own place.
+        offset: Added to every query's place.
+        window: How many keys a query sees before its place, and how many after. -1 is all.
+        scale: 0 stands for 1 / sqrt(D).
+        softcap: Above 0, a score s becomes softcap * tanh(s / softcap).
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [B, q1, q2, E].
+    """
+    return _r.call(_LIBRARY, 'attention', (q, k, v, mask, keep, position), (heads_first, causal, offset, window, scale, softcap), variant)[0]
 
 
 def avg_pool2d(
@@ -397,6 +484,32 @@ def cumsum(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'cumsum', (x,), (axis, exclusive, reverse), variant)[0]
+
+
+def dequantize(
+    weight: _r.T,
+    scales: _r.T,
+    zeros: _r.T | None = None,
+    *,
+    bits: int = 4,
+    variant: str | int | None = None,
+) -> _r.T:
+    """The floats that a packed weight stands for; `quantized_matmul` describes the packing. To
+    look up
+    rows of a packed table, `gather` each of its parts and pass the results here.
+
+    Args:
+        weight: Shape [..., words], i32. The codes, 32 / bits to a word.
+        scales: Shape [..., groups].
+        zeros: Shape [..., groups]. 8 for 4 bits and 128 for 8, if left out.
+        bits: 4 or 8.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [..., K].
+    """
+    return _r.call(_LIBRARY, 'dequantize', (weight, scales, zeros), (bits,), variant)[0]
 
 
 def div(
@@ -1241,6 +1354,49 @@ def prod(
     return _r.call(_LIBRARY, 'prod', (x,), (axes, keepdims), variant)[0]
 
 
+def quantized_matmul(
+    a: _r.T,
+    weight: _r.T,
+    scales: _r.T,
+    zeros: _r.T | None = None,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    bits: int = 4,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where w [N, K] is held as `sl.quantize` packs it.
+    Sums
+    are kept in f32.
+
+    Each row of w is cut into equal groups, a multiple of 8 long, and w = (code - zero) * scale
+    with
+    the scale and zero of its group. Codes are unsigned, and fill each word from its lowest bits
+    up.
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, words], i32. The codes, 32 / bits to a word.
+        scales: Shape [N, groups].
+        zeros: Shape [N, groups]. 8 for 4 bits and 128 for 8, if left out.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        bits: 4 or 8.
+        activation: A value of type enum.
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'quantized_matmul', (a, weight, scales, zeros, bias, residual), (bits, activation, low, high), variant)[0]
+
+
 def reciprocal(
     x: _r.T,
     *,
@@ -1376,6 +1532,77 @@ def rms_norm(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'rms_norm', (x, scale, bias), (axis, epsilon), variant)[0]
+
+
+def rotary_embedding(
+    x: _r.T,
+    cos: _r.T,
+    sin: _r.T,
+    position_ids: _r.T | None = None,
+    position: _r.T | None = None,
+    *,
+    heads_first: bool = True,
+    interleaved: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Turns the first R pairs of each head by the angles of its token, and copies the rest. A pair
+    (a, b) becomes (a * cos - b * sin, a * sin + b * cos).
+
+    Token t reads row `position + t` of the tables, or row `position_ids[b, t]`. A row that the
+    tables
+    lack is taken as the nearest one.
+
+    Args:
+        x: Shape [B, x1, x2, D]. [B, H, T, D], or [B, T, H, D] without `heads_first`.
+        cos: Shape [..., P, R]. [P, R], or [B, P, R] for a table to each batch.
+        sin: Shape [..., P, R].
+        position_ids: Shape [id_rows, T], i32. [B, T] or [1, T].
+        position: Shape [positions], i32. The first token's row, for each batch or one for all.
+            0 if left out.
+        heads_first: Heads come before tokens in `x`.
+        interleaved: Pair i is elements 2i and 2i + 1, not i and i + R.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [B, x1, x2, D].
+    """
+    return _r.call(_LIBRARY, 'rotary_embedding', (x, cos, sin, position_ids, position), (heads_first, interleaved), variant)[0]
+
+
+def rotary_qkv(
+    qkv: _r.T,
+    cos: _r.T,
+    sin: _r.T,
+    k_cache: _r.T,
+    v_cache: _r.T,
+    position: _r.T,
+    *,
+    interleaved: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """All that a decoder does between its one QKV product and `attention`, in one dispatch: it
+    splits
+    the heads, applies `rotary_embedding` to the queries and keys, does `append_kv`, and returns
+    the
+    queries. Tokens come before heads in every operand.
+
+    Args:
+        qkv: Shape [B, T, heads, D]. H heads of queries, G of keys, then G of values.
+        cos: Shape [P, R].
+        sin: Shape [P, R].
+        k_cache: Shape [B, S, G, D], updated in place.
+        v_cache: Shape [B, S, G, D], updated in place.
+        position: Shape [positions], i32. The number of tokens already in the caches, for each
+            batch or one for all.
+        interleaved: Pair i is elements 2i and 2i + 1, not i and i + R.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        q: Shape [B, T, H, D].
+    """
+    return _r.call(_LIBRARY, 'rotary_qkv', (qkv, cos, sin, k_cache, v_cache, position), (interleaved,), variant)[0]
 
 
 def round(
@@ -1590,6 +1817,25 @@ def sum(
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
     return _r.call(_LIBRARY, 'sum', (x,), (axes, keepdims), variant)[0]
+
+
+def swiglu(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = silu(gate) * up, where x holds gate and then up along its last axis, as one product
+    gives them.
+
+    Args:
+        x: Shape [..., both].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'swiglu', (x,), (), variant)[0]
 
 
 def tanh(

@@ -73,9 +73,10 @@ check:
   cases:
     - {q: [1, 2, 1, 5], k: [1, 1, 3, 5], v: [1, 1, 3, 37]}
     - {q: [2, 4, 1, 64], k: [2, 2, 700, 64], v: [2, 2, 700, 64], position: [2], causal: true}
-    - {q: [1, 70, 2, 64], k: [1, 200, 1, 64], v: [1, 200, 1, 64], heads_first: false, causal: true, offset: 130}
+    - {q: [1, 70, 2, 32], k: [1, 200, 1, 32], v: [1, 200, 1, 32], heads_first: false, causal: true, offset: 130}
     - {q: [2, 2, 9, 24], k: [2, 2, 67, 24], v: [2, 2, 67, 16], mask: [2, 1, 9, 67], softcap: 2.0}
     - {q: [1, 2, 33, 32], k: [1, 1, 140, 32], v: [1, 1, 140, 32], keep: [2, 1, 130]}
+    - {q: [1, 1, 130, 64], k: [1, 1, 130, 64], v: [1, 1, 130, 64], mask: [130]}
     - {q: [1, 1, 20, 128], k: [1, 1, 330, 128], v: [1, 1, 330, 128], offset: 300, window: [280, 3]}
 
 kernels:
@@ -134,28 +135,30 @@ kernels:
     score: >-
       -2 if T < 8 else 20 + (4 if aligned else 0)
       + (0 if tile.rows == 32 else -1 if T <= 32 or queries < 128 * device.multiprocessors
-      else 2 if (E > 64) == (tile.columns > 64) else 1)
+      else 2 if tile.columns == (128 if E > 64 else 64) else 1)
     workgroup: 16, tile.rows // 4
     grid: ceil_div(T, tile.rows), B * H, ceil_div(E, tile.columns)
 
   prefill_fragments:
-    doc: Tensor cores through VK_KHR_cooperative_matrix. Heads are padded to `head`.
+    doc: Tensor cores through VK_KHR_cooperative_matrix. Heads are padded to `tile.head`.
     template: prefill_fragments.glsl.j2
     axes:
       dtype: [f16]
-      size: [8, 16]
-      head: [64, 128]
+      tile:
+        - {size: 8, head: 32, keys: 16}
+        - {size: 16, head: 32, keys: 64}
+        - {size: 16, head: 64, keys: 64}
+        - {size: 16, head: 128, keys: 32}
     when:
-      - size in device.matrix_sizes
-      - device.subgroup_size in [size, 2 * size, 4 * size]
-      - device.max_workgroup_memory >= 3072 * size
-      - D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head
-    score: -2 if T < 8 or device.kind == 'cpu' else 40 + size - head / 64
+      - tile.size in device.matrix_sizes
+      - tile.size <= device.subgroup_size <= tile.size * tile.size // 4
+      - D % 8 == 0 and E % 8 == 0 and 0 < D <= tile.head and E <= tile.head
+    score: -2 if T < 8 or device.kind == 'cpu' else 40 + tile.size - tile.head / 64
     params:
       lanes: device.subgroup_size
     specialize: [plain, lanes]
     workgroup: 4 * lanes
-    grid: ceil_div(T, 4 * size), B * H
+    grid: ceil_div(T, 4 * tile.size), B * H
 
   prefill_matrices:
     doc: Tensor cores through VK_NV_cooperative_matrix2. Heads are padded to `head`.

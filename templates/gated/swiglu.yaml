@@ -1,0 +1,21 @@
+op: swiglu
+doc: |
+  y = silu(gate) * up, where x holds gate and then up along its last axis, as one product gives them.
+inputs:
+  x: ..., both
+outputs:
+  y: ..., F
+values:
+  F: both // 2
+assert:
+  - {that: both % 2 == 0, else: the last dimension must be even}
+reference: reference.py:swiglu
+check:
+  cases:
+    - {x: [3, 2, 74]}
+
+kernels:
+  direct:
+    template: swiglu.wgsl.j2
+    axes:
+      dtype: [f32, f16]
