@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import (
+    advice,
     assembly,
     binaries,
     candidates,
@@ -17,7 +18,7 @@ from . import (
     variants,
 )
 from .binaries import Binary, Failure, Job
-from .errors import BuildError, Place, Problem, suggest
+from .errors import BuildError, Problem, suggest
 from .registry import Built
 from .rendering import Renderer
 from .shaders import Shader
@@ -120,7 +121,9 @@ def compile_all(
         else:
             done[name] = result
     if failures:
-        raise BuildError(*(_problem(*owners[n], failures[n]) for n in owners if n in failures))
+        raise BuildError(
+            *(advice.problem(*owners[n], failures[n]) for n in owners if n in failures)
+        )
     built, problems = [], list[Problem]()
     for variant, steps in library.rendered:
         results = tuple(done[shader.source.name] for shader in steps)
@@ -154,12 +157,6 @@ def _previous(folder: output.Folder, stem: str) -> Binary | None:
     text = wgsl.decode(errors="replace") if wgsl else None
     binary = Binary(text, glsl.decode(errors="replace"), spirv, record.get("workgroup_bytes", 0))
     return binary if _record(binary) == record else None
-
-
-def _problem(variant: Variant, shader: Shader, failure: Failure) -> Problem:
-    line = failure.line - shader.body_line * (failure.language == "wgsl")
-    place: Place = shader.locate(line if failure.language else 0)
-    return Problem(place, failure.cause, failure.fix, variant.name)
 
 
 def package(library: Library, built: Sequence[Built]) -> dict[str, bytes | None]:

@@ -54,7 +54,12 @@ def load(path: Path, problems: list[Problem]) -> list[Document]:
         mark = error.problem_mark or error.context_mark
         cause = f"not valid YAML: {error.problem or error.context}"
         fix = "indent with spaces, and quote a value that holds `: ` or starts with [ { * & or %"
-        raise fail(Place(path, mark.line + 1 if mark else 0), cause, fix) from None
+        place = Place(path, mark.line + 1 if mark else 0)
+        if "{{" in place.excerpt():
+            fix = "a spec is not a template: write the expression without {{ }}"
+        elif ": !" in place.excerpt():
+            fix = "write `not` in place of `!`"
+        raise fail(place, cause, fix) from None
     except (YAMLError, AssertionError) as error:
         raise fail(Place(path), f"not valid YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:

@@ -6,6 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 _MOST_SHOWN = 25
+# Words from other tools, whose nearest name by spelling would be the wrong one.
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(("float", "float32", "fp32", "f64"), "f32"),
+    **dict.fromkeys(("half", "float16", "fp16"), "f16"),
+    **dict.fromkeys(("int", "int32", "i64"), "i32"),
+    "uint": "u32",
+    "name": "op",
+    "shader": "template",
+}
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,8 @@ def fail(place: Place | None, cause: str, fix: str = "") -> BuildError:
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for an unknown name: the nearest known one, or else all of them."""
     by_lower = {name.lower(): name for name in known}
+    if (usual := _OTHER_SPELLINGS.get(word.lower())) in by_lower:
+        return f"did you mean `{usual}`?"
     if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f"did you mean `{by_lower[close[0]]}`?"
     return "use one of " + ", ".join(sorted(by_lower.values())) if by_lower else ""

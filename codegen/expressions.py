@@ -150,6 +150,7 @@ def compile_text(
     result = _Compiler(text, place, lookup).visit(tree)
     if wanted and not fits(result.type, wanted):
         fix = "divide with `//` or `ceil_div`" if (result.type, wanted) == (FLOAT, INT) else ""
+        fix = "compare it, as in `... == 0`" if wanted == BOOL else fix
         raise fail(place, f"`{text}` is of type {result.type}, and {wanted} is needed", fix)
     return result
 
@@ -219,7 +220,9 @@ class _Compiler:
         for item in items:
             if all(fits(other.type, item.type) or other.value == () for other in items):
                 return item.type
-        raise self.error(f"it mixes the types {' and '.join(sorted({i.type for i in items}))}")
+        kinds = sorted({item.type for item in items})
+        fix = "use an operand's .shape, .size or .rank" * (OPERAND in kinds)
+        raise self.error(f"it mixes the types {' and '.join(kinds)}", fix)
 
     def _constant(self, node: ast.Constant) -> Expr:
         return self.lookup("...", self.place) if node.value is ... else self.literal(node.value)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.environment import TemplateModule
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 from jinja2.runtime import Context
@@ -40,7 +41,7 @@ class Record:
         return iter(vars(self))
 
     def __str__(self) -> str:
-        raise TypeError(f"a mapping cannot be printed: name one of {', '.join(self)}")
+        raise TypeError(f"a mapping cannot be printed; name one of {', '.join(self)}")
 
 
 def wrap(value: Any) -> Any:
@@ -55,6 +56,9 @@ class _Undefined(jinja2.StrictUndefined):
         if isinstance(owner := self._undefined_obj, Record):
             name = str(self._undefined_name)
             return f"the mapping has no `{name}`; {suggest(name, owner)}"
+        if isinstance(owner, TemplateModule):
+            name, macros = str(self._undefined_name), [k for k in vars(owner) if k[0] != "_"]
+            return f"the imported file has no `{name}`; {suggest(name, macros)}"
         return super()._undefined_message
 
 
@@ -182,11 +186,26 @@ def _run(environment: _Environment, path: Path, context: Mapping[str, Any]) -> s
             if (size := size + len(piece)) > MAX_OUTPUT:
                 raise fail(Place(path), f"the shader is over the limit of {MAX_OUTPUT} characters")
     except jinja2.TemplateSyntaxError as error:
-        place = Place(Path(error.filename or path), error.lineno)
-        raise fail(place, f"Jinja: {error.message}", _JINJA_FIX) from None
+        raise _misspelt(error, Path(error.filename or path)) from None
     except Exception as error:  # a template can raise whatever Python's operators do
         raise _located(error, path, context) from None
     return "".join(pieces)
+
+
+def _misspelt(error: jinja2.TemplateSyntaxError, path: Path) -> BuildError:
+    message = error.message or ""
+    if left := re.search(r"end of template.*needs to be closed is '(\w+)'", message):
+        # Jinja names the end of the file. The last such block that no end matches is more use.
+        tag, opened = left[1], []
+        for number, line in enumerate(read_text(path).split("\n"), 1):
+            for end in re.findall(rf"\{{%[-+]?\s*(end)?{tag}\b", line):
+                opened = opened[:-1] if end else [*opened, number]
+        place = Place(path, opened[-1] if opened else error.lineno)
+        return fail(place, f"Jinja: a `{tag}` is never closed", f"add {{% end{tag} %}}")
+    fix = _JINJA_FIX
+    if unknown := re.match(r"No filter named '(\w+)'", message):
+        fix = suggest(unknown[1], jinja2.filters.FILTERS)
+    return fail(Place(path, error.lineno), f"Jinja: {message}", fix)
 
 
 def _located(error: Exception, path: Path, context: Mapping[str, Any]) -> BuildError:
@@ -201,8 +220,12 @@ def _located(error: Exception, path: Path, context: Mapping[str, Any]) -> BuildE
         return fail(place, "macros or includes nest past Python's recursion limit")
     if unknown := re.fullmatch(r"'(\w+)' is undefined", str(error)):
         fix = f"{suggest(unknown[1], context)} (dimensions and attrs are read as params.NAME)"
+        if unknown[1] in context:
+            cause = f"an imported file does not see `{unknown[1]}`"
+            return fail(place, cause, "pass it to the macro, or end the import with `with context`")
         return fail(place, f"`{unknown[1]}` is not known at build time", fix)
-    return fail(place, f"Jinja: {error}")
+    cause, _, fix = str(error).partition("; ")
+    return fail(place, f"Jinja: {cause}", fix)
 
 
 def _tidy(text: str) -> Iterator[tuple[int, str]]:

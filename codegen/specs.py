@@ -23,6 +23,16 @@ _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
 }
+_EXAMPLES = {
+    "shape": "write a pattern such as `N, C`, or `[]` for rank 0",
+    "tolerance": "give one for each dtype, as in {f32: 1e-4}",
+}
+_REWRITES = {
+    "dict_type": "write `NAME: VALUE` on indented lines, with no dashes",
+    "model_type": "write `FIELD: VALUE` on indented lines, with no dashes",
+    "list_type": "put it in [ ]",
+    "string_type": "put it in quotes",
+}
 
 
 @dataclass(frozen=True)
@@ -162,11 +172,20 @@ def _explain(model: type[BaseModel], document: Document, detail: Any) -> Problem
         return Problem(place, f"`{field}` is missing", f"add `{field}:`")
     if kind == "literal_error":
         known = detail["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return Problem(place, f"`{field}` cannot be {given!r}", suggest(str(given), known))
+        fix = suggest(str(given), known)
+        if keys[0] == "attrs" and not isinstance(given, str):
+            fix = f"an attr has a type, as in {{type: f32, default: {given}}}"
+        return Problem(place, f"`{field}` cannot be {given!r}", fix)
+    if kind in ("too_short", "too_long") and (count := detail["ctx"]["actual_length"]):
+        bound = detail["ctx"].get("min_length") or detail["ctx"]["max_length"]
+        fix = f"give it at {'least' if kind == 'too_short' else 'most'} {bound}"
+        return Problem(place, f"`{field}` has {count} value{'s' * (count > 1)}", fix)
     if kind == "too_short":
         return Problem(place, f"`{field}` is empty", "give it at least one value")
     if kind in _EXPECTED:
-        return Problem(place, f"`{field}` must be {_EXPECTED[kind]}, not {given!r:.60}")
+        cause = f"`{field}` must be {_EXPECTED[kind]}, not {given!r:.60}"
+        cause = f"`{field}` has no value" if given is None else cause
+        return Problem(place, cause, _EXAMPLES.get(field) or _REWRITES.get(kind, ""))
     return Problem(place, f"`{field}`: {detail['msg'].removeprefix('Value error, ')}")
 
 

@@ -50,10 +50,13 @@ class _GuardedMemory(Memory):
         self.held.append((storage, form))
         return storage
 
-    def placeholder(self, texture_dtype: str | None) -> Resource:
-        resource = super().placeholder(texture_dtype)
-        self._poison(resource, ((1, 1, 1), texture_dtype) if texture_dtype else 16)
-        return resource
+    def poison_placeholders(self, memory: Memory, choice: Choice) -> None:
+        """Poison what is bound for the optional inputs that a call leaves out."""
+        pairs = zip(choice.call.op.inputs, choice.call.inputs, strict=True)
+        absent = {operand.name for operand, given in pairs if given is None}
+        bindings = [b for d in choice.dispatches for b in d.step.bindings if b.operand in absent]
+        for dtype in {binding.dtype if binding.texture else None for binding in bindings}:
+            self._poison(memory.placeholder(dtype), ((1, 1, 1), dtype) if dtype else 16)
 
     def raw(self, storage: Storage, form: Form) -> Bytes:
         """A texture's texels, or a buffer's bytes up to the end of its guard."""
@@ -64,10 +67,7 @@ class _GuardedMemory(Memory):
 
     def free(self) -> None:
         self.held.clear()
-        self.collect()
-        self._trim(0)
-        while self._placeholders:
-            self.backend.destroy(self._placeholders.popitem()[1])
+        self.trim()
 
     def _poison(self, resource: Resource, kind: Kind) -> None:
         if isinstance(kind, int):
@@ -133,6 +133,7 @@ class Bench:
             for operand, given, data in zip(call.op.inputs, call.inputs, oracle.inputs, strict=True)
         }
         arrays = dict(zip(tensors, oracle.inputs, strict=True))
+        memory.poison_placeholders(self._device._memory, choice)
         outputs = self._eager.run(choice, tensors)
         tensors |= zip((name for name, _ in call.op.outputs), outputs, strict=True)
 
