@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._generate import generate
     from ._quantize import quantize
     from ._shader import Shader
+    from ._tune import tune
     from .generated import ops
     from .runtime.device import Device
     from .runtime.errors import Error
@@ -31,6 +32,7 @@ __all__ = [
     "generate",
     "ops",
     "quantize",
+    "tune",
 ]
 
 _HOMES = {
@@ -45,6 +47,7 @@ _HOMES = {
     "generate": "._generate",
     "ops": ".generated",
     "quantize": "._quantize",
+    "tune": "._tune",
 }
 
 if not TYPE_CHECKING:

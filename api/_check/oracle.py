@@ -35,7 +35,7 @@ class Oracle:
     writes: its outputs, then the inputs that it updates.
     """
 
-    def __init__(self, subject: Subject, call: Call, seed: int = 0) -> None:
+    def __init__(self, subject: Subject, call: Call, seed: int = 0, *, answer: bool = True) -> None:
         self.subject, self.call = subject, call
         self._random = np.random.default_rng(seed)
         self.forms = {
@@ -44,12 +44,15 @@ class Oracle:
         for operand, given in zip(call.op.inputs, call.inputs, strict=True):
             if operand.update and isinstance(given, Form):
                 self.forms[operand.name] = (given.shape, given.dtype)
-        self._tolerances = dict(TOLERANCES)
-        for check, _ in subject.checks:
-            self._tolerances |= {str(dtype): value for dtype, value in check.tolerance.items()}
+        self._tolerances = _tolerances(subject)
         self.inputs = self._draw()
-        self.expected = self._answer(self.inputs)
+        self.expected = self._answer(self.inputs) if answer else []
         self._spread: list[Array] | None = None
+
+    def judging(self, subject: Subject) -> "Oracle":
+        """Take on the tolerances of another variant of the op, and keep the answers."""
+        self._tolerances = _tolerances(subject)
+        return self
 
     def mismatch(self, results: Sequence[Array]) -> str | None:
         """The first wrong element of what the call wrote, in words, or None if all are right."""
@@ -194,6 +197,13 @@ class Oracle:
                     f"and the spec gives it {list(shape)}"
                 )
         return arrays
+
+
+def _tolerances(subject: Subject) -> dict[str, float]:
+    found = dict(TOLERANCES)
+    for check, _ in subject.checks:
+        found |= {str(dtype): value for dtype, value in check.tolerance.items()}
+    return found
 
 
 def _typical(values: Array) -> float:

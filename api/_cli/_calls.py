@@ -49,12 +49,17 @@ def parse(
     return given, tuple(_value(a, texts[a.name][0]) if a.name in texts else None for a in op.attrs)
 
 
-def _form(operand: Input, text: str, dtype: str, layout: str, device: DeviceInfo) -> Form:
-    sizes, *tags = text.split(":")
-    sizes = "" if sizes == "scalar" else sizes.strip("[]() ")
+def parse_shape(text: str) -> tuple[int, ...]:
+    sizes = "" if text == "scalar" else text.strip("[]() ")
     if not re.fullmatch(r"([0-9]{1,12}( *[x,] *[0-9]{1,12})*)?", sizes):
         raise Error(f"`{text}` is not a shape\n  fix: write it as 64x32, or `scalar` for rank 0")
     check_shape(shape := tuple(map(int, re.findall(r"[0-9]+", sizes))))
+    return shape
+
+
+def _form(operand: Input, text: str, dtype: str, layout: str, device: DeviceInfo) -> Form:
+    sizes, *tags = text.split(":")
+    shape = parse_shape(sizes)
     dtype = operand.dtype if operand.dtype in NUMPY else dtype
     for tag in tags:
         if tag not in (*NUMPY, *LAYOUTS):

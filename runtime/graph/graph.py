@@ -1,5 +1,6 @@
 """The public class."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ from .programs import SUBMISSION_BUDGET
 from .recorder import Recorder
 from .report import Profile, Records, records
 from .runner import Runner
-from .symbols import Symbol, freeze, symbols_in
+from .symbols import Symbol, symbols_in
 from .tasks import Request
 
 Dimension = int | str | None
@@ -241,13 +242,12 @@ class Graph:
         with self._device._session():
             return self._edit().call(library, op, inputs, attrs, forced)
 
-    def _calls(self) -> list[Request]:
-        """The distinct calls at the latest shapes, as the arguments of `Dispatcher.choose`."""
+    def _calls(self) -> list[tuple[Request, int]]:
+        """The calls that a run makes at the latest shapes, and how many times it makes each."""
         with self._device._session():
             plan = self._current()
-            groups = dict.fromkeys(task.group for task, _ in plan.dispatches())
-            calls = (group.request.at(plan.values) for group in groups)
-            return list({freeze(call): call for call in calls}.values())
+            counts = Counter(task.group for task in plan.tasks)
+            return [(group.request.at(plan.values), count) for group, count in counts.items()]
 
     def _open(self) -> Recorder:
         if self._recorder is None:

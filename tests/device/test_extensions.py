@@ -59,7 +59,7 @@ def in_graph(device, a, b, bias=None, **options):
     return y, [record.variant for record in graph.plan() if record.op == "matmul"][-1]
 
 
-@pytest.fixture(params=[eager])
+@pytest.fixture(params=[eager, in_graph])
 def run(request):
     return request.param
 
