@@ -53,14 +53,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='exp_stream_f32_row_major',
-        key=0x929ACE13744A9E4A,
+        key=0x5B3C791E486A05B0,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='exp_stream_f32_row_major',
-                key=0x929ACE13744A9E4A,
+                key=0x5B3C791E486A05B0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -72,14 +72,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='exp_stream_f32_channels_last',
-        key=0x4F9755F8E23D7DD7,
+        key=0x66E3691E69930F28,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='exp_stream_f32_channels_last',
-                key=0x4F9755F8E23D7DD7,
+                key=0x66E3691E69930F28,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -91,14 +91,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='exp_stream_f32_texture_width',
-        key=0x0AC02604D88A233D,
+        key=0x36987CA933FF289C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='exp_stream_f32_texture_width',
-                key=0x0AC02604D88A233D,
+                key=0x36987CA933FF289C,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -110,14 +110,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='exp_stream_f32_texture_channels',
-        key=0xA8AD9BBD48A14A19,
+        key=0xB2FB2D263BB9C1D0,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='exp_stream_f32_texture_channels',
-                key=0xA8AD9BBD48A14A19,
+                key=0xB2FB2D263BB9C1D0,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -129,7 +129,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='exp_stream_f16_row_major',
-        key=0x990818BC3665932D,
+        key=0xC5C5C6048BD4DD6F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -137,7 +137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='exp_stream_f16_row_major',
-                key=0x990818BC3665932D,
+                key=0xC5C5C6048BD4DD6F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -149,7 +149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='exp_stream_f16_channels_last',
-        key=0xB1B59BB70C28594B,
+        key=0x01E45ADB868B8CEB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -157,7 +157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='exp_stream_f16_channels_last',
-                key=0xB1B59BB70C28594B,
+                key=0x01E45ADB868B8CEB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -169,14 +169,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='exp_stream_f16_texture_width',
-        key=0xCA358B46B68737E1,
+        key=0x61CA8A7781500904,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='exp_stream_f16_texture_width',
-                key=0xCA358B46B68737E1,
+                key=0x61CA8A7781500904,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -188,14 +188,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='exp_stream_f16_texture_channels',
-        key=0x01A94B83DCCCF26A,
+        key=0xF06CEA150A04958E,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='exp_stream_f16_texture_channels',
-                key=0x01A94B83DCCCF26A,
+                key=0xF06CEA150A04958E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

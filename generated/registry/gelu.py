@@ -55,14 +55,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='gelu_stream_f32_row_major',
-        key=0xB2BD847411ADDEF1,
+        key=0xFCECE610CFCCCA06,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='gelu_stream_f32_row_major',
-                key=0xB2BD847411ADDEF1,
+                key=0xFCECE610CFCCCA06,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -74,14 +74,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f32_channels_last',
-        key=0x6178A3640BF8C215,
+        key=0x5AE08B4EDCBF8BC4,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='gelu_stream_f32_channels_last',
-                key=0x6178A3640BF8C215,
+                key=0x5AE08B4EDCBF8BC4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -93,14 +93,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f32_texture_width',
-        key=0x3253E3131E7EB273,
+        key=0x407D20701233AB06,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='gelu_stream_f32_texture_width',
-                key=0x3253E3131E7EB273,
+                key=0x407D20701233AB06,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -112,14 +112,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f32_texture_channels',
-        key=0x1F19C2162CAE1D84,
+        key=0x5DD40AC1B79766B7,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='gelu_stream_f32_texture_channels',
-                key=0x1F19C2162CAE1D84,
+                key=0x5DD40AC1B79766B7,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f16_row_major',
-        key=0xDAED0080F391DE8B,
+        key=0xC8E733838F619AB7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -139,7 +139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gelu_stream_f16_row_major',
-                key=0xDAED0080F391DE8B,
+                key=0xC8E733838F619AB7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -151,7 +151,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f16_channels_last',
-        key=0x07DB7C6412413991,
+        key=0x32ECF9A67EDE9F40,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -159,7 +159,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gelu_stream_f16_channels_last',
-                key=0x07DB7C6412413991,
+                key=0x32ECF9A67EDE9F40,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -171,14 +171,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f16_texture_width',
-        key=0x4BDCE38E1B247D57,
+        key=0xE844CFE88B0F4C38,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='gelu_stream_f16_texture_width',
-                key=0x4BDCE38E1B247D57,
+                key=0xE844CFE88B0F4C38,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -190,14 +190,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f16_texture_channels',
-        key=0xB3B9698394794C08,
+        key=0x202C3A76A692FA31,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='gelu_stream_f16_texture_channels',
-                key=0xB3B9698394794C08,
+                key=0x202C3A76A692FA31,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

@@ -53,14 +53,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_stream_f32_row_major',
-        key=0x9DFFF3B5145FC585,
+        key=0xE39BFC76862F95DD,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='log_stream_f32_row_major',
-                key=0x9DFFF3B5145FC585,
+                key=0xE39BFC76862F95DD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -72,14 +72,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_stream_f32_channels_last',
-        key=0xFCE5AD607FF9545F,
+        key=0xE6E811B55B83AD80,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='log_stream_f32_channels_last',
-                key=0xFCE5AD607FF9545F,
+                key=0xE6E811B55B83AD80,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -91,14 +91,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_stream_f32_texture_width',
-        key=0xF6BB36394D0B19B8,
+        key=0x5FB937E8C1963BE2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='log_stream_f32_texture_width',
-                key=0xF6BB36394D0B19B8,
+                key=0x5FB937E8C1963BE2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -110,14 +110,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_stream_f32_texture_channels',
-        key=0xF5C6FA24A34FF7FB,
+        key=0x7E5EC9ACAB10BDE2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='log_stream_f32_texture_channels',
-                key=0xF5C6FA24A34FF7FB,
+                key=0x7E5EC9ACAB10BDE2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -129,7 +129,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_stream_f16_row_major',
-        key=0x15ACB147C10E4B8F,
+        key=0x8E97F7E03E90B020,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -137,7 +137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_stream_f16_row_major',
-                key=0x15ACB147C10E4B8F,
+                key=0x8E97F7E03E90B020,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -149,7 +149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_stream_f16_channels_last',
-        key=0x850DF4831897D282,
+        key=0x7901111E54D98E94,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -157,7 +157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_stream_f16_channels_last',
-                key=0x850DF4831897D282,
+                key=0x7901111E54D98E94,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -169,14 +169,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_stream_f16_texture_width',
-        key=0x85F4971F29C894C0,
+        key=0xC929B2586511D60A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='log_stream_f16_texture_width',
-                key=0x85F4971F29C894C0,
+                key=0xC929B2586511D60A,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -188,14 +188,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_stream_f16_texture_channels',
-        key=0xAB838C34AD42FDC6,
+        key=0x18DABA7D034078C0,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='log_stream_f16_texture_channels',
-                key=0xAB838C34AD42FDC6,
+                key=0x18DABA7D034078C0,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

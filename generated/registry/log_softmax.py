@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_softmax_registers_f32_4',
-        key=0xF0440AD45C9F8E55,
+        key=0xB46DE8B0531E0D57,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_4',
-                key=0xF0440AD45C9F8E55,
+                key=0xB46DE8B0531E0D57,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -162,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f32_1',
-        key=0x4CA278DD8DDC1DA6,
+        key=0xAF18FBE58F6C27A1,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -174,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_1',
-                key=0x4CA278DD8DDC1DA6,
+                key=0xAF18FBE58F6C27A1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -186,7 +186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_4',
-        key=0x214A3A2643108D90,
+        key=0x78A716443EDC25D4,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_4',
-                key=0x214A3A2643108D90,
+                key=0x78A716443EDC25D4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -211,7 +211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_1',
-        key=0xF7A2D5675460E0C8,
+        key=0x13C399CDD592695B,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_1',
-                key=0xF7A2D5675460E0C8,
+                key=0x13C399CDD592695B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -236,7 +236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_4',
-        key=0x309C07C22490B80B,
+        key=0xF73052D123864688,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -248,7 +248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_4_summarise',
-                key=0xDD67AA25526F1E25,
+                key=0x3A87452D3BD60F78,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -271,7 +271,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_1',
-        key=0x1974308E3221580A,
+        key=0x08FD0CC6BA046820,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -283,7 +283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_1_summarise',
-                key=0x79B6B2A0D78B6C6D,
+                key=0xF7B91C7819F39B29,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -306,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f16_4',
-        key=0x56EFF5DCDC3FC99B,
+        key=0x3A4615B568530DE4,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -319,7 +319,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_4_summarise',
-                key=0x139DFFFAC7A5E099,
+                key=0xB93CA24978F705FF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -342,7 +342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f16_1',
-        key=0xA12294006E8408FC,
+        key=0xA4EA455EFB2F1CAB,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -355,7 +355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_1_summarise',
-                key=0x312811617445E4C2,
+                key=0x938A79054C68C6CD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),

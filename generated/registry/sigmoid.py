@@ -53,14 +53,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sigmoid_stream_f32_row_major',
-        key=0x8DBB5C5E1D57F44B,
+        key=0xD76DDE8E913312EA,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_row_major',
-                key=0x8DBB5C5E1D57F44B,
+                key=0xD76DDE8E913312EA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -72,14 +72,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f32_channels_last',
-        key=0x6D01F5A631960CBA,
+        key=0xC4412902BF4FCFBB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_channels_last',
-                key=0x6D01F5A631960CBA,
+                key=0xC4412902BF4FCFBB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -91,14 +91,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f32_texture_width',
-        key=0x9479A328C90BA0AB,
+        key=0xE8EE2D3C011DADD7,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_texture_width',
-                key=0x9479A328C90BA0AB,
+                key=0xE8EE2D3C011DADD7,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -110,14 +110,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f32_texture_channels',
-        key=0x672A379FF52D4E60,
+        key=0x1A7EA3EF547A0DF4,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_texture_channels',
-                key=0x672A379FF52D4E60,
+                key=0x1A7EA3EF547A0DF4,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -129,7 +129,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f16_row_major',
-        key=0x188E82434C62D26F,
+        key=0x59677E752A5C7B85,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -137,7 +137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_row_major',
-                key=0x188E82434C62D26F,
+                key=0x59677E752A5C7B85,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -149,7 +149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f16_channels_last',
-        key=0xDF0A234AB1005BF1,
+        key=0xCDA63488A15987F2,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -157,7 +157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_channels_last',
-                key=0xDF0A234AB1005BF1,
+                key=0xCDA63488A15987F2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -169,14 +169,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f16_texture_width',
-        key=0xADF1423B3AA40B91,
+        key=0x76495C5C4387C8D6,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_texture_width',
-                key=0xADF1423B3AA40B91,
+                key=0x76495C5C4387C8D6,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -188,14 +188,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f16_texture_channels',
-        key=0x907540B288104B3E,
+        key=0x2C5E70EE3BA56C3B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_texture_channels',
-                key=0x907540B288104B3E,
+                key=0x2C5E70EE3BA56C3B,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

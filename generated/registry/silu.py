@@ -53,14 +53,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='silu_stream_f32_row_major',
-        key=0x175D4AFB7F3149B2,
+        key=0x08711A3AF6B87532,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='silu_stream_f32_row_major',
-                key=0x175D4AFB7F3149B2,
+                key=0x08711A3AF6B87532,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -72,14 +72,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f32_channels_last',
-        key=0x5AF9853A8FA03270,
+        key=0xCF21DC61550B336B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='silu_stream_f32_channels_last',
-                key=0x5AF9853A8FA03270,
+                key=0xCF21DC61550B336B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -91,14 +91,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f32_texture_width',
-        key=0xDB525CAB7E50E9C3,
+        key=0xD2EA7C441715AAAE,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='silu_stream_f32_texture_width',
-                key=0xDB525CAB7E50E9C3,
+                key=0xD2EA7C441715AAAE,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -110,14 +110,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f32_texture_channels',
-        key=0x67E0AB846040D4D2,
+        key=0x15B7ECFBA137E4B7,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='silu_stream_f32_texture_channels',
-                key=0x67E0AB846040D4D2,
+                key=0x15B7ECFBA137E4B7,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -129,7 +129,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f16_row_major',
-        key=0xC16DD2AC0936BD8E,
+        key=0x928BF59566CD41AF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -137,7 +137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='silu_stream_f16_row_major',
-                key=0xC16DD2AC0936BD8E,
+                key=0x928BF59566CD41AF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -149,7 +149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f16_channels_last',
-        key=0xB3BE0E2171B31D1B,
+        key=0x07C8486CE3D01FD3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -157,7 +157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='silu_stream_f16_channels_last',
-                key=0xB3BE0E2171B31D1B,
+                key=0x07C8486CE3D01FD3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -169,14 +169,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f16_texture_width',
-        key=0x258731D128F37965,
+        key=0xB0BED21F161649EF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='silu_stream_f16_texture_width',
-                key=0x258731D128F37965,
+                key=0xB0BED21F161649EF,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -188,14 +188,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f16_texture_channels',
-        key=0xFCF79D1897D00C19,
+        key=0x9B92B53118F1C482,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='silu_stream_f16_texture_channels',
-                key=0xFCF79D1897D00C19,
+                key=0x9B92B53118F1C482,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

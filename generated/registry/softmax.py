@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='softmax_registers_f32_4',
-        key=0x89B515A4E5CDDD00,
+        key=0x5603D94E44C0F3A6,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f32_4',
-                key=0x89B515A4E5CDDD00,
+                key=0x5603D94E44C0F3A6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -162,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f32_1',
-        key=0xBDC7D346D8C7794E,
+        key=0x1E4F9D3B1C54AEF6,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -174,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f32_1',
-                key=0xBDC7D346D8C7794E,
+                key=0x1E4F9D3B1C54AEF6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -186,7 +186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f16_4',
-        key=0x8B88EE5FB37F6F7B,
+        key=0xF418D7F2D0985170,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f16_4',
-                key=0x8B88EE5FB37F6F7B,
+                key=0xF418D7F2D0985170,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -211,7 +211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f16_1',
-        key=0xB5F95365E5C6BA50,
+        key=0x13A365CF2164A298,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f16_1',
-                key=0xB5F95365E5C6BA50,
+                key=0x13A365CF2164A298,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -236,7 +236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f32_4',
-        key=0xD1F8FCBDDBE7DB01,
+        key=0xCD61E80E645B1C2F,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -248,7 +248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f32_4_summarise',
-                key=0xF0F1B5521F2EA5DF,
+                key=0xF9045AE150083317,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -271,7 +271,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f32_1',
-        key=0xFF17559E9BC6EFC0,
+        key=0x50548DC3B5812A88,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -283,7 +283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f32_1_summarise',
-                key=0xB558087B05EB9363,
+                key=0x48751EE75DD27BD3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -306,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f16_4',
-        key=0xC1A66E72B91ABCD1,
+        key=0x28E2D6CEB7EE5326,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -319,7 +319,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f16_4_summarise',
-                key=0xD32DE168E1840F27,
+                key=0x332872E408725139,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -342,7 +342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f16_1',
-        key=0x8DEE5040CFA4F4A9,
+        key=0x0C3DF86BBF2D8972,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -355,7 +355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f16_1_summarise',
-                key=0x82888EACB5488708,
+                key=0xAF1C1074FD1CA524,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),

@@ -14,12 +14,17 @@ family:
   exp:
     doc: e to the power of x.
     reference: reference.py:exp
-    vars: {body: return exp(x);}
+    vars: {body: "return select(exp(x), x, is_nan(x));"}
   log:
     doc: The natural logarithm.
     reference: reference.py:log
     check: &positive {ranges: {x: [0.01, 100]}}
-    vars: {body: return log(x);}
+    vars:
+      needs: not_a_number
+      body: |-
+        // The built-in is defined only for finite values above zero.
+        let size = select(select(log(x), x, x == infinity()), -infinity(), x == 0.0);
+        return select(size, not_a_number(), x < 0.0 || is_nan(x));
   sqrt:
     doc: The square root.
     reference: reference.py:sqrt

@@ -14,6 +14,11 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { f16vec4 x_data4[]; };
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { f16vec4 y_data4[]; };
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 vec4 load4_x(const uint v) {
   return vec4(x_data4[v]);
 }
@@ -24,7 +29,7 @@ void store4_y(const uint v, const vec4 value) {
 
 // y = exp(x). Both have one layout, so vectors are walked in storage order, padding and all.
 float apply(const float x) {
-  return exp(x);
+  return is_nan(x) ? x : exp(x);
 }
 
 vec4 apply4(const vec4 x) {

@@ -12,6 +12,11 @@ struct Params {
 @group(0) @binding(1) var x_data: texture_3d<f32>;
 @group(0) @binding(2) var y_data: texture_storage_3d<rgba16float, write>;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 fn x_texel_of(v: u32) -> vec3u {
   let extent = params.x_extent;
   let row = v / extent.x;
@@ -35,7 +40,7 @@ fn store4_y(v: u32, value: vec4<f32>) {
 // y = exp(x). Both have one layout, so vectors are walked in storage order, padding and all.
 
 fn apply(x: f32) -> f32 {
-  return exp(x);
+  return select(exp(x), x, is_nan(x));
 }
 
 fn apply4(x: vec4<f32>) -> vec4<f32> {

@@ -15,6 +15,11 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1) uniform texture3D x_data;
 layout(set = 0, binding = 2, rgba32f) writeonly uniform image3D y_data;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 uvec3 x_texel_of(const uint v) {
   uvec3 extent = params.x_extent;
   uint row = v / max(extent.x, 1u);
@@ -37,7 +42,7 @@ void store4_y(const uint v, const vec4 value) {
 
 // y = exp(x). Both have one layout, so vectors are walked in storage order, padding and all.
 float apply(const float x) {
-  return exp(x);
+  return is_nan(x) ? x : exp(x);
 }
 
 vec4 apply4(const vec4 x) {

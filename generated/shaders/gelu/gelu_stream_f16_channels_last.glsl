@@ -16,6 +16,11 @@ layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { f16vec4 x_dat
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { f16vec4 y_data4[]; };
 const uint approximate_tanh = 1u;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 // Within 2e-7, by Abramowitz and Stegun's formula 7.1.26.
 float erf(const float x) {
   float t = 1.0 / (1.0 + 0.3275911 * abs(x));
@@ -37,7 +42,7 @@ void store4_y(const uint v, const vec4 value) {
 // The exponent is never positive, so nothing overflows.
 float sigmoid(const float x) {
   float small = exp(-abs(x));
-  return (x < 0.0 ? small : 1.0) / (1.0 + small);
+  return is_nan(x) ? x : (x < 0.0 ? small : 1.0) / (1.0 + small);
 }
 
 float apply(const float x) {

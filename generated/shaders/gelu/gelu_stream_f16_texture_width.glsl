@@ -17,6 +17,11 @@ layout(set = 0, binding = 1) uniform texture3D x_data;
 layout(set = 0, binding = 2, rgba16f) writeonly uniform image3D y_data;
 const uint approximate_tanh = 1u;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 // Within 2e-7, by Abramowitz and Stegun's formula 7.1.26.
 float erf(const float x) {
   float t = 1.0 / (1.0 + 0.3275911 * abs(x));
@@ -50,7 +55,7 @@ void store4_y(const uint v, const vec4 value) {
 // The exponent is never positive, so nothing overflows.
 float sigmoid(const float x) {
   float small = exp(-abs(x));
-  return (x < 0.0 ? small : 1.0) / (1.0 + small);
+  return is_nan(x) ? x : (x < 0.0 ? small : 1.0) / (1.0 + small);
 }
 
 float apply(const float x) {

@@ -13,6 +13,11 @@ struct Params {
 @group(0) @binding(1) var x_data: texture_3d<f32>;
 @group(0) @binding(2) var y_data: texture_storage_3d<rgba32float, write>;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 // Within 2e-7, by Abramowitz and Stegun's formula 7.1.26.
 fn erf(x: f32) -> f32 {
   let t = 1.0 / (1.0 + 0.3275911 * abs(x));
@@ -49,7 +54,7 @@ fn store4_y(v: u32, value: vec4<f32>) {
 // The exponent is never positive, so nothing overflows.
 fn sigmoid(x: f32) -> f32 {
   let small = exp(-abs(x));
-  return select(1.0, small, x < 0.0) / (1.0 + small);
+  return select(select(1.0, small, x < 0.0) / (1.0 + small), x, is_nan(x));
 }
 
 fn apply(x: f32) -> f32 {

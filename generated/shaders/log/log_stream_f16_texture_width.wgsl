@@ -12,6 +12,17 @@ struct Params {
 @group(0) @binding(1) var x_data: texture_3d<f32>;
 @group(0) @binding(2) var y_data: texture_storage_3d<rgba16float, write>;
 
+// Made at run time: a constant infinity is an error in WGSL.
+fn infinity() -> f32 {
+  var bits = 0x7f800000u;
+  return bitcast<f32>(bits);
+}
+
+// Reads the bits, since a compiler may fold `x != x` away.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 fn x_texel_of(v: u32) -> vec3u {
   let extent = params.x_extent;
   let row = v / extent.x;
@@ -34,8 +45,15 @@ fn store4_y(v: u32, value: vec4<f32>) {
 
 // y = log(x). Both have one layout, so vectors are walked in storage order, padding and all.
 
+fn not_a_number() -> f32 {
+  var bits = 0x7fc00000u;
+  return bitcast<f32>(bits);
+}
+
 fn apply(x: f32) -> f32 {
-  return log(x);
+  // The built-in is defined only for finite values above zero.
+  let size = select(select(log(x), x, x == infinity()), -infinity(), x == 0.0);
+  return select(size, not_a_number(), x < 0.0 || is_nan(x));
 }
 
 fn apply4(x: vec4<f32>) -> vec4<f32> {

@@ -12,6 +12,17 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { vec4 x_data4[]; };
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { vec4 y_data4[]; };
 
+// Made at run time: a constant infinity is an error in WGSL.
+float infinity() {
+  uint bits = 0x7f800000u;
+  return uintBitsToFloat(bits);
+}
+
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 vec4 load4_x(const uint v) {
   return x_data4[v];
 }
@@ -21,8 +32,15 @@ void store4_y(const uint v, const vec4 value) {
 }
 
 // y = log(x). Both have one layout, so vectors are walked in storage order, padding and all.
+float not_a_number() {
+  uint bits = 0x7fc00000u;
+  return uintBitsToFloat(bits);
+}
+
 float apply(const float x) {
-  return log(x);
+  // The built-in is defined only for finite values above zero.
+  float size = x == 0.0 ? -infinity() : x == infinity() ? x : log(x);
+  return x < 0.0 || is_nan(x) ? not_a_number() : size;
 }
 
 vec4 apply4(const vec4 x) {

@@ -15,6 +15,17 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1) uniform texture3D x_data;
 layout(set = 0, binding = 2, rgba32f) writeonly uniform image3D y_data;
 
+// Made at run time: a constant infinity is an error in WGSL.
+float infinity() {
+  uint bits = 0x7f800000u;
+  return uintBitsToFloat(bits);
+}
+
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 uvec3 x_texel_of(const uint v) {
   uvec3 extent = params.x_extent;
   uint row = v / max(extent.x, 1u);
@@ -36,8 +47,15 @@ void store4_y(const uint v, const vec4 value) {
 }
 
 // y = log(x). Both have one layout, so vectors are walked in storage order, padding and all.
+float not_a_number() {
+  uint bits = 0x7fc00000u;
+  return uintBitsToFloat(bits);
+}
+
 float apply(const float x) {
-  return log(x);
+  // The built-in is defined only for finite values above zero.
+  float size = x == 0.0 ? -infinity() : x == infinity() ? x : log(x);
+  return x < 0.0 || is_nan(x) ? not_a_number() : size;
 }
 
 vec4 apply4(const vec4 x) {

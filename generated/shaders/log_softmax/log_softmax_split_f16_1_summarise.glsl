@@ -20,6 +20,11 @@ layout(set = 0, binding = 2, std430) buffer wgsl_block3 { vec4 summaries_data4[]
 const vec3 NOTHING = vec3(-3.4028235e+38, 0.0, 0.0);
 shared vec3 team_merge_slots[256];
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 float load_x(const uint i) {
   return float(x_data[i]);
 }
@@ -50,7 +55,10 @@ vec4 load_quad(const uint start, const uvec4 at) {
 }
 
 vec4 deviation(const vec4 value, const uvec4 at, const float center) {
-  return mix(vec4(0.0), exp(value - center), inside(at));
+  // Some drivers' exp loses a NaN.
+  vec4 gap = value - center;
+  bvec4 nan = bvec4(is_nan(gap.x), is_nan(gap.y), is_nan(gap.z), is_nan(gap.w));
+  return mix(vec4(0.0), mix(exp(gap), gap, nan), inside(at));
 }
 
 vec3 merge(const vec3 a, const vec3 b) {

@@ -12,6 +12,11 @@ struct Params {
 @group(0) @binding(1) var<storage, read> x_data4: array<vec4<f32>>;
 @group(0) @binding(2) var<storage, read_write> summaries_data4: array<vec4<f32>>;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 fn load4_x(v: u32) -> vec4<f32> {
   return x_data4[v];
 }
@@ -42,7 +47,10 @@ fn load_quad(start: u32, at: vec4u) -> vec4f {
 }
 
 fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
-  return select(vec4f(), exp(value - center), inside(at));
+  // Some drivers' exp loses a NaN.
+  let gap = value - center;
+  let nan = vec4(is_nan(gap.x), is_nan(gap.y), is_nan(gap.z), is_nan(gap.w));
+  return select(vec4f(), select(exp(gap), gap, nan), inside(at));
 }
 
 // A share that is all -inf keeps this center, and so has a spread of 0 and not NaN.

@@ -12,6 +12,11 @@ struct Params {
 @group(0) @binding(1) var<storage, read> x_data4: array<vec4<f16>>;
 @group(0) @binding(2) var<storage, read_write> y_data4: array<vec4<f16>>;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 fn load4_x(v: u32) -> vec4<f32> {
   return vec4<f32>(x_data4[v]);
 }
@@ -25,7 +30,7 @@ fn store4_y(v: u32, value: vec4<f32>) {
 // The exponent is never positive, so nothing overflows.
 fn sigmoid(x: f32) -> f32 {
   let small = exp(-abs(x));
-  return select(1.0, small, x < 0.0) / (1.0 + small);
+  return select(select(1.0, small, x < 0.0) / (1.0 + small), x, is_nan(x));
 }
 
 fn apply(x: f32) -> f32 {

@@ -12,6 +12,11 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { vec4 x_data4[]; };
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { vec4 y_data4[]; };
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 vec4 load4_x(const uint v) {
   return x_data4[v];
 }
@@ -24,7 +29,7 @@ void store4_y(const uint v, const vec4 value) {
 // The exponent is never positive, so nothing overflows.
 float sigmoid(const float x) {
   float small = exp(-abs(x));
-  return (x < 0.0 ? small : 1.0) / (1.0 + small);
+  return is_nan(x) ? x : (x < 0.0 ? small : 1.0) / (1.0 + small);
 }
 
 float apply(const float x) {

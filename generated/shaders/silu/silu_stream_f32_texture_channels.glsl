@@ -15,6 +15,11 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1) uniform texture3D x_data;
 layout(set = 0, binding = 2, rgba32f) writeonly uniform image3D y_data;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 uvec3 x_texel_of(const uint v) {
   uvec3 extent = params.x_extent;
   uint row = v / max(extent.x, 1u);
@@ -39,7 +44,7 @@ void store4_y(const uint v, const vec4 value) {
 // The exponent is never positive, so nothing overflows.
 float sigmoid(const float x) {
   float small = exp(-abs(x));
-  return (x < 0.0 ? small : 1.0) / (1.0 + small);
+  return is_nan(x) ? x : (x < 0.0 ? small : 1.0) / (1.0 + small);
 }
 
 float apply(const float x) {

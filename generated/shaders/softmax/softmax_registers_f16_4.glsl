@@ -23,6 +23,11 @@ layout(constant_id = 5) const uint fixed_across = 1u;
 shared float team_sum_slots[workgroup_x];
 shared float team_max_slots[workgroup_x];
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 vec4 load4_x(const uint v) {
   return vec4(x_data4[v]);
 }
@@ -63,7 +68,10 @@ void store_quad(const uint start, const uvec4 at, const vec4 normal) {
 }
 
 vec4 deviation(const vec4 value, const uvec4 at, const float center) {
-  return mix(vec4(0.0), exp(value - center), inside(at));
+  // Some drivers' exp loses a NaN.
+  vec4 gap = value - center;
+  bvec4 nan = bvec4(is_nan(gap.x), is_nan(gap.y), is_nan(gap.z), is_nan(gap.w));
+  return mix(vec4(0.0), mix(exp(gap), gap, nan), inside(at));
 }
 
 float add(const float a, const float b) {

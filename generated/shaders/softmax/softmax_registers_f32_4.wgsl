@@ -17,6 +17,11 @@ struct Params {
 @id(4) override fixed_items: u32 = 1;
 @id(5) override fixed_across: u32 = 1;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 fn load4_x(v: u32) -> vec4<f32> {
   return x_data4[v];
 }
@@ -58,7 +63,10 @@ fn store_quad(start: u32, at: vec4u, normal: vec4f) {
 }
 
 fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
-  return select(vec4f(), exp(value - center), inside(at));
+  // Some drivers' exp loses a NaN.
+  let gap = value - center;
+  let nan = vec4(is_nan(gap.x), is_nan(gap.y), is_nan(gap.z), is_nan(gap.w));
+  return select(vec4f(), select(exp(gap), gap, nan), inside(at));
 }
 
 fn add(a: f32, b: f32) -> f32 {
