@@ -265,3 +265,19 @@ def test_bench_reads_real_timestamps_and_plots(specs, tmp_path, capsys):
     assert main(["bench", "-l", str(specs), *words.split()]) == 0
     assert capsys.readouterr().out.count("twice_plain@32") == 2
     assert "twice_plain@32" in (tmp_path / "a.svg").read_text()
+
+
+def test_a_model_is_tuned_at_the_shapes_given(timer, monkeypatch, capsys):
+    def load_onnx(path, device, precision):
+        assert path.name == "my model.onnx"
+        graph = sl.Graph(device)
+        x, bias = graph.input("x", ("N", 6), precision), graph.input("bias", (6,), precision)
+        graph.output("y", sl.ops.add(x, bias))
+        return graph
+
+    monkeypatch.setitem(vars(sl), "load_onnx", load_onnx)
+    assert main(["tune", "my model.onnx", "x=Nx6", "--sweep", "N=3,50"]) == 0
+    said = capsys.readouterr().out
+    assert "add(a=f32[3, 6], b=f32[6])" in said and "add(a=f32[50, 6], b=f32[6])" in said
+    assert main(["tune", "my model.onnx"]) == 1
+    assert "`x` is not known yet" in capsys.readouterr().err
