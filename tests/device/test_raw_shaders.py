@@ -162,7 +162,7 @@ def test_a_grid_past_the_limit_is_refused(build_library, device):
 @pytest.mark.parametrize(
     ("files", "name", "old", "new", "wanted"),
     [
-        (FILES, "lib/scale.glsl", "a * t", "a * u", r"scale.glsl:2: .*'u'[\s\S]*return a \* u"),
+        (FILES, "lib/scale.glsl", "a * t", "a * u", r"scale.glsl:2: .*`u`[\s\S]*return a \* u"),
         (FILES, "blend.comp", "#if 0", "#if 1", "blend.comp:6: .*no file absent.glsl"),
         (FILES, "blend.comp", "binding = 2", "set = 1, binding = 2", "blend.comp:12: .*set"),
         (FILES, "blend.comp", "dst[i] =", "dst[i] = b[i] =", "writes `b`.*is an input"),
