@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pytest
+from needs import need
 
 from shaderloom.codegen import shaderc
 from shaderloom.runtime.backends.protocol import Command, PipelineSource, Slot
@@ -84,10 +84,9 @@ def build(backend, texts, slots, **fields):
     text = texts[backend.info.backend]
     if backend.info.backend == "wgpu":
         code = text.encode()
-    elif shaderc.describe() or os.environ.get("SHADERLOOM_CI"):
-        code = shaderc.compile_glsl("#version 450\n" + text)
     else:
-        pytest.skip("shaderc is missing")
+        need("shaderc")
+        code = shaderc.compile_glsl("#version 450\n" + text)
     key = hash((text, str(fields))) % 2**64
     source = PipelineSource("probe", key, code, slots, None, 0, (), (1, 1, 1), frozenset())
     return backend.create_pipeline(replace(source, **fields))

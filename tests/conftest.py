@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from needs import can_validate, need
 
 import shaderloom as sl
 
@@ -28,6 +29,16 @@ os.environ.setdefault("SHADERLOOM_ADAPTER", "0")
 _packages = itertools.count()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*tools): skip without these tools, or in CI fail")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        need(*marker.args)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -40,12 +51,7 @@ def open_device():
     """Opens a device whose new storage is full of NaN, validated wherever the layers are."""
 
     def open_(backend, **options):
-        try:
-            device = sl.Device(backend, validate=True, **options)
-        except sl.Error:
-            if os.environ.get("SHADERLOOM_CI"):
-                raise
-            device = sl.Device(backend, **options)
+        device = sl.Device(backend, validate=can_validate(backend), **options)
         device._memory.poison = True
         return device
 
@@ -72,7 +78,8 @@ def rng():
 
 @pytest.fixture(scope="session")
 def write_specs(tmp_path_factory):
-    """Writes {file name: text} into a new folder."""
+    """Writes {file name: text} into a new folder. Specs are for building, so this needs shaderc."""
+    need("shaderc")
 
     def write(files):
         folder = tmp_path_factory.mktemp("specs")

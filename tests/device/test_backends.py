@@ -25,6 +25,7 @@ from backend_probes import (
     resident_megabytes,
     upload,
 )
+from needs import can_validate
 
 from shaderloom.runtime.backends import list_adapters, open_backend
 from shaderloom.runtime.backends.protocol import Command, Constant, Slot
@@ -37,7 +38,8 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 @pytest.fixture(scope="module", params=BACKENDS)
 def opened(request):
-    with closing(open_backend(request.param, adapter=ADAPTER, validate=True)) as backend:
+    validate = can_validate(request.param)
+    with closing(open_backend(request.param, adapter=ADAPTER, validate=validate)) as backend:
         yield backend
 
 

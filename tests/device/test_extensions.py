@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
-from shaderloom.codegen import naga
 
 TEMPLATE = """
 fn element(i: u32) -> f32 {
@@ -94,7 +93,7 @@ def test_other_devices_are_not_extended(extended, device):
     np.testing.assert_array_equal(eager(device, a, a)[0], a @ a)
 
 
-@pytest.mark.skipif(not naga.describe(), reason="needs naga-cli")
+@pytest.mark.needs("naga")
 def test_the_manuals_examples_run(build_library, device, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
     library = build_library(dict(re.findall(r"```\w+\n(?:#|//) specs/(\S+)\n(.*?)```", page, re.S)))

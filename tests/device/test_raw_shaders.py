@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
-from shaderloom.codegen import naga, shaderc
+from shaderloom.codegen import naga
 
-needs_shaderc = pytest.mark.skipif(not shaderc.describe(), reason="needs shaderc")
-needs_naga = pytest.mark.skipif(not naga.describe(), reason="needs naga-cli")
-pytestmark = needs_shaderc
+pytestmark = pytest.mark.needs("shaderc")
 
 SPEC = """
 op: blend
@@ -130,7 +128,7 @@ def test_glsl_is_adopted_for_vulkan(ported, device, rng):
     assert step.workgroup_bytes == 4 * 32 * 4
 
 
-@needs_naga
+@pytest.mark.needs("naga")
 def test_glsl_runs_on_wgpu_through_naga(build_library, device, rng):
     check_blend(build_library(BY_NAGA), device, rng)
     with pytest.raises(sl.Error, match="cannot lay out the block"):
@@ -233,7 +231,7 @@ FRAMED = {
 }
 
 
-@needs_naga
+@pytest.mark.needs("naga")
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_a_glsl_template_runs_on_wgpu_through_naga(build_library, device, rng, dtype):
     if dtype is np.float16 and "f16" not in device.info.features:
@@ -243,7 +241,7 @@ def test_a_glsl_template_runs_on_wgpu_through_naga(build_library, device, rng, d
     np.testing.assert_array_equal(y, x * 4)
 
 
-@needs_naga
+@pytest.mark.needs("naga")
 def test_freshness_needs_no_compiler(write_specs, tmp_path, monkeypatch):
     specs = write_specs(FRAMED | BY_NAGA)
     sl.generate(specs, tmp_path / "first")

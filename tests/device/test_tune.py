@@ -10,10 +10,9 @@ from tuning_fixtures import FILES, SPEC, tables, timer  # noqa: F401
 
 import shaderloom as sl
 from shaderloom._cli import main
-from shaderloom.codegen import shaderc
 
 pytestmark = [
-    pytest.mark.skipif(not shaderc.describe(), reason="needs shaderc"),
+    pytest.mark.needs("shaderc"),
     pytest.mark.usefixtures("tables"),
     pytest.mark.filterwarnings("error::RuntimeWarning"),
 ]

@@ -12,11 +12,10 @@ from tuning_fixtures import FILES, tables, timer  # noqa: F401
 
 import shaderloom as sl
 from shaderloom._tune import store
-from shaderloom.codegen import shaderc
 from shaderloom.runtime.tuning import entries, table_path
 
 pytestmark = [
-    pytest.mark.skipif(not shaderc.describe(), reason="needs shaderc"),
+    pytest.mark.needs("shaderc"),
     pytest.mark.filterwarnings("error::RuntimeWarning"),
 ]
 # ruff: noqa: F811

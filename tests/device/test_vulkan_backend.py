@@ -11,6 +11,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from needs import can_validate, need
 
 from shaderloom.codegen import shaderc
 from shaderloom.runtime.backends import vulkan
@@ -60,12 +61,13 @@ def driver(monkeypatch, tmp_path):
 
 @pytest.fixture
 def device(driver):
-    with closing(vulkan.open_adapter(0, validate=True)) as opened:
+    with closing(vulkan.open_adapter(0, validate=can_validate("vulkan"))) as opened:
         yield opened
     assert opened.messages == []
 
 
 def source(**fields):
+    need("shaderc")
     code = shaderc.compile_glsl(ADD)
     known = PipelineSource("add", 1, code, SLOTS, 2, 4, (), (4, 1, 1), frozenset())
     return PipelineSource(**(vars(known) | fields))
@@ -89,6 +91,7 @@ def noise(nbytes):
     return np.frombuffer(np.random.default_rng(nbytes).bytes(nbytes), np.uint8)
 
 
+@pytest.mark.needs("layers")
 def test_validation_sees_a_missing_barrier():
     with closing(vulkan.open_adapter(0, validate=True)) as device:
         pipeline, x, y = device.create_pipeline(source()), filled(device, 1), filled(device, 1)

@@ -13,7 +13,7 @@ from shaderloom.runtime.backends.protocol import PipelineSource, Slot
 from shaderloom.runtime.backends.vulkan import cache_file
 from shaderloom.runtime.backends.vulkan.device import Device
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.needs("shaderc")]
 
 SHADER = """#version 450
 layout(local_size_x = 1) in;

@@ -4,11 +4,14 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
+from needs import can_validate
 
 from shaderloom.codegen import shaderc
 from shaderloom.runtime.backends import vulkan
 from shaderloom.runtime.backends.protocol import Command, PipelineSource, Slot
 from shaderloom.runtime.backends.vulkan import adapter, api, features, instance
+
+pytestmark = pytest.mark.needs("shaderc")
 
 HEADER = """#version 460
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -58,7 +61,7 @@ void main() {
 
 @contextmanager
 def validated(feature):
-    with closing(vulkan.open_adapter(0, validate=True)) as device:
+    with closing(vulkan.open_adapter(0, validate=can_validate("vulkan"))) as device:
         if feature not in device.info.features:
             pytest.skip(f"needs {feature}")
         yield device

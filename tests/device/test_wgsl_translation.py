@@ -12,7 +12,7 @@ from shaderloom.codegen.wgsl import WgslError, translate
 from shaderloom.runtime.backends import open_backend
 from shaderloom.runtime.backends.protocol import Command, Constant, PipelineSource, Slot
 
-pytestmark = pytest.mark.filterwarnings("ignore:no GPU was found")
+pytestmark = [pytest.mark.filterwarnings("ignore:no GPU was found"), pytest.mark.needs("shaderc")]
 
 POISON = 0x7FC0DEAD
 SLOTS = (Slot(0, False, False, "i32"), Slot(1, False, True, "i32"))

@@ -1,12 +1,11 @@
 """The wrappers around shaderc and naga."""
 
-import os
 import pickle
-import shutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from needs import lacking, need
 
 from shaderloom.codegen import naga, shaderc
 from shaderloom.codegen.tools import CompileError, ToolMissing
@@ -31,30 +30,25 @@ fn twice(v: f32) -> f32 { return v + v; }
 """
 
 
-def need(found, tool):
-    if not found:
-        (pytest.fail if os.environ.get("SHADERLOOM_CI") else pytest.skip)(f"{tool} is missing")
-
-
 @pytest.fixture(params=["library", "glslc"])
 def compiler(request, monkeypatch):
-    need(shaderc.describe(), "shaderc")
+    need("shaderc")
     if request.param == "glslc":
-        need(shutil.which("glslc"), "glslc")
+        need("glslc")
         monkeypatch.setenv("SHADERLOOM_SHADERC", "glslc")
 
 
 @pytest.fixture(params=["naga", "wgpu"])
 def validator(request, monkeypatch):
     if request.param == "naga":
-        need(naga.describe(), "naga")
+        need("naga")
         return
     monkeypatch.setenv("PATH", "")
     assert naga.describe() is None
     try:
         naga.validate({"probe": WGSL})
     except ToolMissing:
-        need(False, "a wgpu adapter with f16 and subgroups")
+        lacking("a wgpu adapter with f16 and subgroups")
 
 
 @pytest.mark.parametrize(("vulkan", "spirv"), [("1.1", 0x10300), ("1.3", 0x10600)])
@@ -78,7 +72,7 @@ def test_unknown_extension_blames_the_compiler(compiler, behaviour):
 
 
 def test_threads_get_their_own_results():
-    need(shaderc.describe(), "shaderc")
+    need("shaderc")
     sources = [GLSL.replace("2.5", f"{n}.5") for n in range(16)]
     with ThreadPoolExecutor(4) as pool:
         binaries = list(pool.map(shaderc.compile_glsl, sources))
@@ -124,7 +118,7 @@ def test_feature_that_wgpu_lacks_asks_for_naga(monkeypatch):
 
 
 def test_spirv_becomes_wgsl_that_a_browser_accepts():
-    need(naga.describe() and shaderc.describe(), "naga or shaderc")
+    need("naga", "shaderc")
     source = GLSL.replace("// extensions", "#extension GL_KHR_shader_subgroup_arithmetic : require")
     wgsl = naga.spirv_to_wgsl(shaderc.compile_glsl(source.replace("2.5", "subgroupAdd(2.5)")))
     assert wgsl.startswith("enable subgroups;\n")

@@ -1,6 +1,7 @@
 """The translator's GLSL: it compiles, reads well, and costs nothing that it need not."""
 
 import pytest
+from needs import need
 from wgsl_programs import TOUR
 
 from shaderloom.codegen.shaderc import compile_glsl
@@ -9,6 +10,7 @@ from shaderloom.codegen.wgsl import RESERVED, glsl_name, translate
 
 def compiled(source, **options):
     glsl = translate(source, **options).glsl
+    need("shaderc")
     assert compile_glsl(glsl)[:4] == b"\x03\x02\x23\x07"
     return glsl
 
