@@ -111,9 +111,8 @@ class Instance:
             "VkDebugUtilsMessengerCreateInfoEXT",
             messageSeverity=vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT
             | vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
-            # General messages are the loader's remarks on the machine's set-up.
-            messageType=vk.VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT
-            | vk.VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
+            # The other types are advice on speed, and the loader's remarks on the machine's set-up.
+            messageType=vk.VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
             pfnUserCallback=self._callback,
         )
         messenger = ffi.new("VkDebugUtilsMessengerEXT *")
