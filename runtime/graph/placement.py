@@ -1,21 +1,30 @@
 """Choosing a layout for every node, so that few elements are converted.
 
 A node keeps to a texture that it is given. Otherwise it takes its op's `prefer`, or the one buffer
-layout that it has variants for. The rest can take either, and those that feed each other form a
-region, which takes the layout that costs fewer conversions at its edge.
+layout that it has variants for. The rest are free to take either. They start as eager calls would,
+in the layout of their inputs. Then whole regions of them, and last single ones, switch wherever
+that converts less.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
+from typing import NamedTuple
 
 from ..layouts import BUFFERS, LAYOUTS, TEXTURES, same_bytes
 from ..operands import flat
 from ..registry_v1 import Shape, Variant
 from .nodes import Node, Value
 
-#: A layout, or the node whose region will decide it.
+#: A layout, or the free node whose layout it is.
 Side = str | Node
+
+
+class _Edge(NamedTuple):
+    """A value whose layout matters. It is converted once for each layout past the first."""
+
+    sides: list[Side]  # where it is made, then wherever it is wanted
+    size: int
 
 
 def assign(
@@ -26,79 +35,105 @@ def assign(
     shape_of: Callable[[Value], Shape],
 ) -> dict[Node, str]:
     """The layout to try first for each call. `sources` has those of the values no node computes."""
-    made: dict[Value, Side] = dict(sources)
-    wanted: dict[Value, list[Side]] = defaultdict(list)
-    chosen: dict[Node, str] = {}
-    regions: dict[Node, Node] = {}
+    sides: dict[Value, list[Side]] = {value: [layout] for value, layout in sources.items()}
+    fixed: dict[Node, str] = {}
+    free: dict[Node, str] = {}
+
+    def made_in(value: Value) -> str:
+        return side if isinstance(side := sides[value][0], str) else free[side]
+
     for node in nodes:
         if node.kind != "call":
-            made[node.outputs[0]] = layout = node.outputs[0]._pinned or "row_major"
-            wanted[flat(node.inputs)[0]].append(layout)
+            layout = node.outputs[0]._pinned or "row_major"
+            sides[flat(node.inputs)[0]].append(layout)
+            sides[node.outputs[0]] = [layout]
             continue
         offers = offered(node)
-        if fixed := _fixed(node, offers, made, shape_of):
-            chosen[node] = fixed
+        largest_first = sorted(flat(node.inputs), key=lambda value: -prod(shape_of(value)))
+        given = [made_in(value) for value in largest_first]
+        if choice := _fixed([*map(made_in, node.updated)], given, node.op.prefer, offers):
+            fixed[node] = choice
         else:
-            regions[node] = node
-        # An operand that is channels_last in such a variant is one that follows the region.
-        variant = offers.get(fixed or "channels_last")
-        sides: dict[str, Side] = defaultdict(lambda: "row_major")
+            free[node] = "channels_last" if "channels_last" in given else "row_major"
+        # An operand that is channels_last in such a variant is one that follows a free node.
+        variant = offers.get(choice or "channels_last")
+        wants: dict[str, Side] = defaultdict(lambda: "row_major")
         for name, layout in variant.layouts.items() if variant else ():
-            sides[name] = node if not fixed and layout == "channels_last" else layout
-        for operand, given in zip(node.op.inputs, node.inputs, strict=True):
-            for value in flat([given]):
-                wanted[value].append(sides[operand.name])
+            wants[name] = node if not choice and layout == "channels_last" else layout
+        for operand, values in zip(node.op.inputs, node.inputs, strict=True):
+            for value in flat([values]):
+                sides[value].append(wants[operand.name])
         for (name, _), value in zip(node.op.outputs, node.outputs, strict=True):
-            made[value] = sides[name]
+            sides[value] = [wants[name]]
     for value in outputs:
-        wanted[value].append(value._pinned or "row_major")
+        sides[value].append(value._pinned or "row_major")
     edges = [
-        (made[value], sides, prod(shape))
-        for value, sides in wanted.items()
+        _Edge(sides[value], prod(shape))
+        for value in sides
         if not value._constant and not same_bytes(shape := shape_of(value), *BUFFERS)
     ]
-    return chosen | _settle(regions, edges)
+    _improve(free, edges)
+    return fixed | free
 
 
 def _fixed(
-    node: Node,
-    offers: Mapping[str, Variant],
-    made: Mapping[Value, Side],
-    shape_of: Callable[[Value], Shape],
+    updated: list[str], given: list[str], prefer: str | None, offers: Mapping[str, Variant]
 ) -> str | None:
-    """The node's layout, unless it is as happy in either buffer."""
-    textures = [value for value in flat(node.inputs) if made[value] in TEXTURES]
-    textures.sort(key=lambda value: -prod(shape_of(value)))
-    for layout in (*(made[value] for value in (*node.updated, *textures)), node.op.prefer):
-        if isinstance(layout, str) and layout in offers:
+    """A node's layout, unless it is free."""
+    for layout in (*updated, *(layout for layout in given if layout in TEXTURES), prefer):
+        if layout in offers:
             return layout
     if all(layout in offers for layout in BUFFERS):
         return None
     return next((layout for layout in LAYOUTS if layout in offers), "row_major")
 
 
-def _settle(
-    regions: dict[Node, Node], edges: Sequence[tuple[Side, list[Side], int]]
-) -> dict[Node, str]:
-    """Each edge is a value: where it is made, where it is wanted, and its size."""
+def _improve(free: dict[Node, str], edges: Sequence[_Edge]) -> None:
+    counts = [Counter(s if isinstance(s, str) else free[s] for s in edge.sides) for edge in edges]
+    touches: dict[Node, list[int]] = defaultdict(list)
+    for index, edge in enumerate(edges):
+        for side in edge.sides:
+            if isinstance(side, Node):
+                touches[side].append(index)
+
+    def move(layouts: Mapping[Node, str]) -> int:
+        """Switch some nodes, and give how many more elements are converted."""
+        change = 0
+        for node, layout in layouts.items():
+            for index in touches[node]:
+                count = counts[index]
+                count[free[node]] -= 1
+                change += edges[index].size * ((not count[layout]) - (not count[free[node]]))
+                count[layout] += 1
+            free[node] = layout
+        return change
+
+    chained = [edge for edge in edges if isinstance(edge.sides[0], Node)]
+    for region in (*_regions(free, edges), *_regions(free, chained), *_regions(free, ())):
+        for layout in BUFFERS:
+            before = {node: free[node] for node in region if free[node] != layout}
+            if move(dict.fromkeys(before, layout)) >= 0:
+                move(before)
+    for node in free:
+        if not touches[node]:  # both layouts are the same bytes to it
+            free[node] = "row_major"
+
+
+def _regions(nodes: Iterable[Node], edges: Iterable[_Edge]) -> Iterable[list[Node]]:
+    """The sets of free nodes that these edges connect."""
+    parents = {node: node for node in nodes}
 
     def root(node: Node) -> Node:
-        while regions[node] is not node:
-            regions[node] = regions[regions[node]]
-            node = regions[node]
+        while parents[node] is not node:
+            parents[node] = parents[parents[node]]
+            node = parents[node]
         return node
 
-    for maker, sides, _ in edges:
-        members = [side for side in (maker, *sides) if isinstance(side, Node)]
-        for member in members[1:] if isinstance(maker, Node) else ():
-            regions[root(member)] = root(members[0])
-    costs: dict[tuple[Node, str], float] = defaultdict(float)
-    for maker, sides, size in edges:
-        there = {side for side in (maker, *sides) if isinstance(side, str)}
-        for layout in BUFFERS:
-            if isinstance(maker, Node):
-                costs[root(maker), layout] += size * len(there - {layout})
-            elif layout not in there:
-                for region in {root(side) for side in sides if isinstance(side, Node)}:
-                    costs[region, layout] += size + 0.5  # in a tie, stay as the inputs are
-    return {node: min(BUFFERS, key=lambda layout: costs[root(node), layout]) for node in regions}
+    for edge in edges:
+        members = [side for side in edge.sides if isinstance(side, Node)]
+        for member in members[1:]:
+            parents[root(member)] = root(members[0])
+    regions: dict[Node, list[Node]] = defaultdict(list)
+    for node in parents:
+        regions[root(node)].append(node)
+    return regions.values()
