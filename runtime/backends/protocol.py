@@ -114,6 +114,9 @@ class Program(Protocol):
         The grid may change only where it was recorded as `resizable`, and push constants never.
         """
 
+    def update_all(self, indices: Sequence[int], params: bytes, grid: Extent) -> None:
+        """As `update`, and quicker, for commands that are alike in all but their resources."""
+
     def run(self) -> None:
         """Queue the commands, without waiting."""
 

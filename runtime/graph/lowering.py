@@ -20,7 +20,7 @@ from . import fusion, placement
 from .feeds import Input
 from .inference import Inference
 from .nodes import Node, Value
-from .symbols import Symbol, Values, freeze, symbols_in
+from .symbols import Symbol, Table, Values, freeze, symbols_in
 from .tasks import Block, Bound, Group, Guard, Lowered, Place, Request, Task
 
 if TYPE_CHECKING:
@@ -37,10 +37,12 @@ class Outline:
     origins: Mapping[Value, Origin]
     nodes: Sequence[Node]
     outputs: Mapping[str, Value]
+    table: Table
     infer: Inference
 
 
 def lower(device: "Device", outline: Outline, values: Values) -> Lowered:
+    outline.table.check(values)
     return _Lowering(device, outline, values).run()
 
 
@@ -206,6 +208,7 @@ class _Lowering:
             outputs.append(Place(Block(form), form))
             bound[name] = outputs[-1]
         bound |= {name: Place(Block(form), form) for name, form in choice.scratch.items()}
+        group.runs = True
         self._result.tasks.append(Task(group, bound, values, fused))
         return outputs
 

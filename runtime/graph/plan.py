@@ -32,6 +32,7 @@ class Plan:
         self._groups = [group for group in lowered.groups.values() if group.reads]
         self._scratch: dict[Group, set[tuple[str, Slot]]] = defaultdict(set)
         self._known: dict[Symbol, Any] = {}
+        self._shaping = symbols_in([place.form for place in self.outputs.values()])
         self._programs: programs.Programs | None = None
         self.forms: dict[str, Form] = {}  # of the outputs, now
 
@@ -60,19 +61,18 @@ class Plan:
                     self._scratch[task.group].add((name, slot))
         watched = [guard.reads for guard in self._guards.values()]
         watched += [group.reads for group in self._groups]
-        watched += [symbols_in(place.form) for place in self.outputs.values()]
-        self._known = {symbol: self.values[symbol] for symbol in set().union(*watched)}
+        self._known = {symbol: self.values[symbol] for symbol in self._shaping.union(*watched)}
         self._resolve_outputs()
         self.record()
 
     def record(self) -> None:
-        pairs = list(self.dispatches())
         commands = [
             command(self._device, task.group.choice, dispatch, task.bound, barrier=barrier)
-            for (task, dispatch), barrier in zip(pairs, self.barriers, strict=True)
+            for (task, dispatch), barrier in zip(self.dispatches(), self.barriers, strict=True)
         ]
-        changing = [programs.resizable(task.group) for task, _ in pairs]
-        self._programs = programs.Programs(self._device, commands, changing, self._budget)
+        groups = (task.group for task in self.tasks)
+        roles = [(group, step) for group in groups for step in range(len(group.choice.dispatches))]
+        self._programs = programs.Programs(self._device, commands, roles, self._budget)
 
     def review(self, values: Values, *, insist: bool = False) -> "Change | None":
         """What must change to serve `values`, or None if this plan cannot.
@@ -103,18 +103,12 @@ class Plan:
 
     def apply(self, change: "Change") -> None:
         self.values, known, choices, patchable = change
-        updates = self.programs.updates
         for group, choice in choices:
-            pairs = zip(group.choice.dispatches, choice.dispatches, strict=True)
-            for step, (old, new) in enumerate(pairs):
-                params, grid = new.params, new.grid
-                if patchable and (params != old.params or grid != old.grid):
-                    for start in group.starts:
-                        update, index = updates[start + step]
-                        update(index, params, grid)
+            for step, dispatch in enumerate(choice.dispatches if patchable else ()):
+                self.programs.update((group, step), dispatch)
             group.choice = choice
         self._known.update(known)
-        if known:
+        if not self._shaping.isdisjoint(known):
             self._resolve_outputs()
         if not patchable:
             self.record()
@@ -133,16 +127,17 @@ class Plan:
     def _patchable(self, group: Group, new: Choice) -> bool:
         """Whether only params and grids differ, and the programs can take those."""
         device = self._device
-        if not group.starts:  # it was only asked about
+        if not group.runs:
             return True
         for was, now in zip(group.choice.dispatches, new.dispatches, strict=True):
-            if (was.step.key, was.constants) != (now.step.key, now.constants):
+            if was.step.key != now.step.key or was.constants != now.constants:
                 return False
             if was.grid != now.grid and not programs.resizable(group):
                 return False
-            pushed = device._pipelines.get(group.choice, was).source.params_binding is None
-            if pushed and was.params != now.params and device.info.backend == "vulkan":
-                return False
+            if was.step.raw and was.params != now.params and device.info.backend == "vulkan":
+                source = device._pipelines.get(group.choice, was).source
+                if source.params_binding is None:  # push constants are in the command buffer
+                    return False
         return True
 
     def _schedule(self) -> list[Block]:
@@ -165,7 +160,6 @@ class Plan:
         for place in (*self.inputs.values(), *self.uploads.values()):
             use(place, 0)
         for task in self.tasks:
-            task.group.starts.append(len(self.barriers))
             for dispatch in task.group.choice.dispatches:
                 reads: list[Place] = []
                 writes: list[Place] = []

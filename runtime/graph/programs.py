@@ -1,9 +1,12 @@
 """A plan's commands as the backend holds them, split so that no submission runs for too long."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from ..backends.protocol import Command, Extent, Program
+from ..backends.protocol import Command, Program
+from ..launches import Dispatch
 from .tasks import Group
 
 if TYPE_CHECKING:
@@ -13,6 +16,9 @@ if TYPE_CHECKING:
 #: binds for each of the device's multiprocessors.
 SUBMISSION_BUDGET = 4096
 _BYTES_AS_ONE_DISPATCH = 16 << 10
+
+#: A group and one of its dispatches. All the commands in a role have the same params and grid.
+Role = tuple[Group, int]
 
 
 def resizable(group: Group) -> bool:
@@ -26,26 +32,38 @@ def resizable(group: Group) -> bool:
 
 class Programs:
     def __init__(
-        self, device: "Device", commands: Sequence[Command], changing: Sequence[bool], budget: int
+        self, device: "Device", commands: Sequence[Command], roles: Sequence[Role], budget: int
     ) -> None:
         self._dropped = device._memory.dropped
         self.parts: list[Program] = []
-        #: For each command, the `update` of its program and its index there.
-        self.updates: list[tuple[Callable[[int, bytes, Extent], None], int]] = []
-        unit = _BYTES_AS_ONE_DISPATCH * device.info.multiprocessors
-        starts, spent = [], float("inf")
-        for index, command in enumerate(commands):
-            cost = 1 + sum(resource.nbytes for resource in command.resources) // unit
-            if (spent := spent + cost) > budget:
-                starts.append(index)
-                spent = cost
-        for start, end in zip(starts, [*starts[1:], len(commands)], strict=False):
-            loose = frozenset(index - start for index in range(start, end) if changing[index])
+        self._members: dict[Role, list[tuple[Program, list[int]]]] = defaultdict(list)
+        for start, end in _split(commands, budget, device.info.multiprocessors):
+            members: dict[Role, list[int]] = defaultdict(list)
+            for index, role in enumerate(roles[start:end]):
+                members[role].append(index)
+            loose = frozenset(
+                i for i, (group, _) in enumerate(roles[start:end]) if resizable(group)
+            )
             self.parts.append(device._backend.record(commands[start:end], resizable=loose))
-            update = self.parts[-1].update
-            self.updates += [(update, index) for index in range(end - start)]
+            for role, indices in members.items():
+                self._members[role].append((self.parts[-1], indices))
         device._encodes += len(commands)
+
+    def update(self, role: Role, dispatch: Dispatch) -> None:
+        for program, indices in self._members[role]:
+            program.update_all(indices, dispatch.params, dispatch.grid)
 
     def __del__(self) -> None:
         # A finalizer takes no lock and calls no driver.
         self._dropped.extend(self.parts)
+
+
+def _split(commands: Sequence[Command], budget: int, cores: int) -> Iterable[tuple[int, int]]:
+    """The bounds of each submission. Resources count whole, so they hold at any shape that fits."""
+    unit, starts, spent = _BYTES_AS_ONE_DISPATCH * cores, [], float("inf")
+    for index, command in enumerate(commands):
+        cost = 1 + sum(resource.nbytes for resource in command.resources) // unit
+        if (spent := spent + cost) > budget:
+            starts.append(index)
+            spent = cost
+    return pairwise([*starts, len(commands)])

@@ -20,7 +20,7 @@ from . import feeds
 from .inference import Inference
 from .lowering import Origin, Outline
 from .nodes import Node, Value, live
-from .symbols import Scope, Symbol, plain, symbols_in
+from .symbols import Scope, Symbol, Table, plain, symbols_in
 
 if TYPE_CHECKING:
     from ..device import Device
@@ -43,7 +43,14 @@ class Recorder:
     def outline(self, outputs: Mapping[str, Value]) -> Outline:
         nodes, needed = live(self._nodes, outputs.values())
         origins = {value: origin for value, origin in self.origins.items() if value in needed}
-        return Outline(origins, nodes, dict(outputs), self._infer)
+        trees: list[Any] = [(value.shape, origin) for value, origin in origins.items()]
+        for node in nodes:  # a call is checked before what follows from it is computed
+            trees += [node.check, [value.shape for value in node.outputs]]
+        # Choosing a variant checks a call anyway, unless it is a view or was fused away.
+        fusable = {rule.op for node in nodes for rule in node.op.fuse}
+        chosen = (node for node in nodes if node.kind == "call" and node.op.name not in fusable)
+        table = Table(trees, (node.check for node in chosen if node.check is not None))
+        return Outline(origins, nodes, dict(outputs), table, self._infer)
 
     def value(self, shape: Any, dtype: str) -> Value:
         return Value(self._graph, shape, dtype)

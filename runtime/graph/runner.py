@@ -15,7 +15,7 @@ from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
 from .lowering import Outline
 from .plan import Plan
 from .planner import Planner
-from .symbols import Symbol, Table, Values, freeze
+from .symbols import Symbol, Values, freeze
 
 if TYPE_CHECKING:
     from ..device import Device
@@ -39,10 +39,7 @@ class Runner:
         self._device, self._memory, self._planner = device, device._memory, planner
         self._declared, self._states = dict(declared), dict(states)
         origins = outline.origins
-        trees: list[Any] = [(value.shape, origin) for value, origin in origins.items()]
-        for node in outline.nodes:  # a call is checked before what follows from it is computed
-            trees += [node.check, [value.shape for value in node.outputs]]
-        self._table = Table(trees)
+        self._table = outline.table
         uploaded = {origin for origin in origins.values() if isinstance(origin, Input)}
         self._scalars = [(n, each) for n, each in declared.items() if isinstance(each, Symbol)]
         self._inputs = [

@@ -260,7 +260,7 @@ class Values(dict[Symbol, Any]):
     """What each symbol stands for at one resize."""
 
     def __missing__(self, symbol: Symbol) -> Any:
-        # Only one plan's own symbols, such as the shape of a prepacked input, are not in a table.
+        # A plan's own symbols, such as the shape of a prepacked input, are in no table.
         return self.compute(symbol)
 
     def compute(self, symbol: Symbol) -> Any:
@@ -284,11 +284,15 @@ class Values(dict[Symbol, Any]):
 
 
 class Table:
-    """The symbols that a graph needs, each after those that it reads."""
+    """The symbols that a graph needs, each after those that it reads.
 
-    def __init__(self, trees: Iterable[Any]) -> None:
+    Those that are `checks`, unless another reads them, are only there for the errors that they
+    raise. They are put off until something else fails, or until `check` is called.
+    """
+
+    def __init__(self, trees: Iterable[Any], checks: Iterable[Symbol]) -> None:
         self.symbols: set[Symbol] = set()
-        self._computed: list[Symbol] = []
+        self._ordered: list[Symbol] = []
         for tree in trees:
             stack, found = list(symbols_in(tree)), []
             while stack:
@@ -296,23 +300,31 @@ class Table:
                     self.symbols.add(symbol)
                     stack += symbol._reads
                     found += [symbol] * (symbol._function is not None)
-            self._computed += sorted(found, key=lambda symbol: symbol._serial)
+            self._ordered += sorted(found, key=lambda symbol: symbol._serial)
+        self._put_off = set(checks).difference(*(symbol._reads for symbol in self._ordered))
+        self._computed = [symbol for symbol in self._ordered if symbol not in self._put_off]
 
     def evaluate(self, leaves: dict[Symbol, Any], before: Values | None) -> Values:
         """Compute again only what reads a symbol that has changed since `before`."""
-        values, changed = Values(before or ()), set()
-
-        def settle(symbol: Symbol, value: Any) -> None:
-            if before is None or not _same(value, before[symbol]):
-                values[symbol] = value
-                changed.add(symbol)
-
-        for symbol, value in leaves.items():
-            settle(symbol, value)
+        values = Values(before or ())
+        changed = {s for s, new in leaves.items() if before is None or not _same(new, before[s])}
+        values.update((symbol, leaves[symbol]) for symbol in changed)
         for symbol in self._computed:
             if before is None or not changed.isdisjoint(symbol._reads):
-                settle(symbol, values.compute(symbol))
+                try:
+                    value = values.compute(symbol)
+                except Error:
+                    self.check(values, until=symbol)
+                    raise
+                if before is None or not _same(value, before[symbol]):
+                    values[symbol] = value
+                    changed.add(symbol)
         return values
+
+    def check(self, values: Values, until: Symbol | None = None) -> None:
+        for symbol in itertools.takewhile(lambda symbol: symbol is not until, self._ordered):
+            if symbol in self._put_off:
+                values.compute(symbol)
 
 
 def _same(a: Any, b: Any) -> bool:

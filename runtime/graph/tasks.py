@@ -72,7 +72,7 @@ class Group:
     request: Request
     reads: frozenset[Symbol]
     choice: Choice
-    starts: list[int] = field(default_factory=list)  # the index of each task's first command
+    runs: bool = False  # it has tasks, and was not only asked about or folded
 
 
 @dataclass(eq=False, slots=True)

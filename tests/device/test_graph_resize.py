@@ -76,7 +76,7 @@ def test_matmul_and_broadcasts_match_numpy_in_every_layout(device, layout, shape
 def test_a_virtual_resize_allocates_compiles_and_encodes_nothing(device, rng, layout):
     graph = sl.Graph(device)
     x = graph.input("x", (2, "C", "H", "W"), layout=layout)
-    graph.output("y", ops.abs(ops.neg(x)))
+    graph.output("y", ops.to_layout(ops.abs(ops.neg(x)), layout))
     graph.resize({"x": (2, 8, 30, 40)})
     before = work(device)
     for shape in [(2, 4, 3, 8), (2, 8, 30, 40), (2, 8, 17, 4), (2, 4, 30, 40)]:
@@ -202,7 +202,7 @@ def test_only_what_reads_a_change_is_chosen_again(device, probes, monkeypatch):
 def test_a_change_of_tuning_selects_again(device, probes, monkeypatch):
     graph = graph_of(device, lambda _, x, w: probes.dense(x, w), x=[1, 4], w=[4, 4])
     assert graph.plan()[-1].variant == "dense_row"
-    ((library, op, forms, attrs, forced, layout),) = graph._calls()
+    (((library, op, forms, attrs, forced, layout), _),) = graph._calls()
     assert (op, [form and form.shape for form in forms]) == ("dense", [(1, 4), (4, 4), None])
     dispatcher, choose = device._dispatcher, device._dispatcher.choose
     assert choose(library, op, forms, attrs, forced, layout).variant.name == "dense_row"

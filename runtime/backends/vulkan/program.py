@@ -70,7 +70,7 @@ class Program:
         self._dirty_start, self._dirty_end = size, 0
         for index, step in enumerate(self._steps):
             step.resizable = resizable if isinstance(resizable, bool) else index in resizable
-            self._store(step)
+            self._store((index,), step.params, step.grid)
 
         self._buffer = resources.buffer(self._host.nbytes, _USAGE, DEVICE)
         self._commands: CData = None
@@ -81,9 +81,12 @@ class Program:
             raise
 
     def update(self, index: int, params: bytes, grid: Extent) -> None:
+        self.update_all((index,), params, grid)
+
+    def update_all(self, indices: Sequence[int], params: bytes, grid: Extent) -> None:
         if failure := self._device.failure or self._failure:
             raise Error(failure)
-        step = self._steps[index]
+        step = self._steps[indices[0]]
         if params == step.params and grid == step.grid:
             return
         pipeline = step.pipeline
@@ -98,8 +101,7 @@ class Program:
                 f"Vulkan: the push constants of {pipeline.source.label} cannot change. "
                 "Record the program again."
             )
-        step.params, step.grid = params, grid
-        self._store(step)
+        self._store(indices, params, grid)
 
     def run(self) -> None:
         self._prepare()
@@ -137,15 +139,17 @@ class Program:
     def _lose_resource(self) -> None:
         self._failure = "Vulkan: a resource of this program was destroyed. Record it again."
 
-    def _store(self, step: _Step) -> None:
-        start, end = step.params_offset, step.grid_offset + _GRID.size
-        if step.pipeline.uniform_bytes:
-            self._host_bytes[start : start + len(step.params)] = step.params
-        _GRID.pack_into(self._host_bytes, step.grid_offset, *step.grid)
-        if start < self._dirty_start:
-            self._dirty_start = start
-        if end > self._dirty_end:
-            self._dirty_end = end
+    def _store(self, indices: Sequence[int], params: bytes, grid: Extent) -> None:
+        steps, host = self._steps, self._host_bytes
+        room = steps[indices[0]].pipeline.uniform_bytes
+        data = params[:room].ljust(room, b"\0") + _GRID.pack(*grid)
+        size = len(data)
+        for index in indices:
+            step = steps[index]
+            step.params, step.grid, start = params, grid, step.params_offset
+            host[start : start + size] = data
+        self._dirty_start = min(self._dirty_start, steps[min(indices)].params_offset)
+        self._dirty_end = max(self._dirty_end, steps[max(indices)].params_offset + size)
 
     def _prepare(self) -> None:
         if failure := self._device.failure or self._failure:

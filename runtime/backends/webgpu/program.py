@@ -54,13 +54,19 @@ class WgpuProgram:
             resource.users[self] = self.destroy
 
     def update(self, index: int, params: bytes, grid: Extent) -> None:
+        self.update_all((index,), params, grid)
+
+    def update_all(self, indices: Sequence[int], params: bytes, grid: Extent) -> None:
         self._check()
-        pipeline, group, offset, _, _ = self._steps[index]
+        steps, pipeline = self._steps, self._steps[indices[0]][0]
         pipeline.check(params, grid)
-        if offset is not None:
-            self._host_params[offset[0] : offset[0] + len(params)] = params
-            self._params_changed = True
-        self._steps[index] = (pipeline, group, offset, pipeline.immediates(params), grid)
+        immediates = pipeline.immediates(params)
+        for index in indices:
+            _, group, offset, _, _ = steps[index]
+            if offset is not None:
+                self._host_params[offset[0] : offset[0] + len(params)] = params
+                self._params_changed = True
+            steps[index] = (pipeline, group, offset, immediates, grid)
 
     def run(self) -> None:
         self._upload_params()
