@@ -1,7 +1,6 @@
 """Finding the plan for some shapes: the one in use, a cached one patched, or a new one."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import Error
@@ -60,9 +59,11 @@ class Planner:
         plan = self._lower(largest)
         self._house(plan, self._arena.assign(self._forms(plan), 1))
         for values in smaller:
-            with suppress(Error):  # such shapes cannot run either
+            try:
                 probe = self._lower(values)
-                self._house(probe, self._arena.assign(self._forms(probe), 1))
+            except Error:  # the graph does not take these shapes
+                continue
+            self._house(probe, self._arena.assign(self._forms(probe), 1))
         plan.start()
         self._plans, self._largest = [plan], plan
 

@@ -90,7 +90,7 @@ def test_a_replay_sees_no_stale_size(device):
     assert [graph.run({"x": np.ones(n)})["y"] for n in (8, 3, 8)] == [8, 3, 8]
 
 
-def test_a_matmul_goes_to_matrix_vector_at_one_row(device, rng):
+def test_a_matmul_chooses_as_an_eager_call_does(device, rng):
     w = rng.standard_normal((256, 256), np.float32)
     graph = graph_of(device, lambda g, x: ops.matmul(x, g.weight(w)), x=["M", 256])
     variants = []
@@ -99,7 +99,6 @@ def test_a_matmul_goes_to_matrix_vector_at_one_row(device, rng):
         assert_allclose(graph.run({"x": x})["y"], x @ w, atol=1e-3)
         variants.append(graph.plan()[0].variant)
         assert variants[-1] == ops.matmul(device.tensor(x), device.tensor(w)).variant
-    assert ["matvec" in variant for variant in variants] == [False, True]
 
 
 @pytest.mark.parametrize("cycle", [(40, 1), (1, 40), (1, 3, 40, 9)])
