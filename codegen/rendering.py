@@ -196,7 +196,7 @@ def _misspelt(error: jinja2.TemplateSyntaxError, path: Path) -> BuildError:
     message = error.message or ""
     if left := re.search(r"end of template.*needs to be closed is '(\w+)'", message):
         # Jinja names the end of the file. The last such block that no end matches is more use.
-        tag, opened = left[1], []
+        tag, opened = left[1], list[int]()
         for number, line in enumerate(read_text(path).split("\n"), 1):
             for end in re.findall(rf"\{{%[-+]?\s*(end)?{tag}\b", line):
                 opened = opened[:-1] if end else [*opened, number]

@@ -13,9 +13,11 @@ from ..runtime.errors import Error
 from ..runtime.launches import Choice, prepare
 from . import landmarks
 from .landmarks import Quantity
-from .solver import Cap, Solver
+from .solver import Cap, Solver, moved, slots, value_at
 from .space import LEAD, WHOLE, Case, Constraint, Point, Space
 from .subjects import Subject
+
+_FEWEST = 8  # cases, where there is any way to find them
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,11 @@ class Planner:
         """The cases, or none with the reason in `obstacle`."""
         stated = self.stated()
         for growth in (1, 8, 64):  # a `when` may ask for more than the cap allows
-            self.solver.cap = Cap(*(limit * growth for limit in self.effort.cap))
+            cap = Cap(*(limit * growth for limit in self.effort.cap))
+            self.solver.cap = cap._replace(work=2 * cap.work)
             for turn in range(self.effort.large):
                 self._large(self._turn + turn, [planned.point for planned in stated])
+            self.solver.cap = cap
             if self.planned:
                 break
         # With few pipelines to spend, each variant starts on the spec's cases at its own place.
@@ -80,6 +84,7 @@ class Planner:
             self._choices()
             self._extremes()
             self._sizes()
+            self._neighbours()
         return list(self.planned.values())
 
     def stated(self) -> list[Planned]:
@@ -137,9 +142,9 @@ class Planner:
             if attr.name in variant.axes:
                 value = variant.axes[attr.name]
                 fixed[attr.name] = tuple(value) if isinstance(value, list) else value
-            elif attr.default is not None and attr.name not in (variant.heeds or [attr.name]):
-                fixed[attr.name] = attr.default
         if variant.heeds is not None:
+            ignored = [a for a in op.attrs if a.name not in (*variant.heeds, *fixed)]
+            fixed |= {attr.name: attr.default for attr in ignored if attr.default is not None}
             unread = [i.name for i in op.inputs if i.optional and i.name not in variant.heeds]
             fixed |= {f"has_{name}": False for name in unread}
         return fixed
@@ -270,6 +275,22 @@ class Planner:
             whole = [q.between(n, n) for q, n in marks.tiles[:4]] or [marks.total.between(32)]
             self._seek(start=dict.fromkeys(self.space.dims, 8), goal=whole[0], also=whole[1:])
 
+    def _neighbours(self) -> None:
+        """Where sizes choose the pipeline, few of the goals are in reach, and nearby sizes are."""
+        variables = self.space.variables
+        for _ in range(2 * _FEWEST):
+            known = [planned.point for planned in self.planned.values() if planned.point]
+            if len(self.planned) >= _FEWEST or not known:
+                return
+            point = self.random.choice(known)
+            if sizes := [s for n in point if variables[n].kind == "size" for s in slots(point, n)]:
+                slot = self.random.choice(sizes)
+                size = value_at(point, slot)
+                size = self.random.choice((size - 1, size + 1, size + 4, 2 * size))
+                point = moved(point, slot, max(size, 1))
+                if found := self.solver.solve(point, self.rules[1], self.fixed):
+                    self._keep(found)
+
     def _at(self, quantity: Quantity, value: int) -> None:
         """A case with a quantity at a value, or else at the next that the rules allow."""
         exact = quantity.between(value, value)
@@ -294,14 +315,16 @@ class Planner:
         """Plan a case with these values that meets the goal, and the others too if it can."""
         pins = (pins or {}) | self.fixed
         rules = [*self.rules[least], *([goal] if goal else [])]
-        starts = [start or {}] * (1 + self.effort.exhaustive)
+        known = [planned.point for planned in self.planned.values() if planned.point]
         if len(self._pipelines) >= self.effort.pipelines:
-            # Stay on a pipeline that is paid for. If sizes choose it, also try from where it was.
+            # Stay on a pipeline that is paid for: keep its attrs, and let its sizes be a start.
             paid = self.random.choice(list(self._pipelines.values()))
-            held = {name: paid[name] for name in self.marks.specialized if name in paid}
-            sizes = {k: v for k, v in held.items() if self.space.variables[k].kind == "size"}
-            pins = {name: value for name, value in held.items() if name not in sizes} | pins
-            starts = [start or {}, *[sizes] * bool(sizes)]
+            held = [name for name in self.marks.specialized if name in paid]
+            pins = {n: paid[n] for n in held if self.space.variables[n].kind != "size"} | pins
+            known = [paid]
+        # Where the rules are too tight for a random start, a call that meets them is a better one.
+        starts = [start or {}] * (1 + self.effort.exhaustive)
+        starts += [self.random.choice(known) | (start or {})] if known else []
         for values in starts:
             first, patience = self.space.sample(self.random, values | pins), self.effort.patience
             point = self.solver.solve(first, rules, pins, least=least, patience=patience)

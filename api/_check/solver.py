@@ -61,8 +61,8 @@ class Solver:
     ) -> Point | None:
         """A point near this one that fits, with no size under `least`.
 
-        With `trim`, one that is over the cap is cut down. Without, it is given up. The search
-        ends after a number of evaluations, not of seconds, so that it is the same everywhere.
+        One that is over the cap is cut down, and only with `trim` by a cut that needs mending. The
+        search ends after a number of evaluations, not of seconds, so that it is the same everywhere.
         """
         last: Slot | None = None
         self._fuel = _FUEL * patience
@@ -81,14 +81,16 @@ class Solver:
             if excess <= 1:
                 return point
             self.obstacle = "the call is small enough to check"
-            if not trim or not (cut := self._cut(point, frozen, excess)):
+            cuts = list(self._cuts(point, frozen, excess))
+            harmless = (cut for cut in cuts if not self._broken(constraints, cut[0]))
+            if not (cut := next(harmless, cuts[0] if cuts and trim else None)):
                 return None
             point, last = cut
         return None
 
-    def _cut(
+    def _cuts(
         self, point: Point, frozen: Collection[str], excess: float
-    ) -> tuple[Point, Slot] | None:
+    ) -> Iterator[tuple[Point, Slot]]:
         large = [
             slot
             for name, variable in self.space.variables.items()
@@ -96,10 +98,8 @@ class Solver:
             for slot in slots(point, name)
             if value_at(point, slot) > 1
         ]
-        if not large:
-            return None
-        slot = self.random.choice(large)
-        return moved(point, slot, max(int(value_at(point, slot) / max(excess, 2)), 1)), slot
+        for slot in self.random.sample(large, len(large)):
+            yield moved(point, slot, max(int(value_at(point, slot) / max(excess, 2)), 1)), slot
 
     def _mend(
         self,
