@@ -62,6 +62,8 @@ def document() -> dict[str, Any]:
     models: Any = [(schema.Op, "validation"), (schema.Extension, "validation")]
     definitions = models_json_schema(models, schema_generator=_WithShortForms)[1]["$defs"]
     fields = definitions["Op"]["properties"]
+    attr_forms = fields["attrs"]["additionalProperties"]["anyOf"]
+    attr_forms[1] = definitions["Attr"]["properties"]["type"]  # so that `by: ` completes too
     shared = {name: field for name, field in fields.items() if name != "op"}
     own = shared | {"axes": definitions["Kernel"]["properties"]["axes"]}
     # A member's kernels are merged over the shared ones, and either may hold what is required.

@@ -61,8 +61,8 @@ class Solver:
     ) -> Point | None:
         """A point near this one that fits, with no size under `least`.
 
-        One that is over the cap is cut down, and only with `trim` by a cut that needs mending. The
-        search ends after a number of evaluations, not of seconds, so that it is the same everywhere.
+        One that is over the cap is cut down. Without `trim`, no cut may break a constraint. The
+        search ends after a count of evaluations, not of seconds, so it is the same everywhere.
         """
         last: Slot | None = None
         self._fuel = _FUEL * patience

@@ -29,6 +29,9 @@ def parse(
     texts: dict[str, list[str]] = {}
     position = 0
     for word in words:
+        if word in (*NUMPY, *LAYOUTS):
+            dtype, layout = (word, layout) if word in NUMPY else (dtype, word)
+            continue
         name, named, text = word.rpartition("=")
         if not named:
             if position == len(inputs):

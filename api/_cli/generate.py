@@ -3,8 +3,8 @@
 import argparse
 import contextlib
 import sys
-import time
 from pathlib import Path
+from time import perf_counter, sleep
 from typing import NoReturn
 
 from .._generate import build
@@ -41,7 +41,7 @@ def _watch(args: argparse.Namespace) -> NoReturn:
             except Error as error:
                 print(error, file=sys.stderr, flush=True)
         previous = state
-        time.sleep(_POLL_SECONDS)
+        sleep(_POLL_SECONDS)
 
 
 def _state(folder: Path) -> dict[Path, tuple[int, int]]:
@@ -54,12 +54,12 @@ def _state(folder: Path) -> dict[Path, tuple[int, int]]:
 
 
 def _build(args: argparse.Namespace) -> None:
-    started = time.perf_counter()
+    started = perf_counter()
     report = build(args.specs, args.out, check=args.check, progress=_show)
     outcome = "up to date"
     if report.written or report.removed:
         outcome = f"{len(report.written)} files written, {len(report.removed)} removed"
-    seconds = time.perf_counter() - started
+    seconds = perf_counter() - started
     print(f"{args.out}: {report.variants} variants, {outcome} ({seconds:.1f} s)", flush=True)
 
 
