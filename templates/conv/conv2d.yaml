@@ -28,7 +28,11 @@ fuse:
 values:
   OH: (H + padding[0] + padding[2] - dilation[0] * (KH - 1) - 1) // stride[0] + 1
   OW: (W + padding[1] + padding[3] - dilation[1] * (KW - 1) - 1) // stride[1] + 1
-  group_outputs: O // groups
+  # The convolution as a product, for each group.
+  batches: groups
+  rows: N * OH * OW
+  columns: O // groups
+  quads: ceil_div(columns, 4)
 assert:
   - {that: C == I * groups, else: "`weight` must have C // groups input channels"}
   - {that: O % groups == 0, else: the output channels must divide into the groups}
@@ -45,3 +49,130 @@ kernels:
       layout: [row_major, channels_last, texture_width, texture_channels]
     specialize: [activation]
     score: -1e30
+
+  im2col:
+    template: im2col.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      share: [shuffle, memory]
+      tile: [{m: 32, n: 64}, {m: 16, n: 64}]
+    when: share == 'memory' or device.min_subgroup_size >= 4
+    params:
+      <<: &by_four
+        channels: round_up(I, 4)
+        depth: KH * KW * channels
+      span: min(device.min_subgroup_size, tile.m)
+    prepack: &ohwi
+      weight: {op: oihw_to_ohwi, attrs: {multiple: 4}}
+    specialize: [activation, span]
+    workgroup: 64
+    grid: &grid ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches
+
+  tiled:
+    template: tiled.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      vector: [true]
+      tile: #TILED
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, stages: 2}
+    when: I % 4 == 0 and columns % 4 == 0
+    params:
+      <<: *by_four
+      pointwise: false
+    prepack: *ohwi
+    specialize: [activation]
+    workgroup: &threads tile.m * tile.n // (tile.tm * tile.tn)
+    grid: *grid
+
+  split:
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      vector: [true]
+      tile: #SPLIT
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 4, tn: 4, stages: 1, resident: 4}
+    when: I % 4 == 0 and columns % 4 == 0 and depth > tile.k
+    params:
+      <<: *by_four
+      pointwise: false
+      tiles: &tiles ceil_div(columns, tile.n) * ceil_div(rows, tile.m) * batches
+      wanted: &wanted max(2, min(device.multiprocessors * tile.resident // max(tiles, 1), depth // (2 * tile.k), 32))
+      chunk: round_up(ceil_div(depth, wanted), tile.k)
+      splits: ceil_div(depth, chunk)
+    prepack: *ohwi
+    scratch: &partial
+      partial: splits, batches, rows, 4 * quads
+    steps:
+      parts:
+        template: tiled.wgsl.j2
+        workgroup: *threads
+        grid: &split_grid ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches * splits
+      sum: &add_splits
+        template: add_splits.wgsl.j2
+        specialize: [activation]
+        workgroup: 128
+        grid: ceil_div(batches * rows * quads, 128)
+
+  fragments:
+    template: fragments.glsl.j2
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true]
+      tile: #FRAG
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, stages: 2}
+    when: &fragments_when
+      - 16 in device.matrix_sizes or 8 in device.matrix_sizes
+      - I % 8 == 0 and columns % 4 == 0
+    params: &fragment_params
+      channels: round_up(I, 8)
+      depth: KH * KW * channels
+      pointwise: false
+      fragment: 16 if 16 in device.matrix_sizes else 8
+      lanes: device.subgroup_size
+    prepack: *ohwi
+    specialize: [activation, fragment, lanes]
+    workgroup: &subgroups tile.m * tile.n // (tile.tm * tile.tn) * lanes
+    grid: *grid
+
+  fragments_split:
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true]
+      tile: #FSPLIT
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 32, tn: 32, stages: 2, resident: 4}
+    when: *fragments_when
+    params:
+      <<: *fragment_params
+      tiles: *tiles
+      wanted: *wanted
+      chunk: round_up(ceil_div(depth, wanted), tile.k)
+      splits: ceil_div(depth, chunk)
+    prepack: *ohwi
+    scratch: *partial
+    steps:
+      parts:
+        template: fragments.glsl.j2
+        specialize: [fragment, lanes]
+        workgroup: *subgroups
+        grid: *split_grid
+      sum: *add_splits
+
+  workgroup_matrix:
+    template: workgroup_matrix.glsl.j2
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      tile: #CWGM
+        - {name: 128x128x64, m: 128, n: 128, k: 64, wide: 16, threads: 256}
+    when: groups == 1 and stride == [1, 1] and C % tile.k == 0 and O % tile.n == 0
+    params:
+      depth: KH * KW * C
+      blocks_across: ceil_div(OW, tile.wide)
+    prepack: *ohwi
+    specialize: [activation, KW]
+    workgroup: tile.threads
+    grid: O // tile.n, blocks_across * ceil_div(OH, tile.m // tile.wide), N

@@ -32,3 +32,7 @@ def conv2d(
     ).reshape(batch, outputs, height, width)
     per_channel = None if bias is None else bias[:, None, None]
     return finish(total, per_channel, residual, activation, low, high)
+
+
+def oihw_to_ohwi(x: np.ndarray, *, multiple: int) -> np.ndarray:
+    return np.pad(x, ((0, 0), (0, -x.shape[1] % multiple), (0, 0), (0, 0))).transpose(0, 2, 3, 1)

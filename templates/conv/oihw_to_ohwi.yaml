@@ -1,0 +1,27 @@
+op: oihw_to_ohwi
+doc: A convolution's weights with the input channels last, as im2col reads them.
+inputs:
+  x: O, I, KH, KW
+outputs:
+  y: O, KH, KW, channels
+attrs:
+  multiple: {type: u32, default: 1, min: 1, doc: The channels are padded with zeros to a multiple of this.}
+values:
+  channels: round_up(I, multiple)
+  taps: KH * KW
+reference: reference.py:oihw_to_ohwi
+
+kernels:
+  tiled:
+    template: oihw_to_ohwi.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [row_major]
+    params:
+      capacity: 1280
+      # A workgroup takes every tap of as many channels as fit, unless the filter is huge.
+      tile_taps: min(taps, 159)
+      pitch: tile_taps // 2 * 2 + 1
+      tile_channels: min(channels, capacity // pitch // 8 * 8)
+    workgroup: 128
+    grid: ceil_div(channels, tile_channels), ceil_div(taps, tile_taps), O
