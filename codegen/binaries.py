@@ -105,7 +105,9 @@ def _build(job: Job) -> Binary | Failure:
     if glsl is None:
         foreign = dict([source.foreign]) if source.foreign else {}
         try:
-            translation = translate(source.wgsl, foreign=foreign, extensions=source.extensions)
+            translation = translate(
+                source.wgsl, foreign=foreign, extensions=source.extensions, settled=source.settled
+            )
         except WgslError as error:
             return Failure("wgsl", error.line, error.message, error.fix)
         glsl = source.header + translation.glsl.replace(f"{source.header}\n", "", 1)

@@ -77,24 +77,30 @@ def find_form(code: str, language: str) -> Form:
     return Form("run", tuple(names))
 
 
-def main(form: Form, target: Operand | None, sizes: list[str]) -> str:
-    """The entry point. `target` is the operand that an `element` function fills."""
+def threads(sizes: list[str]) -> str:
+    return " * ".join(size for size in sizes if size != "1") or "1"
+
+
+def main(form: Form, target: Operand | None, sizes: list[str], first: tuple[str, ...]) -> str:
+    """The entry point. An `element` function fills `target`, and the lines `first` run before."""
     if target is None:
         wanted = {*form.arguments, *(["local"] if "global" in form.arguments else [])}
         body = [f"let global = group * vec3u({', '.join(sizes)}) + local;"] * ("global" in wanted)
         body.append(f"run({', '.join(form.arguments)});")
     else:
         wanted = {"local_index"}
-        threads = " * ".join(size for size in sizes if size != "1") or "1"
         walk = _walk_texels if target.texture else _walk_buffer
-        body = [f"let position = group.x * {threads} + local_index;", *walk(form, target)]
+        body = [f"let position = group.x * {threads(sizes)} + local_index;", *walk(form, target)]
+    wanted |= {"local_index"} if first else set()
     inputs = ["@builtin(workgroup_id) id: vec3u"] + [
         f"@builtin({builtin}) {name}: {kind}"
         for name, (kind, builtin) in _ARGUMENTS.items()
         if builtin and name in wanted
     ]
     listed = "".join(f"  {item},\n" for item in inputs)
-    lines = "".join(f"  {line}\n" for line in body).replace("$", target.name if target else "")
+    lines = "".join(f"  {line}\n" for line in (*first, *body)).replace(
+        "$", target.name if target else ""
+    )
     attributes = f"@compute @workgroup_size({', '.join(sizes)})"
     return f"{attributes}\nfn main(\n{listed}) {{\n{_UNFOLD}{lines}}}\n"
 

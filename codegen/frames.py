@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
-from . import accessors, entry, params
+from . import accessors, entry, params, zeroing
 from . import expressions as x
 from .errors import BuildError, Place, Problem, fail, suggest
 from .expressions import Expr
@@ -94,7 +94,10 @@ class _Frame:
             if flexible
             else [str(s.value) for s in workgroup]
         )
-        main = entry.main(form, target, sizes)
+        zeros = zeroing.Zeroing(self.body, (), frozenset())
+        if self.language == "wgsl":
+            zeros = zeroing.spell_out(self.body, entry.threads(sizes))
+        main = entry.main(form, target, sizes, zeros.lines)
         support, words = self._support(main)
         bindings, declarations = self._bindings(words)
 
@@ -118,7 +121,7 @@ class _Frame:
         spell = partial(params.rewrite, params=read, fixed=fixed)
         heading = header(self.path, step.name)
         enables = [f"enable {name};" for name in ("f16", "subgroups") if name in requires]
-        foreign, extensions, body = None, self._extensions(), spell(self.body)
+        foreign, extensions, body = None, self._extensions(), spell(zeros.body)
         if self.language == "wgsl":
             enables += self.directives
         else:
@@ -129,7 +132,10 @@ class _Frame:
         frame = "".join(f"{block}\n" for block in blocks if block)
         vulkan = vulkan_version(requires)
         wgsl = f"{frame}{body}\n{spell(main)}"
-        source = Source(step.name, heading, wgsl, foreign, extensions, vulkan, by_naga=self.by_naga)
+        source = Source(
+            step.name, heading, wgsl, foreign, extensions, vulkan, by_naga=self.by_naga,
+            settled=zeros.settled,
+        )  # fmt: skip
         return Shader(
             source, step, scope, bindings, uniform, packing, tuple(fixed.values()), workgroup,
             flexible, grid, requires, frame.count("\n"), self.locate,

@@ -36,6 +36,7 @@ class Source:
     # None is known only at a call.
     constants: Mapping[str, float | str | None] = field(default_factory=dict)
     sides: tuple[int | None, ...] = ()
+    settled: frozenset[str] = frozenset()  # workgroup variables that need no zeroing in GLSL
 
     @property
     def is_wgsl(self) -> bool:

@@ -1,6 +1,6 @@
 """A whole shader: its functions, in an order that GLSL accepts, after all that they need."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -32,16 +32,17 @@ def translate(
     *,
     foreign: Mapping[str, str] = MappingProxyType({}),
     extensions: Sequence[str] = (),
+    settled: Collection[str] = (),
 ) -> Translation:
     """Translate a compute shader to GLSL for Vulkan 1.1, or raise `WgslError`.
 
     `foreign` maps a function's name to GLSL that takes its place. That text comes after everything
     but its callers, so it can use the rest of the shader. `extensions` are required on top of those
-    that the translation needs.
+    that the translation needs. Workgroup variables named in `settled` are not zeroed.
     """
     tokens = tokenize(source)
     module = _Module(parse(tokens), set(tokens.texts), foreign)
-    return module.translate(extensions)
+    return module.translate(extensions, settled)
 
 
 class _Module(Declarations):
@@ -56,7 +57,7 @@ class _Module(Declarations):
         self.functions = {node.name: node for node in nodes if isinstance(node, s.Function)}
         self.signatures: dict[str, Signature] = {}
 
-    def translate(self, extensions: Sequence[str]) -> Translation:
+    def translate(self, extensions: Sequence[str], settled: Collection[str]) -> Translation:
         for node in self.nodes:
             self.declare(node)
         entry = self.entry_point()
@@ -72,7 +73,9 @@ class _Module(Declarations):
             reached = self.in_order(self.functions if self.foreign else [entry.name])
             used = {name for function in reached for name in self.signatures[function].uses}
             shared = [v for name, v in self.workgroup.items() if name in used or self.foreign]
-            opening = [*inputs, *zero_workgroup(self.support, shared, threads)]
+            done = [self.workgroup.get(name) for name in settled]
+            unset = [variable for variable in shared if variable not in done]
+            opening = [*inputs, *zero_workgroup(self.support, unset, threads)]
         main = ["void main() {", *(f"  {line}" for line in opening), *body, "}"]
 
         declarations = self.support.declarations
