@@ -124,7 +124,8 @@ kernels:
       tile: #FRAG
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, stages: 2}
     when: &fragments_when
-      - 16 in device.matrix_sizes or 8 in device.matrix_sizes
+      - fragment in device.matrix_sizes
+      - tile.tm * tile.tn <= 16 * fragment * fragment
       - I % 8 == 0 and columns % 4 == 0
     params: &fragment_params
       channels: round_up(I, 8)
@@ -160,19 +161,3 @@ kernels:
         workgroup: *subgroups
         grid: *split_grid
       sum: *add_splits
-
-  workgroup_matrix:
-    template: workgroup_matrix.glsl.j2
-    axes:
-      dtype: [f16]
-      layout: [channels_last]
-      tile: #CWGM
-        - {name: 128x128x64, m: 128, n: 128, k: 64, wide: 16, threads: 256}
-    when: groups == 1 and stride == [1, 1] and C % tile.k == 0 and O % tile.n == 0
-    params:
-      depth: KH * KW * C
-      blocks_across: ceil_div(OW, tile.wide)
-    prepack: *ohwi
-    specialize: [activation, KW]
-    workgroup: tile.threads
-    grid: O // tile.n, blocks_across * ceil_div(OH, tile.m // tile.wide), N

@@ -102,7 +102,8 @@ kernels:
       tile: #FRAG
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, stages: 2}
     when: &fragments_when
-      - 16 in device.matrix_sizes or 8 in device.matrix_sizes
+      - fragment in device.matrix_sizes
+      - tile.tm * tile.tn <= 16 * fragment * fragment
       - not vector or (K % 8 == 0 and (N % 8 == 0 or (transpose_b and N % 4 == 0)))
     params: &fragment_params
       fragment: 16 if 16 in device.matrix_sizes else 8
@@ -137,7 +138,7 @@ kernels:
       layout: [row_major]
       tile: #WGM
         - {name: 128x256x64, m: 128, n: 256, k: 64, threads: 256, unroll: 8}
-    when: K % 8 == 0 and N % 8 == 0
+    when: K % 8 == 0 and N % 8 == 0 and rows >= tile.m and N >= tile.n
     specialize: [activation, transpose_b]
     workgroup: tile.threads
     grid: *grid
