@@ -1,0 +1,87 @@
+"""`python -m benchmarks [SUITE ...]`."""
+
+import argparse
+import contextlib
+import ctypes
+import os
+import sys
+import tempfile
+from fnmatch import fnmatchcase
+from importlib import import_module
+from pathlib import Path
+
+import shaderloom as sl
+
+from . import cases, compare, peers
+from .ours import Ours
+
+SUITES = ("peers", "decode", "shapes", "ideas", "host")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--backend", choices=compare.BACKENDS, help="default: both")
+    parser.add_argument("--case", default="*", metavar="PATTERN", help="only these rows of `peers`")
+    parser.add_argument("--peers", nargs="*", default=list(peers.MODULES), choices=peers.MODULES)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw `peers`")
+    parser.add_argument("--seed", type=int, default=0, help="of the random `shapes`")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="keep the timings of `shapes`")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"there is no suite {min(unknown)!r}")
+    return args
+
+
+def _hold_clocks() -> None:
+    """NVIDIA's server cards fall to idle clocks between short Vulkan jobs, unless a CUDA context
+    is open. One is, beside PyTorch; so that every run is alike, open it without."""
+    with contextlib.suppress(OSError):
+        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        if cuda.cuInit(0) == 0:
+            cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
+
+
+def _beside_peers(args: argparse.Namespace, devices: list[sl.Device], small: bool) -> bool:
+    contenders = [*map(Ours, devices), *peers.installed(() if small else args.peers)]
+    for contender in contenders:
+        print(f"{contender.name}: {contender.describe()}")
+    chosen = [case for case in cases.every(small) if fnmatchcase(case.name, args.case)]
+    results, failures = compare.run(chosen, contenders)
+    print(f"\n{compare.table(chosen, results)}")
+    if args.plot:
+        compare.plot(args.plot, devices[0].info.name, results)
+    for failure in failures:
+        print(f"FAILED {failure}", file=sys.stderr)
+    return not failures
+
+
+def main() -> int:
+    args = _arguments()
+    suites = args.suites or SUITES
+    _hold_clocks()
+    with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
+        os.environ["SHADERLOOM_CACHE"] = cache  # so that no tuning table applies
+        backends = [args.backend] if args.backend else compare.BACKENDS
+        devices = [stack.enter_context(sl.Device(backend)) for backend in backends]
+        if small := devices[0].info.kind == "cpu":
+            print(
+                "There is no GPU: these are small sizes, with no peers, and say nothing of speed."
+            )
+        passed = "peers" not in suites or _beside_peers(args, devices, small)
+        for device in devices if "decode" in suites else ():
+            import_module(".decode", __package__).main(device, small)
+        if "shapes" in suites:
+            import_module(".shapes", __package__).main(devices[0], small, args.seed, args.save)
+        if "ideas" in suites:
+            import_module(".ideas", __package__).main(devices[0], small)
+        if "host" in suites:
+            import_module(".host", __package__).main()
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except sl.Error as error:
+        sys.exit(str(error))
