@@ -34,6 +34,7 @@ class Scope:
         self.parent = parent
         self.symbols: dict[str, Symbol] = {}
         self._pending: dict[str, tuple[Place | None, Callable[[], Symbol]]] = {}
+        self.hideable: set[str] = set()
         self._busy: list[str] = []
 
     def __contains__(self, name: str) -> bool:
@@ -74,8 +75,15 @@ class Scope:
     def _claim(self, name: str, place: Place | None) -> None:
         if place and name in _TOOLKIT:
             raise fail(place, f"the name `{name}` belongs to the toolkit", "rename it")
-        if name in self:
+        if name in self and not self._may_hide(name):
             raise fail(place or self._place(name), f"the name `{name}` is taken", "rename one use")
+
+    def _may_hide(self, name: str) -> bool:
+        """An extension may reuse the name of an op's value, so that the op can gain values."""
+        op = self.parent
+        if op is None or op.parent is not None or name in self.symbols or name in self._pending:
+            return False
+        return name in op.hideable
 
     def _place(self, name: str) -> Place | None:
         if name in self._pending:

@@ -52,6 +52,7 @@ def analyse(spec: Spec, problems: list[Problem]) -> Signature:
     for name, attr in op.attrs.items():
         with collecting(problems):
             scope.add(_attr(name, attr, at("attrs", name)))
+    scope.hideable = set(op.values) if spec.extends else set()
     for name, value in op.values.items():
         with collecting(problems):
             scope.define(name, at("values", name), value)

@@ -61,6 +61,7 @@ __all__ = [
     'mul',
     'neg',
     'not_equal',
+    'oihw_to_ohwi',
     'pad',
     'permute',
     'pow',
@@ -1266,6 +1267,26 @@ def not_equal(
         y: Shape [...], bool.
     """
     return _r.call(_LIBRARY, 'not_equal', (a, b), (), variant)[0]
+
+
+def oihw_to_ohwi(
+    x: _r.T,
+    *,
+    multiple: int = 1,
+    variant: str | int | None = None,
+) -> _r.T:
+    """A convolution's weights with the input channels last, as im2col reads them.
+
+    Args:
+        x: Shape [O, I, KH, KW].
+        multiple: The channels are padded with zeros to a multiple of this.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [O, KH, KW, channels].
+    """
+    return _r.call(_LIBRARY, 'oihw_to_ohwi', (x,), (multiple,), variant)[0]
 
 
 def pad(

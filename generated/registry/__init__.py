@@ -59,6 +59,7 @@ LIBRARY = r.Library(
         'mul',
         'neg',
         'not_equal',
+        'oihw_to_ohwi',
         'pad',
         'permute',
         'pow',

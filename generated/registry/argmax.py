@@ -54,14 +54,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='argmax_teams_f32',
-        key=0xEB81E97D231470FB,
+        key=0x8FB0B078FBD3B333,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='argmax_teams_f32',
-                key=0xEB81E97D231470FB,
+                key=0x8FB0B078FBD3B333,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -74,7 +74,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='argmax_teams_f16',
-        key=0xA54455AD8A6B70EA,
+        key=0xC6CE418805AA0CE5,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -82,7 +82,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='argmax_teams_f16',
-                key=0xA54455AD8A6B70EA,
+                key=0xC6CE418805AA0CE5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -95,14 +95,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='argmax_teams_i32',
-        key=0xE79C7185F6D394C9,
+        key=0xB451E356150B40AD,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='argmax_teams_i32',
-                key=0xE79C7185F6D394C9,
+                key=0xB451E356150B40AD,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),

@@ -54,14 +54,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='argmin_teams_f32',
-        key=0xDAC0B55D7D4BDF30,
+        key=0x5DF5884D740F3FFD,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='argmin_teams_f32',
-                key=0xDAC0B55D7D4BDF30,
+                key=0x5DF5884D740F3FFD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -74,7 +74,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='argmin_teams_f16',
-        key=0x2895D0A2B441259B,
+        key=0x3392DCBC9D5E8A09,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -82,7 +82,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='argmin_teams_f16',
-                key=0x2895D0A2B441259B,
+                key=0x3392DCBC9D5E8A09,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -95,14 +95,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='argmin_teams_i32',
-        key=0x41E56BD196C723FE,
+        key=0x72AAB34F514739B8,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='argmin_teams_i32',
-                key=0x41E56BD196C723FE,
+                key=0x72AAB34F514739B8,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),

@@ -357,7 +357,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0xD7BE5EFCF276BB86,
+        key=0xD4483F19C8851B9E,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -369,7 +369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0xD7BE5EFCF276BB86,
+                key=0xD4483F19C8851B9E,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -386,7 +386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0x7071EEFA5121E1C8,
+        key=0x3ADFB6F0AA3517E0,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -398,7 +398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0x7071EEFA5121E1C8,
+                key=0x3ADFB6F0AA3517E0,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0x9C1578FFD8B009ED,
+        key=0x3DF01DF3BE20448B,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -428,7 +428,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0x9C1578FFD8B009ED,
+                key=0x3DF01DF3BE20448B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0xD6DD043F6D825E3A,
+        key=0x007F3951E5AFC7C2,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -458,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0xD6DD043F6D825E3A,
+                key=0x007F3951E5AFC7C2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -475,7 +475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_1',
-        key=0x32501469E574B2F5,
+        key=0xC3D8ABF1F0A335DB,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -488,7 +488,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_attend',
-                key=0xF3297FE7923BBA81,
+                key=0xE2C29A790FEC0A50,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -515,7 +515,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4',
-        key=0xC4A9766BE23202F9,
+        key=0x04F8D87CDF2B207B,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -528,7 +528,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_attend',
-                key=0x6F96B50A66A9867B,
+                key=0xDE07FC66E8B4D94A,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -555,7 +555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1',
-        key=0x3FBEA8CC250694B2,
+        key=0xE788E50FC4723B1A,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -569,7 +569,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_attend',
-                key=0x2BE8258D47CDC5E0,
+                key=0xA2949C6E2C884D73,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -596,7 +596,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8',
-        key=0x138F12F3E1541C6F,
+        key=0xEC21EB672D1DBDF2,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -610,7 +610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_attend',
-                key=0x20204136DB438503,
+                key=0xDD6ECD943E88888F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0x9BEE576414B17341,
+        key=0x353681AC661070F2,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -648,7 +648,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0x9BEE576414B17341,
+                key=0x353681AC661070F2,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x2BB7479AE7DC898B,
+        key=0x8C885D765B32E6A1,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -673,7 +673,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x2BB7479AE7DC898B,
+                key=0x8C885D765B32E6A1,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -690,7 +690,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_64x64_aligned',
-        key=0xA61303452C4C8D51,
+        key=0xBE2DCB60F6250BA7,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -701,7 +701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_64x64_aligned',
-                key=0xA61303452C4C8D51,
+                key=0xBE2DCB60F6250BA7,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -718,7 +718,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_64x128_aligned',
-        key=0xE0F83814E1C4881A,
+        key=0x43DD16A05C6151FB,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 64, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -729,7 +729,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_64x128_aligned',
-                key=0xE0F83814E1C4881A,
+                key=0x43DD16A05C6151FB,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -746,7 +746,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0x2F7C96C07F984A4F,
+        key=0x58B904A57756639C,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -758,7 +758,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0x2F7C96C07F984A4F,
+                key=0x58B904A57756639C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -775,7 +775,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0x896FEB27C42A4089,
+        key=0xD3B1A7D3E3B5861E,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -784,7 +784,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0x896FEB27C42A4089,
+                key=0xD3B1A7D3E3B5861E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -801,7 +801,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_64x64_aligned',
-        key=0xBAF3127C0FF46417,
+        key=0x8F50F08F2F576E0C,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -813,7 +813,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_64x64_aligned',
-                key=0xBAF3127C0FF46417,
+                key=0x8F50F08F2F576E0C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -830,7 +830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_64x128_aligned',
-        key=0x55F37CBDE837620D,
+        key=0x3D2C00B9EC8E30D7,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -842,7 +842,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_64x128_aligned',
-                key=0x55F37CBDE837620D,
+                key=0x3D2C00B9EC8E30D7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),

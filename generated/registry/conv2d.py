@@ -19,12 +19,16 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('`residual` must have the shape [N, O, OH, OW]', OH=e.OH, residual=e.residual)
     if not (not e.has_residual or e.residual[-1] == e.OW):
         raise r.refusal('`residual` must have the shape [N, O, OH, OW]', OW=e.OW, residual=e.residual)
-    e.group_outputs = e.O // e.groups
+    e.batches = e.groups
+    e.rows = e.N * e.OH * e.OW
+    e.columns = e.O // e.groups
+    e.on_cpu = e.device.kind == 'cpu'
+    e.quads = r.ceil_div(e.columns, 4)
     e.y = (e.N, e.O, e.OH, e.OW)
 
 
 def _direct_score_1(e: r.Env) -> float:
-    return float(-1e+30)
+    return float(-e.I * e.KH * e.KW * (0.06 + r.prod(e.y) * 0.0003 / e.device.multiprocessors))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -34,7 +38,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KH, e.KW, e.W, e.group_outputs, e.has_bias, e.has_residual, e.high, e.low, r.prod(e.y)),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, r.prod(e.y)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -42,7 +46,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (r.ceil_div(r.prod(r.texels(e.y, 'texture_width')), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_width'), e.H, e.I, e.KH, e.KW, e.W, e.group_outputs, e.has_bias, e.has_residual, e.high, e.low, r.prod(r.texels(e.y, 'texture_width'))),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_width'), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, r.prod(r.texels(e.y, 'texture_width'))),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -50,7 +54,937 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (r.ceil_div(r.prod(r.texels(e.y, 'texture_channels')), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_channels'), e.H, e.I, e.KH, e.KW, e.W, e.group_outputs, e.has_bias, e.has_residual, e.high, e.low, r.prod(r.texels(e.y, 'texture_channels'))),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_channels'), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, r.prod(r.texels(e.y, 'texture_channels'))),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _depthwise_when_1(e: r.Env) -> bool:
+    return bool(e.I == 1)
+
+
+def _depthwise_when_2(e: r.Env) -> bool:
+    return bool(e.O == e.C)
+
+
+def _depthwise_when_3(e: r.Env) -> bool:
+    return bool(e.C % 4 == 0)
+
+
+def _depthwise_score_1(e: r.Env) -> float:
+    return float(2)
+
+
+def _permute_1(e: r.Env) -> dict[str, object]:
+    return {'axes': (1, 2, 3, 0)}
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channel_quads = r.ceil_div(e.C, 4)
+    strips = r.ceil_div(e.OW, 4)
+    stride_w = e.stride[1]
+    step_w = e.dilation[1]
+    return r.Launch(
+        (r.ceil_div(e.N * e.OH * strips * channel_quads, 128), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.C, e.H, e.N, e.OH, e.OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.KH, e.KW, stride_w, step_w),
+    )
+
+
+def _depthwise_score_2(e: r.Env) -> float:
+    return float(1)
+
+
+def _im2col_score_1(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
+    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
+    suits = 32 == (32 if tiles >= 128 else 16)
+    return float(-time - (0.1 if suits else 0.2))
+
+
+def _oihw_to_ohwi_1(e: r.Env) -> dict[str, object]:
+    return {'multiple': 4}
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (64, 1, 1)
+
+
+def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 32), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _im2col_score_2(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
+    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
+    suits = 16 == (32 if tiles >= 128 else 16)
+    return float(-time - (0.1 if suits else 0.2))
+
+
+def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 16), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _im2col_when_1(e: r.Env) -> bool:
+    return bool(e.device.min_subgroup_size >= 4)
+
+
+def _im2col_score_3(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
+    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
+    suits = 32 == (32 if tiles >= 128 else 16)
+    return float(-time - (0.1 if suits else 0.2))
+
+
+def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = min(e.device.min_subgroup_size, 32)
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 32), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
+    )
+
+
+def _im2col_score_4(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
+    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
+    suits = 16 == (32 if tiles >= 128 else 16)
+    return float(-time - (0.1 if suits else 0.2))
+
+
+def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = min(e.device.min_subgroup_size, 16)
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 16), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
+    )
+
+
+def _tiled_when_1(e: r.Env) -> bool:
+    return bool(e.I % 4 == 0 and e.columns % 4 == 0)
+
+
+def _tiled_score_1(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 3.191 * load + 0.0 * r.ceil_div(load, 2)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 32) + 1.1)
+    return float(-time * 1)
+
+
+def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_score_2(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.591 * load + 1.284 * r.ceil_div(load, 1)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 16) + 1.7)
+    return float(-time * 1)
+
+
+def _tiled_score_3(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.331 * load + 0.63 * r.ceil_div(load, 8)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 16) + 1.6)
+    return float(-time * 1)
+
+
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_score_4(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.757 * load + 0.406 * r.ceil_div(load, 2)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 32) + 0.8)
+    return float(-time * 1)
+
+
+def _tiled_score_5(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.183 * load + 0.529 * r.ceil_div(load, 5)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 32) + 0.8)
+    return float(-time * 1)
+
+
+def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_when_2(e: r.Env) -> bool:
+    return bool(e.groups == 1 or (e.I % 4 == 0 and e.columns % 4 == 0))
+
+
+def _tiled_score_6(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.591 * load + 1.284 * r.ceil_div(load, 1)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 16) + 1.7)
+    return float(-time * 1.2)
+
+
+def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_score_7(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.331 * load + 0.63 * r.ceil_div(load, 8)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 16) + 1.6)
+    return float(-time * 1.2)
+
+
+def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_score_8(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.183 * load + 0.529 * r.ceil_div(load, 5)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 32) + 0.8)
+    return float(-time * 1.2)
+
+
+def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _pointwise_when_1(e: r.Env) -> bool:
+    return bool(e.KH * e.KW == 1)
+
+
+def _pointwise_when_2(e: r.Env) -> bool:
+    return bool(max(e.padding) == 0)
+
+
+def _pointwise_when_3(e: r.Env) -> bool:
+    return bool(e.I % 4 == 0)
+
+
+def _pointwise_when_4(e: r.Env) -> bool:
+    return bool(e.columns % 4 == 0)
+
+
+def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*e.padding, *e.stride, e.C, e.H, e.I, e.O, e.OH, e.OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*e.padding, *e.stride, e.C, e.H, e.I, e.O, e.OH, e.OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*e.padding, *e.stride, e.C, e.H, e.I, e.O, e.OH, e.OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.I, e.OH, e.OW, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.I, e.OH, e.OW, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _split_when_1(e: r.Env) -> bool:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return bool(depth > 16)
+
+
+def _split_score_1(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.451 * load + 0.117 * r.ceil_div(load, 6)
+    span = chunk
+    time = round * (r.ceil_div(span, 16) + 0.0)
+    return float(-time * 1 - adding)
+
+
+def _split_partial_1(e: r.Env) -> r.Shape:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    splits = r.ceil_div(depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (e.on_cpu,),
+    )
+
+
+def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_when_2(e: r.Env) -> bool:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    return bool(depth > 32)
+
+
+def _split_score_2(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.94 * load + 0.061 * r.ceil_div(load, 2)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 0.2)
+    return float(-time * 1 - adding)
+
+
+def _split_partial_2(e: r.Env) -> r.Shape:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (e.on_cpu,),
+    )
+
+
+def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_score_3(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.224 * load + 0.584 * r.ceil_div(load, 8)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 0.3)
+    return float(-time * 1 - adding)
+
+
+def _split_partial_3(e: r.Env) -> r.Shape:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (e.on_cpu,),
+    )
+
+
+def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_score_4(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.451 * load + 0.117 * r.ceil_div(load, 6)
+    span = chunk
+    time = round * (r.ceil_div(span, 16) + 0.0)
+    return float(-time * 1.2 - adding)
+
+
+def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_score_5(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.224 * load + 0.584 * r.ceil_div(load, 8)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 0.3)
+    return float(-time * 1.2 - adding)
+
+
+def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _fragments_when_1(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(fragment in e.device.matrix_sizes)
+
+
+def _fragments_when_2(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(4096 <= 16 * fragment * fragment)
+
+
+def _fragments_when_3(e: r.Env) -> bool:
+    return bool(e.I % 8 == 0 and e.columns % 4 == 0)
+
+
+def _fragments_score_1(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.3 * load + 0.443 * r.ceil_div(load, 2)
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 32) + 5.4)
+    return float(-time * 1)
+
+
+def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
+    return {'multiple': 8}
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    lanes = e.device.subgroup_size
+    return (4 * lanes, 1, 1)
+
+
+def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+    )
+
+
+def _fragments_when_4(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(2048 <= 16 * fragment * fragment)
+
+
+def _fragments_score_2(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 1.204 * load + 0.0 * r.ceil_div(load, 6)
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 64) + 2.4)
+    return float(-time * 1)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    lanes = e.device.subgroup_size
+    return (8 * lanes, 1, 1)
+
+
+def _fragments_score_3(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.221 * load + 0.365 * r.ceil_div(load, 3)
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 32) + 3.8)
+    return float(-time * 1)
+
+
+def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+    )
+
+
+def _fragments_when_5(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(1024 <= 16 * fragment * fragment)
+
+
+def _fragments_score_4(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.231 * load + 0.387 * r.ceil_div(load, 2)
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 64) + 2.3)
+    return float(-time * 1)
+
+
+def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+    )
+
+
+def _fragments_when_6(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(256 <= 16 * fragment * fragment)
+
+
+def _fragments_score_5(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.66 * load + 0.031 * r.ceil_div(load, 2)
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 128) + 1.3)
+    return float(-time * 1)
+
+
+def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+    )
+
+
+def _fragments_when_7(e: r.Env) -> bool:
+    return bool(e.groups == 1 or (e.I % 8 == 0 and e.columns % 4 == 0))
+
+
+def _fragments_score_6(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.231 * load + 0.387 * r.ceil_div(load, 2)
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 64) + 2.3)
+    return float(-time * 2)
+
+
+def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+    )
+
+
+def _fragments_split_when_1(e: r.Env) -> bool:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    return bool(depth > 32)
+
+
+def _fragments_split_score_1(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.435 * load + 0.078 * r.ceil_div(load, 2)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 1.9)
+    return float(-time * 1 - adding)
+
+
+def _fragments_split_partial_1(e: r.Env) -> r.Shape:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (fragment, lanes),
+    )
+
+
+def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _fragments_split_when_2(e: r.Env) -> bool:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    return bool(depth > 64)
+
+
+def _fragments_split_score_2(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.441 * load + 0.0 * r.ceil_div(load, 3)
+    span = chunk
+    time = round * (r.ceil_div(span, 64) + 1.0)
+    return float(-time * 1 - adding)
+
+
+def _fragments_split_partial_2(e: r.Env) -> r.Shape:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
+    splits = r.ceil_div(depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
+    splits = r.ceil_div(depth, chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (fragment, lanes),
+    )
+
+
+def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _fragments_split_score_3(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
+    splits = r.ceil_div(depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.441 * load + 0.0 * r.ceil_div(load, 3)
+    span = chunk
+    time = round * (r.ceil_div(span, 64) + 1.0)
+    return float(-time * 2 - adding)
+
+
+def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
+    splits = r.ceil_div(depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -90,7 +1024,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv2d_direct_f32_row_major',
-        key=0x0B1E95AEDE9C1233,
+        key=0x295AFA6F7A8E4473,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -98,7 +1032,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_row_major',
-                key=0x0B1E95AEDE9C1233,
+                key=0x295AFA6F7A8E4473,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -113,7 +1047,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_channels_last',
-        key=0xE61E8FAEA8F79D0F,
+        key=0xB3E6DD81F31FEE11,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -121,7 +1055,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_channels_last',
-                key=0xE61E8FAEA8F79D0F,
+                key=0xB3E6DD81F31FEE11,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -136,7 +1070,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_width',
-        key=0x1DE71278BD350952,
+        key=0x1D143A26EC97F658,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -144,7 +1078,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_width',
-                key=0x1DE71278BD350952,
+                key=0x1D143A26EC97F658,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -159,7 +1093,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_channels',
-        key=0x968AE68DCDDB00F6,
+        key=0x978DB1973641AC69,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -167,7 +1101,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_channels',
-                key=0x968AE68DCDDB00F6,
+                key=0x978DB1973641AC69,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -182,7 +1116,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_row_major',
-        key=0x280BBA1439CF71CB,
+        key=0xBC80DCD386F82647,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -191,7 +1125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_row_major',
-                key=0x280BBA1439CF71CB,
+                key=0xBC80DCD386F82647,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -206,7 +1140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_channels_last',
-        key=0xE2DFB629FECBEB90,
+        key=0xC75945CA6BBA970F,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -215,7 +1149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_channels_last',
-                key=0xE2DFB629FECBEB90,
+                key=0xC75945CA6BBA970F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -230,7 +1164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_width',
-        key=0xAE689F81DF9467F1,
+        key=0x1544A6AF550CF92D,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -239,7 +1173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_width',
-                key=0xAE689F81DF9467F1,
+                key=0x1544A6AF550CF92D,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -254,7 +1188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_channels',
-        key=0x78183B8DB78E2AF6,
+        key=0x3F48DBC634041B05,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -263,7 +1197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_channels',
-                key=0x78183B8DB78E2AF6,
+                key=0x3F48DBC634041B05,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -273,6 +1207,2003 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I2I8x4I4I2I8x4I4I4I3IIIIIIIIIffI8x',
                 workgroup=_workgroup_1, launch=_direct_launch_3, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_depthwise_f32_channels_last_vector',
+        key=0x001492B5DB9EAD87,
+        kernel='depthwise',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+            ('not vector or C % 4 == 0', _depthwise_when_3),
+        ),
+        score=_depthwise_score_1,
+        prepack=(r.Prepack('weight', 'permute', _permute_1),),
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_f32_channels_last_vector',
+                key=0x001492B5DB9EAD87,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_depthwise_f32_channels_last_novector',
+        key=0xB702016A95948155,
+        kernel='depthwise',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+        ),
+        score=_depthwise_score_2,
+        prepack=(r.Prepack('weight', 'permute', _permute_1),),
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_f32_channels_last_novector',
+                key=0xB702016A95948155,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_depthwise_f32_texture_channels_novector',
+        key=0x681C552DAA9C589F,
+        kernel='depthwise',
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+        ),
+        score=_depthwise_score_2,
+        prepack=(r.Prepack('weight', 'permute', _permute_1),),
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_f32_texture_channels_novector',
+                key=0x681C552DAA9C589F,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32', texture=True),
+                    r.Binding(5, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_depthwise_f16_channels_last_vector',
+        key=0xB7B666DF005D2FBD,
+        kernel='depthwise',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+            ('not vector or C % 4 == 0', _depthwise_when_3),
+        ),
+        score=_depthwise_score_1,
+        prepack=(r.Prepack('weight', 'permute', _permute_1),),
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_f16_channels_last_vector',
+                key=0xB7B666DF005D2FBD,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_depthwise_f16_channels_last_novector',
+        key=0xA51E27033A2E9847,
+        kernel='depthwise',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+        ),
+        score=_depthwise_score_2,
+        prepack=(r.Prepack('weight', 'permute', _permute_1),),
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_f16_channels_last_novector',
+                key=0xA51E27033A2E9847,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_depthwise_f16_texture_channels_novector',
+        key=0xCE483DC43E156C0A,
+        kernel='depthwise',
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        requires=('f16',),
+        when=(
+            ('I == 1', _depthwise_when_1),
+            ('O == C', _depthwise_when_2),
+        ),
+        score=_depthwise_score_2,
+        prepack=(r.Prepack('weight', 'permute', _permute_1),),
+        steps=(
+            r.Step(
+                name='conv2d_depthwise_f16_texture_channels_novector',
+                key=0xCE483DC43E156C0A,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f32_channels_last_memory_32x64',
+        key=0x0EFD92349B9E66C4,
+        kernel='im2col',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        score=_im2col_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f32_channels_last_memory_32x64',
+                key=0x0EFD92349B9E66C4,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'),), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f32_channels_last_memory_16x64',
+        key=0xA589355B31F563F2,
+        kernel='im2col',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        score=_im2col_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f32_channels_last_memory_16x64',
+                key=0xA589355B31F563F2,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f32_channels_last_shuffle_32x64',
+        key=0x1BADEB656B29F6DE,
+        kernel='im2col',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('subgroups',),
+        when=(
+            ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
+        ),
+        score=_im2col_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f32_channels_last_shuffle_32x64',
+                key=0x1BADEB656B29F6DE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f32_channels_last_shuffle_16x64',
+        key=0xA96119484D47F7A6,
+        kernel='im2col',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('subgroups',),
+        when=(
+            ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
+        ),
+        score=_im2col_score_4,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f32_channels_last_shuffle_16x64',
+                key=0xA96119484D47F7A6,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f16_channels_last_memory_32x64',
+        key=0xD32478BD01205F6F,
+        kernel='im2col',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        score=_im2col_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f16_channels_last_memory_32x64',
+                key=0xD32478BD01205F6F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'),), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f16_channels_last_memory_16x64',
+        key=0x7A88F07B5F57D543,
+        kernel='im2col',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        score=_im2col_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f16_channels_last_memory_16x64',
+                key=0x7A88F07B5F57D543,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f16_channels_last_shuffle_32x64',
+        key=0x62AE8B3268DDF253,
+        kernel='im2col',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16', 'subgroups'),
+        when=(
+            ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
+        ),
+        score=_im2col_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f16_channels_last_shuffle_32x64',
+                key=0x62AE8B3268DDF253,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_im2col_f16_channels_last_shuffle_16x64',
+        key=0xD234B9313A5BDDE8,
+        kernel='im2col',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16', 'subgroups'),
+        when=(
+            ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
+        ),
+        score=_im2col_score_4,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_im2col_f16_channels_last_shuffle_16x64',
+                key=0xD234B9313A5BDDE8,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_vector_128x128x32',
+        key=0x0F385ED854DF6A3D,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.191, 0.0, 1.1]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_vector_128x128x32',
+                key=0x0F385ED854DF6A3D,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33024,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_vector_128x128x16',
+        key=0x3B9609F18582E374,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_vector_128x128x16',
+                key=0x3B9609F18582E374,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_vector_64x64x16',
+        key=0x258680AD7319C2FA,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_vector_64x64x16',
+                key=0x258680AD7319C2FA,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_vector_64x64x32',
+        key=0x9AF4982373E1F74E,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_4,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_vector_64x64x32',
+                key=0x9AF4982373E1F74E,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_vector_32x32x32',
+        key=0xAED52F8DD932DABE,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_5,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_vector_32x32x32',
+                key=0xAED52F8DD932DABE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_novector_128x128x16',
+        key=0x8D64F1DEDA032479,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_6,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_novector_128x128x16',
+                key=0x8D64F1DEDA032479,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_novector_64x64x16',
+        key=0xF6B163F2CC23211F,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_7,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_novector_64x64x16',
+                key=0xF6B163F2CC23211F,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_novector_32x32x32',
+        key=0x950A86CE3F6ED5E2,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_8,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_novector_32x32x32',
+                key=0x950A86CE3F6ED5E2,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
+        key=0x1A2FC8398D7FAC36,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_7,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
+                key=0x1A2FC8398D7FAC36,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32', texture=True),
+                    r.Binding(5, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
+        key=0x531511A5690BD5FE,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_8,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
+                key=0x531511A5690BD5FE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32', texture=True),
+                    r.Binding(5, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_vector_128x128x32',
+        key=0x1B21198467E1A620,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.191, 0.0, 1.1]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_vector_128x128x32',
+                key=0x1B21198467E1A620,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33024,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_vector_128x128x16',
+        key=0x6E7627220DAD2D8C,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_vector_128x128x16',
+                key=0x6E7627220DAD2D8C,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_vector_64x64x16',
+        key=0xF2EA1689319D7083,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_vector_64x64x16',
+                key=0xF2EA1689319D7083,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_vector_64x64x32',
+        key=0xBFEEB9ABB025E1A1,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_4,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_vector_64x64x32',
+                key=0xBFEEB9ABB025E1A1,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_vector_32x32x32',
+        key=0x76C8A092EEF39273,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_5,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_vector_32x32x32',
+                key=0x76C8A092EEF39273,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_novector_128x128x16',
+        key=0x36FD82019B3D8827,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_6,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_novector_128x128x16',
+                key=0x36FD82019B3D8827,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_novector_64x64x16',
+        key=0x00E0D706DE201DEB,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_7,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_novector_64x64x16',
+                key=0x00E0D706DE201DEB,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_channels_last_novector_32x32x32',
+        key=0xF9B483DB6B7201BB,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_8,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_channels_last_novector_32x32x32',
+                key=0xF9B483DB6B7201BB,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
+        key=0x9600ED3101EC6F44,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_7,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
+                key=0x9600ED3101EC6F44,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
+        key=0x623826B413947B78,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_8,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
+                key=0x623826B413947B78,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
+        key=0xF2EA1A227E8776F3,
+        kernel='pointwise',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_2,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
+                key=0xF2EA1A227E8776F3,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_1, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
+        key=0x310ACD9D6DE7B5FA,
+        kernel='pointwise',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_3,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
+                key=0x310ACD9D6DE7B5FA,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
+        key=0x3CCFB19023FEE4AD,
+        kernel='pointwise',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_4,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
+                key=0x3CCFB19023FEE4AD,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
+        key=0x7FD05AA22679EC7C,
+        kernel='pointwise',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_5,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
+                key=0x7FD05AA22679EC7C,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_3, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
+        key=0x2A0AA8156A01A911,
+        kernel='pointwise',
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_7,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
+                key=0x2A0AA8156A01A911,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32', texture=True),
+                    r.Binding(5, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
+        key=0xBBF37789D9865661,
+        kernel='pointwise',
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_8,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
+                key=0xBBF37789D9865661,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32', texture=True),
+                    r.Binding(5, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
+        key=0xE8D2AAD788B940CD,
+        kernel='pointwise',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_2,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
+                key=0xE8D2AAD788B940CD,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_1, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
+        key=0xC52A0EE689B2E599,
+        kernel='pointwise',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_3,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
+                key=0xC52A0EE689B2E599,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
+        key=0xBD68ABFC715205BF,
+        kernel='pointwise',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_4,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
+                key=0xBD68ABFC715205BF,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
+        key=0xD1DAC1A88F3A265F,
+        kernel='pointwise',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_5,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
+                key=0xD1DAC1A88F3A265F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_3, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
+        key=0x5479270D79BE72AA,
+        kernel='pointwise',
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        requires=('f16',),
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_7,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
+                key=0x5479270D79BE72AA,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
+        key=0x3D79343A7C035952,
+        kernel='pointwise',
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        requires=('f16',),
+        when=(
+            ('KH * KW == 1', _pointwise_when_1),
+            ('max(padding) == 0', _pointwise_when_2),
+            ('I % 4 == 0', _pointwise_when_3),
+            ('columns % 4 == 0', _pointwise_when_4),
+        ),
+        score=_tiled_score_8,
+        steps=(
+            r.Step(
+                name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
+                key=0x3D79343A7C035952,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f32_channels_last_vector_64x64x16',
+        key=0x5179F88481B7FC1A,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        when=(
+            ('depth > tile.k', _split_when_1),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f32_channels_last_vector_64x64x16_parts',
+                key=0xD5741D7339AE9A57,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
+                key=0xCD6B7C85F4F73CD2,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f32_channels_last_vector_64x64x32',
+        key=0xFE7E2B979F352823,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.94, 0.061, 0.2]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        when=(
+            ('depth > tile.k', _split_when_2),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_2),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f32_channels_last_vector_64x64x32_parts',
+                key=0xB30CCCA668ADE6E8,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
+                key=0xC2757265FB331009,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f32_channels_last_vector_32x32x32',
+        key=0xDC4CB0C05F1E84BF,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        when=(
+            ('depth > tile.k', _split_when_2),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f32_channels_last_vector_32x32x32_parts',
+                key=0xB6665D5D734D90E0,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
+                key=0xFFCDF3F02DBF67C1,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f32_channels_last_novector_64x64x16',
+        key=0xB19C024337EBC664,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        when=(
+            ('depth > tile.k', _split_when_1),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_split_score_4,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f32_channels_last_novector_64x64x16_parts',
+                key=0x8EC2E96B29D342F5,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
+                key=0xB1DC827514AEA0D8,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f32_channels_last_novector_32x32x32',
+        key=0x2FC89716A0294B74,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        when=(
+            ('depth > tile.k', _split_when_2),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_split_score_5,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f32_channels_last_novector_32x32x32_parts',
+                key=0x0A971FCC61DEEE85,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
+                key=0x76D1A660357330EE,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_8, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f16_channels_last_vector_64x64x16',
+        key=0x39A910C5229E560A,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('depth > tile.k', _split_when_1),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f16_channels_last_vector_64x64x16_parts',
+                key=0x7EC6D3C5A347CD81,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
+                key=0x47443CFBE378E311,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f16_channels_last_vector_64x64x32',
+        key=0x8F763CEA9F018986,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.94, 0.061, 0.2]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('depth > tile.k', _split_when_2),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_2),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f16_channels_last_vector_64x64x32_parts',
+                key=0x86DAD227FC338DA0,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
+                key=0x619017443DC25CD0,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f16_channels_last_vector_32x32x32',
+        key=0xE53922B9DDFEACC1,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('depth > tile.k', _split_when_2),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f16_channels_last_vector_32x32x32_parts',
+                key=0x706A9BCC3BF4F9E8,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
+                key=0xE9F64546DC5CCD8F,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f16_channels_last_novector_64x64x16',
+        key=0x26E698E59573B594,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('depth > tile.k', _split_when_1),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_split_score_4,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f16_channels_last_novector_64x64x16_parts',
+                key=0xBD49DAA6F40A4782,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
+                key=0x200EFE4947C113D3,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_split_f16_channels_last_novector_32x32x32',
+        key=0xF604A0E88F905FE0,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('depth > tile.k', _split_when_2),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_split_score_5,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='conv2d_split_f16_channels_last_novector_32x32x32_parts',
+                key=0x1A35A41B1626210D,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
+                key=0x2A344B8C75AC2C65,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_8, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_128x128x32',
+        key=0x27CC58E99AA38241,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.3, 0.443, 5.4]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_128x128x32',
+                key=0x27CC58E99AA38241,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_128x128x64',
+        key=0xFDB2D901EBD27ABC,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [1.204, 0.0, 2.4]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_128x128x64',
+                key=0xFDB2D901EBD27ABC,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=36864,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_128x64x32',
+        key=0x138C022C0F630760,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [0.221, 0.365, 3.8]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_128x64x32',
+                key=0x138C022C0F630760,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=15360,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_64x64x64',
+        key=0xEA563256A441AA3F,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.231, 0.387, 2.3]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_4,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_64x64x64',
+                key=0xEA563256A441AA3F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_32x32x128',
+        key=0x97FE701F7F1C00C4,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [0.66, 0.031, 1.3]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_6),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_5,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_32x32x128',
+                key=0x97FE701F7F1C00C4,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=17408,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_novector_64x64x64',
+        key=0xBA05B0DA09849B87,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.231, 0.387, 2.3]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_7),
+        ),
+        score=_fragments_score_6,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_novector_64x64x64',
+                key=0xBA05B0DA09849B87,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
+        key=0x3D45F02CDF604CA0,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.435, 0.078, 1.9]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+        ),
+        score=_fragments_split_score_1,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('partial', 'f32', _fragments_split_partial_1),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_parts',
+                key=0x0273727B7B87C318,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+            r.Step(
+                name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_sum',
+                key=0xEF17D7724E9DD3C3,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
+        key=0x83B4687C2626C768,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.441, 0.0, 1.0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > tile.k', _fragments_split_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+        ),
+        score=_fragments_split_score_2,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('partial', 'f32', _fragments_split_partial_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_parts',
+                key=0x15CB5C91C070425F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+            r.Step(
+                name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_sum',
+                key=0x76522784E5EB0EBA,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
+        key=0x7D1B734FACEB8815,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.441, 0.0, 1.0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > tile.k', _fragments_split_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_7),
+        ),
+        score=_fragments_split_score_3,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('partial', 'f32', _fragments_split_partial_2),),
+        steps=(
+            r.Step(
+                name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_parts',
+                key=0x8D040509A0D82A0B,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+            r.Step(
+                name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
+                key=0xA9A02F0CEC8B95AA,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_5, constants=((3, 'u32'),),
             ),
         ),
     ),

@@ -43,14 +43,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='cumsum_teams_f32',
-        key=0x30CAB700BDD4D8DE,
+        key=0x7E9144BC210FC5FD,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='cumsum_teams_f32',
-                key=0x30CAB700BDD4D8DE,
+                key=0x7E9144BC210FC5FD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -62,7 +62,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cumsum_teams_f16',
-        key=0x5121C63B62771EF9,
+        key=0x7C184CA33C7C017C,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -70,7 +70,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_teams_f16',
-                key=0x5121C63B62771EF9,
+                key=0x7C184CA33C7C017C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -82,14 +82,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cumsum_teams_i32',
-        key=0xA463BD70FF696F89,
+        key=0xE046BC08A9173E46,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='cumsum_teams_i32',
-                key=0xA463BD70FF696F89,
+                key=0xE046BC08A9173E46,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),

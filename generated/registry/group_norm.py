@@ -144,7 +144,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='group_norm_registers_f32_4',
-        key=0x7B6182D9E296AC02,
+        key=0x0FB03075D39EBED8,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -156,7 +156,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_4',
-                key=0x7B6182D9E296AC02,
+                key=0x0FB03075D39EBED8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -170,7 +170,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f32_1',
-        key=0x3B1D8E0C00BA2659,
+        key=0x0FD85DB6DA666416,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -182,7 +182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_1',
-                key=0x3B1D8E0C00BA2659,
+                key=0x0FD85DB6DA666416,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -196,7 +196,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_4',
-        key=0x3F294554006D3A0F,
+        key=0xA4B2A8B8FBEF6E66,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -209,7 +209,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_4',
-                key=0x3F294554006D3A0F,
+                key=0xA4B2A8B8FBEF6E66,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -223,7 +223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_1',
-        key=0x4160C4639CBA6171,
+        key=0x65BBE06F5A74587A,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -236,7 +236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_1',
-                key=0x4160C4639CBA6171,
+                key=0x65BBE06F5A74587A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -250,7 +250,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_4',
-        key=0x9B01F61D826E6F68,
+        key=0x67ECE654D9FE8197,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -262,7 +262,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f32_4_summarise',
-                key=0x56B47A37507A09A3,
+                key=0x4D46111871E0A8AF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -272,7 +272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f32_4_apply',
-                key=0xFBC6389FF091EB6C,
+                key=0xE3C10A76BFB9B541,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -287,7 +287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_1',
-        key=0x323473D9071E935D,
+        key=0x0A7678937344BD12,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -299,7 +299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f32_1_summarise',
-                key=0x83C44AD7D2F8F863,
+                key=0x53D294EE00FBD1AA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -309,7 +309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f32_1_apply',
-                key=0x3033D66AD5A82F13,
+                key=0xB0C62E1C46E1D77C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -324,7 +324,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f16_4',
-        key=0xBE7342F1F1520338,
+        key=0x68CED1DC04B91461,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -337,7 +337,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f16_4_summarise',
-                key=0xF31E3C083F76D47F,
+                key=0xAE7D238AC8C456CF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -347,7 +347,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f16_4_apply',
-                key=0xDFE7581253A5CEC0,
+                key=0x373BFFCF73C568B8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -362,7 +362,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f16_1',
-        key=0xA61EF64CCE3E4D01,
+        key=0x56B09611FF3CEEE2,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -375,7 +375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f16_1_summarise',
-                key=0x3FCEE801250265BB,
+                key=0x3F3E9A9571994849,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -385,7 +385,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f16_1_apply',
-                key=0x87B9648600D44DD9,
+                key=0x066263B69D21BCC7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

@@ -141,7 +141,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='instance_norm_registers_f32_4',
-        key=0xE800BA9BABD5A6C6,
+        key=0xAB182B421163E00E,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -153,7 +153,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_4',
-                key=0xE800BA9BABD5A6C6,
+                key=0xAB182B421163E00E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -167,7 +167,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f32_1',
-        key=0xD7B2E40DB7C09493,
+        key=0xE8F92F6C4F52FC83,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -179,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_1',
-                key=0xD7B2E40DB7C09493,
+                key=0xE8F92F6C4F52FC83,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -193,7 +193,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f16_4',
-        key=0xC68B2C45062FF518,
+        key=0xAD69A4AE7F63A523,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -206,7 +206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_4',
-                key=0xC68B2C45062FF518,
+                key=0xAD69A4AE7F63A523,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -220,7 +220,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f16_1',
-        key=0x6D464D08712EB377,
+        key=0xC090DAE132419CF7,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -233,7 +233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_1',
-                key=0x6D464D08712EB377,
+                key=0xC090DAE132419CF7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -247,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f32_4',
-        key=0xCF93D35F316B3083,
+        key=0x012F717512644574,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -259,7 +259,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f32_4_summarise',
-                key=0xFA89CAD025A4F6A0,
+                key=0x4CE40D56B42E5EA0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -269,7 +269,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f32_4_apply',
-                key=0x53917F4160F9FBA6,
+                key=0x58256F3A28CD8926,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -284,7 +284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f32_1',
-        key=0xD51944BEC76D739F,
+        key=0xA5D2E10BFD5A7E01,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -296,7 +296,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f32_1_summarise',
-                key=0x7AB41DD46EB2E72B,
+                key=0xC1799F2947500764,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -306,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f32_1_apply',
-                key=0xCDE88CCCDFEC8ED7,
+                key=0x2617CD5B62D675F5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -321,7 +321,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f16_4',
-        key=0xD70A3D64F8CF5C82,
+        key=0x977E9E13BDE3115C,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -334,7 +334,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f16_4_summarise',
-                key=0x77A307E58054BC0F,
+                key=0x9A2EAF8F8538D82F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -344,7 +344,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f16_4_apply',
-                key=0xFAB53ED00CD9795C,
+                key=0x7010A6C5A91755E8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -359,7 +359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f16_1',
-        key=0x6712EF39272C02A1,
+        key=0xB98BE991E057E270,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -372,7 +372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f16_1_summarise',
-                key=0x64876CFC8065284B,
+                key=0x254D87EEEFB6DAED,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -382,7 +382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f16_1_apply',
-                key=0x41FF198E318C5B5E,
+                key=0xA549941A10520F74,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

@@ -142,7 +142,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='layer_norm_registers_f32_4',
-        key=0x24E39F8BDBC4F715,
+        key=0xB8AEF8DEB5E0049E,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -154,7 +154,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_4',
-                key=0x24E39F8BDBC4F715,
+                key=0xB8AEF8DEB5E0049E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -168,7 +168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_registers_f32_1',
-        key=0x144F1D39E5D12EE2,
+        key=0x6B63716B68A4CEF7,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -180,7 +180,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_1',
-                key=0x144F1D39E5D12EE2,
+                key=0x6B63716B68A4CEF7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -194,7 +194,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_registers_f16_4',
-        key=0x30D805B5B175549A,
+        key=0xBD2D2786DEECC268,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -207,7 +207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_4',
-                key=0x30D805B5B175549A,
+                key=0xBD2D2786DEECC268,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -221,7 +221,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_registers_f16_1',
-        key=0x6138491CB5957DEC,
+        key=0xAA5F7E3453B8BA29,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -234,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_1',
-                key=0x6138491CB5957DEC,
+                key=0xAA5F7E3453B8BA29,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -248,7 +248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f32_4',
-        key=0x4C4B712A86B7F79E,
+        key=0x35BFFC9080BFF289,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -260,7 +260,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f32_4_summarise',
-                key=0xA54CC1CC9238BF5F,
+                key=0x0A339DF27D7A3CD4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -270,7 +270,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_4_apply',
-                key=0x0D677DC12122E6ED,
+                key=0x622CCE3F24989E21,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -285,7 +285,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f32_1',
-        key=0xF0681CDF858E49A1,
+        key=0x32A49BF5469196B9,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -297,7 +297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f32_1_summarise',
-                key=0xF855412CEE91BEFA,
+                key=0x547C6DEC59A957C3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -307,7 +307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_1_apply',
-                key=0xDEED23079A2D2ED1,
+                key=0x2A9BDE5493755263,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -322,7 +322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f16_4',
-        key=0x16BC077347C1DD81,
+        key=0x49D96ED2A440747B,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -335,7 +335,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f16_4_summarise',
-                key=0x7658F6F42FDF26C9,
+                key=0xC07B4288D89B30FD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -345,7 +345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_4_apply',
-                key=0x04F95D3E0278423F,
+                key=0x33BFF8A09202B399,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -360,7 +360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f16_1',
-        key=0xC79C2B9A525A5AD6,
+        key=0xE565266EF626249C,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -373,7 +373,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f16_1_summarise',
-                key=0x04AC0E7B846CFF2A,
+                key=0x1578E2ACF3192933,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -383,7 +383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_1_apply',
-                key=0xBEFDA1CF5A002947,
+                key=0x0ABD6291BEDE015D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

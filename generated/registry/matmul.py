@@ -12,22 +12,1069 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('`bias` must have the shape [N]', N=e.N, bias=e.bias)
     if not (not e.has_residual or e.residual[-1] == e.N):
         raise r.refusal('`residual` must have the shape [..., M, N]', N=e.N, residual=e.residual)
-    e.batches = r.prod(e._lead)
+    e.batches = 1 if r.prod(e.b[:-2]) == 1 else r.prod(e._lead)
+    e.rows = e.M * r.prod(e._lead) if r.prod(e.b[:-2]) == 1 else e.M
+    e.columns = e.N
+    e.depth = e.K
+    e.on_cpu = e.device.kind == 'cpu'
+    e.quads = r.ceil_div(e.N, 4)
     e.y = e._lead + (e.M, e.N)
 
 
-def _naive_score_1(e: r.Env) -> float:
-    return float(-1e+30)
+def _matvec_when_1(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0 and (e.transpose_b or e.N % 4 == 0))
+
+
+def _matvec_score_1(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 2048)
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
 
-def _naive_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, r.prod(e.y)),
+        (r.ceil_div(e.quads, width), r.ceil_div(e.rows, 1), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width),
+    )
+
+
+def _matvec_score_2(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
+    rounds = r.ceil_div(e.K * width, 8192)
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (1024, 1, 1)
+
+
+def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
+    return r.Launch(
+        (r.ceil_div(e.quads, width), r.ceil_div(e.rows, 1), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width),
+    )
+
+
+def _matvec_score_3(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 2048)
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1))
+
+
+def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    return r.Launch(
+        (r.ceil_div(e.quads, width), r.ceil_div(e.rows, 4), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width),
+    )
+
+
+def _matvec_score_4(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 256)
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1.3))
+
+
+def _matvec_score_5(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 256)
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1.3))
+
+
+def _matvec_score_6(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 2048)
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
+
+
+def _matvec_score_7(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
+    rounds = r.ceil_div(e.K * width, 8192)
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
+
+
+def _matvec_score_8(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 2048)
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1))
+
+
+def _matvec_score_9(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 256)
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1.3))
+
+
+def _matvec_score_10(e: r.Env) -> float:
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    rounds = r.ceil_div(e.K * width, 256)
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1.3))
+
+
+def _tiled_when_1(e: r.Env) -> bool:
+    return bool(e.K % 4 == 0 and e.N % 4 == 0)
+
+
+def _tiled_score_1(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 3.1 * load + 0.0 * r.ceil_div(load, 8)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 1.2)
+    return float(-time * 1)
+
+
+def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _tiled_score_2(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
+    span = e.depth
+    time = round * (r.ceil_div(span, 16) + 2.2)
+    return float(-time * 1)
+
+
+def _tiled_score_3(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
+    span = e.depth
+    time = round * (r.ceil_div(span, 16) + 1.9)
+    return float(-time * 1)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (64, 1, 1)
+
+
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _tiled_score_4(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.667 * load + 0.347 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 1.4)
+    return float(-time * 1)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _tiled_score_5(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 0.5)
+    return float(-time * 1)
+
+
+def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _tiled_score_6(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
+    span = e.depth
+    time = round * (r.ceil_div(span, 16) + 2.2)
+    return float(-time * 1.2)
+
+
+def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _tiled_score_7(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
+    span = e.depth
+    time = round * (r.ceil_div(span, 16) + 1.9)
+    return float(-time * 1.2)
+
+
+def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _tiled_score_8(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 0.5)
+    return float(-time * 1.2)
+
+
+def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _split_when_1(e: r.Env) -> bool:
+    return bool(e.K > 16)
+
+
+def _split_score_1(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
+    span = chunk
+    time = round * (r.ceil_div(span, 16) + 0.5)
+    return float(-time * 1 - adding)
+
+
+def _split_partial_1(e: r.Env) -> r.Shape:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, e.on_cpu),
+    )
+
+
+def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_when_2(e: r.Env) -> bool:
+    return bool(e.K > 32)
+
+
+def _split_score_2(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.95 * load + 0.0 * r.ceil_div(load, 2)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 0.4)
+    return float(-time * 1 - adding)
+
+
+def _split_partial_2(e: r.Env) -> r.Shape:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, e.on_cpu),
+    )
+
+
+def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_score_3(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 0.6)
+    return float(-time * 1 - adding)
+
+
+def _split_partial_3(e: r.Env) -> r.Shape:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches * splits),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, e.on_cpu),
+    )
+
+
+def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_score_4(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
+    span = chunk
+    time = round * (r.ceil_div(span, 16) + 0.5)
+    return float(-time * 1.2 - adding)
+
+
+def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _split_score_5(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 0.6)
+    return float(-time * 1.2 - adding)
+
+
+def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _fragments_when_1(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(fragment in e.device.matrix_sizes)
+
+
+def _fragments_when_2(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(4096 <= 16 * fragment * fragment)
+
+
+def _fragments_when_3(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0 and e.N % (4 if e.transpose_b else 8) == 0)
+
+
+def _fragments_score_1(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.386 * load + 0.234 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 6.1)
+    return float(-time * 1)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    lanes = e.device.subgroup_size
+    return (4 * lanes, 1, 1)
+
+
+def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_when_4(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(2048 <= 16 * fragment * fragment)
+
+
+def _fragments_score_2(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 1.053 * load + 0.0 * r.ceil_div(load, 4)
+    span = e.depth
+    time = round * (r.ceil_div(span, 64) + 2.9)
+    return float(-time * 1)
+
+
+def _workgroup_6(e: r.Env) -> r.Extent:
+    lanes = e.device.subgroup_size
+    return (8 * lanes, 1, 1)
+
+
+def _fragments_score_3(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.302 * load + 0.169 * r.ceil_div(load, 3)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 3.3)
+    return float(-time * 1)
+
+
+def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_when_5(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(1024 <= 16 * fragment * fragment)
+
+
+def _fragments_score_4(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 64) + 2.4)
+    return float(-time * 1)
+
+
+def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_when_6(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(256 <= 16 * fragment * fragment)
+
+
+def _fragments_score_5(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
+    span = e.depth
+    time = round * (r.ceil_div(span, 128) + 1.1)
+    return float(-time * 1)
+
+
+def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_score_6(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 64) + 2.4)
+    return float(-time * 2.5)
+
+
+def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_score_7(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
+    span = e.depth
+    time = round * (r.ceil_div(span, 128) + 1.1)
+    return float(-time * 2.5)
+
+
+def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_split_score_1(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.341 * load + 0.307 * r.ceil_div(load, 2)
+    span = chunk
+    time = round * (r.ceil_div(span, 32) + 1.8)
+    return float(-time * 1 - adding)
+
+
+def _fragments_split_partial_1(e: r.Env) -> r.Shape:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches * splits),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _fragments_split_when_1(e: r.Env) -> bool:
+    return bool(e.K > 64)
+
+
+def _fragments_split_score_2(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
+    span = chunk
+    time = round * (r.ceil_div(span, 64) + 1.7)
+    return float(-time * 1 - adding)
+
+
+def _fragments_split_partial_2(e: r.Env) -> r.Shape:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _fragments_split_when_2(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(512 <= 16 * fragment * fragment)
+
+
+def _fragments_split_score_3(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.379 * load + 0.0 * r.ceil_div(load, 3)
+    span = chunk
+    time = round * (r.ceil_div(span, 64) + 1.3)
+    return float(-time * 1 - adding)
+
+
+def _fragments_split_partial_3(e: r.Env) -> r.Shape:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lanes = e.device.subgroup_size
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 16), e.batches * splits),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, fragment, lanes),
+    )
+
+
+def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _fragments_split_score_4(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
+    span = chunk
+    time = round * (r.ceil_div(span, 64) + 1.7)
+    return float(-time * 2.5 - adding)
+
+
+def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
+    splits = r.ceil_div(e.depth, chunk)
+    return r.Launch(
+        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _workgroup_matrix_when_1(e: r.Env) -> bool:
+    return bool(e.rows >= 128)
+
+
+def _workgroup_matrix_when_2(e: r.Env) -> bool:
+    return bool(e.N >= 256)
+
+
+def _workgroup_matrix_when_3(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size == 32)
+
+
+def _workgroup_matrix_when_4(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0)
+
+
+def _workgroup_matrix_when_5(e: r.Env) -> bool:
+    return bool(e.N % 8 == 0)
+
+
+def _workgroup_matrix_score_1(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 256) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.831 * load + 0.0 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 11.6)
+    return float(-time)
+
+
+def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 256), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _workgroup_matrix_when_6(e: r.Env) -> bool:
+    return bool(e.N >= 128)
+
+
+def _workgroup_matrix_score_2(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.418 * load + 0.1 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 10.2)
+    return float(-time)
+
+
+def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _workgroup_matrix_when_7(e: r.Env) -> bool:
+    return bool(e.N >= 64)
+
+
+def _workgroup_matrix_score_3(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.726 * load + 0.0 * r.ceil_div(load, 4)
+    span = e.depth
+    time = round * (r.ceil_div(span, 64) + 2.1)
+    return float(-time)
+
+
+def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _workgroup_matrix_when_8(e: r.Env) -> bool:
+    return bool(e.rows >= 64)
+
+
+def _workgroup_matrix_score_4(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.254 * load + 0.253 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 64) + 1.9)
+    return float(-time)
+
+
+def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _workgroup_matrix_when_9(e: r.Env) -> bool:
+    return bool(e.N >= 32)
+
+
+def _workgroup_matrix_score_5(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.746 * load + 0.024 * r.ceil_div(load, 4)
+    span = e.depth
+    time = round * (r.ceil_div(span, 128) + 1.1)
+    return float(-time)
+
+
+def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    return r.Launch(
+        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 64), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _padded_when_1(e: r.Env) -> bool:
+    return bool(e.batches == 1)
+
+
+def _padded_score_1(e: r.Env) -> float:
+    copying = 6 + (e.rows + e.N) * e.K * 0.00025 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.418 * load + 0.1 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 32) + 10.2)
+    return float(-time - copying)
+
+
+def _padded_left_1(e: r.Env) -> r.Shape:
+    padded_depth = r.round_up(e.K, 32)
+    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    return tuple(left)
+
+
+def _padded_right_1(e: r.Env) -> r.Shape:
+    padded_width = r.round_up(e.N, 8)
+    padded_depth = r.round_up(e.K, 32)
+    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    return tuple(right)
+
+
+def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    padded_depth = r.round_up(e.K, 32)
+    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    return r.Launch(
+        (r.ceil_div(r.ceil_div(r.prod(left), 4), 256), 1, 1),
+        (*r.nchw(e.a), *r.nchw(left), r.ceil_div(r.prod(left), 4)),
+    )
+
+
+def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    padded_width = r.round_up(e.N, 8)
+    padded_depth = r.round_up(e.K, 32)
+    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    return r.Launch(
+        (r.ceil_div(r.ceil_div(r.prod(right), 4), 256), 1, 1),
+        (*r.nchw(e.b), *r.nchw(right), r.ceil_div(r.prod(right), 4)),
+    )
+
+
+def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    padded_depth = r.round_up(e.K, 32)
+    padded_width = r.round_up(e.N, 8)
+    return r.Launch(
+        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _padded_score_2(e: r.Env) -> float:
+    copying = 6 + (e.rows + e.N) * e.K * 0.00025 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.254 * load + 0.253 * r.ceil_div(load, 2)
+    span = e.depth
+    time = round * (r.ceil_div(span, 64) + 1.9)
+    return float(-time - copying)
+
+
+def _padded_left_2(e: r.Env) -> r.Shape:
+    padded_depth = r.round_up(e.K, 64)
+    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    return tuple(left)
+
+
+def _padded_right_2(e: r.Env) -> r.Shape:
+    padded_width = r.round_up(e.N, 8)
+    padded_depth = r.round_up(e.K, 64)
+    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    return tuple(right)
+
+
+def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    padded_depth = r.round_up(e.K, 64)
+    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    return r.Launch(
+        (r.ceil_div(r.ceil_div(r.prod(left), 4), 256), 1, 1),
+        (*r.nchw(e.a), *r.nchw(left), r.ceil_div(r.prod(left), 4)),
+    )
+
+
+def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    padded_width = r.round_up(e.N, 8)
+    padded_depth = r.round_up(e.K, 64)
+    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    return r.Launch(
+        (r.ceil_div(r.ceil_div(r.prod(right), 4), 256), 1, 1),
+        (*r.nchw(e.b), *r.nchw(right), r.ceil_div(r.prod(right), 4)),
+    )
+
+
+def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    padded_depth = r.round_up(e.K, 64)
+    padded_width = r.round_up(e.N, 8)
+    return r.Launch(
+        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, e.rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -48,6 +1095,7 @@ OP = r.Op(
         r.Attr('high', 'f32', 6.0),
     ),
     derive=_derive_1,
+    prefer='row_major',
     fuse=(
         r.Fuse('add', input='bias', operands=('a', 'b'), along=-1),
         r.Fuse('add', input='residual', operands=('a', 'b')),
@@ -62,16 +1110,19 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='matmul_naive_f32_row_major',
-        key=0x49D4D606B68E91BD,
-        kernel='naive',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
+        name='matmul_matvec_f32_row_major_vector_1x256',
+        key=0x845E2ECB4D9E6A15,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        score=_naive_score_1,
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_1,
         steps=(
             r.Step(
-                name='matmul_naive_f32_row_major',
-                key=0x49D4D606B68E91BD,
+                name='matmul_matvec_f32_row_major_vector_1x256',
+                key=0x845E2ECB4D9E6A15,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -79,23 +1130,1537 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_naive_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_naive_f16_row_major',
-        key=0x6A213778EFC5EC0F,
-        kernel='naive',
-        axes={'dtype': 'f16', 'layout': 'row_major'},
+        name='matmul_matvec_f32_row_major_vector_1x1024',
+        key=0xE5A952ABA6BDD172,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_naive_score_1,
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_2,
         steps=(
             r.Step(
-                name='matmul_naive_f16_row_major',
-                key=0x6A213778EFC5EC0F,
+                name='matmul_matvec_f32_row_major_vector_1x1024',
+                key=0xE5A952ABA6BDD172,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_2, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_vector_4x256',
+        key=0xFC097BB6ABBE0BCF,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_3,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_vector_4x256',
+                key=0xFC097BB6ABBE0BCF,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_novector_1x256',
+        key=0xE58639DB53126C39,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_matvec_score_4,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_novector_1x256',
+                key=0xE58639DB53126C39,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_novector_4x256',
+        key=0xE472E851796BEE47,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_matvec_score_5,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_novector_4x256',
+                key=0xE472E851796BEE47,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_vector_1x256',
+        key=0x6B95B3586265A627,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_6,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_vector_1x256',
+                key=0x6B95B3586265A627,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_vector_1x1024',
+        key=0x8FFD6437D8D1E295,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_7,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_vector_1x1024',
+                key=0x8FFD6437D8D1E295,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_2, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_vector_4x256',
+        key=0x84A4322570A0AFC8,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_8,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_vector_4x256',
+                key=0x84A4322570A0AFC8,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_novector_1x256',
+        key=0xB8B3C90033FE045E,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_matvec_score_9,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_novector_1x256',
+                key=0xB8B3C90033FE045E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_novector_4x256',
+        key=0x8423A0BA0FC9DBF2,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_matvec_score_10,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_novector_4x256',
+                key=0x8423A0BA0FC9DBF2,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_vector_128x128x32',
+        key=0xA60FEC9EC104830F,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [3.1, 0.0, 1.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_1,
+        basis=0x74D3E5DEC2889070,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_vector_128x128x32',
+                key=0xA60FEC9EC104830F,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33024,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_vector_128x128x16',
+        key=0x9780E61FB9E060C0,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_2,
+        basis=0x2D28D8297FBD5E7B,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_vector_128x128x16',
+                key=0x9780E61FB9E060C0,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_vector_64x64x16',
+        key=0xBDF2DB0680E47F80,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_3,
+        basis=0x0A52B5A0347ADD28,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_vector_64x64x16',
+                key=0xBDF2DB0680E47F80,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_vector_64x64x32',
+        key=0x006D00EBD1077C4D,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_4,
+        basis=0x3EF532834E87383F,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_vector_64x64x32',
+                key=0x006D00EBD1077C4D,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_vector_32x32x32',
+        key=0x7805F947D06EF10C,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_5,
+        basis=0xEDEC7D9CE804E067,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_vector_32x32x32',
+                key=0x7805F947D06EF10C,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_novector_128x128x16',
+        key=0x3F41AF521AD096DF,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_tiled_score_6,
+        basis=0x2DC5F483A0FABFE0,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_novector_128x128x16',
+                key=0x3F41AF521AD096DF,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_novector_64x64x16',
+        key=0xD7FC213BCA59EE41,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_tiled_score_7,
+        basis=0x014BA2FDB6442978,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_novector_64x64x16',
+                key=0xD7FC213BCA59EE41,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_novector_32x32x32',
+        key=0x39ED7D76FA37E33E,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_tiled_score_8,
+        basis=0x1347D6BF37327312,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_novector_32x32x32',
+                key=0x39ED7D76FA37E33E,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_texture_width_novector_64x64x16',
+        key=0x771DD78BC58FAFD0,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        score=_tiled_score_7,
+        basis=0xBD98E77418C8C55E,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_texture_width_novector_64x64x16',
+                key=0x771DD78BC58FAFD0,
+                bindings=(
+                    r.Binding(1, 'a', 'f32', texture=True),
+                    r.Binding(2, 'b', 'f32', texture=True),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32', texture=True),
+                    r.Binding(5, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_texture_width_novector_32x32x32',
+        key=0xA98C092FC245C241,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        score=_tiled_score_8,
+        basis=0xDB50CF674D2CDD52,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_texture_width_novector_32x32x32',
+                key=0xA98C092FC245C241,
+                bindings=(
+                    r.Binding(1, 'a', 'f32', texture=True),
+                    r.Binding(2, 'b', 'f32', texture=True),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32', texture=True),
+                    r.Binding(5, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_vector_128x128x32',
+        key=0x7B5DBEFA2189D4BE,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [3.1, 0.0, 1.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_1,
+        basis=0xAB5792F1C8100E48,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_vector_128x128x32',
+                key=0x7B5DBEFA2189D4BE,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33024,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_vector_128x128x16',
+        key=0x8C5F1B512507A705,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_2,
+        basis=0x6AF9B376BC875F13,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_vector_128x128x16',
+                key=0x8C5F1B512507A705,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_vector_64x64x16',
+        key=0xADAAA41A4EFA5AAD,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_3,
+        basis=0xCD92D9E5090BFEE0,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_vector_64x64x16',
+                key=0xADAAA41A4EFA5AAD,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_vector_64x64x32',
+        key=0x6679A79B162F4DEA,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_4,
+        basis=0xB9DBD7FCFE34A53A,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_vector_64x64x32',
+                key=0x6679A79B162F4DEA,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_vector_32x32x32',
+        key=0x66758A9761F40CEE,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_5,
+        basis=0x324AB10F19237133,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_vector_32x32x32',
+                key=0x66758A9761F40CEE,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_novector_128x128x16',
+        key=0xDD6749B99203AB8D,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_tiled_score_6,
+        basis=0xD8446EDB10A3558C,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_novector_128x128x16',
+                key=0xDD6749B99203AB8D,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_novector_64x64x16',
+        key=0xACE6AAD457BBDE06,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_tiled_score_7,
+        basis=0x6578BA7AD6027E72,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_novector_64x64x16',
+                key=0xACE6AAD457BBDE06,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_novector_32x32x32',
+        key=0x3F84EAC3F7EF5936,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_tiled_score_8,
+        basis=0x3F3919E7827213E9,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_novector_32x32x32',
+                key=0x3F84EAC3F7EF5936,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_texture_width_novector_64x64x16',
+        key=0xAF922ED36DAAC92F,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        requires=('f16',),
+        score=_tiled_score_7,
+        basis=0x89B81DAE6F800907,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_texture_width_novector_64x64x16',
+                key=0xAF922ED36DAAC92F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16', texture=True),
+                    r.Binding(2, 'b', 'f16', texture=True),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_texture_width_novector_32x32x32',
+        key=0xA4A1445B5664E0B3,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        requires=('f16',),
+        score=_tiled_score_8,
+        basis=0x461DEEF52CE1CB62,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_texture_width_novector_32x32x32',
+                key=0xA4A1445B5664E0B3,
+                bindings=(
+                    r.Binding(1, 'a', 'f16', texture=True),
+                    r.Binding(2, 'b', 'f16', texture=True),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f32_row_major_vector_64x64x16',
+        key=0x658FED2B96AA945D,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        when=(
+            ('K > tile.k', _split_when_1),
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_1,
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='matmul_split_f32_row_major_vector_64x64x16_parts',
+                key=0xC5C849C8FDA478A8,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f32_row_major_vector_64x64x16_sum',
+                key=0xF1E8D03678B2D05B,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f32_row_major_vector_64x64x32',
+        key=0x67C0700F57C18B0B,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        when=(
+            ('K > tile.k', _split_when_2),
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_2,
+        scratch=(('partial', 'f32', _split_partial_2),),
+        steps=(
+            r.Step(
+                name='matmul_split_f32_row_major_vector_64x64x32_parts',
+                key=0x440A97D8A81DF155,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='matmul_split_f32_row_major_vector_64x64x32_sum',
+                key=0xD6B7229CC8B78C0F,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_4, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f32_row_major_vector_32x32x32',
+        key=0xBB9E9EDADDD5EBF1,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        when=(
+            ('K > tile.k', _split_when_2),
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_3,
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='matmul_split_f32_row_major_vector_32x32x32_parts',
+                key=0xA1AFD72812CE03B2,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f32_row_major_vector_32x32x32_sum',
+                key=0xB01284BC84AA5529,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_6, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f32_row_major_novector_64x64x16',
+        key=0x30DB00F9EE576C9C,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        when=(
+            ('K > tile.k', _split_when_1),
+        ),
+        score=_split_score_4,
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='matmul_split_f32_row_major_novector_64x64x16_parts',
+                key=0xD78D6822FB9AC3CE,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f32_row_major_novector_64x64x16_sum',
+                key=0xB604F6D8A7D1A3C8,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_7, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f32_row_major_novector_32x32x32',
+        key=0x874A2CB9528400B7,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        when=(
+            ('K > tile.k', _split_when_2),
+        ),
+        score=_split_score_5,
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='matmul_split_f32_row_major_novector_32x32x32_parts',
+                key=0x945B43AFF466B589,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f32_row_major_novector_32x32x32_sum',
+                key=0xCCC7ABE9DB1715CE,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_8, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f16_row_major_vector_64x64x16',
+        key=0xFDD35C6D398B6DEF,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('K > tile.k', _split_when_1),
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_1,
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='matmul_split_f16_row_major_vector_64x64x16_parts',
+                key=0xCD0286026A9C9724,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f16_row_major_vector_64x64x16_sum',
+                key=0x1CF81618378F1CA2,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f16_row_major_vector_64x64x32',
+        key=0xE9C30B720C635EF7,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('K > tile.k', _split_when_2),
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_2,
+        scratch=(('partial', 'f32', _split_partial_2),),
+        steps=(
+            r.Step(
+                name='matmul_split_f16_row_major_vector_64x64x32_parts',
+                key=0x08AC5E3729AF0D7C,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+            ),
+            r.Step(
+                name='matmul_split_f16_row_major_vector_64x64x32_sum',
+                key=0xE293B4BD335433EB,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_4, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f16_row_major_vector_32x32x32',
+        key=0x40D2EEB1E9944A6A,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('K > tile.k', _split_when_2),
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_split_score_3,
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='matmul_split_f16_row_major_vector_32x32x32_parts',
+                key=0x24904F62F30D28FC,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f16_row_major_vector_32x32x32_sum',
+                key=0xCCFF0B80B8A6B094,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_6, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f16_row_major_novector_64x64x16',
+        key=0x344BDBB811FDE35A,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('K > tile.k', _split_when_1),
+        ),
+        score=_split_score_4,
+        scratch=(('partial', 'f32', _split_partial_1),),
+        steps=(
+            r.Step(
+                name='matmul_split_f16_row_major_novector_64x64x16_parts',
+                key=0xE73D9B85C9372054,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f16_row_major_novector_64x64x16_sum',
+                key=0x6EDE496775910166,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_7, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_split_f16_row_major_novector_32x32x32',
+        key=0xB82F54E9C891B5FB,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('K > tile.k', _split_when_2),
+        ),
+        score=_split_score_5,
+        scratch=(('partial', 'f32', _split_partial_3),),
+        steps=(
+            r.Step(
+                name='matmul_split_f16_row_major_novector_32x32x32_parts',
+                key=0x646A166846D6F362,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_split_f16_row_major_novector_32x32x32_sum',
+                key=0x882850ABF226A69B,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_split_launch_8, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_128x128x32',
+        key=0xB86703605AFE2B16,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.386, 0.234, 6.1]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_1,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_128x128x32',
+                key=0xB86703605AFE2B16,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_128x128x64',
+        key=0x21355BA5896B77A0,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 4, 'cost': [1.053, 0.0, 2.9]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_2,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_128x128x64',
+                key=0x21355BA5896B77A0,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_128x64x32',
+        key=0x9E2ADEFFDD8B484A,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [0.302, 0.169, 3.3]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_3,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_128x64x32',
+                key=0x9E2ADEFFDD8B484A,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_64x64x64',
+        key=0x91A4897589B98E5F,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_4,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_64x64x64',
+                key=0x91A4897589B98E5F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_32x32x128',
+        key=0x29DA8E33CFB85D79,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_6),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_score_5,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_32x32x128',
+                key=0x29DA8E33CFB85D79,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_novector_64x64x64',
+        key=0x72F0532EF633A8B8,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+        ),
+        score=_fragments_score_6,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_novector_64x64x64',
+                key=0x72F0532EF633A8B8,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_novector_32x32x128',
+        key=0x41D8AED5D91CC7D5,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_6),
+        ),
+        score=_fragments_score_7,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_novector_32x32x128',
+                key=0x41D8AED5D91CC7D5,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_5, launch=_fragments_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_vector_128x128x32',
+        key=0x44478F5EBD3ABFAD,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.341, 0.307, 1.8]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('K > tile.k', _split_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_split_score_1,
+        scratch=(('partial', 'f32', _fragments_split_partial_1),),
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_128x128x32_parts',
+                key=0xBD8F45DB6376AE33,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
+                key=0x37DE05293D3CF1CF,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_vector_64x64x64',
+        key=0x82D48AB0B377DD13,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('K > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_split_score_2,
+        scratch=(('partial', 'f32', _fragments_split_partial_2),),
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_64x64x64_parts',
+                key=0x727247B46EDEF015,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
+                key=0x02D792077FD3426D,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_4, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_vector_16x128x64',
+        key=0xC1861528B8429349,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [0.379, 0.0, 1.3]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('K > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_split_when_2),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+        ),
+        score=_fragments_split_score_3,
+        scratch=(('partial', 'f32', _fragments_split_partial_3),),
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_16x128x64_parts',
+                key=0xA8B92FC8135C7E19,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20736,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
+                key=0xB4DD92F1E3C0D1D1,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_6, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_novector_64x64x64',
+        key=0x66F5D757FBDB9316,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('K > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+        ),
+        score=_fragments_split_score_4,
+        scratch=(('partial', 'f32', _fragments_split_partial_2),),
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_novector_64x64x64_parts',
+                key=0x25C2FF3FAA18D3E9,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
+                key=0xB8FAD634979685EE,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_7, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_128x256x32',
+        key=0x3C4477A11369A4B0,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 2, 'cost': [0.831, 0.0, 11.6]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_1),
+            ('N >= tile.n', _workgroup_matrix_when_2),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('K % 8 == 0', _workgroup_matrix_when_4),
+            ('N % 8 == 0', _workgroup_matrix_when_5),
+        ),
+        score=_workgroup_matrix_score_1,
+        basis=0x0A35964ED7EA3BA1,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x256x32',
+                key=0x3C4477A11369A4B0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -104,7 +2669,244 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_naive_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_128x128x32',
+        key=0x8B08A5E3CBAD2902,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_1),
+            ('N >= tile.n', _workgroup_matrix_when_6),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('K % 8 == 0', _workgroup_matrix_when_4),
+            ('N % 8 == 0', _workgroup_matrix_when_5),
+        ),
+        score=_workgroup_matrix_score_2,
+        basis=0x3E6F35623E55A448,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x128x32',
+                key=0x8B08A5E3CBAD2902,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_128x64x64',
+        key=0x66AE9827E04FE447,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 4, 'cost': [0.726, 0.0, 2.1]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_1),
+            ('N >= tile.n', _workgroup_matrix_when_7),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('K % 8 == 0', _workgroup_matrix_when_4),
+            ('N % 8 == 0', _workgroup_matrix_when_5),
+        ),
+        score=_workgroup_matrix_score_3,
+        basis=0x4403A263F34D05BC,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x64x64',
+                key=0x66AE9827E04FE447,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_64x64x64',
+        key=0x226C89FD399F5118,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_8),
+            ('N >= tile.n', _workgroup_matrix_when_7),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('K % 8 == 0', _workgroup_matrix_when_4),
+            ('N % 8 == 0', _workgroup_matrix_when_5),
+        ),
+        score=_workgroup_matrix_score_4,
+        basis=0x0E79A9B86F010922,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_64x64x64',
+                key=0x226C89FD399F5118,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_4, constants=((3, 'u32'), (4, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_64x32x128',
+        key=0xE46961BFC7C076E3,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 4, 'cost': [0.746, 0.024, 1.1]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_8),
+            ('N >= tile.n', _workgroup_matrix_when_9),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('K % 8 == 0', _workgroup_matrix_when_4),
+            ('N % 8 == 0', _workgroup_matrix_when_5),
+        ),
+        score=_workgroup_matrix_score_5,
+        basis=0xACAFC9AFCF132880,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_64x32x128',
+                key=0xE46961BFC7C076E3,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_5, constants=((3, 'u32'), (4, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_128x128x32',
+        key=0x0786D552E16B49AF,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_1),
+            ('N >= tile.n', _workgroup_matrix_when_6),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('batches == 1', _padded_when_1),
+        ),
+        score=_padded_score_1,
+        scratch=(('left', 'f16', _padded_left_1), ('right', 'f16', _padded_right_1)),
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_128x128x32_left',
+                key=0x99EEA1BC02FCE1DB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'left', 'f16', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_128x128x32_right',
+                key=0xB5A431BEDB94A0A8,
+                bindings=(
+                    r.Binding(1, 'b', 'f16'),
+                    r.Binding(2, 'right', 'f16', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_padded_launch_2,
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_128x128x32_product',
+                key=0xDB2C4BFE885FB913,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'left', 'f16', writable=True),
+                    r.Binding(5, 'right', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
+                workgroup=_workgroup_4, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_64x64x64',
+        key=0xB8E656F2A7038127,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_8),
+            ('N >= tile.n', _workgroup_matrix_when_7),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('batches == 1', _padded_when_1),
+        ),
+        score=_padded_score_2,
+        scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_64x64x64_left',
+                key=0xE183285E24297866,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'left', 'f16', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_padded_launch_4,
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_64x64x64_right',
+                key=0x35B9FA10E03E4E1C,
+                bindings=(
+                    r.Binding(1, 'b', 'f16'),
+                    r.Binding(2, 'right', 'f16', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_padded_launch_5,
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_64x64x64_product',
+                key=0x5A781EE8CB378FDC,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'left', 'f16', writable=True),
+                    r.Binding(5, 'right', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
+                workgroup=_workgroup_4, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32')),
+                wgsl=False,
             ),
         ),
     ),

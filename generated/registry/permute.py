@@ -231,7 +231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f32_4',
-        key=0x8EA2D1B7CA61EBA3,
+        key=0xB34B28D1B6FD8E8F,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -245,7 +245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_tiled_f32_4',
-                key=0x8EA2D1B7CA61EBA3,
+                key=0xB34B28D1B6FD8E8F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -257,7 +257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f32_1',
-        key=0xA65569D9BE902612,
+        key=0xF224362F9BAF2687,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -271,7 +271,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_tiled_f32_1',
-                key=0xA65569D9BE902612,
+                key=0xF224362F9BAF2687,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -283,7 +283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f16_4',
-        key=0xB829584D77E82CAF,
+        key=0x2329ABA3E821C410,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -298,7 +298,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_tiled_f16_4',
-                key=0xB829584D77E82CAF,
+                key=0x2329ABA3E821C410,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -310,7 +310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f16_1',
-        key=0x96FCE947B6432678,
+        key=0x30E9E11C6050435D,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -325,7 +325,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='permute_tiled_f16_1',
-                key=0x96FCE947B6432678,
+                key=0x30E9E11C6050435D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -248,14 +248,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='prod_teams_f32_row_major',
-        key=0x3B0144C01CC851B1,
+        key=0xBDCB376DAF203C30,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='prod_teams_f32_row_major',
-                key=0x3B0144C01CC851B1,
+                key=0xBDCB376DAF203C30,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -268,7 +268,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f32_channels_last',
-        key=0x099487F6C9ECEC9B,
+        key=0x0BDE8780D17C5EDC,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -278,7 +278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_channels_last',
-                key=0x099487F6C9ECEC9B,
+                key=0x0BDE8780D17C5EDC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -291,7 +291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_row_major',
-        key=0x29485C5D1739A86F,
+        key=0xC1846B5FBEFA1494,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -299,7 +299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_row_major',
-                key=0x29485C5D1739A86F,
+                key=0xC1846B5FBEFA1494,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -312,7 +312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_channels_last',
-        key=0x6C5737DF7528A4CD,
+        key=0xAC43DDBEC8D841E6,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -323,7 +323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_channels_last',
-                key=0x6C5737DF7528A4CD,
+                key=0xAC43DDBEC8D841E6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -336,14 +336,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_i32_row_major',
-        key=0xB89CE3C4B3CBDE35,
+        key=0xEFC05A2B4E22E70B,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='prod_teams_i32_row_major',
-                key=0xB89CE3C4B3CBDE35,
+                key=0xEFC05A2B4E22E70B,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -356,7 +356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_row_major_f32',
-        key=0x033E6B85F66D029F,
+        key=0x59A3DE48FCD00982,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_row_major_f32_parts',
-                key=0x4F27B0C8B84B0612,
+                key=0x9598D469CA9B3074,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -376,7 +376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_row_major_f32_finish',
-                key=0x12A75814FA9BCF13,
+                key=0xF8DC8735A699D37E,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -388,7 +388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_channels_last_f32',
-        key=0x20633BA71390BFD9,
+        key=0x95A62E019996B55F,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -400,7 +400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_channels_last_f32_parts',
-                key=0x12C5EED2B55FAF25,
+                key=0xBF2D9215BC4DBFC1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -411,7 +411,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_channels_last_f32_finish',
-                key=0xB8E3AD66C023D452,
+                key=0x9808E5215F993421,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_row_major_f32',
-        key=0x22E7A6EF2627B964,
+        key=0x48D2263015182346,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_row_major_f32_parts',
-                key=0x141C1BF9619A7266,
+                key=0xDA73F909C9DAF0C0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -444,7 +444,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_row_major_f32_finish',
-                key=0x6CCC2B485DC58615,
+                key=0x6A9CAA20AA80BAF6,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -456,7 +456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_channels_last_f32',
-        key=0x694256CFE9CEEEDF,
+        key=0xFF4FA17C7C542A65,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -469,7 +469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_channels_last_f32_parts',
-                key=0x5380981D76BB25C1,
+                key=0xDD4FC586B3DBABB6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -480,7 +480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_channels_last_f32_finish',
-                key=0x0CC4B62B3C7132F0,
+                key=0xBE6B975112341FBA,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -492,7 +492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_i32_row_major_i32',
-        key=0xCF550BF8D75A6397,
+        key=0x9C999948C13FA4A0,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -501,7 +501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_i32_row_major_i32_parts',
-                key=0xCFDDBC65A75A5CDF,
+                key=0x4D7431774CFD83EC,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -512,7 +512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_i32_row_major_i32_finish',
-                key=0x35526BDB6B8D363F,
+                key=0x8BCF1F6C45AC627C,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'partial', 'i32'),
@@ -524,7 +524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f32_texture_channels',
-        key=0x154D7BD943F6C839,
+        key=0xA916F73D5CBD09F8,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -535,7 +535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f32_texture_channels',
-                key=0x154D7BD943F6C839,
+                key=0xA916F73D5CBD09F8,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -547,7 +547,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f16_texture_channels',
-        key=0x5683D8A7EFCF15AC,
+        key=0x017C3A0163076791,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -559,7 +559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f16_texture_channels',
-                key=0x5683D8A7EFCF15AC,
+                key=0x017C3A0163076791,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -142,7 +142,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rms_norm_registers_f32_4',
-        key=0xEFE1EE9BED254BA0,
+        key=0xF29629785B2419B3,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -154,7 +154,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_4',
-                key=0xEFE1EE9BED254BA0,
+                key=0xF29629785B2419B3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -168,7 +168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f32_1',
-        key=0x88F7410E6A66E07F,
+        key=0xF87463A564E378D4,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -180,7 +180,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_1',
-                key=0x88F7410E6A66E07F,
+                key=0xF87463A564E378D4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -194,7 +194,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_4',
-        key=0xC69880A3E3E6B0C2,
+        key=0xF8E88E08A9C9D5BA,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -207,7 +207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_4',
-                key=0xC69880A3E3E6B0C2,
+                key=0xF8E88E08A9C9D5BA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -221,7 +221,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_1',
-        key=0x13F7DEC1664A3E84,
+        key=0xC56B5BEC90464035,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -234,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_1',
-                key=0x13F7DEC1664A3E84,
+                key=0xC56B5BEC90464035,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -248,7 +248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_4',
-        key=0xA2136350F97CEAD0,
+        key=0xFB93F68DDCD95401,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -260,7 +260,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f32_4_summarise',
-                key=0x54E4FEA9857D698F,
+                key=0x24841707D19DA659,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -270,7 +270,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_4_apply',
-                key=0x81E07A52206A363A,
+                key=0x9263B5C988852BB6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -285,7 +285,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_1',
-        key=0xEAAA01B01F6AC6B7,
+        key=0x3D09DA29B45B6BD3,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -297,7 +297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f32_1_summarise',
-                key=0x959421874E3672B5,
+                key=0x38D12A5722D570E4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -307,7 +307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_1_apply',
-                key=0x5C3ECECFF0E847D3,
+                key=0xF015CA95C808EA66,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -322,7 +322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f16_4',
-        key=0xBDF391BD1A78A5C1,
+        key=0x13954724CB3C15D1,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -335,7 +335,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f16_4_summarise',
-                key=0x2B7F47DB9A6F9D94,
+                key=0x37F4FC004E2859C7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -345,7 +345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_4_apply',
-                key=0x5021251567D9EF9E,
+                key=0x69C208451139DEFC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -360,7 +360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f16_1',
-        key=0xBF1AEE3D257A8D28,
+        key=0x7AA5EA3156E33D75,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -373,7 +373,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f16_1_summarise',
-                key=0x23B731D24E052673,
+                key=0x3BA1002C172B38F9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -383,7 +383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_1_apply',
-                key=0xF99818AB679BA1CC,
+                key=0x87CA4DA032144812,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

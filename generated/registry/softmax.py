@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='softmax_registers_f32_4',
-        key=0x5603D94E44C0F3A6,
+        key=0x8A37C6B11AFEA681,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f32_4',
-                key=0x5603D94E44C0F3A6,
+                key=0x8A37C6B11AFEA681,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -162,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f32_1',
-        key=0x1E4F9D3B1C54AEF6,
+        key=0x6E30AD0E4D83D502,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -174,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f32_1',
-                key=0x1E4F9D3B1C54AEF6,
+                key=0x6E30AD0E4D83D502,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -186,7 +186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f16_4',
-        key=0xF418D7F2D0985170,
+        key=0x099C45B4E3EC8763,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f16_4',
-                key=0xF418D7F2D0985170,
+                key=0x099C45B4E3EC8763,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -211,7 +211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_registers_f16_1',
-        key=0x13A365CF2164A298,
+        key=0xD3070832A3E3AA48,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_registers_f16_1',
-                key=0x13A365CF2164A298,
+                key=0xD3070832A3E3AA48,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -236,7 +236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f32_4',
-        key=0xCD61E80E645B1C2F,
+        key=0x5D3AC8E6C29E9B1F,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -248,7 +248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f32_4_summarise',
-                key=0xF9045AE150083317,
+                key=0xE534CB63D52F5360,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -258,7 +258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f32_4_apply',
-                key=0xFF1ABD5D75537B06,
+                key=0xB144F973E4AAFDD0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -271,7 +271,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f32_1',
-        key=0x50548DC3B5812A88,
+        key=0xCB8D5560B85BA6AC,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -283,7 +283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f32_1_summarise',
-                key=0x48751EE75DD27BD3,
+                key=0xAB3431012C925429,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -293,7 +293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f32_1_apply',
-                key=0x878CBE37A47C2390,
+                key=0xF00FCCC01784B728,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -306,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f16_4',
-        key=0x28E2D6CEB7EE5326,
+        key=0xCF78CF60CF0D5A14,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -319,7 +319,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f16_4_summarise',
-                key=0x332872E408725139,
+                key=0x5B610735D6074F1D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -329,7 +329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f16_4_apply',
-                key=0xE1551950358AD5E2,
+                key=0x8F08865CD3DD886D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -342,7 +342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f16_1',
-        key=0x0C3DF86BBF2D8972,
+        key=0x16F7EF47AF614DB1,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -355,7 +355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f16_1_summarise',
-                key=0xAF1C1074FD1CA524,
+                key=0xF94858767633FA03,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='softmax_split_f16_1_apply',
-                key=0xADE3CFB2D082A63E,
+                key=0x6A5A1572C2C4C373,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -248,14 +248,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sum_teams_f32_row_major',
-        key=0x1406C2ABD3977C8F,
+        key=0xAEB9F290B962DE1D,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sum_teams_f32_row_major',
-                key=0x1406C2ABD3977C8F,
+                key=0xAEB9F290B962DE1D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -268,7 +268,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f32_channels_last',
-        key=0x0AE25EC71EEF79DD,
+        key=0x8A36B247AC51DD11,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -278,7 +278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_channels_last',
-                key=0x0AE25EC71EEF79DD,
+                key=0x8A36B247AC51DD11,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -291,7 +291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_row_major',
-        key=0xCA28E11874A4BB04,
+        key=0x83F2AD7062915BEC,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -299,7 +299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_row_major',
-                key=0xCA28E11874A4BB04,
+                key=0x83F2AD7062915BEC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -312,7 +312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_channels_last',
-        key=0x4660E37E2E749226,
+        key=0x6AA4E16CFB685241,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -323,7 +323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_channels_last',
-                key=0x4660E37E2E749226,
+                key=0x6AA4E16CFB685241,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -336,14 +336,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_i32_row_major',
-        key=0x9A0A3AEDC8BDA4B1,
+        key=0x11E0052B64971179,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sum_teams_i32_row_major',
-                key=0x9A0A3AEDC8BDA4B1,
+                key=0x11E0052B64971179,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -356,7 +356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_row_major_f32',
-        key=0x1F31EFD96B36C191,
+        key=0xF2E2FA1F46FD0CFB,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_row_major_f32_parts',
-                key=0x81B0DFDA66E22CAF,
+                key=0xC2C6071C6E94CA06,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -376,7 +376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_row_major_f32_finish',
-                key=0x5E75BD3789AF405A,
+                key=0xE2CCB4365E0D9D60,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -388,7 +388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_channels_last_f32',
-        key=0xE952B925EAB2C86B,
+        key=0x7591F0C6DFF79FE1,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -400,7 +400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_channels_last_f32_parts',
-                key=0x6F068B3AE38C523B,
+                key=0xFA2B587512C24399,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -411,7 +411,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_channels_last_f32_finish',
-                key=0xB222587F4F8F59DC,
+                key=0x0B0A191800A783F5,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_row_major_f32',
-        key=0xDC58E53A79B6B9A5,
+        key=0x55CC6D9D1137D03C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_row_major_f32_parts',
-                key=0xF1DBB9578B1E063B,
+                key=0x931395C551564087,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -444,7 +444,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_row_major_f32_finish',
-                key=0x530BCC3774017608,
+                key=0xC272607C8FB3A024,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -456,7 +456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_channels_last_f32',
-        key=0x67E6DECD37B45124,
+        key=0x2629AB71C8703367,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -469,7 +469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_channels_last_f32_parts',
-                key=0x876B7DBBDD4B0730,
+                key=0xE846A3A9D5062EF0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -480,7 +480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_channels_last_f32_finish',
-                key=0xC663CB1B1DD55722,
+                key=0xDA394B6604607883,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -492,7 +492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_i32_row_major_i32',
-        key=0x6AAC7280B66E8F35,
+        key=0x482324D8A75BB76B,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -501,7 +501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_i32_row_major_i32_parts',
-                key=0x74C8389385D4D2CB,
+                key=0xBD7F6C378C8ECFEC,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -512,7 +512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_i32_row_major_i32_finish',
-                key=0x2A0BAD581BE5C290,
+                key=0x627E9F304883D199,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'partial', 'i32'),
@@ -524,7 +524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f32_texture_channels',
-        key=0x94B472BD8662D415,
+        key=0xD7DEE2964EF4D2C1,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -535,7 +535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f32_texture_channels',
-                key=0x94B472BD8662D415,
+                key=0xD7DEE2964EF4D2C1,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -547,7 +547,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f16_texture_channels',
-        key=0x97567AEB7214EA71,
+        key=0x295178B185AD136E,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -559,7 +559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f16_texture_channels',
-                key=0x97567AEB7214EA71,
+                key=0x295178B185AD136E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

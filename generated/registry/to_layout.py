@@ -917,7 +917,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f32_row_major_channels_last_4',
-        key=0x30D19A1B158265F4,
+        key=0x6CBFBCC891854A25,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last', 'width': 4},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -930,7 +930,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_row_major_channels_last_4',
-                key=0x30D19A1B158265F4,
+                key=0x6CBFBCC891854A25,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -942,7 +942,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f32_row_major_channels_last_1',
-        key=0x6E7648338B144BF5,
+        key=0xFF05E8592B892A6D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last', 'width': 1},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -955,7 +955,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_row_major_channels_last_1',
-                key=0x6E7648338B144BF5,
+                key=0xFF05E8592B892A6D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -967,7 +967,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f32_channels_last_row_major_4',
-        key=0x011BBFB6A3DDE643,
+        key=0xB0B8F58D90B06DB2,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major', 'width': 4},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -980,7 +980,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_channels_last_row_major_4',
-                key=0x011BBFB6A3DDE643,
+                key=0xB0B8F58D90B06DB2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -992,7 +992,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f32_channels_last_row_major_1',
-        key=0x04C59629D9BD4DE9,
+        key=0xCC08453CB9D07EFC,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major', 'width': 1},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -1005,7 +1005,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_channels_last_row_major_1',
-                key=0x04C59629D9BD4DE9,
+                key=0xCC08453CB9D07EFC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1017,7 +1017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f16_row_major_channels_last_4',
-        key=0x6D1769818CA04939,
+        key=0x06870614473367E1,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last', 'width': 4},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -1031,7 +1031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_row_major_channels_last_4',
-                key=0x6D1769818CA04939,
+                key=0x06870614473367E1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1043,7 +1043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f16_row_major_channels_last_1',
-        key=0x29DFC5AE0FAC2635,
+        key=0x21CBF71B04F3847C,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last', 'width': 1},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -1057,7 +1057,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_row_major_channels_last_1',
-                key=0x29DFC5AE0FAC2635,
+                key=0x21CBF71B04F3847C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1069,7 +1069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f16_channels_last_row_major_4',
-        key=0x1F7150277AFEDF5B,
+        key=0x9A0F49E435D7E1AD,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major', 'width': 4},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -1083,7 +1083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_channels_last_row_major_4',
-                key=0x1F7150277AFEDF5B,
+                key=0x9A0F49E435D7E1AD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1095,7 +1095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_f16_channels_last_row_major_1',
-        key=0x8C145C637425F5FB,
+        key=0x007E67B6000E8709,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major', 'width': 1},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -1109,7 +1109,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_channels_last_row_major_1',
-                key=0x8C145C637425F5FB,
+                key=0x007E67B6000E8709,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -32,6 +32,7 @@ values:
   batches: groups
   rows: N * OH * OW
   columns: O // groups
+  on_cpu: device.kind == 'cpu'
   quads: ceil_div(columns, 4)
 assert:
   - {that: C == I * groups, else: "`weight` must have C // groups input channels"}
@@ -120,7 +121,7 @@ kernels:
       time: round * (ceil_div(span, tile.k) + tile.cost[2])
     prepack: *ohwi
     score: -time * (1 if vector else 1.2)
-    specialize: [activation]
+    specialize: [activation, on_cpu]
     workgroup: &threads tile.m * tile.n // (tile.tm * tile.tn)
     grid: *grid
 
@@ -171,6 +172,7 @@ kernels:
     steps:
       parts:
         template: tiled.wgsl.j2
+        specialize: [on_cpu]
         workgroup: *threads
         grid: &split_grid ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches * splits
       sum: &add_splits

@@ -29,6 +29,7 @@ values:
   rows: M * prod(...) if prod(b.lead) == 1 else M
   columns: N
   depth: K
+  on_cpu: device.kind == 'cpu'
   quads: ceil_div(N, 4)
 assert:
   - that: K == (b_columns if transpose_b else b_rows)
@@ -91,9 +92,12 @@ kernels:
       round: tile.cost[0] * load + tile.cost[1] * ceil_div(load, tile.resident)
       time: round * (ceil_div(span, tile.k) + tile.cost[2])
     score: -time * (1 if vector else 1.2)
-    specialize: [activation, transpose_b]
+    specialize: [activation, transpose_b, on_cpu]
     workgroup: &threads tile.m * tile.n // (tile.tm * tile.tn)
     grid: &grid ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches
+    tune:
+      tile:
+        - {m: [64, 128], n: [64, 128], k: 32, tm: [4, 8], tn: 4}
 
   split:
     axes:
@@ -120,7 +124,7 @@ kernels:
     steps:
       parts:
         template: tiled.wgsl.j2
-        specialize: [transpose_b]
+        specialize: [transpose_b, on_cpu]
         workgroup: *threads
         grid: &split_grid ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches * splits
       sum: &add_splits
@@ -198,6 +202,9 @@ kernels:
     specialize: [activation, transpose_b]
     workgroup: tile.threads
     grid: *grid
+    tune:
+      tile:
+        - {m: [64, 128], n: [64, 128], k: [64, 128], threads: [128, 256], unroll: 4}
 
   padded:
     doc: For sizes that are not multiples of 8, where copying costs less than narrow loads.

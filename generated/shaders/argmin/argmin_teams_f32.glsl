@@ -119,11 +119,6 @@ void run(const uvec3 group, const uint local_index) {
 void main() {
   uvec3 id = gl_WorkGroupID;
   uint local_index = gl_LocalInvocationIndex;
-  // WGSL's workgroup memory starts at zero.
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < uint(workgroup_x); wgsl_i += uint(workgroup_x) * uint(workgroup_y) * uint(workgroup_z)) {
-    team_best_slots[wgsl_i] = uvec2(0u);
-  }
-  barrier();
   uvec3 group = id;
   if (params.grid.w != 0u) {
     // A grid past 65,535 comes folded into rows of `grid.w` workgroups.

@@ -229,5 +229,15 @@ fn main(
       return;
     }
   }
+  for (var item_ = local_index; item_ < u32(THREADS); item_ += 256) {
+    scores[item_] = f32();
+  }
+  for (var item_ = local_index; item_ < u32(THREADS); item_ += 256) {
+    softmaxes[item_] = vec2f();
+  }
+  for (var item_ = local_index; item_ < u32(THREADS * WIDTH); item_ += 256) {
+    sums[item_] = f32();
+  }
+  workgroupBarrier();
   run(group, local_index);
 }

@@ -226,17 +226,6 @@ void run(const uvec3 group, const uint local_index) {
 void main() {
   uvec3 id = gl_WorkGroupID;
   uint local_index = gl_LocalInvocationIndex;
-  // WGSL's workgroup memory starts at zero.
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 256u; wgsl_i += 256u) {
-    scores[wgsl_i] = 0.0;
-  }
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 256u; wgsl_i += 256u) {
-    softmaxes[wgsl_i] = vec2(0.0);
-  }
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 256u; wgsl_i += 256u) {
-    sums[wgsl_i] = 0.0;
-  }
-  barrier();
   uvec3 group = id;
   if (params.grid.w != 0u) {
     // A grid past 65,535 comes folded into rows of `grid.w` workgroups.
@@ -247,5 +236,15 @@ void main() {
       return;
     }
   }
+  for (uint item_ = local_index; item_ < THREADS; item_ += 256u) {
+    scores[item_] = 0.0;
+  }
+  for (uint item_ = local_index; item_ < THREADS; item_ += 256u) {
+    softmaxes[item_] = vec2(0.0);
+  }
+  for (uint item_ = local_index; item_ < 256u; item_ += 256u) {
+    sums[item_] = 0.0;
+  }
+  barrier();
   run(group, local_index);
 }

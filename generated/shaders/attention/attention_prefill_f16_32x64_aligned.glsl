@@ -294,14 +294,6 @@ void main() {
   uvec3 id = gl_WorkGroupID;
   uvec3 local = gl_LocalInvocationID;
   uint local_index = gl_LocalInvocationIndex;
-  // WGSL's workgroup memory starts at zero.
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 512u; wgsl_i += 128u) {
-    stage[wgsl_i] = vec4(0.0);
-  }
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 512u; wgsl_i += 128u) {
-    weights[wgsl_i] = vec4(0.0);
-  }
-  barrier();
   uvec3 group = id;
   if (params.grid.w != 0u) {
     // A grid past 65,535 comes folded into rows of `grid.w` workgroups.
@@ -312,5 +304,12 @@ void main() {
       return;
     }
   }
+  for (uint item_ = local_index; item_ < 512u; item_ += 128u) {
+    stage[item_] = vec4(0.0);
+  }
+  for (uint item_ = local_index; item_ < 512u; item_ += 128u) {
+    weights[item_] = vec4(0.0);
+  }
+  barrier();
   run(group, local, local_index);
 }

@@ -308,5 +308,12 @@ fn main(
       return;
     }
   }
+  for (var item_ = local_index; item_ < u32(640); item_ += 16 * 16) {
+    stage[item_] = vec4f();
+  }
+  for (var item_ = local_index; item_ < u32(16u * ROWS); item_ += 16 * 16) {
+    weights[item_] = vec4f();
+  }
+  workgroupBarrier();
   run(group, local, local_index);
 }

@@ -22,7 +22,7 @@ struct Params {
   uint KH;
   uint KW;
   uint W;
-  uint group_outputs;
+  uint columns;
   uint has_bias;
   uint has_residual;
   float high;
@@ -125,7 +125,7 @@ float activate(const float v) {
       return v / (1.0 + exp(-max(v, -80.0)));
     }
     case activation_sigmoid: {
-      return 1.0 / (1.0 + exp(-max(v, -80.0)));
+      return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
     }
     case activation_tanh: {
       return safe_tanh(v);
@@ -137,7 +137,7 @@ float activate(const float v) {
 }
 
 float element(const uvec4 at) {
-  uint first = at.y / max(params.group_outputs, 1u) * params.I;
+  uint first = at.y / max(params.columns, 1u) * params.I;
   float sum = 0.0;
   for (uint kh = 0u; kh < params.KH; kh++) {
     // A tap in the top or left padding wraps around, and so is past the end too.

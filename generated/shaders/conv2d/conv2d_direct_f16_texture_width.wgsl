@@ -18,7 +18,7 @@ struct Params {
   KH: u32,
   KW: u32,
   W: u32,
-  group_outputs: u32,
+  columns: u32,
   has_bias: u32,
   has_residual: u32,
   high: f32,
@@ -120,14 +120,14 @@ fn activate(v: f32) -> f32 {
     case activation_clip: { return select(min(max(v, params.low), params.high), v, is_nan(v)); }
     case activation_gelu: { return 0.5 * v * (1.0 + erf(v * 0.70710678)); }
     case activation_silu: { return v / (1.0 + exp(-max(v, -80.0))); }
-    case activation_sigmoid: { return 1.0 / (1.0 + exp(-max(v, -80.0))); }
+    case activation_sigmoid: { return select(1.0 / (1.0 + exp(-max(v, -80.0))), v, is_nan(v)); }
     case activation_tanh: { return safe_tanh(v); }
     default: { return v; }
   }
 }
 
 fn element(at: vec4u) -> f32 {
-  let first = at.y / params.group_outputs * params.I;
+  let first = at.y / params.columns * params.I;
   var sum = 0.0;
   for (var kh = 0u; kh < params.KH; kh++) {
     // A tap in the top or left padding wraps around, and so is past the end too.

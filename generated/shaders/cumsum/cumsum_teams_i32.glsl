@@ -85,11 +85,6 @@ void run(const uvec3 group, const uint local_index) {
 void main() {
   uvec3 id = gl_WorkGroupID;
   uint local_index = gl_LocalInvocationIndex;
-  // WGSL's workgroup memory starts at zero.
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 256u; wgsl_i += 256u) {
-    sums[wgsl_i] = 0;
-  }
-  barrier();
   uvec3 group = id;
   if (params.grid.w != 0u) {
     // A grid past 65,535 comes folded into rows of `grid.w` workgroups.

@@ -112,7 +112,7 @@ float activate(const float v) {
       return v / (1.0 + exp(-max(v, -80.0)));
     }
     case activation_sigmoid: {
-      return 1.0 / (1.0 + exp(-max(v, -80.0)));
+      return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
     }
     case activation_tanh: {
       return safe_tanh(v);
@@ -199,14 +199,6 @@ void main() {
   uvec3 id = gl_WorkGroupID;
   uvec3 local = gl_LocalInvocationID;
   uint local_index = gl_LocalInvocationIndex;
-  // WGSL's workgroup memory starts at zero.
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 512u; wgsl_i += 256u) {
-    lefts[wgsl_i] = vec4(0.0);
-  }
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 512u; wgsl_i += 256u) {
-    rights[wgsl_i] = vec4(0.0);
-  }
-  barrier();
   uvec3 group = id;
   if (params.grid.w != 0u) {
     // A grid past 65,535 comes folded into rows of `grid.w` workgroups.
@@ -217,5 +209,12 @@ void main() {
       return;
     }
   }
+  for (uint item_ = local_index; item_ < 512u; item_ += 256u) {
+    lefts[item_] = vec4(0.0);
+  }
+  for (uint item_ = local_index; item_ < 512u; item_ += 256u) {
+    rights[item_] = vec4(0.0);
+  }
+  barrier();
   run(group, local, local_index);
 }

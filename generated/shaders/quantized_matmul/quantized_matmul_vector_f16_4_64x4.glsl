@@ -118,7 +118,7 @@ float activate(const float v) {
       return v / (1.0 + exp(-max(v, -80.0)));
     }
     case activation_sigmoid: {
-      return 1.0 / (1.0 + exp(-max(v, -80.0)));
+      return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
     }
     case activation_tanh: {
       return safe_tanh(v);
@@ -232,11 +232,6 @@ void main() {
   uvec3 id = gl_WorkGroupID;
   uvec3 local = gl_LocalInvocationID;
   uint local_index = gl_LocalInvocationIndex;
-  // WGSL's workgroup memory starts at zero.
-  for (uint wgsl_i = gl_LocalInvocationIndex; wgsl_i < 520u; wgsl_i += 128u) {
-    partial[wgsl_i] = 0.0;
-  }
-  barrier();
   uvec3 group = id;
   if (params.grid.w != 0u) {
     // A grid past 65,535 comes folded into rows of `grid.w` workgroups.
@@ -247,5 +242,9 @@ void main() {
       return;
     }
   }
+  for (uint item_ = local_index; item_ < 520u; item_ += 128u) {
+    partial[item_] = 0.0;
+  }
+  barrier();
   run(group, local, local_index);
 }

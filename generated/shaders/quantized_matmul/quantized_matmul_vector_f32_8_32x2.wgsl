@@ -106,7 +106,7 @@ fn activate(v: f32) -> f32 {
     case activation_clip: { return select(min(max(v, params.low), params.high), v, is_nan(v)); }
     case activation_gelu: { return 0.5 * v * (1.0 + erf(v * 0.70710678)); }
     case activation_silu: { return v / (1.0 + exp(-max(v, -80.0))); }
-    case activation_sigmoid: { return 1.0 / (1.0 + exp(-max(v, -80.0))); }
+    case activation_sigmoid: { return select(1.0 / (1.0 + exp(-max(v, -80.0))), v, is_nan(v)); }
     case activation_tanh: { return safe_tanh(v); }
     default: { return v; }
   }
@@ -195,5 +195,9 @@ fn main(
       return;
     }
   }
+  for (var item_ = local_index; item_ < u32(OUTPUTS * PITCH); item_ += 32 * 4) {
+    partial[item_] = f32();
+  }
+  workgroupBarrier();
   run(group, local, local_index);
 }
