@@ -72,25 +72,27 @@ check:
   ranges: {position: [-2, S], offset: [-3, 3], window: [-1, 40], scale: [0, 0.5], softcap: [0, 5]}
   cases:
     - {q: [1, 2, 1, 5], k: [1, 1, 3, 5], v: [1, 1, 3, 37]}
-    - {q: [2, 4, 1, 64], k: [2, 2, 700, 64], v: [2, 2, 700, 64], position: [2], causal: true}
+    - {q: [2, 10, 1, 64], k: [2, 2, 700, 64], v: [2, 2, 700, 64], position: [2], causal: true}
     - {q: [1, 70, 2, 32], k: [1, 200, 1, 32], v: [1, 200, 1, 32], heads_first: false, causal: true, offset: 130}
-    - {q: [2, 2, 9, 24], k: [2, 2, 67, 24], v: [2, 2, 67, 16], mask: [2, 1, 9, 67], softcap: 2.0}
+    - {q: [2, 2, 5, 24], k: [2, 2, 67, 24], v: [2, 2, 67, 16], mask: [2, 1, 5, 67], softcap: 2.0}
     - {q: [1, 2, 33, 32], k: [1, 1, 140, 32], v: [1, 1, 140, 32], keep: [2, 1, 130]}
     - {q: [1, 1, 130, 64], k: [1, 1, 130, 64], v: [1, 1, 130, 64], mask: [130]}
+    - {q: [1, 2, 3, 136], k: [1, 1, 330, 136], v: [1, 1, 330, 136], keep: [3, 330], offset: 300, window: [280, 3]}
     - {q: [1, 1, 20, 128], k: [1, 1, 330, 128], v: [1, 1, 330, 128], offset: 300, window: [280, 3]}
 
 kernels:
   decode:
-    doc: A workgroup for each query. With a width of 1 it serves every shape.
+    doc: A workgroup for each query, where they are few. With a width of 1, heads have any size.
     template: decode.wgsl.j2
-    axes: &row_axes
+    axes:
       dtype: [f32, f16]
       width: [1, 4, 8]
-    exclude: &row_exclude [{dtype: f32, width: 8}, {dtype: f16, width: 4}]
-    when: D % width == 0 and E % width == 0
+    exclude: [{dtype: f32, width: 8}, {dtype: f16, width: 4}]
+    when: T < 8 and D % width == 0 and E % width == 0
     score: width
     params:
       columns: &columns 8 if E <= 8 * width else 16
+      heads: 1
       splits: 1
     specialize: [columns]
     workgroup: 256
@@ -98,15 +100,22 @@ kernels:
 
   decode_split:
     doc: Several workgroups share each query's keys, so that a long cache fills the device.
-    axes: *row_axes
-    exclude: *row_exclude
-    when: D % width == 0 and E % width == 0
-    score: width + 0.5 if splits > 2 else -1
+    axes:
+      dtype: [f32, f16]
+      width: [1, 4, 8]
+      heads: [1, 4]
+    exclude: [{dtype: f32, width: 8}, {dtype: f16, width: 4}, {width: 1, heads: 4}]
+    when: T < 8 and D % width == 0 and E % width == 0
+    # Heads that share keys go together once there is work enough for reading to be the limit.
+    score: >-
+      -1 if splits == 2 and (heads == 1 or S <= 512) else width + (0.5 if heads == 1
+      else 0.6 if sharing > 1 and B * T * G * S >= 256 * device.multiprocessors else 0)
     params:
       columns: *columns
+      teams: G * ceil_div(sharing, heads)
       splits: >-
-        max([2] + [n for n in [4, 8, 16, 32]
-        if n * 128 < S and n * queries <= 8 * device.multiprocessors])
+        max([2] + [n for n in [4, 8, 16, 32, 64]
+        if n * 128 < S and n * B * T * teams <= 8 * device.multiprocessors])
     scratch:
       parts: queries, splits, E + 2
     steps:
@@ -114,14 +123,14 @@ kernels:
         template: decode.wgsl.j2
         specialize: [columns]
         workgroup: 256
-        grid: H, B * T, ceil_div(E, columns * width) * splits
+        grid: teams, B * T, ceil_div(E, columns * width) * splits
       merge:
         template: merge.wgsl.j2
         specialize: [splits]
         workgroup: 64
 
   prefill:
-    doc: Tiles of queries against tiles of keys.
+    doc: Tiles of queries against tiles of keys. Without `aligned` it serves every shape.
     template: prefill.wgsl.j2
     axes:
       dtype: [f32, f16]

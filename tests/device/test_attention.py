@@ -70,12 +70,12 @@ def test_no_keys_or_no_queries(device, tokens, keys):
 
 
 def test_each_batch_has_its_own_length(device, rng):
-    q, k, v = (rng.standard_normal((3, 2, n, 8)).astype(np.float16) for n in (9, 300, 300))
+    q, k, v = (rng.standard_normal((3, 2, n, 8)).astype(np.float16) for n in (3, 300, 300))
     lengths = [0, 5, 290]
     want = np.concatenate(
         [expected(q[[b]], k[[b], :, :n], v[[b], :, :n]) for b, n in enumerate(lengths)]
     )
-    assert_all_give(want, device, q, k, v, position=np.array(lengths), offset=-9)
+    assert_all_give(want, device, q, k, v, position=np.array(lengths), offset=-3)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
