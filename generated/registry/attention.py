@@ -34,10 +34,14 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _decode_when_1(e: r.Env) -> bool:
-    return bool(e.D % 1 == 0)
+    return bool(e.T < 8)
 
 
 def _decode_when_2(e: r.Env) -> bool:
+    return bool(e.D % 1 == 0)
+
+
+def _decode_when_3(e: r.Env) -> bool:
     return bool(e.E % 1 == 0)
 
 
@@ -58,11 +62,11 @@ def _decode_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _decode_when_3(e: r.Env) -> bool:
+def _decode_when_4(e: r.Env) -> bool:
     return bool(e.D % 4 == 0)
 
 
-def _decode_when_4(e: r.Env) -> bool:
+def _decode_when_5(e: r.Env) -> bool:
     return bool(e.E % 4 == 0)
 
 
@@ -79,11 +83,11 @@ def _decode_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _decode_when_5(e: r.Env) -> bool:
+def _decode_when_6(e: r.Env) -> bool:
     return bool(e.D % 8 == 0)
 
 
-def _decode_when_6(e: r.Env) -> bool:
+def _decode_when_7(e: r.Env) -> bool:
     return bool(e.E % 8 == 0)
 
 
@@ -101,21 +105,24 @@ def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _decode_split_score_1(e: r.Env) -> float:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
-    return float(1.5 if splits > 2 else -1)
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return float(-1 if splits == 2 else 1.5)
 
 
 def _decode_split_parts_1(e: r.Env) -> r.Shape:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     parts = (e.queries, splits, e.E + 2)
     return tuple(parts)
 
 
 def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     columns = 8 if e.E <= 8 else 16
     return r.Launch(
-        (e.H, e.B * e.T, r.ceil_div(e.E, columns * 1) * splits),
+        (teams, e.B * e.T, r.ceil_div(e.E, columns * 1) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
         (columns,),
     )
@@ -126,7 +133,8 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     return r.Launch(
         (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
         (e.E, r.prod(e.y)),
@@ -135,30 +143,85 @@ def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 
 def _decode_split_score_2(e: r.Env) -> float:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
-    return float(4.5 if splits > 2 else -1)
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return float(-1 if splits == 2 else 4.5)
 
 
 def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     columns = 8 if e.E <= 32 else 16
     return r.Launch(
-        (e.H, e.B * e.T, r.ceil_div(e.E, columns * 4) * splits),
+        (teams, e.B * e.T, r.ceil_div(e.E, columns * 4) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
         (columns,),
     )
 
 
 def _decode_split_score_3(e: r.Env) -> float:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
-    return float(8.5 if splits > 2 else -1)
+    teams = e.G * r.ceil_div(e.sharing, 4)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return float(-1 if splits == 2 and e.S <= 512 else 4 + (0.6 if e.sharing > 1 and e.B * e.T * e.G * e.S >= 256 * e.device.multiprocessors else 0))
+
+
+def _decode_split_parts_2(e: r.Env) -> r.Shape:
+    teams = e.G * r.ceil_div(e.sharing, 4)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    parts = (e.queries, splits, e.E + 2)
+    return tuple(parts)
 
 
 def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32) if n_ * 128 < e.S and n_ * e.queries <= 8 * e.device.multiprocessors]))
+    teams = e.G * r.ceil_div(e.sharing, 4)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    columns = 8 if e.E <= 32 else 16
+    return r.Launch(
+        (teams, e.B * e.T, r.ceil_div(e.E, columns * 4) * splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
+        (columns,),
+    )
+
+
+def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    teams = e.G * r.ceil_div(e.sharing, 4)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return r.Launch(
+        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
+        (e.E, r.prod(e.y)),
+        (splits,),
+    )
+
+
+def _decode_split_score_4(e: r.Env) -> float:
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return float(-1 if splits == 2 else 8.5)
+
+
+def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    teams = e.G * r.ceil_div(e.sharing, 1)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     columns = 8 if e.E <= 64 else 16
     return r.Launch(
-        (e.H, e.B * e.T, r.ceil_div(e.E, columns * 8) * splits),
+        (teams, e.B * e.T, r.ceil_div(e.E, columns * 8) * splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
+        (columns,),
+    )
+
+
+def _decode_split_score_5(e: r.Env) -> float:
+    teams = e.G * r.ceil_div(e.sharing, 4)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return float(-1 if splits == 2 and e.S <= 512 else 8 + (0.6 if e.sharing > 1 and e.B * e.T * e.G * e.S >= 256 * e.device.multiprocessors else 0))
+
+
+def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    teams = e.G * r.ceil_div(e.sharing, 4)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    columns = 8 if e.E <= 64 else 16
+    return r.Launch(
+        (teams, e.B * e.T, r.ceil_div(e.E, columns * 8) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
         (columns,),
     )
@@ -169,7 +232,7 @@ def _prefill_when_1(e: r.Env) -> bool:
 
 
 def _prefill_score_1(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 24)
+    return float(-2 if e.T < 8 else 24 + 64 / (128 if e.E > 64 else -128))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -184,31 +247,16 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _prefill_score_2(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 20)
+    return float(-2 if e.T < 8 else 20 + 64 / (128 if e.E > 64 else -128))
 
 
 def _prefill_score_3(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 24 + (-1 if e.T <= 32 or e.queries < 128 * e.device.multiprocessors else 2 if 64 == (128 if e.E > 64 else 64) else 1))
-
-
-def _workgroup_4(e: r.Env) -> r.Extent:
-    return (16, 16, 1)
+    return float(-2 if e.T < 8 else 24 + 128 / (128 if e.E > 64 else -128))
 
 
 def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
-        (r.ceil_div(e.T, 64), e.B * e.H, r.ceil_div(e.E, 64)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
-    )
-
-
-def _prefill_score_4(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 24 + (-1 if e.T <= 32 or e.queries < 128 * e.device.multiprocessors else 2 if 128 == (128 if e.E > 64 else 64) else 1))
-
-
-def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    return r.Launch(
-        (r.ceil_div(e.T, 64), e.B * e.H, r.ceil_div(e.E, 128)),
+        (r.ceil_div(e.T, 32), e.B * e.H, r.ceil_div(e.E, 128)),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
     )
 
@@ -233,7 +281,7 @@ def _prefill_fragments_score_1(e: r.Env) -> float:
     return float(-2 if e.T < 8 or e.device.kind == 'cpu' else 47.5)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_4(e: r.Env) -> r.Extent:
     lanes = e.device.subgroup_size
     return (4 * lanes, 1, 1)
 
@@ -296,7 +344,7 @@ def _prefill_matrices_score_1(e: r.Env) -> float:
     return float(-2 if e.T < 8 else 75.0)
 
 
-def _workgroup_6(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -357,19 +405,20 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0xD4483F19C8851B9E,
+        key=0x0AEEF525318EDA0F,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         when=(
-            ('D % width == 0', _decode_when_1),
-            ('E % width == 0', _decode_when_2),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_2),
+            ('E % width == 0', _decode_when_3),
         ),
         score=_decode_score_1,
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0xD4483F19C8851B9E,
+                key=0x0AEEF525318EDA0F,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -380,25 +429,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0x3ADFB6F0AA3517E0,
+        key=0x3776F2CDC74379F2,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         when=(
-            ('D % width == 0', _decode_when_3),
-            ('E % width == 0', _decode_when_4),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_4),
+            ('E % width == 0', _decode_when_5),
         ),
         score=_decode_score_2,
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0x3ADFB6F0AA3517E0,
+                key=0x3776F2CDC74379F2,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -409,26 +459,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_launch_2, constants=((3, 'u32'),), workgroup_bytes=7168,
+                workgroup=_workgroup_1, launch=_decode_launch_2, constants=((3, 'u32'),), workgroup_bytes=5376,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0x3DF01DF3BE20448B,
+        key=0x1EF5EEB8B73F4C78,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('D % width == 0', _decode_when_1),
-            ('E % width == 0', _decode_when_2),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_2),
+            ('E % width == 0', _decode_when_3),
         ),
         score=_decode_score_1,
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0x3DF01DF3BE20448B,
+                key=0x1EF5EEB8B73F4C78,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -439,26 +490,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0x007F3951E5AFC7C2,
+        key=0xA88567BF1196CAC5,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('D % width == 0', _decode_when_5),
-            ('E % width == 0', _decode_when_6),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_6),
+            ('E % width == 0', _decode_when_7),
         ),
         score=_decode_score_3,
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0x007F3951E5AFC7C2,
+                key=0xA88567BF1196CAC5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -469,26 +521,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=11264,
+                workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
         ),
     ),
     r.Variant(
-        name='attention_decode_split_f32_1',
-        key=0xC3D8ABF1F0A335DB,
+        name='attention_decode_split_f32_1_1',
+        key=0x1F48D14B0A94442B,
         kernel='decode_split',
-        axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         when=(
-            ('D % width == 0', _decode_when_1),
-            ('E % width == 0', _decode_when_2),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_2),
+            ('E % width == 0', _decode_when_3),
         ),
         score=_decode_split_score_1,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
-                name='attention_decode_split_f32_1_attend',
-                key=0xE2C29A790FEC0A50,
+                name='attention_decode_split_f32_1_1_attend',
+                key=0x50A4645D1A4A7FEF,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -499,11 +552,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
             r.Step(
-                name='attention_decode_split_f32_1_merge',
-                key=0x7840192382CD44AD,
+                name='attention_decode_split_f32_1_1_merge',
+                key=0x0CDCC4D92805C00D,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -514,21 +567,22 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_decode_split_f32_4',
-        key=0x04F8D87CDF2B207B,
+        name='attention_decode_split_f32_4_1',
+        key=0x8A4479D46136F7EC,
         kernel='decode_split',
-        axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         when=(
-            ('D % width == 0', _decode_when_3),
-            ('E % width == 0', _decode_when_4),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_4),
+            ('E % width == 0', _decode_when_5),
         ),
         score=_decode_split_score_2,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
-                name='attention_decode_split_f32_4_attend',
-                key=0xDE07FC66E8B4D94A,
+                name='attention_decode_split_f32_4_1_attend',
+                key=0xCBF1174758895966,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -539,11 +593,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=7168,
+                workgroup=_workgroup_1, launch=_decode_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=5376,
             ),
             r.Step(
-                name='attention_decode_split_f32_4_merge',
-                key=0x311478ED1797BA39,
+                name='attention_decode_split_f32_4_1_merge',
+                key=0xD479591BC3D408A7,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -554,22 +608,64 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_decode_split_f16_1',
-        key=0xE788E50FC4723B1A,
+        name='attention_decode_split_f32_4_4',
+        key=0xEB589204D0C8C583,
         kernel='decode_split',
-        axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        when=(
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_4),
+            ('E % width == 0', _decode_when_5),
+        ),
+        score=_decode_split_score_3,
+        scratch=(('parts', 'f32', _decode_split_parts_2),),
+        steps=(
+            r.Step(
+                name='attention_decode_split_f32_4_4_attend',
+                key=0xFE3D260527FD5495,
+                bindings=(
+                    r.Binding(1, 'q', 'f32'),
+                    r.Binding(2, 'k', 'f32'),
+                    r.Binding(3, 'v', 'f32'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                workgroup=_workgroup_1, launch=_decode_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='attention_decode_split_f32_4_4_merge',
+                key=0x318EEA2EDB9FC77A,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4III8x',
+                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_decode_split_f16_1_1',
+        key=0x2A404143D3E48735,
+        kernel='decode_split',
+        axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         requires=('f16',),
         when=(
-            ('D % width == 0', _decode_when_1),
-            ('E % width == 0', _decode_when_2),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_2),
+            ('E % width == 0', _decode_when_3),
         ),
         score=_decode_split_score_1,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
-                name='attention_decode_split_f16_1_attend',
-                key=0xA2949C6E2C884D73,
+                name='attention_decode_split_f16_1_1_attend',
+                key=0xEF32EC4C21D258C1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -580,11 +676,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
             r.Step(
-                name='attention_decode_split_f16_1_merge',
-                key=0x1254FC982B419397,
+                name='attention_decode_split_f16_1_1_merge',
+                key=0x7266D6C85DA1C5FD,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
@@ -595,22 +691,23 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_decode_split_f16_8',
-        key=0xEC21EB672D1DBDF2,
+        name='attention_decode_split_f16_8_1',
+        key=0x0DB87E1D465734E1,
         kernel='decode_split',
-        axes={'dtype': 'f16', 'width': 8, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         requires=('f16',),
         when=(
-            ('D % width == 0', _decode_when_5),
-            ('E % width == 0', _decode_when_6),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_6),
+            ('E % width == 0', _decode_when_7),
         ),
-        score=_decode_split_score_3,
+        score=_decode_split_score_4,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
-                name='attention_decode_split_f16_8_attend',
-                key=0xDD6ECD943E88888F,
+                name='attention_decode_split_f16_8_1_attend',
+                key=0x8B4766D1C98746F8,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -621,17 +718,59 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
-                workgroup=_workgroup_1, launch=_decode_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=11264,
+                workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
             r.Step(
-                name='attention_decode_split_f16_8_merge',
-                key=0xA1826D745501D955,
+                name='attention_decode_split_f16_8_1_merge',
+                key=0x8675B30E07FA5CD7,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
                 params='<4III8x',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_decode_split_f16_8_4',
+        key=0x23F26C508F4AD89A,
+        kernel='decode_split',
+        axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_6),
+            ('E % width == 0', _decode_when_7),
+        ),
+        score=_decode_split_score_5,
+        scratch=(('parts', 'f32', _decode_split_parts_2),),
+        steps=(
+            r.Step(
+                name='attention_decode_split_f16_8_4_attend',
+                key=0xCB7CF4448A5DAF4E,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
+            ),
+            r.Step(
+                name='attention_decode_split_f16_8_4_merge',
+                key=0xC276A9DA31D394E8,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4III8x',
+                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
@@ -689,10 +828,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_prefill_f32_64x64_aligned',
-        key=0xBE2DCB60F6250BA7,
+        name='attention_prefill_f32_32x128_aligned',
+        key=0xA9E4EFF222FA1CB8,
         kernel='prefill',
-        axes={'dtype': 'f32', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
@@ -700,8 +839,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         score=_prefill_score_3,
         steps=(
             r.Step(
-                name='attention_prefill_f32_64x64_aligned',
-                key=0xBE2DCB60F6250BA7,
+                name='attention_prefill_f32_32x128_aligned',
+                key=0xA9E4EFF222FA1CB8,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -712,35 +851,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
-                workgroup=_workgroup_4, launch=_prefill_launch_2, workgroup_bytes=26624,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_f32_64x128_aligned',
-        key=0x43DD16A05C6151FB,
-        kernel='prefill',
-        axes={'dtype': 'f32', 'tile': {'rows': 64, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
-        when=(
-            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
-        ),
-        score=_prefill_score_4,
-        steps=(
-            r.Step(
-                name='attention_prefill_f32_64x128_aligned',
-                key=0x43DD16A05C6151FB,
-                bindings=(
-                    r.Binding(1, 'q', 'f32'),
-                    r.Binding(2, 'k', 'f32'),
-                    r.Binding(3, 'v', 'f32'),
-                    r.Binding(4, 'mask', 'f32'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f32', writable=True),
-                ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
-                workgroup=_workgroup_4, launch=_prefill_launch_3, workgroup_bytes=26624,
+                workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
@@ -800,10 +911,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='attention_prefill_f16_64x64_aligned',
-        key=0x8F50F08F2F576E0C,
+        name='attention_prefill_f16_32x128_aligned',
+        key=0x987CE0D219D3C84E,
         kernel='prefill',
-        axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -812,8 +923,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         score=_prefill_score_3,
         steps=(
             r.Step(
-                name='attention_prefill_f16_64x64_aligned',
-                key=0x8F50F08F2F576E0C,
+                name='attention_prefill_f16_32x128_aligned',
+                key=0x987CE0D219D3C84E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -824,36 +935,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
-                workgroup=_workgroup_4, launch=_prefill_launch_2, workgroup_bytes=26624,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_f16_64x128_aligned',
-        key=0x3D2C00B9EC8E30D7,
-        kernel='prefill',
-        axes={'dtype': 'f16', 'tile': {'rows': 64, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        when=(
-            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
-        ),
-        score=_prefill_score_4,
-        steps=(
-            r.Step(
-                name='attention_prefill_f16_64x128_aligned',
-                key=0x3D2C00B9EC8E30D7,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
-                workgroup=_workgroup_4, launch=_prefill_launch_3, workgroup_bytes=26624,
+                workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
@@ -867,8 +949,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
@@ -887,7 +969,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
                 wgsl=False,
             ),
         ),
@@ -902,8 +984,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
@@ -922,7 +1004,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
@@ -937,8 +1019,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= tile.head', _prefill_fragments_when_7),
             ('E <= tile.head', _prefill_fragments_when_8),
         ),
@@ -957,7 +1039,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
                 wgsl=False,
             ),
         ),
@@ -972,8 +1054,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= tile.head', _prefill_fragments_when_9),
             ('E <= tile.head', _prefill_fragments_when_10),
         ),
@@ -992,7 +1074,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
                 wgsl=False,
             ),
         ),
@@ -1005,8 +1087,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_3),
             ('E <= head', _prefill_fragments_when_4),
         ),
@@ -1025,7 +1107,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
-                workgroup=_workgroup_6, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1038,8 +1120,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
@@ -1058,7 +1140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
-                workgroup=_workgroup_6, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1071,8 +1153,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
@@ -1091,7 +1173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
-                workgroup=_workgroup_6, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1104,8 +1186,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
@@ -1124,7 +1206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
-                workgroup=_workgroup_6, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1137,8 +1219,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
@@ -1170,8 +1252,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
@@ -1190,7 +1272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
-                workgroup=_workgroup_6, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1203,8 +1285,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
@@ -1223,7 +1305,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
-                workgroup=_workgroup_6, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1236,8 +1318,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
@@ -1256,7 +1338,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
-                workgroup=_workgroup_6, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
@@ -1269,8 +1351,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_5),
-            ('E % 8 == 0', _decode_when_6),
+            ('D % 8 == 0', _decode_when_6),
+            ('E % 8 == 0', _decode_when_7),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),

@@ -136,15 +136,11 @@ kernels:
       dtype: [f32, f16]
       tile:
         - {rows: 32, columns: 64}
-        - {rows: 64, columns: 64}
-        - {rows: 64, columns: 128}
+        - {rows: 32, columns: 128}
       aligned: [true, false]
-    exclude: not aligned and tile.rows > 32
+    exclude: not aligned and tile.columns > 64
     when: not aligned or (D % 4 == 0 and E % 4 == 0)
-    score: >-
-      -2 if T < 8 else 20 + (4 if aligned else 0)
-      + (0 if tile.rows == 32 else -1 if T <= 32 or queries < 128 * device.multiprocessors
-      else 2 if tile.columns == (128 if E > 64 else 64) else 1)
+    score: -2 if T < 8 else 20 + (4 if aligned else 0) + tile.columns / (128 if E > 64 else -128)
     workgroup: 16, tile.rows // 4
     grid: ceil_div(T, tile.rows), B * H, ceil_div(E, tile.columns)
 

@@ -84,7 +84,7 @@ fn store_y(i: u32, value: f32) {
   y_data[i] = f16(value);
 }
 
-// Attention for few queries: a workgroup takes one query, and walks its keys THREADS at a time.
+// Attention for few queries: a workgroup takes one token, and walks its keys THREADS at a time.
 //
 // First each thread scores one key. Then the threads regroup as slices of `columns`: a slice
 // takes its share of those keys, and each of its threads sums one chunk of their values. Every
@@ -135,85 +135,104 @@ fn score_of(product: f32, at: vec4u) -> f32 {
 
 const THREADS = 256u;
 const WIDTH = 1u;  // the elements in a chunk, which is one load
+const HEADS = 1u;  // the query heads that one read of a key serves
 
-var<workgroup> scores: array<f32, THREADS>;
-var<workgroup> softmaxes: array<vec2f, THREADS>;  // each slice's maximum and total
+struct Softmax {
+  top: f32,
+  total: f32,
+  sum: f32,
+}
+
+var<workgroup> scores: array<array<f32, THREADS>, HEADS>;
+var<workgroup> softmaxes: array<vec2f, THREADS / 8u>;  // each slice's maximum and total
 var<workgroup> sums: array<f32, THREADS * WIDTH>;
 
-fn product(query: u32, key: u32) -> f32 {
-  let chunks = params.D / WIDTH;
-  var sum = 0.0;
-  for (var i = 0u; i < chunks; i++) {
-    let left = load_q(query * chunks + i);
-    let right = load_k(key * chunks + i);
-    sum += left * right;
+fn chunk_product(a: f32, b: f32) -> f32 {
+  return a * b;
+}
+
+// Raises a slice's maximum to cover its new scores.
+fn raised(old: Softmax, head: u32, slice: u32) -> Softmax {
+  var top = old.top;
+  for (var i = 0u; i < fixed_columns; i++) {
+    top = max(top, scores[head][i * (THREADS / fixed_columns) + slice]);
   }
-  return sum;
+  let shrink = exp(old.top - top);
+  return Softmax(top, old.total * shrink, old.sum * shrink);
+}
+
+fn with_key(old: Softmax, score: f32, value: f32) -> Softmax {
+  let weight = exp(score - old.top);
+  return Softmax(old.top, old.total + weight, old.sum + value * weight);
+}
+
+// Merges the slices that had keys, with a thread for each element of the result.
+fn finish(own: Softmax, query: u32, group: vec3u, thread: u32, keys: u32) {
+  workgroupBarrier();
+  if thread % fixed_columns == 0u {
+    softmaxes[thread / fixed_columns] = vec2f(own.top, own.total);
+  }
+  sums[thread * WIDTH + 0u] = own.sum;
+  workgroupBarrier();
+
+  let band = fixed_columns * WIDTH;
+  let e = group.z / params.splits * band + thread;
+  if thread < band && e < params.E {
+    let slices = min(THREADS / fixed_columns, keys);
+    var top = LOWEST;
+    for (var i = 0u; i < slices; i++) {
+      top = max(top, softmaxes[i].x);
+    }
+    var merged = vec2f();  // the sum and the total
+    for (var i = 0u; i < slices; i++) {
+      merged += vec2f(sums[i * band + thread], softmaxes[i].y) * exp(softmaxes[i].x - top);
+    }
+    store_y(query * params.E + e, select(merged.x / merged.y, 0.0, merged.y == 0.0));
+  }
 }
 
 fn run(group: vec3u, local_index: u32) {
   let b = group.y / params.T;
-  let h = group.x;
   let t = group.y % params.T;
-  let split = group.z % params.splits;
-  let first_column = group.z / params.splits * fixed_columns;
-  let query = query_row(b, h, t);
   let keys = visible(b, t);
-
-  let chunks = params.E / WIDTH;
-  let slices = THREADS / fixed_columns;
+  let start = keys.x + group.z % params.splits * THREADS;
   let slice = local_index / fixed_columns;
-  let column = min(first_column + local_index % fixed_columns, chunks - 1u);
-  var top = LOWEST;
-  var total = 0.0;
-  var sum = f32();
-  for (var first = keys.x + split * THREADS; first < keys.y; first += params.splits * THREADS) {
+  let band = group.z / params.splits;
+  let column = min(band * fixed_columns + local_index % fixed_columns, params.E / WIDTH - 1u);
+  // Where the heads that share these keys run out, the last is done again.
+  let sets = (params.sharing + HEADS - 1u) / HEADS;
+  let h0 = group.x / sets * params.sharing + min(group.x % sets * HEADS + 0u, params.sharing - 1u);
+  let query0 = query_row(b, h0, t);
+  var softmax0 = Softmax(LOWEST, 0.0, f32());
+
+  for (var first = start; first < keys.y; first += params.splits * THREADS) {
     let key = first + local_index;
-    var score = -infinity();
+    var score0 = -infinity();
     if key < keys.y {
-      score = score_of(product(query, key_row(b, h, key)), vec4u(b, h, t, key));
+      let chunks = params.D / WIDTH;
+      let row = key_row(b, h0, key);
+      var products = array<f32, HEADS>();
+      for (var i = 0u; i < chunks; i++) {
+        let chunk = load_k(row * chunks + i);
+        products[0] += chunk_product(load_q(query0 * chunks + i), chunk);
+      }
+      score0 = score_of(products[0], vec4u(b, h0, t, key));
     }
     workgroupBarrier();
-    scores[local_index] = score;
+    scores[0][local_index] = score0;
     workgroupBarrier();
 
-    let old_top = top;
-    for (var i = 0u; i < fixed_columns; i++) {
-      top = max(top, scores[i * slices + slice]);
-    }
-    let shrink = exp(old_top - top);
-    total *= shrink;
-    sum = sum * shrink;
+    softmax0 = raised(softmax0, 0u, slice);
     for (var i = 0u; i < fixed_columns; i++) {
       // Past the end, the last key stands in with a weight of 0: no branch delays the loads.
-      let row = key_row(b, h, min(first + i * slices + slice, keys.y - 1u));
-      let weight = exp(scores[i * slices + slice] - top);
-      total += weight;
-      sum += load_v(row * chunks + column) * weight;
+      let place = i * (THREADS / fixed_columns) + slice;
+      let row = key_row(b, h0, min(first + place, keys.y - 1u));
+      let value = load_v(row * (params.E / WIDTH) + column);
+      softmax0 = with_key(softmax0, scores[0][place], value);
     }
   }
 
-  if local_index % fixed_columns == 0u {
-    softmaxes[slice] = vec2f(top, total);
-  }
-  sums[local_index * WIDTH + 0u] = sum;
-  workgroupBarrier();
-
-  // One thread for each element of the result merges the slices.
-  let e = first_column * WIDTH + local_index;
-  if local_index >= fixed_columns * WIDTH || e >= params.E {
-    return;
-  }
-  let busy = min(slices, keys.y - min(keys.x, keys.y));
-  for (var i = 0u; i < busy; i++) {
-    top = max(top, softmaxes[i].x);
-  }
-  var merged = vec2f();  // the sum and the total
-  for (var i = 0u; i < busy; i++) {
-    let part = vec2f(sums[i * fixed_columns * WIDTH + local_index], softmaxes[i].y);
-    merged += part * exp(softmaxes[i].x - top);
-  }
-  store_y(query * params.E + e, select(merged.x / merged.y, 0.0, merged.y == 0.0));
+  finish(softmax0, query0, group, local_index, keys.y - min(start, keys.y));
 }
 
 @compute @workgroup_size(256, 1, 1)
@@ -231,10 +250,10 @@ fn main(
       return;
     }
   }
-  for (var item_ = local_index; item_ < u32(THREADS); item_ += 256) {
-    scores[item_] = f32();
+  for (var item_ = local_index; item_ < u32(HEADS); item_ += 256) {
+    scores[item_] = array<f32, THREADS>();
   }
-  for (var item_ = local_index; item_ < u32(THREADS); item_ += 256) {
+  for (var item_ = local_index; item_ < u32(THREADS / 8u); item_ += 256) {
     softmaxes[item_] = vec2f();
   }
   for (var item_ = local_index; item_ < u32(THREADS * WIDTH); item_ += 256) {

@@ -45,7 +45,7 @@ layout(set = 0, binding = 5, std430) readonly buffer wgsl_block6 { uint keep_dat
 layout(set = 0, binding = 6, std430) readonly buffer wgsl_block7 { int position_data[]; };
 layout(set = 0, binding = 7, std430) buffer wgsl_block8 { float16_t y_data[]; };
 layout(constant_id = 3) const uint fixed_columns = 1u;
-// Attention for few queries: a workgroup takes one query, and walks its keys THREADS at a time.
+// Attention for few queries: a workgroup takes one token, and walks its keys THREADS at a time.
 //
 // First each thread scores one key. Then the threads regroup as slices of `columns`: a slice
 // takes its share of those keys, and each of its threads sums one chunk of their values. Every
@@ -54,8 +54,14 @@ layout(constant_id = 3) const uint fixed_columns = 1u;
 const float LOWEST = -3.4028235e+38;
 const uint THREADS = 256u;
 const uint WIDTH = 8u;
-shared float scores[256];
-shared vec2 softmaxes[256];
+const uint HEADS = 1u;
+struct Softmax {
+  float top;
+  float total;
+  mat2x4 sum;
+};
+shared float scores[1][256];
+shared vec2 softmaxes[32];
 shared float sums[2048];
 
 // Made at run time: a constant infinity is an error in WGSL.
@@ -135,8 +141,8 @@ uvec2 visible(const uint b, const uint t) {
 }
 
 // The score of a visible key, from its product with the query. `at` is (b, h, t, key).
-float score_of(const float product_1, const uvec4 at) {
-  float score = product_1 * params.factor;
+float score_of(const float product, const uvec4 at) {
+  float score = product * params.factor;
   if (params.softcap > 0.0) {
     score = params.softcap * safe_tanh(score / params.softcap);
   }
@@ -149,83 +155,95 @@ float score_of(const float product_1, const uvec4 at) {
   return score;
 }
 
-float product(const uint query, const uint key) {
-  uint chunks = params.D / WIDTH;
-  vec4 sum = vec4(0.0);
-  for (uint i = 0u; i < chunks; i++) {
-    mat2x4 left = load8_q(query * chunks + i);
-    mat2x4 right = load8_k(key * chunks + i);
-    sum += left[0] * right[0] + left[1] * right[1];
+float chunk_product(const mat2x4 a, const mat2x4 b) {
+  return dot(a[0], b[0]) + dot(a[1], b[1]);
+}
+
+// Raises a slice's maximum to cover its new scores.
+Softmax raised(const Softmax old, const uint head, const uint slice) {
+  float top = old.top;
+  for (uint i = 0u; i < fixed_columns; i++) {
+    top = max(top, scores[head][i * (THREADS / max(fixed_columns, 1u)) + slice]);
   }
-  return sum.x + sum.y + sum.z + sum.w;
+  float shrink = exp(old.top - top);
+  return Softmax(top, old.total * shrink, old.sum * shrink);
+}
+
+Softmax with_key(const Softmax old, const float score, const mat2x4 value) {
+  float weight = exp(score - old.top);
+  return Softmax(old.top, old.total + weight, old.sum + value * weight);
+}
+
+// Merges the slices that had keys, with a thread for each element of the result.
+void finish(const Softmax own, const uint query, const uvec3 group, const uint thread, const uint keys) {
+  barrier();
+  if (thread % max(fixed_columns, 1u) == 0u) {
+    softmaxes[thread / max(fixed_columns, 1u)] = vec2(own.top, own.total);
+  }
+  sums[thread * WIDTH + 0u] = own.sum[0][0];
+  sums[thread * WIDTH + 1u] = own.sum[0][1];
+  sums[thread * WIDTH + 2u] = own.sum[0][2];
+  sums[thread * WIDTH + 3u] = own.sum[0][3];
+  sums[thread * WIDTH + 4u] = own.sum[1][0];
+  sums[thread * WIDTH + 5u] = own.sum[1][1];
+  sums[thread * WIDTH + 6u] = own.sum[1][2];
+  sums[thread * WIDTH + 7u] = own.sum[1][3];
+  barrier();
+  uint band = fixed_columns * WIDTH;
+  uint e = group.z / max(params.splits, 1u) * band + thread;
+  if (thread < band && e < params.E) {
+    uint slices = min(THREADS / max(fixed_columns, 1u), keys);
+    float top = LOWEST;
+    for (uint i = 0u; i < slices; i++) {
+      top = max(top, softmaxes[i].x);
+    }
+    vec2 merged = vec2(0.0);
+    for (uint i = 0u; i < slices; i++) {
+      merged += vec2(sums[i * band + thread], softmaxes[i].y) * exp(softmaxes[i].x - top);
+    }
+    store_y(query * params.E + e, merged.y == 0.0 ? 0.0 : merged.x / merged.y);
+  }
 }
 
 void run(const uvec3 group, const uint local_index) {
   uint b = group.y / max(params.T, 1u);
-  uint h = group.x;
   uint t = group.y % max(params.T, 1u);
-  uint split = group.z % max(params.splits, 1u);
-  uint first_column = group.z / max(params.splits, 1u) * fixed_columns;
-  uint query = query_row(b, h, t);
   uvec2 keys = visible(b, t);
-  uint chunks = params.E / WIDTH;
-  uint slices = THREADS / max(fixed_columns, 1u);
+  uint start = keys.x + group.z % max(params.splits, 1u) * THREADS;
   uint slice = local_index / max(fixed_columns, 1u);
-  uint column = min(first_column + local_index % max(fixed_columns, 1u), chunks - 1u);
-  float top = LOWEST;
-  float total = 0.0;
-  mat2x4 sum = mat2x4(vec4(0.0), vec4(0.0));
-  for (uint first = keys.x + split * THREADS; first < keys.y; first += params.splits * THREADS) {
+  uint band = group.z / max(params.splits, 1u);
+  uint column = min(band * fixed_columns + local_index % max(fixed_columns, 1u), params.E / WIDTH - 1u);
+  // Where the heads that share these keys run out, the last is done again.
+  uint sets = (params.sharing + HEADS - 1u) / HEADS;
+  uint h0 = group.x / max(sets, 1u) * params.sharing + min(group.x % max(sets, 1u) * HEADS + 0u, params.sharing - 1u);
+  uint query0 = query_row(b, h0, t);
+  Softmax softmax0 = Softmax(-3.4028235e+38, 0.0, mat2x4(vec4(0.0), vec4(0.0)));
+  for (uint first = start; first < keys.y; first += params.splits * THREADS) {
     uint key = first + local_index;
-    float score = -infinity();
+    float score0 = -infinity();
     if (key < keys.y) {
-      score = score_of(product(query, key_row(b, h, key)), uvec4(b, h, t, key));
+      uint chunks = params.D / WIDTH;
+      uint row = key_row(b, h0, key);
+      float products[1] = float[1](0.0);
+      for (uint i = 0u; i < chunks; i++) {
+        mat2x4 chunk = load8_k(row * chunks + i);
+        products[0] += chunk_product(load8_q(query0 * chunks + i), chunk);
+      }
+      score0 = score_of(products[0], uvec4(b, h0, t, key));
     }
     barrier();
-    scores[local_index] = score;
+    scores[0][local_index] = score0;
     barrier();
-    float old_top = top;
-    for (uint i = 0u; i < fixed_columns; i++) {
-      top = max(top, scores[i * slices + slice]);
-    }
-    float shrink = exp(old_top - top);
-    total *= shrink;
-    sum = sum * shrink;
+    softmax0 = raised(softmax0, 0u, slice);
     for (uint i = 0u; i < fixed_columns; i++) {
       // Past the end, the last key stands in with a weight of 0: no branch delays the loads.
-      uint row = key_row(b, h, min(first + i * slices + slice, keys.y - 1u));
-      float weight = exp(scores[i * slices + slice] - top);
-      total += weight;
-      sum += load8_v(row * chunks + column) * weight;
+      uint place = i * (THREADS / max(fixed_columns, 1u)) + slice;
+      uint row = key_row(b, h0, min(first + place, keys.y - 1u));
+      mat2x4 value = load8_v(row * (params.E / WIDTH) + column);
+      softmax0 = with_key(softmax0, scores[0][place], value);
     }
   }
-  if (local_index % max(fixed_columns, 1u) == 0u) {
-    softmaxes[slice] = vec2(top, total);
-  }
-  sums[local_index * WIDTH + 0u] = sum[0][0];
-  sums[local_index * WIDTH + 1u] = sum[0][1];
-  sums[local_index * WIDTH + 2u] = sum[0][2];
-  sums[local_index * WIDTH + 3u] = sum[0][3];
-  sums[local_index * WIDTH + 4u] = sum[1][0];
-  sums[local_index * WIDTH + 5u] = sum[1][1];
-  sums[local_index * WIDTH + 6u] = sum[1][2];
-  sums[local_index * WIDTH + 7u] = sum[1][3];
-  barrier();
-  // One thread for each element of the result merges the slices.
-  uint e = first_column * WIDTH + local_index;
-  if (local_index >= fixed_columns * WIDTH || e >= params.E) {
-    return;
-  }
-  uint busy = min(slices, keys.y - min(keys.x, keys.y));
-  for (uint i = 0u; i < busy; i++) {
-    top = max(top, softmaxes[i].x);
-  }
-  vec2 merged = vec2(0.0);
-  for (uint i = 0u; i < busy; i++) {
-    vec2 part = vec2(sums[i * fixed_columns * WIDTH + local_index], softmaxes[i].y);
-    merged += part * exp(softmaxes[i].x - top);
-  }
-  store_y(query * params.E + e, merged.y == 0.0 ? 0.0 : merged.x / merged.y);
+  finish(softmax0, query0, group, local_index, keys.y - min(start, keys.y));
 }
 
 void main() {
@@ -241,10 +259,10 @@ void main() {
       return;
     }
   }
-  for (uint item_ = local_index; item_ < THREADS; item_ += 256u) {
-    scores[item_] = 0.0;
+  for (uint item_ = local_index; item_ < HEADS; item_ += 256u) {
+    scores[item_] = float[256](0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0);
   }
-  for (uint item_ = local_index; item_ < THREADS; item_ += 256u) {
+  for (uint item_ = local_index; item_ < 32u; item_ += 256u) {
     softmaxes[item_] = vec2(0.0);
   }
   for (uint item_ = local_index; item_ < 2048u; item_ += 256u) {
