@@ -685,7 +685,7 @@ def _fragments_score_1(e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     span = depth
     time = round * (r.ceil_div(span, 32) + 5.4)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
@@ -722,7 +722,7 @@ def _fragments_score_2(e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     span = depth
     time = round * (r.ceil_div(span, 64) + 2.4)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -738,7 +738,7 @@ def _fragments_score_3(e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     span = depth
     time = round * (r.ceil_div(span, 32) + 3.8)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -766,7 +766,7 @@ def _fragments_score_4(e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     span = depth
     time = round * (r.ceil_div(span, 64) + 2.3)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -794,7 +794,7 @@ def _fragments_score_5(e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     span = depth
     time = round * (r.ceil_div(span, 128) + 1.3)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -821,7 +821,7 @@ def _fragments_score_6(e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     span = depth
     time = round * (r.ceil_div(span, 64) + 2.3)
-    return float(-time * 2)
+    return float(-time * (1000 if e.on_cpu else 2))
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -854,7 +854,7 @@ def _fragments_split_score_1(e: r.Env) -> float:
     round = 0.435 * load + 0.078 * r.ceil_div(load, 2)
     span = chunk
     time = round * (r.ceil_div(span, 32) + 1.9)
-    return float(-time * 1 - adding)
+    return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -916,7 +916,7 @@ def _fragments_split_score_2(e: r.Env) -> float:
     round = 0.441 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
     time = round * (r.ceil_div(span, 64) + 1.0)
-    return float(-time * 1 - adding)
+    return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
@@ -972,7 +972,7 @@ def _fragments_split_score_3(e: r.Env) -> float:
     round = 0.441 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
     time = round * (r.ceil_div(span, 64) + 1.0)
-    return float(-time * 2 - adding)
+    return float(-time * (1000 if e.on_cpu else 2) - adding)
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:

@@ -530,7 +530,7 @@ def _fragments_score_1(e: r.Env) -> float:
     round = 0.386 * load + 0.234 * r.ceil_div(load, 2)
     span = e.depth
     time = round * (r.ceil_div(span, 32) + 6.1)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -559,7 +559,7 @@ def _fragments_score_2(e: r.Env) -> float:
     round = 1.053 * load + 0.0 * r.ceil_div(load, 4)
     span = e.depth
     time = round * (r.ceil_div(span, 64) + 2.9)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -573,7 +573,7 @@ def _fragments_score_3(e: r.Env) -> float:
     round = 0.302 * load + 0.169 * r.ceil_div(load, 3)
     span = e.depth
     time = round * (r.ceil_div(span, 32) + 3.3)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -597,7 +597,7 @@ def _fragments_score_4(e: r.Env) -> float:
     round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
     span = e.depth
     time = round * (r.ceil_div(span, 64) + 2.4)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -621,7 +621,7 @@ def _fragments_score_5(e: r.Env) -> float:
     round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
     span = e.depth
     time = round * (r.ceil_div(span, 128) + 1.1)
-    return float(-time * 1)
+    return float(-time * (1000 if e.on_cpu else 1))
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -640,7 +640,7 @@ def _fragments_score_6(e: r.Env) -> float:
     round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
     span = e.depth
     time = round * (r.ceil_div(span, 64) + 2.4)
-    return float(-time * 2.5)
+    return float(-time * (1000 if e.on_cpu else 2.5))
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -659,7 +659,7 @@ def _fragments_score_7(e: r.Env) -> float:
     round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
     span = e.depth
     time = round * (r.ceil_div(span, 128) + 1.1)
-    return float(-time * 2.5)
+    return float(-time * (1000 if e.on_cpu else 2.5))
 
 
 def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -682,7 +682,7 @@ def _fragments_split_score_1(e: r.Env) -> float:
     round = 0.341 * load + 0.307 * r.ceil_div(load, 2)
     span = chunk
     time = round * (r.ceil_div(span, 32) + 1.8)
-    return float(-time * 1 - adding)
+    return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -734,7 +734,7 @@ def _fragments_split_score_2(e: r.Env) -> float:
     round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
     time = round * (r.ceil_div(span, 64) + 1.7)
-    return float(-time * 1 - adding)
+    return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
@@ -787,7 +787,7 @@ def _fragments_split_score_3(e: r.Env) -> float:
     round = 0.379 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
     time = round * (r.ceil_div(span, 64) + 1.3)
-    return float(-time * 1 - adding)
+    return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
 def _fragments_split_partial_3(e: r.Env) -> r.Shape:
@@ -835,7 +835,7 @@ def _fragments_split_score_4(e: r.Env) -> float:
     round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
     time = round * (r.ceil_div(span, 64) + 1.7)
-    return float(-time * 2.5 - adding)
+    return float(-time * (1000 if e.on_cpu else 2.5) - adding)
 
 
 def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:

@@ -204,7 +204,7 @@ kernels:
       lanes: device.subgroup_size
     prepack: &by_eight
       weight: {op: oihw_to_ohwi, attrs: {multiple: 8}}
-    score: -time * (1 if vector else 2)
+    score: -time * (1000 if on_cpu else 1 if vector else 2)
     specialize: [activation, fragment, lanes]
     workgroup: &subgroups tile.m * tile.n // (tile.tm * tile.tn) * lanes
     grid: *grid
@@ -225,7 +225,7 @@ kernels:
       fragment: *fragment
       lanes: device.subgroup_size
     prepack: *by_eight
-    score: -time * (1 if vector else 2) - adding
+    score: -time * (1000 if on_cpu else 1 if vector else 2) - adding
     scratch: *partial
     steps:
       parts:

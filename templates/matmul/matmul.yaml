@@ -153,7 +153,7 @@ kernels:
       <<: *estimate
       fragment: &fragment 16 if 16 in device.matrix_sizes else 8
       lanes: device.subgroup_size
-    score: -time * (1 if vector else 2.5)
+    score: -time * (1000 if on_cpu else 1 if vector else 2.5)
     specialize: [activation, transpose_b, fragment, lanes]
     workgroup: &subgroups tile.m * tile.n // (tile.tm * tile.tn) * lanes
     grid: *grid
@@ -173,7 +173,7 @@ kernels:
       <<: *split_estimate
       fragment: *fragment
       lanes: device.subgroup_size
-    score: -time * (1 if vector else 2.5) - adding
+    score: -time * (1000 if on_cpu else 1 if vector else 2.5) - adding
     scratch: *partial
     steps:
       parts:
