@@ -32,8 +32,8 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(Cap(1 << 17, 1 << 23), 2, 1, 4, 2, 1, exhaustive=False),
-    "thorough": Effort(Cap(1 << 19, 1 << 25), 12, 3, 32, 3, 3, exhaustive=True),
+    "quick": Effort(Cap(1 << 17, 1 << 23, 1 << 15, 20_000), 2, 1, 4, 2, 1, exhaustive=False),
+    "thorough": Effort(Cap(1 << 19, 1 << 25, 1 << 18, 50_000), 12, 3, 32, 3, 3, exhaustive=True),
 }
 
 
@@ -256,8 +256,10 @@ class Planner:
         marks = self.marks
         longest = 2 * max(marks.numbers) + 3
         for size in marks.sizes:
-            if self.effort.exhaustive or size.name in self.space.variables or not self.space.dims:
-                self._seek(goal=size.between(longest))
+            derived = size.name in self.space.scope and size.name not in self.space.variables
+            wanted = self.effort.exhaustive or not (derived and self.space.dims)
+            if wanted and not self._seek(goal=size.between(longest)):
+                self._seek(goal=size.between(longest // 16 + 2))
         edges = [(edge, gap) for edge in marks.edges for gap in (-1, 0, 1)]
         for edge, gap in edges if self.effort.exhaustive else edges[1::3]:
             self._seek(goal=edge.between(gap, gap))

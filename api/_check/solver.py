@@ -6,6 +6,7 @@ guided by its distance. That may break another constraint, which a later round m
 
 from collections.abc import Collection, Iterator, Sequence
 from math import inf, isfinite
+from operator import truediv
 from random import Random
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ Slot = tuple[str, int | None]
 class Cap(NamedTuple):
     elements: float
     work: float
+    threads: float  # a software driver pays for each, idle or not
+    side: float  # one thread may loop over all of it
 
 
 def slots(point: Point, name: str) -> list[Slot]:
@@ -76,8 +79,7 @@ class Solver:
                     return None
                 point, last = self._mend(point, failing, constraints, free, last, least)
                 continue
-            elements, work = self.space.cost(env)
-            excess = max(elements / self.cap.elements, work / self.cap.work)
+            excess = max(map(truediv, self.space.cost(env), self.cap))
             if excess <= 1:
                 return point
             self.obstacle = "the call is small enough to check"

@@ -6,6 +6,7 @@ attrs, whether each optional input is given, and how each input broadcasts. The 
 
 import ast
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import isinf, prod, sqrt
@@ -18,7 +19,7 @@ from ..runtime import registry_v1 as r
 from ..runtime.backends.protocol import DeviceInfo
 from ..runtime.calls import Call, Given, bind
 from ..runtime.layouts import MAX_RANK, Form
-from .rules import Distance, Rule, distance, rule
+from .rules import RULE_ERRORS, Distance, Rule, distance, rule
 from .subjects import Subject
 
 Point = dict[str, Any]
@@ -130,13 +131,19 @@ class Space:
                 found.append(getattr(env, operand.name))
         return found
 
-    def cost(self, env: Any) -> tuple[int, float]:
-        """The elements of the largest operand, and an estimate of the work."""
+    def cost(self, env: Any) -> tuple[int, float, int, int]:
+        """The largest operand's elements, the work, the threads and the longest named dimension."""
         sizes = sorted((prod(max(n, 1) for n in shape) for shape in self.shapes(env)), reverse=True)
         # No op has more loops than dimensions, and a product of matrices takes the root of the
         # product of their sizes.
         loops = prod(max(getattr(env, dim), 1) for dim in self.dims) * prod(env._lead)
-        return sizes[0], max(sizes[0], min(loops, sqrt(prod(sizes[:3]))))
+        threads = 0
+        with suppress(*RULE_ERRORS):
+            for step in self.subject.variant.steps:
+                workgroup = step.workgroup(env)
+                threads += prod(step.launch(env, 0, workgroup).grid) * prod(workgroup)
+        work = max(sizes[0], min(loops, sqrt(prod(sizes[:3]))))
+        return sizes[0], work, threads, max((getattr(env, dim) for dim in self.dims), default=0)
 
     def sample(self, random: Random, fixed: Point) -> Point:
         point: Point = {}
