@@ -70,11 +70,16 @@ class Dispatcher:
         layout: str | None = None,
     ) -> Choice:
         """The best variant for a call. `layout` is the one to try first."""
+        key: tuple[Any, ...]
         try:
             # Unlike the values themselves, their pickle tells 1 from 1.0, and 0.0 from -0.0.
             key = (library, op, forced, layout, pickle.dumps(attrs) if attrs else None, *inputs)
-            choice = self._choices.get(key)
-        except (TypeError, AttributeError, pickle.PicklingError):  # a variadic input, or bad attrs
+            try:
+                choice = self._choices.get(key)
+            except TypeError:  # a variadic input
+                key = tuple(tuple(part) if isinstance(part, list) else part for part in key)
+                choice = self._choices.get(key)
+        except (TypeError, AttributeError, pickle.PicklingError):  # bad attrs
             return self._select(library, op, inputs, attrs, forced, layout)
         if choice is None:
             choice = self._choices[key] = self._select(library, op, inputs, attrs, forced, layout)

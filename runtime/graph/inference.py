@@ -106,7 +106,7 @@ class Inference:
                     break
             else:
                 size = self._scope.apply(_size, check, index, axis, len(runs[0][0]), kind=int)
-            if isinstance(size, Symbol):
+            if isinstance(size, Symbol) and size._function:  # a scalar may be fed anything
                 size._natural = True
             sizes.append(size)
         return tuple(sizes)

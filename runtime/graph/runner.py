@@ -15,7 +15,7 @@ from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
 from .lowering import Outline
 from .plan import Plan
 from .planner import Planner
-from .symbols import Symbol, Values, freeze
+from .symbols import Symbol, Values, freeze, symbols_in
 
 if TYPE_CHECKING:
     from ..device import Device
@@ -146,8 +146,8 @@ class Runner:
         self._bounds, self._largest = [], None
         leaves = self._leaves(feeds, fed)
         self._reserve(leaves)
-        free = [s for s in leaves if s._natural and s not in self._state_sizes.values]
-        self._bounds, self._largest = [(symbol, leaves[symbol]) for symbol in free], leaves
+        dims = symbols_in([declared.value.shape for _, declared, *_ in self._inputs])
+        self._bounds, self._largest = [(dim, leaves[dim]) for dim in dims], leaves
         self.resize(feeds)
 
     def stand_ins(self, shapes: Any) -> Any:
@@ -203,16 +203,23 @@ class Runner:
         self._planner.reserve(self._evaluate(leaves), self._smaller(leaves))
 
     def _smaller(self, leaves: dict[Symbol, Any]) -> Iterator[Values]:
-        """Samples under a bound: each size halved again and again, alone and with all others."""
+        """Samples under a bound: each size halved again and again, alone and with all the others.
+
+        Each is also taken one less, as ragged sizes choose other variants than aligned ones.
+        """
         free = [s for s in leaves if s._kind is int and s not in self._state_sizes.values]
-        for moving in [free, *([symbol] for symbol in free if len(free) > 1)]:
-            probe = dict(leaves)
-            while any(probe[symbol] > 1 for symbol in moving):
-                probe |= {symbol: probe[symbol] // 2 for symbol in moving if probe[symbol] > 1}
-                try:
-                    yield self._evaluate(probe)
-                except Error:  # the graph does not take these shapes
-                    continue
+        free = [symbol for symbol in free if leaves[symbol] > 1]
+        samples = dict.fromkeys(
+            tuple((symbol, max((leaves[symbol] - less) >> halvings, 1)) for symbol in moving)
+            for moving in (free, *([symbol] for symbol in free))
+            for halvings in range(max((leaves[s].bit_length() for s in moving), default=0))
+            for less in (0, 1)
+        )
+        for sample in samples:
+            try:
+                yield self._evaluate(leaves | dict(sample))
+            except Error:  # the graph does not take these shapes
+                continue
 
     def _forget(self) -> None:
         self.plan = None

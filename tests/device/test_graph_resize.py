@@ -90,15 +90,16 @@ def test_a_replay_sees_no_stale_size(device):
     assert [graph.run({"x": np.ones(n)})["y"] for n in (8, 3, 8)] == [8, 3, 8]
 
 
-def test_a_matmul_chooses_as_an_eager_call_does(device, rng):
+def test_a_matmul_goes_to_matrix_vector_at_one_row(device, rng):
     w = rng.standard_normal((256, 256), np.float32)
     graph = graph_of(device, lambda g, x: ops.matmul(x, g.weight(w)), x=["M", 256])
     variants = []
-    for rows in (128, 1):
+    for rows in (1024, 1):
         x = rng.standard_normal((rows, 256), np.float32)
         assert_allclose(graph.run({"x": x})["y"], x @ w, atol=1e-3)
         variants.append(graph.plan()[0].variant)
         assert variants[-1] == ops.matmul(device.tensor(x), device.tensor(w)).variant
+    assert ["matvec" in variant for variant in variants] == [False, True]
 
 
 @pytest.mark.parametrize("cycle", [(40, 1), (1, 40), (1, 3, 40, 9)])
@@ -151,7 +152,7 @@ def test_a_bound_means_no_allocation(device, probes, rng):
         assert_allclose(graph.run({"x": x})["y"], x @ w, atol=1e-3)
         variants[rows] = graph.plan()[0].variant
     assert device.stats.allocations == before
-    # Halving 24 never gives 4, whose scratch is the largest, so that shape does without.
+    # Halving 24 or 23 never gives 4, whose scratch is the largest, so that shape does without.
     assert (variants[1], variants[3], variants[4]) == ("dense_row", "dense_split", "dense_packed")
     with pytest.raises(sl.Error, match="M is 25 in input `x`, past the 24 that was reserved"):
         graph.run({"x": np.ones((25, 300))})

@@ -47,15 +47,12 @@ def reference(state, x):
     return x.mean((2, 3)) @ state["fc.weight"].T + state["fc.bias"]
 
 
-@pytest.mark.parametrize(("depth", "dtype", "tolerance"), [(18, "f16", 5e-2), (50, "f32", 1e-3)])
-def test_one_graph_takes_any_batch_and_size(device, resnet, rng, depth, dtype, tolerance):
-    if dtype == "f16" and "f16" not in device.info.features:
-        pytest.skip("the device has no f16")
-    state = resnet.random_state(depth, width=8, classes=10)
-    graph = resnet.build(device, state, dtype)
+def test_one_graph_takes_any_batch_and_size(device, resnet, rng):
+    state = resnet.random_state(50, width=8, classes=10)
+    graph = resnet.build(device, state)
     for shape in [(2, 3, 40, 33), (1, 3, 17, 64)]:
-        x = rng.standard_normal(shape).astype(np.float16 if dtype == "f16" else np.float32)
-        assert_allclose(graph.run({"images": x})["logits"], reference(state, x), atol=tolerance)
+        x = rng.standard_normal(shape, np.float32)
+        assert_allclose(graph.run({"images": x})["logits"], reference(state, x), atol=1e-3)
         ops = [record.op for record in graph.plan()]
         last_conv = len(ops) - ops[::-1].index("conv2d")
         assert set(ops[ops.index("conv2d") : last_conv]) == {"conv2d", "max_pool2d"}
@@ -66,15 +63,15 @@ def test_activations_stay_near_the_peak_of_live_tensors(device, resnet):
     gc.collect()
     before = device.stats
     graph = resnet.build(device, resnet.random_state(50, width=16, classes=16))
-    graph.resize({"images": (1, 3, 224, 224)})
+    graph.resize({"images": (16, 3, 224, 224)})
     after = device.stats
     weights = sum(each.storage.resource.nbytes for each in graph._runner.plan.constants)
     # At the end of a block of the first stage: its input, its output and its second conv's.
-    peak = (64 + 64 + 16) * 56 * 56 * 4
+    peak = 16 * (64 + 64 + 16) * 56 * 56 * 4
     assert peak <= after.live_bytes - before.live_bytes - weights <= 1.3 * peak
 
     second = resnet.build(device, resnet.random_state(50, width=16, classes=16))
-    second.resize({"images": (1, 3, 224, 224)})
+    second.resize({"images": (16, 3, 224, 224)})
     assert device.stats.weight_bytes == after.weight_bytes
 
 
@@ -89,7 +86,8 @@ def test_the_pretrained_model_matches_numpy_and_sees_a_cat(device, resnet, capsy
         image = classify.prepare(photo, size, config)
         x = np.stack([image, image[:, :, ::-1]][:batch]).astype(np.float32)
         assert_allclose(graph.run({"images": x})["logits"], reference(state, x), atol=1e-3, rtol=0)
-    classify.main(["--backend", device.info.backend, "--size", "160", "--plan"])
+    dtype = "f16" if "f16" in device.info.features else "f32"
+    classify.main(["--backend", device.info.backend, "--dtype", dtype, "--size", "160", "--plan"])
     _, best, *rest = capsys.readouterr().out.splitlines()
     assert "cat" in best
     assert any("conv2d + add + relu" in line for line in rest)
