@@ -5,10 +5,17 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    as_completed,
+)
 from dataclasses import dataclass
 
 from . import naga, shaderc
+from .errors import fail
 from .raw import freezing, spirv
 from .raw.interface import Unsupported
 from .shaders import Source
@@ -55,6 +62,9 @@ def build_all(jobs: Sequence[Job]) -> Iterator[tuple[str, Binary | Failure]]:
     try:
         for done in as_completed(pool.submit(_build_batch, jobs[i::count]) for i in range(count)):
             yield from done.result().items()
+    except BrokenExecutor:
+        cause = "a compiler crashed, or was killed for want of memory"
+        raise fail(None, cause, "run again with fewer kernels, to find the one at fault") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

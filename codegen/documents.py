@@ -1,5 +1,6 @@
 """YAML files as plain data that remembers its line numbers."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from .errors import BuildError, Place, Problem, fail
+from .sources import MAX_FILE_BYTES, note_read
 
-MAX_FILE_BYTES = 1 << 20
 MAX_NODES = 50_000
 MAX_DEPTH = 32
 
@@ -32,7 +33,10 @@ class Document:
 
 def read_text(path: Path) -> str:
     """A spec's or template's text, whichever BOM and line ends it was saved with."""
+    note_read(str(path))
     try:
+        if path.exists() and not path.is_file():
+            raise fail(Place(path), "this is not an ordinary file")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise fail(Place(path), f"the file is over the limit of {MAX_FILE_BYTES} bytes")
         raw = path.read_bytes()
@@ -49,7 +53,8 @@ def load(path: Path, problems: list[Problem]) -> list[Document]:
     """Each YAML document of a file. Faults that leave it readable are added to `problems`."""
     yaml = YAML(typ="safe", pure=True)
     try:
-        roots = list(yaml.compose_all(read_text(path)))
+        with warnings.catch_warnings(action="ignore"):  # of anchors that are used again
+            roots = list(yaml.compose_all(read_text(path)))
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = f"not valid YAML: {error.problem or error.context}"
@@ -60,16 +65,24 @@ def load(path: Path, problems: list[Problem]) -> list[Document]:
         elif ": !" in place.excerpt():
             fix = "write `not` in place of `!`"
         raise fail(place, cause, fix) from None
-    except (YAMLError, AssertionError) as error:
-        raise fail(Place(path), f"not valid YAML: {str(error).splitlines()[0]}") from None
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        raise fail(Place(path), f"not valid YAML: {str(error).partition(chr(10))[0]}") from None
     except RecursionError:
         raise fail(Place(path), f"nested past the limit of {MAX_DEPTH} levels") from None
-    documents = []
+    documents, reader = [], _Reader(path, yaml, problems)
     for root in roots:
-        reader = _Reader(path, yaml, problems)
+        reader.lines = {}
         if (data := reader.convert(root, ())) is not None:
             documents.append(Document(path, data, reader.lines))
     return documents
+
+
+def _text(value: str, place: Place) -> str:
+    """JSON spells an emoji as two escapes, which YAML leaves apart."""
+    try:
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        raise fail(place, "an escape here is half of a character", "remove it") from None
 
 
 class _Reader:
@@ -81,7 +94,8 @@ class _Reader:
     def convert(self, node: Any, keys: Keys) -> Any:
         place = Place(self.path, node.start_mark.line + 1)
         self.lines.setdefault(keys, place.line)
-        self.nodes += 1
+        # A long text counts for more, as an alias can repeat it.
+        self.nodes += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
         if self.nodes > MAX_NODES or len(keys) > MAX_DEPTH:
             limit = f"{MAX_NODES} values or {MAX_DEPTH} levels"
             raise fail(place, f"with its aliases expanded, the spec is over the limit of {limit}")
@@ -93,11 +107,14 @@ class _Reader:
 
     def _scalar(self, node: ScalarNode, place: Place) -> Any:
         if str(node.tag).rpartition(":")[2] not in ("int", "float", "bool", "null"):
-            return node.value
+            return _text(node.value, place)
         try:
-            return self.yaml.constructor.construct_object(node)
-        except (ValueError, KeyError, IndexError):
+            value = self.yaml.constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError, YAMLError):
             raise fail(place, "this value cannot be read as its YAML type") from None
+        if isinstance(value, int) and value.bit_length() > 63:
+            raise fail(place, "a number is over the limit of 64 bits", "write it as a float: 1e20")
+        return value
 
     def _mapping(self, node: MappingNode, keys: Keys, depth: int = 0) -> dict[str, Any]:
         result: dict[str, Any] = {}
@@ -106,16 +123,16 @@ class _Reader:
             place = Place(self.path, key.start_mark.line + 1)
             if not isinstance(key, ScalarNode):
                 raise BuildError(Problem(place, "a key must be a plain name"))
-            if key.value == "<<":
+            if (name := _text(key.value, place)) == "<<":
                 sources = [value] if isinstance(value, MappingNode | ScalarNode) else value.value
                 merged += [(source, place) for source in sources]
-            elif key.value in result:
-                first = self.lines[(*keys, key.value)]
-                cause = f"`{key.value}` is given twice, first on line {first}"
+            elif name in result:
+                first = self.lines[(*keys, name)]
+                cause = f"`{name}` is given twice, first on line {first}"
                 self.problems.append(Problem(place, cause, "remove or rename one"))
             else:
-                self.lines.setdefault((*keys, key.value), place.line)
-                result[key.value] = self.convert(value, (*keys, key.value))
+                self.lines.setdefault((*keys, name), place.line)
+                result[name] = self.convert(value, (*keys, name))
         inherited: dict[str, Any] = {}
         for source, place in merged:
             self.nodes += 1

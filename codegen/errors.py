@@ -32,7 +32,9 @@ class Place:
 
     def excerpt(self) -> str:
         try:
-            lines = self.path.read_text("utf-8-sig", errors="replace").splitlines()
+            if not self.line or not self.path.is_file():
+                return ""
+            lines = self.path.read_text("utf-8-sig", errors="replace").split("\n")
         except OSError:
             return ""
         return lines[self.line - 1].strip()[:200] if 0 < self.line <= len(lines) else ""

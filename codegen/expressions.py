@@ -6,8 +6,10 @@ is its shape there, `...` is the name `_lead`, and `device.NAME` is the only att
 """
 
 import ast
+import functools
 import math
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +18,7 @@ from .errors import BuildError, Place, fail, suggest
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
+_MOST_NODES = 4 * MAX_LENGTH  # `a < b < c` visits `b` twice
 
 INT, FLOAT, BOOL, STR, OPERAND = "int", "float", "bool", "str", "operand"
 INTS = "list[int]"
@@ -64,6 +67,7 @@ FUNCTIONS: dict[str, list[tuple[str, ...]]] = {
 _FOLDS: dict[Any, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
+    ast.USub: operator.neg,
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
@@ -100,6 +104,10 @@ class Expr:
 
     def names(self) -> list[str]:
         """The names that it reads, in order."""
+        return [] if self.static else self._names
+
+    @functools.cached_property
+    def _names(self) -> list[str]:
         nodes = list(ast.walk(self.node))
         bound = {node.target for node in nodes if isinstance(node, ast.comprehension)}
         skip = {ast.unparse(target) for target in bound}
@@ -116,7 +124,7 @@ def constant(value: Any) -> Expr:
         items = [constant(item) for item in value]
         kind = f"list[{items[0].type if items else INT}]"
         return Expr(ast.Tuple([item.node for item in items]), kind, tuple(value))
-    if isinstance(value, int | float) and value < 0:
+    if isinstance(value, int | float) and math.copysign(1, value) < 0:
         node: ast.expr = ast.UnaryOp(ast.USub(), ast.Constant(-value))
         return Expr(node, type(value).__name__, value)
     return Expr(ast.Constant(value), type(value).__name__, value)
@@ -136,6 +144,18 @@ def fits(given: str, wanted: str) -> bool:
     return given == wanted or (wanted == "list" and given.startswith("list["))
 
 
+@functools.lru_cache(4096)  # each variant of a kernel has the same texts
+def _parse(text: str) -> ast.expr:
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(f"({text}\n)", mode="eval").body
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH + 1):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise ValueError(f"it is nested past the limit of {MAX_DEPTH} levels")
+    return tree
+
+
 def compile_text(
     text: str, place: Place, lookup: Callable[[str, Place], Expr], wanted: str | None = None
 ) -> Expr:
@@ -143,7 +163,7 @@ def compile_text(
     if len(text) > MAX_LENGTH:
         raise fail(place, f"an expression is over the limit of {MAX_LENGTH} characters")
     try:
-        tree = ast.parse(f"({text}\n)", mode="eval").body
+        tree = _parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = f"`{text}` is not an expression: {getattr(error, 'msg', error)}"
         raise fail(place, cause, "write it as in Python: `and`, `or`, `a if c else b`") from None
@@ -158,11 +178,11 @@ def compile_text(
 def conjuncts(text: str) -> Iterator[str]:
     """The parts of `a and b`, so that a refusal can name the one that failed."""
     try:
-        tree = ast.parse(text, mode="eval").body
+        tree = _parse(text) if len(text) <= MAX_LENGTH else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         tree = None
     if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
-        yield from (ast.get_source_segment(text, part) or "" for part in tree.values)
+        yield from (ast.get_source_segment(f"({text}\n)", part) or "" for part in tree.values)
     else:
         yield text
 
@@ -171,7 +191,7 @@ class _Compiler:
     def __init__(self, text: str, place: Place, lookup: Callable[[str, Place], Expr]) -> None:
         self.text, self.place, self.lookup = text, place, lookup
         self.loop: dict[str, Expr] = {}
-        self.depth = 0
+        self.visits = 0
 
     def error(self, cause: str, fix: str = "") -> BuildError:
         return fail(self.place, f"in `{self.text}`: {cause}", fix)
@@ -180,11 +200,10 @@ class _Compiler:
         method = getattr(self, f"_{type(node).__name__.lower()}", None)
         if method is None:
             raise self.error(f"`{ast.unparse(node)}` is outside the expression language")
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise self.error(f"it is nested past the limit of {MAX_DEPTH} levels")
+        self.visits += 1
+        if self.visits > _MOST_NODES:
+            raise self.error(f"it expands past the limit of {_MOST_NODES} terms")
         result: Expr = method(node)
-        self.depth -= 1
         return result
 
     def expect(self, node: ast.expr, wanted: str) -> Expr:
@@ -218,7 +237,8 @@ class _Compiler:
 
     def common(self, *items: Expr) -> str:
         for item in items:
-            if all(fits(other.type, item.type) or other.value == () for other in items):
+            listed = fits(item.type, "list")
+            if all(fits(o.type, item.type) or (listed and o.value == ()) for o in items):
                 return item.type
         kinds = sorted({item.type for item in items})
         fix = "use an operand's .shape, .size or .rank" * (OPERAND in kinds)
@@ -299,9 +319,7 @@ class _Compiler:
             raise self.error(f"`{ast.unparse(node)}` is outside the expression language")
         number = self.expect(node.operand, FLOAT)
         kind = self.common(number, constant(0))
-        return self.fold(
-            ast.Sub, Expr(ast.UnaryOp(node.op, number.node), kind), constant(0), number
-        )
+        return self.fold(ast.USub, Expr(ast.UnaryOp(node.op, number.node), kind), number)
 
     def _binop(self, node: ast.BinOp) -> Expr:
         how = type(node.op)

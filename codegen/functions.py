@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from . import schema
-from .registry import IMPORT, banner, default_of
+from .registry import IMPORT, banner, default_of, literal
 
 _TYPES = {"f32": "float", "i32": "int", "u32": "int", "bool": "bool"}
 _VARIANT = "A variant to force: its name, its key, or a pattern with `*`. The best by default."
@@ -44,7 +44,7 @@ def _function(op: schema.Op) -> str:
     parameters += [f"{n}: {_attr_type(a)}" for n, a in op.attrs.items() if a.default is None]
     parameters += [f"{n}: _r.T | None = None" for n, model in op.inputs.items() if model.optional]
     keywords = [
-        f"{name}: {_attr_type(attr)} = {default_of(attr)!r}"
+        f"{name}: {_attr_type(attr)} = {literal(default_of(attr))}"
         for name, attr in op.attrs.items()
         if attr.default is not None
     ]

@@ -14,7 +14,7 @@ from .expressions import Expr
 from .scopes import Scope, Symbol
 from .shaders import Shader
 from .signatures import Signature, has_lead
-from .sources import MARK
+from .sources import MARK, shown
 from .variants import Variant
 
 IMPORT = "from shaderloom.runtime import registry_v1 as r"
@@ -73,7 +73,7 @@ def op_module(signature: Signature, built: Sequence[Built], sources: Sequence[st
     )
     variants = _block("VARIANTS: tuple[r.Variant, ...] = (", map(module.variant, built), ")")
     functions = [f"def {name}{text}" for text, name in module.functions.items()]
-    origin = ", ".join(ascii(source)[1:-1] for source in sources)
+    origin = ", ".join(map(shown, sources))
     head = f'{banner(origin)}"""The registry of `{signature.spec.name}`."""\n\n{IMPORT}'
     return "\n\n\n".join([head, *functions, "\n\n".join([*parts, variants])]) + "\n"
 
@@ -96,7 +96,7 @@ def _keywords(**fields: Any) -> str:
     """The fields that are not at their defaults."""
     skipped = (None, False, ())
     return "".join(
-        f", {name}={value!r}"
+        f", {name}={literal(value)}"
         for name, value in fields.items()
         if not any(value is default for default in skipped)
     )
@@ -174,7 +174,7 @@ class _Module:
         ]
         attrs = [
             f"r.Attr({name!r}, {attr.type!r}"
-            + ("" if attr.default is None else f", {default_of(attr)!r}")
+            + ("" if attr.default is None else f", {literal(default_of(attr))}")
             + _keywords(values=tuple(attr.values) or None, length=attr.length)
             + _keywords(max_length=attr.max_length, min=attr.min, max=attr.max)
             + ")"
@@ -207,8 +207,8 @@ class _Module:
 
         for test, message in signature.assertions:
             assign(scope.needs([test]))
-            shown = [n for n in test.names() if n in scope and not n.startswith(("has_", "device"))]
-            values = "".join(f", {name}=e.{name}" for name in shown)
+            told = [n for n in test.names() if n in scope and not n.startswith(("has_", "device"))]
+            values = "".join(f", {name}=e.{name}" for name in told)
             lines.append(f"if not ({python(test)}):")
             lines.append(f"    raise r.refusal({message!r}{values})")
         assign(scope.needs(scope.symbol(name).use for name in (*op.values, *op.outputs)))
@@ -304,6 +304,15 @@ class _Module:
         return _block("r.Step(", fields, ")")
 
 
+def literal(value: Any) -> str:
+    """A value as Python. `repr` will not do for an infinity or a NaN."""
+    return (
+        ast.unparse(ast.Constant(value))
+        if not isinstance(value, tuple)
+        else _tuple(map(literal, value))
+    )
+
+
 def default_of(attr: schema.Attr) -> Any:
     """An attr's default as the runtime holds it."""
     items = attr.default if isinstance(attr.default, list) else [attr.default]
@@ -321,16 +330,18 @@ def heeds(built: Built) -> tuple[str, ...]:
     reads: list[tuple[Scope, x.Expr]] = [(variant.scope, test) for _, test in variant.when]
     for shader in built.shaders:
         reads += [(shader.scope, param.value) for param in shader.params + shader.constants]
-    heeded |= {n for scope, expr in reads for n in _attrs_read(scope, expr, op)}
+    seen: set[int] = set()
+    heeded |= {n for scope, expr in reads for n in _attrs_read(scope, expr, op, seen)}
     return tuple(name for name in (*op.inputs, *op.attrs) if name in heeded)
 
 
-def _attrs_read(scope: Scope, expr: Expr, op: schema.Op) -> Iterable[str]:
+def _attrs_read(scope: Scope, expr: Expr, op: schema.Op, seen: set[int]) -> Iterable[str]:
     """Reading a size that an attr bears on, as `transpose_b` does on N, is not heeding it."""
     for name in expr.names():
         if name in op.attrs:
             yield name
-        elif name in scope and (symbol := scope.symbol(name)).definition:
+        elif name in scope and (symbol := scope.symbol(name)).definition and id(symbol) not in seen:
+            seen.add(id(symbol))
             sources = (s.name for s in scope.needs([symbol.definition]) if not s.definition)
             if symbol.local or all(source in op.attrs for source in sources):
-                yield from _attrs_read(scope, symbol.definition, op)
+                yield from _attrs_read(scope, symbol.definition, op, seen)

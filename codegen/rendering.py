@@ -11,17 +11,18 @@ import jinja2
 from jinja2.environment import TemplateModule
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from .documents import read_text
 from .errors import BuildError, Place, fail, suggest
+from .sandbox import FILTERS, Sandbox
+from .sources import note_read
 
 MAX_OUTPUT = 2 << 20
-MAX_ITERATIONS = 200_000
 BUILTIN_PREFIX = "shaderloom/"
 
 _MARK = re.compile("\0([^\0]*)\0([0-9]+)\0")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MOST_INDENTS = 20
 _JINJA_FIX = "{{ }} holds a value and {% %} a statement; close each `for`, `if` and `macro`"
 
 
@@ -42,6 +43,8 @@ class Record:
 
     def __str__(self) -> str:
         raise TypeError(f"a mapping cannot be printed; name one of {', '.join(self)}")
+
+    __repr__ = __str__
 
 
 def wrap(value: Any) -> Any:
@@ -75,9 +78,7 @@ class _LineMarks(Extension):
             yield token
 
 
-class _Environment(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(("*", "**"))
-
+class _Environment(Sandbox):
     def __init__(self, root: Path, builtin: Path | None, *, marked: bool) -> None:
         super().__init__(
             loader=jinja2.FunctionLoader(self._load),
@@ -86,19 +87,10 @@ class _Environment(ImmutableSandboxedEnvironment):
             lstrip_blocks=True,
             keep_trailing_newline=True,
             auto_reload=False,
-            finalize=lambda value: str(value).lower() if isinstance(value, bool) else value,
             extensions=["jinja2.ext.loopcontrols", *([_LineMarks] if marked else [])],
         )
         self.root, self.builtin = root, builtin
-        self.iterations = 0
         self.found: dict[tuple[str, str], str] = {}
-        self.globals = {
-            "range": self._range,
-            "namespace": self.globals["namespace"],
-            "min": min,
-            "max": max,
-            "ceil_div": lambda a, b: -(-a // b),
-        }
 
     @staticmethod
     def _load(name: str) -> tuple[str, str, Callable[[], bool]]:
@@ -120,33 +112,17 @@ class _Environment(ImmutableSandboxedEnvironment):
             path = Path(os.path.normpath(folder / template))
             if not path.is_relative_to(folders[-1]):
                 raise fail(None, f"`{template}` is outside the spec folder", "move or link it in")
-            if path.is_file():
+            if os.path.isfile(path):
                 return path
         beside = (path.name for path in folders[0].glob("*.j2"))
         raise fail(None, f"there is no template `{template}`", suggest(template, beside))
 
-    def _spend(self, iterations: int) -> None:
-        self.iterations += iterations
-        if self.iterations > MAX_ITERATIONS:
-            raise fail(None, f"the template loops past the limit of {MAX_ITERATIONS} rounds")
-
-    def _range(self, *bounds: int) -> range:
-        numbers = range(*bounds)
-        self._spend(len(numbers[: MAX_ITERATIONS + 1]))
-        return numbers
-
-    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._spend(1)
-        return super().call(context, obj, *args, **kwargs)
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [len(v) if isinstance(v, str | list | tuple) else abs(v) for v in (left, right)]
-        repeats = not all(isinstance(side, int | float) for side in (left, right))
-        if max(sizes) >= 2**64 or (operator == "**" and sizes[1] > 64):
-            raise fail(None, "a number is over the limit of 64 bits")
-        if repeats and sizes[0] * sizes[1] > MAX_ITERATIONS:
-            raise fail(None, f"a repetition is over the limit of {MAX_ITERATIONS} items")
-        return super().call_binop(context, operator, left, right)
+    def reachable(self, path: Path) -> set[str]:
+        """A template and all that it is known to import or include. Jinja reads each just once."""
+        found = {str(path)}
+        while more := {file for (_, by), file in self.found.items() if by in found} - found:
+            found |= more
+        return found
 
 
 class Renderer:
@@ -163,7 +139,11 @@ class Renderer:
             raise fail(place, error.problems[0].cause, error.problems[0].fix) from None
 
     def render(self, path: Path, context: Mapping[str, Any]) -> str:
-        return "".join(f"{line}\n" for _, line in _tidy(_run(self._plain, path, context)))
+        text = _run(self._plain, path, context)
+        note_read(*self._plain.reachable(path))
+        if not text.isascii() and (broken := _SURROGATE.search(text)):
+            raise fail(Place(path), f"the shader holds {broken[0]!a}, which is not a character")
+        return "".join(f"{line}\n" for _, line in _tidy(text))
 
     def locate(self, path: Path, context: Mapping[str, Any], line: int) -> Place:
         """Where a line of `render`'s text was written. Slow, and meant for errors."""
@@ -178,8 +158,8 @@ class Renderer:
 
 
 def _run(environment: _Environment, path: Path, context: Mapping[str, Any]) -> str:
-    environment.iterations = size = 0
-    pieces = []
+    environment.refill()
+    pieces, size = [], 0
     try:
         for piece in environment.get_template(str(path)).generate(context):
             pieces.append(piece)
@@ -204,7 +184,7 @@ def _misspelt(error: jinja2.TemplateSyntaxError, path: Path) -> BuildError:
         return fail(place, f"Jinja: a `{tag}` is never closed", f"add {{% end{tag} %}}")
     fix = _JINJA_FIX
     if unknown := re.match(r"No filter named '(\w+)'", message):
-        fix = suggest(unknown[1], jinja2.filters.FILTERS)
+        fix = suggest(unknown[1], FILTERS)
     return fail(Place(path, error.lineno), f"Jinja: {message}", fix)
 
 
@@ -216,8 +196,8 @@ def _located(error: Exception, path: Path, context: Mapping[str, Any]) -> BuildE
     if isinstance(error, BuildError):
         problem = error.problems[0]
         return fail(problem.place or place, problem.cause, problem.fix)
-    if isinstance(error, RecursionError):
-        return fail(place, "macros or includes nest past Python's recursion limit")
+    if isinstance(error, RecursionError | SyntaxError):  # the latter from Jinja's own output
+        return fail(place, "blocks, macros or includes nest past Python's limit")
     if unknown := re.fullmatch(r"'(\w+)' is undefined", str(error)):
         fix = f"{suggest(unknown[1], context)} (dimensions and attrs are read as params.NAME)"
         if unknown[1] in context:
@@ -240,6 +220,6 @@ def _tidy(text: str) -> Iterator[tuple[int, str]]:
         code = line.partition("//")[0].rstrip()
         closing = code[:1] in ("}", ")", "]") and bool(code)
         continued = previous[-1] not in ";{}(,[:" and previous[0] not in "@#" and not closing
-        yield number, "  " * (max(depth - closing, 0) + (continued and not closing)) + line
+        yield number, "  " * (min(max(depth - closing, 0), _MOST_INDENTS) + continued) + line
         depth += sum(map(code.count, "{([")) - sum(map(code.count, "})]"))
         previous, gap = code or ";", False

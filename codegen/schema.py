@@ -1,10 +1,19 @@
 """The fields of a spec. docs/specs.md explains each."""
 
 import keyword
+import math
 import re
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    model_validator,
+)
 
 Dtype = Literal["f32", "f16", "i32", "bool"]
 Layout = Literal["row_major", "channels_last", "texture_width", "texture_channels"]
@@ -15,15 +24,27 @@ DTYPES: tuple[str, ...] = get_args(Dtype)
 LAYOUTS: tuple[str, ...] = get_args(Layout)
 MAX_RANK = 6
 
+_RANGES = {
+    "u32": (0, 2**32 - 1),
+    "i32": (-(2**31), 2**31 - 1),
+    "f32": (-3.4028235e38, 3.4028235e38),
+}
 
-def _name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", text) or len(text) > 64:
-        raise ValueError(
-            f"{text!r} cannot be a name: start with a letter, and use up to 64 letters, digits "
+
+def name_problem(text: str) -> str | None:
+    if len(text) > 64 or not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", text):
+        return (
+            f"{text!r:.80} cannot be a name: start with a letter, and use up to 64 letters, digits "
             "and single inner underscores"
         )
     if keyword.iskeyword(text):
-        raise ValueError(f"`{text}` cannot be a name, as it is a Python keyword: rename it")
+        return f"`{text}` cannot be a name, as it is a Python keyword: rename it"
+    return None
+
+
+def _name(text: str) -> str:
+    if problem := name_problem(text):
+        raise ValueError(problem)
     return text
 
 
@@ -96,13 +117,22 @@ class Attr(_Model):
     values: list[Name] = []
     length: Annotated[int, Field(ge=1, le=16)] | None = None
     max_length: Annotated[int, Field(ge=1, le=16)] | None = None
-    min: float | None = None
-    max: float | None = None
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
     doc: str = ""
 
     @property
     def capacity(self) -> int | None:
         return self.length or self.max_length
+
+    def _admits(self, number: float) -> bool:
+        low, high = _RANGES[self.type]
+        fits = low <= number <= high or math.isinf(number)
+        return (
+            fits
+            and (self.min is None or self.min <= number)
+            and (self.max is None or number <= self.max)
+        )
 
     @model_validator(mode="after")
     def _consistent(self) -> "Attr":
@@ -121,6 +151,8 @@ class Attr(_Model):
         for item in items:
             if type(item) not in kinds or (self.values and item not in self.values):
                 raise ValueError(f"the default {item!r} is not a value of this {self.type}")
+            if self.type in _RANGES and not self._admits(item):
+                raise ValueError(f"the default {item!r} is outside the range of this {self.type}")
         return self
 
 

@@ -25,6 +25,7 @@ class Symbol:
     param_type: str | None = None
     length: int | None = None
     max_length: int | None = None
+    depth: int = 0  # of the definitions behind it
 
 
 class Scope:
@@ -70,7 +71,14 @@ class Scope:
 
     def derived(self, name: str, place: Place | None, expr: Expr) -> Symbol:
         use = expr if expr.static else replace(expr, node=ast.Name(name))
-        return Symbol(name, place, use, expr, local=self.parent is not None)
+        depth = self.depth(expr, place)
+        return Symbol(name, place, use, expr, local=self.parent is not None, depth=depth)
+
+    def depth(self, expr: Expr, place: Place | None) -> int:
+        depth = 1 + max((self.symbol(n).depth for n in expr.names() if n in self), default=0)
+        if depth > _MAX_CHAIN:
+            raise fail(place, f"definitions chain past the limit of {_MAX_CHAIN}")
+        return depth
 
     def _claim(self, name: str, place: Place | None) -> None:
         if place and name in _TOOLKIT:
@@ -103,6 +111,8 @@ class Scope:
             self._busy.append(name)
             try:
                 self.symbols[name] = make()
+            except RecursionError:
+                raise fail(defined_at, "definitions and their expressions nest too deep") from None
             finally:
                 self._busy.pop()
             del self._pending[name]

@@ -1,6 +1,5 @@
 """A step's shader before it is compiled: its source, and all that a dispatch must give it."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from .errors import Place
 from .expressions import Expr
 from .params import Param
 from .scopes import Scope
-from .sources import MARK
+from .sources import MARK, shown
 from .variants import Operand, Step
 
 
@@ -68,8 +67,7 @@ class Shader:
 
 
 def header(template: Path, name: str) -> str:
-    shown = re.sub(r"[^\w.\- ]", "?", template.name, flags=re.ASCII)
-    return f"// {MARK} from {shown}. Do not edit.\n// {name}\n"
+    return f"// {MARK} from {shown(template.name)}. Do not edit.\n// {name}\n"
 
 
 def vulkan_version(requires: Collection[str]) -> str:

@@ -2,9 +2,10 @@
 
 import ast
 import keyword
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from . import expressions as x
@@ -89,7 +90,7 @@ def shaped(scope: Scope, name: str, pattern: list[str], place: Place) -> Symbol:
     shape = scope.shape(pattern, place)
     if isinstance(shape.node, ast.Tuple) and len(shape.node.elts) > schema.MAX_RANK:
         raise fail(place, f"`{name}` is past the limit of {schema.MAX_RANK} dimensions")
-    return Symbol(name, place, x.named(name, x.OPERAND), shape, local=scope.parent is not None)
+    return replace(scope.derived(name, place, shape), use=x.named(name, x.OPERAND))
 
 
 def _attr(name: str, attr: schema.Attr, place: Place) -> Symbol:
@@ -212,7 +213,7 @@ def _check_reference(spec: Spec) -> None:
     path = spec.op_document.path.parent / file
     if not file or not function.isidentifier():
         raise fail(place, "a reference is written FILE.py:FUNCTION")
-    if not path.is_file():
+    if not os.path.isfile(path):
         beside = (found.name for found in spec.op_document.path.parent.glob("*.py"))
         raise fail(place, f"there is no file `{file}` beside the spec", suggest(file, beside))
     if function not in read_text(path):

@@ -13,6 +13,8 @@ from .documents import Document, Keys
 from .errors import BuildError, Place, Problem, fail, suggest
 from .sources import spec_files
 
+MAX_FAMILY = 200
+
 _M = TypeVar("_M", bound=BaseModel)
 _EXPECTED = {
     "dict_type": "a mapping",
@@ -95,6 +97,9 @@ def _extend(
         bases = {spec.name: spec for spec in load(builtin, None, []) if not spec.extends} | bases
     for extension, document in extensions:
         if base := bases.get(extension.extends):
+            if (twin := own.get(base.name.lower(), base)).name != base.name:
+                cause = f"op `{twin.name}` clashes with `{base.name}`, which this library extends"
+                problems.append(Problem(twin.document.place("op"), cause, "rename it"))
             variables = base.vars | extension.vars
             yield Spec(base.op, base.op_document, extension.kernels, variables, document, root)
         else:
@@ -114,6 +119,8 @@ def _members(document: Document) -> Iterator[Document]:
     family = document.data["family"]
     if not isinstance(family, dict) or "op" in document.data:
         raise fail(document.place("family"), "`family` maps op names to fields, in place of `op`")
+    if len(family) > MAX_FAMILY:
+        raise fail(document.place("family"), f"a family is over the limit of {MAX_FAMILY} ops")
     for name, member in family.items():
         if not isinstance(member := member or {}, dict):
             raise fail(document.place("family", name), "a member is a mapping of its own fields")

@@ -110,7 +110,7 @@ def expand(
 def _find(name: str, parent: Path, root: Path | None) -> Path | None:
     for folder in (parent.parent, root or parent.parent):
         path = Path(os.path.normpath(folder / name))
-        if (root is None or path.is_relative_to(root)) and path.is_file():
+        if (root is None or path.is_relative_to(root)) and os.path.isfile(path):
             return path
     return None
 
