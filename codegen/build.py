@@ -1,8 +1,10 @@
 """The stages in order: specs, signatures, variants, shaders, binaries, registry, files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from . import (
     advice,
@@ -23,8 +25,11 @@ from .registry import Built
 from .rendering import Renderer
 from .shaders import Shader
 from .signatures import Signature, collecting
-from .sources import MANIFEST
+from .sources import MANIFEST, noting
+from .stamps import Made
 from .variants import Variant
+
+MAX_SOURCE = 100_000_000
 
 Progress = Callable[[int, int], None]
 Pick = Callable[[list[specs.Spec]], list[specs.Spec]]
@@ -36,43 +41,80 @@ class Library:
 
     signatures: tuple[Signature, ...]
     rendered: tuple[tuple[Variant, tuple[Shader, ...]], ...]
+    loaded: tuple[specs.Spec, ...]  # those that were not picked too
+    made: dict[str, Made]
 
 
-def render(root: Path, builtin: Path | None, pick: Pick = list) -> Library:
-    """Load, expand and render the specs that `pick` keeps, or raise with all that is wrong."""
+def render(
+    root: Path, builtin: Path | None, pick: Pick = list, kept: Mapping[str, Made] = {}
+) -> Library:
+    """Load, expand and render the specs that `pick` keeps, or raise with all that is wrong.
+
+    `kept` has the library's ops that are built already, whose names are taken.
+    """
     problems: list[Problem] = []
     sound: list[Signature] = []
     expanded: list[Variant] = []
+    reads = defaultdict[str, set[str]](set)
     loaded = specs.load(root, builtin, problems)
-    for spec in pick(loaded):
-        found: list[Problem] = []
-        signature = signatures.analyse(spec, found)
-        if not found:
-            sound.append(signature)
-            expanded += variants.expand(signature, found)
-            found += checks.problems(signature)
-            for name in spec.kernels:
-                with collecting(found):
-                    candidates.further_values(signature, name)
-        problems += found
     try:
-        variants.check_names(expanded)
+        variants.check_count(loaded)
+        for spec in pick(loaded):
+            found: list[Problem] = []
+            reads[spec.name] |= {str(spec.document.path), str(spec.op_document.path)}
+            with noting(reads[spec.name]):
+                signature = signatures.analyse(spec, found)
+            if not found:
+                sound.append(signature)
+                expanded += variants.expand(signature, found)
+                found += checks.problems(signature)
+                for name in spec.kernels:
+                    with collecting(found):
+                        candidates.further_values(signature, name)
+            problems += found
+        variants.check_names(expanded, (name for op in kept.values() for name in op.names))
     except BuildError as error:
         raise BuildError(*problems, *error.problems) from None
     problems += _unknown_prepacks(loaded, root, builtin)
-
-    renderer, rendered = Renderer(root, builtin), []
-    failed: set[tuple[str, str]] = set()
-    for variant in expanded:
-        kernel = (variant.signature.spec.name, variant.kernel)
-        if kernel not in failed:
-            failed.add(kernel)
-            with collecting(problems):
-                rendered.append((variant, assembly.assemble_all(variant, renderer)))
-                failed.remove(kernel)
+    rendered = tuple(_assemble(expanded, Renderer(root, builtin), reads, problems))
     if problems:
         raise BuildError(*problems)
-    return Library(tuple(sound), tuple(rendered))
+
+    members = defaultdict[str, list[Variant]](list)
+    for variant in expanded:
+        members[variant.signature.spec.name].append(variant)
+    made = {
+        op: Made(sorted(files), len(members[op]), [n for v in members[op] for n in v.names])
+        for op, files in reads.items()
+    }
+    return Library(tuple(sound), rendered, tuple(loaded), made)
+
+
+def _assemble(
+    expanded: list[Variant],
+    renderer: Renderer,
+    reads: Mapping[str, set[str]],
+    problems: list[Problem],
+) -> Iterator[tuple[Variant, tuple[Shader, ...]]]:
+    failed: set[tuple[str, str]] = set()
+    size = 0
+    for variant in expanded:
+        op = variant.signature.spec.name
+        if (op, variant.kernel) in failed:
+            continue
+        try:
+            with noting(reads[op]):
+                shaders = assembly.assemble_all(variant, renderer)
+        except BuildError as error:
+            failed.add((op, variant.kernel))
+            problems += error.problems
+            continue
+        size += sum(len(shader.source.glsl or shader.source.wgsl) for shader in shaders)
+        if size > MAX_SOURCE:
+            cause = f"the library's shaders are over the limit of {MAX_SOURCE} characters"
+            problems.append(Problem(variant.place("kernels", variant.kernel), cause, "split it"))
+            return
+        yield variant, shaders
 
 
 def _unknown_prepacks(
@@ -159,13 +201,18 @@ def _previous(folder: output.Folder, stem: str) -> Binary | None:
     return binary if _record(binary) == record else None
 
 
-def package(library: Library, built: Sequence[Built]) -> dict[str, bytes | None]:
-    """Every file of the package. A binary that was not compiled is None."""
+def package(
+    library: Library, built: Sequence[Built], kept: Mapping[str, Any] = {}
+) -> dict[str, bytes | None]:
+    """The package's shared files, and those of the ops that were rendered.
+
+    A binary that was not compiled is None. `kept` has the manifest's records for the other ops.
+    """
     by_op: dict[str, list[Signature]] = {}
     for signature in sorted(library.signatures, key=lambda s: (s.spec.name, s.spec.extends)):
         by_op.setdefault(signature.spec.name, []).append(signature)
-    own = [found[0].spec.op for found in by_op.values() if not found[0].spec.extends]
-    extended = [name for name, found in by_op.items() if found[0].spec.extends]
+    own = sorted((spec.op for spec in library.loaded if not spec.extends), key=lambda op: op.op)
+    extended = sorted({spec.name for spec in library.loaded} - {op.op for op in own})
     texts = {
         "__init__.py": functions.package_module(),
         "py.typed": registry.banner(""),
@@ -174,7 +221,7 @@ def package(library: Library, built: Sequence[Built]) -> dict[str, bytes | None]
     }
     members: dict[str, list[Built]] = {name: [] for name in by_op}
     files: dict[str, bytes | None] = {}
-    records = {}
+    records = dict(kept)
     for item in built:
         members[item.variant.signature.spec.name].append(item)
         for shader, binary in zip(item.shaders, item.binaries, strict=True):

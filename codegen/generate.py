@@ -2,19 +2,16 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from .errors import Place, fail
-from .sources import files_under
-
-_STAMP_FORMAT = 1
+from .stamps import Made, Stamp
 
 
 @dataclass(frozen=True)
@@ -37,13 +34,12 @@ def generate(
 ) -> Report:
     root, out = root.resolve(), out.resolve()
     with writing(root, out) as name:
-        stamp = _Stamp(cache / "builds" / f"{name}.json", root, builtin, out)
-        if not check and (count := stamp.unchanged()) is not None:
+        if check:
+            return _build(root, out, builtin, None, progress)
+        stamp = Stamp(cache / "builds" / f"{name}.json", root, builtin, out)
+        if (count := stamp.unchanged()) is not None:
             return Report(count, (), ())
-        report = _build(root, out, builtin, check, stamp.same_toolkit(), progress)
-        if not check:
-            stamp.save(report.variants)
-        return report
+        return _build(root, out, builtin, stamp, progress)
 
 
 @contextlib.contextmanager
@@ -66,7 +62,7 @@ def writing(root: Path, out: Path) -> Iterator[str]:
 def known_fresh(root: Path, out: Path, *, builtin: Path | None, cache: Path) -> bool:
     """Whether the cache vouches that nothing has changed since `out` was built."""
     root, out = root.resolve(), out.resolve()
-    stamp = _Stamp(cache / "builds" / f"{_name(out)}.json", root, builtin, out)
+    stamp = Stamp(cache / "builds" / f"{_name(out)}.json", root, builtin, out)
     return stamp.unchanged() is not None
 
 
@@ -78,72 +74,35 @@ def _build(
     root: Path,
     out: Path,
     builtin: Path | None,
-    check: bool,
-    same_toolkit: bool,
+    stamp: Stamp | None,
     progress: Callable[[int, int], None],
 ) -> Report:
+    """Build the ops that the stamp does not vouch for. With no stamp, only compare."""
     from . import build, output  # slow to load, and a build with nothing to do needs neither
+    from .specs import Spec
 
     folder = output.Folder(out)
-    library = build.render(root, builtin)
+    folder.require_package()
+    kept: dict[str, Made] = {}
+
+    def pick(loaded: list[Spec]) -> list[Spec]:
+        if stamp:
+            edited = {spec.name for spec in loaded if str(spec.document.path) in stamp.changed}
+            kept.update({name: op for name, op in stamp.current.items() if name not in edited})
+        return [spec for spec in loaded if spec.name not in kept]
+
+    library = build.render(root, builtin, pick, kept)
+    trusted = bool(stamp and stamp.trusted)
     built = build.compile_all(
-        library,
-        folder,
-        compile=not check,
-        same_toolkit=same_toolkit and not check,
-        progress=progress,
+        library, folder, compile=bool(stamp), same_toolkit=trusted, progress=progress
     )
-    files = build.package(library, built)
-    changed, removed = folder.differences(files)
-    if not check and (changed or removed):
-        folder.replace({name: files[name] or b"" for name in changed}, removed)
-    return Report(len(built), tuple(changed), tuple(removed))
-
-
-class _Stamp:
-    """A note in the cache of what the last build read and wrote. Losing it costs only time."""
-
-    def __init__(self, path: Path, root: Path, builtin: Path | None, out: Path) -> None:
-        self.path, self.out = path, out
-        self.toolkit = _contents(files_under(Path(__file__).parent))
-        folders = dict.fromkeys([root, builtin] if builtin else [root])
-        self.inputs = _contents(file for folder in folders for file in files_under(folder))
-        try:
-            self.last = dict(json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError):
-            self.last = {}
-
-    def _now(self) -> dict[str, str | int]:
-        entries = []
-        for folder, children, names in os.walk(self.out):
-            children[:] = sorted(set(children) - {"__pycache__"})
-            for name in sorted(names):
-                status = os.lstat(f"{folder}/{name}")
-                entries.append((name, status.st_size, status.st_mtime_ns, status.st_ino))
-        outputs = hashlib.blake2b(ascii(entries).encode()).hexdigest()
-        return {"format": _STAMP_FORMAT, "toolkit": self.toolkit, "outputs": outputs}
-
-    def same_toolkit(self) -> bool:
-        return self._now().items() <= self.last.items()
-
-    def unchanged(self) -> int | None:
-        """The number of variants, if nothing has changed since the last build."""
-        same = self.last.get("inputs") == self.inputs and self.same_toolkit()
-        return self.last.get("variants") if same else None
-
-    def save(self, variants: int) -> None:
-        with contextlib.suppress(OSError):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            state = self._now() | {"inputs": self.inputs, "variants": variants}
-            self.path.write_text(json.dumps(state))
-
-
-def _contents(files: Iterable[Path]) -> str:
-    digest = hashlib.blake2b()
-    for file in files:
-        digest.update(os.fsencode(file) + b"\0")
-        with contextlib.suppress(OSError):
-            # Nothing larger can be a spec or a template.
-            if file.is_file() and file.stat().st_size <= 1 << 20:
-                digest.update(file.read_bytes() + b"\0")
-    return digest.hexdigest()
+    records = {name: row for name, row in folder.binaries.items() if output.op_of(name) in kept}
+    files = build.package(library, built, records)
+    changed, unused = folder.differences(files)
+    removed = [name for name in unused if output.op_of(name) not in (None, *kept)]
+    ops = kept | library.made
+    if stamp:
+        if changed or removed:
+            folder.replace({name: files[name] or b"" for name in changed}, removed)
+        stamp.save(ops)
+    return Report(sum(op.variants for op in ops.values()), tuple(changed), tuple(removed))

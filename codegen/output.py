@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -14,6 +15,16 @@ from .errors import Place, fail
 from .sources import MANIFEST, MARK, is_generated
 
 FORMAT = 1
+
+_OF_AN_OP = re.compile(r"registry/([A-Za-z]\w*)\.py|shaders/(\w+)/\w+\.(?:wgsl|glsl|spv)")
+# One of these is enough to know a folder by, as a merge or an edit may have damaged the others.
+_LANDMARKS = {MANIFEST, "__init__.py", "registry/__init__.py"}
+
+
+def op_of(name: str) -> str | None:
+    """The op that a package's file belongs to, if any."""
+    found = _OF_AN_OP.fullmatch(name)
+    return found and (found[1] or found[2])
 
 
 def digest(data: bytes) -> str:
@@ -45,9 +56,13 @@ class Folder:
         }
         self.binaries = self._recorded()
         self.ours = {name for name in self.names if self._is_ours(name)}
-        if not self.ours & {MANIFEST, "__init__.py"} and any(n[0] != "." for n in self.names):
+        if not self.ours & _LANDMARKS and any(n[0] != "." for n in self.names):
             cause = "this folder holds files that shaderloom did not generate"
             raise fail(Place(path), cause, "give -o a new or empty folder")
+
+    def require_package(self) -> None:
+        if MANIFEST in self.ours and b'"target":' in (self.read(MANIFEST) or b"")[:200]:
+            raise fail(Place(self.path), "this is an export", "give -o a folder of its own")
 
     def _recorded(self) -> dict[str, Any]:
         try:
@@ -80,6 +95,10 @@ class Folder:
     def replace(self, files: Mapping[str, bytes], removed: list[str]) -> None:
         """Stage the new folder beside the old, sharing its unchanged files, and swap the two."""
         stage = self._stage
+        for parent in {parent for name in files for parent in Path(name).parents[:-1]}:
+            if (self.path / parent).is_symlink():
+                cause = "this is a link, and writing through it would leave the output folder"
+                raise fail(Place(self.path / parent), cause, "remove it")
         for leftover in (stage, self._aside):
             shutil.rmtree(leftover, ignore_errors=True)
         try:

@@ -4,7 +4,7 @@ import ast
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from .errors import BuildError, Place, Problem, fail, suggest
 from .expressions import Expr
 from .scopes import Scope, Symbol
 from .signatures import Signature, collecting, has_lead, shaped
+from .specs import Spec
 
 MAX_VARIANTS = 20_000
 MAX_NAME = 160
@@ -65,6 +66,11 @@ class Variant:
     def model(self) -> schema.Kernel:
         return self.signature.spec.kernels[self.kernel]
 
+    @property
+    def names(self) -> list[str]:
+        """Its own, and its shaders'."""
+        return list(dict.fromkeys([self.name, *(step.name for step in self.steps)]))
+
     def place(self, *keys: str | int) -> Place:
         return self.signature.spec.document.place(*keys)
 
@@ -104,10 +110,6 @@ class _Kernel:
         self.at = partial(signature.spec.document.place, "kernels", name)
 
     def variants(self, problems: list[Problem]) -> Iterator[Variant]:
-        count = math.prod(map(len, self.model.axes.values()))
-        if count > MAX_VARIANTS:
-            cause = f"the axes make {count} combinations, and the limit is {MAX_VARIANTS}"
-            raise fail(self.at("axes"), cause, "tie values together in one axis of mappings")
         self._check_fields()
         made = failed = 0
         for values in itertools.product(*self.model.axes.values()):
@@ -150,6 +152,8 @@ class _Kernel:
                 if not all(isinstance(item, schema.Scalar) for item in flat):
                     cause = "an axis value is a number, bool or word, or a list or mapping of them"
                     raise fail(self.at("axes", axis, index), cause)
+                if any(isinstance(item, float) and not math.isfinite(item) for item in flat):
+                    raise fail(self.at("axes", axis, index), "an axis value must be finite")
 
     def _variant(self, name: str, axes: dict[str, Any], problems: list[Problem]) -> Variant | None:
         if len(name) > MAX_NAME:
@@ -282,6 +286,8 @@ class _Kernel:
             if not loop or loop[2] not in variadic:
                 raise fail(at("for"), "write `for: ITEM in INPUT`, over a variadic input")
             item, each = loop.groups()
+            if problem := schema.name_problem(item):
+                raise fail(at("for"), problem)
             visible[item] = replace(operands[each], name=item)
             scope.add(Symbol("index", at("for"), x.named("index", x.INT), local=True))
             chosen = scope.derived(item, at("for"), scope.compile(f"{each}[index]", at("for")))
@@ -328,19 +334,30 @@ def _described(symbol: Symbol, operand: Operand) -> Symbol:
     return replace(symbol, use=replace(symbol.use, members={**symbol.use.members, **members}))
 
 
-def check_names(variants: list[Variant]) -> None:
+def check_count(specs: Iterable[Spec]) -> None:
+    """Refuse a library that is too large, before any of it is expanded."""
+    total = 0
+    for spec in specs:
+        for name, kernel in spec.kernels.items():
+            total += math.prod(map(len, kernel.axes.values()))
+            if total > MAX_VARIANTS:
+                count = total if total < 10**18 else "countless"
+                cause = f"the axes make {count} combinations, and the limit is {MAX_VARIANTS}"
+                place = spec.document.place("kernels", name, "axes")
+                raise fail(place, cause, "tie values together in one axis of mappings")
+
+
+def check_names(variants: list[Variant], taken: Iterable[str]) -> None:
     """Each shader becomes a file, also where the file system ignores case."""
-    seen: set[str] = set()
+    seen = {name.lower() for name in taken}
     problems = []
     for variant in variants:
-        for name in dict.fromkeys([variant.name, *(step.name for step in variant.steps)]):
+        for name in variant.names:
             if name.lower() in seen:
                 place = variant.place("kernels", variant.kernel, "axes")
                 fix = "remove the repeated value, rename the kernel, or give mappings a `name`"
                 problems.append(Problem(place, f"two variants are called `{name}`", fix))
             seen.add(name.lower())
-    if len(variants) > MAX_VARIANTS:
-        problems.append(Problem(None, f"{len(variants)} variants; the limit is {MAX_VARIANTS}"))
     if problems:
         raise BuildError(*problems)
 
