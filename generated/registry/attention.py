@@ -405,7 +405,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0x0AEEF525318EDA0F,
+        key=0x34E64AC69BE58F46,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -418,7 +418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0x0AEEF525318EDA0F,
+                key=0x34E64AC69BE58F46,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -435,7 +435,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0x3776F2CDC74379F2,
+        key=0xB12E6EE2A5D7A5A2,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -448,7 +448,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0x3776F2CDC74379F2,
+                key=0xB12E6EE2A5D7A5A2,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -465,7 +465,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0x1EF5EEB8B73F4C78,
+        key=0xDD9E2564A2BC0DED,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -479,7 +479,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0x1EF5EEB8B73F4C78,
+                key=0xDD9E2564A2BC0DED,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0xA88567BF1196CAC5,
+        key=0x1D2DCE004EA3FDA5,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -510,7 +510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0xA88567BF1196CAC5,
+                key=0x1D2DCE004EA3FDA5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -527,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0x1F48D14B0A94442B,
+        key=0x1EF5C0C374AB6618,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -541,7 +541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0x50A4645D1A4A7FEF,
+                key=0x78CF035697537DED,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -568,7 +568,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0x8A4479D46136F7EC,
+        key=0x203275FA8D71903D,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -582,7 +582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0xCBF1174758895966,
+                key=0xF6B0431B575D057F,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -609,7 +609,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0xEB589204D0C8C583,
+        key=0x867021736DA2F14F,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -623,7 +623,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0xFE3D260527FD5495,
+                key=0xBF84F962F3B27A64,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -650,7 +650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1',
-        key=0x2A404143D3E48735,
+        key=0xB6506217703236CD,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0xEF32EC4C21D258C1,
+                key=0x58892ECB9CA30C84,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -692,7 +692,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1',
-        key=0x0DB87E1D465734E1,
+        key=0xC4A5C1EA769DAD58,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -707,7 +707,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0x8B4766D1C98746F8,
+                key=0xA051C8BFCCCE0DB9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -734,7 +734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4',
-        key=0x23F26C508F4AD89A,
+        key=0xB729E0D92B1563F0,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
@@ -749,7 +749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0xCB7CF4448A5DAF4E,
+                key=0x2EC32F10CB6AD870,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -776,7 +776,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0x353681AC661070F2,
+        key=0xBF6B604BA7AE60BB,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -787,7 +787,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0x353681AC661070F2,
+                key=0xBF6B604BA7AE60BB,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -804,7 +804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x8C885D765B32E6A1,
+        key=0x76E1005852C63FFE,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -812,7 +812,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x8C885D765B32E6A1,
+                key=0x76E1005852C63FFE,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -829,7 +829,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0xA9E4EFF222FA1CB8,
+        key=0x7701D968EFED16CF,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -840,7 +840,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0xA9E4EFF222FA1CB8,
+                key=0x7701D968EFED16CF,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -857,7 +857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0x58B904A57756639C,
+        key=0x61F017F85E25CFB3,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -869,7 +869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0x58B904A57756639C,
+                key=0x61F017F85E25CFB3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0xD3B1A7D3E3B5861E,
+        key=0xF21A2DE0385290A5,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -895,7 +895,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0xD3B1A7D3E3B5861E,
+                key=0xF21A2DE0385290A5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -912,7 +912,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned',
-        key=0x987CE0D219D3C84E,
+        key=0xB599E2734383B676,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -924,7 +924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0x987CE0D219D3C84E,
+                key=0xB599E2734383B676,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),

@@ -204,7 +204,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x2',
-        key=0x21F9408066D322CE,
+        key=0x34818902732C9425,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -216,7 +216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x2',
-                key=0x21F9408066D322CE,
+                key=0x34818902732C9425,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -233,7 +233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x4',
-        key=0xAFA09360D7B3CA87,
+        key=0x091DA6B1915332C6,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -245,7 +245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x4',
-                key=0xAFA09360D7B3CA87,
+                key=0x091DA6B1915332C6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -262,7 +262,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x4',
-        key=0x33E73897A257852B,
+        key=0x327F3C32B4B2CEB0,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -274,7 +274,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x4',
-                key=0x33E73897A257852B,
+                key=0x327F3C32B4B2CEB0,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -291,7 +291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x8',
-        key=0x7A4BAE66FD447325,
+        key=0x8F953ACB9D8042FD,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -303,7 +303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x8',
-                key=0x7A4BAE66FD447325,
+                key=0x8F953ACB9D8042FD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -320,7 +320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x2',
-        key=0x15722088FE69E146,
+        key=0xEAD92CF3BE3EEE3F,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -332,7 +332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x2',
-                key=0x15722088FE69E146,
+                key=0xEAD92CF3BE3EEE3F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -349,7 +349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x4',
-        key=0x62EA1C153B0E5E1F,
+        key=0x4DC20C9F8A44B180,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -361,7 +361,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x4',
-                key=0x62EA1C153B0E5E1F,
+                key=0x4DC20C9F8A44B180,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -378,7 +378,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x4',
-        key=0x3D40F38D7AF8F1FF,
+        key=0x5776FE6B322BC35B,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -390,7 +390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x4',
-                key=0x3D40F38D7AF8F1FF,
+                key=0x5776FE6B322BC35B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -407,7 +407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x8',
-        key=0xCD853C08640A1F65,
+        key=0x13DFCB1732692045,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -419,7 +419,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x8',
-                key=0xCD853C08640A1F65,
+                key=0x13DFCB1732692045,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x2',
-        key=0x5AB3D7124C9DC473,
+        key=0x26D6267B9BB9E842,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -449,7 +449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x2',
-                key=0x5AB3D7124C9DC473,
+                key=0x26D6267B9BB9E842,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -466,7 +466,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x4',
-        key=0x49FFD56FA9382257,
+        key=0xA364A272A89C4578,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -479,7 +479,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x4',
-                key=0x49FFD56FA9382257,
+                key=0xA364A272A89C4578,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x4',
-        key=0x126D05425A6EA096,
+        key=0x41ED50EA464CA998,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -509,7 +509,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x4',
-                key=0x126D05425A6EA096,
+                key=0x41ED50EA464CA998,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x8',
-        key=0x374A1BDEF1F0A08F,
+        key=0x9AD2302222AC2059,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x8',
-                key=0x374A1BDEF1F0A08F,
+                key=0x9AD2302222AC2059,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -556,7 +556,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x2',
-        key=0x5097302072EFD6AC,
+        key=0x471BDDB54A55439D,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -569,7 +569,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x2',
-                key=0x5097302072EFD6AC,
+                key=0x471BDDB54A55439D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x4',
-        key=0x81354A36CAC5D619,
+        key=0x074BB37CEB3AFBC7,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -599,7 +599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x4',
-                key=0x81354A36CAC5D619,
+                key=0x074BB37CEB3AFBC7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x4',
-        key=0x06B4749E35726447,
+        key=0xE384D052DFBD87F9,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x4',
-                key=0x06B4749E35726447,
+                key=0xE384D052DFBD87F9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -646,7 +646,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x8',
-        key=0xDE74B434F88F8002,
+        key=0x756440B70238FC25,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -659,7 +659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x8',
-                key=0xDE74B434F88F8002,
+                key=0x756440B70238FC25,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -676,7 +676,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_4',
-        key=0xB281196715A0F234,
+        key=0xB5613E8439B48109,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_4',
-                key=0xB281196715A0F234,
+                key=0xB5613E8439B48109,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -704,7 +704,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_8',
-        key=0x2E0A9834C1D77113,
+        key=0x86C282AFC909C869,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -715,7 +715,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_8',
-                key=0x2E0A9834C1D77113,
+                key=0x86C282AFC909C869,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -732,7 +732,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_4',
-        key=0xEDEE4A3E8482EB4A,
+        key=0x44906B4C0B7CAC54,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -744,7 +744,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_4',
-                key=0xEDEE4A3E8482EB4A,
+                key=0x44906B4C0B7CAC54,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -761,7 +761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_8',
-        key=0xECB6268C433A37FD,
+        key=0x7F91F1586BE6CF1D,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -773,7 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_8',
-                key=0xECB6268C433A37FD,
+                key=0x7F91F1586BE6CF1D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -790,7 +790,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_8_2',
-        key=0x7122071E5663FF54,
+        key=0x0CD5DF1B3CD1C199,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -804,7 +804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_8_2',
-                key=0x7122071E5663FF54,
+                key=0x0CD5DF1B3CD1C199,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -822,7 +822,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_2',
-        key=0x38F59B25652FCFF3,
+        key=0x08EA996A34F905B9,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -836,7 +836,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_2',
-                key=0x38F59B25652FCFF3,
+                key=0x08EA996A34F905B9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -854,7 +854,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_4',
-        key=0x5D8538CFA60D9C4E,
+        key=0xC00C0F559B8CB95A,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -868,7 +868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_4',
-                key=0x5D8538CFA60D9C4E,
+                key=0xC00C0F559B8CB95A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_8_2',
-        key=0x2E9A532931641190,
+        key=0xA2AEFC4AE0C9C376,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -900,7 +900,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_8_2',
-                key=0x2E9A532931641190,
+                key=0xA2AEFC4AE0C9C376,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -918,7 +918,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_2',
-        key=0xB19711273368CB63,
+        key=0x44356F099B121D56,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -932,7 +932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_2',
-                key=0xB19711273368CB63,
+                key=0x44356F099B121D56,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -950,7 +950,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_4',
-        key=0x8680B9D574A6411A,
+        key=0x5171ABB58832E96D,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -964,7 +964,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_4',
-                key=0x8680B9D574A6411A,
+                key=0x5171ABB58832E96D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),

@@ -259,15 +259,5 @@ fn main(
       return;
     }
   }
-  for (var item_ = local_index; item_ < u32(HEADS); item_ += 256) {
-    scores[item_] = array<f32, THREADS>();
-  }
-  for (var item_ = local_index; item_ < u32(THREADS / 8u); item_ += 256) {
-    softmaxes[item_] = vec2f();
-  }
-  for (var item_ = local_index; item_ < u32(THREADS * WIDTH); item_ += 256) {
-    sums[item_] = f32();
-  }
-  workgroupBarrier();
   run(group, local_index);
 }

@@ -321,12 +321,5 @@ void main() {
       return;
     }
   }
-  for (uint item_ = local_index; item_ < 512u; item_ += 128u) {
-    stage[item_] = vec4(0.0);
-  }
-  for (uint item_ = local_index; item_ < 512u; item_ += 128u) {
-    weights[item_] = vec4(0.0);
-  }
-  barrier();
   run(group, local, local_index);
 }

@@ -306,12 +306,5 @@ fn main(
       return;
     }
   }
-  for (var item_ = local_index; item_ < u32(512); item_ += 16 * 8) {
-    stage[item_] = vec4f();
-  }
-  for (var item_ = local_index; item_ < u32(16u * ROWS); item_ += 16 * 8) {
-    weights[item_] = vec4f();
-  }
-  workgroupBarrier();
   run(group, local, local_index);
 }

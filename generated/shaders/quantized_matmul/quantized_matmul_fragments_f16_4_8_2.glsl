@@ -149,10 +149,10 @@ float activate(float v) {
     case activation_clip: return is_nan(v) ? v : min(max(v, params.low), params.high);
     case activation_gelu: return 0.5 * v * (1.0 + erf(v * 0.70710678));
     case activation_silu: return v / (1.0 + exp(-max(v, -80.0)));
-    case activation_sigmoid: return 1.0 / (1.0 + exp(-max(v, -80.0)));
+    case activation_sigmoid: return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
     case activation_tanh: return safe_tanh(v);
-    default: return v;
   }
+  return v;
 }
 
 void run(uvec3 group, uint subgroup_id, uint lane) {

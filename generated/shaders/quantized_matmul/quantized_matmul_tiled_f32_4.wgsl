@@ -205,12 +205,5 @@ fn main(
       return;
     }
   }
-  for (var item_ = local_index; item_ < u32(512); item_ += 16 * 16) {
-    lefts[item_] = vec4f();
-  }
-  for (var item_ = local_index; item_ < u32(512); item_ += 16 * 16) {
-    rights[item_] = vec4f();
-  }
-  workgroupBarrier();
   run(group, local, local_index);
 }

@@ -209,12 +209,5 @@ void main() {
       return;
     }
   }
-  for (uint item_ = local_index; item_ < 512u; item_ += 256u) {
-    lefts[item_] = vec4(0.0);
-  }
-  for (uint item_ = local_index; item_ < 512u; item_ += 256u) {
-    rights[item_] = vec4(0.0);
-  }
-  barrier();
   run(group, local, local_index);
 }

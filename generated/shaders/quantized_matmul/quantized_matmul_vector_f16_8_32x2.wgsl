@@ -199,9 +199,5 @@ fn main(
       return;
     }
   }
-  for (var item_ = local_index; item_ < u32(OUTPUTS * PITCH); item_ += 32 * 4) {
-    partial[item_] = f32();
-  }
-  workgroupBarrier();
   run(group, local, local_index);
 }

@@ -238,9 +238,5 @@ void main() {
       return;
     }
   }
-  for (uint item_ = local_index; item_ < 520u; item_ += 128u) {
-    partial[item_] = 0.0;
-  }
-  barrier();
   run(group, local, local_index);
 }
