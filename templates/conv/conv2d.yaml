@@ -205,7 +205,7 @@ kernels:
     prepack: &by_eight
       weight: {op: oihw_to_ohwi, attrs: {multiple: 8}}
     score: -time * (1000 if on_cpu else 1 if vector else 2)
-    specialize: [activation, fragment, lanes]
+    specialize: [activation, fragment, lanes, on_cpu]
     workgroup: &subgroups tile.m * tile.n // (tile.tm * tile.tn) * lanes
     grid: *grid
 
@@ -230,7 +230,7 @@ kernels:
     steps:
       parts:
         template: fragments.glsl.j2
-        specialize: [fragment, lanes]
+        specialize: [fragment, lanes, on_cpu]
         workgroup: *subgroups
         grid: *split_grid
       sum: *add_splits

@@ -154,7 +154,7 @@ kernels:
       fragment: &fragment 16 if 16 in device.matrix_sizes else 8
       lanes: device.subgroup_size
     score: -time * (1000 if on_cpu else 1 if vector else 2.5)
-    specialize: [activation, transpose_b, fragment, lanes]
+    specialize: [activation, transpose_b, fragment, lanes, on_cpu]
     workgroup: &subgroups tile.m * tile.n // (tile.tm * tile.tn) * lanes
     grid: *grid
 
@@ -178,7 +178,7 @@ kernels:
     steps:
       parts:
         template: fragments.glsl.j2
-        specialize: [transpose_b, fragment, lanes]
+        specialize: [transpose_b, fragment, lanes, on_cpu]
         workgroup: *subgroups
         grid: *split_grid
       sum: *add_splits
