@@ -543,8 +543,8 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -581,8 +581,8 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -605,8 +605,8 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -629,8 +629,8 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -648,8 +648,8 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -667,8 +667,8 @@ def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -703,8 +703,8 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
-        (e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows, 0),
+        (e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -755,8 +755,8 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
-        (e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows, 0),
+        (e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -808,8 +808,8 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 16), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
-        (e.transpose_b, fragment, lanes),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows, 0),
+        (e.transpose_b, fragment, lanes, e.on_cpu),
     )
 
 
@@ -1111,7 +1111,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0x845E2ECB4D9E6A15,
+        key=0x82650C7C92DA86BB,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1122,7 +1122,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256',
-                key=0x845E2ECB4D9E6A15,
+                key=0x82650C7C92DA86BB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1137,7 +1137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0xE5A952ABA6BDD172,
+        key=0x45DD36F534CF5B27,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1148,7 +1148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024',
-                key=0xE5A952ABA6BDD172,
+                key=0x45DD36F534CF5B27,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1163,7 +1163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0xFC097BB6ABBE0BCF,
+        key=0xB0501015FF0FB746,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1174,7 +1174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256',
-                key=0xFC097BB6ABBE0BCF,
+                key=0xB0501015FF0FB746,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1189,7 +1189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0xE58639DB53126C39,
+        key=0x247791797A211B2A,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1197,7 +1197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256',
-                key=0xE58639DB53126C39,
+                key=0x247791797A211B2A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1212,7 +1212,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0xE472E851796BEE47,
+        key=0xCEC6B9610BA274CD,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1220,7 +1220,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256',
-                key=0xE472E851796BEE47,
+                key=0xCEC6B9610BA274CD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1235,7 +1235,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0x6B95B3586265A627,
+        key=0x483A817B1E83570C,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1247,7 +1247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256',
-                key=0x6B95B3586265A627,
+                key=0x483A817B1E83570C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1263,7 +1263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0x8FFD6437D8D1E295,
+        key=0xD7F5DC192513635E,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1275,7 +1275,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024',
-                key=0x8FFD6437D8D1E295,
+                key=0xD7F5DC192513635E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1291,7 +1291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0x84A4322570A0AFC8,
+        key=0x0756A7AF5B36E761,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1303,7 +1303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256',
-                key=0x84A4322570A0AFC8,
+                key=0x0756A7AF5B36E761,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1319,7 +1319,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0xB8B3C90033FE045E,
+        key=0x749F351640B9EEB3,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1328,7 +1328,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256',
-                key=0xB8B3C90033FE045E,
+                key=0x749F351640B9EEB3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1343,7 +1343,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x8423A0BA0FC9DBF2,
+        key=0x4997CBC9F76EC750,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1352,7 +1352,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256',
-                key=0x8423A0BA0FC9DBF2,
+                key=0x4997CBC9F76EC750,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1367,7 +1367,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0xA60FEC9EC104830F,
+        key=0xE83C51A85219C8F3,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [3.1, 0.0, 1.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1375,11 +1375,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
-        basis=0x74D3E5DEC2889070,
+        basis=0x24472BBEB7665147,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
-                key=0xA60FEC9EC104830F,
+                key=0xE83C51A85219C8F3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1394,7 +1394,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x9780E61FB9E060C0,
+        key=0x1E33E191191CA5C8,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1402,11 +1402,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        basis=0x2D28D8297FBD5E7B,
+        basis=0x9C1CCF1FAFA0C445,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
-                key=0x9780E61FB9E060C0,
+                key=0x1E33E191191CA5C8,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1421,7 +1421,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0xBDF2DB0680E47F80,
+        key=0x6433CBE61B3A05E2,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1429,11 +1429,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        basis=0x0A52B5A0347ADD28,
+        basis=0xEE5A0066853AB39D,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
-                key=0xBDF2DB0680E47F80,
+                key=0x6433CBE61B3A05E2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1448,7 +1448,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0x006D00EBD1077C4D,
+        key=0xABD52BDC78F246B4,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1456,11 +1456,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        basis=0x3EF532834E87383F,
+        basis=0x33DD6B2F0039EAF1,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
-                key=0x006D00EBD1077C4D,
+                key=0xABD52BDC78F246B4,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1475,7 +1475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0x7805F947D06EF10C,
+        key=0xC83F0555D036CEBA,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1483,11 +1483,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        basis=0xEDEC7D9CE804E067,
+        basis=0x47341E5999BD7B73,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
-                key=0x7805F947D06EF10C,
+                key=0xC83F0555D036CEBA,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1502,16 +1502,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0x3F41AF521AD096DF,
+        key=0x71E79B0068AA7115,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
-        basis=0x2DC5F483A0FABFE0,
+        basis=0x6C9AF76C49277E39,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
-                key=0x3F41AF521AD096DF,
+                key=0x71E79B0068AA7115,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1526,16 +1526,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0xD7FC213BCA59EE41,
+        key=0x107266E6CCD851DF,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
-        basis=0x014BA2FDB6442978,
+        basis=0x2EF83EA6D6CBD9D4,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
-                key=0xD7FC213BCA59EE41,
+                key=0x107266E6CCD851DF,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1550,16 +1550,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x39ED7D76FA37E33E,
+        key=0x17DACB8732F3617C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
-        basis=0x1347D6BF37327312,
+        basis=0xEF1BA5DAEE0B13FF,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
-                key=0x39ED7D76FA37E33E,
+                key=0x17DACB8732F3617C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1574,16 +1574,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x771DD78BC58FAFD0,
+        key=0x07BDB1086196BA07,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
-        basis=0xBD98E77418C8C55E,
+        basis=0x4563F1C247AF293B,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
-                key=0x771DD78BC58FAFD0,
+                key=0x07BDB1086196BA07,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -1598,16 +1598,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0xA98C092FC245C241,
+        key=0x7DDE1ACCEF70B311,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_8,
-        basis=0xDB50CF674D2CDD52,
+        basis=0x9ADDA5FC03DE3AC0,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
-                key=0xA98C092FC245C241,
+                key=0x7DDE1ACCEF70B311,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -1622,7 +1622,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x32',
-        key=0x7B5DBEFA2189D4BE,
+        key=0x8851DD954471496E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [3.1, 0.0, 1.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1631,11 +1631,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
-        basis=0xAB5792F1C8100E48,
+        basis=0x734E81E63A3F715D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32',
-                key=0x7B5DBEFA2189D4BE,
+                key=0x8851DD954471496E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1650,7 +1650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0x8C5F1B512507A705,
+        key=0xB5AF5DFF0E3E9060,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1659,11 +1659,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        basis=0x6AF9B376BC875F13,
+        basis=0x31CB193A6D24C56A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
-                key=0x8C5F1B512507A705,
+                key=0xB5AF5DFF0E3E9060,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1678,7 +1678,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0xADAAA41A4EFA5AAD,
+        key=0x0F4A8D645FD2069B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1687,11 +1687,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        basis=0xCD92D9E5090BFEE0,
+        basis=0x9BC1E9922FEAFA06,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
-                key=0xADAAA41A4EFA5AAD,
+                key=0x0F4A8D645FD2069B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1706,7 +1706,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x6679A79B162F4DEA,
+        key=0x487E7CDFFC3815E9,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1715,11 +1715,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        basis=0xB9DBD7FCFE34A53A,
+        basis=0xFE02F8476CD55AA0,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
-                key=0x6679A79B162F4DEA,
+                key=0x487E7CDFFC3815E9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1734,7 +1734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0x66758A9761F40CEE,
+        key=0xB7F94CE2E1D213A9,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1743,11 +1743,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        basis=0x324AB10F19237133,
+        basis=0x65F1FEA7AE6631D0,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
-                key=0x66758A9761F40CEE,
+                key=0xB7F94CE2E1D213A9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1762,17 +1762,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0xDD6749B99203AB8D,
+        key=0x9B7F7B1EF61596C5,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_6,
-        basis=0xD8446EDB10A3558C,
+        basis=0x8084B17105921019,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
-                key=0xDD6749B99203AB8D,
+                key=0x9B7F7B1EF61596C5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1787,17 +1787,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xACE6AAD457BBDE06,
+        key=0xC6411B790A324B8F,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_7,
-        basis=0x6578BA7AD6027E72,
+        basis=0x8BD61A066C1C5A3C,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
-                key=0xACE6AAD457BBDE06,
+                key=0xC6411B790A324B8F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1812,17 +1812,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0x3F84EAC3F7EF5936,
+        key=0x8C595B06FE7B1889,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_8,
-        basis=0x3F3919E7827213E9,
+        basis=0x3CC36103771F5342,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
-                key=0x3F84EAC3F7EF5936,
+                key=0x8C595B06FE7B1889,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1837,17 +1837,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xAF922ED36DAAC92F,
+        key=0x0F377F9081F00301,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_7,
-        basis=0x89B81DAE6F800907,
+        basis=0x507CED4AA6AC51FA,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
-                key=0xAF922ED36DAAC92F,
+                key=0x0F377F9081F00301,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -1862,17 +1862,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0xA4A1445B5664E0B3,
+        key=0x498264FF2F413A37,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_8,
-        basis=0x461DEEF52CE1CB62,
+        basis=0xD4DCCDD6C5303688,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
-                key=0xA4A1445B5664E0B3,
+                key=0x498264FF2F413A37,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -1887,7 +1887,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x658FED2B96AA945D,
+        key=0x6D1E058DA2586182,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1911,7 +1911,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0xF1E8D03678B2D05B,
+                key=0x8A2E3031B4236772,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1925,7 +1925,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x67C0700F57C18B0B,
+        key=0x03AEC5DF2995539C,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1949,7 +1949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0xD6B7229CC8B78C0F,
+                key=0x15244C66B952F5E3,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1963,7 +1963,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0xBB9E9EDADDD5EBF1,
+        key=0x2F6CEF37851632AF,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1987,7 +1987,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0xB01284BC84AA5529,
+                key=0xC1436AB4E715EA90,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2001,7 +2001,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x30DB00F9EE576C9C,
+        key=0x6B90FF1662A20EAE,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2024,7 +2024,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0xB604F6D8A7D1A3C8,
+                key=0x6D42F952A118CA69,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2038,7 +2038,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x874A2CB9528400B7,
+        key=0x9175A2D73A0E66FF,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2061,7 +2061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0xCCC7ABE9DB1715CE,
+                key=0xA84B0A8F6903DB86,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2075,7 +2075,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0xFDD35C6D398B6DEF,
+        key=0xE0537B9C43061C05,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2100,7 +2100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0x1CF81618378F1CA2,
+                key=0x819411D7CD60E8CE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2114,7 +2114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0xE9C30B720C635EF7,
+        key=0x0F2858D5FC5DC0DA,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2139,7 +2139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0xE293B4BD335433EB,
+                key=0xDF7CACEE3FF045B6,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2153,7 +2153,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0x40D2EEB1E9944A6A,
+        key=0x69AA04A55CCF6EEE,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2178,7 +2178,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0xCCFF0B80B8A6B094,
+                key=0x0E25E3BC07C82634,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2192,7 +2192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x344BDBB811FDE35A,
+        key=0x7CDD5C069D702A5C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2216,7 +2216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0x6EDE496775910166,
+                key=0x1A745B72B77C3DEA,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2230,7 +2230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0xB82F54E9C891B5FB,
+        key=0xF1E4DB1E465CD867,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2254,7 +2254,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0x882850ABF226A69B,
+                key=0x2FDFAEC0B9B2867E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2268,7 +2268,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0xB86703605AFE2B16,
+        key=0x70972CDF6214B0DA,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.386, 0.234, 6.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2282,7 +2282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
-                key=0xB86703605AFE2B16,
+                key=0x70972CDF6214B0DA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2290,15 +2290,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x64',
-        key=0x21355BA5896B77A0,
+        key=0x92842AFCB319ABB5,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 4, 'cost': [1.053, 0.0, 2.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2312,7 +2312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
-                key=0x21355BA5896B77A0,
+                key=0x92842AFCB319ABB5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2320,15 +2320,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x9E2ADEFFDD8B484A,
+        key=0x9328AAF3BC657D31,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [0.302, 0.169, 3.3]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2342,7 +2342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
-                key=0x9E2ADEFFDD8B484A,
+                key=0x9328AAF3BC657D31,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2350,15 +2350,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0x91A4897589B98E5F,
+        key=0xE02F03E9D86945B1,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2372,7 +2372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
-                key=0x91A4897589B98E5F,
+                key=0xE02F03E9D86945B1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2380,15 +2380,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x29DA8E33CFB85D79,
+        key=0x8F579AD7C3A56AC9,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2402,7 +2402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
-                key=0x29DA8E33CFB85D79,
+                key=0x8F579AD7C3A56AC9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2410,15 +2410,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18944,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x72F0532EF633A8B8,
+        key=0x315B823538BB23C5,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2431,7 +2431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
-                key=0x72F0532EF633A8B8,
+                key=0x315B823538BB23C5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2439,15 +2439,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0x41D8AED5D91CC7D5,
+        key=0x0AA1E94DDB6AB985,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2460,7 +2460,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
-                key=0x41D8AED5D91CC7D5,
+                key=0x0AA1E94DDB6AB985,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2468,15 +2468,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_fragments_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18944,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0x44478F5EBD3ABFAD,
+        key=0xA532F1E45A09079D,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.341, 0.307, 1.8]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2492,19 +2492,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_parts',
-                key=0xBD8F45DB6376AE33,
+                key=0x91550D755DB07973,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0x37DE05293D3CF1CF,
+                key=0x00F8B160CF4F0EEE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2518,7 +2518,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x82D48AB0B377DD13,
+        key=0x5C9CC473F5C1EB54,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2534,19 +2534,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_parts',
-                key=0x727247B46EDEF015,
+                key=0xD874434A04E847A9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0x02D792077FD3426D,
+                key=0x36954D255AC682EE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2560,7 +2560,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0xC1861528B8429349,
+        key=0x6B79BB49D7409367,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [0.379, 0.0, 1.3]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2576,19 +2576,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_parts',
-                key=0xA8B92FC8135C7E19,
+                key=0x59D26514927737F1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20736,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20736,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0xB4DD92F1E3C0D1D1,
+                key=0x5ED883DB3011A120,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2602,7 +2602,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0x66F5D757FBDB9316,
+        key=0xA9943A76ED5D1716,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2617,19 +2617,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_parts',
-                key=0x25C2FF3FAA18D3E9,
+                key=0xA6FD387DB2B5467D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0xB8FAD634979685EE,
+                key=0xD164FA4BFAE16179,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2643,7 +2643,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x3C4477A11369A4B0,
+        key=0xA31A10E6DDA78589,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 2, 'cost': [0.831, 0.0, 11.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2656,11 +2656,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_1,
-        basis=0x0A35964ED7EA3BA1,
+        basis=0x20ED0AD4E00570ED,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x3C4477A11369A4B0,
+                key=0xA31A10E6DDA78589,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2676,7 +2676,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-        key=0x8B08A5E3CBAD2902,
+        key=0xC5CEF77B41DF9A07,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2689,11 +2689,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_2,
-        basis=0x3E6F35623E55A448,
+        basis=0x470859F03D14FED7,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-                key=0x8B08A5E3CBAD2902,
+                key=0xC5CEF77B41DF9A07,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2709,7 +2709,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0x66AE9827E04FE447,
+        key=0x8D4ADA2B0A33E484,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 4, 'cost': [0.726, 0.0, 2.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2722,11 +2722,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_3,
-        basis=0x4403A263F34D05BC,
+        basis=0xA251E47E1C514ED2,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0x66AE9827E04FE447,
+                key=0x8D4ADA2B0A33E484,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2742,7 +2742,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-        key=0x226C89FD399F5118,
+        key=0xBE7222A745B94531,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2755,11 +2755,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_4,
-        basis=0x0E79A9B86F010922,
+        basis=0x977358B60A1915E8,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-                key=0x226C89FD399F5118,
+                key=0xBE7222A745B94531,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2775,7 +2775,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-        key=0xE46961BFC7C076E3,
+        key=0x3327C916F6F131B9,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 4, 'cost': [0.746, 0.024, 1.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2788,11 +2788,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_5,
-        basis=0xACAFC9AFCF132880,
+        basis=0xB902FB3E131BE15F,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-                key=0xE46961BFC7C076E3,
+                key=0x3327C916F6F131B9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2808,7 +2808,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_128x128x32',
-        key=0x0786D552E16B49AF,
+        key=0x2E23FA0A4F872F70,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
@@ -2844,7 +2844,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_product',
-                key=0xDB2C4BFE885FB913,
+                key=0x0D74022CAE6C60EA,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2860,7 +2860,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_64x64x64',
-        key=0xB8E656F2A7038127,
+        key=0xB064B4AD2702D9BC,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
@@ -2896,7 +2896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_product',
-                key=0x5A781EE8CB378FDC,
+                key=0x39D7A26FD4665697,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -33,6 +33,7 @@ values:
   rows: N * OH * OW
   columns: O // groups
   on_cpu: device.kind == 'cpu'
+  zero: 0
   quads: ceil_div(columns, 4)
 assert:
   - {that: C == I * groups, else: "`weight` must have C // groups input channels"}

@@ -30,6 +30,7 @@ values:
   columns: N
   depth: K
   on_cpu: device.kind == 'cpu'
+  zero: 0
   quads: ceil_div(N, 4)
 assert:
   - that: K == (b_columns if transpose_b else b_rows)

@@ -44,6 +44,12 @@ const uint activation_silu = 4u;
 const uint activation_sigmoid = 5u;
 const uint activation_tanh = 6u;
 
+// Made at run time: a constant infinity is an error in WGSL.
+float infinity() {
+  uint bits = 0x7f800000u;
+  return uintBitsToFloat(bits);
+}
+
 // Reads the bits, since a compiler may fold `x != x` away.
 bool is_nan(const float x) {
   return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
@@ -114,7 +120,10 @@ float activate(const float v) {
       return v < 0.0 ? 0.0 : v;
     }
     case activation_clip: {
-      return is_nan(v) ? v : min(max(v, params.low), params.high);
+      // As in `clip`, a bound at the end of f32's range is none.
+      float low = params.low <= -3.4e+38 ? -infinity() : params.low;
+      float high = params.high >= 3.4e+38 ? infinity() : params.high;
+      return is_nan(v) ? v : min(max(v, low), high);
     }
     case activation_gelu: {
       return 0.5 * v * (1.0 + erf(v * 0.70710677));

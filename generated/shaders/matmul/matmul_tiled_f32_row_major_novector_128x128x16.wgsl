@@ -35,6 +35,12 @@ struct Params {
 @id(4) override fixed_transpose_b: u32 = 1;
 @id(5) override fixed_on_cpu: u32 = 1;
 
+// Made at run time: a constant infinity is an error in WGSL.
+fn infinity() -> f32 {
+  var bits = 0x7f800000u;
+  return bitcast<f32>(bits);
+}
+
 // Reads the bits, since a compiler may fold `x != x` away.
 fn is_nan(x: f32) -> bool {
   return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
@@ -197,7 +203,12 @@ fn load_across(matrix: u32, k: u32, n: u32) -> Load {
 fn activate(v: f32) -> f32 {
   switch fixed_activation {
     case activation_relu: { return select(v, 0.0, v < 0.0); }
-    case activation_clip: { return select(min(max(v, params.low), params.high), v, is_nan(v)); }
+    case activation_clip: {
+      // As in `clip`, a bound at the end of f32's range is none.
+      let low = select(params.low, -infinity(), params.low <= -3.4e38);
+      let high = select(params.high, infinity(), params.high >= 3.4e38);
+      return select(min(max(v, low), high), v, is_nan(v));
+    }
     case activation_gelu: { return 0.5 * v * (1.0 + erf(v * 0.70710678)); }
     case activation_silu: { return v / (1.0 + exp(-max(v, -80.0))); }
     case activation_sigmoid: { return select(1.0 / (1.0 + exp(-max(v, -80.0))), v, is_nan(v)); }

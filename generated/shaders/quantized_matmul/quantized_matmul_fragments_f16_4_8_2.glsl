@@ -44,6 +44,12 @@ const uint activation_silu = 4u;
 const uint activation_sigmoid = 5u;
 const uint activation_tanh = 6u;
 
+// Made at run time: a constant infinity is an error in WGSL.
+float infinity() {
+  uint bits = 0x7f800000u;
+  return uintBitsToFloat(bits);
+}
+
 // Reads the bits, since a compiler may fold `x != x` away.
 bool is_nan(const float x) {
   return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
@@ -146,7 +152,11 @@ uint pair(uint word, Run from) {
 float activate(float v) {
   switch (params.activation) {
     case activation_relu: return v < 0.0 ? 0.0 : v;
-    case activation_clip: return is_nan(v) ? v : min(max(v, params.low), params.high);
+    case activation_clip: {
+      const float low = params.low <= -3.4e38 ? -infinity() : params.low;
+      const float high = params.high >= 3.4e38 ? infinity() : params.high;
+      return is_nan(v) ? v : min(max(v, low), high);
+    }
     case activation_gelu: return 0.5 * v * (1.0 + erf(v * 0.70710678));
     case activation_silu: return v / (1.0 + exp(-max(v, -80.0)));
     case activation_sigmoid: return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
