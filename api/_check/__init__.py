@@ -19,7 +19,7 @@ from .session import Session
 from .subjects import Subject, subjects
 from .trials import Bench
 
-_FEW_VARIANTS = 100  # more than these get the quick effort on a CPU
+_FEW_VARIANTS = 32  # more than these get the quick effort on a CPU
 
 
 def check(
@@ -43,7 +43,7 @@ def check(
         variant: Only the variants with this name or key. A name may hold `*`.
         backend: "vulkan" or "wgpu". Each one that is available by default.
         device: An open device to use, in place of `backend`.
-        effort: "quick" or "thorough". The default is thorough, except for over 100 variants on
+        effort: "quick" or "thorough". The default is thorough, except for over 32 variants on
             a software driver.
         seed: Another one gives other cases and data.
     """

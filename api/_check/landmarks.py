@@ -36,6 +36,7 @@ class Quantity(NamedTuple):
 @dataclass(frozen=True)
 class Landmarks:
     tiles: list[tuple[Quantity, int]]  # what a rule divides, and by how much
+    chief: list[tuple[Quantity, int]]  # those of a grid, or else the first few
     grids: list[Quantity]  # the sides of each grid
     counts: list[Quantity]  # params, such as a number of splits
     edges: list[Quantity]  # the two sides of a comparison in `when`, one less the other
@@ -92,18 +93,23 @@ def find(space: Space) -> Landmarks:
     numbers |= {constant(count.node) for count in counts}
 
     tiles: dict[tuple[str, int], tuple[Quantity, int]] = {}
-    for node in (*_nodes(grids), *_nodes(rules)):
+    chief: dict[tuple[str, int], tuple[Quantity, int]] = {}
+    of_grids = list(_nodes(grids))
+    for node in (*of_grids, *_nodes(rules)):
         match node:
             case ast.BinOp(size, ast.FloorDiv() | ast.Mod(), by) | ast.Call(
                 ast.Name("ceil_div" | "round_up"), [size, by]
             ) if (tile := constant(by)) and (divided := quantity(size)).reads:
                 tiles[divided.name, tile] = divided, tile
                 numbers.add(tile)
+                if node in of_grids:
+                    chief[divided.name, tile] = divided, tile
 
     written = op.outputs[0][0] if op.outputs else next(i.name for i in op.inputs if i.update)
     total = quantity(x.call("prod", x.INT, x.named(written, x.INTS)).node)
     if not all(step.model.grid for step in model.steps):
-        tiles[total.name, _ELEMENT_GROUP] = total, _ELEMENT_GROUP
+        key = total.name, _ELEMENT_GROUP
+        tiles[key] = chief[key] = total, _ELEMENT_GROUP
 
     values = model.signature.spec.op.values
     names = [*space.dims, *(name for name in values if space.scope.symbol(name).use.type == x.INT)]
@@ -114,6 +120,7 @@ def find(space: Space) -> Landmarks:
     sizes += [_side(name, -1) for name in space.variables if name.endswith((".lead", ".sizes"))]
     return Landmarks(
         tiles=list(tiles.values()),
+        chief=list((chief or tiles).values())[:4],
         grids=varying(grids),
         counts=varying(counts),
         edges=[edge for edge in edges if edge.reads],

@@ -13,6 +13,7 @@ from ..runtime.errors import Error
 from ..runtime.launches import Choice, prepare
 from . import landmarks
 from .landmarks import Quantity
+from .rules import conjuncts
 from .solver import Cap, Solver, moved, slots, value_at
 from .space import LEAD, WHOLE, Case, Constraint, Point, Space
 from .subjects import Subject
@@ -51,7 +52,11 @@ class Planner:
         self.random = Random(f"{seed} {subject.variant.name} {device.backend}")
         self.solver = Solver(space, self.random, effort.cap)
         self.marks = landmarks.find(space)
-        self.when = [space.constraint(test.node, model.scope, text) for text, test in model.when]
+        self.when = [
+            space.constraint(part, model.scope, text)
+            for text, test in model.when
+            for part in conjuncts(test.node)
+        ]
         self.rules = {n: [*space.assertions, *self.when, space.sound_shapes(n)] for n in (0, 1)}
         self.fixed = self._fixed()
         self.obstacle = ""
@@ -199,8 +204,7 @@ class Planner:
         if point is None:
             self.obstacle = self.obstacle or f"found no call for which {self.solver.obstacle}"
             return
-        steps = [[q.between(n + n // 2 + 1)] for q, n in marks.tiles[:4]]
-        steps += [[q.between(2)] for q in marks.grids]
+        steps = [[q.between(n + n // 2 + 1)] for q, n in marks.chief]
         steps += [[marks.total.between(64)]]
         # Dimensions that no output has are summed over, in tiles that only the template knows.
         outputs = space.reads(name for name, _ in space.op.outputs)
@@ -209,10 +213,11 @@ class Planner:
             inner = [q for q in marks.sizes if q.name.isidentifier()]
         reach = [n for n in reversed(marks.numbers) if n <= 64][:3]
         steps += [[q.between(2 * n + 3) for n in reach] for q in inner[:2]]
+        steps += [[q.between(2)] for q in marks.grids]
         frozen = {*self.fixed, *words}
         for options in steps:
             for goal in options:
-                grown = self.solver.solve(point, [*rules, goal], frozen, trim=False, patience=2)
+                grown = self.solver.solve(point, [*rules, goal], frozen, trim=False, patience=5)
                 if grown and self.choice(space.case(grown)):
                     point = grown
                     rules.append(goal)
@@ -274,7 +279,7 @@ class Planner:
             self._at(quantity, value)
         # Whole tiles in every direction at once, which is what an aligned path waits for.
         if marks.tiles or marks.sizes:
-            whole = [q.between(n, n) for q, n in marks.tiles[:4]] or [marks.total.between(32)]
+            whole = [q.between(n, n) for q, n in marks.chief] or [marks.total.between(32)]
             self._seek(start=dict.fromkeys(self.space.dims, 8), goal=whole[0], also=whole[1:])
 
     def _neighbours(self) -> None:

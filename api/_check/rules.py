@@ -75,14 +75,24 @@ def distance(node: ast.expr, scope: Scope, want: bool = True) -> Distance:
 
 
 def _every(parts: list[Distance]) -> Distance:
-    def first_gap(env: Any) -> float:
-        # A part may guard the next, so only the first that fails is measured.
-        for index, part in enumerate(parts):
-            if gap := part(env):
-                return gap + (len(parts) - 1 - index) * 1e6
-        return 0
+    def total_gap(env: Any) -> float:
+        total = 0.0
+        for part in parts:
+            try:
+                total += part(env)
+            except RULE_ERRORS:
+                if not total:  # otherwise an earlier part, which fails, guards this one
+                    raise
+        return total
 
-    return first_gap
+    return total_gap
+
+
+def conjuncts(node: ast.expr) -> list[ast.expr]:
+    """The parts of `a and b`. A search does better with each as a condition of its own."""
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        return [part for value in node.values for part in conjuncts(value)]
+    return [node]
 
 
 def _any(parts: list[Distance]) -> Distance:
@@ -98,7 +108,7 @@ def _any(parts: list[Distance]) -> Distance:
 
 def _apart(a: Any, b: Any) -> float:
     if isinstance(a, tuple):
-        return sum(map(_apart, a, b)) + abs(len(a) - len(b)) * 1e3
+        return sum(map(_apart, a, b)) + abs(len(a) - len(b)) * 8
     return float(a != b if isinstance(a, str) else abs(a - b))
 
 

@@ -112,17 +112,17 @@ class Solver:
         last: Slot | None,
         least: int,
     ) -> tuple[Point, Slot | None]:
-        """The best single move. The slot that moved last stays, so that no move is just undone."""
+        """The best single move. The slot that moved last may only help, so no move is undone."""
         start = self._measure(failing, point)
         before = self._broken(constraints, point)
         best: tuple[tuple[float, float], Point, Slot] | None = None
         self.random.shuffle(free)
-        for slot, gap, candidate in self._moves(point, failing, start, free, last, least):
+        for slot, gap, candidate in self._moves(point, failing, start, free, least):
             if gap < start:
                 rank = (gap, inf if gap else self._broken(constraints, candidate))
                 if rank[1] < before:
                     return candidate, slot
-                if best is None or rank < best[0]:
+                if slot != last and (best is None or rank < best[0]):
                     best = rank, candidate, slot
             if self._fuel <= 0:
                 break
@@ -137,7 +137,6 @@ class Solver:
         failing: Constraint,
         start: float,
         free: list[str],
-        last: Slot | None,
         least: int,
     ) -> Iterator[tuple[Slot, float, Point]]:
         # Numbers move first: dropping an input or resetting an attr would make duller cases.
@@ -148,9 +147,8 @@ class Solver:
                 low = least if variable.kind == "size" else max(variable.low, -_LARGEST)
                 bounds = int(low), int(min(variable.high, _LARGEST))
                 for slot in self.random.sample(own := slots(point, name), len(own)):
-                    if slot != last:
-                        gap, value = self._line_search(point, failing, start, slot, bounds)
-                        yield slot, gap, moved(point, slot, value)
+                    gap, value = self._line_search(point, failing, start, slot, bounds)
+                    yield slot, gap, moved(point, slot, value)
         for name in free:
             variable = variables[name]
             if variable.kind == "choice" or isinstance(point[name], tuple):

@@ -19,7 +19,7 @@ from ..runtime import registry_v1 as r
 from ..runtime.backends.protocol import DeviceInfo
 from ..runtime.calls import Call, Given, bind
 from ..runtime.layouts import MAX_RANK, Form
-from .rules import RULE_ERRORS, Distance, Rule, distance, rule
+from .rules import RULE_ERRORS, Distance, Rule, conjuncts, distance, rule
 from .subjects import Subject
 
 Point = dict[str, Any]
@@ -84,8 +84,9 @@ class Space:
         self.define(subject.model.scope)
         self.operands = [*(i.name for i in self.op.inputs), *(name for name, _ in self.op.outputs)]
         self.assertions = [
-            self.constraint(test.node, self.scope, text)
+            self.constraint(part, self.scope, text)
             for test, text in subject.model.signature.assertions
+            for part in conjuncts(test.node)
         ]
 
     def define(self, scope: Scope) -> None:

@@ -351,7 +351,7 @@ def test_a_generated_package_is_checked_with_no_compiler(
     monkeypatch.delattr(shaderc, "compile_glsl")
     monkeypatch.delattr(naga, "validate")
     assert sl.check(specs, library=package, device=vulkan, effort="quick").having("passed")
-    assert sl.check(op="matmul", variant="*naive_f32*", device=vulkan, effort="quick").outcomes
+    assert sl.check(op="logical_not", device=vulkan, effort="quick").outcomes
     assert "holds no references" in failure(package)
     (specs / "f.wgsl.j2").write_text(unary("-x", "x")["f.wgsl.j2"])
     assert "is stale" in failure(specs, library=package, device=vulkan)

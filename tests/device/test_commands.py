@@ -65,7 +65,7 @@ def test_show_finds_a_variant_by_name_pattern_or_key(shaderloom, library, exampl
 
 def test_the_built_in_library_is_the_default(shaderloom):
     assert re.search(r"^matmul \d+ f32, f16", shaderloom("list"), re.MULTILINE)
-    assert "load_a" in shaderloom("show", "matmul_naive_f32*")
+    assert "@compute" in shaderloom("show", "relu_*_f32_row_major")
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_explain_puts_an_extension_first(shaderloom, write_specs):
         ("list matmull", "did you mean `matmul`"),
         ("list -l no/such/folder", "not a folder"),
         ("show relu", "variants; name one"),
-        ("show matmul_naive_f23", "the nearest are matmul_naive_f"),
+        ("show relu_stream_f23_row_major", "the nearest are relu_stream_"),
         ("explain matmull 2x2", "did you mean `matmul`"),
         ("explain matmul 2x3 4x5", "inner dimensions"),
         ("explain matmul 2x3", "`b` is required"),

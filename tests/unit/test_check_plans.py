@@ -67,6 +67,14 @@ SPECS = {
             specialize: [activation, transpose_b]
             workgroup: 128
             grid: [ceil_div(N, tile.n), ceil_div(M, tile.m), batches * splits]
+          fours:
+            template: matmul.wgsl.j2
+            axes: {vector: [true]}
+            when: not vector or (K % 4 == 0 and N % 4 == 0)
+            params:
+              load: ceil_div(ceil_div(M, 128) * ceil_div(N, 128), device.multiprocessors)
+            workgroup: 256
+            grid: [ceil_div(N, 128), ceil_div(M, 128)]
           huge:
             template: matmul.wgsl.j2
             when: M >= 512 and N >= 512 and K >= 64
@@ -132,6 +140,18 @@ def test_a_split_product_is_split_over_several_tiles(plan, effort, seed):
     choices = plan("matmul", "split", effort, seed)
     assert any(min(d.grid) >= 2 for choice in choices for d in choice.dispatches)
     assert all(e.K >= 512 for e in calls(choices))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nested_conditions_and_cost_models_leave_the_large_case_large(plan, seed):
+    first = calls(plan("matmul", "fours", "quick", seed))[0]
+    assert first.M > 128 and first.N > 128 and 64 < first.K < 1000
+
+
+@pytest.mark.parametrize("op", ["matmul", "conv2d"])
+def test_the_built_in_tiled_kernels_span_tiles_both_ways(plan, op):
+    first = plan(op, "tiled", "quick", source=open_library(None))[0]
+    assert min(first.dispatches[0].grid[:2]) >= 2
 
 
 def test_a_comparison_in_when_is_tried_at_its_edge(plan):
