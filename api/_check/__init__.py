@@ -10,6 +10,7 @@ from .._generate import BUILTIN, require_fresh
 from .._library import Named, Source, open_library
 from ..codegen.errors import suggest
 from ..runtime.backends import BACKENDS
+from ..runtime.backends.protocol import DeviceInfo
 from ..runtime.device import Device
 from ..runtime.dispatcher import matches
 from ..runtime.errors import Error
@@ -74,13 +75,18 @@ def run(
     where: Device | str | None,
     effort: str | None,
     seed: int,
-    progress: Callable[[Device, list[Outcome]], None] = lambda device, outcomes: None,
+    progress: Callable[[DeviceInfo, list[Outcome]], None] = lambda device, outcomes: None,
+    browser: bool = False,
 ) -> Report:
     if effort is not None and effort not in EFFORTS:
         raise Error(f"{effort!r} is not an effort: use {' or '.join(EFFORTS)}")
     if not isinstance(seed, int) or seed < 0:
         raise Error(f"the seed is a whole number, 0 or more, not {seed!r}")
     chosen = _select(source, op, variant)
+    if browser:
+        from .browser import run as in_browser
+
+        return in_browser(source, chosen, effort, seed, progress)
     outcomes: list[Outcome] = []
     gaps: dict[str, list[str]] = {}
     notes: list[str] = []
@@ -91,7 +97,7 @@ def run(
             session = Session(Bench(device), source, level, seed)
             for group in chosen:
                 outcomes += (found := list(session.check(group)))
-                progress(device, found)
+                progress(device.info, found)
             for call in session.uncovered():
                 gaps.setdefault(call, []).append(device.info.backend)
     uncovered = (f"{call} on {' and '.join(backends)}" for call, backends in gaps.items())

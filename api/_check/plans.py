@@ -30,6 +30,7 @@ class Effort:
     repeats: int
     patience: int  # of the search for one case
     exhaustive: bool  # try every rank, every empty dimension and every choice of an attr
+    cases: int | None = None  # stop at this many, of which the first is a large one
 
 
 EFFORTS = {
@@ -85,7 +86,10 @@ class Planner:
         for planned in stated[start:] + stated[:start]:
             if self.effort.exhaustive or self._affordable(planned):
                 self.planned[self._case(planned.choice.call)] = planned
-        if self.planned:
+        if self.effort.cases and self.planned:
+            self._seek(start=self._ones())
+            self.planned = dict(list(self.planned.items())[: self.effort.cases])
+        elif self.planned:
             self._choices()
             self._extremes()
             self._sizes()

@@ -45,7 +45,7 @@ class Session:
             else:
                 planner.plan()
                 planners[subject] = planner
-        for planner in planners.values():
+        for planner in () if self.effort.cases else planners.values():
             self._look_outside(planner, planners)
         for planner in planners.values():
             with self._bench.holding():

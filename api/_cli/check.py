@@ -7,7 +7,7 @@ from .. import _check, _library
 from .._check.plans import EFFORTS
 from .._check.report import Outcome
 from ..runtime.backends import BACKENDS
-from ..runtime.device import Device
+from ..runtime.backends.protocol import DeviceInfo
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,26 +15,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _library.add_argument(parser)
     parser.add_argument("--op", metavar="NAME", help="only this op; it may hold *")
     parser.add_argument("--variant", metavar="PATTERN", help="only this name, key or pattern")
-    parser.add_argument("--backend", choices=list(BACKENDS), help="default: each one available")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--backend", choices=list(BACKENDS), help="default: each one available")
+    where.add_argument("--browser", action="store_true", help="compile and run WGSL in Chromium")
     parser.add_argument("--effort", choices=list(EFFORTS), help="how many cases to try")
     parser.add_argument("--seed", type=int, default=0, help="another gives other cases and data")
 
 
 def run(args: argparse.Namespace) -> int:
     source = _check.source_of(args.specs, args.library)
-    shown: list[Device] = []
+    shown: list[DeviceInfo] = []
 
-    def progress(device: Device, outcomes: list[Outcome]) -> None:
+    def progress(device: DeviceInfo, outcomes: list[Outcome]) -> None:
         if device not in shown:
             shown.append(device)
-            print(f"{device.info.backend}: {device.info.name}")
+            print(f"{outcomes[0].backend}: {device.name}")
         counts = Counter(outcome.status for outcome in outcomes)
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
         cases = sum(outcome.cases for outcome in outcomes)
         print(f"  {outcomes[0].op}: {summary} ({cases} cases)", flush=True)
 
     report = _check.run(
-        source, args.op, args.variant, args.backend, args.effort, args.seed, progress
+        source, args.op, args.variant, args.backend, args.effort, args.seed, progress, args.browser
     )
     print(report)
     return int(bool(report.having("failed")) or not report.having("passed"))

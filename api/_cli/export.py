@@ -1,6 +1,7 @@
 """`shaderloom export`."""
 
 import argparse
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,6 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--depfile", type=Path, metavar="FILE", help="list what the export depends on, for a build")
     summary = "build SPIR-V for this version (default: the lowest that each kernel allows)"
     add("--vulkan", choices=("1.1", "1.2", "1.3", "1.4"), help=summary)
+    summary = "bake in a table that `shaderloom tune` wrote; it may be repeated"
+    add("--tuning", type=Path, action="append", default=[], metavar="TABLE", help=summary)
     add = parser.add_argument_group("filters", "Each takes a list, with commas.").add_argument
     for flag, known, summary in (
         ("--op", (), "names, or patterns with *"),
@@ -60,7 +63,11 @@ def run(args: argparse.Namespace) -> int:
         filters=Filters(args.dtype, args.layout, args.features, args.vulkan, args.to == "js"),
         name="kernels" if args.name is None else args.name,
         depfile=args.depfile,
+        tuning=args.tuning,
     )
+    for name in report.stale:
+        cause = "has changed since it was tuned, or is left out"
+        print(f"warning: `{name}` {cause}, so its entries keep the default", file=sys.stderr)
     print(*_sizes(report, args.to), sep="\n")
     outcome = "up to date"
     if report.written or report.removed:
@@ -93,6 +100,8 @@ def _sizes(report: Report, target: str) -> list[str]:
     cells += [[name, f"{kept} of {of}", *map(_kib, sizes)] for name, (kept, of, *sizes) in rows]
     width = max(len(row[0]) for row in cells)
     lines = [row[0].ljust(width) + "".join(cell.rjust(15) for cell in row[1:]) for row in cells]
+    if tuned := sum(bool(entry.variant) for op in library.ops for entry in op.tuning):
+        lines.append(f"tuned calls baked in: {tuned}")
     if gone := sorted(report.wanted - {op.name for op in library.ops}):
         lines.append(f"left out, with no variant that passes: {', '.join(gone)}")
     return lines

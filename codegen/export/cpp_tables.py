@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from . import model
 from .cpp_names import dtype, spell, string, type_of
 from .spelling import Definitions, indent, plain
+from .tuning import family
 
-_FLAGS = ("lead", "optional", "variadic", "broadcast", "update")
+_FLAGS = ("lead", "optional", "variadic", "broadcast", "independent", "update")
 
 
 def namespace_of(op: str) -> str:
@@ -45,6 +46,7 @@ class _Tables:
             "start<Env>",
             self._derive(),
             self._table("variants", "Variant", map(self._variant, op.variants)),
+            self._table("tuning", "Tuned", map(self._tuned, op.tuning)),
         )
         fields = [
             f"{type_of(kind)} {name}_{{}};" for name, kind in op.names.items() if name != "..."
@@ -141,6 +143,7 @@ class _Tables:
             self._table("dtypes", "Baked", dtypes, short=True),
             self._table("layouts", "Layout", layouts, short=True),
             features,
+            variant.tuned_only,
             variant.extension,
             variant.heeds is not None,
             self._words("heeds", variant.heeds or ()),
@@ -149,6 +152,19 @@ class _Tables:
             self._table("prepacks", "Packing", map(self._prepack, variant.prepack)),
             self._table("scratch", "Scratch", scratch),
             self._table("stages", "Stage", (self._stage(step, features) for step in variant.steps)),
+        )
+
+    def _tuned(self, entry: model.Tuned) -> str:
+        sizes = (str(size) for tensor in entry.tensors for size in tensor.shape)
+        sides = (str(side) for size in entry.workgroups for side in size or (0, 0, 0))
+        names = [variant.name for variant in self.op.variants]
+        return _braces(
+            string(entry.device),
+            string(family(self.op, entry) or ""),
+            self._table("sizes", "std::int64_t", sizes, short=True),
+            string(entry.default),
+            names.index(entry.variant) if entry.variant else -1,
+            self._table("sides", "std::int64_t", sides, short=True),
         )
 
     def _prepack(self, prepack: model.Prepack) -> str:

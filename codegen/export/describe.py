@@ -22,7 +22,7 @@ def describe(signature: Signature, built: Sequence[Built]) -> model.Op:
     inputs = (
         model.Input(
             name, ", ".join(i.shape), signature.dims[name], has_lead(i), i.dtype, i.optional,
-            i.variadic, i.broadcast, i.update, i.doc,
+            i.variadic, i.broadcast, i.independent, i.update, i.doc,
         )
         for name, i in op.inputs.items()
     )  # fmt: skip
@@ -91,6 +91,7 @@ def _variant(built: Built, home: Signature) -> model.Variant:
         dtypes={name: variant.axes[name] for name in dtype_names if name in variant.axes},
         layouts={name: operand.layout for name, operand in variant.operands.items()},
         requires=tuple(sorted({name for shader in built.shaders for name in shader.requires})),
+        tuned_only=any(variant.axes[axis] not in v for axis, v in variant.model.axes.items()),
         extension=variant.signature.spec.root != home.spec.root,
         heeds=heeds(built) if variant.signature.spec.extends else None,
         when=tuple(model.Condition(text, lowering.rule(test, BOOL)) for text, test in variant.when),
@@ -140,6 +141,9 @@ def _step(shader: Shader, binary: Binary) -> model.Step:
         workgroup_bytes=binary.workgroup_bytes,
         each=shader.step.each,
         workgroup=model.Rule(lowering.lets(shader.workgroup), triple(shader.workgroup)),
+        any_size=shader.any_size,
+        sizes=shader.step.sizes,
+        free_sides=shader.free_sides,
         launch=launch,
     )
 

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -92,7 +92,7 @@ def _is_depfile(path: Path) -> bool:
     return first.endswith(f"{MANIFEST}: \\".encode()) or path.stat().st_size == 0
 
 
-def write_depfile(path: Path, out: Path, roots: Iterable[Path]) -> None:
+def write_depfile(path: Path, out: Path, roots: Sequence[Path], others: Iterable[Path]) -> None:
     """A rule for the manifest, which is touched so that it serves as the stamp.
 
     Folders are listed too, since a new spec changes only the time of its folder. So is the
@@ -102,7 +102,8 @@ def write_depfile(path: Path, out: Path, roots: Iterable[Path]) -> None:
     folders = {*roots} | {
         p for f in sources for p in f.parents if any(r in p.parents for r in roots)
     }
-    listed = [*sorted(folders), *sources, *files_under(Path(__file__).parent.parent)]
+    listed = [*sorted(folders), *sources, *(path.absolute() for path in others)]
+    listed += files_under(Path(__file__).parent.parent)
     rows = "".join(f" \\\n  {_escaped(source)}" for source in dict.fromkeys(listed))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(os.fsencode(f"{_escaped(out / MANIFEST)}:{rows}\n"))

@@ -43,7 +43,7 @@ def narrow(
     library: model.Library,
     wanted: Collection[str],
     filters: Filters,
-    needed: Callable[[model.Op, model.Variant], bool] = lambda op, variant: True,
+    needed: Callable[[model.Op, model.Variant], bool] | None = None,
 ) -> model.Library:
     """The variants of `wanted` that pass, with those that prepack and convert their inputs."""
     ops = {op.name: op for op in library.ops}
@@ -67,7 +67,8 @@ def narrow(
         (ops[name], variant)
         for name in wanted
         for variant in pool[name]
-        if filters.keeps(variant) and needed(ops[name], variant) and whole(ops[name], variant)
+        if filters.keeps(variant) and whole(ops[name], variant)
+        if needed is None or needed(ops[name], variant)
     ]
     kept = {variant.name for _, variant in queue}
     present = {name for name in wanted if ops[name].view}
@@ -89,13 +90,17 @@ def narrow(
             present.add(model.CONVERT)
             kept.add(variant.name)
 
-    cut = tuple(
-        replace(op, variants=tuple(v for v in op.variants if v.name in kept))
-        for op in library.ops
-        if op.name in present
-    )
+    cut = tuple(_cut(op, kept) for op in library.ops if op.name in present)
     steps = model.Library(cut, {}).steps()
     return model.Library(cut, {step.name: library.code[step.name] for step in steps})
+
+
+def _cut(op: model.Op, kept: Collection[str]) -> model.Op:
+    tuning = (
+        e if e.variant in kept else replace(e, variant=None, workgroups=()) for e in op.tuning
+    )
+    variants = (variant for variant in op.variants if variant.name in kept)
+    return replace(op, variants=tuple(variants), tuning=tuple(tuning))
 
 
 def _dtype_of(operand: model.Input, variant: model.Variant) -> str:

@@ -1,18 +1,21 @@
 """A folder of specs to the model, with the built-in ops that it extends or relies on."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
-from .. import build, output, shaderc
+from .. import assembly, build, candidates, output, shaderc
 from ..errors import fail, suggest
 from ..registry import Built
+from ..rendering import Renderer
 from ..shaders import Shader
 from ..signatures import Signature
 from ..specs import Spec
 from ..tools import CompileError, ToolMissing
+from ..variants import Variant, expand_one, label
 from . import model
 from .describe import describe
 
@@ -30,6 +33,7 @@ class Gathered:
     library: model.Library
     wanted: frozenset[str]  # the other ops are there to serve these
     totals: dict[str, int]  # each op's variants, usable or not
+    builtin: frozenset[str]  # the ops that the built-in library defines
 
 
 def gather(
@@ -37,35 +41,43 @@ def gather(
     builtin: Builtin,
     patterns: Collection[str] = (),
     usable: Callable[[Shader], bool] = lambda shader: True,
+    package: Path | None = None,
+    unshipped: Collection[str] = (),
+    used: Collection[str] = (),
 ) -> Gathered:
-    """The ops that match `patterns`, or else all. A shader that is not `usable` is not compiled."""
+    """The ops that match `patterns`, or else all. A shader that is not `usable` is not compiled.
+
+    `package` may hold the folder's binaries. `unshipped` names variants that only tuning builds.
+    `used` takes the place of `patterns`, with ops of either library.
+    """
     wanted: set[str] = set()
 
     def pick(specs: list[Spec]) -> list[Spec]:
-        wanted.update(_matching(patterns, {spec.name for spec in specs}))
+        wanted.update(used or _matching(patterns, {spec.name for spec in specs}))
         return _with_helpers(wanted | {model.CONVERT} if root == builtin.specs else wanted, specs)
 
     own = build.render(root, builtin.specs, pick)
     defined = {s.spec.name for s in own.signatures if not s.spec.extends}
-    parts = [(own, root == builtin.specs)]
+    parts = [(own, builtin.package if root == builtin.specs else package)]
     if root != builtin.specs:
         specs = [signature.spec for signature in own.signatures]
-        names = {spec.name for spec in specs} | _prepacks(specs)
+        names = wanted | {spec.name for spec in specs} | _prepacks(specs)
         pick_rest = partial(_with_helpers, names - defined | {model.CONVERT})
-        parts.append((build.render(builtin.specs, builtin.specs, pick_rest), True))
+        parts.append((build.render(builtin.specs, builtin.specs, pick_rest), builtin.package))
 
     homes: dict[str, Signature] = {}
     members: dict[str, list[Built]] = {}
     totals: dict[str, int] = {}
-    for library, committed in parts:
+    for library, previous in parts:
         for signature in (s for s in library.signatures if not s.spec.extends):
             if (twin := homes.setdefault(signature.spec.name, signature)) is not signature:
                 cause = f"the export needs the built-in `{signature.spec.name}`, and this hides it"
                 raise fail(twin.spec.document.place("op"), cause, "rename your op")
-        for variant, _ in library.rendered:
+        rendered = (*library.rendered, *_candidates(library, unshipped, builtin.specs))
+        for variant, _ in rendered:
             totals[variant.signature.spec.name] = totals.get(variant.signature.spec.name, 0) + 1
-        kept = tuple(item for item in library.rendered if all(map(usable, item[1])))
-        folder = output.Folder(builtin.package) if committed else None
+        kept = tuple(item for item in rendered if all(map(usable, item[1])))
+        folder = output.Folder(previous) if previous else None
         for built in build.compile_all(replace(library, rendered=kept), folder, same_toolkit=True):
             members.setdefault(built.variant.signature.spec.name, []).append(built)
 
@@ -77,7 +89,22 @@ def gather(
                 cause = f"the built-in library has a variant `{shader.source.name}` too"
                 raise fail(None, cause, "rename your kernel")
             code[shader.source.name] = model.Code(binary.wgsl, binary.glsl, binary.spirv or b"")
-    return Gathered(model.Library(ops, code), frozenset(wanted), totals)
+    shipped = frozenset(name for name, home in homes.items() if home.spec.root == builtin.specs)
+    return Gathered(model.Library(ops, code), frozenset(wanted), totals, shipped)
+
+
+def _candidates(
+    library: build.Library, names: Collection[str], builtin: Path
+) -> Iterator[tuple[Variant, tuple[Shader, ...]]]:
+    for signature in library.signatures:
+        op = signature.spec.name
+        if not any(name.startswith(f"{op}_") for name in names):
+            continue
+        renderer = Renderer(signature.spec.root, builtin)
+        for kernel, axes in candidates.combinations(signature):
+            named = "_".join([op, kernel, *starmap(label, axes.items())]) in names
+            if named and (variant := expand_one(signature, kernel, axes)):
+                yield variant, assembly.assemble_all(variant, renderer)
 
 
 def _matching(patterns: Collection[str], names: set[str]) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from ..sources import MARK
 from . import model
 from .spelling import BANNER, Definitions, Speller, indent, plain, support
+from .tuning import family
 
 _TYPES = {"f32": "number", "i32": "number", "u32": "number", "bool": "boolean"}
 _PUBLIC = ("webgpu.js", "webgpu.d.ts", "types.d.ts")
@@ -104,6 +105,7 @@ class _Module:
                 "convert": self._other(model.CONVERT) if self.library.converts() else None,
                 "derive": self._derive(),
                 "variants": _block("[", map(self._variant, op.variants), "]"),
+                "tuning": _block("[", map(self._tuned, op.tuning), "]"),
             }
         )
         head = [
@@ -167,6 +169,7 @@ class _Module:
                 "dtypes": _object({name: _value(dtype) for name, dtype in variant.dtypes.items()}),
                 "layouts": _value(tuple(variant.layouts[name] for name in operands)),
                 "features": _value(variant.requires) if variant.requires else None,
+                "tuned_only": "true" if variant.tuned_only else None,
                 "extension": "true" if variant.extension else None,
                 "heeds": None if variant.heeds is None else _value(variant.heeds),
                 "when": self._table("conditions", when),
@@ -176,6 +179,17 @@ class _Module:
                 "stages": _block("[", map(self._stage, variant.steps), "]"),
             }
         )
+
+    def _tuned(self, entry: model.Tuned) -> str:
+        fields = {
+            "device": entry.device,
+            "family": family(self.op, entry),
+            "sizes": tuple(size for tensor in entry.tensors for size in tensor.shape),
+            "default": entry.default,
+            "variant": entry.variant,
+            "workgroups": entry.workgroups,
+        }
+        return _object({name: _value(value) for name, value in fields.items()})
 
     def _prepack(self, prepack: model.Prepack) -> str:
         values = _object({name: _spell(value) for name, value in prepack.attrs})
@@ -220,7 +234,7 @@ class _Module:
 
 def _input(operand: model.Input) -> str:
     fields = {name: _value(getattr(operand, name)) for name in ("name", "pattern", "dims", "dtype")}
-    flags = ("lead", "optional", "variadic", "broadcast", "update")
+    flags = ("lead", "optional", "variadic", "broadcast", "independent", "update")
     return _object(fields | {flag: "true" for flag in flags if getattr(operand, flag)})
 
 

@@ -13,6 +13,7 @@ CONVERT = "to_layout"
 
 #: An int, a bool, one of the op's names, or a tuple of an operator and its arguments.
 Tree = Any
+Extent = tuple[int, ...]
 Lets = tuple[tuple[str, Tree], ...]
 
 
@@ -32,6 +33,7 @@ class Input:
     optional: bool
     variadic: bool
     broadcast: bool
+    independent: bool
     update: bool
     doc: str
 
@@ -113,6 +115,10 @@ class Step:
     workgroup_bytes: int
     each: str | None
     workgroup: Rule
+    # The other workgroups that tuning may give it: any, those listed, or any on these sides.
+    any_size: bool
+    sizes: tuple[Extent, ...]
+    free_sides: str
     launch: Launch
 
 
@@ -147,6 +153,7 @@ class Variant:
     dtypes: Mapping[str, str]  # for those of the op's dtype names that it fixes
     layouts: Mapping[str, str]
     requires: tuple[str, ...]
+    tuned_only: bool  # it runs where tuning or the host names it, and never by its score
     extension: bool  # it comes before the op's own
     heeds: tuple[str, ...] | None  # if set, the other inputs and attrs must be left as they are
     when: tuple[Condition, ...]
@@ -154,6 +161,26 @@ class Variant:
     prepack: tuple[Prepack, ...]
     scratch: tuple[Scratch, ...]
     steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Timed:
+    input: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """What won for one call on one device."""
+
+    device: str
+    layout: str  # of the default
+    tensors: tuple[Timed, ...]
+    attrs: Mapping[str, Any]  # all but the floats
+    default: str  # the variant that would run with no table
+    variant: str | None  # None where the default held
+    workgroups: tuple[Extent | None, ...]  # for each step, where they are not its own
 
 
 @dataclass(frozen=True)
@@ -168,6 +195,7 @@ class Op:
     names: Mapping[str, str]  # the type of every name that its rules may read
     derive: tuple[Stage, ...]
     variants: tuple[Variant, ...]
+    tuning: tuple[Tuned, ...] = ()
 
 
 @dataclass(frozen=True)

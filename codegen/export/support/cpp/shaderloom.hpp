@@ -40,6 +40,7 @@ class Span {
 
 // What the host's device can do. The defaults are the least that Vulkan allows.
 struct Device {
+  std::string name;  // if it is set, tuning that was measured on another device is passed over
   // nvidia, amd, intel, apple, arm, qualcomm, imagination, mesa, google or other
   std::string vendor = "other";
   std::string kind = "other";  // discrete, integrated, cpu or other

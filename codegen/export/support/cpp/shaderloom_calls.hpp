@@ -160,7 +160,7 @@ inline Refusal bind_lead(Call& call) {
   List<std::pair<const Input*, Ints>> leads;
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Input& input = call.op->inputs[i];
-    if (!input.is(kLead) || input.is(kVariadic) || !call.has(i)) continue;
+    if (!input.is(kLead) || input.is(kVariadic) || input.is(kIndependent) || !call.has(i)) continue;
     Ints lead = call.shape(i);
     lead.resize(lead.size() - input.dims.size());
     leads.emplace_back(&input, std::move(lead));

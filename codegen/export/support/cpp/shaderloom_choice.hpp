@@ -81,9 +81,11 @@ inline Refusal unfolded(Launch& launch, const Device& device) {
   return rule_fault();
 }
 
-inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t item, Choice& choice) {
+inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t item,
+                            const std::int64_t* tuned, Choice& choice) {
   const Device& device = *call.device;
   Launch launch{{static_cast<std::int64_t>(item)}, stage.workgroup(call), {}, {}};
+  if (tuned && tuned[0]) launch.workgroup = ints({tuned[0], tuned[1], tuned[2]});
   const Int threads = prod(launch.workgroup);
   if (Refusal why = rule_fault(); !why.empty()) return why;
   bool fits = least(launch.workgroup) > 0_i && threads.value <= device.max_workgroup_threads;
@@ -102,7 +104,8 @@ inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t it
 }
 
 // Works out a variant's dispatches, or says which limit they would pass.
-inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice) {
+inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
+                       Span<std::int64_t> workgroups = {}) {
   const Op& op = *call.op;
   choice = {&variant, {}, {}, {}};
   bool work = false;
@@ -134,10 +137,12 @@ inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice)
     choice.scratch.push_back(form);
   }
   for (const Packing& packing : variant.prepack) choice.prepack.push_back(packing.attrs(call));
-  for (const Stage& stage : variant.stages) {
+  for (std::size_t i = 0; i < variant.stages.size(); ++i) {
+    const Stage& stage = variant.stages[i];
+    const std::int64_t* tuned = workgroups.size() ? &workgroups[3 * i] : nullptr;
     const std::size_t each = static_cast<std::size_t>(stage.each);
     for (std::size_t item = 0; item < (stage.each < 0 ? 1 : call.inputs[each].size()); ++item) {
-      if (Refusal why = add_dispatch(call, stage, item, choice); !why.empty()) return why;
+      if (Refusal why = add_dispatch(call, stage, item, tuned, choice); !why.empty()) return why;
     }
   }
   return {};
@@ -227,7 +232,8 @@ inline bool matches_pattern(Word name, Word pattern) {
 }
 
 inline bool allowed(const Variant& variant, Word forced) {
-  if (forced.empty() || matches_pattern(variant.name, forced)) return true;
+  if (forced.empty()) return !variant.tuned_only;
+  if (matches_pattern(variant.name, forced)) return true;
   char key[19];
   std::snprintf(key, sizeof key, "0x%016llx", static_cast<unsigned long long>(variant.key));
   std::string lower(forced);

@@ -2,7 +2,7 @@
 #ifndef SHADERLOOM_V1_PLANS_HPP
 #define SHADERLOOM_V1_PLANS_HPP
 
-#include "shaderloom_choice.hpp"
+#include "shaderloom_tuning.hpp"
 
 namespace shaderloom {
 inline namespace v1 {
@@ -45,6 +45,7 @@ class Planner {
     if (why.empty() && op.view >= 0) {
       why = view(*call, inputs[static_cast<std::size_t>(op.view)][0], prefix, steps, outputs);
     } else if (why.empty() && (why = choose(*call, forced, choice)).empty()) {
+      if (forced.empty()) apply_tuning(*call, choice);
       why = run(*call, choice, inputs, prefix, steps, outputs);
     }
     --depth_;
@@ -87,7 +88,7 @@ class Planner {
                List<std::size_t>& outputs) {
     if (Refusal why = convert(*call.op, source, Layout::row_major, steps); !why.empty()) return why;
     const Form form = output_of(call, 0, Layout::row_major);
-    if (bytes_of(form) > bytes_of(form_of(source))) {
+    if (prod(form.shape) > prod(form_of(source).shape)) {
       return "the view " + text(form.shape) + " is larger than its input";
     }
     const Role role = prefix.empty() ? Role::output : Role::scratch;

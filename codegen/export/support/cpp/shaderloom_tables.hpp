@@ -172,7 +172,14 @@ struct Dim {
   std::int64_t size;
 };
 
-enum InputFlag : unsigned { kLead = 1, kOptional = 2, kVariadic = 4, kBroadcast = 8, kUpdate = 16 };
+enum InputFlag : unsigned {
+  kLead = 1,
+  kOptional = 2,
+  kVariadic = 4,
+  kBroadcast = 8,
+  kIndependent = 16,
+  kUpdate = 32,
+};
 
 struct Input {
   const char* name;
@@ -237,14 +244,24 @@ struct Variant {
   Span<Baked> dtypes;
   Span<Layout> layouts;  // of the inputs, then of the outputs
   Span<const char*> features;
-  bool extension;  // it comes before the op's own
-  bool limited;    // the inputs and attrs that it does not heed must be left as they are
+  bool tuned_only;  // it never runs by its score
+  bool extension;   // it comes before the op's own
+  bool limited;     // the inputs and attrs that it does not heed must be left as they are
   Span<const char*> heeds;
   Span<Condition> when;
   double (*score)(const Call&);
   Span<Packing> prepack;
   Span<Scratch> scratch;
   Span<Stage> stages;
+};
+
+struct Tuned {
+  const char* device;
+  const char* family;  // what a call must share with it to be near it
+  Span<std::int64_t> sizes;
+  const char* untuned;            // the variant that it beat
+  int winner;                     // an index of the op's variants, or -1 where the default held
+  Span<std::int64_t> workgroups;  // three sides for each step, which are 0 to keep its own
 };
 
 struct Op {
@@ -258,6 +275,7 @@ struct Op {
   std::unique_ptr<Call> (*start)();
   Refusal (*derive)(Call&);  // adds named values and output shapes, and checks assertions
   Span<Variant> variants;
+  Span<Tuned> tuning;
 };
 
 template <class Env>

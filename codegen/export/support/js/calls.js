@@ -96,7 +96,7 @@ function bindInput(input, forms, env, dtypes) {
 
 function bindLead(op, inputs) {
   const leads = op.inputs.flatMap((input, i) => {
-    const shape = input.lead && !input.variadic && inputs[i][0]?.shape;
+    const shape = input.lead && !input.variadic && !input.independent && inputs[i][0]?.shape;
     return shape ? [{ input, lead: shape.slice(0, shape.length - input.dims.length) }] : [];
   });
   const listed = () => leads.map(({ input, lead }) => `${text(lead)} of \`${input.name}\``).join(" and ");

@@ -71,8 +71,9 @@ class Launch {
   }
 }
 
-function dispatch({ env, device }, stage, item) {
-  const workgroup = stage.workgroup(env);
+function dispatch({ env, device }, stage, item, tuned) {
+  const own = stage.workgroup(env);
+  const workgroup = tuned ?? own;
   const fits = workgroup.every((side, axis) => side > 0n && side <= device.max_workgroup_size[axis]);
   if (!fits || r.prod(workgroup) > device.max_workgroup_threads) {
     fail(`its workgroup ${text(workgroup)} is outside the device's limits`);
@@ -92,7 +93,7 @@ function dispatch({ env, device }, stage, item) {
 }
 
 /** Works out a variant's dispatches, or refuses if they would pass a limit. */
-function prepare(call, variant) {
+export function prepare(call, variant, workgroups = []) {
   const { op, env, device } = call;
   const outputs = call.outputs.map((form, i) => ({ ...form, layout: variant.layouts[op.inputs.length + i] }));
   let work = outputs.some((form) => r.prod(form.shape) > 0n);
@@ -116,9 +117,11 @@ function prepare(call, variant) {
     choice.scratch.push(form);
   }
   choice.prepack = (variant.prepack ?? []).map((how) => ({ ...how, attrs: how.attrs(env) }));
-  for (const stage of variant.stages) {
+  for (const [i, stage] of variant.stages.entries()) {
     const count = stage.each ? env[stage.each].length : 1;
-    for (let item = 0; item < count; item++) choice.dispatches.push(dispatch(call, stage, item));
+    for (let item = 0; item < count; item++) {
+      choice.dispatches.push(dispatch(call, stage, item, workgroups[i]));
+    }
   }
   return choice;
 }
@@ -162,12 +165,12 @@ function incorrect({ op, inputs, env }, variant) {
   return unread && `it does not read \`${unread.name}\``;
 }
 
-const ruledOut = (call, variant) =>
+export const ruledOut = (call, variant) =>
   wrongDtype(call, variant) || unsupported(call.device, variant) || incorrect(call, variant);
 
 /** The variants that a name, a key or a pattern with `*` stands for. */
 function named(op, forced) {
-  if (!forced) return op.variants;
+  if (!forced) return op.variants.filter((variant) => !variant.tuned_only);
   const pattern = new RegExp(`^${forced.replace(/[^\w*]/g, "-").replace(/\*+/g, ".*")}$`);
   const key = forced.toLowerCase().replace(/^0x/, "");
   return op.variants.filter((variant) => pattern.test(variant.name) || variant.key === key);

@@ -2,12 +2,14 @@
 
 import { DTYPES, LAYOUTS, bind, checkNames, describe, own } from "./calls.js";
 import { bytesOf, choose, isTexture, sameBytes } from "./choice.js";
-import { attempt, fail, most, round_up, texels, text } from "./rules.js";
+import { attempt, fail, most, prod, round_up, texels, text } from "./rules.js";
+import { tuned } from "./tuning.js";
 
 const MAX_DEPTH = 8;
 
 /** What every WebGPU device can do. */
 const LEAST_DEVICE = {
+  name: "",
   vendor: "other",
   kind: "other",
   features: [],
@@ -54,7 +56,7 @@ class Planner {
       const call = bind(op, forms, attrs, this.device);
       const result = op.view
         ? this.view(call, inputs[op.inputs.findIndex(({ name }) => name === op.view)][0], prefix, steps)
-        : this.run(call, choose(call, forced), inputs, prefix, steps);
+        : this.run(call, forced ? choose(call, forced) : tuned(call, choose(call)), inputs, prefix, steps);
       this.depth--;
       return result;
     };
@@ -78,7 +80,7 @@ class Planner {
   view(call, input, prefix, steps) {
     const source = this.convert(call.op, input, "row_major", steps);
     const form = { ...call.outputs[0], layout: "row_major" };
-    if (bytesOf(form) > bytesOf(this.forms[source])) {
+    if (prod(form.shape) > prod(this.forms[source].shape)) {
       fail(`the view ${text(form.shape)} is larger than its input`);
     }
     const view = this.add(prefix + form.name, prefix ? "scratch" : "output", form, this.tensors[source].storage);

@@ -10,6 +10,8 @@ export type PerInput<Shapes, T> = T | { readonly [Name in keyof Shapes]?: T | re
 
 /** What a device can do. A field that is left out has the least that WebGPU allows. */
 export interface Device {
+  /** If it is set, tuning that was measured on another device is passed over. */
+  name?: string;
   vendor?: string;
   kind?: "discrete" | "integrated" | "cpu" | "other";
   features?: readonly ("f16" | "subgroups")[];
