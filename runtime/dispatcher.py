@@ -13,14 +13,17 @@ from .backends.protocol import DeviceInfo, Extent
 from .calls import Call, Given, bind
 from .errors import Error
 from .launches import Choice, Unfit, Workgroups, prepare
-from .layouts import BUFFERS, LAYOUTS, Form
+from .layouts import BUFFERS, LAYOUTS, Form, same_bytes
 from .registry_v1 import Library, Op, Variant
 
 if TYPE_CHECKING:
     from .tuning.table import Table
 
+#: The built-in op that changes a tensor's layout.
+CONVERT = "to_layout"
 CACHED_CHOICES = 4096
 _MOST_REASONS = 40
+_FAR = "it reads another layout"
 
 Forced = str | int | None
 
@@ -174,8 +177,19 @@ class Dispatcher:
         near = (first,) if layout else (first, native)
         for owner in (*self._extensions, library):
             for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or forced else near):
-                if (owner, tried) in groups:
+                if (owner, tried) in groups and (
+                    forced or not self._circular(library, call, tried)
+                ):
                     yield owner, tried
+
+    def _circular(self, library: Library, call: Call, layout: str) -> bool:
+        """Whether this is a conversion that would have to convert its own input first."""
+        converts, given = library is self.builtin and call.op.name == CONVERT, call.inputs[0]
+        return (
+            converts
+            and isinstance(given, Form)
+            and not same_bytes(given.shape, given.layout, layout)
+        )
 
     def _unsupported(self, variant: Variant) -> str | None:
         device = self.device
@@ -210,7 +224,8 @@ class Dispatcher:
             return Error(f"{call}: there is no variant {forced!r}. The nearest: {', '.join(close)}")
         shown = [c for c in named if not _wrong_dtype(c.variant, call)] or named
         lines = [
-            f"\n  {c.variant.name}: {self.refusal(call, c, forced)}" for c in shown[:_MOST_REASONS]
+            f"\n  {c.variant.name}: {self.refusal(call, c, forced) or _FAR}"
+            for c in shown[:_MOST_REASONS]
         ]
         lines += [f"\n  ... and {len(shown) - _MOST_REASONS} more"] * (len(shown) > _MOST_REASONS)
         return Error(f"{call}: no variant applies on {self.device.name}.{''.join(lines)}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import layouts
 from .backends.protocol import DeviceInfo
 from .calls import bind
+from .dispatcher import CONVERT as CONVERT
 from .dispatcher import Forced
 from .errors import Error
 from .launches import Choice
@@ -16,9 +17,6 @@ from .tensor import Tensor
 
 if TYPE_CHECKING:
     from .device import Device
-
-#: The built-in op that changes a tensor's layout.
-CONVERT = "to_layout"
 
 Operand = Tensor | list[Tensor] | None
 
