@@ -10,6 +10,7 @@ import nox
 sys.path.insert(0, str(Path(__file__).parent / ".ci"))
 
 from environment import ROOT, Environment
+from hosts import provide_chromium, provide_compilers
 
 nox.needs_version = ">=2025.2.9"
 # The sessions share one virtual environment, which `Environment` keeps.
@@ -49,9 +50,20 @@ def fresh(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests that need no pretrained model. Arguments go to pytest."""
+    """Run the tests that need no browser or pretrained model. Arguments go to pytest."""
     env = Environment(session, groups=["tests"], tools=True, validation=True)
-    env.run("pytest", "-n", "2", "-m", "not models", *session.posargs)
+    env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
+    chosen = "not models and not browser"
+    env.run("pytest", "-n", "2", "--dist", "loadgroup", "-m", chosen, *session.posargs)
+
+
+@nox.session
+def browser(session: nox.Session) -> None:
+    """Check the built-in library and the example page in Chromium. Arguments go to the check."""
+    provide_chromium(session)
+    env = Environment(session, groups=["tests", "browser"], tools=True)
+    env.run("shaderloom", "check", "--browser", *session.posargs)
+    env.run("pytest", "-m", "browser", "tests/device/test_browser.py")
 
 
 @nox.session

@@ -45,6 +45,9 @@ class Environment:
         variables["VIRTUAL_ENV"] = str(self._venv)
         self._session.run(self._which(program), *arguments, env=variables, silent=quiet)
 
+    def add_to_path(self, folder: Path) -> None:
+        self._variables["PATH"] += f"{os.pathsep}{folder}"
+
     def separate(self, folder: Path) -> "Environment":
         """An empty virtual environment with the same tools."""
         self._session.run(sys.executable, "-m", "venv", str(folder))
