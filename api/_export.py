@@ -59,7 +59,6 @@ def export(
     # The depfile must spell the folder as the build tool does, links and all.
     named, out = out.absolute(), out.resolve()
     filters = filters or Filters(wgsl=target == "js")
-    others = [*tuning, *(needs.sources if needs else ())]
     entries = [pair for path in tuning for pair in _read_table(path, target)]
     with as_user_error(), writing(root, out):
         folder = files.open_folder(out)
@@ -77,7 +76,8 @@ def export(
         contents = files.files(library, target, name)
         written, removed = files.write(folder, contents)
         if depfile:
-            files.write_depfile(depfile, named, list(dict.fromkeys([root, BUILTIN])), others)
+            reads = [*found.reads, *tuning, *(needs.sources if needs else ())]
+            files.write_depfile(depfile, named, root, reads)
     size = sum(map(len, contents.values()))
     return Report(library, found.totals, found.wanted, size, written, removed, stale)
 

@@ -21,10 +21,9 @@ from ..runtime.launches import Choice
 from ..runtime.layouts import Array, Form
 from .chromium import find_chromium, open_page
 from .oracle import Oracle
-from .plans import EFFORTS, Effort
+from .plans import EFFORTS
 from .report import Outcome, Report
 from .session import Session
-from .solver import Cap
 from .subjects import Subject
 from .trials import GUARD_BYTES, POISONS, judge, overrun, unpacked
 
@@ -32,8 +31,11 @@ if TYPE_CHECKING:
     from playwright.sync_api import Page
 
 LABEL = "chromium"
+_QUICK = EFFORTS["quick"]
 #: For a large library on a software adapter, where building a pipeline takes most of the time.
-SWEEP = Effort(Cap(1 << 14, 1 << 20), 1, 1, 0, 2, 1, exhaustive=False, cases=2)
+SWEEP = replace(
+    _QUICK, cap=_QUICK.cap._replace(elements=1 << 14, work=1 << 20), pipelines=1, cases=2
+)
 
 _FEW_VARIANTS = 100
 _HALF_LITERAL = re.compile(r"(?<![\w.])((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)h\b")
@@ -59,7 +61,7 @@ def run(
         with open_page(Path(folder)) as page:
             browser = _Browser(page)
             many = browser.info.kind == "cpu" and sum(map(len, chosen)) > _FEW_VARIANTS
-            level = EFFORTS[effort] if effort else SWEEP if many else EFFORTS["quick"]
+            level = EFFORTS[effort] if effort else SWEEP if many else _QUICK
             session = Session(browser, source, level, seed)
             for group in chosen:
                 found = _check(group, browser, session, exported.library.code)

@@ -4,20 +4,17 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from .. import output
 from ..errors import Place, fail
-from ..sources import MANIFEST, MARK, files_under
+from ..sources import MANIFEST, MARK, files_under, spec_files
 from . import cpp, js, model
 
 TARGETS = ("cpp", "js", "json")
-
-# Nothing of these kinds is read to make a shader or a rule.
-_NOT_SOURCES = (".md", ".py", ".pyc")
 
 
 def files(library: model.Library, target: str, name: str) -> dict[str, bytes]:
@@ -92,17 +89,15 @@ def _is_depfile(path: Path) -> bool:
     return first.endswith(f"{MANIFEST}: \\".encode()) or path.stat().st_size == 0
 
 
-def write_depfile(path: Path, out: Path, roots: Sequence[Path], others: Iterable[Path]) -> None:
+def write_depfile(path: Path, out: Path, root: Path, reads: Iterable[Path]) -> None:
     """A rule for the manifest, which is touched so that it serves as the stamp.
 
-    Folders are listed too, since a new spec changes only the time of its folder. So is the
-    toolkit, as an upgrade may change the export.
+    Any spec could come to extend an op, and a new one changes only the time of its folder, so all
+    of those are listed. So is the toolkit, as an upgrade may change the export.
     """
-    sources = [f for root in roots for f in files_under(root) if f.suffix not in _NOT_SOURCES]
-    folders = {*roots} | {
-        p for f in sources for p in f.parents if any(r in p.parents for r in roots)
-    }
-    listed = [*sorted(folders), *sources, *(path.absolute() for path in others)]
+    folders = {p for file in files_under(root) for p in file.parents if p.is_relative_to(root)}
+    sources = {file.absolute() for file in reads if file.suffix != ".py"}  # less the references
+    listed = sorted({*folders, *sources, *spec_files(root)})
     listed += files_under(Path(__file__).parent.parent)
     rows = "".join(f" \\\n  {_escaped(source)}" for source in dict.fromkeys(listed))
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import lru_cache, partial
 from itertools import starmap
 from pathlib import Path
 
@@ -34,6 +34,7 @@ class Gathered:
     wanted: frozenset[str]  # the other ops are there to serve these
     totals: dict[str, int]  # each op's variants, usable or not
     builtin: frozenset[str]  # the ops that the built-in library defines
+    reads: frozenset[Path]  # the specs, templates and includes
 
 
 def gather(
@@ -62,8 +63,8 @@ def gather(
     if root != builtin.specs:
         specs = [signature.spec for signature in own.signatures]
         names = wanted | {spec.name for spec in specs} | _prepacks(specs)
-        pick_rest = partial(_with_helpers, names - defined | {model.CONVERT})
-        parts.append((build.render(builtin.specs, builtin.specs, pick_rest), builtin.package))
+        rest = _render_builtin(builtin.specs, frozenset(names - defined | {model.CONVERT}))
+        parts.append((rest, builtin.package))
 
     homes: dict[str, Signature] = {}
     members: dict[str, list[Built]] = {}
@@ -90,7 +91,14 @@ def gather(
                 raise fail(None, cause, "rename your kernel")
             code[shader.source.name] = model.Code(binary.wgsl, binary.glsl, binary.spirv or b"")
     shipped = frozenset(name for name, home in homes.items() if home.spec.root == builtin.specs)
-    return Gathered(model.Library(ops, code), frozenset(wanted), totals, shipped)
+    made = (op for library, _ in parts for op in library.made.values())
+    reads = frozenset(Path(file) for op in made for file in op.reads)
+    return Gathered(model.Library(ops, code), frozenset(wanted), totals, shipped, reads)
+
+
+@lru_cache(maxsize=8)
+def _render_builtin(root: Path, names: frozenset[str]) -> build.Library:
+    return build.render(root, root, partial(_with_helpers, set(names)))
 
 
 def _candidates(

@@ -31,7 +31,7 @@ inline Extent extent_of(const Ints& sides) { return {u32(sides[0]), u32(sides[1]
 inline bool same_bytes(const Ints& shape, Layout a, Layout b) {
   if (a == b) return true;
   if (is_texture(a) || is_texture(b)) return false;
-  const Ints dims = nchw(shape);
+  const Ints dims = nchw(slice(shape, -3_i));
   return dims[1] == 1_i || (dims[2] == 1_i && dims[3] == 1_i);
 }
 
@@ -294,16 +294,24 @@ inline Refusal nothing_applies(const Call& call, Word forced) {
     Choice choice;
     Refusal why = ruled_out(call, *shown[i]);
     if (why.empty()) why = prepare(call, *shown[i], choice);
-    if (why.empty()) why = "an extension is not worth converting a tensor for";
+    if (why.empty()) why = "it reads another layout";
     lines += Refusal("\n  ") + shown[i]->name + ": " + why;
   }
   if (shown.size() <= kMostReasons) return lines;
   return lines + "\n  ... and " + text(shown.size() - kMostReasons) + " more";
 }
 
+// Whether this is a conversion that would have to convert its own input first.
+inline bool circular(const Call& call, Layout layout) {
+  if (call.op != call.op->convert) return false;
+  const Form& given = call.inputs[0][0];
+  return !same_bytes(given.shape, given.layout, layout);
+}
+
 inline Refusal choose(const Call& call, Word forced, Choice& choice) {
   for (const bool extension : {true, false}) {
     for (const Layout layout : layout_order(call, !extension || !forced.empty())) {
+      if (forced.empty() && circular(call, layout)) continue;
       for (const auto& candidate : ranked(call, extension, layout, forced)) {
         if (prepare(call, *candidate.second, choice).empty()) return {};
       }

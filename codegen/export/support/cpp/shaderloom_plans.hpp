@@ -76,9 +76,7 @@ class Planner {
 
   Refusal convert(const Op& user, std::size_t& tensor, Layout layout, List<Step>& steps) {
     const Form form = form_of(tensor);
-    const bool same = same_bytes(form.shape, form.layout, layout);
-    take_fault();  // the leading dimensions of an empty tensor may be huge
-    if (same) return {};
+    if (same_bytes(form.shape, form.layout, layout)) return {};
     if (user.convert) return pass(*user.convert, {attr_of("to", name_of(layout))}, tensor, steps);
     return quoted(plan.tensors[tensor].name) + " is needed as " + text(name_of(layout)) +
            ", and this export converts no layouts";

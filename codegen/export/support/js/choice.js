@@ -204,11 +204,16 @@ function nothingApplies(call, variants) {
   const typed = variants.filter((variant) => !wrongDtype(call, variant));
   const shown = typed.length ? typed : variants;
   const lines = shown.slice(0, MOST_REASONS).map((variant) => {
-    const unfit = () => prepare(call, variant) && "an extension is not worth converting a tensor for";
+    const unfit = () => prepare(call, variant) && "it reads another layout";
     return `\n  ${variant.name}: ${ruledOut(call, variant) || attempt(unfit, (why) => why)}`;
   });
   if (shown.length > MOST_REASONS) lines.push(`\n  ... and ${shown.length - MOST_REASONS} more`);
   return `no variant applies.${lines.join("")}`;
+}
+
+/** Whether this is a conversion that would have to convert its own input first. */
+function circular({ op, inputs }, layout) {
+  return op === op.convert?.() && !sameBytes(inputs[0][0].shape, inputs[0][0].layout, layout);
 }
 
 export function choose(call, forced) {
@@ -216,6 +221,7 @@ export function choose(call, forced) {
   if (!variants.length) fail(`there is no variant '${forced}'`);
   for (const extension of [true, false]) {
     for (const layout of layoutOrder(call, !extension || forced)) {
+      if (!forced && circular(call, layout)) continue;
       const group = variants.filter((v) => v.layout === layout && !!v.extension === extension);
       for (const variant of ranked(call, group)) {
         const choice = attempt(
