@@ -65,7 +65,7 @@ def run(request):
 
 @pytest.mark.parametrize(
     ("inner", "forced", "mark"),
-    [(3, None, 100), (4, None, 200), (5, None, 0), (3, "*second*", 200), (3, "*naive*", 0)],
+    [(3, None, 100), (4, None, 200), (5, None, 0), (3, "*second*", 200), (3, "*matvec*", 0)],
 )
 def test_forced_then_libraries_in_order_then_built_in(extended, run, rng, inner, forced, mark):
     a, b = rng.standard_normal((7, inner), np.float32), rng.standard_normal((inner, 5), np.float32)
