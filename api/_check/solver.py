@@ -112,16 +112,17 @@ class Solver:
         last: Slot | None,
         least: int,
     ) -> tuple[Point, Slot | None]:
-        """The best single move. The slot that moved last may only help, so no move is undone."""
+        """The best single move. The slot that moved last may break nothing, so it is not undone."""
         start = self._measure(failing, point)
         before = self._broken(constraints, point)
         best: tuple[tuple[float, float], Point, Slot] | None = None
         self.random.shuffle(free)
         for slot, gap, candidate in self._moves(point, failing, start, free, least):
             if gap < start:
-                rank = (gap, inf if gap else self._broken(constraints, candidate))
-                if rank[1] < before:
+                after = None if gap else self._broken(constraints, candidate)
+                if after is not None and after < before:
                     return candidate, slot
+                rank = (gap, inf if after is None else len(after))
                 if slot != last and (best is None or rank < best[0]):
                     best = rank, candidate, slot
             if self._fuel <= 0:
@@ -195,9 +196,9 @@ class Solver:
         self._fuel -= 1
         return _gap(constraint, self.space.env(point))
 
-    def _broken(self, constraints: Sequence[Constraint], point: Point) -> int:
+    def _broken(self, constraints: Sequence[Constraint], point: Point) -> set[int]:
         env = self.space.env(point)
-        return sum(bool(_gap(constraint, env)) for constraint in constraints)
+        return {index for index, constraint in enumerate(constraints) if _gap(constraint, env)}
 
 
 def _gap(constraint: Constraint, env: Any) -> float:
