@@ -1864,34 +1864,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f16_channels_last_vector_128x128x32',
-        key=0xEC5A9EC83D69AC31,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.191, 0.0, 1.1]}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        requires=('f16',),
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-        ),
-        score=_tiled_score_1,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        steps=(
-            r.Step(
-                name='conv2d_tiled_f16_channels_last_vector_128x128x32',
-                key=0xEC5A9EC83D69AC31,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33024,
-            ),
-        ),
-    ),
-    r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
         key=0x9CC8DCD274CDA04D,
         kernel='tiled',

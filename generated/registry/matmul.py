@@ -1375,7 +1375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
-        basis=0x24472BBEB7665147,
+        basis=0x31DBD3B18475F434,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
@@ -1402,7 +1402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        basis=0x9C1CCF1FAFA0C445,
+        basis=0xE2F7523D9B1793B7,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
@@ -1429,7 +1429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        basis=0xEE5A0066853AB39D,
+        basis=0xEFB23B4FF5C7812C,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
@@ -1456,7 +1456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        basis=0x33DD6B2F0039EAF1,
+        basis=0x6CB88A20F9F1D046,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
@@ -1483,7 +1483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        basis=0x47341E5999BD7B73,
+        basis=0x90376C3DF4C2FA1B,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
@@ -1507,7 +1507,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
-        basis=0x6C9AF76C49277E39,
+        basis=0x37C3CA0C6B37F64F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
@@ -1531,7 +1531,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
-        basis=0x2EF83EA6D6CBD9D4,
+        basis=0xA497044F985FE2BC,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
@@ -1555,7 +1555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
-        basis=0xEF1BA5DAEE0B13FF,
+        basis=0x87906559DA4AEF26,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
@@ -1579,7 +1579,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
-        basis=0x4563F1C247AF293B,
+        basis=0x477605DA9C962ACB,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
@@ -1603,7 +1603,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_8,
-        basis=0x9ADDA5FC03DE3AC0,
+        basis=0x6981402F386073BB,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
@@ -1621,34 +1621,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_vector_128x128x32',
-        key=0x8851DD954471496E,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [3.1, 0.0, 1.2]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-        ),
-        score=_tiled_score_1,
-        basis=0x734E81E63A3F715D,
-        steps=(
-            r.Step(
-                name='matmul_tiled_f16_row_major_vector_128x128x32',
-                key=0x8851DD954471496E,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33024,
-            ),
-        ),
-    ),
-    r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
         key=0xB5AF5DFF0E3E9060,
         kernel='tiled',
@@ -1659,7 +1631,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        basis=0x31CB193A6D24C56A,
+        basis=0x92559CF8F707E5D8,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
@@ -1687,7 +1659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        basis=0x9BC1E9922FEAFA06,
+        basis=0x78436DA9DD118100,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
@@ -1715,7 +1687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        basis=0xFE02F8476CD55AA0,
+        basis=0x8E37F97979AA9F2B,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
@@ -1743,7 +1715,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        basis=0x65F1FEA7AE6631D0,
+        basis=0xEF0932BA6D51C88A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
@@ -1768,7 +1740,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_6,
-        basis=0x8084B17105921019,
+        basis=0x0478DEF8139D5ADE,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
@@ -1793,7 +1765,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_7,
-        basis=0x8BD61A066C1C5A3C,
+        basis=0xAC7BE958279340C4,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
@@ -1818,7 +1790,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_8,
-        basis=0x3CC36103771F5342,
+        basis=0x4D0F53676797731D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
@@ -1843,7 +1815,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_7,
-        basis=0x507CED4AA6AC51FA,
+        basis=0x31D77D7C4C8CDF49,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
@@ -1868,7 +1840,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_8,
-        basis=0xD4DCCDD6C5303688,
+        basis=0x13ADF56019068BBB,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',

@@ -110,6 +110,7 @@ kernels:
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 5, cost: [0.183, 0.529, 0.8]}
     exclude:
       - not vector and tile.name in ('128x128x32', '64x64x32')
+      - dtype == 'f16' and tile.name == '128x128x32'
       - layout == 'texture_channels' and (vector or tile.m > 64)
     when: &fours (groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)
     params: &estimate

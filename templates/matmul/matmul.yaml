@@ -84,6 +84,7 @@ kernels:
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 3, cost: [0.099, 0.504, 0.5]}
     exclude:
       - not vector and tile.name in ('128x128x32', '64x64x32')
+      - dtype == 'f16' and tile.name == '128x128x32'
       - layout == 'texture_width' and (vector or tile.m > 64)
     when: &fours not vector or (K % 4 == 0 and N % 4 == 0)
     params: &estimate
