@@ -45,94 +45,108 @@ def bind(op: Op, inputs: Sequence[Given], attrs: Sequence[Any], device: DeviceIn
     env = Env()
     names = vars(env)
     names["device"] = device
+    outputs: tuple[tuple[Shape, str], ...] = ()
+    # A new shape runs this while its caller waits, hence the plain loops.
     try:
         for attr, value in zip(op.attrs, attrs, strict=True):
-            names[attr.name] = check_attr(attr, value)
+            usual = value is attr.default and value is not None
+            names[attr.name] = value if usual else check_attr(attr, value)
         dtypes = bind_dtypes(op, inputs, names)
         bind_shapes(op, inputs, names)
         op.derive(env)
-        for name, _ in op.outputs:
-            check_shape(names[name])
-            if op.view and prod(names[name]) > prod(names[op.view]):
-                raise Error(f"the view {list(names[name])} is larger than `{op.view}`")
+        for name, dtype in op.outputs:
+            check_shape(shape := names[name])
+            if op.view and prod(shape) > prod(names[op.view]):
+                raise Error(f"the view {list(shape)} is larger than `{op.view}`")
+            outputs += ((shape, dtypes.get(dtype, dtype)),)
     except Error as error:
         raise Error(f"{describe(op, inputs)}: {error}") from None
     except (ArithmeticError, IndexError, ValueError) as error:
         raise Error(f"{describe(op, inputs)}: a rule of the spec failed: {error}") from None
-    outputs = tuple((names[name], dtypes.get(dtype, dtype)) for name, dtype in op.outputs)
     return Call(op, inputs, env, dtypes, outputs)
 
 
 def bind_dtypes(op: Op, inputs: Sequence[Given], attrs: Mapping[str, Any]) -> dict[str, str]:
     """What each of the op's dtype names stands for."""
-    dtypes = {a.name: attrs[a.name] for a in op.attrs if a.values and attrs[a.name] in NUMPY}
-    for operand, given in zip(op.inputs, inputs, strict=True):
-        name, literal = operand.name, operand.dtype in NUMPY
-        if given is None and not operand.optional:
-            raise Error(f"`{name}` is required")
-        for form in () if given is None else given if isinstance(given, list) else (given,):
-            wanted = operand.dtype if literal else dtypes.setdefault(operand.dtype, form.dtype)
+    dtypes = {}
+    for attr in op.attrs:
+        if attr.values and attrs[attr.name] in NUMPY:
+            dtypes[attr.name] = attrs[attr.name]
+    for index, operand in enumerate(op.inputs):
+        if (given := inputs[index]) is None:
+            if not operand.optional:
+                raise Error(f"`{operand.name}` is required")
+            continue
+        stated = operand.dtype
+        for form in given if isinstance(given, list) else (given,):
+            wanted = stated if stated in NUMPY else dtypes.setdefault(stated, form.dtype)
             if form.dtype != wanted:
                 fix = "convert it with ops.cast"
-                raise Error(f"`{name}` is {form.dtype} and must be {wanted}: {fix}")
+                raise Error(f"`{operand.name}` is {form.dtype} and must be {wanted}: {fix}")
     return dtypes
 
 
 def bind_shapes(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> None:
     """Add the inputs' shapes and dimensions to `names`. Graphs pass symbolic sizes too."""
-    for operand, given in zip(op.inputs, inputs, strict=True):
-        _bind_input(op, operand, given, names)
-    _bind_lead(op, inputs, names)
-
-
-def _bind_input(op: Op, operand: Input, given: Given, names: dict[str, Any]) -> None:
-    name = operand.name
-    if operand.optional:
-        names[f"has_{name}"] = given is not None
-    if given is None:
-        names[name] = _ABSENT
-        for dim in operand.dims:
-            if isinstance(dim, str) and not _bound_later(op, dim, operand):
-                names.setdefault(dim, 0)
-        return
-    if isinstance(given, list):
-        names[name] = tuple(form.shape for form in given)
-        return
-    names[name] = shape = given.shape
-    rank = len(operand.dims)
-    if len(shape) < rank or (len(shape) > rank and not operand.lead):
-        least = " or more" * operand.lead
-        raise Error(f"`{name}` must have rank {rank}{least}, as [{operand.text}]")
-    for dim, size in zip(operand.dims, shape[len(shape) - rank :], strict=True):
+    leads: list[tuple[Input, Shape]] = []
+    unbound: tuple[str | int | None, ...] = ()
+    for index, operand in enumerate(op.inputs):
+        name, dims, given = operand.name, operand.dims, inputs[index]
+        if operand.optional:
+            names["has_" + name] = given is not None
+        if given is None:
+            names[name] = _ABSENT
+            unbound += dims
+            continue
+        if isinstance(given, list):
+            names[name] = tuple([form.shape for form in given])
+            continue
+        names[name] = shape = given.shape
+        axis = len(shape) - len(dims)
+        if axis < 0 or (axis and not operand.lead):
+            least = " or more" * operand.lead
+            raise Error(f"`{name}` must have rank {len(dims)}{least}, as [{operand.text}]")
+        if operand.lead and not operand.independent:
+            leads.append((operand, shape[:axis]))
+        for dim in dims:
+            size = shape[axis]
+            axis += 1
+            if isinstance(dim, str):
+                if names.setdefault(dim, size) != size:
+                    pairs = zip(op.inputs, inputs, strict=True)
+                    first = next(i.name for i, g in pairs if g is not None and dim in i.dims)
+                    raise Error(f"{dim} is {names[dim]} in `{first}` and {size} in `{name}`")
+            elif dim is not None and dim != size:
+                raise Error(f"`{name}` must have the shape [{operand.text}]")
+    for dim in unbound:
         if isinstance(dim, str):
-            if names.setdefault(dim, size) != size:
-                first = next(other.name for other in op.inputs if dim in other.dims)
-                raise Error(f"{dim} is {names[dim]} in `{first}` and {size} in `{name}`")
-        elif dim is not None and dim != size:
-            raise Error(f"`{name}` must have the shape [{operand.text}]")
+            names.setdefault(dim, 0)
+    names["_lead"] = _broadcast(leads) if leads else ()
 
 
-def _bound_later(op: Op, dim: str, operand: Input) -> bool:
-    return any(dim in other.dims for other in op.inputs[op.inputs.index(operand) + 1 :])
+def _broadcast(leads: list[tuple[Input, Shape]]) -> Shape:
+    """What `...` stands for."""
+    full, same = leads[0][1], True
+    for _, lead in leads[1:]:
+        if lead == full:
+            continue
+        same = False
+        longer, shorter = (lead, full) if len(lead) > len(full) else (full, lead)
+        sizes = list(longer)
+        for axis, size in enumerate(shorter, len(longer) - len(shorter)):
+            if sizes[axis] == 1:
+                sizes[axis] = size
+            elif size != 1 and size != sizes[axis]:
+                raise Error(f"the dimensions {_listed(leads)} do not broadcast")
+        full = tuple(sizes)
+    for operand, lead in () if same else leads:
+        if not operand.broadcast and lead != full:
+            raise Error(f"the leading dimensions {_listed(leads)} must be the same")
+    return full
 
 
-def _bind_lead(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> None:
-    leads = [
-        (operand, given.shape[: len(given.shape) - len(operand.dims)])
-        for operand, given in zip(op.inputs, inputs, strict=True)
-        if operand.lead and not operand.independent and isinstance(given, Form)
-    ]
-    full: Shape = leads[0][1] if leads else ()
-    if any(lead != full for _, lead in leads):
-        rank = max(len(lead) for _, lead in leads)
-        columns = list(zip(*((1,) * (rank - len(lead)) + lead for _, lead in leads), strict=True))
-        full = tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)
-        listed = " and ".join(f"{list(lead)} of `{operand.name}`" for operand, lead in leads)
-        if any(size not in (1, full[axis]) for axis, sizes in enumerate(columns) for size in sizes):
-            raise Error(f"the dimensions {listed} do not broadcast")
-        if any(lead != full and not operand.broadcast for operand, lead in leads):
-            raise Error(f"the leading dimensions {listed} must be the same")
-    names["_lead"] = full
+def _listed(leads: list[tuple[Input, Shape]]) -> str:
+    return " and ".join(f"{list(lead)} of `{operand.name}`" for operand, lead in leads)
 
 
 def check_attr(attr: Attr, value: Any) -> Any:

@@ -13,7 +13,7 @@ from .backends.protocol import DeviceInfo, Extent
 from .calls import Call, Given, bind
 from .errors import Error
 from .launches import Choice, Unfit, Workgroups, prepare
-from .layouts import BUFFERS, LAYOUTS, Form, same_bytes
+from .layouts import BUFFERS, LAYOUTS, Form
 from .registry_v1 import Library, Op, Variant
 
 if TYPE_CHECKING:
@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 CONVERT = "to_layout"
 CACHED_CHOICES = 4096
 _MOST_REASONS = 40
+_RULE_ERRORS = (ArithmeticError, IndexError, ValueError, Error)
 _FAR = "it reads another layout"
 
 Forced = str | int | None
+Groups = dict[tuple[Library, str], list[Variant]]  # by library and layout
 
 
 class Candidate(NamedTuple):
@@ -39,7 +41,8 @@ class Dispatcher:
         self.device, self.builtin, self._extensions = device, builtin, extensions
         self.table: Table | None = None
         self._ops: dict[tuple[Library, str], Op] = {}
-        self._groups: dict[tuple[Any, ...], dict[tuple[Library, str], list[Variant]]] = {}
+        self._groups: dict[tuple[Any, ...], Groups] = {}
+        self._orders: dict[tuple[Any, ...], list[tuple[Library, list[Variant]]]] = {}
         self._choices: OrderedDict[tuple[Any, ...], Choice] = OrderedDict()
         self.generation = 0  # graphs select again when it moves
 
@@ -127,20 +130,31 @@ class Dispatcher:
         self, library: Library, call: Call, layout: str | None, forced: Forced = None
     ) -> Choice:
         """The choice that the libraries make by themselves."""
-        groups = self._grouped(library, call)
-        if forced is not None:
-            groups = {k: [v for v in group if matches(v, forced)] for k, group in groups.items()}
-            stored = self.table.unshipped(self, library, call.op.name) if self.table else ()
-            for owner, variant, unsupported in stored:
-                if matches(variant, forced) and not (unsupported or _wrong_dtype(variant, call)):
-                    groups.setdefault((owner, variant.axes["layout"]), []).append(variant)
-        for owner, tried in self._order(library, call, layout, groups, forced is not None):
-            for variant in ranked(call, groups[owner, tried]):
+        native = native_layout(call.inputs)
+        if forced is None:
+            key = (library, call.op.name, layout, native, *call.dtypes.items())
+            if (order := self._orders.get(key)) is None:
+                groups = self._grouped(library, call)
+                order = self._orders[key] = self._order(library, call, layout, native, groups)
+        else:
+            groups = self._matching(library, call, forced)
+            order = self._order(library, call, layout, native, groups, anywhere=True)
+        for owner, variants in order:
+            for variant in ranked(call, variants):
                 try:
                     return prepare(call, owner, variant, self.device, by_hand(variant, forced))
                 except Unfit:
                     continue
         raise self._nothing_applies(library, call, forced)
+
+    def _matching(self, library: Library, call: Call, forced: str | int) -> Groups:
+        groups = self._grouped(library, call)
+        groups = {k: [v for v in group if matches(v, forced)] for k, group in groups.items()}
+        stored = self.table.unshipped(self, library, call.op.name) if self.table else ()
+        for owner, variant, unsupported in stored:
+            if matches(variant, forced) and not (unsupported or _wrong_dtype(variant, call)):
+                groups.setdefault((owner, variant.axes["layout"]), []).append(variant)
+        return groups
 
     def attempt(self, call: Call, candidate: Candidate, workgroups: Workgroups) -> Choice | None:
         """How a variant would run a call, or None if it cannot."""
@@ -152,11 +166,11 @@ class Dispatcher:
         except Unfit:
             return None
 
-    def _grouped(self, library: Library, call: Call) -> dict[tuple[Library, str], list[Variant]]:
+    def _grouped(self, library: Library, call: Call) -> Groups:
         """The variants that this device can run on these dtypes, by library and layout."""
         key = (library, call.op.name, *call.dtypes.items())
         if key not in self._groups:
-            groups: dict[tuple[Library, str], list[Variant]] = {}
+            groups: Groups = {}
             for owner, variant, unsupported in self.candidates(library, call.op.name):
                 if not unsupported and not _wrong_dtype(variant, call):
                     groups.setdefault((owner, variant.axes["layout"]), []).append(variant)
@@ -168,28 +182,20 @@ class Dispatcher:
         library: Library,
         call: Call,
         layout: str | None,
-        groups: dict[tuple[Library, str], list[Variant]],
-        forced: bool,
-    ) -> Iterator[tuple[Library, str]]:
+        native: str,
+        groups: Groups,
+        *,
+        anywhere: bool = False,
+    ) -> list[tuple[Library, list[Variant]]]:
         """Where to look, best first. An extension is not worth converting a tensor for."""
-        native = native_layout(call.inputs)
         first = layout or (call.op.prefer if native in BUFFERS and call.op.prefer else native)
         near = (first,) if layout else (first, native)
-        for owner in (*self._extensions, library):
-            for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or forced else near):
-                if (owner, tried) in groups and (
-                    forced or not self._circular(library, call, tried)
-                ):
-                    yield owner, tried
-
-    def _circular(self, library: Library, call: Call, layout: str) -> bool:
-        """Whether this is a conversion that would have to convert its own input first."""
-        converts, given = library is self.builtin and call.op.name == CONVERT, call.inputs[0]
-        return (
-            converts
-            and isinstance(given, Form)
-            and not same_bytes(given.shape, given.layout, layout)
-        )
+        return [
+            (owner, groups[owner, tried])
+            for owner in (*self._extensions, library)
+            for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or anywhere else near)
+            if (owner, tried) in groups
+        ]
 
     def _unsupported(self, variant: Variant) -> str | None:
         device = self.device
@@ -256,21 +262,37 @@ def by_hand(variant: Variant, forced: Forced) -> Workgroups:
 
 def native_layout(inputs: Sequence[Given]) -> str:
     """The layout of the largest input that has left row_major, where weights and biases stay."""
-    forms = (f for given in inputs for f in ([given] if isinstance(given, Form) else given or ()))
-    special = [form for form in forms if form.layout != "row_major"]
-    return max(special, key=lambda form: prod(form.shape)).layout if special else "row_major"
+    layout, most = "row_major", -1
+    for given in inputs:
+        for form in (given,) if isinstance(given, Form) else given or ():
+            if form.layout != "row_major" and (size := prod(form.shape)) > most:
+                layout, most = form.layout, size
+    return layout
 
 
 def ranked(call: Call, variants: list[Variant]) -> list[Variant]:
     """The variants that are correct for a call, by score. Ties go to the first declared."""
-    correct = [variant for variant in variants if not _incorrect(variant, call)]
-    return sorted(correct, key=lambda v: -score(v, call)) if len(correct) > 1 else correct
+    env, correct = call.env, []
+    for variant in variants:
+        # This is `_incorrect` without the reasons, for speed.
+        try:
+            for _, test in variant.when:
+                if not test(env):
+                    break
+            else:
+                if variant.heeds is None or not _incorrect(variant, call):
+                    correct.append(variant)
+        except _RULE_ERRORS:
+            continue
+    if len(correct) > 1:
+        correct.sort(key=lambda variant: score(variant, call), reverse=True)
+    return correct
 
 
 def score(variant: Variant, call: Call) -> float:
     try:
         return variant.score(call.env) if variant.score else 0.0
-    except (ArithmeticError, IndexError, ValueError):  # as on empty shapes; it is still correct
+    except _RULE_ERRORS:  # as on empty shapes; it is still correct
         return float("-inf")
 
 
@@ -287,7 +309,7 @@ def _incorrect(variant: Variant, call: Call) -> str | None:
         try:
             if not test(env):
                 return f"`{text}` is false"
-        except (ArithmeticError, IndexError, ValueError, Error) as error:
+        except _RULE_ERRORS as error:
             return f"`{text}` failed: {error}"
     if variant.heeds is not None:
         for operand, given in zip(call.op.inputs, call.inputs, strict=True):

@@ -2,17 +2,18 @@
 
 import struct
 from collections.abc import Mapping
-from itertools import repeat
+from functools import lru_cache
 from math import prod
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from .backends.protocol import Constant, DeviceInfo, Extent
 from .calls import Call
 from .errors import Error
-from .layouts import TEXTURES, Form, check_shape, same_bytes
-from .registry_v1 import Library, Step, Variant
+from .layouts import STORED_BYTES, TEXTURES, Form, check_shape, same_bytes
+from .registry_v1 import Library, Shape, Step, Variant, texels
 
 MAX_GRID = 65_535
+_F32_MAX = 3.4028235e38
 
 #: For each step, a workgroup to use in place of its own, or None.
 Workgroups = tuple[Extent | None, ...]
@@ -45,12 +46,13 @@ class Choice(NamedTuple):
 
 def fold(grid: Extent) -> tuple[Extent, int]:
     """The grid to dispatch, and the width of its rows if it had to be folded, else 0."""
+    x, y, z = grid
+    if 0 < x <= MAX_GRID and 0 < y <= MAX_GRID and 0 < z <= MAX_GRID:
+        return grid, 0
     if min(grid) < 0:
         raise Unfit(f"its grid {grid} is negative")
     if min(grid) == 0:
         return (0, 0, 0), 0
-    if max(grid) <= MAX_GRID:
-        return grid, 0
     rows = -(-prod(grid) // MAX_GRID)
     if rows > MAX_GRID:
         raise Unfit(f"its grid {grid} is past the limit of {MAX_GRID}² workgroups")
@@ -70,48 +72,49 @@ def prepare(
 ) -> Choice:
     """Work out a variant's dispatches, or raise `Unfit` if they would pass a limit."""
     op, env, layouts = call.op, call.env, variant.layouts
-    outputs = tuple(
-        Form(shape, dtype, layouts[name])
-        for (name, _), (shape, dtype) in zip(op.outputs, call.outputs, strict=True)
-    )
-    updates = False
-    for operand, given in zip(op.inputs, call.inputs, strict=True):
-        for form in () if given is None else given if isinstance(given, list) else (given,):
+    # A new shape runs this while its caller waits, hence the plain loops.
+    updates = writes = False
+    for operand, given in zip(op.inputs, call.inputs):  # noqa: B905
+        if given is not None:
             layout = layouts[operand.name]
             updates |= operand.update
-            if operand.update and not same_bytes(form.shape, form.layout, layout):
-                raise Unfit(f"it updates `{operand.name}` in place as {layout}, not {form.layout}")
-            _check_fit(operand.name, Form(form.shape, form.dtype, layout), device)
-    for (name, _), form in zip(op.outputs, outputs, strict=True):
-        _check_fit(name, form, device)
-    if not updates and not any(prod(form.shape) for form in outputs):
+            for shape, dtype, held in given if isinstance(given, list) else (given,):
+                if operand.update and not same_bytes(shape, held, layout):
+                    raise Unfit(f"it updates `{operand.name}` in place as {layout}, not {held}")
+                _check_fit(operand.name, shape, dtype, layout, device)
+    outputs: tuple[Form, ...] = ()
+    for index, (shape, dtype) in enumerate(call.outputs):
+        name = op.outputs[index][0]
+        _check_fit(name, shape, dtype, layouts[name], device)
+        outputs += (Form(shape, dtype, layouts[name]),)
+        writes |= 0 not in shape
+    if not updates and not writes:
         return Choice(call, library, variant, outputs, {}, {}, ())
+    scratch, prepack, dispatches = {}, {}, []
     try:
-        scratch = {
-            name: Form(rule(env), dtype, "row_major") for name, dtype, rule in variant.scratch
-        }
-        for name, form in scratch.items():
-            check_shape(form.shape)
-            _check_fit(name, form, device)
-        prepack = {p.operand: (p.op, p.attrs(env) if p.attrs else {}) for p in variant.prepack}
-        dispatches = tuple(
-            _dispatch(call, step, item, device, size)
-            for step, size in zip(
-                variant.steps, workgroups or repeat(None), strict=bool(workgroups)
-            )
-            for item in range(len(getattr(env, step.each)) if step.each else 1)
-        )
+        for name, dtype, rule in variant.scratch:
+            check_shape(shape := rule(env))
+            _check_fit(name, shape, dtype, "row_major", device)
+            scratch[name] = Form(shape, dtype, "row_major")
+        for how in variant.prepack:
+            prepack[how.operand] = (how.op, how.attrs(env) if how.attrs else {})
+        if workgroups and len(workgroups) != len(variant.steps):
+            raise Unfit(f"it has {len(variant.steps)} steps, not {len(workgroups)}")
+        for index, step in enumerate(variant.steps):
+            size = workgroups[index] if workgroups else None
+            for item in range(len(getattr(env, step.each))) if step.each else (0,):
+                dispatches.append(_dispatch(call, step, item, device, size))
     except (ArithmeticError, IndexError, ValueError, Error) as error:
         raise Unfit(f"a rule of its spec failed: {error}") from None
-    return Choice(call, library, variant, outputs, scratch, prepack, dispatches)
+    return Choice(call, library, variant, outputs, scratch, prepack, tuple(dispatches))
 
 
-def _check_fit(name: str, form: Form, device: DeviceInfo) -> None:
-    if form.layout in TEXTURES:
-        if max(extent := form.extent or (0,)) > (limit := device.max_texture_extent):
+def _check_fit(name: str, shape: Shape, dtype: str, layout: str, device: DeviceInfo) -> None:
+    if layout in TEXTURES:
+        if max(extent := texels(shape, layout)) > (limit := device.max_texture_extent):
             raise Unfit(f"`{name}` takes {extent} texels, past max_texture_extent = {limit}")
-    elif form.nbytes > (limit := device.max_binding_bytes):
-        raise Unfit(f"`{name}` takes {form.nbytes} bytes, past max_binding_bytes = {limit}")
+    elif (nbytes := prod(shape) * STORED_BYTES[dtype]) > (limit := device.max_binding_bytes):
+        raise Unfit(f"`{name}` takes {nbytes} bytes, past max_binding_bytes = {limit}")
 
 
 def workgroup_problem(workgroup: Extent, device: DeviceInfo) -> str | None:
@@ -150,9 +153,26 @@ def _dispatch(
             f"one of its params {launch.params} does not fit its 32-bit type; "
             "a param that can be negative needs `type: i32`"
         ) from None
-    constants = [Constant(i, "u32", size) for i, size in enumerate(workgroup)] * step.flexible
-    for (number, kind), value in zip(step.constants, launch.constants, strict=True):
-        if kind != "f32" and not 0 <= value + (kind == "i32") * 2**31 < 2**32:
+    constants = _sides(workgroup) if step.flexible else ()
+    if step.constants:
+        constants += _constants(step.constants, *launch.constants)
+    return Dispatch(step, item, workgroup, constants, grid, params)
+
+
+@lru_cache(1024)
+def _sides(workgroup: Extent) -> tuple[Constant, ...]:
+    return tuple(Constant(number, "u32", side) for number, side in enumerate(workgroup))
+
+
+@lru_cache(4096, typed=True)
+def _constants(declared: tuple[tuple[int, Any], ...], *values: float) -> tuple[Constant, ...]:
+    constants = []
+    for (number, kind), value in zip(declared, values, strict=True):
+        if kind == "f32":
+            if not abs(value) <= _F32_MAX:  # WebGPU refuses it
+                raise Unfit(f"its constant {value} is not finite in f32")
+            value += 0.0  # the two zeros are one key, so they must be one value
+        elif not 0 <= value + (kind == "i32") * 2**31 < 2**32:
             raise Unfit(f"its constant {value} does not fit in {kind}")
-        constants.append(Constant(number, cast(Literal["u32", "i32", "f32", "bool"], kind), value))
-    return Dispatch(step, item, workgroup, tuple(constants), grid, params)
+        constants.append(Constant(number, kind, value))
+    return tuple(constants)

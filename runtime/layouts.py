@@ -26,6 +26,7 @@ NUMPY: dict[str, np.dtype[Any]] = {
 }
 # A bool takes a whole word, so that neighbours never race.
 _STORED = NUMPY | {"bool": np.dtype(np.uint32)}
+STORED_BYTES = {name: dtype.itemsize for name, dtype in _STORED.items()}
 
 
 class Form(NamedTuple):
@@ -42,17 +43,18 @@ class Form(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        if extent := self.extent:
-            return prod(extent) * TEXEL_BYTES[self.dtype]
-        return prod(self.shape) * _STORED[self.dtype].itemsize
+        if self.layout in TEXTURES:
+            return prod(texels(self.shape, self.layout)) * TEXEL_BYTES[self.dtype]
+        return prod(self.shape) * STORED_BYTES[self.dtype]
 
 
 def check_shape(shape: Shape) -> None:
     if len(shape) > MAX_RANK:
         raise Error(f"the shape {shape} is past the limit of {MAX_RANK} dimensions")
-    if shape and min(shape) < 0:
-        raise Error(f"the shape {shape} has a negative dimension")
-    if prod(shape) > MAX_ELEMENTS or (shape and max(shape) > MAX_ELEMENTS):
+    for size in shape:
+        if size < 0:
+            raise Error(f"the shape {shape} has a negative dimension")
+    if (prod(shape) or max(shape)) > MAX_ELEMENTS:
         raise Error(f"the shape {shape} is past the limit of {MAX_ELEMENTS} elements: split it")
 
 
@@ -108,6 +110,8 @@ def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
         array = np.asarray(data)
     except (ValueError, TypeError) as error:
         raise Error(f"this is not an array of numbers: {error}") from None
+    if type(data) is not np.ndarray and isinstance(data, np.ndarray) and np.ma.is_masked(data):
+        raise Error("a tensor cannot hold masked elements: give array.filled(value)")
     if array.dtype.kind not in "biuf":
         raise Error(f"an array of {array.dtype} cannot be a tensor: give floats, ints or bools")
     check_shape(array.shape)
