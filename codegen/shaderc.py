@@ -53,6 +53,8 @@ class _Library:
             function = getattr(self._dll, f"shaderc_{name}")
             function.restype, function.argtypes = result, arguments
         self._compiler = self._dll.shaderc_compiler_initialize()
+        if not self._compiler:
+            raise OSError("shaderc could not start")
 
     def compile(self, source: str, vulkan: str) -> bytes:
         dll, code = self._dll, source.encode()
@@ -64,6 +66,8 @@ class _Library:
             self._compiler, code, len(code), _COMPUTE_SHADER, b"shader", b"main", options
         )
         dll.shaderc_compile_options_release(options)
+        if not result:
+            raise CompileError(0, "shaderc ran out of memory")
         try:
             if dll.shaderc_result_get_compilation_status(result):
                 log = dll.shaderc_result_get_error_message(result)

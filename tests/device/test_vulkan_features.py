@@ -87,10 +87,16 @@ def square(device, feature, body, size, threads, version="1.3"):
     return result, matrix.astype(np.float32) @ matrix.astype(np.float32)
 
 
-@pytest.mark.parametrize(("minor", "version"), [(1, "1.1"), (2, "1.2"), (3, "1.3")])
-def test_cooperative_matrix_under_each_vulkan_version(monkeypatch, minor, version):
+@pytest.mark.parametrize("minor", [1, 2])
+def test_an_old_loader_offers_no_matrices_as_it_cannot_read_their_shaders(monkeypatch, minor):
     vulkan.adapters()
     monkeypatch.setattr(instance, "_loader_version", lambda: api.version(1, minor))
+    with validated("subgroups") as device:
+        assert not {"cooperative_matrix", "cooperative_matrix2"} & device.info.features
+
+
+@pytest.mark.parametrize("version", ["1.1", "1.3"])
+def test_cooperative_matrix(version):
     with validated("cooperative_matrix") as device:
         body, info = SUBGROUP_SQUARE.replace("FINISH", ""), device.info
         assert info.matrix_sizes

@@ -34,6 +34,8 @@ _SUBGROUP_OPERATIONS = (
     | vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
     | vk.VK_SUBGROUP_FEATURE_BALLOT_BIT
     | vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+    | vk.VK_SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT
+    | vk.VK_SUBGROUP_FEATURE_QUAD_BIT
 )
 _F16 = {"shaderFloat16", "storageBuffer16BitAccess"}
 _MATRIX = {"cooperativeMatrix", "vulkanMemoryModel", "computeFullSubgroups", *_F16}
@@ -149,6 +151,8 @@ class Adapter:
         if (
             not subgroups.supportedStages & _COMPUTE
             or subgroups.supportedOperations & _SUBGROUP_OPERATIONS != _SUBGROUP_OPERATIONS
+            # A shader that has both f16 and subgroups may use them together.
+            or (self.enabled >= _F16 and "shaderSubgroupExtendedTypes" not in self.enabled)
         ):
             return 0, 0, 0
         size = subgroups.subgroupSize
@@ -165,13 +169,17 @@ class Adapter:
 
     def _settle_features(self, *, subgroups: bool) -> frozenset[str]:
         """Name what shaders may require, and drop Vulkan features that are no use by themselves."""
-        matrix = subgroups and self.enabled >= _MATRIX
+        # Generated shaders with matrices are SPIR-V 1.6.
+        matrix = subgroups and self.enabled >= _MATRIX and self.api_version >= version(1, 3)
         if matrix:
             properties = self._query("VkPhysicalDeviceCooperativeMatrixPropertiesKHR")
             matrix = bool(properties.cooperativeMatrixSupportedStages & _COMPUTE)
         matrix2 = matrix and self.enabled >= _MATRIX2
         if not matrix:
             self.enabled.discard("cooperativeMatrix")
+            # Alone, the memory model would make every atomic on a buffer invalid.
+            if "vulkanMemoryModelDeviceScope" not in self.enabled:
+                self.enabled.discard("vulkanMemoryModel")
         if not matrix2:
             self.enabled -= _MATRIX2
         present = {

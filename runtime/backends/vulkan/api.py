@@ -11,7 +11,8 @@ try:
 except OSError as error:
     raise Error(
         "Vulkan: the loader is not installed. Install libvulkan1 (Debian, Ubuntu), "
-        "libvulkan-loader (conda-forge), your GPU's driver (Windows) or the Vulkan SDK (macOS)."
+        "libvulkan-loader (conda-forge), your GPU's driver (Windows) or the Vulkan SDK (macOS, "
+        "with the folder of libvulkan.dylib in DYLD_LIBRARY_PATH)."
     ) from error
 
 vk: Any = vulkan

@@ -1,7 +1,6 @@
 """The Vulkan instance, its adapters and the validation layer."""
 
 import functools
-import os
 
 from shaderloom.runtime.errors import Error
 
@@ -127,13 +126,9 @@ class Instance:
         lib.vkDestroyInstance(self._handle, NULL)
 
 
+@functools.cache
 def shared_instance() -> Instance:
     """The instance without layers. Loading the drivers is slow, so a process does it once."""
-    return _instance_of(os.getpid())
-
-
-@functools.cache
-def _instance_of(process: int) -> Instance:
     return Instance(validate=False)
 
 

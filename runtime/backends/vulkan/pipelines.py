@@ -172,6 +172,15 @@ def _device_problem(source: PipelineSource, adapter: Adapter) -> str:
         return f"its workgroup's width, {x}, is not a multiple of {info.subgroup_size} lanes"
     if (buffers := sum(not slot.texture for slot in source.slots)) > info.max_bindings:
         return f"it binds {buffers} buffers and the limit is {info.max_bindings}"
+    for writable, most in (
+        (True, limits.maxPerStageDescriptorStorageImages),
+        (False, limits.maxPerStageDescriptorSampledImages),
+    ):
+        if (count := sum(s.texture and s.writable == writable for s in source.slots)) > most:
+            verb = "writes" if writable else "reads"
+            return f"it {verb} {count} textures and the limit is {most}"
+    if (count := len(source.slots) + 1) > limits.maxPerStageResources:
+        return f"it has {count} bindings and the limit is {limits.maxPerStageResources}"
     room = min(limits.maxUniformBufferRange, MAX_PARAMS_BYTES)
     if source.params_binding is None:
         room = limits.maxPushConstantsSize
