@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy.typing as npt
 
 from . import layouts
-from .backends import open_backend
+from .backends import FORKED, open_backend
 from .backends.protocol import DeviceInfo
 from .dispatcher import Dispatcher
 from .eager import Eager
@@ -142,7 +142,7 @@ class Device:
         if self._process != os.getpid():
             if self._process is None:
                 raise Error("this device is closed: open a new sl.Device")
-            raise Error("a device does not survive a fork: open a new sl.Device in this process")
+            raise Error(FORKED)
         return self._lock
 
     def _report(self) -> None:

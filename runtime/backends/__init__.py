@@ -23,6 +23,13 @@ DRIVER_FIX = {
     "mesa-lavapipe",
 )
 
+FORKED = (
+    "GPU drivers do not survive a fork: start this process with multiprocessing's "
+    '"spawn" method, or fork before the first sl.Device'
+)
+
+# A driver's threads stay behind in the parent, so in a child even a new device would hang.
+_first_use: dict[str, int] = {}
 # Taken, and never given back, by the one caller that warns.
 _software_warning = threading.Lock()
 
@@ -60,6 +67,7 @@ def open_backend(
 
 
 def _choose(names: list[str], adapter: int | str | None) -> tuple[int, DeviceInfo]:
+    _refuse_fork()
     seen: list[tuple[int, DeviceInfo]] = []
     causes = []
     for name in names:
@@ -88,6 +96,11 @@ def _matches(adapter: int | str | None, index: int, info: DeviceInfo) -> bool:
     return adapter == index
 
 
+def _refuse_fork() -> None:
+    if _first_use.setdefault("process", os.getpid()) != os.getpid():
+        raise Error(FORKED)
+
+
 def _check_name(name: str) -> None:
     if not isinstance(name, str) or name not in BACKENDS:
         raise Error(f"unknown backend {name!r}: use {' or '.join(map(repr, BACKENDS))}")
@@ -95,6 +108,7 @@ def _check_name(name: str) -> None:
 
 def _load(name: str) -> _Module:
     _check_name(name)
+    _refuse_fork()
     try:
         return cast(_Module, importlib.import_module(f"{__name__}.{BACKENDS[name]}"))
     except (ImportError, OSError, RuntimeError) as error:

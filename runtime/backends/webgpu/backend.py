@@ -44,7 +44,7 @@ class WgpuBackend:
     @property
     def messages(self) -> list[str]:
         """wgpu's complaints are raised, so these are only the ones that no call has raised yet."""
-        return [message for _, message in self._device.errors]
+        return [] if self._device.lost else [message for _, message in self._device.errors]
 
     def create_buffer(self, nbytes: int) -> Resource:
         if nbytes > self.info.max_buffer_bytes:

@@ -1,0 +1,67 @@
+"""matmul and conv2d on the inputs that products in other back ends have got wrong."""
+
+import numpy as np
+import pytest
+from each_variant import each_variant
+
+import shaderloom as sl
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def test_each_fused_clip_keeps_its_own_maximum(device):
+    x, weight = device.tensor(2e6 * ones(1, 1, 1, 1)), device.tensor(ones(1, 1, 1, 1))
+    for high in (1000015, 1000025):
+        assert sl.ops.conv2d(x, weight, activation="clip", high=high).numpy().item() == high
+        assert sl.ops.matmul(x, weight, activation="clip", high=high).numpy().item() == high
+
+
+def test_a_product_over_nothing_is_zeros(device):
+    for name, y in each_variant(device, "matmul", ones(3, 0), ones(0, 4)):
+        assert y.shape == (3, 4) and not y.any(), name
+    a, b, bias = map(device.tensor, (ones(3, 0), ones(0, 4), ones(4)))
+    assert (sl.ops.matmul(a, b, bias).numpy() == 1).all()
+    assert sl.ops.matmul(b, device.tensor(ones(4, 2))).numpy().shape == (0, 2)
+    x, weight = device.tensor(ones(1, 0, 3, 3)), device.tensor(ones(4, 0, 1, 1))
+    assert (sl.ops.conv2d(x, weight, bias).numpy() == 1).all()
+
+
+def test_no_variant_assumes_a_subgroup_size(device):
+    for name, y in each_variant(device, "matmul", ones(64, 128), ones(128, 45)):
+        assert (y == 128).all(), name
+
+
+@pytest.mark.parametrize("channels", [3, 5, 7])
+def test_channels_that_are_no_multiple_of_four(device, rng, channels):
+    x = rng.standard_normal((1, channels, 6, 5), np.float32)
+    weight = rng.standard_normal((10 - channels, channels, 3, 3), np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    expected = np.einsum("nchwij,ocij->nohw", windows, weight)
+    for name, y in each_variant(device, "conv2d", x, weight):
+        np.testing.assert_allclose(y, expected, atol=1e-4, err_msg=name)
+
+
+def test_f16_products_are_summed_in_f32(device):
+    if "f16" not in device.info.features:
+        pytest.skip("the device lacks f16")
+    a = np.repeat(np.float16([[512, -512, 1]]), 64, 1)
+    y = sl.ops.matmul(device.tensor(a), device.tensor(np.full((192, 4), 7, np.float16)))
+    assert (y.numpy() == 64 * 7).all()
+
+
+def test_a_linear_layer_gives_the_same_bits_each_run(device, rng):
+    x = rng.standard_normal((1, 1500, 384), np.float32)
+    weight, bias = rng.standard_normal((384, 384), np.float32), ones(384)
+    tensors = list(map(device.tensor, (x, weight, bias)))
+    runs = [sl.ops.matmul(*tensors, transpose_b=True).numpy() for _ in range(3)]
+    np.testing.assert_allclose(runs[0], x @ weight.T + bias, atol=1e-3)
+    assert runs[0].tobytes() == runs[1].tobytes() == runs[2].tobytes()
+
+
+def test_one_tensor_as_both_factors(device, rng):
+    x = rng.standard_normal((8, 8), np.float32)
+    tensor = device.tensor(x)
+    y = sl.ops.matmul(tensor, tensor, residual=tensor).numpy()
+    np.testing.assert_allclose(y, x @ x + x, atol=1e-5)
