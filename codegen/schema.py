@@ -1,5 +1,6 @@
 """The fields of a spec. docs/specs.md explains each."""
 
+import itertools
 import keyword
 import math
 import re
@@ -59,6 +60,8 @@ def _commas(value: Any) -> Any:
     if isinstance(value, dict) or value is None:
         return value
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, str) and _is_bracketed(text := text.strip()):
+        text = text[1:-1]
     pieces, depth = [""], 0
     for character in text:
         depth += (character in "([") - (character in ")]")
@@ -67,6 +70,11 @@ def _commas(value: Any) -> Any:
         else:
             pieces[-1] += character
     return [piece.strip() for piece in pieces] if text.strip() else []
+
+
+def _is_bracketed(text: str) -> bool:
+    depths = list(itertools.accumulate((c == "[") - (c == "]") for c in text))
+    return text[:1] == "[" and depths[-1] == 0 and all(depths[:-1])
 
 
 def _listed(value: Any) -> Any:
