@@ -25,8 +25,10 @@ export function compile(sources) {
   );
 }
 
-const decode = (text) => Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
-const encode = (bytes) => bytes.toBase64?.() ?? btoa(Array.from(bytes, (b) => String.fromCharCode(b)).join(""));
+const decode = (text) =>
+  Uint8Array.fromBase64?.(text) ?? Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
+const encode = (bytes) =>
+  bytes.toBase64?.() ?? btoa(Array.from(bytes, (b) => String.fromCharCode(b)).join(""));
 
 /** Runs a plan in memory that starts out full of one byte, and gives the tensors in `wanted`. */
 async function once(plan, { fill, inputs }, wanted) {
@@ -35,12 +37,15 @@ async function once(plan, { fill, inputs }, wanted) {
     plan.tensors.forEach((tensor, i) => {
       if (tensor.storage !== i) return;
       const texels = tensor.extent.reduce((total, side) => total * side);
-      const data = new Uint8Array(tensor.bytes || texels * (tensor.dtype === "f16" ? 8 : 16)).fill(fill);
+      const data = new Uint8Array(tensor.bytes || texels * (tensor.dtype === "f16" ? 8 : 16)).fill(
+        fill,
+      );
       if (i < inputs.length) data.set(decode(inputs[i]));
       resources[tensor.name] = allocate(gpu, tensor, data);
     });
     const reads = wanted.map((name) => plan.tensors.find((tensor) => tensor.name === name));
-    const whole = (tensor) => (tensor.bytes ? { ...tensor, dtype: "f32", shape: [tensor.bytes / 4] } : tensor);
+    const whole = (tensor) =>
+      tensor.bytes ? { ...tensor, dtype: "f32", shape: [tensor.bytes / 4] } : tensor;
     // `run` submits before it waits, so the reads can queue behind it.
     const [, ...results] = await Promise.all([
       run(gpu, plan, resources),

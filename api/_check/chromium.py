@@ -29,6 +29,8 @@ _NAMES = (
 _TYPES = {".html": "text/html", ".js": "text/javascript"}
 _FLAGS = ("--enable-unsafe-webgpu", "--disable-component-update")
 _ON_GPU = ("--enable-gpu", *["--enable-features=Vulkan"] * (sys.platform == "linux"))
+# Have a loop clear workgroup memory. SwiftShader's own way takes it seconds to compile.
+_ON_CPU = ("--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension",)
 _HAS_GPU = "async () => (await navigator.gpu?.requestAdapter())?.info.isFallbackAdapter === false"
 
 
@@ -62,13 +64,13 @@ def open_page(folder: Path) -> Iterator["Page"]:
     try:
         with sync_api.sync_playwright() as playwright:
             # Asking for a GPU where there is none can leave Chromium with no adapter at all.
-            for flags in (_ON_GPU, ()):
+            for flags in (_ON_GPU, _ON_CPU):
                 arguments = [*_FLAGS, *flags]
                 with playwright.chromium.launch(executable_path=program, args=arguments) as browser:
                     tab = browser.new_page()
                     tab.route(f"{ORIGIN}/**", serve)
                     tab.goto(f"{ORIGIN}/")
-                    if not flags or tab.evaluate(_HAS_GPU):
+                    if flags == _ON_CPU or tab.evaluate(_HAS_GPU):
                         yield tab
                         return
     except sync_api.Error as error:

@@ -26,7 +26,9 @@ async function filter({ conv2d, webgpu, gpu }, name) {
   // A canvas keeps each pixel's channels together, which is channels_last.
   const shapes = { x: [1, 4, height, width], weight: [4, 4, side, side], bias: [4] };
   const attrs = { padding: (side - 1) / 2, activation: "clip", low: 0, high: 255 };
-  const plan = conv2d.select(shapes, "f32", attrs, webgpu.describe(gpu), { layouts: { x: "channels_last" } });
+  const plan = conv2d.select(shapes, "f32", attrs, webgpu.describe(gpu), {
+    layouts: { x: "channels_last" },
+  });
   if (plan.refusal) throw new Error(plan.refusal);
 
   const results = await webgpu.run(gpu, plan, {
@@ -56,8 +58,13 @@ async function show(blob) {
 
 async function start() {
   // Imported here only so that the page can say what is missing. A bundle would import them as usual.
-  const [conv2d, webgpu] = await Promise.all([import("./kernels/ops/conv2d.js"), import("./kernels/webgpu.js")]).catch(() => {
-    throw new Error("The kernels are missing. Export them with the command at the top of index.html.");
+  const [conv2d, webgpu] = await Promise.all([
+    import("./kernels/ops/conv2d.js"),
+    import("./kernels/webgpu.js"),
+  ]).catch(() => {
+    throw new Error(
+      "The kernels are missing. Export them with the command at the top of index.html.",
+    );
   });
   await show(await (await fetch("astronaut.jpg")).blob());
   return { conv2d, webgpu, gpu: await webgpu.requestDevice() };

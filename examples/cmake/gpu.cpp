@@ -120,7 +120,8 @@ Buffer Gpu::allocate(VkDeviceSize bytes) {
   while (!(needs.memoryTypeBits >> type & 1) || ~memory.memoryTypes[type].propertyFlags & mapped) {
     ++type;
   }
-  VkMemoryAllocateInfo allocation{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, type};
+  VkMemoryAllocateInfo allocation{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size,
+                                  type};
   CHECK(vkAllocateMemory(device_, &allocation, nullptr, &buffer.memory));
   CHECK(vkBindBufferMemory(device_, buffer.handle, buffer.memory, 0));
   CHECK(vkMapMemory(device_, buffer.memory, 0, bytes, 0, &buffer.data));
@@ -214,8 +215,13 @@ VkPipeline Gpu::build(const shaderloom::Step& step, VkPipelineLayout layout) {
   const VkSpecializationInfo constants{static_cast<std::uint32_t>(entries.size()), entries.data(),
                                        4 * values.size(), values.data()};
   VkComputePipelineCreateInfo info{VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO};
-  info.stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0,
-                VK_SHADER_STAGE_COMPUTE_BIT, module, "main", &constants};
+  info.stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                nullptr,
+                0,
+                VK_SHADER_STAGE_COMPUTE_BIT,
+                module,
+                "main",
+                &constants};
   info.layout = layout;
   VkPipeline pipeline;
   CHECK(vkCreateComputePipelines(device_, VK_NULL_HANDLE, 1, &info, nullptr, &pipeline));

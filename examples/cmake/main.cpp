@@ -36,7 +36,8 @@ bool check(Gpu& gpu, std::int64_t m, std::int64_t k, std::int64_t n) {
 
   // One buffer for each of the plan's tensors. The inputs come first, in order.
   std::vector<Buffer> buffers;
-  for (const shaderloom::Tensor& tensor : plan.tensors) buffers.push_back(gpu.allocate(tensor.bytes));
+  for (const shaderloom::Tensor& tensor : plan.tensors)
+    buffers.push_back(gpu.allocate(tensor.bytes));
   const std::vector<float> a = random_floats(m * k), b = random_floats(k * n);
   const std::vector<float> bias = random_floats(n);
   std::memcpy(buffers[0].data, a.data(), a.size() * sizeof(float));

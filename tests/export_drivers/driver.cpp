@@ -54,9 +54,9 @@ static Device read_device() {
   d.kind = word();
   d.features = several(word);
   d.matrix_sizes = several(whole);
-  for (auto* field : {&d.subgroup_size, &d.min_subgroup_size, &d.multiprocessors,
-                      &d.max_workgroup_memory, &d.max_workgroup_threads, &d.max_bindings,
-                      &d.max_binding_bytes, &d.max_texture_extent}) {
+  for (auto* field :
+       {&d.subgroup_size, &d.min_subgroup_size, &d.multiprocessors, &d.max_workgroup_memory,
+        &d.max_workgroup_threads, &d.max_bindings, &d.max_binding_bytes, &d.max_texture_extent}) {
     *field = whole();
   }
   for (auto& side : d.max_workgroup_size) side = whole();
@@ -85,7 +85,8 @@ static std::string show(const Plan& plan) {
            ",\"bindings\":" + listed(s.bindings, tensor) + "}";
   };
   const auto prepack = [&](const Prepack& p) { return listed(p.steps, step); };
-  return "{\"variant\":" + quote(plan.variant) + ",\"key\":" + quote(plan.key ? hex(plan.key, 16) : "") +
+  return "{\"variant\":" + quote(plan.variant) +
+         ",\"key\":" + quote(plan.key ? hex(plan.key, 16) : "") +
          ",\"outputs\":" + listed(plan.outputs, tensor) + ",\"steps\":" + listed(plan.steps, step) +
          ",\"prepacks\":" + listed(plan.prepacks, prepack) + "}";
 }

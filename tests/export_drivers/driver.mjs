@@ -19,13 +19,24 @@ function show(plan) {
     grid,
     workgroup,
     params: Buffer.from(params).toString("hex"),
-    constants: Object.entries(constants).map(([id, value]) => [Number(id), Buffer.from(Float64Array.of(value).buffer).toString("hex")]),
+    constants: Object.entries(constants).map(([id, value]) => [
+      Number(id),
+      Buffer.from(Float64Array.of(value).buffer).toString("hex"),
+    ]),
     bindings: bindings.map(tensor),
   });
   const { variant, key, outputs, steps, prepacks } = plan;
-  return { variant, key, outputs: outputs.map(tensor), steps: steps.map(step), prepacks: prepacks.map((p) => p.steps.map(step)) };
+  return {
+    variant,
+    key,
+    outputs: outputs.map(tensor),
+    steps: steps.map(step),
+    prepacks: prepacks.map((p) => p.steps.map(step)),
+  };
 }
 
 for (const { op, shapes, dtypes, attrs, device, options } of calls) {
-  console.log(JSON.stringify(show(kernels[op].select(shapes, dtypes, attrs, devices[device], options))));
+  console.log(
+    JSON.stringify(show(kernels[op].select(shapes, dtypes, attrs, devices[device], options))),
+  );
 }

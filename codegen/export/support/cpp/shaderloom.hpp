@@ -54,7 +54,7 @@ struct Device {
   std::int64_t max_workgroup_threads = 128;
   std::array<std::int64_t, 3> max_workgroup_size = {128, 128, 64};
   std::array<std::int64_t, 3> max_grid = {65535, 65535, 65535};  // binds raw shaders alone
-  std::int64_t max_bindings = 4;  // storage buffers in one dispatch
+  std::int64_t max_bindings = 4;                                 // storage buffers in one dispatch
   std::int64_t max_binding_bytes = 134217728;
   std::int64_t max_texture_extent = 256;
 };
@@ -105,7 +105,8 @@ struct Tensor {
   Shape shape;
   Dtype dtype;
   Layout layout;
-  std::size_t storage;  // its own index in the plan, or for a view that of the tensor which it shares
+  std::size_t
+      storage;  // its own index in the plan, or for a view that of the tensor which it shares
   std::uint64_t bytes;  // to allocate for a buffer, padding included; 0 for a texture
   Extent extent;        // the texels of a texture; zeros for a buffer
 };

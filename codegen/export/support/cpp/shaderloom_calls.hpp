@@ -166,7 +166,8 @@ inline Refusal bind_lead(Call& call) {
     leads.emplace_back(&input, std::move(lead));
   }
   const auto listed = [&] {
-    return joined(leads, [](const auto& p) { return text(p.second) + " of " + quoted(p.first->name); });
+    return joined(leads,
+                  [](const auto& p) { return text(p.second) + " of " + quoted(p.first->name); });
   };
   Ints& full = call.lead;
   for (const auto& [input, lead] : leads) {
@@ -209,7 +210,8 @@ inline Refusal bind_call(Call& call, const List<Attr>& attrs) {
   }
   for (const Output& output : call.op->outputs) {
     const auto binds = [&](const auto& pair) { return pair.first == output.dtype; };
-    if (!dtype_called(output.dtype) && std::none_of(call.dtypes.begin(), call.dtypes.end(), binds)) {
+    if (!dtype_called(output.dtype) &&
+        std::none_of(call.dtypes.begin(), call.dtypes.end(), binds)) {
       return quoted(output.dtype) + " does not name a dtype";
     }
   }

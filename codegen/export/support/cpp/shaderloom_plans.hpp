@@ -23,7 +23,8 @@ class Planner {
     if (is_texture(form.layout)) {
       tensor.extent = extent_of(texels(form.shape, name_of(form.layout)));
     } else {
-      tensor.bytes = static_cast<std::uint64_t>(most(Ints{round_up(bytes_of(form), 16_i), 16_i}).value);
+      tensor.bytes =
+          static_cast<std::uint64_t>(most(Ints{round_up(bytes_of(form), 16_i), 16_i}).value);
     }
     take_fault();  // only an input can be too large here, and binding it will say so
     plan.tensors.push_back(std::move(tensor));
@@ -41,7 +42,8 @@ class Planner {
       for (std::size_t tensor : tensors) call->inputs.back().push_back(form_of(tensor));
     }
     Choice choice;
-    Refusal why = ++depth_ > kMaxDepth ? "its prepacks go round in a circle" : bind_call(*call, attrs);
+    Refusal why =
+        ++depth_ > kMaxDepth ? "its prepacks go round in a circle" : bind_call(*call, attrs);
     if (why.empty() && op.view >= 0) {
       why = view(*call, inputs[static_cast<std::size_t>(op.view)][0], prefix, steps, outputs);
     } else if (why.empty() && (why = choose(*call, forced, choice)).empty()) {
@@ -122,7 +124,8 @@ class Planner {
     const Variant& variant = *choice.variant;
     for (std::size_t i = 0; i < op.inputs.size(); ++i) {
       std::size_t p = 0;
-      while (p < variant.prepack.size() && Word(variant.prepack[p].operand) != op.inputs[i].name) ++p;
+      while (p < variant.prepack.size() && Word(variant.prepack[p].operand) != op.inputs[i].name)
+        ++p;
       const bool packed = p < variant.prepack.size() && !op.inputs[i].is(kVariadic);
       for (std::size_t& tensor : operands[i]) {
         const Layout layout = variant.layouts[i];
@@ -152,7 +155,8 @@ class Planner {
     for (std::size_t i = 0; i < op.outputs.size(); ++i) {
       Form form = output_of(call, i, variant.layouts[op.inputs.size() + i]);
       if (form.shape.size() < 3 && !is_texture(form.layout)) form.layout = Layout::row_major;
-      outputs.push_back(create(op.outputs[i].name, prefix.empty() ? Role::output : Role::scratch, form));
+      outputs.push_back(
+          create(op.outputs[i].name, prefix.empty() ? Role::output : Role::scratch, form));
     }
     for (std::size_t i = 0; i < choice.scratch.size(); ++i) {
       create(variant.scratch[i].name, Role::scratch, choice.scratch[i]);
@@ -212,7 +216,8 @@ inline Plan make_plan(const Op& op, const List<List<Shape>>& shapes, const List<
     }
   }
   Plan& plan = planner.plan;
-  const Refusal why = planner.apply(op, inputs, attrs, options.variant, "", plan.steps, plan.outputs);
+  const Refusal why =
+      planner.apply(op, inputs, attrs, options.variant, "", plan.steps, plan.outputs);
   return why.empty() ? std::move(plan) : refused(why);
 }
 

@@ -63,7 +63,8 @@ inline void apply_tuning(const Call& call, Choice& choice) {
   if (!nearest || nearest->winner < 0) return;
   const Variant& winner = call.op->variants[static_cast<std::size_t>(nearest->winner)];
   Choice tuned;
-  if (ruled_out(call, winner).empty() && prepare(call, winner, tuned, nearest->workgroups).empty()) {
+  if (ruled_out(call, winner).empty() &&
+      prepare(call, winner, tuned, nearest->workgroups).empty()) {
     choice = std::move(tuned);
   }
 }

@@ -49,12 +49,14 @@ function checkScalar(attr, value) {
     refuse(attr.type === "bool" ? "be true or false" : "be a number");
   }
   const number = Number(value);
-  if (attr.type === "bool") return number === 0 || number === 1 ? !!number : refuse("be true or false");
+  if (attr.type === "bool")
+    return number === 0 || number === 1 ? !!number : refuse("be true or false");
   if (attr.type === "f32") {
     if (Number.isFinite(number) && Math.abs(number) > MAX_F32) refuse("fit in f32");
   } else {
     if (!Number.isInteger(number)) refuse("be a whole number");
-    if (number < RANGES[attr.type][0] || number > RANGES[attr.type][1]) refuse(`fit in ${attr.type}`);
+    if (number < RANGES[attr.type][0] || number > RANGES[attr.type][1])
+      refuse(`fit in ${attr.type}`);
   }
   if ("min" in attr && !(number >= attr.min)) refuse(`be at least ${attr.min}`);
   if ("max" in attr && !(number <= attr.max)) refuse(`be at most ${attr.max}`);
@@ -62,11 +64,15 @@ function checkScalar(attr, value) {
 }
 
 function checkAttr(attr, value) {
-  if (value === undefined || value === null) return attr.default ?? fail(`\`${attr.name}\` is required`);
+  if (value === undefined || value === null)
+    return attr.default ?? fail(`\`${attr.name}\` is required`);
   if (!attr.length && !attr.max_length) return checkScalar(attr, value);
-  const items = (Array.isArray(value) ? [...value] : [value]).map((item) => checkScalar(attr, item));
+  const items = (Array.isArray(value) ? [...value] : [value]).map((item) =>
+    checkScalar(attr, item),
+  );
   const refuse = (count) => fail(`\`${attr.name}\` takes ${count}, not ${items.length}`);
-  if (attr.max_length) return items.length > attr.max_length ? refuse(`up to ${attr.max_length} values`) : items;
+  if (attr.max_length)
+    return items.length > attr.max_length ? refuse(`up to ${attr.max_length} values`) : items;
   if (!items.length || attr.length % items.length) refuse(`${attr.length} values, or one for all`);
   return Array.from({ length: attr.length }, (_, i) => items[i % items.length]);
 }
@@ -99,7 +105,8 @@ function bindLead(op, inputs) {
     const shape = input.lead && !input.variadic && !input.independent && inputs[i][0]?.shape;
     return shape ? [{ input, lead: shape.slice(0, shape.length - input.dims.length) }] : [];
   });
-  const listed = () => leads.map(({ input, lead }) => `${text(lead)} of \`${input.name}\``).join(" and ");
+  const listed = () =>
+    leads.map(({ input, lead }) => `${text(lead)} of \`${input.name}\``).join(" and ");
   const full = Array(Math.max(0, ...leads.map(({ lead }) => lead.length))).fill(1n);
   for (const { lead } of leads) {
     lead.forEach((size, i) => {

@@ -25,7 +25,9 @@ function checkFit(name, form, device) {
       fail(`\`${name}\` takes ${text(extent)} texels, past max_texture_extent = ${limit}`);
     }
   } else if (bytesOf(form) > device.max_binding_bytes) {
-    fail(`\`${name}\` takes ${bytesOf(form)} bytes, past max_binding_bytes = ${device.max_binding_bytes}`);
+    fail(
+      `\`${name}\` takes ${bytesOf(form)} bytes, past max_binding_bytes = ${device.max_binding_bytes}`,
+    );
   }
 }
 
@@ -74,7 +76,9 @@ class Launch {
 function dispatch({ env, device }, stage, item, tuned) {
   const own = stage.workgroup(env);
   const workgroup = tuned ?? own;
-  const fits = workgroup.every((side, axis) => side > 0n && side <= device.max_workgroup_size[axis]);
+  const fits = workgroup.every(
+    (side, axis) => side > 0n && side <= device.max_workgroup_size[axis],
+  );
   if (!fits || r.prod(workgroup) > device.max_workgroup_threads) {
     fail(`its workgroup ${text(workgroup)} is outside the device's limits`);
   }
@@ -95,7 +99,10 @@ function dispatch({ env, device }, stage, item, tuned) {
 /** Works out a variant's dispatches, or refuses if they would pass a limit. */
 export function prepare(call, variant, workgroups = []) {
   const { op, env, device } = call;
-  const outputs = call.outputs.map((form, i) => ({ ...form, layout: variant.layouts[op.inputs.length + i] }));
+  const outputs = call.outputs.map((form, i) => ({
+    ...form,
+    layout: variant.layouts[op.inputs.length + i],
+  }));
   let work = outputs.some((form) => r.prod(form.shape) > 0n);
   op.inputs.forEach((input, i) => {
     const layout = variant.layouts[i];
@@ -182,7 +189,11 @@ function layoutOrder({ op, inputs }, any) {
   const special = inputs.flat().filter((form) => form.layout !== "row_major");
   const largest = special.reduce((a, b) => (r.prod(b.shape) > r.prod(a.shape) ? b : a), special[0]);
   const native = largest?.layout ?? "row_major";
-  return new Set([isTexture(native) ? native : (op.prefer ?? native), native, ...(any ? LAYOUTS : [])]);
+  return new Set([
+    isTexture(native) ? native : (op.prefer ?? native),
+    native,
+    ...(any ? LAYOUTS : []),
+  ]);
 }
 
 /** The correct variants, by score. Ties go to the first declared. */
@@ -197,7 +208,9 @@ function ranked(call, variants) {
       );
       return { variant, score: Number.isNaN(score) ? -Infinity : score };
     });
-  return scored.sort((a, b) => (a.score < b.score) - (a.score > b.score)).map(({ variant }) => variant);
+  return scored
+    .sort((a, b) => (a.score < b.score) - (a.score > b.score))
+    .map(({ variant }) => variant);
 }
 
 function nothingApplies(call, variants) {

@@ -42,7 +42,18 @@ class Planner {
     const bytes = texture ? 0 : Number(most([round_up(bytesOf(form), 16n), 16n]));
     const extent = texture ? texels(shape, layout).map(Number) : [0, 0, 0];
     this.forms.push(form);
-    return this.tensors.push({ name, role, shape: shape.map(Number), dtype, layout, storage, bytes, extent }) - 1;
+    return (
+      this.tensors.push({
+        name,
+        role,
+        shape: shape.map(Number),
+        dtype,
+        layout,
+        storage,
+        bytes,
+        extent,
+      }) - 1
+    );
   }
 
   /**
@@ -55,8 +66,19 @@ class Planner {
       if (++this.depth > MAX_DEPTH) fail("its prepacks go round in a circle");
       const call = bind(op, forms, attrs, this.device);
       const result = op.view
-        ? this.view(call, inputs[op.inputs.findIndex(({ name }) => name === op.view)][0], prefix, steps)
-        : this.run(call, forced ? choose(call, forced) : tuned(call, choose(call)), inputs, prefix, steps);
+        ? this.view(
+            call,
+            inputs[op.inputs.findIndex(({ name }) => name === op.view)][0],
+            prefix,
+            steps,
+          )
+        : this.run(
+            call,
+            forced ? choose(call, forced) : tuned(call, choose(call)),
+            inputs,
+            prefix,
+            steps,
+          );
       this.depth--;
       return result;
     };
@@ -74,7 +96,9 @@ class Planner {
     const form = this.forms[tensor];
     if (sameBytes(form.shape, form.layout, layout)) return tensor;
     if (user.convert) return this.pass(user.convert(), { to: layout }, tensor, steps);
-    return fail(`\`${this.tensors[tensor].name}\` is needed as ${layout}, and this export converts no layouts`);
+    return fail(
+      `\`${this.tensors[tensor].name}\` is needed as ${layout}, and this export converts no layouts`,
+    );
   }
 
   view(call, input, prefix, steps) {
@@ -83,7 +107,12 @@ class Planner {
     if (prod(form.shape) > prod(this.forms[source].shape)) {
       fail(`the view ${text(form.shape)} is larger than its input`);
     }
-    const view = this.add(prefix + form.name, prefix ? "scratch" : "output", form, this.tensors[source].storage);
+    const view = this.add(
+      prefix + form.name,
+      prefix ? "scratch" : "output",
+      form,
+      this.tensors[source].storage,
+    );
     return { variant: "", key: "", outputs: [view] };
   }
 
@@ -109,7 +138,9 @@ class Planner {
       const how = !variadic && prepack.find(({ operand }) => operand === name);
       const layout = variant.layouts[i];
       const ready = (tensor) =>
-        how ? this.prepack(op, how, layout, tensor, steps) : this.convert(op, tensor, layout, steps);
+        how
+          ? this.prepack(op, how, layout, tensor, steps)
+          : this.convert(op, tensor, layout, steps);
       operands.set(name, dispatches.length ? inputs[i].map(ready) : inputs[i]);
     });
     const create = (role, form) => {
@@ -138,7 +169,9 @@ function whole(what, value) {
 
 function record(what, given) {
   const fits = typeof given === "object" && !Array.isArray(given);
-  return fits || given === undefined ? (given ?? {}) : fail(`${what} must be an object with a field for each name`);
+  return fits || given === undefined
+    ? (given ?? {})
+    : fail(`${what} must be an object with a field for each name`);
 }
 
 function deviceOf(given) {
@@ -146,18 +179,25 @@ function deviceOf(given) {
   for (const [name, least] of Object.entries(LEAST_DEVICE)) {
     const value = given[name] ?? least;
     const listed = Array.isArray(least);
-    if (listed !== Array.isArray(value)) fail(`device.${name} must ${listed ? "" : "not "}be an array`);
+    if (listed !== Array.isArray(value))
+      fail(`device.${name} must ${listed ? "" : "not "}be an array`);
     if (typeof least === "string" || name === "features") device[name] = value;
-    else device[name] = listed ? value.map((n) => whole(`device.${name}`, n)) : whole(`device.${name}`, value);
+    else
+      device[name] = listed
+        ? value.map((n) => whole(`device.${name}`, n))
+        : whole(`device.${name}`, value);
   }
   return device;
 }
 
 /** An input's dtype or layout, from one word for all or an object with a field for each input. */
 function wordOf(what, given, known, name, item, usual) {
-  const mine = typeof given === "string" ? given : (own(record(`the ${what}s`, given), name) ?? usual);
+  const mine =
+    typeof given === "string" ? given : (own(record(`the ${what}s`, given), name) ?? usual);
   const word = Array.isArray(mine) ? mine[item] : mine;
-  return known.includes(word) ? word : fail(`the ${what} of \`${name}\` is ${word}: use one of ${known.join(", ")}`);
+  return known.includes(word)
+    ? word
+    : fail(`the ${what} of \`${name}\` is ${word}: use one of ${known.join(", ")}`);
 }
 
 function addInputs(planner, op, shapes, dtypes, layouts) {
@@ -167,7 +207,8 @@ function addInputs(planner, op, shapes, dtypes, layouts) {
     const given = own(shapes, name) ?? null;
     const items = given === null ? [] : variadic && Array.isArray(given) ? [...given] : [given];
     return items.map((shape, item) => {
-      if (!Array.isArray(shape)) fail(`\`${name}\` takes ${variadic ? "a list of shapes" : "a shape, as an array"}`);
+      if (!Array.isArray(shape))
+        fail(`\`${name}\` takes ${variadic ? "a list of shapes" : "a shape, as an array"}`);
       const form = {
         shape: [...shape].map((size) => whole(`the shape of \`${name}\``, size)),
         dtype: wordOf("dtype", dtypes, DTYPES, name, item),
@@ -182,13 +223,16 @@ export function makePlan(op, shapes, dtypes, attrs, device, options) {
   const start = () => {
     const { layouts, variant = "" } = record("the options", options);
     checkNames("option", options ?? {}, [{ name: "layouts" }, { name: "variant" }]);
-    if (typeof variant !== "string") fail("`variant` is text: a name, a key in hexadecimal, or a pattern");
+    if (typeof variant !== "string")
+      fail("`variant` is text: a name, a key in hexadecimal, or a pattern");
     const planner = new Planner(deviceOf(record("the device", device)));
     const inputs = addInputs(planner, op, record("the shapes", shapes), dtypes, layouts);
     return { planner, inputs, variant, settings: record("the attrs", attrs) };
   };
   const plan = () => {
-    const { planner, inputs, variant, settings } = attempt(start, (why) => fail(`${op.name}: ${why}`));
+    const { planner, inputs, variant, settings } = attempt(start, (why) =>
+      fail(`${op.name}: ${why}`),
+    );
     const steps = [];
     const result = planner.apply(op, inputs, settings, variant, "", steps);
     return { ...result, tensors: planner.tensors, prepacks: planner.prepacks, steps };

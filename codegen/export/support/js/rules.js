@@ -18,7 +18,8 @@ export function attempt(work, recover) {
   }
 }
 
-export const text = (value) => (Array.isArray(value) ? `[${value.map(text).join(", ")}]` : String(value));
+export const text = (value) =>
+  Array.isArray(value) ? `[${value.map(text).join(", ")}]` : String(value);
 
 // JavaScript rounds towards zero, and Python down.
 export function mod(a, b) {
@@ -34,7 +35,8 @@ export const divide = (a, b) => (b === 0 ? fail("division by zero") : a / b);
 export const abs = (a) => (typeof a === "number" ? Math.abs(a) : a < 0n ? -a : a);
 export const sqrt = (a) => (a < 0 ? fail("the square root of a negative number") : Math.sqrt(a));
 export const to_float = (a) => Number(a);
-export const to_int = (a) => (Number.isFinite(+a) ? BigInt(Math.trunc(+a)) : fail(`${a} is not whole`));
+export const to_int = (a) =>
+  Number.isFinite(+a) ? BigInt(Math.trunc(+a)) : fail(`${a} is not whole`);
 
 export const len = (items) => BigInt(items.length);
 export const at = (items, index) => items.at(Number(index)) ?? fail("an index is out of range");

@@ -5,9 +5,13 @@ import { attempt } from "./rules.js";
 
 /** The layout, the dtypes and ranks, and the attrs that are not floats. */
 function familyOf({ op, inputs, env }, layout) {
-  const kinds = op.inputs.flatMap(({ name }, i) => inputs[i].map((f) => `${name}:${f.dtype}:${f.shape.length}`));
+  const kinds = op.inputs.flatMap(({ name }, i) =>
+    inputs[i].map((f) => `${name}:${f.dtype}:${f.shape.length}`),
+  );
   const spelt = (item) => (typeof item === "boolean" ? Number(item) : item);
-  const attrs = op.attrs.filter(({ type }) => type !== "f32").map(({ name }) => [env[name]].flat().map(spelt).join());
+  const attrs = op.attrs
+    .filter(({ type }) => type !== "f32")
+    .map(({ name }) => [env[name]].flat().map(spelt).join());
   return [layout, ...kinds, ...attrs].join(" ");
 }
 
@@ -32,7 +36,8 @@ export function tuned(call, choice) {
     if (entry.family !== family || (device.name && device.name !== entry.device)) continue;
     const gap = distance(sizes, entry.sizes);
     // Where the default differs, as on an aligned size, the winner has not beaten it.
-    if (gap < least && (gap === 0 || entry.default === choice.variant.name)) [nearest, least] = [entry, gap];
+    if (gap < least && (gap === 0 || entry.default === choice.variant.name))
+      [nearest, least] = [entry, gap];
   }
   const winner = op.variants.find(({ name }) => name === nearest?.variant);
   if (!winner || ruledOut(call, winner)) return choice;

@@ -12,7 +12,17 @@ const LIMITS = [
   "maxStorageBuffersPerShaderStage",
   "maxTextureDimension3D",
 ];
-const VENDORS = ["amd", "apple", "arm", "google", "imagination", "intel", "mesa", "nvidia", "qualcomm"];
+const VENDORS = [
+  "amd",
+  "apple",
+  "arm",
+  "google",
+  "imagination",
+  "intel",
+  "mesa",
+  "nvidia",
+  "qualcomm",
+];
 const TEXELS = {
   f32: { format: "rgba32float", sampleType: "unfilterable-float", bytes: 16 },
   f16: { format: "rgba16float", sampleType: "unfilterable-float", bytes: 8 },
@@ -34,7 +44,8 @@ function usedBytes(tensor) {
 
 export async function requestDevice(options) {
   const adapter = await globalThis.navigator?.gpu?.requestAdapter(options);
-  if (!adapter) throw new Error("There is no WebGPU here. It needs a recent browser, and https or localhost.");
+  if (!adapter)
+    throw new Error("There is no WebGPU here. It needs a recent browser, and https or localhost.");
   return adapter.requestDevice({
     requiredFeatures: Object.values(FEATURES).filter((name) => adapter.features.has(name)),
     requiredLimits: Object.fromEntries(LIMITS.map((name) => [name, adapter.limits[name]])),
@@ -64,7 +75,11 @@ export function describe(gpu) {
 }
 
 export function allocate(gpu, tensor, data) {
-  if (data && (data.byteLength < usedBytes(tensor) || data.byteLength > Math.max(usedBytes(tensor), tensor.bytes))) {
+  if (
+    data &&
+    (data.byteLength < usedBytes(tensor) ||
+      data.byteLength > Math.max(usedBytes(tensor), tensor.bytes))
+  ) {
     throw new Error(`\`${tensor.name}\` takes ${usedBytes(tensor)} bytes, not ${data.byteLength}`);
   }
   const label = tensor.name;
@@ -78,7 +93,12 @@ export function allocate(gpu, tensor, data) {
   const size = tensor.extent.map((side) => Math.max(side, 1));
   const texture = gpu.createTexture({ label, dimension: "3d", size, format, usage });
   if (data?.byteLength) {
-    gpu.queue.writeTexture({ texture }, data, { bytesPerRow: size[0] * bytes, rowsPerImage: size[1] }, size);
+    gpu.queue.writeTexture(
+      { texture },
+      data,
+      { bytesPerRow: size[0] * bytes, rowsPerImage: size[1] },
+      size,
+    );
   }
   return texture;
 }
@@ -86,7 +106,9 @@ export function allocate(gpu, tensor, data) {
 function filledBuffer(gpu, descriptor, data) {
   const buffer = gpu.createBuffer({ ...descriptor, mappedAtCreation: !!data });
   if (data) {
-    new Uint8Array(buffer.getMappedRange()).set(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
+    new Uint8Array(buffer.getMappedRange()).set(
+      new Uint8Array(data.buffer, data.byteOffset, data.byteLength),
+    );
     buffer.unmap();
   }
   return buffer;
@@ -105,7 +127,8 @@ function pipelineOf(gpu, { shader, constants }) {
   const key = `${shader.key} ${Object.values(constants).map((value) => (Object.is(value, -0) ? "-0" : value))}`;
   if (!pipelines.get(gpu).has(key)) {
     const entries = shader.slots.map((slot) => ({ binding: slot.binding, ...slotLayout(slot) }));
-    if (shader.params_bytes) entries.push({ binding: shader.params_binding, buffer: { type: "uniform" } });
+    if (shader.params_bytes)
+      entries.push({ binding: shader.params_binding, buffer: { type: "uniform" } });
     const group = gpu.createBindGroupLayout({
       entries: entries.map((entry) => ({ ...entry, visibility: GPUShaderStage.COMPUTE })),
     });
@@ -128,12 +151,17 @@ function submit(gpu, plan, given, temporary) {
   const hold = (resource) => (temporary.add(resource), resource);
   const resources = plan.tensors.map((tensor, i) => {
     const mine = Object.hasOwn(given, tensor.name) ? given[tensor.name] : undefined;
-    if (!mine && tensor.role === "input") throw new Error(`the input \`${tensor.name}\` is missing`);
+    if (!mine && tensor.role === "input")
+      throw new Error(`the input \`${tensor.name}\` is missing`);
     if (tensor.storage !== i) return null;
     if (!mine || ArrayBuffer.isView(mine)) return hold(allocate(gpu, tensor, mine));
-    const fits = isTexture(tensor) ? mine instanceof GPUTexture : mine instanceof GPUBuffer && mine.size >= tensor.bytes;
+    const fits = isTexture(tensor)
+      ? mine instanceof GPUTexture
+      : mine instanceof GPUBuffer && mine.size >= tensor.bytes;
     if (fits) return mine;
-    const wanted = isTexture(tensor) ? "a GPUTexture" : `a GPUBuffer of ${tensor.bytes} bytes or more`;
+    const wanted = isTexture(tensor)
+      ? "a GPUTexture"
+      : `a GPUBuffer of ${tensor.bytes} bytes or more`;
     throw new Error(`\`${tensor.name}\` must be a typed array, or ${wanted}`);
   });
   const stale = plan.prepacks.filter(({ result }) => !given[names[result]]);
@@ -143,10 +171,19 @@ function submit(gpu, plan, given, temporary) {
   for (const step of [...stale.flatMap(({ steps }) => steps), ...plan.steps]) {
     const { pipeline, group } = pipelineOf(gpu, step);
     const entries = step.shader.slots.map(({ binding, texture, dtype }, i) => {
-      const blank = { name: "placeholder", layout: texture ? "texture_width" : "row_major", dtype, bytes: 16, extent: [1, 1, 1] };
+      const blank = {
+        name: "placeholder",
+        layout: texture ? "texture_width" : "row_major",
+        dtype,
+        bytes: 16,
+        extent: [1, 1, 1],
+      };
       const tensor = plan.tensors[step.bindings[i]] ?? blank;
       const resource = resources[step.bindings[i]] ?? hold(allocate(gpu, blank));
-      return { binding, resource: texture ? resource.createView() : { buffer: resource, size: tensor.bytes } };
+      return {
+        binding,
+        resource: texture ? resource.createView() : { buffer: resource, size: tensor.bytes },
+      };
     });
     if (step.params.length) {
       const descriptor = { size: roundUp(step.params.length, 16), usage: GPUBufferUsage.UNIFORM };
@@ -194,14 +231,20 @@ export async function read(gpu, tensor, resource) {
   if (!bytes.length) return bytes.buffer;
   const [width, height, depth] = tensor.extent;
   // The rows of a texture are copied 256 bytes apart, and a buffer is one row.
-  const [rows, row] = isTexture(tensor) ? [height * depth, width * TEXELS[tensor.dtype].bytes] : [1, bytes.length];
+  const [rows, row] = isTexture(tensor)
+    ? [height * depth, width * TEXELS[tensor.dtype].bytes]
+    : [1, bytes.length];
   const pitch = roundUp(row, isTexture(tensor) ? 256 : 4);
-  const buffer = gpu.createBuffer({ size: rows * pitch, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
+  const buffer = gpu.createBuffer({
+    size: rows * pitch,
+    usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST,
+  });
   try {
     await checked(gpu, () => {
       const encoder = gpu.createCommandEncoder();
       const target = { buffer, bytesPerRow: pitch, rowsPerImage: height };
-      if (isTexture(tensor)) encoder.copyTextureToBuffer({ texture: resource }, target, tensor.extent);
+      if (isTexture(tensor))
+        encoder.copyTextureToBuffer({ texture: resource }, target, tensor.extent);
       else encoder.copyBufferToBuffer(resource, 0, buffer, 0, pitch);
       gpu.queue.submit([encoder.finish()]);
     });
