@@ -12,8 +12,9 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('`bias` must have the shape [N]', N=e.N, bias=e.bias)
     if not (not e.has_residual or e.residual[-1] == e.N):
         raise r.refusal('`residual` must have the shape [..., M, N]', N=e.N, residual=e.residual)
-    e.batches = 1 if r.prod(e.b[:-2]) == 1 else r.prod(e._lead)
-    e.rows = e.M * r.prod(e._lead) if r.prod(e.b[:-2]) == 1 else e.M
+    e.tall = r.prod(e.b[:-2]) == 1 and r.prod(e.a[:-2]) == r.prod(e._lead)
+    e.batches = 1 if e.tall else r.prod(e._lead)
+    e.rows = e.M * r.prod(e._lead) if e.tall else e.M
     e.columns = e.N
     e.depth = e.K
     e.on_cpu = e.device.kind == 'cpu'
@@ -1375,7 +1376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
-        basis=0x31DBD3B18475F434,
+        basis=0xB86FBFBAF2C71784,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
@@ -1402,7 +1403,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        basis=0xE2F7523D9B1793B7,
+        basis=0xE040FF6A09C0B35B,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
@@ -1429,7 +1430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        basis=0xEFB23B4FF5C7812C,
+        basis=0x362201153B68CED2,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
@@ -1456,7 +1457,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        basis=0x6CB88A20F9F1D046,
+        basis=0xE01625661939A476,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
@@ -1483,7 +1484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        basis=0x90376C3DF4C2FA1B,
+        basis=0x25B12510DFAB7068,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
@@ -1507,7 +1508,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
-        basis=0x37C3CA0C6B37F64F,
+        basis=0x224834F4E9C43C69,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
@@ -1531,7 +1532,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
-        basis=0xA497044F985FE2BC,
+        basis=0x534B9F95F57ADD42,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
@@ -1555,7 +1556,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
-        basis=0x87906559DA4AEF26,
+        basis=0x44DF59D8BCB1A924,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
@@ -1579,7 +1580,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
-        basis=0x477605DA9C962ACB,
+        basis=0x8D45134CA0BECF16,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
@@ -1603,7 +1604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_8,
-        basis=0x6981402F386073BB,
+        basis=0x0A56F3A5CF1A8D8E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
@@ -1631,7 +1632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        basis=0x92559CF8F707E5D8,
+        basis=0xA6DAB58F45CFA2BC,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
@@ -1659,7 +1660,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        basis=0x78436DA9DD118100,
+        basis=0xB5F8E1B5636CF4C4,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
@@ -1687,7 +1688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        basis=0x8E37F97979AA9F2B,
+        basis=0x8EC0A2D5B89BC779,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
@@ -1715,7 +1716,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        basis=0xEF0932BA6D51C88A,
+        basis=0x75F4FFB821FA120A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
@@ -1740,7 +1741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_6,
-        basis=0x0478DEF8139D5ADE,
+        basis=0x0F4CD3A7B6A5F4E6,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
@@ -1765,7 +1766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_7,
-        basis=0xAC7BE958279340C4,
+        basis=0xF3A996C1E44DAA41,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
@@ -1790,7 +1791,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_8,
-        basis=0x4D0F53676797731D,
+        basis=0x1CA70C96467B93F3,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
@@ -1815,7 +1816,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_7,
-        basis=0x31D77D7C4C8CDF49,
+        basis=0x1C893CBA9DCA817A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
@@ -1840,7 +1841,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_8,
-        basis=0x13ADF56019068BBB,
+        basis=0xCAFDD3BE19947F16,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
@@ -2628,7 +2629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_1,
-        basis=0x20ED0AD4E00570ED,
+        basis=0xABFD7EF18591F1D1,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
@@ -2661,7 +2662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_2,
-        basis=0x470859F03D14FED7,
+        basis=0x6D35B03A26A2E801,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
@@ -2694,7 +2695,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_3,
-        basis=0xA251E47E1C514ED2,
+        basis=0xB30266EADE4775C1,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
@@ -2727,7 +2728,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_4,
-        basis=0x977358B60A1915E8,
+        basis=0xE188B674E418D8AA,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
@@ -2760,7 +2761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_5,
-        basis=0xB902FB3E131BE15F,
+        basis=0xE4A92A337869DD19,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',

@@ -25,8 +25,9 @@ fuse:
 values:
   N: b_rows if transpose_b else b_columns
   # The product that the kernels compute. One `b` for every batch makes them one tall matrix.
-  batches: 1 if prod(b.lead) == 1 else prod(...)
-  rows: M * prod(...) if prod(b.lead) == 1 else M
+  tall: prod(b.lead) == 1 and prod(a.lead) == prod(...)
+  batches: 1 if tall else prod(...)
+  rows: M * prod(...) if tall else M
   columns: N
   depth: K
   on_cpu: device.kind == 'cpu'
@@ -37,6 +38,9 @@ assert:
     else: the inner dimensions of `a` and `b` differ
 prefer: row_major
 reference: reference.py:matmul
+check:
+  cases:
+    - {a: [3, 8], b: [8, 4], residual: [2, 3, 4]}
 
 # A score is minus an estimate in microseconds. The busiest multiprocessor gets `load` workgroups,
 # `resident` at a time, and each takes a round for every tile.k of the depth. A tile's `cost` is the
