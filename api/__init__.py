@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._check import check
     from ._generate import generate
+    from ._onnx import load_onnx
     from ._quantize import quantize
     from ._shader import Shader
     from ._tune import tune
@@ -30,6 +31,7 @@ __all__ = [
     "Value",
     "check",
     "generate",
+    "load_onnx",
     "ops",
     "quantize",
     "tune",
@@ -45,6 +47,7 @@ _HOMES = {
     "Value": ".runtime.graph.nodes",
     "check": "._check",
     "generate": "._generate",
+    "load_onnx": "._onnx",
     "ops": ".generated",
     "quantize": "._quantize",
     "tune": "._tune",

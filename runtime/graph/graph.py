@@ -50,6 +50,9 @@ class Graph:
         self._declared: dict[str, Input | Symbol] = {}
         self._states: dict[Tensor, Value] = {}
         self._outputs: dict[str, Value] = {}
+        # An importer's own outputs, and its last step on each run's results, which removes them.
+        self._private: dict[str, Value] = {}
+        self._finish: Callable[[dict[str, Any]], None] | None = None
         self._runner: Runner | None = None
         self._reader: tuple[dict[str, Value], Runner] | None = None  # for `run(read=...)`
         self._last_feeds: Feeds | None = None
@@ -186,6 +189,8 @@ class Graph:
             runner = self._reading(read) if read else self._runner or self._compile()
             results = runner.run(feeds, on_device)
             self._last_feeds = dict(feeds)
+            if self._finish:
+                self._finish(results)
             return results
 
     def resize(self, shapes: Feeds) -> None:
@@ -291,7 +296,7 @@ class Graph:
 
     def _new_runner(self, outputs: Mapping[str, Value]) -> Runner:
         recorder, device = self._open(), self._device
-        outline = recorder.outline(outputs)
+        outline = recorder.outline({**outputs, **self._private})
         if not outputs and not outline.nodes:
             raise Error("the graph computes nothing: name a result with graph.output(name, value)")
         planner = Planner(device, outline, self._hold, recorder.unplanned, self._budget)

@@ -1,0 +1,52 @@
+"""The table of ops.
+
+A mapping takes a node's inputs in order, as terms, and its attributes by keyword. Its signature is
+all that it supports: another attribute, or a value outside a `Literal`, is refused. It also gets
+the node itself if it names `node`. It returns a value for each output.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from .model import Node
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Flag = Literal[0, 1]
+#: ONNX's codes for f32, f16 and bf16. Our sums are kept in f32, which is at least as exact.
+Precision = Literal[1, 10, 16]
+
+MAPPINGS: dict[str, Callable[..., Any]] = {}
+
+
+def maps(*names: str) -> Callable[[F], F]:
+    def register(mapping: F) -> F:
+        MAPPINGS.update(dict.fromkeys(names, mapping))
+        return mapping
+
+    return register
+
+
+@cache
+def keywords(op: str) -> Mapping[str, Any]:
+    """The keywords that an op's mapping takes, with their annotations."""
+    parameters = inspect.signature(MAPPINGS[op]).parameters.values()
+    return {each.name: each.annotation for each in parameters if each.kind == each.KEYWORD_ONLY}
+
+
+def faults(node: Node) -> Iterator[str]:
+    """What can be said against a node without knowing its inputs."""
+    if node.op not in MAPPINGS and node.op != "Constant":
+        yield "the op is not supported"
+        return
+    yield from node.faults
+    for name, value in node.attrs.items():
+        if node.op == "Constant" or any(f"`{name}`" in fault for fault in node.faults):
+            continue
+        if name not in keywords(node.op):
+            yield f"the attribute `{name}` is not supported"
+        elif get_origin(kind := keywords(node.op)[name]) is Literal and value not in get_args(kind):
+            choices = ", ".join(map(str, get_args(kind)))
+            yield f"`{name}` = {value} is not supported, only {choices}"
