@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from .. import naga
 from ..tools import CompileError
@@ -12,6 +12,8 @@ from .spirv import Bits, Instruction, Mark, Module, Op
 
 _DEFAULTS = {"f32": "0.0", "bool": "false"}
 _LOCAL_SIZE = 17
+_FUNCTION, _PARAMETER, _CONSTRUCT, _LABEL = 54, 55, 80, 248
+_PREAMBLE = (_FUNCTION, _PARAMETER, _LABEL, Op.VARIABLE)
 
 
 def bits(value: float, kind: str) -> int:
@@ -27,9 +29,9 @@ def to_wgsl(module: Module, given: Bits, declare: Mapping[int, str]) -> str:
     same constants.
     """
     words = list(module.header)
-    for op, args in _frozen(module, module.evaluate(given)):
+    for op, args in _lowered(_frozen(module, module.evaluate(given))):
         words += [len(args) + 1 << 16 | op, *args]
-    wgsl = naga.spirv_to_wgsl(struct.pack(f"<{len(words)}I", *words))
+    wgsl = _read_by_calls(naga.spirv_to_wgsl(struct.pack(f"<{len(words)}I", *words)))
     _check(module, wgsl)
     kept = set(map(int, re.findall(r"@id\((\d+)\)", wgsl)))
     return wgsl + "".join(
@@ -37,6 +39,19 @@ def to_wgsl(module: Module, given: Bits, declare: Mapping[int, str]) -> str:
         for number, kind in declare.items()
         if number not in kept
     )
+
+
+def _read_by_calls(wgsl: str) -> str:
+    """Leave expressions of overrides to the driver.
+
+    wgpu would fold them as it builds a pipeline, and fail on a `bitcast`, or on a division by zero
+    in a branch that is not taken.
+    """
+    head, keyword, functions = wgsl.partition("\nfn ")
+    for number, name, kind in re.findall(r"@id\((\d+)\) override (\w+): (\w+)", head):
+        functions = re.sub(rf"(?<![\w.]){name}\b", f"override_{number}()", functions)
+        head += f"\nfn override_{number}() -> {kind} {{ return {name}; }}\n"
+    return head + keyword + functions
 
 
 def _check(module: Module, wgsl: str) -> None:
@@ -80,11 +95,34 @@ def _frozen(module: Module, values: Mapping[int, int]) -> Iterator[Instruction]:
                 yield Op.TRUE if values[args[1]] else Op.FALSE, args[:2]
             else:
                 yield Op.CONSTANT, (*args[:2], values[args[1]])
-        elif op == Op.SPEC_OP:
-            raise CompileError(
-                0,
-                "naga cannot translate an expression of specialization constants that change "
-                "from call to call; make them axes",
-            )
         else:
             yield op, args
+
+
+def _lowered(instructions: Iterable[Instruction]) -> Iterator[Instruction]:
+    """naga reads no expression of overrides, so each function starts by computing them.
+
+    They keep their ids in every function. A driver would refuse that; naga takes the latest.
+    """
+    overrides: set[int] = set()
+    computed: dict[int, Instruction] = {}
+    starting = False
+    for op, args in instructions:
+        if op == Op.SPEC_OP:
+            computed[args[1]] = args[2], (*args[:2], *args[3:])
+            continue
+        if op == Op.COMPOSITE and (overrides | computed.keys()) & {*args[2:]}:
+            computed[args[1]] = _CONSTRUCT, args
+            continue
+        if op == Op.SPEC_CONSTANT or op in (Op.SPEC_TRUE, Op.SPEC_FALSE):
+            overrides.add(args[1])
+        elif op == Op.ARRAY and (args[2] in overrides or args[2] in computed):
+            raise CompileError(
+                0,
+                "naga cannot size an array by a specialization constant that changes from call "
+                "to call; make it an axis",
+            )
+        elif starting and op not in _PREAMBLE:
+            yield from computed.values()
+        starting = op == _FUNCTION or (starting and op in _PREAMBLE)
+        yield op, args

@@ -135,6 +135,51 @@ def test_glsl_runs_on_wgpu_through_naga(build_library, device, rng):
         build_library(BY_NAGA | {"blend.comp": GLSL})
 
 
+WINDOW = {
+    "window.yaml": """
+        op: window
+        inputs: {x: N}
+        outputs: {y: N}
+        attrs: {radius: i32}
+        kernels:
+          port:
+            template: window.comp
+            constants: {RADIUS: radius}
+            grid: N
+            wgsl: true
+    """,
+    "window.comp": """
+        #version 450
+        layout(constant_id = 0) const int RADIUS = 1;
+        const int WIDTH = 2 * RADIUS + 1;
+        const ivec2 ENDS = ivec2(-RADIUS, RADIUS);
+        layout(binding = 0) buffer X { float x[]; };
+        layout(binding = 1) buffer Y { float y[]; };
+        layout(push_constant) uniform Push { int N; };
+        float share(int i) { return x[clamp(i, 0, N - 1)] / float(WIDTH); }
+        void main() {
+          int i = int(gl_GlobalInvocationID.x);
+          float sum = RADIUS > 1 ? float(uint(WIDTH) / 2u) : 0.0;
+          for (int d = ENDS.x; d <= ENDS.y; d++) sum += share(i + d);
+          y[i] = sum;
+        }
+    """,
+}
+
+
+@pytest.mark.needs("naga")
+def test_expressions_of_a_constant_that_a_call_sets_reach_wgpu(build_library, device, rng):
+    library, x = build_library(WINDOW), rng.standard_normal(9, np.float32)
+    for radius in (0, 1, 3):
+        windows = np.lib.stride_tricks.sliding_window_view(
+            np.pad(x, radius, "edge"), 2 * radius + 1
+        )
+        y = library.ops.window(device.tensor(x), radius).numpy()
+        np.testing.assert_allclose(y, windows.mean(1) + radius * (radius > 1), atol=1e-5)
+    with pytest.raises(sl.Error, match="cannot size an array"):
+        build_library(edited(WINDOW, "window.comp", "y[i] =", "float a[WIDTH]; y[i] = a[0] ="))
+
+
 def test_wgsl_is_adopted_for_both(build_library, device, rng):
     check_blend(build_library(WGSL_FILES), device, rng)
 
@@ -161,7 +206,7 @@ def test_a_grid_past_the_limit_is_refused(build_library, device):
     ("files", "name", "old", "new", "wanted"),
     [
         (FILES, "lib/scale.glsl", "a * t", "a * u", r"scale.glsl:2: .*`u`[\s\S]*return a \* u"),
-        (FILES, "blend.comp", "#if 0", "#if 1", "blend.comp:6: .*no file absent.glsl"),
+        (FILES, "blend.comp", "#if 0", "#if 1", "blend.comp:6: there is no file absent.glsl"),
         (FILES, "blend.comp", "binding = 2", "set = 1, binding = 2", "blend.comp:12: .*set"),
         (FILES, "blend.comp", "dst[i] =", "dst[i] = b[i] =", "writes `b`.*is an input"),
         (FILES, "blend.comp", "local_size_x_id = 4", "local_size_x = 8", "yaml:13: .* x at 8"),
