@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from . import barriers
 from . import syntax as s
 from . import types as t
 from .declarations import Declarations
@@ -42,7 +43,10 @@ def translate(
     """
     tokens = tokenize(source)
     module = _Module(parse(tokens), set(tokens.texts), foreign)
-    return module.translate(extensions, settled)
+    translation = module.translate(extensions, settled)
+    if "Barrier" in source or "workgroupUniformLoad" in source:
+        barriers.check(module.functions)
+    return translation
 
 
 class _Module(Declarations):
