@@ -52,6 +52,8 @@ class Source:
         builtin = open_library(None).library
         if op not in builtin.ops:
             fix = suggest(op, (*self.ops, *builtin.ops))
+            if self.library is builtin and not fix.startswith("did you mean"):
+                fix = "for an op of your own, pass `--library DIR`; `shaderloom list` has the rest"
             raise Error(f"there is no op `{op}`\n  fix: {fix}")
         return builtin
 

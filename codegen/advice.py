@@ -35,6 +35,8 @@ _FIXES = (
     (r"Argument \d+ value", r"\b(load|store)\w*\(", "an accessor takes a u32 index, or a vec4u "
         "if it ends in _at, and a store takes a value of the operand's type"),
     (r"Argument \d+ value", "", _CONVERT),
+    ("condition is not a boolean", "", "compare it, as in `!= 0u`: a bool in `params` is a u32"),
+    ("^there is no file", "", "give its path from this file, or from the top of the spec folder"),
     (r"Requires \d+ arguments", "", "compare the call with the function's parameters"),
     ("cannot convert from", "", "convert it with a constructor, such as float(v) or uint(v)"),
 )  # fmt: skip
@@ -70,11 +72,12 @@ def problem(variant: Variant, shader: Shader, failure: Failure) -> Problem:
 
 
 def _plain(cause: str) -> str:
-    """Spell naga's inner types as WGSL does."""
+    """Spell naga's inner types as WGSL does, and give an `#error` as its text alone."""
 
     def scalar(kind: str, width: str) -> str:
         return "bool" if kind == "B" else f"{kind.lower().replace('s', 'i')}{int(width) * 8}"
 
+    cause = cause.removeprefix("'#error': ")
     sizes = {"Bi": 2, "Tri": 3, "Quad": 4}
     cause = _VECTOR.sub(lambda m: f"vec{sizes.get(m[1], '')}<{scalar(m[2], m[3])}>", cause)
     cause = _SCALAR.sub(lambda m: scalar(m[1], m[2]), cause)

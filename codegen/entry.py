@@ -74,6 +74,12 @@ def find_form(code: str, language: str) -> Form:
         if name not in _ARGUMENTS:
             cause = f"`run` cannot take `{name}`: its parameters bind by name"
             raise FormError(head.start(), cause, suggest(name, _ARGUMENTS))
+    for name, part in zip(names, parts, strict=True):
+        kind, scalar = _ARGUMENTS[name][0], re.search(r"\b([iuf]32|u?int|float)\b(?!\s*>)", part)
+        if scalar and kind == "vec3u":
+            right = f"{name}: vec3u" if language == "wgsl" else f"uvec3 {name}"
+            cause = f"`{name}` is a vector, not {scalar[1]}"
+            raise FormError(head.start(), cause, f"take `{right}`, and read `{name}.x`")
     return Form("run", tuple(names))
 
 

@@ -1,7 +1,7 @@
 """An `element` or `run` template to its shader, in a frame that the toolkit writes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
 
@@ -203,11 +203,20 @@ class _Frame:
             elif found:
                 problems.append(Problem(place(), found.cause, found.fix))
             elif re.match(r"(load|store)\d?_", word) and re.search(rf"\b{word}\s*\(", self.code):
-                problems.append(Problem(place(), f"there is no `{word}`", suggest(word, offered)))
+                problems.append(
+                    Problem(place(), f"there is no `{word}`", self._nearest(word, offered))
+                )
         if problems:
             raise BuildError(*problems)
         used = words - own
         return "\n".join(str(text) for name, text in offered.items() if name in used), words
+
+    def _nearest(self, accessor: str, offered: Iterable[str]) -> str:
+        """One letter is no misspelling of another, so `load_x` is told the operands."""
+        name = accessor.partition("_")[2].removesuffix("_at")
+        if len(name) == 1 and name not in self.step.operands:
+            return f"the operands are {', '.join(self.step.operands)}"
+        return suggest(accessor, offered)
 
     def _bindings(self, words: set[str]) -> tuple[tuple[Binding, ...], list[str]]:
         bindings: list[Binding] = []

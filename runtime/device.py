@@ -58,6 +58,8 @@ class Device:
     ) -> None:
         from ..generated import LIBRARY
 
+        if isinstance(libraries, ModuleType | str):
+            raise Error("`libraries` takes a list of generated packages: `libraries=[my_kernels]`")
         extensions = [_library_of(package) for package in libraries]
         self._tuning = folder_of(tuning)
         self._backend = open_backend(backend, adapter=adapter, validate=validate)

@@ -203,7 +203,7 @@ class Dispatcher:
             return f"the device lacks {', '.join(missing)}"
         for step in variant.steps:
             if device.backend == "wgpu" and not step.wgsl:
-                return "it has no WGSL, so it runs on Vulkan only"
+                return "it has no WGSL, so it runs on Vulkan only (`wgsl: true` asks for some)"
             if step.workgroup_bytes > (limit := device.max_workgroup_memory):
                 return f"it needs {step.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
             if (count := sum(not b.texture for b in step.bindings)) > device.max_bindings:

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -23,6 +24,11 @@ _COMMANDS = {
 }
 
 
+def _show_warning(message: Warning | str, *_place: object, **_options: object) -> None:
+    """Python would add a line of our own source, which tells a user nothing."""
+    print(f"warning: {message}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("shaderloom", description="GPU compute shaders from specs.")
@@ -39,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.parse_args(argv)  # no command: this prints the help or the error, and exits
     args = parser.parse_intermixed_args(argv)
     try:
-        return int(args.run(args))
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return int(args.run(args))
     except Error as error:
         print(error, file=sys.stderr)
         return 1

@@ -1,6 +1,7 @@
 """`shaderloom list`."""
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -58,5 +59,8 @@ def _signature(op: Op) -> str:
 def _conditions(variant: Variant) -> str:
     parts = [f"needs {', '.join(variant.requires)}"] * bool(variant.requires)
     parts += ["Vulkan only"] * (not all(step.wgsl for step in variant.steps))
-    parts += [f"when {' and '.join(text for text, _ in variant.when)}"] * bool(variant.when)
+    rules = [text for text, _ in variant.when]
+    if len(rules) > 1:
+        rules = [f"({text})" if re.search(r"\b(or|if)\b", text) else text for text in rules]
+    parts += [f"when {' and '.join(rules)}"] * bool(rules)
     return "; ".join(parts)

@@ -3,6 +3,7 @@
 import re
 import runpy
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,31 @@ def test_show_finds_a_variant_by_name_pattern_or_key(shaderloom, library, exampl
         assert shaderloom("show", name, "-l", library) == source
     glsl = shaderloom("show", y.variant, "-l", library, "--language", "glsl")
     assert "#version" in glsl and "partial[256]" in glsl
+
+
+def test_list_keeps_the_meaning_of_several_conditions(shaderloom, write_specs):
+    specs = write_specs({
+        "op.yaml": "{op: one, inputs: {x: N}, outputs: {y: N}, kernels: "
+        "{k: {template: op.wgsl.j2, when: [N > 2, N < 5 or N == 9]}}}",
+        "op.wgsl.j2": "fn element(i: u32) -> f32 { return load_x(i); }",
+    })  # fmt: skip
+    assert "when N > 2 and (N < 5 or N == 9)" in shaderloom("list", "one", "-l", specs)
+
+
+def test_an_op_of_a_library_that_was_not_named(shaderloom):
+    assert "pass `--library DIR`" in shaderloom("explain", "masked_lse", "4x8", status=1)
+
+
+def test_a_package_outside_a_list_is_refused(example):
+    with pytest.raises(sl.Error, match="takes a list"):
+        sl.Device(libraries=example)
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_warning_is_one_plain_line(monkeypatch, capsys):
+    monkeypatch.setattr(generate, "run", lambda _: warnings.warn("slow", stacklevel=1) or 0)
+    assert main(["generate", "specs", "-o", "out"]) == 0
+    assert capsys.readouterr().err == "warning: slow\n"
 
 
 def test_the_built_in_library_is_the_default(shaderloom):

@@ -117,8 +117,12 @@ FRAME = [
     (WGSL, "load_x", "load_xx", 8, "no `load_xx`", "`load_x`"),
     (WGSL, "store_y", "store_x", 11, "read-only", "update: true"),
     (WGSL, "global: vec3u", "globl: vec3u", 6, "cannot take `globl`", "`global`"),
+    (WGSL, "load_x", "load_a", 8, "no `load_a`", "the operands are x, y"),
+    (WGSL, "global: vec3u", "global: u32", 6, "is a vector, not u32", "`global: vec3u`"),
+    (PART, "v -= 0.0", "workgroupBarrier()", 2, "as `global` differs", "out of the branch"),
 ]
 NAGA = [
+    (WGSL, "global.x < params.y_size", "params.C", 7, "not a boolean", "`!= 0u`"),
     (MACROS, "*= factor", "*= factr", 3, "`factr` is not defined", "`factor`"),
     (MACROS, "params.by;", "params.by", 2, "does not end", "add `;`"),
     (PART, "-= 0.0", "-= 1u", 2, "`u32` to `f32`", "f32(v)"),
