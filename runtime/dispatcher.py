@@ -136,6 +136,10 @@ class Dispatcher:
             if (order := self._orders.get(key)) is None:
                 groups = self._grouped(library, call)
                 order = self._orders[key] = self._order(library, call, layout, native, groups)
+            if call.op.name == CONVERT and library is self.builtin:
+                # It may go by way of row_major, and no other way, or it could go on for ever.
+                reads = (native,) if call.env.to == "row_major" else (native, "row_major")
+                order = [pair for pair in order if pair[1][0].axes["layout"] in reads]
         else:
             groups = self._matching(library, call, forced)
             order = self._order(library, call, layout, native, groups, anywhere=True)

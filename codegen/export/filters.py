@@ -83,16 +83,24 @@ def narrow(
             queue += [(ops[name], v) for v in fresh]
     if any(ops[name].view for name in present):
         reads |= {(dtype, "row_major") for dtype in filters.dtypes or schema.DTYPES}
-    convert = ops[model.CONVERT]
-    for variant in pool[model.CONVERT]:
-        source, target = (variant.layouts[o[0].name] for o in (convert.inputs, convert.outputs))
-        if source != target and (_dtype_of(convert.inputs[0], variant), target) in reads:
-            present.add(model.CONVERT)
-            kept.add(variant.name)
+    if conversions := _conversions(ops[model.CONVERT], pool[model.CONVERT], reads):
+        present.add(model.CONVERT)
+        kept |= conversions
 
     cut = tuple(_cut(op, kept) for op in library.ops if op.name in present)
     steps = model.Library(cut, {}).steps()
     return model.Library(cut, {step.name: library.code[step.name] for step in steps})
+
+
+def _conversions(
+    op: model.Op, pool: Collection[model.Variant], reads: Collection[tuple[str, str]]
+) -> set[str]:
+    """The variants that give these dtypes and layouts, by way of row_major where they must."""
+    x, y = op.inputs[0], op.outputs[0]
+    routes = {v.name: (_dtype_of(x, v), v.layouts[x.name], v.layouts[y.name]) for v in pool}
+    wanted = {(d, a, b) for d, b in reads for a in schema.LAYOUTS if a != b}
+    wanted |= {(d, a, "row_major") for d, a, _ in wanted - {*routes.values()} if a != "row_major"}
+    return {name for name, route in routes.items() if route in wanted}
 
 
 def _cut(op: model.Op, kept: Collection[str]) -> model.Op:

@@ -1,4 +1,4 @@
-"""A change of layout never needs another one first."""
+"""A change of layout goes straight, or by way of row_major."""
 
 from dataclasses import replace
 
@@ -17,3 +17,8 @@ def test_a_buffer_that_the_device_cannot_read_is_refused_rather_than_converted_f
         Dispatcher(WEBGPU, LIBRARY, []).choose(*call)
     capable = replace(WEBGPU, features=frozenset({"f16"}))
     assert Dispatcher(capable, LIBRARY, []).choose(*call).variant.layouts["x"] == "row_major"
+
+
+def test_two_textures_meet_in_row_major():
+    call = LIBRARY, "to_layout", [Form((3, 4, 5), "i32", "texture_width")], ("texture_channels",)
+    assert Dispatcher(WEBGPU, LIBRARY, []).choose(*call).variant.layouts["x"] == "row_major"

@@ -83,6 +83,12 @@ def test_filters_keep_what_was_asked_for_and_its_helpers(export, capsys):
     assert conversions == {("row_major", "texture_width")} and not ops
 
 
+def test_a_conversion_that_takes_two_steps_keeps_both(export):
+    variants = export("--op", "scale", "--dtype", "f32")["to_layout"]["variants"]
+    routes = {tuple(variant["layouts"].values()) for variant in variants}
+    assert {("texture_channels", "row_major"), ("row_major", "texture_width")} <= routes
+
+
 def test_the_size_report_counts_the_embedded_code(export, out, capsys):
     export("--op", "shuffle", "--layout", "row_major")
     total = capsys.readouterr().out.splitlines()[2].split()

@@ -301,11 +301,10 @@ inline Refusal nothing_applies(const Call& call, Word forced) {
   return lines + "\n  ... and " + text(shown.size() - kMostReasons) + " more";
 }
 
-// Whether this is a conversion that would have to convert its own input first.
+// A conversion may go by way of row_major, and no other way, or it could go on for ever.
 inline bool circular(const Call& call, Layout layout) {
-  if (call.op != call.op->convert) return false;
-  const Form& given = call.inputs[0][0];
-  return !same_bytes(given.shape, given.layout, layout);
+  if (call.op != call.op->convert || layout == call.inputs[0][0].layout) return false;
+  return layout != Layout::row_major || call.attrs[0].word == "row_major";
 }
 
 inline Refusal choose(const Call& call, Word forced, Choice& choice) {

@@ -224,9 +224,10 @@ function nothingApplies(call, variants) {
   return `no variant applies.${lines.join("")}`;
 }
 
-/** Whether this is a conversion that would have to convert its own input first. */
-function circular({ op, inputs }, layout) {
-  return op === op.convert?.() && !sameBytes(inputs[0][0].shape, inputs[0][0].layout, layout);
+/** A conversion may go by way of row_major, and no other way, or it could go on for ever. */
+function circular({ op, inputs, env }, layout) {
+  if (op !== op.convert?.() || layout === inputs[0][0].layout) return false;
+  return layout !== "row_major" || env.to === "row_major";
 }
 
 export function choose(call, forced) {
