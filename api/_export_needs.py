@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ._onnx import load_onnx
 from .codegen.export import model
 from .runtime.calls import bind_shapes, check_attr
+from .runtime.device import Device
 from .runtime.errors import Error
 from .runtime.graph.fusion import fuse
 from .runtime.graph.graph import Graph
@@ -33,6 +35,15 @@ class Needs:
             variant.name not in wrong and all(variant.dtypes.get(k, v) == v for k, v in dtypes)
             for dtypes, wrong in self.calls.get(op.name, ())
         )
+
+
+def needs_of_model(path: Path, precision: str) -> Needs:
+    """The model is only recorded, never run, so any adapter will do."""
+    with (
+        Device(adapter=0, tuning=False) as device,
+        load_onnx(path, device, precision=precision) as graph,
+    ):
+        return needs_of(graph, [path])
 
 
 def needs_of(graph: Graph, sources: Sequence[Path] = ()) -> Needs:

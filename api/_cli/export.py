@@ -28,6 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--vulkan", choices=("1.1", "1.2", "1.3", "1.4"), help=summary)
     summary = "bake in a table that `shaderloom tune` wrote; it may be repeated"
     add("--tuning", type=Path, action="append", default=[], metavar="TABLE", help=summary)
+    add("--model", type=Path, metavar="FILE.onnx", help="keep only what this model needs")
+    add("--precision", choices=("f32", "f16"), help="at which --model runs (default: f32)")
     add = parser.add_argument_group("filters", "Each takes a list, with commas.").add_argument
     for flag, known, summary in (
         ("--op", (), "names, or patterns with *"),
@@ -55,6 +57,15 @@ def run(args: argparse.Namespace) -> int:
         raise Error("--vulkan has no meaning for --to js, which holds WGSL\n  fix: remove it")
     if args.name is not None and args.to != "cpp":
         raise Error("--name is for --to cpp alone\n  fix: remove it")
+    if args.model and args.op:
+        raise Error("--model settles the ops by itself\n  fix: remove --op")
+    if args.precision and not args.model:
+        raise Error("--precision is for --model\n  fix: filter with --dtype")
+    needs = None
+    if args.model:
+        from .._export_needs import needs_of_model
+
+        needs = needs_of_model(args.model, args.precision or "f32")
     report = export(
         args.specs,
         args.to,
@@ -64,6 +75,7 @@ def run(args: argparse.Namespace) -> int:
         name="kernels" if args.name is None else args.name,
         depfile=args.depfile,
         tuning=args.tuning,
+        needs=needs,
     )
     for name in report.stale:
         cause = "has changed since it was tuned, or is left out"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
+from shaderloom._cli import main
 from shaderloom._export import export
 from shaderloom._export_needs import needs_of
 from shaderloom.generated import LIBRARY
@@ -32,3 +33,22 @@ def test_it_holds_what_the_graph_runs_and_little_else(device, tmp_path, batch):
         assert all(any(r.variant.startswith(name) for name in ops[r.op]) for r in graph.plan())
     single = [v for v in LIBRARY.variants("conv2d") if v.axes["dtype"] == "f32"]
     assert ops["conv2d"].keys() < {variant.name for variant in single}
+
+
+def test_the_command_takes_an_onnx_file(tmp_path, capsys):
+    onnx = pytest.importorskip("onnx")
+    text = """
+        <ir_version: 8, opset_import: ["" : 17]>
+        small (float[N, 8] x, float[8, 4] w) => (float[N, 4] y) { h = MatMul(x, w) y = Tanh(h) }
+    """
+    onnx.save(onnx.parser.parse_model(text), model := tmp_path / "small.onnx")
+    out, depfile = tmp_path / "out", tmp_path / "out.d"
+    words = ["export", "--to", "js", "-o", str(out), "--layout", "row_major", "--model", str(model)]
+    assert main([*words, "--precision", "f16", "--depfile", str(depfile)]) == 0
+    ops = kept(out)
+    assert ops.keys() == {"cast", "matmul", "tanh"} and str(model) in depfile.read_text()
+    assert all("f16" in name for names in ops.values() for name in names)
+
+    model.write_bytes(model.read_bytes()[:20])
+    assert main(words) == 1 and "small.onnx" in capsys.readouterr().err
+    assert kept(out) == ops
