@@ -1,5 +1,6 @@
 """YAML files as plain data that remembers its line numbers."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,9 @@ from .sources import MAX_FILE_BYTES, note_read
 
 MAX_NODES = 50_000
 MAX_DEPTH = 32
+
+# As text copied from a web page has, in an indent or after a key.
+_HARD_SPACE = re.compile(r"^ *(?:-|\w+:)?\xa0", re.MULTILINE)
 
 Keys = tuple[str | int, ...]
 
@@ -52,15 +56,24 @@ def read_text(path: Path) -> str:
 def load(path: Path, problems: list[Problem]) -> list[Document]:
     """Each YAML document of a file. Faults that leave it readable are added to `problems`."""
     yaml = YAML(typ="safe", pure=True)
+    if not (text := read_text(path)).strip():
+        raise fail(Place(path), "the file is empty", "write a spec in it, or remove it")
+    if pasted := _HARD_SPACE.search(text):
+        place = Place(path, text.count("\n", 0, pasted.end()) + 1)
+        raise fail(place, "a no-break space stands where YAML needs a plain one", "retype it")
     try:
         with warnings.catch_warnings(action="ignore"):  # of anchors that are used again
-            roots = list(yaml.compose_all(read_text(path)))
+            roots = list(yaml.compose_all(text))
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = f"not valid YAML: {error.problem or error.context}"
         fix = "indent with spaces, and quote a value that holds `: ` or starts with [ { * & or %"
         place = Place(path, mark.line + 1 if mark else 0)
-        if "{{" in place.excerpt():
+        if place.excerpt().startswith("```"):
+            fix = "remove the Markdown fence around the spec"
+        elif "'\\t'" in cause:
+            fix = "indent with spaces, not tabs"
+        elif "{{" in place.excerpt():
             fix = "a spec is not a template: write the expression without {{ }}"
         elif ": !" in place.excerpt():
             fix = "write `not` in place of `!`"

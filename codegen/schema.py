@@ -87,6 +87,7 @@ def _short_for(name: str) -> BeforeValidator:
 
 
 Name = Annotated[str, AfterValidator(_name)]
+Doc = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
 Expression = Annotated[str, BeforeValidator(_expression)]
 Pattern = Annotated[list[str], BeforeValidator(_commas)]
 Triple = Annotated[list[str], Field(min_length=1, max_length=3), BeforeValidator(_commas)]
@@ -103,7 +104,7 @@ class Output(_Model):
     shape: Pattern
     dtype: Name = "dtype"
     layout: Name = "layout"
-    doc: str = ""
+    doc: Doc = ""
 
 
 class Input(Output):
@@ -127,7 +128,7 @@ class Attr(_Model):
     max_length: Annotated[int, Field(ge=1, le=16)] | None = None
     min: FiniteFloat | None = None
     max: FiniteFloat | None = None
-    doc: str = ""
+    doc: Doc = ""
 
     @property
     def capacity(self) -> int | None:
@@ -216,7 +217,7 @@ class Step(_Model):
 
 
 class Kernel(Step):
-    doc: str = ""
+    doc: Doc = ""
     axes: dict[Name, Annotated[list[Any], Field(min_length=1), Listed]] = {}
     exclude: Annotated[list[Any], Listed] = []
     requires: Annotated[list[Feature], Listed] = []
@@ -231,7 +232,7 @@ class Kernel(Step):
 
 class Op(_Model):
     op: Name
-    doc: str = ""
+    doc: Doc = ""
     inputs: Annotated[dict[Name, Annotated[Input, _short_for("shape")]], Field(min_length=1)]
     outputs: dict[Name, Annotated[Output, _short_for("shape")]] = {}
     attrs: dict[Name, Annotated[Attr, _short_for("type")]] = {}
@@ -248,7 +249,7 @@ class Op(_Model):
 
 class Extension(_Model):
     extends: Name
-    doc: str = ""
+    doc: Doc = ""
     vars: dict[Name, Any] = {}
     check: Check = Check()
     kernels: Annotated[dict[Name, Kernel], Field(min_length=1)]

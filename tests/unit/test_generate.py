@@ -103,7 +103,7 @@ def rendered(monkeypatch, out):
         (".inner.j2", "2.0", "3.0", "ab", of("ab")),
         ("c.wgsl.j2", "fn element", "{# a remark #}fn element", "c", set()),
         ("b.yaml", "    axes:", "    score: N\n    axes:", "b", set()),
-        ("b.yaml", "Made for", "Built for", "b", set()),
+        ("b.yaml", "Made for", "# Made for", "b", set()),
     ],
 )
 def test_an_edit_rebuilds_what_reads_it_and_changes_the_keys_that_it_reaches(
@@ -202,6 +202,23 @@ def test_the_output_is_the_same_however_and_wherever_the_files_were_saved(specs,
     assert command(other, tmp_path / "the out", PYTHONHASHSEED="7", LC_ALL="C").wait() == 0
     edit(tmp_path / "the out/registry/c.py", "from c.yml", "from c.yaml")
     assert contents(tmp_path / "the out") == contents(out)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ("op: a", "```yaml\nop: a", r"a.yaml:1: [\s\S]*remove the Markdown fence"),
+        ("  x: N", "\tx: N", r"a.yaml:4: [\s\S]*not tabs"),
+        ("  x: N", "  x:\xa0N", "a.yaml:4: a no-break space"),
+        ("  x: N", "\xa0\xa0x: N", "a.yaml:4: a no-break space"),
+        (FILES["a.yaml"], "\n", "a.yaml: the file is empty"),
+    ],
+    ids=["fence", "tab", "hard space", "hard indent", "empty"],
+)
+def test_a_spec_damaged_by_pasting_names_the_cause(specs, tmp_path, old, new, told):
+    edit(specs / "a.yaml", old, new)
+    with pytest.raises(sl.Error, match=told):
+        sl.generate(specs, tmp_path / "out")
 
 
 def append(path, data):
