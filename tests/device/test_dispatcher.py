@@ -1,10 +1,15 @@
 """Which variant runs, what is built for it, and what a refusal says."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import shaderloom as sl
+from shaderloom.generated import LIBRARY
 from shaderloom.runtime import dispatcher
+from shaderloom.runtime.calls import bind
+from shaderloom.runtime.layouts import LAYOUTS, NUMPY, Form
 
 # Each variant writes its own number, so a result shows which shader really ran.
 SPECS = {
@@ -147,3 +152,33 @@ def test_ten_thousand_shapes_leave_the_caches_bounded(device, open_device):
         assert len(fresh._dispatcher._choices) == dispatcher.CACHED_CHOICES
         assert fresh.stats.pipelines == 1 and fresh.stats.live_bytes < 100_000
         assert fresh._memory._pooled_bytes < 4 << 20
+
+
+def test_every_dtype_of_a_built_in_op_resolves_from_every_layout(device):
+    """For the ops that take tensors of one shape and need no attr."""
+    chooser, resolved = device._dispatcher, set()
+    for name in filter(LIBRARY.variants, LIBRARY.ops):
+        op = LIBRARY.op(name)
+        attrs = (None,) * len(op.attrs)
+        dtypes = {
+            c.variant.axes["dtype"] for c in chooser.candidates(LIBRARY, name) if not c.unsupported
+        }
+        for dtype, layout in itertools.product(dtypes, LAYOUTS):
+            forms = [
+                Form((4, 4, 4, 4), i.dtype if i.dtype in NUMPY else dtype, layout)
+                for i in op.inputs
+            ]
+            inputs = [
+                None if i.optional else [form] if i.variadic else form
+                for i, form in zip(op.inputs, forms, strict=True)
+            ]
+            try:
+                bind(op, inputs, attrs, device.info)
+            except sl.Error:
+                continue
+            choice = chooser.choose(LIBRARY, name, inputs, attrs)
+            for operand, form in zip(op.inputs, forms, strict=True):
+                if (wanted := choice.variant.layouts[operand.name]) != layout:
+                    chooser.choose(LIBRARY, "to_layout", [form], (wanted,))
+            resolved.add(name)
+    assert {"add", "equal", "where", "softmax", "matmul", "conv2d", "concat"} <= resolved

@@ -99,6 +99,11 @@ def test_validation_sees_a_missing_barrier():
         assert device.messages == []
         device.dispatch(add(pipeline, y, x, 1, barrier=False))
         assert "SYNC-HAZARD" in device.messages[0]
+        device.wait()
+        device.messages.clear()
+        commands = [add(pipeline, x, y, 1), add(pipeline, y, x, 1, barrier=False)]
+        device.record(commands, resizable=True).run()  # as a graph's are
+        assert "SYNC-HAZARD" in device.messages[0]
 
 
 def test_write_run_and_read_share_one_submission_and_one_wait(device, driver):
