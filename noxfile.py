@@ -10,7 +10,7 @@ import nox
 sys.path.insert(0, str(Path(__file__).parent / ".ci"))
 
 from environment import ROOT, Environment
-from hosts import provide_chromium, provide_compilers
+from hosts import provide_chromium, provide_compilers, provide_swiftshader
 
 nox.needs_version = ">=2025.2.9"
 # The sessions share one virtual environment, which `Environment` keeps.
@@ -53,7 +53,7 @@ def tests(session: nox.Session) -> None:
     """Run the tests that need no browser or pretrained model. Arguments go to pytest."""
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
-    chosen = "not models and not browser"
+    chosen = "not models and not browser and not swiftshader"
     env.run("pytest", "-n", "2", "--dist", "loadgroup", "-m", chosen, *session.posargs)
 
 
@@ -64,6 +64,15 @@ def browser(session: nox.Session) -> None:
     env = Environment(session, groups=["tests", "browser"], tools=True)
     env.run("shaderloom", "check", "--browser", *session.posargs)
     env.run("pytest", "-m", "browser", "tests/device/test_browser.py")
+
+
+@nox.session
+def swiftshader(session: nox.Session) -> None:
+    """Check the built-in library on Chromium's Vulkan driver. Arguments go to pytest."""
+    driver = provide_swiftshader(session)
+    env = Environment(session, groups=["tests"], tools=True, validation=True)
+    arguments = ["-n", "2", "-m", "swiftshader", "tests/device/test_swiftshader.py"]
+    env.run("pytest", *arguments, *session.posargs, VK_DRIVER_FILES=str(driver))
 
 
 @nox.session

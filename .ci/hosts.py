@@ -13,6 +13,7 @@ import nox
 _TYPESCRIPT = "typescript@7"
 _DEBIAN = {"c++": "g++", "cmake": "cmake", "ninja": "ninja-build", "node": "nodejs", "npm": "npm"}
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+_BROWSER_FOLDERS = ("/usr/lib/chromium", "/usr/lib64/chromium-browser", "/opt/google/chrome")
 
 
 def provide_compilers(session: nox.Session, tools: Path) -> Path:
@@ -41,6 +42,19 @@ def provide_chromium(session: nox.Session) -> None:
     if not os.environ.get("SHADERLOOM_CI"):
         session.skip("needs Chromium: install it, or set SHADERLOOM_CHROMIUM to its program")
     _install(session, ["chromium"])
+
+
+def provide_swiftshader(session: nox.Session) -> Path:
+    """Gives the manifest of the Vulkan driver in Chromium's folder. Skips as for Chromium."""
+    name = "vk_swiftshader_icd.json"
+    places = [Path(folder, name) for folder in _BROWSER_FOLDERS]
+    if os.environ.get("SHADERLOOM_CI") and not any(map(Path.exists, places)):
+        _install(session, ["chromium"])
+    for manifest in filter(Path.exists, places):
+        return manifest
+    if os.environ.get("SHADERLOOM_CI"):
+        session.error(f"Chromium has no {name}")
+    session.skip(f"needs the {name} of Debian's chromium or of Google Chrome")
 
 
 def _install(session: nox.Session, packages: list[str]) -> None:
