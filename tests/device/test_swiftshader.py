@@ -17,11 +17,11 @@ pytestmark = pytest.mark.swiftshader
 SLOW = (
     "attention_prefill_*",
     "max_split_*",
-    "max_teams_*",
+    "max_teams_*_channels_last",
+    "max_teams_i32_*",
     "min_split_*",
     "min_teams_*",
-    "*_128x128x*",
-    "*_novector_64x64x*",
+    "conv2d_*_novector_128x128x*",
 )
 
 
