@@ -56,8 +56,12 @@ def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys)
             "reference.py": "def twice(x):\n    return 2 * x\n",
             "twice.wgsl.j2": """
                 fn run(global: vec3u) {
+                  {% if kind in ("divergent", "halves") %}
+                  if load_x(min(global.x, params.N - 1u)) > 0.0 {
+                    workgroupBarrier();
+                  }
+                  {% endif %}
                   if global.x < params.N {{ {"short": "- 1u", "long": "+ 8u"}.get(kind, "") }} {
-                    {{ "workgroupBarrier();" if kind in ("divergent", "halves") else "" }}
                     store_y(global.x, load_x(global.x) * {{ 2.01 if kind == "wrong" else 2.0 }});
                   }
                 }
