@@ -28,13 +28,15 @@ def _matvec_when_1(e: r.Env) -> bool:
 
 def _matvec_score_1(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 1) * e.batches
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 2048)
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -56,13 +58,15 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _matvec_score_2(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 1) * e.batches
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
     rounds = r.ceil_div(e.K * width, 8192)
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 1024 * 1 * 0.0004 + streaming))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -84,13 +88,15 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _matvec_score_3(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 4) * e.batches
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    streaming = traffic * 5e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 2048)
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
 
 
 def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -108,79 +114,93 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _matvec_score_4(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 1) * e.batches
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    streaming = traffic * 3.9e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 256)
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1.3))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
 
 
 def _matvec_score_5(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 4) * e.batches
+    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
+    streaming = traffic * 5e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 256)
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1.3))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
 
 
 def _matvec_score_6(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 1) * e.batches
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 2048)
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
 
 
 def _matvec_score_7(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 1) * e.batches
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
     rounds = r.ceil_div(e.K * width, 8192)
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 1024 * 1 * 0.0004 + streaming))
 
 
 def _matvec_score_8(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 4) * e.batches
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    streaming = traffic * 5e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 2048)
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
 
 
 def _matvec_score_9(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 1) * e.batches
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    streaming = traffic * 3.9e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 256)
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 4e-05 * 1.3))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
 
 
 def _matvec_score_10(e: r.Env) -> float:
     passes = r.ceil_div(e.rows, 4) * e.batches
+    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
+    streaming = traffic * 5e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
     rounds = r.ceil_div(e.K * width, 256)
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    return float(-(1 + 0.1 * rounds + traffic * 5.5e-05 * 1.3))
+    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
+    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
 
 
 def _tiled_when_1(e: r.Env) -> bool:

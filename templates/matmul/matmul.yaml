@@ -69,7 +69,9 @@ kernels:
       width: (max(busy, filling // 2) if transpose_b else filling) * tile.threads // 256
       rounds: ceil_div(K * width, tile.threads * (8 if vector else 1))
       traffic: passes * K * N * (2 if dtype == 'f16' else 4) / device.multiprocessors
-    score: -(1 + 0.1 * rounds + traffic * (4e-5 if tile.rows == 1 else 5.5e-5) * (1 if vector else 1.3))
+      load: ceil_div(ceil_div(quads, width) * passes, device.multiprocessors)
+      streaming: traffic * (3.9e-5 if tile.rows == 1 else 5e-5) * (1 if vector else 1.3)
+    score: -(0.8 + 0.1 * rounds + load * tile.threads * tile.rows * 0.0004 + streaming)
     specialize: [activation, transpose_b, width]
     workgroup: tile.threads
     grid: ceil_div(quads, width), ceil_div(rows, tile.rows), batches
