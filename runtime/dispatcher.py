@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .backends.protocol import DeviceInfo, Extent
 from .calls import Call, Given, bind
 from .errors import Error
-from .launches import Choice, Unfit, Workgroups, prepare, workgroup_problem
+from .launches import Choice, Unfit, Workgroups, prepare
 from .layouts import BUFFERS, LAYOUTS, Form
-from .registry_v1 import Env, Library, Op, Variant
+from .registry_v1 import Library, Op, Variant
 
 if TYPE_CHECKING:
     from .tuning.table import Table
@@ -212,9 +212,6 @@ class Dispatcher:
                 return f"it needs {step.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
             if (count := sum(not b.texture for b in step.bindings)) > device.max_bindings:
                 return f"it binds {count} buffers, past max_bindings = {device.max_bindings}"
-            fixed = not (step.flexible or step.raw)  # so its workgroup reads nothing of a call
-            if fixed and (problem := workgroup_problem(step.workgroup(Env()), device)):
-                return problem
         return None
 
     def refusal(self, call: Call, candidate: Candidate, forced: Forced = None) -> str | None:

@@ -9,7 +9,8 @@ from .._library import Source, open_library
 from ..runtime.calls import Call
 from ..runtime.dispatcher import Dispatcher
 from ..runtime.errors import Error
-from ..runtime.launches import Choice
+from ..runtime.launches import Choice, workgroup_problem
+from ..runtime.registry_v1 import Env
 from .oracle import BadReference, Oracle, Undefined
 from .plans import Effort, Planned, Planner
 from .report import Outcome
@@ -35,7 +36,7 @@ class Session:
         unsupported = {candidate.variant: candidate.unsupported for candidate in candidates}
         planners: dict[Subject, Planner] = {}
         for subject in subjects:
-            if reason := unsupported[subject.variant]:
+            if reason := unsupported[subject.variant] or self._too_wide(subject):
                 yield self._outcome(subject, "unsupported", reason)
             elif subject.reference is None:
                 fix = "fix: add `reference: FILE.py:FUNCTION` to its spec"
@@ -116,6 +117,12 @@ class Session:
             return self._fault(choice, Oracle(subject, choice.call, self.seed))
         except (Undefined, BadReference):
             return None
+
+    def _too_wide(self, subject: Subject) -> str | None:
+        """Why no call can run a variant here, if it has a fixed workgroup that is past a limit."""
+        fixed = [step for step in subject.variant.steps if not (step.flexible or step.raw)]
+        problems = (workgroup_problem(step.workgroup(Env()), self._bench.info) for step in fixed)
+        return next(filter(None, problems), None)
 
     def _outcome(self, subject: Subject, status: str, detail: str, cases: int = 0) -> Outcome:
         backend = self._bench.info.backend
