@@ -18,6 +18,7 @@ _COMMANDS = {
     "show": "print a variant's source",
     "explain": "say why each variant wins, loses or is ruled out for a call",
     "schema": "print the JSON Schema of specs, for editors",
+    "run": "run an ONNX model, and print its plan or its profile",
     "bench": "time an op's variants side by side",
     "tune": "find the fastest variants on this device, and use them from now on",
     "doctor": "list devices, features and tools",

@@ -100,18 +100,29 @@ def _gelu(term: Term) -> Value | None:
 def _silu(term: Term) -> Value | None:
     for x, gate in _either(term, "Mul"):
         if gate.op == "Sigmoid" and x in gate.inputs:
-            return ops.silu(x.value)
+            result: Value = ops.silu(x.value)
+            return result
     return None
 
 
-def _mean(term: Term) -> tuple[Term, list[int]] | None:
-    """What a term is the mean of, and over which axes, if they are fixed and kept."""
-    if term.op != "ReduceMean" or not term.node or not term.node.attrs.get("keepdims", 1):
+def _reduced(term: Term, op: str = "ReduceMean") -> tuple[Term, list[int]] | None:
+    """What a term reduces, and over which axes, if they are fixed and kept."""
+    if term.op != op or not term.node or not term.node.attrs.get("keepdims", 1):
         return None
     x, axes = term.inputs[0], term.inputs[-1]
     if axes is x or axes.constant is None or not axes.listed or x.value.rank is None:
         return None
     return x, sorted(map(x.axis, axes.listed))
+
+
+def _log_softmax(term: Term) -> Value | None:
+    """x - log(sum(exp(x))), whose steps would round a probability near 1 to 1."""
+    x, log = term.inputs
+    total = _reduced(log.inputs[0], "ReduceSum") if log.op == "Log" else None
+    if not total or total[0].op != "Exp" or x not in total[0].inputs or len(total[1]) > 1:
+        return None
+    result: Value = ops.log_softmax(x.value, axis=total[1][0])
+    return result
 
 
 def _over_root(term: Term) -> Iterator[tuple[Term, Term]]:
@@ -133,11 +144,11 @@ def _norm(term: Term) -> Value | None:
     """x / sqrt(mean(x * x) + epsilon), which is a layer norm if x is y - mean(y)."""
     for x, under in _over_root(term):
         for variance, small in _either(under, "Add"):
-            epsilon, mean = _number(small, variance), _mean(variance)
+            epsilon, mean = _number(small, variance), _reduced(variance)
             if epsilon is None or epsilon < 0 or not mean or not _squares(mean[0], x):
                 continue
             axes, op = mean[1], ops.rms_norm
-            if x.op == "Sub" and _mean(x.inputs[1]) == (x.inputs[0], axes):
+            if x.op == "Sub" and _reduced(x.inputs[1]) == (x.inputs[0], axes):
                 x, op = x.inputs[0], ops.layer_norm
             context, order = x.context, [a for a in range(x.rank) if a not in axes] + axes
             y = normalize(context, op, context.permute(x.value, order), -len(axes), epsilon)
@@ -256,4 +267,5 @@ _PATTERNS = {
     "MatMul": (_attention,),
     "Mul": (_gelu, _silu, _norm, _affine),
     "Reshape": (_swapped,),
+    "Sub": (_log_softmax,),
 }

@@ -36,6 +36,12 @@ def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
     return x.reshape([n if n or allowzero else x.shape[i] for i, n in enumerate(shape)])
 
 
+def _gather_elements(x: Array, indices: Array, axis: int = 0) -> Array:
+    at = list(np.indices(indices.shape))
+    at[axis] = indices
+    return x[tuple(at)]
+
+
 def _range(start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Array:
     first, last, step = start.item(), limit.item(), delta.item()
     count = -((first - last) // step) if start.dtype.kind == "i" else np.ceil((last - first) / step)
@@ -102,6 +108,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **_REDUCTIONS,
     "Clip": lambda x, low=None, high=None: x if low is high is None else np.clip(x, low, high),
     "ConstantOfShape": lambda shape, value=0: np.broadcast_to(np.ravel(value)[0], tuple(shape)),
+    "GatherElements": _gather_elements,
     "Range": _range,
 }
 _SYMBOLIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}

@@ -193,8 +193,11 @@ def _pool(
     strides: Ints = (),
     node: Node,
 ) -> Value:
-    if len(node.outputs) > 1:
-        raise Error("the output `Indices` is not supported")
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        raise Error(
+            "`ceil_mode` with `count_include_pad` and `dilations` is not supported: "
+            "ONNX's reference and ONNX Runtime disagree on the last window"
+        )
     axes = _same(x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad)
     op: Callable[..., Value] = ops.max_pool2d
     if node.op == "AveragePool":

@@ -58,7 +58,8 @@ def _reshape(x: Term, shape: Term, *, allowzero: Flag = 0) -> Value:
             sizes[axis] = x.shape[axis]
         elif isinstance(size, Symbol) and not natural(size):
             sizes[axis] = graph.host(_copy_zero, size, x.shape, axis)
-    return ranked(ops.reshape(x.value, sizes), len(sizes))
+    result = ranked(ops.reshape(x.value, sizes), len(sizes))
+    return x.value if result.shape == x.shape else result  # which lets permutes meet and cancel
 
 
 def _copy_zero(size: int, shape: Sequence[int], axis: int) -> int:
@@ -125,6 +126,40 @@ def _concat(*parts: Term, axis: int) -> Value:
 @maps("Gather")
 def _gather(x: Term, indices: Term, *, axis: int = 0) -> Value:
     return ops.gather(x.value, indices.value, axis=axis)
+
+
+@maps("GatherElements")
+def _gather_elements(x: Term, indices: Term, *, axis: int = 0) -> Value:
+    axis, context = x.axis(axis), x.context
+    starts = context.graph.host(_line_starts, x.shape, indices.shape, axis)
+    steps = ops.mul(ops.mod(indices.value, x.shape[axis]), prod(x.shape[axis + 1 :]))
+    places = ops.add(context.upload(starts, INT64, indices.shape), steps)
+    return ops.gather(ops.flatten(x.value), places)
+
+
+def _line_starts(shape: Sequence[int], picked: Sequence[int], axis: int) -> Array:
+    """For each index, the flat place in the data at which its line along `axis` starts."""
+    at = list(np.indices(picked))
+    at[axis] *= 0
+    return np.asarray(np.ravel_multi_index(at, shape))
+
+
+@maps("GatherND")
+def _gather_nd(x: Term, indices: Term, *, batch_dims: Literal[0] = 0) -> Value:
+    context, depth = x.context, indices.shape[-1]
+    if isinstance(depth, Symbol) or not 0 < depth <= x.rank:
+        raise Error(f"the last axis of `{indices.name}` must have a fixed size from 1 to {x.rank}")
+    sizes, rows = x.shape[:depth], ops.flatten(x.value, end=depth - 1)
+    if indices.host is not None and not indices.fed:
+        places = context.graph.host(_flat_places, indices.array, sizes)
+        return ops.gather(rows, context.upload(places, INT64, indices.shape[:-1]))
+    strides = context.graph.tensor([prod(sizes[i + 1 :]) for i in range(depth)], "i32")
+    steps = ops.mul(ops.mod(indices.value, context.graph.tensor(sizes, "i32")), strides)
+    return ops.gather(rows, ops.sum(steps, axes=[-1]))
+
+
+def _flat_places(indices: Array, sizes: Sequence[int]) -> Array:
+    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), sizes, "wrap"))
 
 
 @maps("Split")

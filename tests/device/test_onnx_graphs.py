@@ -1,0 +1,226 @@
+"""Shape arithmetic, fusions, int64 and f16 in imported graphs."""
+
+import numpy as np
+import pytest
+from onnx_fixtures import compare, model_of
+
+import shaderloom as sl
+
+LOWEST = np.finfo(np.float32).min
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def ops_of(plan):
+    return list({record.outputs: record.op for record in plan if record.outputs}.values())
+
+
+def test_shape_chains_and_sentinels_run_on_the_host(device, rng):
+    model = model_of(
+        """(float[?, ?, 6] x, float[6] w) => (float[?, ?, 3] y, int64[3] shape) {
+            shape = Shape(x)
+            rows = Gather(shape, zero)
+            first = Unsqueeze(rows, zeros)
+            target = Concat<axis = 0>(first, tail)
+            moved = Add(x, w)
+            viewed = Reshape(moved, target)
+            y = Slice(viewed, last, before, "", back)
+        }""",
+        w=normal(rng, 6),
+        zero=0,
+        zeros=[0],
+        tail=[-1, 3],
+        last=[2**63 - 1],
+        before=[-(2**63)],
+        back=[-1],
+    )
+    feeds = ({"x": normal(rng, *shape, 6)} for shape in [(2, 5), (7, 1), (2, 5)])
+    assert ops_of(compare(device, model, *feeds)) == ["add", "slice"]
+
+
+def test_a_fed_shape_and_fed_axes_can_change(device, rng):
+    model = model_of("""(float[N] x, int64[3] shape, int64[1] axes) => (float[?, ?] y) {
+        viewed = Reshape(x, shape)
+        y = ReduceSum<keepdims = 0>(viewed, axes)
+    }""")
+    feeds = [
+        {"x": normal(rng, 24), "shape": np.array(shape), "axes": np.array([axis])}
+        for shape, axis in [((2, 3, 4), 0), ((2, 3, 4), -1), ((6, -1, 2), 1)]
+    ]
+    compare(device, model, *feeds)
+
+
+FUSED = {
+    "layer_norm": """m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) s = Pow(d, two)
+        v = ReduceMean<axes = [-1]>(s) e = Add(v, eps) r = Sqrt(e) n = Div(d, r)
+        a = Mul(n, w) y = Add(w, a)""",
+    "rms_norm": """s = Mul(x, x) v = ReduceMean<axes = [2]>(s) e = Add(eps, v) r = Sqrt(e)
+        i = Div(one, r) n = Mul(x, i) y = Mul(w, n)""",
+    "gelu": """h = Mul(x, half) c = Pow(x, three) b = Mul(c, cubic) s = Add(x, b)
+        u = Mul(s, slope) t = Tanh(u) g = Add(t, one) y = Mul(h, g)""",
+    "silu": "s = Sigmoid(x) y = Mul(x, s)",
+    "attention": """k = Transpose<perm = [0, 2, 1]>(x) p = MatMul(x, k) s = Mul(p, half)
+        a = Softmax<axis = 2>(s) y = MatMul(a, x)""",
+}
+#: Each changes a pattern so that its fused op would be wrong.
+NEAR_MISSES = [
+    ("layer_norm", "m = ReduceMean<axes = [-1]>", "m = ReduceMean<axes = [1]>"),
+    ("layer_norm", "Pow(d, two)", "Pow(x, two)"),
+    ("layer_norm", "axes = [-1]", "axes = [1]"),
+    ("layer_norm", "a = Mul(n, w) y = Add(w, a)", "a = Add(n, w) y = Mul(w, a)"),
+    ("rms_norm", "Div(one, r)", "Div(two, r)"),
+    ("gelu", "Mul(c, cubic)", "Mul(c, half)"),
+    ("gelu", "Add(t, one)", "Add(t, two)"),
+    ("attention", "axis = 2", "axis = 1"),
+    ("attention", "s = Mul(p, half)", "q = Add(p, p) s = Mul(q, half)"),
+]
+
+
+def pattern(body, rng):
+    numbers = {"one": 1, "two": 2, "three": 3, "half": 0.5, "eps": 1e-5}
+    numbers |= {"cubic": 0.044715, "slope": 0.7978846}
+    weights = {name: np.float32(number) for name, number in numbers.items()}
+    text = f"(float[B, T, 8] x) => (float[B, T, 8] y) {{ {body} }}"
+    return model_of(text, 13, w=normal(rng, 8), **weights), {"x": normal(rng, 2, 5, 8)}
+
+
+@pytest.mark.parametrize("op", FUSED)
+def test_decomposed_ops_are_fused(device, rng, op):
+    assert ops_of(compare(device, *pattern(FUSED[op], rng))) == [op]
+
+
+@pytest.mark.parametrize(("op", "old", "new"), NEAR_MISSES)
+def test_near_misses_keep_their_meaning(device, rng, op, old, new):
+    assert old in FUSED[op]
+    compare(device, *pattern(FUSED[op].replace(old, new), rng))
+
+
+def test_attention_as_pytorch_exports_it(device, rng):
+    model = model_of(
+        """(float[B, T, 4, 8] x, bool[B, T] live) => (float[B, T, 4, 8] y) {
+            q = Transpose<perm = [0, 2, 1, 3]>(x)
+            b = Shape<end = 1>(x)  t = Shape<start = 1, end = 2>(x)
+            flat = Concat<axis = 0>(rest, t, eight)  whole = Concat<axis = 0>(b, four, eight, t)
+            k1 = Reshape(q, flat)  k2 = Transpose<perm = [0, 2, 1]>(k1)  k3 = Reshape(k2, whole)
+            qs = Mul(q, half)  ks = Mul(k3, half)  p = MatMul(qs, ks)
+            keep = Unsqueeze(live, middle)  mask = Where(keep, zero, hidden)  s = Add(p, mask)
+            a = Softmax(s)  nan = IsNaN(a)  safe = Where(nan, zero, a)  o = MatMul(safe, q)
+            y = Transpose<perm = [0, 2, 1, 3]>(o)
+        }""",
+        **{"rest": [-1], "four": [4], "eight": [8], "middle": [1, 2]},
+        **{"half": np.float32(0.5), "zero": np.float32(0), "hidden": np.float32(-np.inf)},
+    )
+    feeds = {"x": normal(rng, 3, 5, 4, 8), "live": np.arange(5) < np.array([[5], [2], [0]])}
+    assert ops_of(compare(device, model, feeds)) == ["where", "attention"]
+
+
+def test_a_conv_that_is_read_twice_keeps_its_batch_norm(device, rng):
+    model = model_of(
+        """(float[1, 3, 5, 5] x) => (float[1, 3, ?, ?] y, float[1, 3, ?, ?] c) {
+            c = Conv(x, w, v)  n = BatchNormalization(c, v, v, v, v)
+            d = Conv<pads = [1, 1, 1, 1]>(n, w, v)
+            y = BatchNormalization<epsilon = 0.1>(d, v, v, v, v)
+        }""",
+        w=normal(rng, 3, 3, 3, 3),
+        v=rng.uniform(0.5, 2, 3).astype(np.float32),
+    )
+    plan = compare(device, model, {"x": normal(rng, 1, 3, 5, 5)})
+    assert sorted(ops_of(plan)) == ["add", "conv2d", "conv2d", "mul"]
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "weight"),
+    [
+        ('Conv<auto_pad = "SAME_LOWER", strides = [2]>(x, w)', (2, 3, 8), (4, 3, 3)),
+        (
+            "Conv<strides = [2, 1, 2], pads = [1, 0, 1, 2, 1, 0]>(x, w)",
+            (2, 3, 6, 4, 5),
+            (2, 3, 3, 2, 2),
+        ),
+        (
+            "ConvTranspose<strides = [2, 1, 2], pads = [1, 0, 1, 0, 1, 0]>(x, w)",
+            (1, 2, 3, 4, 3),
+            (2, 3, 3, 2, 2),
+        ),
+        (
+            'MaxPool<kernel_shape = [3, 2], auto_pad = "SAME_UPPER", strides = [2, 2]>(x)',
+            (1, 2, 7, 6),
+            (),
+        ),
+        (
+            "AveragePool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1>(x)",
+            (1, 2, 6, 6),
+            (),
+        ),
+        ('Resize<mode = "linear">(x, "", scales)', (1, 4, 5, 3), ()),
+        ("Softmax<axis = 1>(x)", (2, 3, 4), ()),
+    ],
+)
+def test_windows_on_dynamic_sizes(device, rng, node, shape, weight):
+    dims = ", ".join("?" * len(shape))
+    text = f"(float[{dims}] x) => (float[{dims}] y) {{ y = {node} }}"
+    scales = np.float32([1, 2, 1.6, 1])
+    model = model_of(text, 12 if "Softmax" in node else 19, w=normal(rng, *weight), scales=scales)
+    compare(device, model, {"x": normal(rng, *shape)}, {"x": normal(rng, *shape[:-1], 9)})
+
+
+@pytest.mark.parametrize(
+    ("body", "dtype", "fits", "past"),
+    [
+        ("y = Identity(x)", "int64", 2**31 - 1, 2**32 + 5),
+        ("y = Add(x, x)", "int64", 2**30 - 1, 2**30),
+        ("y = Mul(x, x)", "int64", 46340, 65536),
+        ("y = Neg(x)", "int64", 1 - 2**31, -(2**31)),
+        ("y = Pow(x, x)", "int64", 9, 10),
+        ("y = ReduceSum(x)", "int64", 2**30 - 1, 2**30),
+        ("y = Cast<to = 7>(x)", "float", 2e9, 3e9),
+    ],
+)
+def test_int64_is_right_or_refused(device, body, dtype, fits, past):
+    model = model_of(f"({dtype}[2] x) => (int64[?] y) {{ {body} }}")
+    kind = np.int64 if dtype == "int64" else np.float32
+    compare(device, model, {"x": np.full(2, fits, kind)})
+    with sl.load_onnx(model, device) as graph, pytest.raises(sl.Error, match="does not fit"):
+        graph.run({"x": np.full(2, past, kind)})
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("float16", "f32"), ("float", "f16")])
+def test_a_decomposed_f16_layer_norm_does_not_overflow(device, kind, precision):
+    dtype = np.float16 if kind == "float16" else np.float32
+    numbers = {"two": dtype(2), "eps": dtype(1e-5), "w": np.ones(2, dtype)}
+    body = FUSED["layer_norm"].replace("Add(w, a)", "Identity(a)")
+    model = model_of(f"({kind}[1, 2] x) => ({kind}[1, 2] y) {{ {body} }}", 13, **numbers)
+    with sl.load_onnx(model, device, precision=precision) as graph:
+        y = graph.run({"x": np.array([[795, -795]], dtype)})["y"]
+    np.testing.assert_array_equal(y, np.array([[1, -1]], dtype), strict=True)
+
+
+def test_f16_clamps_masks(device):
+    model = model_of(
+        """(float[2, 2] x, float[2, 2] hide) => (float[2, 2] y, float[2, 2] mask) {
+            mask = Mul(hide, lowest)  once = Add(x, mask)  twice = Add(once, mask)
+            y = Softmax(twice)
+        }""",
+        lowest=LOWEST,
+    )
+    hide = np.float32([[0, 1], [1, 1]])
+    with sl.load_onnx(model, device, precision="f16") as graph:
+        results = graph.run({"x": np.full((2, 2), -100, np.float32), "hide": hide})
+    np.testing.assert_array_equal(results["mask"], hide * -65504, strict=True)
+    np.testing.assert_array_equal(results["y"], [[1, 0], [0.5, 0.5]])
+
+
+@pytest.mark.parametrize(
+    ("node", "indices"),
+    [
+        ("GatherElements<axis = 1>(x, i)", [[[3, -1], [0, 1]]]),
+        ("GatherND(x, i)", [[[2, -1], [0, 1]]]),
+    ],
+)
+def test_gathers_by_fed_and_by_constant_indices(device, rng, node, indices):
+    x, body = normal(rng, 3, 4, 5), f"=> (float[?, ?, ?] y) {{ y = {node} }}"
+    fed = model_of(f"(float[A, B, C] x, int64[D, E, 2] i) {body}")
+    compare(device, fed, {"x": x, "i": np.array(indices)})
+    compare(device, model_of(f"(float[A, B, C] x) {body}", i=indices), {"x": x})
