@@ -94,8 +94,10 @@ def wheel(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def generate(session: nox.Session) -> None:
-    """Rebuild generated/ from templates/."""
-    Environment(session, tools=True).run(*GENERATE, *session.posargs)
+    """Rebuild generated/ and docs/ops.md from templates/."""
+    env = Environment(session, tools=True)
+    env.run(*GENERATE, *session.posargs)
+    env.run("python", ".ci/ops_page.py")
 
 
 @nox.session(default=False)

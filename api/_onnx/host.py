@@ -37,9 +37,9 @@ def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
 
 
 def _gather_elements(x: Array, indices: Array, axis: int = 0) -> Array:
-    at = list(np.indices(indices.shape))
+    at: list[Any] = list(np.indices(indices.shape))
     at[axis] = indices
-    return x[tuple(at)]
+    return np.asarray(x[tuple(at)])
 
 
 def _range(start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Array:

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_softmax_registers_f32_4',
-        key=0x7B32223541D2836B,
+        key=0x7D31048E6F7FAD56,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_4',
-                key=0x7B32223541D2836B,
+                key=0x7D31048E6F7FAD56,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -162,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f32_1',
-        key=0x2A39ED238DDD8CE9,
+        key=0x702EEBA2C0DDE843,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -174,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_1',
-                key=0x2A39ED238DDD8CE9,
+                key=0x702EEBA2C0DDE843,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -186,7 +186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_4',
-        key=0x9AA337105E166641,
+        key=0x9DF360D0A250EE88,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_4',
-                key=0x9AA337105E166641,
+                key=0x9DF360D0A250EE88,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -211,7 +211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_1',
-        key=0x710E8F8606F6CF6E,
+        key=0x370CEB50AEBCE014,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_1',
-                key=0x710E8F8606F6CF6E,
+                key=0x370CEB50AEBCE014,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

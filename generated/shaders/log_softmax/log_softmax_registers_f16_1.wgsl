@@ -75,14 +75,14 @@ fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
   return select(vec4f(), select(exp(gap), gap, nan), inside(at));
 }
 
-fn add(a: f32, b: f32) -> f32 {
+fn add(a: vec2f, b: vec2f) -> vec2f {
   return a + b;
 }
 
-var<workgroup> team_sum_slots: array<f32, workgroup_x>;
+var<workgroup> team_sum_slots: array<vec2f, workgroup_x>;
 
 // About sqrt(lanes) leaders each combine a share of the team, and then all read the leaders.
-fn team_sum(own: f32, thread: u32, lane: u32, gap: u32) -> f32 {
+fn team_sum(own: vec2f, thread: u32, lane: u32, gap: u32) -> vec2f {
   if fixed_lanes == 1u {
     return own;
   }
@@ -154,13 +154,17 @@ fn run(group: vec3u, local_index: u32) {
   let center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
 
   var spreads = vec4f();
+  // The peak's own 1 is counted apart, so that it does not swallow a tiny remainder.
+  var ones = vec4f();
   for (var i = 0u; i < fixed_items; i++) {
-    spreads += deviation(held[i], places(i, lane), center);
+    let d = deviation(held[i], places(i, lane), center); ones += floor(d); spreads += d - floor(d);
   }
-  let spread = team_sum(dot(spreads, vec4f(1.0)), local_index, lane, gap);
+  let parts = team_sum(vec2f(dot(ones, vec4f(1.0)), dot(spreads, vec4f(1.0))), local_index, lane, gap);
+  // `max` keeps a compiler from adding the two sums first.
+  let rest = max(parts.x - 1.0, -1.0) + parts.y;
 
   if row < params.rows {
-    let factor = log(spread);
+    let factor = select(log(1.0 + rest), rest * (1.0 - rest * (0.5 - rest / 3.0)), rest < 0.01);
     for (var i = 0u; i < fixed_items; i++) {
       store_quad(start, places(i, lane), held[i] - center - factor);
     }

@@ -71,14 +71,14 @@ fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
   return select(vec4f(), select(exp(gap), gap, nan), inside(at));
 }
 
-fn add(a: f32, b: f32) -> f32 {
+fn add(a: vec2f, b: vec2f) -> vec2f {
   return a + b;
 }
 
-var<workgroup> team_sum_slots: array<f32, workgroup_x>;
+var<workgroup> team_sum_slots: array<vec2f, workgroup_x>;
 
 // About sqrt(lanes) leaders each combine a share of the team, and then all read the leaders.
-fn team_sum(own: f32, thread: u32, lane: u32, gap: u32) -> f32 {
+fn team_sum(own: vec2f, thread: u32, lane: u32, gap: u32) -> vec2f {
   if fixed_lanes == 1u {
     return own;
   }
@@ -176,26 +176,30 @@ fn run(group: vec3u, local_index: u32) {
   let center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
 
   var spreads = vec4f();
-  if fixed_items > 0u { spreads += deviation(held[0u], places(0u, lane), center); }
-  if fixed_items > 1u { spreads += deviation(held[1u], places(1u, lane), center); }
-  if fixed_items > 2u { spreads += deviation(held[2u], places(2u, lane), center); }
-  if fixed_items > 3u { spreads += deviation(held[3u], places(3u, lane), center); }
-  if fixed_items > 4u { spreads += deviation(held[4u], places(4u, lane), center); }
-  if fixed_items > 5u { spreads += deviation(held[5u], places(5u, lane), center); }
-  if fixed_items > 6u { spreads += deviation(held[6u], places(6u, lane), center); }
-  if fixed_items > 7u { spreads += deviation(held[7u], places(7u, lane), center); }
-  if fixed_items > 8u { spreads += deviation(held[8u], places(8u, lane), center); }
-  if fixed_items > 9u { spreads += deviation(held[9u], places(9u, lane), center); }
-  if fixed_items > 10u { spreads += deviation(held[10u], places(10u, lane), center); }
-  if fixed_items > 11u { spreads += deviation(held[11u], places(11u, lane), center); }
-  if fixed_items > 12u { spreads += deviation(held[12u], places(12u, lane), center); }
-  if fixed_items > 13u { spreads += deviation(held[13u], places(13u, lane), center); }
-  if fixed_items > 14u { spreads += deviation(held[14u], places(14u, lane), center); }
-  if fixed_items > 15u { spreads += deviation(held[15u], places(15u, lane), center); }
-  let spread = team_sum(dot(spreads, vec4f(1.0)), local_index, lane, gap);
+  // The peak's own 1 is counted apart, so that it does not swallow a tiny remainder.
+  var ones = vec4f();
+  if fixed_items > 0u { let d = deviation(held[0u], places(0u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 1u { let d = deviation(held[1u], places(1u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 2u { let d = deviation(held[2u], places(2u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 3u { let d = deviation(held[3u], places(3u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 4u { let d = deviation(held[4u], places(4u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 5u { let d = deviation(held[5u], places(5u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 6u { let d = deviation(held[6u], places(6u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 7u { let d = deviation(held[7u], places(7u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 8u { let d = deviation(held[8u], places(8u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 9u { let d = deviation(held[9u], places(9u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 10u { let d = deviation(held[10u], places(10u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 11u { let d = deviation(held[11u], places(11u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 12u { let d = deviation(held[12u], places(12u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 13u { let d = deviation(held[13u], places(13u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 14u { let d = deviation(held[14u], places(14u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  if fixed_items > 15u { let d = deviation(held[15u], places(15u, lane), center); ones += floor(d); spreads += d - floor(d); }
+  let parts = team_sum(vec2f(dot(ones, vec4f(1.0)), dot(spreads, vec4f(1.0))), local_index, lane, gap);
+  // `max` keeps a compiler from adding the two sums first.
+  let rest = max(parts.x - 1.0, -1.0) + parts.y;
 
   if row < params.rows {
-    let factor = log(spread);
+    let factor = select(log(1.0 + rest), rest * (1.0 - rest * (0.5 - rest / 3.0)), rest < 0.01);
     if fixed_items > 0u { store_quad(start, places(0u, lane), held[0u] - center - factor); }
     if fixed_items > 1u { store_quad(start, places(1u, lane), held[1u] - center - factor); }
     if fixed_items > 2u { store_quad(start, places(2u, lane), held[2u] - center - factor); }

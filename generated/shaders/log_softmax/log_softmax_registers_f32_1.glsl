@@ -19,7 +19,7 @@ layout(constant_id = 2) const uint workgroup_z = 1u;
 layout(constant_id = 3) const uint fixed_lanes = 1u;
 layout(constant_id = 4) const uint fixed_items = 1u;
 layout(constant_id = 5) const uint fixed_across = 1u;
-shared float team_sum_slots[workgroup_x];
+shared vec2 team_sum_slots[workgroup_x];
 shared float team_max_slots[workgroup_x];
 
 // Reads the bits, since a compiler may fold `x != x` away.
@@ -76,17 +76,17 @@ vec4 deviation(const vec4 value, const uvec4 at, const float center) {
   return mix(vec4(0.0), mix(exp(gap), gap, nan), inside(at));
 }
 
-float add(const float a, const float b) {
+vec2 add(const vec2 a, const vec2 b) {
   return a + b;
 }
 
 // About sqrt(lanes) leaders each combine a share of the team, and then all read the leaders.
-float team_sum(const float own, const uint thread, const uint lane, const uint gap) {
+vec2 team_sum(const vec2 own, const uint thread, const uint lane, const uint gap) {
   if (fixed_lanes == 1u) {
     return own;
   }
   uint leaders = 1u << (uint(findMSB(fixed_lanes)) / 2u & 31u);
-  float value = own;
+  vec2 value = own;
   team_sum_slots[thread] = value;
   barrier();
   if (lane < leaders) {
@@ -148,12 +148,18 @@ void run(const uvec3 group, const uint local_index) {
   }
   float center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
   vec4 spreads = vec4(0.0);
+  // The peak's own 1 is counted apart, so that it does not swallow a tiny remainder.
+  vec4 ones = vec4(0.0);
   for (uint i = 0u; i < fixed_items; i++) {
-    spreads += deviation(held[i], places(i, lane), center);
+    vec4 d = deviation(held[i], places(i, lane), center);
+    ones += floor(d);
+    spreads += d - floor(d);
   }
-  float spread = team_sum(dot(spreads, vec4(1.0)), local_index, lane, gap);
+  vec2 parts = team_sum(vec2(dot(ones, vec4(1.0)), dot(spreads, vec4(1.0))), local_index, lane, gap);
+  // `max` keeps a compiler from adding the two sums first.
+  float rest = max(parts.x - 1.0, -1.0) + parts.y;
   if (row < params.rows) {
-    float factor = log(spread);
+    float factor = rest < 0.01 ? rest * (1.0 - rest * (0.5 - rest / 3.0)) : log(1.0 + rest);
     for (uint i = 0u; i < fixed_items; i++) {
       store_quad(start, places(i, lane), held[i] - center - factor);
     }

@@ -1,0 +1,44 @@
+"""docs/ops.md is fresh, and what it lists is there."""
+
+import re
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+from shaderloom import _library
+from shaderloom._check.plans import EFFORTS, Planner
+from shaderloom._check.subjects import subjects
+from shaderloom.runtime.layouts import LAYOUTS
+
+SCRIPT = runpy.run_path(Path(__file__).parents[2] / ".ci" / "ops_page.py")
+PAGE = SCRIPT["PAGE"].read_text("utf-8")
+
+
+def test_the_page_is_fresh():
+    assert SCRIPT["render"]() == PAGE, "run ./nox -s generate"
+
+
+def calls(source, op, dtype, layout, dispatcher):
+    """Valid calls with this dtype, from the spec's cases or else from the checker's search."""
+    effort = replace(EFFORTS["quick"], cases=1)
+    for subject in subjects(source, op):
+        if (subject.variant.axes["dtype"], subject.variant.axes["layout"]) == (dtype, layout):
+            planner = Planner(subject, dispatcher, effort, 0)
+            if not planner.ruled_out():
+                yield from (each.choice.call for each in planner.stated() or planner.plan())
+
+
+def test_every_listed_combination_resolves(device):
+    source, dispatcher = _library.open_library(None), device._dispatcher
+    rows = re.findall(r"^\| `(\w+)` \|" + r"([\w ]*)\|" * len(LAYOUTS), PAGE, re.M)
+    assert [op for op, *_ in rows] == sorted(source.library.ops)
+    for op, *cells in rows:
+        assert any(cell.strip() for cell in cells), op
+        if source.library.op(op).view:
+            continue
+        for layout, cell in zip(LAYOUTS, cells, strict=True):
+            for dtype in cell.split():
+                call = next(calls(source, op, dtype, layout, dispatcher), None)
+                assert call, f"{op} takes no call in {dtype} and {layout}"
+                axes = dispatcher.untuned(source.library, call, layout).variant.axes
+                assert (axes["dtype"], axes["layout"]) == (dtype, layout), call
