@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Mapping
 from functools import lru_cache
-from math import prod
+from math import copysign, inf, isnan, nan, prod
 from typing import Any, NamedTuple
 
 from .backends.protocol import Constant, DeviceInfo, Extent
@@ -164,14 +164,29 @@ def _sides(workgroup: Extent) -> tuple[Constant, ...]:
     return tuple(Constant(number, "u32", side) for number, side in enumerate(workgroup))
 
 
-@lru_cache(4096, typed=True)
+class _Distinct(float):
+    """A float that equals only itself."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+_MINUS_ZERO = _Distinct(-0.0)
+
+
 def _constants(declared: tuple[tuple[int, Any], ...], *values: float) -> tuple[Constant, ...]:
     constants = []
     for (number, kind), value in zip(declared, values, strict=True):
         if kind == "f32":
-            if not abs(value) <= _F32_MAX:  # WebGPU refuses it
-                raise Unfit(f"its constant {value} is not finite in f32")
-            value += 0.0  # the two zeros are one key, so they must be one value
+            if _F32_MAX < abs(value) < inf:
+                raise Unfit(f"its constant {value} does not fit in f32")
+            # Constants are keys, so all NaNs must match, and the two zeros must not.
+            if isnan(value):
+                value = nan
+            elif value == 0 and copysign(1, value) < 0:
+                value = _MINUS_ZERO
         elif not 0 <= value + (kind == "i32") * 2**31 < 2**32:
             raise Unfit(f"its constant {value} does not fit in {kind}")
         constants.append(Constant(number, kind, value))

@@ -129,16 +129,22 @@ def test_values_that_compare_equal_are_not_one_choice(device, ops):
 
 def test_each_specialised_value_has_one_pipeline(device, ops):
     before = device.stats.pipelines
-    for by in (1000015.0, 1000025.0):
+    for by in (1000015.0, 1000025.0, 0.0, -0.0):
         for length in (2, 4, 8):
             assert ops.picky(zeros(device, length), by=by).numpy()[0] == 2 * by
-    assert device.stats.pipelines == before + 2
+    assert device.stats.pipelines == before + 4
 
 
 @pytest.mark.parametrize("by", [np.nan, np.inf, -np.inf])
-def test_a_specialised_value_that_is_not_finite_is_refused(device, ops, by):
-    with pytest.raises(sl.Error, match="is not finite"):
-        ops.picky(zeros(device, 2), by=by)
+def test_a_specialised_value_that_is_not_finite_is_right_or_refused(device, ops, by):
+    if device.info.backend == "wgpu":
+        with pytest.raises(sl.Error, match="finite"):
+            ops.picky(zeros(device, 2), by=by)
+        return
+    before = device.stats.pipelines
+    for length in (2, 4):
+        np.testing.assert_array_equal(ops.picky(zeros(device, length), by=by).numpy(), by)
+    assert device.stats.pipelines <= before + 1
 
 
 def test_ten_thousand_shapes_leave_the_caches_bounded(device, open_device):
