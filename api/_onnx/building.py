@@ -12,7 +12,7 @@ from ..generated import ops
 from ..runtime.errors import Error
 from ..runtime.graph.graph import Graph
 from ..runtime.graph.symbols import Symbol, symbols_in
-from ..runtime.layouts import Array
+from ..runtime.layouts import MAX_RANK, Array
 from . import fusions, host, ops_attention, ops_images, ops_math, ops_norms, ops_shapes, table
 from .model import Model, Node, Port, numpy_dtype
 from .terms import F16_MAX, INT64, STORED, Blocked, Context, Dtype, Term, cast
@@ -71,6 +71,8 @@ class _Builder:
         try:
             if port.dtype is None or port.shape is None:
                 raise Error("it must be a tensor with a declared dtype and rank")
+            if len(port.shape) > MAX_RANK:
+                raise Error(f"rank {len(port.shape)} is not supported, only up to {MAX_RANK}")
             stored = self.context.stored(port.dtype)
             value = self._graph.input(port.name, port.shape, STORED[port.dtype.name])
         except Error as error:

@@ -72,7 +72,7 @@ def test_minilm(device, rng, precision, tolerance):
 
 
 @pytest.mark.models
-@PRECISIONS
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-3), ("f16", 0.15)])  # of about 8
 def test_resnet50(device, rng, precision, tolerance):
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
