@@ -215,17 +215,6 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_2(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.591 * load + 1.284 * r.ceil_div(load, 1)
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    span = depth
-    time = round * (r.ceil_div(span, 16) + 1.7)
-    return float(-time * 1)
-
-
-def _tiled_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.331 * load + 0.63 * r.ceil_div(load, 8)
@@ -246,7 +235,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _tiled_score_4(e: r.Env) -> float:
+def _tiled_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.757 * load + 0.406 * r.ceil_div(load, 2)
@@ -257,7 +246,7 @@ def _tiled_score_4(e: r.Env) -> float:
     return float(-time * 1)
 
 
-def _tiled_score_5(e: r.Env) -> float:
+def _tiled_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.183 * load + 0.529 * r.ceil_div(load, 5)
@@ -282,10 +271,10 @@ def _tiled_when_2(e: r.Env) -> bool:
     return bool(e.groups == 1 or (e.I % 4 == 0 and e.columns % 4 == 0))
 
 
-def _tiled_score_6(e: r.Env) -> float:
+def _tiled_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.591 * load + 1.284 * r.ceil_div(load, 1)
+    round = 1.45 * load + 0.15 * r.ceil_div(load, 2)
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     span = depth
@@ -303,7 +292,7 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _tiled_score_7(e: r.Env) -> float:
+def _tiled_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.331 * load + 0.63 * r.ceil_div(load, 8)
@@ -324,7 +313,7 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _tiled_score_8(e: r.Env) -> float:
+def _tiled_score_7(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.183 * load + 0.529 * r.ceil_div(load, 5)
@@ -363,6 +352,17 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
+
+
+def _tiled_score_8(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 1.45 * load + 0.15 * r.ceil_div(load, 2)
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    span = depth
+    time = round * (r.ceil_div(span, 16) + 1.7)
+    return float(-time * 1)
 
 
 def _pointwise_when_1(e: r.Env) -> bool:
@@ -670,7 +670,7 @@ def _fragments_when_1(e: r.Env) -> bool:
 
 def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(4096 <= 16 * fragment * fragment)
+    return bool(fragment == 16)
 
 
 def _fragments_when_3(e: r.Env) -> bool:
@@ -704,14 +704,9 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
     )
-
-
-def _fragments_when_4(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(2048 <= 16 * fragment * fragment)
 
 
 def _fragments_score_2(e: r.Env) -> float:
@@ -748,14 +743,9 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
     )
-
-
-def _fragments_when_5(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(1024 <= 16 * fragment * fragment)
 
 
 def _fragments_score_4(e: r.Env) -> float:
@@ -776,14 +766,9 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
     )
-
-
-def _fragments_when_6(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(256 <= 16 * fragment * fragment)
 
 
 def _fragments_score_5(e: r.Env) -> float:
@@ -809,7 +794,7 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _fragments_when_7(e: r.Env) -> bool:
+def _fragments_when_4(e: r.Env) -> bool:
     return bool(e.groups == 1 or (e.I % 8 == 0 and e.columns % 4 == 0))
 
 
@@ -831,8 +816,8 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
     )
 
 
@@ -879,8 +864,8 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows, 0),
-        (fragment, lanes, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (fragment, lanes),
     )
 
 
@@ -941,8 +926,8 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows, 0),
-        (fragment, lanes, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (fragment, lanes),
     )
 
 
@@ -1024,7 +1009,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv2d_direct_f32_row_major',
-        key=0xB4A785BD93842502,
+        key=0xCD46E09BDD73C44B,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1032,7 +1017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_row_major',
-                key=0xB4A785BD93842502,
+                key=0xCD46E09BDD73C44B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1047,7 +1032,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_channels_last',
-        key=0x592E9BFF43FD967E,
+        key=0xAB7761290B5BDC0F,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1055,7 +1040,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_channels_last',
-                key=0x592E9BFF43FD967E,
+                key=0xAB7761290B5BDC0F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1070,7 +1055,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_width',
-        key=0xEDEC65352E0E55FB,
+        key=0x44F393A8646D9996,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -1078,7 +1063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_width',
-                key=0xEDEC65352E0E55FB,
+                key=0x44F393A8646D9996,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -1093,7 +1078,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_channels',
-        key=0xD1AF82D1A11339A0,
+        key=0x4597E72452424B9B,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -1101,7 +1086,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_channels',
-                key=0xD1AF82D1A11339A0,
+                key=0x4597E72452424B9B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -1116,7 +1101,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_row_major',
-        key=0x619FACF7394BE485,
+        key=0x5935EF89A5A78FFA,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1125,7 +1110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_row_major',
-                key=0x619FACF7394BE485,
+                key=0x5935EF89A5A78FFA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1140,7 +1125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_channels_last',
-        key=0xD971A82044A28C82,
+        key=0x6A8818AE3ED7B947,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1149,7 +1134,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_channels_last',
-                key=0xD971A82044A28C82,
+                key=0x6A8818AE3ED7B947,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1164,7 +1149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_width',
-        key=0xBD864A44478A891F,
+        key=0x2EDEB18AF6C09525,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -1173,7 +1158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_width',
-                key=0xBD864A44478A891F,
+                key=0x2EDEB18AF6C09525,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -1188,7 +1173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_channels',
-        key=0x0A86F3771B604D79,
+        key=0x88A809861E5A204F,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -1197,7 +1182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_channels',
-                key=0x0A86F3771B604D79,
+                key=0x88A809861E5A204F,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -1212,7 +1197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0x8DD966AAFDA3FC7A,
+        key=0xF87B4BE43C944712,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1226,7 +1211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0x8DD966AAFDA3FC7A,
+                key=0xF87B4BE43C944712,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1241,7 +1226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0xA9BDF523293F2F89,
+        key=0xA5585254920D1452,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1254,7 +1239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0xA9BDF523293F2F89,
+                key=0xA5585254920D1452,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1269,7 +1254,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0xCCC2764B88F3F12A,
+        key=0xC716F2EF05BDFA39,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -1282,7 +1267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0xCCC2764B88F3F12A,
+                key=0xC716F2EF05BDFA39,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -1297,7 +1282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0x3523620DD6E1338C,
+        key=0x9D5F43FC578A80ED,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1312,7 +1297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0x3523620DD6E1338C,
+                key=0x9D5F43FC578A80ED,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1327,7 +1312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0x22EA05E481FE8CC4,
+        key=0x24ABC771D77A09CD,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1341,7 +1326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0x22EA05E481FE8CC4,
+                key=0x24ABC771D77A09CD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1356,7 +1341,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0xED727C6419B02996,
+        key=0xC3B9593C8D85A030,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -1370,7 +1355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0xED727C6419B02996,
+                key=0xC3B9593C8D85A030,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -1385,7 +1370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_32x64',
-        key=0x68DF520B0A90BE3A,
+        key=0x456848B10E844A6B,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1394,7 +1379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
-                key=0x68DF520B0A90BE3A,
+                key=0x456848B10E844A6B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1409,7 +1394,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_16x64',
-        key=0xE918C24F8D5CD8FD,
+        key=0x44C222300FA1AE38,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1418,7 +1403,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
-                key=0xE918C24F8D5CD8FD,
+                key=0x44C222300FA1AE38,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1433,7 +1418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-        key=0x6784076A026C718D,
+        key=0x75A71D57FC9473CD,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1446,7 +1431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-                key=0x6784076A026C718D,
+                key=0x75A71D57FC9473CD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1461,7 +1446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-        key=0x99B0FE2A5DFF2513,
+        key=0xCC12DE5AEA5C24EB,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1474,7 +1459,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-                key=0x99B0FE2A5DFF2513,
+                key=0xCC12DE5AEA5C24EB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1489,7 +1474,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_32x64',
-        key=0x423BFFB4120D2286,
+        key=0xC5B30777BD541F8C,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1499,7 +1484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
-                key=0x423BFFB4120D2286,
+                key=0xC5B30777BD541F8C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1514,7 +1499,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_16x64',
-        key=0x18DF280FD1BF0C6C,
+        key=0xCAAC8D86797C91A1,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1524,7 +1509,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
-                key=0x18DF280FD1BF0C6C,
+                key=0xCAAC8D86797C91A1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1539,7 +1524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-        key=0xFBB78F9498B8AD51,
+        key=0x900445394DE4E197,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1552,7 +1537,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-                key=0xFBB78F9498B8AD51,
+                key=0x900445394DE4E197,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1567,7 +1552,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-        key=0x43904589E68F316C,
+        key=0xA26753AA34B102A1,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1580,7 +1565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-                key=0x43904589E68F316C,
+                key=0xA26753AA34B102A1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1595,7 +1580,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0x968528E213F62355,
+        key=0x26775D55B7513732,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.191, 0.0, 1.1]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1607,7 +1592,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-                key=0x968528E213F62355,
+                key=0x26775D55B7513732,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1621,10 +1606,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x13E5AFB2D7C19CA4,
+        name='conv2d_tiled_f32_channels_last_vector_64x64x16',
+        key=0x24025A44AC74863F,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -1633,35 +1618,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-                key=0x13E5AFB2D7C19CA4,
-                bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'weight', 'f32'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0x091355B713220075,
-        kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-        ),
-        score=_tiled_score_3,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        steps=(
-            r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-                key=0x091355B713220075,
+                key=0x24025A44AC74863F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1676,19 +1634,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0x2B432B35352EFCBC,
+        key=0xFF8ACD9D6F629064,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_4,
+        score=_tiled_score_3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-                key=0x2B432B35352EFCBC,
+                key=0xFF8ACD9D6F629064,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1703,19 +1661,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0xE7A040BC89248A34,
+        key=0x960376A01FD59505,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_5,
+        score=_tiled_score_4,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-                key=0xE7A040BC89248A34,
+                key=0x960376A01FD59505,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1730,19 +1688,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0xE01A1D98EBCA75A9,
+        key=0x40F931B3BCC19BDD,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_6,
+        score=_tiled_score_5,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-                key=0xE01A1D98EBCA75A9,
+                key=0x40F931B3BCC19BDD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1757,19 +1715,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0xB330711496249691,
+        key=0xD5823666071C8358,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_6,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-                key=0xB330711496249691,
+                key=0xD5823666071C8358,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1784,19 +1742,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0xC9B587AEF10373D6,
+        key=0xC2D33A695C6C7BBD,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_8,
+        score=_tiled_score_7,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-                key=0xC9B587AEF10373D6,
+                key=0xC2D33A695C6C7BBD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1811,19 +1769,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0x8CE1D15004A66F46,
+        key=0x4B744FE6A143A8E4,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_6,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-                key=0x8CE1D15004A66F46,
+                key=0x4B744FE6A143A8E4,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -1838,19 +1796,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0x64282380048D5D78,
+        key=0xD5A374242D93E046,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_8,
+        score=_tiled_score_7,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-                key=0x64282380048D5D78,
+                key=0xD5A374242D93E046,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -1865,20 +1823,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0x9CC8DCD274CDA04D,
+        key=0xF4C230A92027CB98,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_2,
+        score=_tiled_score_8,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-                key=0x9CC8DCD274CDA04D,
+                key=0xF4C230A92027CB98,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1893,7 +1851,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0x916E3582B6BBF836,
+        key=0x20B43119D3B5507F,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1901,12 +1859,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_3,
+        score=_tiled_score_2,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-                key=0x916E3582B6BBF836,
+                key=0x20B43119D3B5507F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1921,7 +1879,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xB075D16CF2513F1D,
+        key=0xEE770D7C8CAE0647,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1929,12 +1887,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_4,
+        score=_tiled_score_3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-                key=0xB075D16CF2513F1D,
+                key=0xEE770D7C8CAE0647,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1949,7 +1907,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0xA029E3EF02BB831B,
+        key=0x41C1E5CBACFEC905,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -1957,12 +1915,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_5,
+        score=_tiled_score_4,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-                key=0xA029E3EF02BB831B,
+                key=0x41C1E5CBACFEC905,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1977,20 +1935,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0x54D56213602DCA16,
+        key=0xD8C306F0DDA93B00,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_6,
+        score=_tiled_score_5,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-                key=0x54D56213602DCA16,
+                key=0xD8C306F0DDA93B00,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2005,7 +1963,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0xF81437E5A8CC9BAF,
+        key=0x2B4EFD0EA5EF09C0,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2013,12 +1971,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_6,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-                key=0xF81437E5A8CC9BAF,
+                key=0x2B4EFD0EA5EF09C0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2033,7 +1991,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x53BA89F77A752D36,
+        key=0xD1391696649F9F14,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2041,12 +1999,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_8,
+        score=_tiled_score_7,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-                key=0x53BA89F77A752D36,
+                key=0xD1391696649F9F14,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2061,7 +2019,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0x5ABBB3AB6130049E,
+        key=0x04D6D87375974ADE,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -2069,12 +2027,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_6,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-                key=0x5ABBB3AB6130049E,
+                key=0x04D6D87375974ADE,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -2089,7 +2047,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0xC73E68D484486B1A,
+        key=0xF62611F11BC02E85,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -2097,12 +2055,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_8,
+        score=_tiled_score_7,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-                key=0xC73E68D484486B1A,
+                key=0xF62611F11BC02E85,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -2117,9 +2075,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0xDF77B35ED69A70E9,
+        key=0x3D072BA25ED8DBC7,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -2127,11 +2085,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_2,
+        score=_tiled_score_8,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-                key=0xDF77B35ED69A70E9,
+                key=0x3D072BA25ED8DBC7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2146,7 +2104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0x193662345CEFFB71,
+        key=0x10D255004B53A30E,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2156,11 +2114,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_3,
+        score=_tiled_score_2,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-                key=0x193662345CEFFB71,
+                key=0x10D255004B53A30E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2175,7 +2133,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0x66611991B7E5E8C5,
+        key=0x9570B329B56F9A03,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2185,11 +2143,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_4,
+        score=_tiled_score_3,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-                key=0x66611991B7E5E8C5,
+                key=0x9570B329B56F9A03,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2204,7 +2162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0x7EA782F7AAF1FB0E,
+        key=0x229624E27BF260CD,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2214,11 +2172,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_5,
+        score=_tiled_score_4,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-                key=0x7EA782F7AAF1FB0E,
+                key=0x229624E27BF260CD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2233,7 +2191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0x9B7279AA591F3F86,
+        key=0xCD6E7F45E4DF096A,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -2243,11 +2201,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_6,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-                key=0x9B7279AA591F3F86,
+                key=0xCD6E7F45E4DF096A,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -2262,7 +2220,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0xD230E666015176BA,
+        key=0xE44A6C5D67821857,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -2272,11 +2230,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_8,
+        score=_tiled_score_7,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-                key=0xD230E666015176BA,
+                key=0xE44A6C5D67821857,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -2291,9 +2249,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0x321724F752031790,
+        key=0x542AF51B8CD1C170,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 1, 'cost': [0.591, 1.284, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -2302,11 +2260,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_2,
+        score=_tiled_score_8,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-                key=0x321724F752031790,
+                key=0x542AF51B8CD1C170,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2321,7 +2279,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0xF8C32ED844A3B37F,
+        key=0xC3C7795A0447DA45,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2332,11 +2290,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_3,
+        score=_tiled_score_2,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-                key=0xF8C32ED844A3B37F,
+                key=0xC3C7795A0447DA45,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2351,7 +2309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0x3A7FB70DFBF12E70,
+        key=0x031B3CDA899397DA,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2362,11 +2320,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_4,
+        score=_tiled_score_3,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-                key=0x3A7FB70DFBF12E70,
+                key=0x031B3CDA899397DA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2381,7 +2339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0x98899FF4F005BCBB,
+        key=0xE99169D30B78E3A6,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -2392,11 +2350,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_5,
+        score=_tiled_score_4,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-                key=0x98899FF4F005BCBB,
+                key=0xE99169D30B78E3A6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2411,7 +2369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x71FC2D14AEB8C196,
+        key=0x6BF8C89805C022D1,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -2422,11 +2380,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_6,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-                key=0x71FC2D14AEB8C196,
+                key=0x6BF8C89805C022D1,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -2441,7 +2399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0x75648380DF437D31,
+        key=0x15870C9A0D2EFAA0,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -2452,11 +2410,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_8,
+        score=_tiled_score_7,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-                key=0x75648380DF437D31,
+                key=0x15870C9A0D2EFAA0,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -2471,7 +2429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x58D85A8917241CA3,
+        key=0x234141B23EE13E72,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2496,7 +2454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
-                key=0xBA9D36DBAFD3D7CF,
+                key=0xE1626528FEFEF5DB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2510,7 +2468,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0x653DDBCF5A7A1B86,
+        key=0xBC9FF71D51007A39,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.94, 0.061, 0.2]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2535,7 +2493,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
-                key=0x7EA36734F8379912,
+                key=0xE56A8B380C357170,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2549,7 +2507,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0xFBC8D358138BD210,
+        key=0x9E163BC016C57A2C,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2574,7 +2532,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
-                key=0x1C981B8A9AC48ABF,
+                key=0xED6CF05E61018160,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2588,7 +2546,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0x5A841ED91A481269,
+        key=0x717E84E7DBFE7E72,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2613,7 +2571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
-                key=0xFA590CF2C11E5EC8,
+                key=0xEE3F1C09F1AE501D,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2627,7 +2585,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0xBA9FA9C4A8CA1541,
+        key=0xF11A02C5F20BCDF5,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2652,7 +2610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
-                key=0xAA6E5373BAF384C4,
+                key=0x72B902F1C9213EA0,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2666,7 +2624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0x46DF743A57CCA6B0,
+        key=0x25138C9ED4556FEA,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2692,7 +2650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
-                key=0xC9F251F8BADC5ADA,
+                key=0xBCB5856328065D0B,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2706,7 +2664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0xD81C3A5AD0093037,
+        key=0x3D09508B9D52097A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.94, 0.061, 0.2]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2732,7 +2690,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
-                key=0xA7DD66F0DEF7CE37,
+                key=0x8D9800818524BC68,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2746,7 +2704,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0x4ADB42B92CC931B3,
+        key=0xF5F13F34419734D3,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2772,7 +2730,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
-                key=0x111F714C65A3847A,
+                key=0x87E6849247F54E08,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2786,7 +2744,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x46C2CAC32D0F5C32,
+        key=0x9256B44F1AAC9F92,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2812,7 +2770,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
-                key=0x87D7BF96A4588424,
+                key=0x86E7AFBACBDEC4C4,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2826,7 +2784,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x1BEA1B5E6211355D,
+        key=0x38FAE10F1B382AC6,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -2852,7 +2810,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
-                key=0x23F4B12A813C1C3E,
+                key=0x632389FFEEB8426D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2866,14 +2824,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0x967E2FA48CBAD254,
+        key=0xBF3502A4494F0C3A,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.3, 0.443, 5.4]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
@@ -2881,7 +2839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-                key=0x967E2FA48CBAD254,
+                key=0xBF3502A4494F0C3A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2889,22 +2847,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-        key=0x75E7735F19E0EB4D,
+        key=0x8F3CE2623C5D2508,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [1.204, 0.0, 2.4]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
@@ -2912,7 +2870,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-                key=0x75E7735F19E0EB4D,
+                key=0x8F3CE2623C5D2508,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2920,22 +2878,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0x2DEAAA67A0F02E24,
+        key=0xBCBFB3FD19D14B42,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [0.221, 0.365, 3.8]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
@@ -2943,7 +2901,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-                key=0x2DEAAA67A0F02E24,
+                key=0xBCBFB3FD19D14B42,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2951,22 +2909,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0xA4B91A32B045F900,
+        key=0xAFEE836EC9306050,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.231, 0.387, 2.3]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
@@ -2974,7 +2932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-                key=0xA4B91A32B045F900,
+                key=0xAFEE836EC9306050,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2982,22 +2940,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0xBBC04D77A8B13057,
+        key=0x25C1522BD7E77BB5,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [0.66, 0.031, 1.3]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_6),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
@@ -3005,7 +2962,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-                key=0xBBC04D77A8B13057,
+                key=0x25C1522BD7E77BB5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3021,22 +2978,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0x591E611D9D0C37F4,
+        key=0x7BB932DFD88C7D0D,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.231, 0.387, 2.3]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_7),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_6,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-                key=0x591E611D9D0C37F4,
+                key=0x7BB932DFD88C7D0D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3044,15 +3001,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0x9E4B77F4E4B8D72D,
+        key=0x7E99444526C4D9E3,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.435, 0.078, 1.9]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -3060,7 +3017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('depth > tile.k', _fragments_split_when_1),
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
@@ -3069,19 +3026,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_parts',
-                key=0xA99A5E141D8F9D76,
+                key=0x7017EA5DD2A5F25C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_sum',
-                key=0xBC63F4BB4B96E927,
+                key=0x651FAEFF1FF7556B,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3095,7 +3052,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0xDE8A98A325DE166F,
+        key=0x42FB71BA88460E80,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.441, 0.0, 1.0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -3103,7 +3060,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('depth > tile.k', _fragments_split_when_2),
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
@@ -3112,19 +3069,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_parts',
-                key=0x5F154F3D89FDC5E2,
+                key=0x28533DD2DD1365B7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_sum',
-                key=0x69C3A38429ECFB3C,
+                key=0x6A0B48AA917AE529,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3138,7 +3095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x9D5E036480CECE7E,
+        key=0x1B6A810638C3249D,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.441, 0.0, 1.0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -3146,8 +3103,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('depth > tile.k', _fragments_split_when_2),
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_7),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
@@ -3155,19 +3112,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_parts',
-                key=0x96E23CF9B4E43A55,
+                key=0x269569573F513F7E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
-                key=0xD0C20E737C8008DE,
+                key=0xEF3F9F188689DA40,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

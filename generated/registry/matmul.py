@@ -208,11 +208,12 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 3.1 * load + 0.0 * r.ceil_div(load, 8)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 1.2)
+    time = max(round * (r.ceil_div(span, 32) + 1.2), reading)
     return float(-time * 1)
 
 
@@ -225,20 +226,22 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_2(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
     span = e.depth
-    time = round * (r.ceil_div(span, 16) + 2.2)
+    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
     return float(-time * 1)
 
 
 def _tiled_score_3(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
     span = e.depth
-    time = round * (r.ceil_div(span, 16) + 1.9)
+    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
     return float(-time * 1)
 
 
@@ -255,11 +258,12 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_4(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.667 * load + 0.347 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 1.4)
+    time = max(round * (r.ceil_div(span, 32) + 1.4), reading)
     return float(-time * 1)
 
 
@@ -268,11 +272,12 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_score_5(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 0.5)
+    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
     return float(-time * 1)
 
 
@@ -285,11 +290,12 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_6(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
     span = e.depth
-    time = round * (r.ceil_div(span, 16) + 2.2)
+    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
     return float(-time * 1.2)
 
 
@@ -302,11 +308,12 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_7(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
     span = e.depth
-    time = round * (r.ceil_div(span, 16) + 1.9)
+    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
     return float(-time * 1.2)
 
 
@@ -319,11 +326,12 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_8(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 0.5)
+    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
     return float(-time * 1.2)
 
 
@@ -333,6 +341,76 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
+
+
+def _tiled_score_9(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
+    span = e.depth
+    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
+    return float(-time * 1)
+
+
+def _tiled_score_10(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
+    span = e.depth
+    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
+    return float(-time * 1)
+
+
+def _tiled_score_11(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.667 * load + 0.347 * r.ceil_div(load, 2)
+    span = e.depth
+    time = max(round * (r.ceil_div(span, 32) + 1.4), reading)
+    return float(-time * 1)
+
+
+def _tiled_score_12(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
+    span = e.depth
+    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
+    return float(-time * 1)
+
+
+def _tiled_score_13(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
+    span = e.depth
+    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
+    return float(-time * 1.2)
+
+
+def _tiled_score_14(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
+    span = e.depth
+    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
+    return float(-time * 1.2)
+
+
+def _tiled_score_15(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
+    span = e.depth
+    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
+    return float(-time * 1.2)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -345,10 +423,11 @@ def _split_score_1(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
     span = chunk
-    time = round * (r.ceil_div(span, 16) + 0.5)
+    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
     return float(-time * 1 - adding)
 
 
@@ -395,10 +474,11 @@ def _split_score_2(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.95 * load + 0.0 * r.ceil_div(load, 2)
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 0.4)
+    time = max(round * (r.ceil_div(span, 32) + 0.4), reading)
     return float(-time * 1 - adding)
 
 
@@ -441,10 +521,11 @@ def _split_score_3(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 0.6)
+    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
     return float(-time * 1 - adding)
 
 
@@ -487,10 +568,11 @@ def _split_score_4(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
     span = chunk
-    time = round * (r.ceil_div(span, 16) + 0.5)
+    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
     return float(-time * 1.2 - adding)
 
 
@@ -512,10 +594,11 @@ def _split_score_5(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 0.6)
+    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
     return float(-time * 1.2 - adding)
 
 
@@ -531,6 +614,76 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _split_score_6(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
+    span = chunk
+    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
+    return float(-time * 1 - adding)
+
+
+def _split_score_7(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.95 * load + 0.0 * r.ceil_div(load, 2)
+    span = chunk
+    time = max(round * (r.ceil_div(span, 32) + 0.4), reading)
+    return float(-time * 1 - adding)
+
+
+def _split_score_8(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
+    span = chunk
+    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
+    return float(-time * 1 - adding)
+
+
+def _split_score_9(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
+    span = chunk
+    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
+    return float(-time * 1.2 - adding)
+
+
+def _split_score_10(e: r.Env) -> float:
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
+    splits = r.ceil_div(e.depth, chunk)
+    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
+    span = chunk
+    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
+    return float(-time * 1.2 - adding)
+
+
 def _fragments_when_1(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
     return bool(fragment in e.device.matrix_sizes)
@@ -538,7 +691,7 @@ def _fragments_when_1(e: r.Env) -> bool:
 
 def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(4096 <= 16 * fragment * fragment)
+    return bool(fragment == 16)
 
 
 def _fragments_when_3(e: r.Env) -> bool:
@@ -546,11 +699,12 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.386 * load + 0.234 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 6.1)
+    time = max(round * (r.ceil_div(span, 32) + 6.1), reading)
     return float(-time * (1000 if e.on_cpu else 1))
 
 
@@ -564,22 +718,18 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
     )
 
 
-def _fragments_when_4(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(2048 <= 16 * fragment * fragment)
-
-
 def _fragments_score_2(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 1.053 * load + 0.0 * r.ceil_div(load, 4)
     span = e.depth
-    time = round * (r.ceil_div(span, 64) + 2.9)
+    time = max(round * (r.ceil_div(span, 64) + 2.9), reading)
     return float(-time * (1000 if e.on_cpu else 1))
 
 
@@ -589,11 +739,12 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 
 def _fragments_score_3(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.302 * load + 0.169 * r.ceil_div(load, 3)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 3.3)
+    time = max(round * (r.ceil_div(span, 32) + 3.3), reading)
     return float(-time * (1000 if e.on_cpu else 1))
 
 
@@ -602,22 +753,18 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
     )
 
 
-def _fragments_when_5(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(1024 <= 16 * fragment * fragment)
-
-
 def _fragments_score_4(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 64) + 2.4)
+    time = max(round * (r.ceil_div(span, 64) + 2.4), reading)
     return float(-time * (1000 if e.on_cpu else 1))
 
 
@@ -626,22 +773,18 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
     )
 
 
-def _fragments_when_6(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(256 <= 16 * fragment * fragment)
-
-
 def _fragments_score_5(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
     span = e.depth
-    time = round * (r.ceil_div(span, 128) + 1.1)
+    time = max(round * (r.ceil_div(span, 128) + 1.1), reading)
     return float(-time * (1000 if e.on_cpu else 1))
 
 
@@ -656,11 +799,12 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_6(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 64) + 2.4)
+    time = max(round * (r.ceil_div(span, 64) + 2.4), reading)
     return float(-time * (1000 if e.on_cpu else 2.5))
 
 
@@ -669,17 +813,18 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
     )
 
 
 def _fragments_score_7(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
     span = e.depth
-    time = round * (r.ceil_div(span, 128) + 1.1)
+    time = max(round * (r.ceil_div(span, 128) + 1.1), reading)
     return float(-time * (1000 if e.on_cpu else 2.5))
 
 
@@ -699,10 +844,11 @@ def _fragments_split_score_1(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.341 * load + 0.307 * r.ceil_div(load, 2)
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 1.8)
+    time = max(round * (r.ceil_div(span, 32) + 1.8), reading)
     return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
@@ -724,8 +870,8 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows, 0),
-        (e.transpose_b, fragment, lanes, e.on_cpu),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, fragment, lanes),
     )
 
 
@@ -751,10 +897,11 @@ def _fragments_split_score_2(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
-    time = round * (r.ceil_div(span, 64) + 1.7)
+    time = max(round * (r.ceil_div(span, 64) + 1.7), reading)
     return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
@@ -776,8 +923,8 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     lanes = e.device.subgroup_size
     return r.Launch(
         (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows, 0),
-        (e.transpose_b, fragment, lanes, e.on_cpu),
+        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (e.transpose_b, fragment, lanes),
     )
 
 
@@ -793,21 +940,17 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     )
 
 
-def _fragments_split_when_2(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(512 <= 16 * fragment * fragment)
-
-
 def _fragments_split_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
     aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.379 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
-    time = round * (r.ceil_div(span, 64) + 1.3)
+    time = max(round * (r.ceil_div(span, 64) + 1.3), reading)
     return float(-time * (1000 if e.on_cpu else 1) - adding)
 
 
@@ -852,10 +995,11 @@ def _fragments_split_score_4(e: r.Env) -> float:
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
     adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
     round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
     span = chunk
-    time = round * (r.ceil_div(span, 64) + 1.7)
+    time = max(round * (r.ceil_div(span, 64) + 1.7), reading)
     return float(-time * (1000 if e.on_cpu else 2.5) - adding)
 
 
@@ -892,11 +1036,12 @@ def _workgroup_matrix_when_5(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_1(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 256) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.831 * load + 0.0 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 11.6)
+    time = max(round * (r.ceil_div(span, 32) + 11.6), reading)
     return float(-time)
 
 
@@ -913,11 +1058,12 @@ def _workgroup_matrix_when_6(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_2(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.418 * load + 0.1 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 10.2)
+    time = max(round * (r.ceil_div(span, 32) + 10.2), reading)
     return float(-time)
 
 
@@ -934,11 +1080,12 @@ def _workgroup_matrix_when_7(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_3(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.726 * load + 0.0 * r.ceil_div(load, 4)
     span = e.depth
-    time = round * (r.ceil_div(span, 64) + 2.1)
+    time = max(round * (r.ceil_div(span, 64) + 2.1), reading)
     return float(-time)
 
 
@@ -955,11 +1102,12 @@ def _workgroup_matrix_when_8(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_4(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.254 * load + 0.253 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 64) + 1.9)
+    time = max(round * (r.ceil_div(span, 64) + 1.9), reading)
     return float(-time)
 
 
@@ -976,11 +1124,12 @@ def _workgroup_matrix_when_9(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_5(e: r.Env) -> float:
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.746 * load + 0.024 * r.ceil_div(load, 4)
     span = e.depth
-    time = round * (r.ceil_div(span, 128) + 1.1)
+    time = max(round * (r.ceil_div(span, 128) + 1.1), reading)
     return float(-time)
 
 
@@ -998,11 +1147,12 @@ def _padded_when_1(e: r.Env) -> bool:
 
 def _padded_score_1(e: r.Env) -> float:
     copying = 6 + (e.rows + e.N) * e.K * 0.00025 / e.device.multiprocessors
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.418 * load + 0.1 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 32) + 10.2)
+    time = max(round * (r.ceil_div(span, 32) + 10.2), reading)
     return float(-time - copying)
 
 
@@ -1050,11 +1200,12 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _padded_score_2(e: r.Env) -> float:
     copying = 6 + (e.rows + e.N) * e.K * 0.00025 / e.device.multiprocessors
+    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     round = 0.254 * load + 0.253 * r.ceil_div(load, 2)
     span = e.depth
-    time = round * (r.ceil_div(span, 64) + 1.9)
+    time = max(round * (r.ceil_div(span, 64) + 1.9), reading)
     return float(-time - copying)
 
 
@@ -1132,7 +1283,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0x82650C7C92DA86BB,
+        key=0x13549A34384BD2D1,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1143,7 +1294,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256',
-                key=0x82650C7C92DA86BB,
+                key=0x13549A34384BD2D1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1158,7 +1309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0x45DD36F534CF5B27,
+        key=0x6E0A50604AC9058C,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1169,7 +1320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024',
-                key=0x45DD36F534CF5B27,
+                key=0x6E0A50604AC9058C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1184,7 +1335,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0xB0501015FF0FB746,
+        key=0xA238481DC66BC4BE,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1195,7 +1346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256',
-                key=0xB0501015FF0FB746,
+                key=0xA238481DC66BC4BE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1210,7 +1361,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0x247791797A211B2A,
+        key=0xC3979F27842828E1,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1218,7 +1369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256',
-                key=0x247791797A211B2A,
+                key=0xC3979F27842828E1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1233,7 +1384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0xCEC6B9610BA274CD,
+        key=0x9CB0E1F33CE91D53,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1241,7 +1392,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256',
-                key=0xCEC6B9610BA274CD,
+                key=0x9CB0E1F33CE91D53,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1256,7 +1407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0x483A817B1E83570C,
+        key=0xCAA70C9620245FB4,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1268,7 +1419,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256',
-                key=0x483A817B1E83570C,
+                key=0xCAA70C9620245FB4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1284,7 +1435,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0xD7F5DC192513635E,
+        key=0x4497CAEFFCE0B161,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1296,7 +1447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024',
-                key=0xD7F5DC192513635E,
+                key=0x4497CAEFFCE0B161,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1312,7 +1463,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0x0756A7AF5B36E761,
+        key=0x8EA8B2185876E2DF,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1324,7 +1475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256',
-                key=0x0756A7AF5B36E761,
+                key=0x8EA8B2185876E2DF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1340,7 +1491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x749F351640B9EEB3,
+        key=0x074D57DA6EA7CC0F,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1349,7 +1500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256',
-                key=0x749F351640B9EEB3,
+                key=0x074D57DA6EA7CC0F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1364,7 +1515,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x4997CBC9F76EC750,
+        key=0x2DD0C8D84CB54D89,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1373,7 +1524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256',
-                key=0x4997CBC9F76EC750,
+                key=0x2DD0C8D84CB54D89,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1388,7 +1539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0xE83C51A85219C8F3,
+        key=0xB885B22DB5C397EE,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [3.1, 0.0, 1.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1396,11 +1547,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
-        basis=0xB86FBFBAF2C71784,
+        basis=0x05400B4BAE3E0C5C,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
-                key=0xE83C51A85219C8F3,
+                key=0xB885B22DB5C397EE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1415,7 +1566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x1E33E191191CA5C8,
+        key=0x1B9B61D8777F562F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1423,11 +1574,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        basis=0xE040FF6A09C0B35B,
+        basis=0x82F6DA25FFCD2E74,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
-                key=0x1E33E191191CA5C8,
+                key=0x1B9B61D8777F562F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1442,7 +1593,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x6433CBE61B3A05E2,
+        key=0x01781F9178033549,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1450,11 +1601,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        basis=0x362201153B68CED2,
+        basis=0x237D1BC0EABCC006,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
-                key=0x6433CBE61B3A05E2,
+                key=0x01781F9178033549,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1469,7 +1620,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0xABD52BDC78F246B4,
+        key=0xAF64653CA12D07E1,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1477,11 +1628,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        basis=0xE01625661939A476,
+        basis=0x2AD7A97ECEC322A6,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
-                key=0xABD52BDC78F246B4,
+                key=0xAF64653CA12D07E1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1496,7 +1647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0xC83F0555D036CEBA,
+        key=0x4F1D0FE6C4A724B0,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1504,11 +1655,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        basis=0x25B12510DFAB7068,
+        basis=0x7E5562F9812B754A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
-                key=0xC83F0555D036CEBA,
+                key=0x4F1D0FE6C4A724B0,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1523,16 +1674,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0x71E79B0068AA7115,
+        key=0x6BF9663EF6953CD1,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
-        basis=0x224834F4E9C43C69,
+        basis=0xF8207E204A71D2E2,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
-                key=0x71E79B0068AA7115,
+                key=0x6BF9663EF6953CD1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1547,16 +1698,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0x107266E6CCD851DF,
+        key=0xEE5585186A80E79C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
-        basis=0x534B9F95F57ADD42,
+        basis=0xE0A29057E982B73E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
-                key=0x107266E6CCD851DF,
+                key=0xEE5585186A80E79C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1571,16 +1722,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x17DACB8732F3617C,
+        key=0xA5EA23B1688848CA,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
-        basis=0x44DF59D8BCB1A924,
+        basis=0x482DC521F60903D7,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
-                key=0x17DACB8732F3617C,
+                key=0xA5EA23B1688848CA,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -1595,16 +1746,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x07BDB1086196BA07,
+        key=0x0EC5DAF0A7A3E983,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
-        basis=0x8D45134CA0BECF16,
+        basis=0x3ABB28A2184506EE,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
-                key=0x07BDB1086196BA07,
+                key=0x0EC5DAF0A7A3E983,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -1619,16 +1770,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x7DDE1ACCEF70B311,
+        key=0x4FAB8411F4884897,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_8,
-        basis=0x0A56F3A5CF1A8D8E,
+        basis=0x3218FD1D5A91F14E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
-                key=0x7DDE1ACCEF70B311,
+                key=0x4FAB8411F4884897,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -1643,7 +1794,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0xB5AF5DFF0E3E9060,
+        key=0x647EF3C7382B137F,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1651,12 +1802,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_2,
-        basis=0xA6DAB58F45CFA2BC,
+        score=_tiled_score_9,
+        basis=0x8B9863376C85BFED,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
-                key=0xB5AF5DFF0E3E9060,
+                key=0x647EF3C7382B137F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1671,7 +1822,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x0F4A8D645FD2069B,
+        key=0xFA7468D812B5B986,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1679,12 +1830,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_3,
-        basis=0xB5F8E1B5636CF4C4,
+        score=_tiled_score_10,
+        basis=0x5D45E9AE0BC07498,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
-                key=0x0F4A8D645FD2069B,
+                key=0xFA7468D812B5B986,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1699,7 +1850,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x487E7CDFFC3815E9,
+        key=0x5176332F348C20EB,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1707,12 +1858,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_4,
-        basis=0x8EC0A2D5B89BC779,
+        score=_tiled_score_11,
+        basis=0x0B945E7148BF7D3A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
-                key=0x487E7CDFFC3815E9,
+                key=0x5176332F348C20EB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1727,7 +1878,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0xB7F94CE2E1D213A9,
+        key=0xB2D76761B30B37E7,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1735,12 +1886,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_5,
-        basis=0x75F4FFB821FA120A,
+        score=_tiled_score_12,
+        basis=0xE9C2943ECDC8883A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
-                key=0xB7F94CE2E1D213A9,
+                key=0xB2D76761B30B37E7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1755,17 +1906,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0x9B7F7B1EF61596C5,
+        key=0xAD05EAEC0C4B7680,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        score=_tiled_score_6,
-        basis=0x0F4CD3A7B6A5F4E6,
+        score=_tiled_score_13,
+        basis=0x29CB4007D6A3B0F1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
-                key=0x9B7F7B1EF61596C5,
+                key=0xAD05EAEC0C4B7680,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1780,17 +1931,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xC6411B790A324B8F,
+        key=0x8B81CF2A2C7F095C,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        score=_tiled_score_7,
-        basis=0xF3A996C1E44DAA41,
+        score=_tiled_score_14,
+        basis=0x2B4A62BD0A5C5F7D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
-                key=0xC6411B790A324B8F,
+                key=0x8B81CF2A2C7F095C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1805,17 +1956,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0x8C595B06FE7B1889,
+        key=0xC878A4F519D4ACD6,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        score=_tiled_score_8,
-        basis=0x1CA70C96467B93F3,
+        score=_tiled_score_15,
+        basis=0x2A156048B8F1C7E4,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
-                key=0x8C595B06FE7B1889,
+                key=0xC878A4F519D4ACD6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -1830,17 +1981,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0x0F377F9081F00301,
+        key=0xBAB776C9BE49E021,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
-        score=_tiled_score_7,
-        basis=0x1C893CBA9DCA817A,
+        score=_tiled_score_14,
+        basis=0xD56AEA9F8E3443ED,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
-                key=0x0F377F9081F00301,
+                key=0xBAB776C9BE49E021,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -1855,17 +2006,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0x498264FF2F413A37,
+        key=0xD8886DE36CFE4CFD,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
-        score=_tiled_score_8,
-        basis=0xCAFDD3BE19947F16,
+        score=_tiled_score_15,
+        basis=0x33266B4D4911D7E7,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
-                key=0x498264FF2F413A37,
+                key=0xD8886DE36CFE4CFD,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -1880,7 +2031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x6D1E058DA2586182,
+        key=0x334AAD0D7CA57763,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1904,7 +2055,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0x8A2E3031B4236772,
+                key=0x7A3F0C1174B0A69E,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1918,7 +2069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x03AEC5DF2995539C,
+        key=0x33195500DABF239C,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1942,7 +2093,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0x15244C66B952F5E3,
+                key=0x9E85BAE37983874B,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1956,7 +2107,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0x2F6CEF37851632AF,
+        key=0xEDDA85C8162AC906,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1980,7 +2131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0xC1436AB4E715EA90,
+                key=0x295F45D93BC3A663,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1994,7 +2145,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x6B90FF1662A20EAE,
+        key=0xBE7DFA495551D78C,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2017,7 +2168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0x6D42F952A118CA69,
+                key=0xED0300C521CA3F93,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2031,7 +2182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x9175A2D73A0E66FF,
+        key=0x5623DC74BEBA2F24,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2054,7 +2205,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0xA84B0A8F6903DB86,
+                key=0x06F273EDB453AE5E,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -2068,7 +2219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0xE0537B9C43061C05,
+        key=0x54F3164948D8E0E0,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2077,7 +2228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > tile.k', _split_when_1),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
-        score=_split_score_1,
+        score=_split_score_6,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -2093,7 +2244,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0x819411D7CD60E8CE,
+                key=0xE5D5B8E9E14BA3FB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2107,7 +2258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x0F2858D5FC5DC0DA,
+        key=0x0A241F8D39C13526,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2116,7 +2267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
-        score=_split_score_2,
+        score=_split_score_7,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -2132,7 +2283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0xDF7CACEE3FF045B6,
+                key=0x0C6E482B427167CF,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2146,7 +2297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0x69AA04A55CCF6EEE,
+        key=0xC1D89B94A8479CCD,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2155,7 +2306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
-        score=_split_score_3,
+        score=_split_score_8,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -2171,7 +2322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0x0E25E3BC07C82634,
+                key=0xF8546C20EF5262E2,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2185,7 +2336,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x7CDD5C069D702A5C,
+        key=0x578D63E30D8B11C3,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2193,7 +2344,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('K > tile.k', _split_when_1),
         ),
-        score=_split_score_4,
+        score=_split_score_9,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -2209,7 +2360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0x1A745B72B77C3DEA,
+                key=0xAC72172B86BED15F,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2223,7 +2374,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0xF1E4DB1E465CD867,
+        key=0xFEA633B13EB64EBD,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2231,7 +2382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('K > tile.k', _split_when_2),
         ),
-        score=_split_score_5,
+        score=_split_score_10,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -2247,7 +2398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0x2FDFAEC0B9B2867E,
+                key=0x488BB699B624ED1E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2261,21 +2412,21 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0x70972CDF6214B0DA,
+        key=0xE1C78AE27466DD76,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.386, 0.234, 6.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
-                key=0x70972CDF6214B0DA,
+                key=0xE1C78AE27466DD76,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2283,29 +2434,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x64',
-        key=0x92842AFCB319ABB5,
+        key=0x6BA2AB2BB2B0894D,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 4, 'cost': [1.053, 0.0, 2.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
-                key=0x92842AFCB319ABB5,
+                key=0x6BA2AB2BB2B0894D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2313,29 +2464,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=36864,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x9328AAF3BC657D31,
+        key=0x4CACF1FD902F0548,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [0.302, 0.169, 3.3]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_4),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
-                key=0x9328AAF3BC657D31,
+                key=0x4CACF1FD902F0548,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2343,29 +2494,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=15360,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0xE02F03E9D86945B1,
+        key=0x33A9FE113C3E2F56,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
-                key=0xE02F03E9D86945B1,
+                key=0x33A9FE113C3E2F56,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2373,29 +2524,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x8F579AD7C3A56AC9,
+        key=0x82B69B0D689797E6,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_6),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
-                key=0x8F579AD7C3A56AC9,
+                key=0x82B69B0D689797E6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2411,20 +2561,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x315B823538BB23C5,
+        key=0x834423594352161E,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_score_6,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
-                key=0x315B823538BB23C5,
+                key=0x834423594352161E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2432,28 +2582,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0x0AA1E94DDB6AB985,
+        key=0x5860D5191C31DD2F,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_6),
         ),
         score=_fragments_score_7,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
-                key=0x0AA1E94DDB6AB985,
+                key=0x5860D5191C31DD2F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2469,7 +2618,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xA532F1E45A09079D,
+        key=0xED6AB16C625BEED2,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.341, 0.307, 1.8]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2477,7 +2626,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('K > tile.k', _split_when_2),
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
@@ -2485,19 +2634,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_parts',
-                key=0x91550D755DB07973,
+                key=0x8AAC33D8AB26C1FE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0x00F8B160CF4F0EEE,
+                key=0xDE635182C50D417E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2511,7 +2660,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x5C9CC473F5C1EB54,
+        key=0x6AD92B2D2621558B,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2519,7 +2668,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('K > tile.k', _fragments_split_when_1),
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
@@ -2527,19 +2676,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_parts',
-                key=0xD874434A04E847A9,
+                key=0x6E6D40322BE4681E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0x36954D255AC682EE,
+                key=0x1744731BB1A53967,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2553,7 +2702,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x6B79BB49D7409367,
+        key=0x365C20DC13D8E624,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [0.379, 0.0, 1.3]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2561,7 +2710,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('K > tile.k', _fragments_split_when_1),
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_split_when_2),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_3,
@@ -2569,7 +2717,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_parts',
-                key=0x59D26514927737F1,
+                key=0x40CD53B92BABB429,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2581,7 +2729,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0x5ED883DB3011A120,
+                key=0x8167666A2AFDF197,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2595,7 +2743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0xA9943A76ED5D1716,
+        key=0xE10F5869FDDF3C38,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -2603,26 +2751,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('K > tile.k', _fragments_split_when_1),
             ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('tile.tm * tile.tn <= 16 * fragment * fragment', _fragments_when_5),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_split_score_4,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_parts',
-                key=0xA6FD387DB2B5467D,
+                key=0xB91A4CC235051390,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0xD164FA4BFAE16179,
+                key=0xED01712A740BB9D7,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2636,7 +2784,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0xA31A10E6DDA78589,
+        key=0x2F82A3DD13A233BD,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 2, 'cost': [0.831, 0.0, 11.6]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2649,11 +2797,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_1,
-        basis=0xABFD7EF18591F1D1,
+        basis=0x0F64795ED9694833,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0xA31A10E6DDA78589,
+                key=0x2F82A3DD13A233BD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2669,7 +2817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-        key=0xC5CEF77B41DF9A07,
+        key=0xF5020EB08F255E86,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2682,11 +2830,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_2,
-        basis=0x6D35B03A26A2E801,
+        basis=0xD8D64258E3E47897,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-                key=0xC5CEF77B41DF9A07,
+                key=0xF5020EB08F255E86,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2702,7 +2850,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0x8D4ADA2B0A33E484,
+        key=0xB15BE57C5B00DF54,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 4, 'cost': [0.726, 0.0, 2.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2715,11 +2863,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_3,
-        basis=0xB30266EADE4775C1,
+        basis=0x0D3596F3184C420E,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0x8D4ADA2B0A33E484,
+                key=0xB15BE57C5B00DF54,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2735,7 +2883,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-        key=0xBE7222A745B94531,
+        key=0x8E700EE921C42FE9,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2748,11 +2896,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_4,
-        basis=0xE188B674E418D8AA,
+        basis=0x3BFE386F5CF5BB8C,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-                key=0xBE7222A745B94531,
+                key=0x8E700EE921C42FE9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2768,7 +2916,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-        key=0x3327C916F6F131B9,
+        key=0x7A2975205802DD30,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 4, 'cost': [0.746, 0.024, 1.1]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2781,11 +2929,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_5,
-        basis=0xE4A92A337869DD19,
+        basis=0xDE1E775EEE7CA62F,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-                key=0x3327C916F6F131B9,
+                key=0x7A2975205802DD30,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2801,7 +2949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_128x128x32',
-        key=0x2E23FA0A4F872F70,
+        key=0xA05F853739D8C3B7,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
@@ -2837,7 +2985,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_product',
-                key=0x0D74022CAE6C60EA,
+                key=0x141C6A5223BBE52B,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -2853,7 +3001,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_64x64x64',
-        key=0xB064B4AD2702D9BC,
+        key=0x3A3A48E9DC6CBFDB,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
@@ -2889,7 +3037,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_product',
-                key=0x39D7A26FD4665697,
+                key=0x12305F69CE7F42CB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

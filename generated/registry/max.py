@@ -248,14 +248,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_teams_f32_row_major',
-        key=0x26EED60E9D159D2D,
+        key=0x5D1ADA8754E616C8,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='max_teams_f32_row_major',
-                key=0x26EED60E9D159D2D,
+                key=0x5D1ADA8754E616C8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -268,7 +268,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f32_channels_last',
-        key=0x0F62432D3988693C,
+        key=0x7AF5D28834E10012,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -278,7 +278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f32_channels_last',
-                key=0x0F62432D3988693C,
+                key=0x7AF5D28834E10012,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -291,7 +291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_row_major',
-        key=0x61CE2C668081BE82,
+        key=0xEA58653B07A58858,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -299,7 +299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_row_major',
-                key=0x61CE2C668081BE82,
+                key=0xEA58653B07A58858,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -312,7 +312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_channels_last',
-        key=0xF25AAEACEC12000C,
+        key=0x804113A3065ED0B8,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -323,7 +323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_channels_last',
-                key=0xF25AAEACEC12000C,
+                key=0x804113A3065ED0B8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -356,7 +356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_row_major_f32',
-        key=0xC8517AF8F47AE46C,
+        key=0x91DE86271D9D69DE,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_row_major_f32_parts',
-                key=0x0E658B4DFFAAE9ED,
+                key=0x0ADF91356FBD52E7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -376,7 +376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_row_major_f32_finish',
-                key=0x97E66686B1538B41,
+                key=0x3B97C557786A2205,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -388,7 +388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_channels_last_f32',
-        key=0xB68C7BA3938BC07C,
+        key=0xF277930ABFFD7D41,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -400,7 +400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_channels_last_f32_parts',
-                key=0xE20647E1F18E8E79,
+                key=0x0E03F6300ABB54E9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -411,7 +411,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_channels_last_f32_finish',
-                key=0xA8F3763F9F384473,
+                key=0xBA04FED9B8299E59,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_row_major_f32',
-        key=0xDD71C490F623B9BF,
+        key=0xFA623E82FCB64601,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_row_major_f32_parts',
-                key=0x6313C29DA75ADB74,
+                key=0xC3082ECE96E457AC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -444,7 +444,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_row_major_f32_finish',
-                key=0x3F90F879645BE198,
+                key=0xD380AAA621EA309C,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -456,7 +456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_channels_last_f32',
-        key=0x3AF527900F376E99,
+        key=0x8C03B5521DA54379,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -469,7 +469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_channels_last_f32_parts',
-                key=0x3314DA14BA659DE0,
+                key=0x8302AD473ADA9BB8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -480,7 +480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_channels_last_f32_finish',
-                key=0x10522838A4047BBA,
+                key=0x0DF80673A001F520,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -524,7 +524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f32_texture_channels',
-        key=0x37F30606A4376DA4,
+        key=0x9989A7B683E3AC12,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -535,7 +535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f32_texture_channels',
-                key=0x37F30606A4376DA4,
+                key=0x9989A7B683E3AC12,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -547,7 +547,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f16_texture_channels',
-        key=0xBC6B03860088BCEF,
+        key=0xC5190A7F3CC5B983,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -559,7 +559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f16_texture_channels',
-                key=0xBC6B03860088BCEF,
+                key=0xC5190A7F3CC5B983,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -82,14 +82,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_pool2d_direct_f32_row_major',
-        key=0xA368D34CCAD37E27,
+        key=0xB5874739757D8452,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_row_major',
-                key=0xA368D34CCAD37E27,
+                key=0xB5874739757D8452,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -101,14 +101,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f32_texture_width',
-        key=0x661C9579F610FBB5,
+        key=0xD5825536DFC81E12,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_texture_width',
-                key=0x661C9579F610FBB5,
+                key=0xD5825536DFC81E12,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -120,7 +120,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_row_major',
-        key=0x30DDBE2514D24896,
+        key=0x13D0932B07C8C085,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -128,7 +128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_row_major',
-                key=0x30DDBE2514D24896,
+                key=0x13D0932B07C8C085,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -140,14 +140,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_texture_width',
-        key=0x2B705435A566698C,
+        key=0xB86EAC310B7DF143,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_texture_width',
-                key=0x2B705435A566698C,
+                key=0xB86EAC310B7DF143,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -159,14 +159,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_channels_last',
-        key=0x9010B04638D94D23,
+        key=0xF63526BB05EA73D0,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_channels_last',
-                key=0x9010B04638D94D23,
+                key=0xF63526BB05EA73D0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -179,14 +179,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_texture_channels',
-        key=0xF72C0FC6DF4B395C,
+        key=0x77F737B122FF68B4,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_texture_channels',
-                key=0xF72C0FC6DF4B395C,
+                key=0x77F737B122FF68B4,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -198,7 +198,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_channels_last',
-        key=0xFEF3ED1E17628F3B,
+        key=0x322A54F718BDD2CD,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -206,7 +206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_channels_last',
-                key=0xFEF3ED1E17628F3B,
+                key=0x322A54F718BDD2CD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -219,14 +219,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_texture_channels',
-        key=0x081ABE64542CDB18,
+        key=0x37D053CD3550D9FB,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_texture_channels',
-                key=0x081ABE64542CDB18,
+                key=0x37D053CD3550D9FB,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

@@ -140,14 +140,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='maximum_stream_f32_row_major',
-        key=0xD1A2EEFF1889F34C,
+        key=0xE1C60AF4DB2BD434,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_row_major',
-                key=0xD1A2EEFF1889F34C,
+                key=0xE1C60AF4DB2BD434,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -162,14 +162,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_channels_last',
-        key=0x01376305B5E0AF57,
+        key=0xA21D8FC3B1E3E37F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_channels_last',
-                key=0x01376305B5E0AF57,
+                key=0xA21D8FC3B1E3E37F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_texture_width',
-        key=0x9778A53D70366C8C,
+        key=0x430C2A6146A938AB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_texture_width',
-                key=0x9778A53D70366C8C,
+                key=0x430C2A6146A938AB,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_texture_channels',
-        key=0x39EE8C541E348C5C,
+        key=0x2288E92DED913F35,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_texture_channels',
-                key=0x39EE8C541E348C5C,
+                key=0x2288E92DED913F35,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_row_major',
-        key=0x9E5DC7BA7A6776C8,
+        key=0x615601941DDDC4A5,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -232,7 +232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='maximum_stream_f16_row_major',
-                key=0x9E5DC7BA7A6776C8,
+                key=0x615601941DDDC4A5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -247,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_channels_last',
-        key=0x434C901A06264BE9,
+        key=0x20DFCADC778EC728,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -255,7 +255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='maximum_stream_f16_channels_last',
-                key=0x434C901A06264BE9,
+                key=0x20DFCADC778EC728,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -270,14 +270,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_texture_width',
-        key=0x1EA9983C45F29A88,
+        key=0x318A3993AF19D717,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='maximum_stream_f16_texture_width',
-                key=0x1EA9983C45F29A88,
+                key=0x318A3993AF19D717,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -290,14 +290,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_texture_channels',
-        key=0xE68996EDBAF62440,
+        key=0x76D52B3AEC31B5E3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='maximum_stream_f16_texture_channels',
-                key=0xE68996EDBAF62440,
+                key=0x76D52B3AEC31B5E3,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),

@@ -248,14 +248,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='min_teams_f32_row_major',
-        key=0x757AF92353621D61,
+        key=0x0B002536D5288D83,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='min_teams_f32_row_major',
-                key=0x757AF92353621D61,
+                key=0x0B002536D5288D83,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -268,7 +268,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f32_channels_last',
-        key=0x00A4CA7D48D9D928,
+        key=0x1BA785394D6D2AB3,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -278,7 +278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f32_channels_last',
-                key=0x00A4CA7D48D9D928,
+                key=0x1BA785394D6D2AB3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -291,7 +291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_row_major',
-        key=0xEA1B1000378B3230,
+        key=0x6622B03373FAC484,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -299,7 +299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_row_major',
-                key=0xEA1B1000378B3230,
+                key=0x6622B03373FAC484,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -312,7 +312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_channels_last',
-        key=0xE513C3E2BB76AA55,
+        key=0x689B56E247BE527A,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -323,7 +323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_channels_last',
-                key=0xE513C3E2BB76AA55,
+                key=0x689B56E247BE527A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -356,7 +356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_row_major_f32',
-        key=0x27EEBFB7FBA263EC,
+        key=0xA859D0B32F9D118B,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_row_major_f32_parts',
-                key=0x228E96E81F3F7519,
+                key=0x1329AF11A85D75ED,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -376,7 +376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_row_major_f32_finish',
-                key=0x8D0A7C6B2ED20614,
+                key=0xA377DA9BD84ABEA6,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -388,7 +388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_channels_last_f32',
-        key=0xE3F5A1B7BAAA6B4C,
+        key=0x76BD5261E0F374F9,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -400,7 +400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_channels_last_f32_parts',
-                key=0x146D1089A713ED8D,
+                key=0x19A8521DEF77F259,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -411,7 +411,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_channels_last_f32_finish',
-                key=0xEBE413D1240F2397,
+                key=0x99069B3ACFE81FFF,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_row_major_f32',
-        key=0xB9E204624063052D,
+        key=0xF5619D06032560FB,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_row_major_f32_parts',
-                key=0x18D92E1AEEE9851C,
+                key=0x4E9D7F02869B5D21,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -444,7 +444,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_row_major_f32_finish',
-                key=0x31217C14EC1DC495,
+                key=0x5160B8787C63FA15,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -456,7 +456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_channels_last_f32',
-        key=0x41FB32D3AFD144B8,
+        key=0x9078BC64F0131E09,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -469,7 +469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_channels_last_f32_parts',
-                key=0xA476CD6626B85B40,
+                key=0x4B88A1F897CACBAE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -480,7 +480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_channels_last_f32_finish',
-                key=0xF472051E13E2D21A,
+                key=0x6DA2B51BFEBB5F0E,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -524,7 +524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f32_texture_channels',
-        key=0x581E3867D371F23B,
+        key=0x1DA555EE81E734C7,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -535,7 +535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f32_texture_channels',
-                key=0x581E3867D371F23B,
+                key=0x1DA555EE81E734C7,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -547,7 +547,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f16_texture_channels',
-        key=0x6DB0DE197A0D469A,
+        key=0x1AACE32B7C6BEF29,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -559,7 +559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f16_texture_channels',
-                key=0x6DB0DE197A0D469A,
+                key=0x1AACE32B7C6BEF29,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

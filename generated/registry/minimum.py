@@ -140,14 +140,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='minimum_stream_f32_row_major',
-        key=0x224CB92CE57296F2,
+        key=0xBDDF27944475F357,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_row_major',
-                key=0x224CB92CE57296F2,
+                key=0xBDDF27944475F357,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -162,14 +162,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_channels_last',
-        key=0x5E1D56F516F65352,
+        key=0xCB16C6654BC1E0E6,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_channels_last',
-                key=0x5E1D56F516F65352,
+                key=0xCB16C6654BC1E0E6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_texture_width',
-        key=0xFAA0C14CEF48CAC8,
+        key=0xD481EC76FD4C4742,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_texture_width',
-                key=0xFAA0C14CEF48CAC8,
+                key=0xD481EC76FD4C4742,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_texture_channels',
-        key=0xA661201DBA659420,
+        key=0x51C6A03D681F4A81,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_texture_channels',
-                key=0xA661201DBA659420,
+                key=0x51C6A03D681F4A81,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_row_major',
-        key=0xBA2AC3A1DA95F34B,
+        key=0xAC23A4669D31C02C,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -232,7 +232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_row_major',
-                key=0xBA2AC3A1DA95F34B,
+                key=0xAC23A4669D31C02C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -247,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_channels_last',
-        key=0xABB7C956783540C2,
+        key=0x3D43439221E5FF68,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -255,7 +255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_channels_last',
-                key=0xABB7C956783540C2,
+                key=0x3D43439221E5FF68,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -270,14 +270,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_texture_width',
-        key=0xB377FFCFF86934AC,
+        key=0xA609E116F1100CDF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='minimum_stream_f16_texture_width',
-                key=0xB377FFCFF86934AC,
+                key=0xA609E116F1100CDF,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -290,14 +290,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_texture_channels',
-        key=0x32C32EAF77531074,
+        key=0x70EFC9565F321EB7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='minimum_stream_f16_texture_channels',
-                key=0x32C32EAF77531074,
+                key=0x70EFC9565F321EB7,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),

@@ -15,12 +15,13 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tile_taps = min(e.taps, 159)
+    tile_taps = min(e.taps, 143)
     pitch = tile_taps // 2 * 2 + 1
-    tile_channels = min(e.channels, 1280 // pitch // 8 * 8)
+    tile_channels = 1152 // pitch // 8 * 8
     return r.Launch(
         (r.ceil_div(e.channels, tile_channels), r.ceil_div(e.taps, tile_taps), e.O),
-        (e.I, e.channels, pitch, e.taps, tile_channels, tile_taps),
+        (e.I, e.channels, e.taps),
+        (tile_taps, pitch, tile_channels),
     )
 
 
@@ -39,26 +40,26 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='oihw_to_ohwi_tiled_f32_row_major',
-        key=0xECC1C9E1EDF2AE39,
+        key=0xD4F69392EB01714C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='oihw_to_ohwi_tiled_f32_row_major',
-                key=0xECC1C9E1EDF2AE39,
+                key=0xD4F69392EB01714C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=5120,
+                params='<4IIII4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4608,
             ),
         ),
     ),
     r.Variant(
         name='oihw_to_ohwi_tiled_f16_row_major',
-        key=0x75FF0D92FDE858AD,
+        key=0x2F7268ECB70FE299,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -66,13 +67,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='oihw_to_ohwi_tiled_f16_row_major',
-                key=0x75FF0D92FDE858AD,
+                key=0x2F7268ECB70FE299,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=5120,
+                params='<4IIII4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4608,
             ),
         ),
     ),

@@ -61,14 +61,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pad_direct_f32',
-        key=0x90F20415EE5F8FC2,
+        key=0xA187FF5071B460EC,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_f32',
-                key=0x90F20415EE5F8FC2,
+                key=0xA187FF5071B460EC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -80,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_f16',
-        key=0x8AE102CBE6AE4ADF,
+        key=0x57B899F82D38451C,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -88,7 +88,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pad_direct_f16',
-                key=0x8AE102CBE6AE4ADF,
+                key=0x57B899F82D38451C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -100,14 +100,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_i32',
-        key=0x3631DC0678889FEA,
+        key=0xF29E47EA46854350,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_i32',
-                key=0x3631DC0678889FEA,
+                key=0xF29E47EA46854350,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -119,14 +119,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pad_direct_bool',
-        key=0xDC51ACA9A7BD95BE,
+        key=0x162E91BF4D845B51,
         kernel='direct',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_bool',
-                key=0xDC51ACA9A7BD95BE,
+                key=0x162E91BF4D845B51,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),

@@ -204,7 +204,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x2',
-        key=0xD5EDE9D2CEC17768,
+        key=0xCFCD3E17DCFA3C2C,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -216,7 +216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x2',
-                key=0xD5EDE9D2CEC17768,
+                key=0xCFCD3E17DCFA3C2C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -233,7 +233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x4',
-        key=0xB7FA88EA4AC17413,
+        key=0x04CAAFB8BBAF64A9,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -245,7 +245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x4',
-                key=0xB7FA88EA4AC17413,
+                key=0x04CAAFB8BBAF64A9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -262,7 +262,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x4',
-        key=0x9DA696400D21A4D5,
+        key=0x806928557EBCAAC1,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -274,7 +274,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x4',
-                key=0x9DA696400D21A4D5,
+                key=0x806928557EBCAAC1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -291,7 +291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x8',
-        key=0x11E2559B402F39BE,
+        key=0x2C195EB508B0F1D6,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -303,7 +303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x8',
-                key=0x11E2559B402F39BE,
+                key=0x2C195EB508B0F1D6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -320,7 +320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x2',
-        key=0xA6DFF9AF0B36092E,
+        key=0xE8D7685EAAD0D74A,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -332,7 +332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x2',
-                key=0xA6DFF9AF0B36092E,
+                key=0xE8D7685EAAD0D74A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -349,7 +349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x4',
-        key=0xEA210526154575F4,
+        key=0xFEFDE9C2162AC546,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -361,7 +361,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x4',
-                key=0xEA210526154575F4,
+                key=0xFEFDE9C2162AC546,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -378,7 +378,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x4',
-        key=0xFA9C10E4C2767AF0,
+        key=0x8220260BEBDB31EB,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -390,7 +390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x4',
-                key=0xFA9C10E4C2767AF0,
+                key=0x8220260BEBDB31EB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -407,7 +407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x8',
-        key=0xE1FBFB8A2D1FE4C0,
+        key=0x1F2659AAD9FA590E,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -419,7 +419,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x8',
-                key=0xE1FBFB8A2D1FE4C0,
+                key=0x1F2659AAD9FA590E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x2',
-        key=0xB6C82969B13224DD,
+        key=0xC3FEA58286487D54,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -449,7 +449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x2',
-                key=0xB6C82969B13224DD,
+                key=0xC3FEA58286487D54,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -466,7 +466,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x4',
-        key=0x198A255109503CFE,
+        key=0x92A30696CE3950B6,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -479,7 +479,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x4',
-                key=0x198A255109503CFE,
+                key=0x92A30696CE3950B6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x4',
-        key=0xE0BD3514A27ED58A,
+        key=0x9C1EF9F4C9125C09,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -509,7 +509,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x4',
-                key=0xE0BD3514A27ED58A,
+                key=0x9C1EF9F4C9125C09,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x8',
-        key=0x4A0310594D8EB98E,
+        key=0xFC0619400D66252B,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x8',
-                key=0x4A0310594D8EB98E,
+                key=0xFC0619400D66252B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -556,7 +556,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x2',
-        key=0xDCA1D3F605F13023,
+        key=0xF900BBE3948FDF74,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -569,7 +569,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x2',
-                key=0xDCA1D3F605F13023,
+                key=0xF900BBE3948FDF74,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x4',
-        key=0xB5A1A729C7B64643,
+        key=0xB6AAC373ED2BCEAD,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -599,7 +599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x4',
-                key=0xB5A1A729C7B64643,
+                key=0xB6AAC373ED2BCEAD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x4',
-        key=0x0195851965FF8378,
+        key=0xB1A84DD08B475AC8,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x4',
-                key=0x0195851965FF8378,
+                key=0xB1A84DD08B475AC8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -646,7 +646,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x8',
-        key=0x28520FF9F1595351,
+        key=0xB3C626D066B59D14,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -659,7 +659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x8',
-                key=0x28520FF9F1595351,
+                key=0xB3C626D066B59D14,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -676,7 +676,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_4',
-        key=0xD8123EC289E09532,
+        key=0xC75287FE1485D270,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_4',
-                key=0xD8123EC289E09532,
+                key=0xC75287FE1485D270,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -704,7 +704,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_8',
-        key=0x04459263C5261D03,
+        key=0x22BF9BEFE23C00CB,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -715,7 +715,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_8',
-                key=0x04459263C5261D03,
+                key=0x22BF9BEFE23C00CB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -732,7 +732,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_4',
-        key=0x145E341EAED816D5,
+        key=0xA0A2ED9804A76322,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -744,7 +744,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_4',
-                key=0x145E341EAED816D5,
+                key=0xA0A2ED9804A76322,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -761,7 +761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_8',
-        key=0x553DA90D3A04DA4A,
+        key=0xD6F92E464797BE8B,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -773,7 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_8',
-                key=0x553DA90D3A04DA4A,
+                key=0xD6F92E464797BE8B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -790,7 +790,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_8_2',
-        key=0x1C06224E7DFF8D2E,
+        key=0xFA4DFC33639ABDAC,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -804,7 +804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_8_2',
-                key=0x1C06224E7DFF8D2E,
+                key=0xFA4DFC33639ABDAC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -822,7 +822,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_2',
-        key=0xA3D90A4A12036F23,
+        key=0x05B5A086A66EA441,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -836,7 +836,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_2',
-                key=0xA3D90A4A12036F23,
+                key=0x05B5A086A66EA441,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -854,7 +854,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_4',
-        key=0xF7D24F0E0EBDE1BC,
+        key=0x27B5521BBCC90E03,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -868,7 +868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_4',
-                key=0xF7D24F0E0EBDE1BC,
+                key=0x27B5521BBCC90E03,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_8_2',
-        key=0xCF8C8498A004635F,
+        key=0x1C9E0348D0F15838,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -900,7 +900,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_8_2',
-                key=0xCF8C8498A004635F,
+                key=0x1C9E0348D0F15838,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -918,7 +918,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_2',
-        key=0x0CF2A2F6E9354F21,
+        key=0x558474DADC2F8A4D,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -932,7 +932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_2',
-                key=0x0CF2A2F6E9354F21,
+                key=0x558474DADC2F8A4D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -950,7 +950,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_4',
-        key=0xE23C8F911BFE6AED,
+        key=0xA30D991A2F5A8951,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -964,7 +964,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_4',
-                key=0xE23C8F911BFE6AED,
+                key=0xA30D991A2F5A8951,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),

@@ -104,13 +104,14 @@ kernels:
       vector: [true, false]
       tile:
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 8, tn: 8, resident: 2, cost: [3.191, 0.000, 1.1]}
-        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 1, cost: [0.591, 1.284, 1.7]}
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [1.45, 0.15, 1.7]}
         - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 8, cost: [0.331, 0.630, 1.6]}
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [0.757, 0.406, 0.8]}
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 5, cost: [0.183, 0.529, 0.8]}
     exclude:
       - not vector and tile.name in ('128x128x32', '64x64x32')
       - dtype == 'f16' and tile.name == '128x128x32'
+      - dtype == 'f32' and tile.name == '128x128x16' and vector
       - layout == 'texture_channels' and (vector or tile.m > 64)
     when: &fours (groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)
     params: &estimate
@@ -135,7 +136,7 @@ kernels:
       layout: [channels_last, texture_channels]
       vector: [true, false]
       tile:
-        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 1, cost: [0.591, 1.284, 1.7]}
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [1.45, 0.15, 1.7]}
         - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 8, cost: [0.331, 0.630, 1.6]}
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [0.757, 0.406, 0.8]}
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 5, cost: [0.183, 0.529, 0.8]}
@@ -197,7 +198,7 @@ kernels:
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [0.660, 0.031, 1.3]}
     exclude: not vector and tile.m != 64
     when:
-      - &fits fragment in device.matrix_sizes and tile.tm * tile.tn <= 16 * fragment * fragment
+      - &fits fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
       - &eights (groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)
     params:
       <<: *estimate

@@ -18,10 +18,11 @@ kernels:
       dtype: [f32, f16]
       layout: [row_major]
     params:
-      capacity: 1280
+      capacity: 1152
       # A workgroup takes every tap of as many channels as fit, unless the filter is huge.
-      tile_taps: min(taps, 159)
+      tile_taps: min(taps, 143)
       pitch: tile_taps // 2 * 2 + 1
-      tile_channels: min(channels, capacity // pitch // 8 * 8)
+      tile_channels: capacity // pitch // 8 * 8
+    specialize: [tile_taps, pitch, tile_channels]
     workgroup: 128
     grid: ceil_div(channels, tile_channels), ceil_div(taps, tile_taps), O

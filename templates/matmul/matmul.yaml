@@ -98,7 +98,8 @@ kernels:
       load: ceil_div(tiles, device.multiprocessors)
       span: depth
       round: tile.cost[0] * load + tile.cost[1] * ceil_div(load, tile.resident)
-      time: round * (ceil_div(span, tile.k) + tile.cost[2])
+      reading: K * N * batches * (9e-5 if dtype == 'f16' else 18e-5) / device.multiprocessors
+      time: max(round * (ceil_div(span, tile.k) + tile.cost[2]), reading)
     score: -time * (1 if vector else 1.2)
     specialize: [activation, transpose_b, on_cpu]
     workgroup: &threads tile.m * tile.n // (tile.tm * tile.tn)
@@ -155,7 +156,7 @@ kernels:
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 8, cost: [0.688, 0.000, 1.1]}
     exclude: not vector and tile.m == 128
     when:
-      - &fits fragment in device.matrix_sizes and tile.tm * tile.tn <= 16 * fragment * fragment
+      - &fits fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
       - &eights not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)
     params:
       <<: *estimate

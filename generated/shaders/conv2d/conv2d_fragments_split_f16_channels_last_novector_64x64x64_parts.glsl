@@ -29,7 +29,6 @@ struct Params {
   uint depth;
   uint quads;
   uint rows;
-  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t x_data[]; };
@@ -40,7 +39,6 @@ layout(constant_id = 1) const uint workgroup_y = 1u;
 layout(constant_id = 2) const uint workgroup_z = 1u;
 layout(constant_id = 3) const uint fixed_fragment = 1u;
 layout(constant_id = 4) const uint fixed_lanes = 1u;
-layout(constant_id = 5) const uint fixed_on_cpu = 1u;
 
 void store4_partial(const uint v, const vec4 value) {
   partial_data4[v] = value;
@@ -115,8 +113,6 @@ const bool TRANSPOSED = true;
 // Vectors in a line of the right tile. Each line is followed by a spare one, to spread the banks.
 const uint WIDTH = TRANSPOSED ? 8u : 8u;
 
-// A software driver takes a minute to compile the loops unrolled, so there their bounds are hidden.
-#define BOUND(count) (fixed_on_cpu != 0u ? count + params.zero : count)
 #define Sums coopmat<float, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseAccumulator>
 
 shared uvec4 tiles[1152];
@@ -125,8 +121,7 @@ Load fetch_right(uint matrix, uint first, uint k, uint item) {
   return load_right(matrix, first + item / WIDTH, k + item % WIDTH * 8u);
 }
 
-void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
-  const uint thread = local_index;
+void unrolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   const uint first_row = group.y * 64u;
   const uint first_column = group.x * 64u;
   const uint batch = group.z % params.batches;
@@ -136,49 +131,49 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
   const uint x = subgroup_id % 2u * 32u;
 
   Sums sums[DOWN * ACROSS];
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     sums[i] = Sums(0.0);
   }
   Row rows[LEFT_LOADS];
-  [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+  [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
     rows[i] = row_of(batch, min(first_row + (thread + i * THREADS) / 8u, params.rows - 1u));
   }
   Load left[LEFT_LOADS];
   Load right[RIGHT_LOADS];
   const uint matrix = matrix_of(batch);
   if (start < end) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       left[i] = load_left(rows[i], start + thread % 8u * 8u);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       right[i] = fetch_right(matrix, first_column, start, thread + i * THREADS);
     }
   }
   for (uint k = start; k < end; k += 64u) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[item + item / 8u] = loaded(left[i]);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[576u + item + item / WIDTH] = loaded(right[i]);
     }
     barrier();
     if (k + 64u < end) {
-      [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
         left[i] = load_left(rows[i], k + 64u + thread % 8u * 8u);
       }
-      [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
         right[i] = fetch_right(matrix, first_column, k + 64u, thread + i * THREADS);
       }
     }
-    [[unroll]] for (uint deep = 0u; deep < BOUND(64u); deep += SIDE) {
+    [[unroll]] for (uint deep = 0u; deep < 64u; deep += SIDE) {
       coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA> a[DOWN];
-      [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+      [[unroll]] for (uint i = 0u; i < DOWN; i++) {
         const uint at = (y + i * SIDE) * 9u + deep / 8u;
         coopMatLoad(a[i], tiles, at, 9u, gl_CooperativeMatrixLayoutRowMajor);
       }
-      [[unroll]] for (uint j = 0u; j < BOUND(ACROSS); j++) {
+      [[unroll]] for (uint j = 0u; j < ACROSS; j++) {
         coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> b;
         const uint base = 576u, n = x + j * SIDE;
         if (TRANSPOSED) {
@@ -186,7 +181,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
         } else {
           coopMatLoad(b, tiles, base + deep * (WIDTH + 1u) + n / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutRowMajor);
         }
-        [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+        [[unroll]] for (uint i = 0u; i < DOWN; i++) {
           sums[i * ACROSS + j] = coopMatMulAdd(a[i], b, sums[i * ACROSS + j]);
         }
       }
@@ -196,7 +191,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
 
   // Which lane holds which sum is the driver's secret, so each fragment goes by way of memory.
   const uint quads = SIDE / 4u, mine = subgroup_id * 80u;
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     coopMatStore(sums[i], tiles, mine, quads + 1u, gl_CooperativeMatrixLayoutRowMajor);
     subgroupBarrier();
     [[unroll]] for (uint first = 0u; first < SIDE * quads; first += fixed_lanes) {
@@ -210,6 +205,10 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
     }
     subgroupBarrier();
   }
+}
+
+void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
+  unrolled(group, local_index, subgroup_id, lane);
 }
 
 

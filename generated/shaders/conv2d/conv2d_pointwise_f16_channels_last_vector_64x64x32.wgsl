@@ -124,7 +124,7 @@ fn load_right(matrix: u32, n: u32, k: u32) -> Load {
 
 fn activate(v: f32) -> f32 {
   switch fixed_activation {
-    case activation_relu: { return select(v, 0.0, v < 0.0); }
+    case activation_relu: { return select(max(v, 0.0), v, is_nan(v)); }
     case activation_clip: {
       // As in `clip`, a bound at the end of f32's range is none.
       let low = select(params.low, -infinity(), params.low <= -3.4e38);

@@ -30,7 +30,6 @@ struct Params {
   float high;
   float low;
   uint rows;
-  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { uvec4 a_data8[]; };
@@ -45,7 +44,6 @@ layout(constant_id = 3) const uint fixed_activation = 1u;
 layout(constant_id = 4) const uint fixed_transpose_b = 1u;
 layout(constant_id = 5) const uint fixed_fragment = 1u;
 layout(constant_id = 6) const uint fixed_lanes = 1u;
-layout(constant_id = 7) const uint fixed_on_cpu = 1u;
 const uint activation_relu = 1u;
 const uint activation_clip = 2u;
 const uint activation_gelu = 3u;
@@ -160,7 +158,7 @@ Load load_across(uint matrix, uint k, uint n) {
 
 float activate(float v) {
   switch (fixed_activation) {
-    case activation_relu: return v < 0.0 ? 0.0 : v;
+    case activation_relu: return is_nan(v) ? v : max(v, 0.0);
     case activation_clip: {
       const float low = params.low <= -3.4e38 ? -infinity() : params.low;
       const float high = params.high >= 3.4e38 ? infinity() : params.high;
@@ -202,8 +200,6 @@ const bool TRANSPOSED = fixed_transpose_b != 0u;
 // Vectors in a line of the right tile. Each line is followed by a spare one, to spread the banks.
 const uint WIDTH = TRANSPOSED ? 4u : 16u;
 
-// A software driver takes a minute to compile the loops unrolled, so there their bounds are hidden.
-#define BOUND(count) (fixed_on_cpu != 0u ? count + params.zero : count)
 #define Sums coopmat<float, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseAccumulator>
 
 shared uvec4 tiles[1280];
@@ -215,8 +211,7 @@ Load fetch_right(uint matrix, uint first, uint k, uint item) {
   return load_right(matrix, first + item / WIDTH, k + item % WIDTH * 8u);
 }
 
-void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
-  const uint thread = local_index;
+void unrolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   const uint first_row = group.y * 128u;
   const uint first_column = group.x * 128u;
   const uint batch = group.z;
@@ -226,49 +221,49 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
   const uint x = subgroup_id % 2u * 64u;
 
   Sums sums[DOWN * ACROSS];
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     sums[i] = Sums(0.0);
   }
   Row rows[LEFT_LOADS];
-  [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+  [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
     rows[i] = row_of(batch, min(first_row + (thread + i * THREADS) / 4u, params.rows - 1u));
   }
   Load left[LEFT_LOADS];
   Load right[RIGHT_LOADS];
   const uint matrix = matrix_of(batch);
   if (start < end) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       left[i] = load_left(rows[i], start + thread % 4u * 8u);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       right[i] = fetch_right(matrix, first_column, start, thread + i * THREADS);
     }
   }
   for (uint k = start; k < end; k += 32u) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[item + item / 4u] = loaded(left[i]);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[640u + item + item / WIDTH] = loaded(right[i]);
     }
     barrier();
     if (k + 32u < end) {
-      [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
         left[i] = load_left(rows[i], k + 32u + thread % 4u * 8u);
       }
-      [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
         right[i] = fetch_right(matrix, first_column, k + 32u, thread + i * THREADS);
       }
     }
-    [[unroll]] for (uint deep = 0u; deep < BOUND(32u); deep += SIDE) {
+    [[unroll]] for (uint deep = 0u; deep < 32u; deep += SIDE) {
       coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA> a[DOWN];
-      [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+      [[unroll]] for (uint i = 0u; i < DOWN; i++) {
         const uint at = (y + i * SIDE) * 5u + deep / 8u;
         coopMatLoad(a[i], tiles, at, 5u, gl_CooperativeMatrixLayoutRowMajor);
       }
-      [[unroll]] for (uint j = 0u; j < BOUND(ACROSS); j++) {
+      [[unroll]] for (uint j = 0u; j < ACROSS; j++) {
         coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> b;
         const uint base = 640u, n = x + j * SIDE;
         if (TRANSPOSED) {
@@ -276,7 +271,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
         } else {
           coopMatLoad(b, tiles, base + deep * (WIDTH + 1u) + n / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutRowMajor);
         }
-        [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+        [[unroll]] for (uint i = 0u; i < DOWN; i++) {
           sums[i * ACROSS + j] = coopMatMulAdd(a[i], b, sums[i * ACROSS + j]);
         }
       }
@@ -286,7 +281,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
 
   // Which lane holds which sum is the driver's secret, so each fragment goes by way of memory.
   const uint quads = SIDE / 4u, mine = subgroup_id * 80u;
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     coopMatStore(sums[i], tiles, mine, quads + 1u, gl_CooperativeMatrixLayoutRowMajor);
     subgroupBarrier();
     [[unroll]] for (uint first = 0u; first < SIDE * quads; first += fixed_lanes) {
@@ -300,6 +295,10 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
     }
     subgroupBarrier();
   }
+}
+
+void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
+  unrolled(group, local_index, subgroup_id, lane);
 }
 
 

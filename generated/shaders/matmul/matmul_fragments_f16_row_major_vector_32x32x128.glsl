@@ -160,7 +160,7 @@ Load load_across(uint matrix, uint k, uint n) {
 
 float activate(float v) {
   switch (fixed_activation) {
-    case activation_relu: return v < 0.0 ? 0.0 : v;
+    case activation_relu: return is_nan(v) ? v : max(v, 0.0);
     case activation_clip: {
       const float low = params.low <= -3.4e38 ? -infinity() : params.low;
       const float high = params.high >= 3.4e38 ? infinity() : params.high;
@@ -202,8 +202,6 @@ const bool TRANSPOSED = fixed_transpose_b != 0u;
 // Vectors in a line of the right tile. Each line is followed by a spare one, to spread the banks.
 const uint WIDTH = TRANSPOSED ? 16u : 4u;
 
-// A software driver takes a minute to compile the loops unrolled, so there their bounds are hidden.
-#define BOUND(count) (fixed_on_cpu != 0u ? count + params.zero : count)
 #define Sums coopmat<float, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseAccumulator>
 
 shared uvec4 tiles[1184];
@@ -215,8 +213,7 @@ Load fetch_right(uint matrix, uint first, uint k, uint item) {
   return load_right(matrix, first + item / WIDTH, k + item % WIDTH * 8u);
 }
 
-void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
-  const uint thread = local_index;
+void unrolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   const uint first_row = group.y * 32u;
   const uint first_column = group.x * 32u;
   const uint batch = group.z;
@@ -226,49 +223,49 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
   const uint x = subgroup_id % 2u * 16u;
 
   Sums sums[DOWN * ACROSS];
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     sums[i] = Sums(0.0);
   }
   Row rows[LEFT_LOADS];
-  [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+  [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
     rows[i] = row_of(batch, min(first_row + (thread + i * THREADS) / 16u, params.rows - 1u));
   }
   Load left[LEFT_LOADS];
   Load right[RIGHT_LOADS];
   const uint matrix = matrix_of(batch);
   if (start < end) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       left[i] = load_left(rows[i], start + thread % 16u * 8u);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       right[i] = fetch_right(matrix, first_column, start, thread + i * THREADS);
     }
   }
   for (uint k = start; k < end; k += 128u) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[item + item / 16u] = loaded(left[i]);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[544u + item + item / WIDTH] = loaded(right[i]);
     }
     barrier();
     if (k + 128u < end) {
-      [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
         left[i] = load_left(rows[i], k + 128u + thread % 16u * 8u);
       }
-      [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
         right[i] = fetch_right(matrix, first_column, k + 128u, thread + i * THREADS);
       }
     }
-    [[unroll]] for (uint deep = 0u; deep < BOUND(128u); deep += SIDE) {
+    [[unroll]] for (uint deep = 0u; deep < 128u; deep += SIDE) {
       coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA> a[DOWN];
-      [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+      [[unroll]] for (uint i = 0u; i < DOWN; i++) {
         const uint at = (y + i * SIDE) * 17u + deep / 8u;
         coopMatLoad(a[i], tiles, at, 17u, gl_CooperativeMatrixLayoutRowMajor);
       }
-      [[unroll]] for (uint j = 0u; j < BOUND(ACROSS); j++) {
+      [[unroll]] for (uint j = 0u; j < ACROSS; j++) {
         coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> b;
         const uint base = 544u, n = x + j * SIDE;
         if (TRANSPOSED) {
@@ -276,7 +273,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
         } else {
           coopMatLoad(b, tiles, base + deep * (WIDTH + 1u) + n / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutRowMajor);
         }
-        [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+        [[unroll]] for (uint i = 0u; i < DOWN; i++) {
           sums[i * ACROSS + j] = coopMatMulAdd(a[i], b, sums[i * ACROSS + j]);
         }
       }
@@ -286,7 +283,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
 
   // Which lane holds which sum is the driver's secret, so each fragment goes by way of memory.
   const uint quads = SIDE / 4u, mine = subgroup_id * 80u;
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     coopMatStore(sums[i], tiles, mine, quads + 1u, gl_CooperativeMatrixLayoutRowMajor);
     subgroupBarrier();
     [[unroll]] for (uint first = 0u; first < SIDE * quads; first += fixed_lanes) {
@@ -300,6 +297,101 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
     }
     subgroupBarrier();
   }
+}
+
+// The same for a software driver, which would take a minute to compile loops that it can unroll.
+void rolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
+  const uint first_row = group.y * 32u;
+  const uint first_column = group.x * 32u;
+  const uint batch = group.z;
+  const uint start = 0u;
+  const uint end = params.depth;
+  const uint y = subgroup_id / 2u * 16u;
+  const uint x = subgroup_id % 2u * 16u;
+
+  Sums sums[DOWN * ACROSS];
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS + params.zero; i++) {
+    sums[i] = Sums(0.0);
+  }
+  Row rows[LEFT_LOADS];
+  [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+    rows[i] = row_of(batch, min(first_row + (thread + i * THREADS) / 16u, params.rows - 1u));
+  }
+  Load left[LEFT_LOADS];
+  Load right[RIGHT_LOADS];
+  const uint matrix = matrix_of(batch);
+  if (start < end) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+      left[i] = load_left(rows[i], start + thread % 16u * 8u);
+    }
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
+      right[i] = fetch_right(matrix, first_column, start, thread + i * THREADS);
+    }
+  }
+  for (uint k = start; k < end; k += 128u) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+      const uint item = thread + i * THREADS;
+      tiles[item + item / 16u] = loaded(left[i]);
+    }
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
+      const uint item = thread + i * THREADS;
+      tiles[544u + item + item / WIDTH] = loaded(right[i]);
+    }
+    barrier();
+    if (k + 128u < end) {
+      [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+        left[i] = load_left(rows[i], k + 128u + thread % 16u * 8u);
+      }
+      [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
+        right[i] = fetch_right(matrix, first_column, k + 128u, thread + i * THREADS);
+      }
+    }
+    [[unroll]] for (uint deep = 0u; deep < 128u + params.zero; deep += SIDE) {
+      coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA> a[DOWN];
+      [[unroll]] for (uint i = 0u; i < DOWN + params.zero; i++) {
+        const uint at = (y + i * SIDE) * 17u + deep / 8u;
+        coopMatLoad(a[i], tiles, at, 17u, gl_CooperativeMatrixLayoutRowMajor);
+      }
+      [[unroll]] for (uint j = 0u; j < ACROSS + params.zero; j++) {
+        coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> b;
+        const uint base = 544u, n = x + j * SIDE;
+        if (TRANSPOSED) {
+          coopMatLoad(b, tiles, base + n * (WIDTH + 1u) + deep / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutColumnMajor);
+        } else {
+          coopMatLoad(b, tiles, base + deep * (WIDTH + 1u) + n / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutRowMajor);
+        }
+        [[unroll]] for (uint i = 0u; i < DOWN + params.zero; i++) {
+          sums[i * ACROSS + j] = coopMatMulAdd(a[i], b, sums[i * ACROSS + j]);
+        }
+      }
+    }
+    barrier();
+  }
+
+  // Which lane holds which sum is the driver's secret, so each fragment goes by way of memory.
+  const uint quads = SIDE / 4u, mine = subgroup_id * 80u;
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS + params.zero; i++) {
+    coopMatStore(sums[i], tiles, mine, quads + 1u, gl_CooperativeMatrixLayoutRowMajor);
+    subgroupBarrier();
+    [[unroll]] for (uint first = 0u; first < SIDE * quads; first += fixed_lanes) {
+      const uint item = first + lane;
+      const uint m = first_row + y + i / ACROSS * SIDE + item / quads;
+      const uint n = first_column + x + i % ACROSS * SIDE + item % quads * 4u;
+      if (item < SIDE * quads && m < params.rows && n < params.columns) {
+        const vec4 sum = uintBitsToFloat(tiles[mine + item + item / quads]);
+        store_result(batch, m, n, sum);
+      }
+    }
+    subgroupBarrier();
+  }
+}
+
+void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
+  if (fixed_on_cpu != 0u) {
+    rolled(group, local_index, subgroup_id, lane);
+    return;
+  }
+  unrolled(group, local_index, subgroup_id, lane);
 }
 
 

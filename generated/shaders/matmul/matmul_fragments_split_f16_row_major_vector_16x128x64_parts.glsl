@@ -127,8 +127,6 @@ const bool TRANSPOSED = fixed_transpose_b != 0u;
 // Vectors in a line of the right tile. Each line is followed by a spare one, to spread the banks.
 const uint WIDTH = TRANSPOSED ? 8u : 16u;
 
-// A software driver takes a minute to compile the loops unrolled, so there their bounds are hidden.
-#define BOUND(count) (fixed_on_cpu != 0u ? count + params.zero : count)
 #define Sums coopmat<float, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseAccumulator>
 
 shared uvec4 tiles[1296];
@@ -140,8 +138,7 @@ Load fetch_right(uint matrix, uint first, uint k, uint item) {
   return load_right(matrix, first + item / WIDTH, k + item % WIDTH * 8u);
 }
 
-void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
-  const uint thread = local_index;
+void unrolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   const uint first_row = group.y * 16u;
   const uint first_column = group.x * 128u;
   const uint batch = group.z % params.batches;
@@ -151,49 +148,49 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
   const uint x = subgroup_id % 4u * 32u;
 
   Sums sums[DOWN * ACROSS];
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     sums[i] = Sums(0.0);
   }
   Row rows[LEFT_LOADS];
-  [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+  [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
     rows[i] = row_of(batch, min(first_row + (thread + i * THREADS) / 8u, params.rows - 1u));
   }
   Load left[LEFT_LOADS];
   Load right[RIGHT_LOADS];
   const uint matrix = matrix_of(batch);
   if (start < end) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       left[i] = load_left(rows[i], start + thread % 8u * 8u);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       right[i] = fetch_right(matrix, first_column, start, thread + i * THREADS);
     }
   }
   for (uint k = start; k < end; k += 64u) {
-    [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[item + item / 8u] = loaded(left[i]);
     }
-    [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       const uint item = thread + i * THREADS;
       tiles[144u + item + item / WIDTH] = loaded(right[i]);
     }
     barrier();
     if (k + 64u < end) {
-      [[unroll]] for (uint i = 0u; i < BOUND(LEFT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
         left[i] = load_left(rows[i], k + 64u + thread % 8u * 8u);
       }
-      [[unroll]] for (uint i = 0u; i < BOUND(RIGHT_LOADS); i++) {
+      [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
         right[i] = fetch_right(matrix, first_column, k + 64u, thread + i * THREADS);
       }
     }
-    [[unroll]] for (uint deep = 0u; deep < BOUND(64u); deep += SIDE) {
+    [[unroll]] for (uint deep = 0u; deep < 64u; deep += SIDE) {
       coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA> a[DOWN];
-      [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+      [[unroll]] for (uint i = 0u; i < DOWN; i++) {
         const uint at = (y + i * SIDE) * 9u + deep / 8u;
         coopMatLoad(a[i], tiles, at, 9u, gl_CooperativeMatrixLayoutRowMajor);
       }
-      [[unroll]] for (uint j = 0u; j < BOUND(ACROSS); j++) {
+      [[unroll]] for (uint j = 0u; j < ACROSS; j++) {
         coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> b;
         const uint base = 144u, n = x + j * SIDE;
         if (TRANSPOSED) {
@@ -201,7 +198,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
         } else {
           coopMatLoad(b, tiles, base + deep * (WIDTH + 1u) + n / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutRowMajor);
         }
-        [[unroll]] for (uint i = 0u; i < BOUND(DOWN); i++) {
+        [[unroll]] for (uint i = 0u; i < DOWN; i++) {
           sums[i * ACROSS + j] = coopMatMulAdd(a[i], b, sums[i * ACROSS + j]);
         }
       }
@@ -211,7 +208,7 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
 
   // Which lane holds which sum is the driver's secret, so each fragment goes by way of memory.
   const uint quads = SIDE / 4u, mine = subgroup_id * 80u;
-  [[unroll]] for (uint i = 0u; i < BOUND(DOWN * ACROSS); i++) {
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS; i++) {
     coopMatStore(sums[i], tiles, mine, quads + 1u, gl_CooperativeMatrixLayoutRowMajor);
     subgroupBarrier();
     [[unroll]] for (uint first = 0u; first < SIDE * quads; first += fixed_lanes) {
@@ -225,6 +222,101 @@ void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
     }
     subgroupBarrier();
   }
+}
+
+// The same for a software driver, which would take a minute to compile loops that it can unroll.
+void rolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
+  const uint first_row = group.y * 16u;
+  const uint first_column = group.x * 128u;
+  const uint batch = group.z % params.batches;
+  const uint start = group.z / params.batches * params.chunk;
+  const uint end = min(start + params.chunk, params.depth);
+  const uint y = subgroup_id / 4u * 16u;
+  const uint x = subgroup_id % 4u * 32u;
+
+  Sums sums[DOWN * ACROSS];
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS + params.zero; i++) {
+    sums[i] = Sums(0.0);
+  }
+  Row rows[LEFT_LOADS];
+  [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+    rows[i] = row_of(batch, min(first_row + (thread + i * THREADS) / 8u, params.rows - 1u));
+  }
+  Load left[LEFT_LOADS];
+  Load right[RIGHT_LOADS];
+  const uint matrix = matrix_of(batch);
+  if (start < end) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+      left[i] = load_left(rows[i], start + thread % 8u * 8u);
+    }
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
+      right[i] = fetch_right(matrix, first_column, start, thread + i * THREADS);
+    }
+  }
+  for (uint k = start; k < end; k += 64u) {
+    [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+      const uint item = thread + i * THREADS;
+      tiles[item + item / 8u] = loaded(left[i]);
+    }
+    [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
+      const uint item = thread + i * THREADS;
+      tiles[144u + item + item / WIDTH] = loaded(right[i]);
+    }
+    barrier();
+    if (k + 64u < end) {
+      [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
+        left[i] = load_left(rows[i], k + 64u + thread % 8u * 8u);
+      }
+      [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
+        right[i] = fetch_right(matrix, first_column, k + 64u, thread + i * THREADS);
+      }
+    }
+    [[unroll]] for (uint deep = 0u; deep < 64u + params.zero; deep += SIDE) {
+      coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA> a[DOWN];
+      [[unroll]] for (uint i = 0u; i < DOWN + params.zero; i++) {
+        const uint at = (y + i * SIDE) * 9u + deep / 8u;
+        coopMatLoad(a[i], tiles, at, 9u, gl_CooperativeMatrixLayoutRowMajor);
+      }
+      [[unroll]] for (uint j = 0u; j < ACROSS + params.zero; j++) {
+        coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseB> b;
+        const uint base = 144u, n = x + j * SIDE;
+        if (TRANSPOSED) {
+          coopMatLoad(b, tiles, base + n * (WIDTH + 1u) + deep / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutColumnMajor);
+        } else {
+          coopMatLoad(b, tiles, base + deep * (WIDTH + 1u) + n / 8u, WIDTH + 1u, gl_CooperativeMatrixLayoutRowMajor);
+        }
+        [[unroll]] for (uint i = 0u; i < DOWN + params.zero; i++) {
+          sums[i * ACROSS + j] = coopMatMulAdd(a[i], b, sums[i * ACROSS + j]);
+        }
+      }
+    }
+    barrier();
+  }
+
+  // Which lane holds which sum is the driver's secret, so each fragment goes by way of memory.
+  const uint quads = SIDE / 4u, mine = subgroup_id * 80u;
+  [[unroll]] for (uint i = 0u; i < DOWN * ACROSS + params.zero; i++) {
+    coopMatStore(sums[i], tiles, mine, quads + 1u, gl_CooperativeMatrixLayoutRowMajor);
+    subgroupBarrier();
+    [[unroll]] for (uint first = 0u; first < SIDE * quads; first += fixed_lanes) {
+      const uint item = first + lane;
+      const uint m = first_row + y + i / ACROSS * SIDE + item / quads;
+      const uint n = first_column + x + i % ACROSS * SIDE + item % quads * 4u;
+      if (item < SIDE * quads && m < params.rows && n < params.columns) {
+        const vec4 sum = uintBitsToFloat(tiles[mine + item + item / quads]);
+        store4_partial((group.z * params.rows + m) * params.quads + n / 4u, sum);
+      }
+    }
+    subgroupBarrier();
+  }
+}
+
+void run(uvec3 group, uint local_index, uint subgroup_id, uint lane) {
+  if (fixed_on_cpu != 0u) {
+    rolled(group, local_index, subgroup_id, lane);
+    return;
+  }
+  unrolled(group, local_index, subgroup_id, lane);
 }
 
 

@@ -181,7 +181,7 @@ void store4_y_at(const uvec4 at, const vec4 value) {
 float activate(const float v) {
   switch (fixed_activation) {
     case activation_relu: {
-      return v < 0.0 ? 0.0 : v;
+      return is_nan(v) ? v : max(v, 0.0);
     }
     case activation_clip: {
       // As in `clip`, a bound at the end of f32's range is none.

@@ -160,7 +160,7 @@ fn store4_y_at(at: vec4u, value: vec4<f32>) {
 
 fn activate(v: f32) -> f32 {
   switch fixed_activation {
-    case activation_relu: { return select(v, 0.0, v < 0.0); }
+    case activation_relu: { return select(max(v, 0.0), v, is_nan(v)); }
     case activation_clip: {
       // As in `clip`, a bound at the end of f32's range is none.
       let low = select(params.low, -infinity(), params.low <= -3.4e38);

@@ -118,7 +118,7 @@ float load_bias(const uint i) {
 
 float activate(float v) {
   switch (fixed_activation) {
-    case activation_relu: return v < 0.0 ? 0.0 : v;
+    case activation_relu: return is_nan(v) ? v : max(v, 0.0);
     case activation_clip: {
       const float low = params.low <= -3.4e38 ? -infinity() : params.low;
       const float high = params.high >= 3.4e38 ? infinity() : params.high;

@@ -49,7 +49,8 @@ void store_partial(const uint i, const float value) {
 // where a vector serves four outputs at once.
 // Each of `parts` workgroups takes a share of the values, and leaves its result in `partial`.
 float maximum(const float a, const float b) {
-  return is_nan(a) ? a : a > b ? a : b;
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
 }
 
 float identity() {

@@ -38,7 +38,8 @@ float load_partial(const uint i) {
 
 // A team of `mergers` threads combines the parts of each output.
 float maximum(const float a, const float b) {
-  return is_nan(a) ? a : a > b ? a : b;
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
 }
 
 float identity() {

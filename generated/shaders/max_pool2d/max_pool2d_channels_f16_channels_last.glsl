@@ -98,7 +98,8 @@ vec4 load_channels(const uvec4 at) {
 }
 
 float maximum(const float a, const float b) {
-  return is_nan(a) ? a : a > b ? a : b;
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
 }
 
 vec4 pool(const uvec4 at) {

@@ -59,7 +59,8 @@ void store_y(const uint i, const float value) {
 
 // One thread for each window.
 float maximum(const float a, const float b) {
-  return is_nan(a) ? a : a > b ? a : b;
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
 }
 
 float pool(const uvec4 at) {

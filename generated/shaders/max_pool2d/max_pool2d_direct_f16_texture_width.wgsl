@@ -59,7 +59,8 @@ fn store4_y_at(at: vec4u, value: vec4<f32>) {
 // One thread for each window.
 
 fn maximum(a: f32, b: f32) -> f32 {
-  return select(select(b, a, a > b), a, is_nan(a));
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return select(max(a, b), a + b, is_nan(a) || is_nan(b));
 }
 
 fn pool(at: vec4u) -> f32 {

@@ -96,7 +96,8 @@ fn spread_b(v: u32) -> vec4<f32> {
 }
 
 fn maximum(a: f32, b: f32) -> f32 {
-  return select(select(b, a, a > b), a, is_nan(a));
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return select(max(a, b), a + b, is_nan(a) || is_nan(b));
 }
 
 fn apply(a: f32, b: f32) -> f32 {

@@ -97,7 +97,8 @@ vec4 spread_b(const uint v) {
 }
 
 float maximum(const float a, const float b) {
-  return is_nan(a) ? a : a > b ? a : b;
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
 }
 
 float apply(const float a, const float b) {

@@ -47,7 +47,8 @@ fn store_partial(i: u32, value: f32) {
 // Each of `parts` workgroups takes a share of the values, and leaves its result in `partial`.
 
 fn minimum(a: f32, b: f32) -> f32 {
-  return select(select(b, a, a < b), a, is_nan(a));
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return select(min(a, b), a + b, is_nan(a) || is_nan(b));
 }
 
 fn identity() -> f32 {

@@ -45,7 +45,8 @@ fn store_y(i: u32, value: f32) {
 // where a vector serves four outputs at once.
 
 fn minimum(a: f32, b: f32) -> f32 {
-  return select(select(b, a, a < b), a, is_nan(a));
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return select(min(a, b), a + b, is_nan(a) || is_nan(b));
 }
 
 fn identity() -> f32 {

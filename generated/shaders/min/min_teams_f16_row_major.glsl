@@ -47,7 +47,8 @@ void store_y(const uint i, const float value) {
 // neighbours read neighbours: along a team if the innermost axis is reduced, else `across` teams,
 // where a vector serves four outputs at once.
 float minimum(const float a, const float b) {
-  return is_nan(a) ? a : a < b ? a : b;
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return is_nan(a) || is_nan(b) ? a + b : min(a, b);
 }
 
 float identity() {

@@ -46,7 +46,8 @@ void store_y(const uint i, const float value) {
 // Reduces H and W of a texture. A team of `lanes` threads takes each plane of texels, which is four
 // channels at once.
 float minimum(const float a, const float b) {
-  return is_nan(a) ? a : a < b ? a : b;
+  // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
+  return is_nan(a) || is_nan(b) ? a + b : min(a, b);
 }
 
 float identity() {

@@ -10,17 +10,17 @@ struct Params {
   uvec4 grid;
   uint I;
   uint channels;
-  uint pitch;
   uint taps;
-  uint tile_channels;
-  uint tile_taps;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t x_data[]; };
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { float16_t y_data[]; };
+layout(constant_id = 3) const uint fixed_tile_taps = 1u;
+layout(constant_id = 4) const uint fixed_pitch = 1u;
+layout(constant_id = 5) const uint fixed_tile_channels = 1u;
 // Transposes [channels, taps] blocks of one output channel through workgroup memory, so that both
 // the reads and the writes are contiguous. An odd pitch keeps the banks apart.
-shared float block[1280];
+shared float block[1152];
 
 float load_x(const uint i) {
   return float(x_data[i]);
@@ -30,24 +30,59 @@ void store_y(const uint i, const float value) {
   y_data[i] = float16_t(value);
 }
 
+// A read has no branch, so that a thread's are all in flight at once. Past the end it repeats.
+float fetch(const uvec3 group, const uint i) {
+  uint channel = group.x * fixed_tile_channels + i / max(fixed_tile_taps, 1u);
+  uint tap = min(group.y * fixed_tile_taps + i % max(fixed_tile_taps, 1u), params.taps - 1u);
+  return load_x((group.z * params.I + min(channel, params.I - 1u)) * params.taps + tap);
+}
+
+void stash(const uvec3 group, const uint i, const float value) {
+  uint channel = i / max(fixed_tile_taps, 1u);
+  if (channel < fixed_tile_channels) {
+    bool padding = group.x * fixed_tile_channels + channel >= params.I;
+    block[channel * fixed_pitch + i % max(fixed_tile_taps, 1u)] = padding ? 0.0 : value;
+  }
+}
+
+void emit(const uvec3 group, const uint i) {
+  uvec2 inner = uvec2(i % max(fixed_tile_channels, 1u), i / max(fixed_tile_channels, 1u));
+  uvec2 at = group.xy * uvec2(fixed_tile_channels, fixed_tile_taps) + inner;
+  if (inner.y < fixed_tile_taps && at.x < params.channels && at.y < params.taps) {
+    float value = block[inner.x * fixed_pitch + inner.y];
+    store_y((group.z * params.taps + at.y) * params.channels + at.x, value);
+  }
+}
+
 void run(const uvec3 group, const uint local_index) {
-  uint first_channel = group.x * params.tile_channels;
-  uint first_tap = group.y * params.tile_taps;
-  uint channels = min(params.tile_channels, params.channels - first_channel);
-  uint taps = min(params.tile_taps, params.taps - first_tap);
-  for (uint i = local_index; i < channels * taps; i += 128u) {
-    uint channel = first_channel + i / max(taps, 1u);
-    float value = 0.0;
-    if (channel < params.I) {
-      value = load_x((group.z * params.I + channel) * params.taps + first_tap + i % max(taps, 1u));
-    }
-    block[i / max(taps, 1u) * params.pitch + i % max(taps, 1u)] = value;
-  }
+  float value0 = fetch(group, local_index + 0u);
+  float value1 = fetch(group, local_index + 128u);
+  float value2 = fetch(group, local_index + 256u);
+  float value3 = fetch(group, local_index + 384u);
+  float value4 = fetch(group, local_index + 512u);
+  float value5 = fetch(group, local_index + 640u);
+  float value6 = fetch(group, local_index + 768u);
+  float value7 = fetch(group, local_index + 896u);
+  float value8 = fetch(group, local_index + 1024u);
+  stash(group, local_index + 0u, value0);
+  stash(group, local_index + 128u, value1);
+  stash(group, local_index + 256u, value2);
+  stash(group, local_index + 384u, value3);
+  stash(group, local_index + 512u, value4);
+  stash(group, local_index + 640u, value5);
+  stash(group, local_index + 768u, value6);
+  stash(group, local_index + 896u, value7);
+  stash(group, local_index + 1024u, value8);
   barrier();
-  for (uint i = local_index; i < channels * taps; i += 128u) {
-    uint tap = group.z * params.taps + first_tap + i / max(channels, 1u);
-    store_y(tap * params.channels + first_channel + i % max(channels, 1u), block[i % max(channels, 1u) * params.pitch + i / max(channels, 1u)]);
-  }
+  emit(group, local_index + 0u);
+  emit(group, local_index + 128u);
+  emit(group, local_index + 256u);
+  emit(group, local_index + 384u);
+  emit(group, local_index + 512u);
+  emit(group, local_index + 640u);
+  emit(group, local_index + 768u);
+  emit(group, local_index + 896u);
+  emit(group, local_index + 1024u);
 }
 
 void main() {

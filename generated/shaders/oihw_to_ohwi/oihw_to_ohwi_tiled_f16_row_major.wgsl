@@ -7,15 +7,15 @@ struct Params {
   grid: vec4u,
   I: u32,
   channels: u32,
-  pitch: u32,
   taps: u32,
-  tile_channels: u32,
-  tile_taps: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read> x_data: array<f16>;
 @group(0) @binding(2) var<storage, read_write> y_data: array<f16>;
+@id(3) override fixed_tile_taps: u32 = 1;
+@id(4) override fixed_pitch: u32 = 1;
+@id(5) override fixed_tile_channels: u32 = 1;
 
 fn load_x(i: u32) -> f32 {
   return f32(x_data[i]);
@@ -28,27 +28,61 @@ fn store_y(i: u32, value: f32) {
 // Transposes [channels, taps] blocks of one output channel through workgroup memory, so that both
 // the reads and the writes are contiguous. An odd pitch keeps the banks apart.
 
-var<workgroup> block: array<f32, 1280>;
+var<workgroup> block: array<f32, 1152>;
+
+// A read has no branch, so that a thread's are all in flight at once. Past the end it repeats.
+fn fetch(group: vec3u, i: u32) -> f32 {
+  let channel = group.x * fixed_tile_channels + i / fixed_tile_taps;
+  let tap = min(group.y * fixed_tile_taps + i % fixed_tile_taps, params.taps - 1u);
+  return load_x((group.z * params.I + min(channel, params.I - 1u)) * params.taps + tap);
+}
+
+fn stash(group: vec3u, i: u32, value: f32) {
+  let channel = i / fixed_tile_taps;
+  if channel < fixed_tile_channels {
+    let padding = group.x * fixed_tile_channels + channel >= params.I;
+    block[channel * fixed_pitch + i % fixed_tile_taps] = select(value, 0.0, padding);
+  }
+}
+
+fn emit(group: vec3u, i: u32) {
+  let inner = vec2u(i % fixed_tile_channels, i / fixed_tile_channels);
+  let at = group.xy * vec2u(fixed_tile_channels, fixed_tile_taps) + inner;
+  if inner.y < fixed_tile_taps && at.x < params.channels && at.y < params.taps {
+    let value = block[inner.x * fixed_pitch + inner.y];
+    store_y((group.z * params.taps + at.y) * params.channels + at.x, value);
+  }
+}
 
 fn run(group: vec3u, local_index: u32) {
-  let first_channel = group.x * params.tile_channels;
-  let first_tap = group.y * params.tile_taps;
-  let channels = min(params.tile_channels, params.channels - first_channel);
-  let taps = min(params.tile_taps, params.taps - first_tap);
-
-  for (var i = local_index; i < channels * taps; i += 128u) {
-    let channel = first_channel + i / taps;
-    var value = 0.0;
-    if channel < params.I {
-      value = load_x((group.z * params.I + channel) * params.taps + first_tap + i % taps);
-    }
-    block[i / taps * params.pitch + i % taps] = value;
-  }
+  let value0 = fetch(group, local_index + 0u);
+  let value1 = fetch(group, local_index + 128u);
+  let value2 = fetch(group, local_index + 256u);
+  let value3 = fetch(group, local_index + 384u);
+  let value4 = fetch(group, local_index + 512u);
+  let value5 = fetch(group, local_index + 640u);
+  let value6 = fetch(group, local_index + 768u);
+  let value7 = fetch(group, local_index + 896u);
+  let value8 = fetch(group, local_index + 1024u);
+  stash(group, local_index + 0u, value0);
+  stash(group, local_index + 128u, value1);
+  stash(group, local_index + 256u, value2);
+  stash(group, local_index + 384u, value3);
+  stash(group, local_index + 512u, value4);
+  stash(group, local_index + 640u, value5);
+  stash(group, local_index + 768u, value6);
+  stash(group, local_index + 896u, value7);
+  stash(group, local_index + 1024u, value8);
   workgroupBarrier();
-  for (var i = local_index; i < channels * taps; i += 128u) {
-    let tap = group.z * params.taps + first_tap + i / channels;
-    store_y(tap * params.channels + first_channel + i % channels, block[i % channels * params.pitch + i / channels]);
-  }
+  emit(group, local_index + 0u);
+  emit(group, local_index + 128u);
+  emit(group, local_index + 256u);
+  emit(group, local_index + 384u);
+  emit(group, local_index + 512u);
+  emit(group, local_index + 640u);
+  emit(group, local_index + 768u);
+  emit(group, local_index + 896u);
+  emit(group, local_index + 1024u);
 }
 
 @compute @workgroup_size(128, 1, 1)

@@ -4,9 +4,9 @@
 
 layout(local_size_x = 1, local_size_x_id = 0, local_size_y = 1, local_size_y_id = 1, local_size_z = 1, local_size_z_id = 2) in;
 
-int wgsl_rem(const int a, const int b) {
+int wgsl_div(const int a, const int b) {
   int safe = mix(b, 1, b == 0 || a == 1 << 31 && b == -1);
-  return a - a / safe * safe;
+  return a / safe;
 }
 
 struct Params {
@@ -48,7 +48,9 @@ int bring_inside(const int at, const int size) {
       return min(phase, period - phase);
     }
     case mode_wrap: {
-      return wgsl_rem(wgsl_rem(at, size) + size, size);
+      // Not by `%`, which wgpu leaves undefined for a negative number.
+      int rest = at - wgsl_div(at, size) * size;
+      return rest < 0 ? rest + size : rest;
     }
     default: {
       return min(max(at, 0), size - 1);

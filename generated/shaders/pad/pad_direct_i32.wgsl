@@ -44,7 +44,11 @@ fn bring_inside(at: i32, size: i32) -> i32 {
       let phase = i32(u32(abs(at)) % u32(period));
       return min(phase, period - phase);
     }
-    case mode_wrap: { return (at % size + size) % size; }
+    case mode_wrap: {
+      // Not by `%`, which wgpu leaves undefined for a negative number.
+      let rest = at - at / size * size;
+      return select(rest, rest + size, rest < 0);
+    }
     default: { return clamp(at, 0, size - 1); }
   }
 }

@@ -151,7 +151,7 @@ uint pair(uint word, Run from) {
 
 float activate(float v) {
   switch (params.activation) {
-    case activation_relu: return v < 0.0 ? 0.0 : v;
+    case activation_relu: return is_nan(v) ? v : max(v, 0.0);
     case activation_clip: {
       const float low = params.low <= -3.4e38 ? -infinity() : params.low;
       const float high = params.high >= 3.4e38 ? infinity() : params.high;

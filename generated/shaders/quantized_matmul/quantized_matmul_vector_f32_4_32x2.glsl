@@ -108,7 +108,7 @@ vec4 centred(const uint word) {
 float activate(const float v) {
   switch (params.activation) {
     case activation_relu: {
-      return v < 0.0 ? 0.0 : v;
+      return is_nan(v) ? v : max(v, 0.0);
     }
     case activation_clip: {
       // As in `clip`, a bound at the end of f32's range is none.
