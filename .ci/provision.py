@@ -126,8 +126,10 @@ class Provisioner:
         manifest["layer"]["library_path"] = str(prefix / "lib" / library)
         (prefix / "layer").mkdir(exist_ok=True)
         (prefix / "layer" / name).write_text(json.dumps(manifest))
-        variable = "VK_LAYER_PATH" if self._get("VK_LAYER_PATH") else "VK_ADD_LAYER_PATH"
-        self._prepend(variable, prefix / "layer")
+        # This also hides the system's older layers, of the same name.
+        self._prepend("VK_LAYER_PATH", prefix / "layer")
+        # A loader older than the layers would refuse the extension that configures them.
+        self._variables["VK_LOADER_DISABLE_INST_EXT_FILTER"] = "1"
 
     def _use_runtime(self, prefix: Path) -> None:
         """NumPy loads the system's C++ runtime first, and conda's libraries may need a newer one.
