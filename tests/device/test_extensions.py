@@ -104,3 +104,16 @@ def test_the_manuals_examples_run(build_library, device, monkeypatch):
     x = device.tensor(np.arange(300.0))
     z = library.ops.saxpy(x, x, 3.0, negate=True)
     np.testing.assert_array_equal(z.numpy(), -2 * x.numpy())
+
+
+def test_an_extension_may_reuse_the_name_of_an_ops_value(build_library, open_device):
+    spec = """
+        extends: matmul
+        kernels:
+          own: {template: own.wgsl.j2, params: {depth: K + 100}}
+    """
+    template = "fn element(i: u32) -> f32 { return f32(params.depth); }"
+    library = build_library({"own.yaml": spec, "own.wgsl.j2": template})
+    with open_device("vulkan", libraries=[library]) as device:
+        ones = device.tensor(np.ones((3, 3)))
+        assert (sl.ops.matmul(ones, ones).numpy() == 103).all()

@@ -65,3 +65,11 @@ def test_one_tensor_as_both_factors(device, rng):
     tensor = device.tensor(x)
     y = sl.ops.matmul(tensor, tensor, residual=tensor).numpy()
     np.testing.assert_allclose(y, x @ x + x, atol=1e-5)
+
+
+@pytest.mark.parametrize(("side", "tile"), [(63, "16x64"), (64, "32x64")])
+def test_im2col_takes_the_taller_tile_from_128_workgroups(device, side, tile):
+    x = device.tensor(np.ones((1, 4, side, 64)), layout="channels_last")
+    y = sl.ops.conv2d(x, device.tensor(np.ones((64, 4, 1, 1))), variant="conv2d_im2col_*")
+    assert y.variant.endswith(tile)
+    assert (y.numpy() == 4).all()
