@@ -118,7 +118,7 @@ def models(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Run the benchmarks. Arguments go to them."""
-    env = Environment(session, groups=["models"], extras=["examples"], tools=True)
+    env = Environment(session, groups=["models"], extras=["examples", "plot"], tools=True)
     env.run("python", "-m", "benchmarks", *session.posargs)
 
 
