@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -101,6 +102,14 @@ class Shader:
 
     @cached_property
     def _wgsl(self) -> bytes:
+        code = self._validated
+        # wgpu runs more than the subset that can be translated.
+        with suppress(WgslError):
+            code = translate(code).wgsl if "%" in code else code
+        return code.encode()
+
+    @cached_property
+    def _validated(self) -> str:
         if self._text.language != "wgsl":
             fix = "use sl.Device('vulkan'), or adopt it with a spec that says `wgsl: true`"
             raise self._error(0, "GLSL runs on Vulkan only", fix)
@@ -109,13 +118,13 @@ class Shader:
                 raise self._error(error.line, error.message)
         except ToolMissing as missing:
             raise Error(str(missing)) from None
-        return self._text.code.encode()
+        return self._text.code
 
     @cached_property
     def _spirv(self) -> bytes:
         is_wgsl, glsl = self._text.language == "wgsl", self._text.code
         try:
-            glsl = translate(self._wgsl.decode()).glsl if is_wgsl else glsl
+            glsl = translate(self._validated).glsl if is_wgsl else glsl
             matrices = ["cooperative_matrix"] * ("_cooperative_matrix" in glsl)
             return shaderc.compile_glsl(glsl, vulkan_version(matrices))
         except WgslError as error:

@@ -112,6 +112,7 @@ def _missing(error: ToolMissing) -> Failure:
 
 def _build(job: Job) -> Binary | Failure:
     source, glsl, shared = job.source, job.source.glsl, 0
+    wgsl = None
     if glsl is None:
         foreign = dict([source.foreign]) if source.foreign else {}
         try:
@@ -121,6 +122,7 @@ def _build(job: Job) -> Binary | Failure:
         except WgslError as error:
             return Failure("wgsl", error.line, error.message, error.fix)
         glsl = source.header + translation.glsl.replace(f"{source.header}\n", "", 1)
+        wgsl = translation.wgsl if source.is_wgsl else None
         shared = translation.workgroup_bytes
     # What the compilers made of the same text stands, whichever versions are here now.
     previous = job.previous if job.previous and job.previous.glsl == glsl else None
@@ -132,7 +134,6 @@ def _build(job: Job) -> Binary | Failure:
         return _missing(missing)
     except CompileError as error:
         return _refused(source, glsl, error)
-    wgsl = source.wgsl if source.is_wgsl else None
     if code is None or (source.is_wgsl and not source.constants and not source.sides):
         return Binary(wgsl, glsl, code, shared)
     module = spirv.Module(code)

@@ -56,6 +56,7 @@ class Expressions:
         self.locals: dict[str, Value] = {}
         self.uses: dict[str, None] = {}
         self.effects = False  # anything so far had some
+        self.at_run_time = False  # in a function, and not in a `const`
 
     def lookup(self, name: str) -> Symbol | None:
         if local := self.locals.get(name):
@@ -169,8 +170,11 @@ class Expressions:
 
     def chain(self, node: s.Chain) -> Value:
         value = self.value(node.first)
-        for operator, operand in node.rest:
-            value = binary(self.support, value, operator, self.value(operand))
+        for at, (operator, operand) in enumerate(node.rest, 1):
+            left, right = value, self.value(operand)
+            value = binary(self.support, left, operator, right)
+            if operator == "%" and value.data is None and self.at_run_time:
+                self.support.remainders.note(left, right, node.marks[0], *node.marks[at : at + 2])
         return value
 
     def unary(self, node: s.Unary) -> Value:

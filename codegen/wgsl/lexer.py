@@ -1,6 +1,7 @@
 """Text to tokens. A token is its own text; the end of the source is the empty string."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .errors import WgslError
@@ -31,20 +32,35 @@ def tokenize(source: str) -> Tokens:
     texts: list[str] = []
     lines: list[int] = []
     comments: dict[int, list[str]] = {}
-    depth = opened = 0
-    for number, line in enumerate(source.removeprefix("\ufeff").splitlines(), 1):
-        if depth or "/*" in line:
-            opened = opened if depth else number
-            line, depth = _without_block_comments(line, depth)
+    for number, line in enumerate(_lines(source), 1):
         code, slashes, comment = line.partition("//")
         if found := _TOKEN.findall(code):
             texts += found
             lines += [number] * len(found)
         elif slashes:
             comments.setdefault(len(texts), []).append(_harmless(slashes + comment))
+    return Tokens([*texts, ""], [*lines, lines[-1] if lines else 1], comments)
+
+
+def spans(source: str) -> Iterator[tuple[int, int]]:
+    """Where each token starts and ends."""
+    at = 0
+    for line, whole in zip(_lines(source), source.splitlines(keepends=True), strict=True):
+        for token in _TOKEN.finditer(line.partition("//")[0]):
+            yield at + token.start(), at + token.end()
+        at += len(whole)
+
+
+def _lines(source: str) -> Iterator[str]:
+    """With spaces in place of block comments and of a byte order mark."""
+    depth = opened = 0
+    for number, line in enumerate(re.sub("^\ufeff", " ", source).splitlines(), 1):
+        if depth or "/*" in line:
+            opened = opened if depth else number
+            line, depth = _without_block_comments(line, depth)
+        yield line
     if depth:
         raise WgslError("this comment never ends", "close it with `*/`", opened)
-    return Tokens([*texts, ""], [*lines, lines[-1] if lines else 1], comments)
 
 
 def _without_block_comments(line: str, depth: int) -> tuple[str, int]:
@@ -54,11 +70,10 @@ def _without_block_comments(line: str, depth: int) -> tuple[str, int]:
     while edge := (_BLOCK_EDGE if depth else _COMMENT_START).search(line, at):
         if edge[0] == "//":
             break
-        if not depth:
-            kept.append(line[at : edge.start()])
+        kept.append(("" if depth else line[at : edge.start()]).ljust(edge.end() - at))
         depth += 1 if edge[0] == "/*" else -1
         at = edge.end()
-    return " ".join(kept if depth else [*kept, line[at:]]), depth
+    return "".join(kept if depth else [*kept, line[at:]]), depth
 
 
 def _harmless(comment: str) -> str:

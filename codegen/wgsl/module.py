@@ -25,6 +25,7 @@ _ENABLES = {
 @dataclass(frozen=True)
 class Translation:
     glsl: str
+    wgsl: str  # the source, respelt where wgpu would get it wrong
     workgroup_bytes: int  # as WebGPU counts them, with overrides at their defaults
 
 
@@ -43,7 +44,7 @@ def translate(
     """
     tokens = tokenize(source)
     module = _Module(parse(tokens), set(tokens.texts), foreign)
-    translation = module.translate(extensions, settled)
+    translation = module.translate(source, extensions, settled)
     if "Barrier" in source or "workgroupUniformLoad" in source:
         barriers.check(module.functions)
     return translation
@@ -61,7 +62,9 @@ class _Module(Declarations):
         self.functions = {node.name: node for node in nodes if isinstance(node, s.Function)}
         self.signatures: dict[str, Signature] = {}
 
-    def translate(self, extensions: Sequence[str], settled: Collection[str]) -> Translation:
+    def translate(
+        self, source: str, extensions: Sequence[str], settled: Collection[str]
+    ) -> Translation:
         for node in self.nodes:
             self.declare(node)
         entry = self.entry_point()
@@ -96,7 +99,8 @@ class _Module(Declarations):
             "\n".join([*self.comments[entry.name], *main]),
         ]
         size = sum(t.round_up(variable.type.size, 16) for variable in shared)
-        return Translation("\n\n".join(filter(None, sections)) + "\n", size)
+        glsl = "\n\n".join(filter(None, sections)) + "\n"
+        return Translation(glsl, self.support.remainders.spell_out(source), size)
 
     def declare(self, node: s.Node) -> None:
         if isinstance(node, s.Enable):

@@ -84,14 +84,16 @@ class _ExpressionParser(_Cursor):
         self.hidden: set[str] = set()  # after a variable named `array`, `<` is a comparison
 
     def expression(self, floor: int = 0, in_template: bool = False) -> s.Node:
+        marks = [self.at]
         first = self.operand()
         rest = []
         while (precedence := PRECEDENCE.get(operator := self.texts[self.at], 0)) > floor:
             if in_template and operator[0] == ">":
                 break
+            marks.append(self.at)
             self.at += 1
             rest.append((operator, self.expression(precedence, in_template)))
-        return s.Chain(first.line, first, rest) if rest else first
+        return s.Chain(first.line, first, rest, [*marks, self.at]) if rest else first
 
     def operand(self) -> s.Node:
         depth = self.depth
@@ -292,11 +294,11 @@ class _Parser(_ExpressionParser):
         if self.accept("_"):
             self.expect("=")
             return s.Assign(line, None, "=", self.expression())
-        target = self.operand()
-        operator = self.texts[self.at]
+        start, target = self.at, self.operand()
+        middle, operator = self.at, self.texts[self.at]
         if operator in _ASSIGNMENTS:
             self.at += 1
-            return s.Assign(line, target, operator, self.expression())
+            return s.Assign(line, target, operator, self.expression(), (start, middle, self.at))
         if self.accept("++") or self.accept("--"):
             return s.Assign(line, target, operator, s.Literal(line, "1"))
         if not isinstance(target, s.Call):

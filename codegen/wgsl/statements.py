@@ -18,6 +18,7 @@ class Body(Expressions):
     def __init__(self, module: Globals, result: Type) -> None:
         super().__init__(module)
         self.result = result
+        self.at_run_time = True
         self.lines: list[str] = []
         self.indent = "  "
         self.scope: dict[str, Value | None] = {}  # the innermost block's names, and what they hide
@@ -99,7 +100,9 @@ class Body(Expressions):
     def variable(self, node: s.Variable) -> None:
         if node.space not in ([], ["function"]):
             raise WgslError(f"`var<{node.space[0]}>` cannot be in a function", "move it outside")
+        self.at_run_time = node.keyword != "const"
         value = self.initial(node)
+        self.at_run_time = True
         if value is None:
             assert node.type
             value = zero(self.support, self.type(node.type))
@@ -149,6 +152,8 @@ class Body(Expressions):
         operator = node.operator[:-1]
         _, value, result = operands(target, operator, value)
         convert(Value(result, ""), target.type)
+        if operator == "%":
+            self.support.remainders.note(target, value, *node.marks)
         if node.operator in ("++", "--"):
             self.emit(f"{target.text}{node.operator};")
         elif not value.effects and (safe := native_operand(target, operator, value)):

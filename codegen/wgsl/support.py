@@ -5,6 +5,7 @@ from string import Template
 
 from . import types as t
 from .names import OWN
+from .remainders import Remainders
 from .types import Type
 from .values import Value, call
 
@@ -55,6 +56,7 @@ class Support:
         self.declarations: list[str] = []  # at module scope, each after those that it uses
         self.zeros: dict[str, str] = {}  # the function that makes the zero of a large type
         self.coherent = False  # invocations pass data to each other through storage buffers
+        self.remainders = Remainders()
         self._serial = 0
 
     def fresh(self, stem: str) -> str:

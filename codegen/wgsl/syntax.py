@@ -37,6 +37,7 @@ class Chain(Node):
 
     first: Node
     rest: list[tuple[str, Node]]
+    marks: list[int]  # in tokens: its start, each operator, and its end
 
 
 @dataclass(slots=True)
@@ -114,6 +115,7 @@ class Assign(Node):
     target: Node | None  # None for `_`
     operator: str  # `=`, `+=` and so on, `++` or `--`
     value: Node
+    marks: tuple[int, ...] = ()  # in tokens: its start, its operator, and its end
 
 
 @dataclass(slots=True)

@@ -30,7 +30,8 @@ class Runner:
         if not needs <= self.features:
             pytest.skip(f"the devices lack {', '.join(needs - self.features)}")
         backend = self.backends[name]
-        code = compile_glsl(translate(source).glsl) if name == "vulkan" else source.encode()
+        made = translate(source)
+        code = compile_glsl(made.glsl) if name == "vulkan" else made.wgsl.encode()
         key = int.from_bytes(hashlib.sha256(code + repr(constants).encode()).digest()[:8])
         layout = (SLOTS + texture[:1], 2 if params else None, len(params))
         pipeline = PipelineSource("test", key, code, *layout, constants, (16, 1, 1), needs)
