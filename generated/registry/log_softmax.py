@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_softmax_registers_f32_4',
-        key=0x7D31048E6F7FAD56,
+        key=0x0DC93D456EBEF1C0,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_4',
-                key=0x7D31048E6F7FAD56,
+                key=0x0DC93D456EBEF1C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -162,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f32_1',
-        key=0x702EEBA2C0DDE843,
+        key=0x2FB62F0B4E953BA5,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -174,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_1',
-                key=0x702EEBA2C0DDE843,
+                key=0x2FB62F0B4E953BA5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -186,7 +186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_4',
-        key=0x9DF360D0A250EE88,
+        key=0x0B40616C4C3401D6,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -199,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_4',
-                key=0x9DF360D0A250EE88,
+                key=0x0B40616C4C3401D6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -211,7 +211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_1',
-        key=0x370CEB50AEBCE014,
+        key=0xD8EB6D77D7116545,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_1',
-                key=0x370CEB50AEBCE014,
+                key=0xD8EB6D77D7116545,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -236,7 +236,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_4',
-        key=0x38CA572C1316A2B1,
+        key=0xBA2A68457E9BFB33,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -248,7 +248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_4_summarise',
-                key=0x67AC46FAB02F0EF8,
+                key=0x864BFF3F173A65CC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -258,7 +258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f32_4_apply',
-                key=0xDF96C822166BF436,
+                key=0x111AFFF190AF0DAD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -271,7 +271,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_1',
-        key=0x764DF0414E24845F,
+        key=0xB7F72063FF791643,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -283,7 +283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_1_summarise',
-                key=0x8C993CCA6DBCF466,
+                key=0xFC3289D81F972B0E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -293,7 +293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f32_1_apply',
-                key=0x01DE3B638BD9F98F,
+                key=0xA9A6048030BFEC86,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -306,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f16_4',
-        key=0x368926344DB20F88,
+        key=0x2999454AAC681528,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -319,7 +319,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_4_summarise',
-                key=0xA7F31D5F60A832EF,
+                key=0x57F2DABBF90C4DEB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -329,7 +329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f16_4_apply',
-                key=0x0BC1F01B42E3C762,
+                key=0x0516F557EB4BDCCE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -342,7 +342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f16_1',
-        key=0x7329A9696E8CE473,
+        key=0xC60ABD09C3F19D41,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -355,7 +355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_1_summarise',
-                key=0x7FB80707187E37BF,
+                key=0x1765477DD931EF89,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='log_softmax_split_f16_1_apply',
-                key=0xE239FEE80235E1C7,
+                key=0xDA2F583AB8B7D945,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -41,6 +41,18 @@ def test_log_softmax_keeps_what_softmax_underflows(device):
     np.testing.assert_allclose(found, [0, -500], atol=1e-6)
 
 
+@pytest.mark.parametrize("variant", KERNELS)
+def test_log_softmax_of_a_peak_that_is_nearly_all(device, variant):
+    x = np.full((6, 6000), -30, np.float32)
+    x[0, 0], x[1, 5000], x[2, [7, 5999]], x[3, 9], x[4], x[5, 4500] = 0, -9, 1, 40, -np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        gaps = x.astype(float) - x.max(1, keepdims=True)
+    others = np.where(gaps == 0, 0, np.exp(gaps)).sum(1, keepdims=True)
+    wanted = gaps - np.log1p(others + ((gaps == 0).sum(1, keepdims=True) - 1))
+    found = sl.ops.log_softmax(device.tensor(x), variant=variant).numpy()
+    np.testing.assert_allclose(found, wanted, rtol=1e-4)
+
+
 @pytest.mark.parametrize("length", [1, 49_152, 1_100_001])
 def test_softmax_of_any_length(device, rng, length):
     x = rng.standard_normal(length, np.float32)

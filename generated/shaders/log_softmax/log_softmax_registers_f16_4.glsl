@@ -74,6 +74,12 @@ vec4 deviation(const vec4 value, const uvec4 at, const float center) {
   return mix(vec4(0.0), mix(exp(gap), gap, nan), inside(at));
 }
 
+float log_total(const float ones, const float others) {
+  // `max` keeps a compiler from adding the two first.
+  float rest = max(ones - 1.0, -1.0) + others;
+  return abs(rest) < 0.01 ? rest * (1.0 - rest * (0.5 - rest / 3.0)) : log(1.0 + rest);
+}
+
 vec2 add(const vec2 a, const vec2 b) {
   return a + b;
 }
@@ -236,7 +242,6 @@ void run(const uvec3 group, const uint local_index) {
   }
   float center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
   vec4 spreads = vec4(0.0);
-  // The peak's own 1 is counted apart, so that it does not swallow a tiny remainder.
   vec4 ones = vec4(0.0);
   if (fixed_items > 0u) {
     vec4 d = deviation(held[0u], places(0u, lane), center);
@@ -319,10 +324,10 @@ void run(const uvec3 group, const uint local_index) {
     spreads += d - floor(d);
   }
   vec2 parts = team_sum(vec2(dot(ones, vec4(1.0)), dot(spreads, vec4(1.0))), local_index, lane, gap);
-  // `max` keeps a compiler from adding the two sums first.
-  float rest = max(parts.x - 1.0, -1.0) + parts.y;
+  float count = parts.x;
+  float spread = parts.y;
   if (row < params.rows) {
-    float factor = rest < 0.01 ? rest * (1.0 - rest * (0.5 - rest / 3.0)) : log(1.0 + rest);
+    float factor = log_total(count, spread);
     if (fixed_items > 0u) {
       store_quad(start, places(0u, lane), held[0u] - center - factor);
     }

@@ -73,6 +73,12 @@ fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
   return select(vec4f(), select(exp(gap), gap, nan), inside(at));
 }
 
+fn log_total(ones: f32, others: f32) -> f32 {
+  // `max` keeps a compiler from adding the two first.
+  let rest = max(ones - 1.0, -1.0) + others;
+  return select(log(1.0 + rest), rest * (1.0 - rest * (0.5 - rest / 3.0)), abs(rest) < 0.01);
+}
+
 fn add(a: vec2f, b: vec2f) -> vec2f {
   return a + b;
 }
@@ -152,17 +158,16 @@ fn run(group: vec3u, local_index: u32) {
   let center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
 
   var spreads = vec4f();
-  // The peak's own 1 is counted apart, so that it does not swallow a tiny remainder.
   var ones = vec4f();
   for (var i = 0u; i < fixed_items; i++) {
     let d = deviation(held[i], places(i, lane), center); ones += floor(d); spreads += d - floor(d);
   }
   let parts = team_sum(vec2f(dot(ones, vec4f(1.0)), dot(spreads, vec4f(1.0))), local_index, lane, gap);
-  // `max` keeps a compiler from adding the two sums first.
-  let rest = max(parts.x - 1.0, -1.0) + parts.y;
+  let count = parts.x;
+  let spread = parts.y;
 
   if row < params.rows {
-    let factor = select(log(1.0 + rest), rest * (1.0 - rest * (0.5 - rest / 3.0)), rest < 0.01);
+    let factor = log_total(count, spread);
     for (var i = 0u; i < fixed_items; i++) {
       store_quad(start, places(i, lane), held[i] - center - factor);
     }

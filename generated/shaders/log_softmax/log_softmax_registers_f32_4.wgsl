@@ -69,6 +69,12 @@ fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
   return select(vec4f(), select(exp(gap), gap, nan), inside(at));
 }
 
+fn log_total(ones: f32, others: f32) -> f32 {
+  // `max` keeps a compiler from adding the two first.
+  let rest = max(ones - 1.0, -1.0) + others;
+  return select(log(1.0 + rest), rest * (1.0 - rest * (0.5 - rest / 3.0)), abs(rest) < 0.01);
+}
+
 fn add(a: vec2f, b: vec2f) -> vec2f {
   return a + b;
 }
@@ -174,7 +180,6 @@ fn run(group: vec3u, local_index: u32) {
   let center = team_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), local_index, lane, gap);
 
   var spreads = vec4f();
-  // The peak's own 1 is counted apart, so that it does not swallow a tiny remainder.
   var ones = vec4f();
   if fixed_items > 0u { let d = deviation(held[0u], places(0u, lane), center); ones += floor(d); spreads += d - floor(d); }
   if fixed_items > 1u { let d = deviation(held[1u], places(1u, lane), center); ones += floor(d); spreads += d - floor(d); }
@@ -193,11 +198,11 @@ fn run(group: vec3u, local_index: u32) {
   if fixed_items > 14u { let d = deviation(held[14u], places(14u, lane), center); ones += floor(d); spreads += d - floor(d); }
   if fixed_items > 15u { let d = deviation(held[15u], places(15u, lane), center); ones += floor(d); spreads += d - floor(d); }
   let parts = team_sum(vec2f(dot(ones, vec4f(1.0)), dot(spreads, vec4f(1.0))), local_index, lane, gap);
-  // `max` keeps a compiler from adding the two sums first.
-  let rest = max(parts.x - 1.0, -1.0) + parts.y;
+  let count = parts.x;
+  let spread = parts.y;
 
   if row < params.rows {
-    let factor = select(log(1.0 + rest), rest * (1.0 - rest * (0.5 - rest / 3.0)), rest < 0.01);
+    let factor = log_total(count, spread);
     if fixed_items > 0u { store_quad(start, places(0u, lane), held[0u] - center - factor); }
     if fixed_items > 1u { store_quad(start, places(1u, lane), held[1u] - center - factor); }
     if fixed_items > 2u { store_quad(start, places(2u, lane), held[2u] - center - factor); }

@@ -61,9 +61,20 @@ void store_quad(const uint start, const uvec4 at, const vec4 normal) {
   put(start, at.x, normal);
 }
 
+// A share's spread and count of peaks, as seen from a peak that may be higher than its own.
+vec2 under(const vec3 share, const float peak) {
+  return share.x == peak ? share.yz : vec2((share.y + share.z) * exp(share.x - peak), 0.0);
+}
+
 vec3 merge(const vec3 a, const vec3 b) {
   float peak = max(a.x, b.x);
-  return vec3(peak, a.y * exp(a.x - peak) + b.y * exp(b.x - peak), 0.0);
+  return vec3(peak, under(a, peak) + under(b, peak));
+}
+
+float log_total(const float ones, const float others) {
+  // `max` keeps a compiler from adding the two first.
+  float rest = max(ones - 1.0, -1.0) + others;
+  return abs(rest) < 0.01 ? rest * (1.0 - rest * (0.5 - rest / 3.0)) : log(1.0 + rest);
 }
 
 // About sqrt(lanes) leaders each combine a share of the team, and then all read the leaders.
@@ -99,7 +110,8 @@ void run(const uvec3 group, const uint local_index) {
   summary = team_merge(summary, local_index, local_index, 1u);
   float center = summary.x;
   float spread = summary.y;
-  float factor = log(spread);
+  float count = summary.z;
+  float factor = log_total(count, spread);
   uint start = row_start(group.y);
   for (uint turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {
     vec4 held[4] = vec4[4](vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));

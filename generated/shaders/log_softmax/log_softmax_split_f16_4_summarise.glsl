@@ -59,9 +59,14 @@ vec4 deviation(const vec4 value, const uvec4 at, const float center) {
   return mix(vec4(0.0), mix(exp(gap), gap, nan), inside(at));
 }
 
+// A share's spread and count of peaks, as seen from a peak that may be higher than its own.
+vec2 under(const vec3 share, const float peak) {
+  return share.x == peak ? share.yz : vec2((share.y + share.z) * exp(share.x - peak), 0.0);
+}
+
 vec3 merge(const vec3 a, const vec3 b) {
   float peak = max(a.x, b.x);
-  return vec3(peak, a.y * exp(a.x - peak) + b.y * exp(b.x - peak), 0.0);
+  return vec3(peak, under(a, peak) + under(b, peak));
 }
 
 // About sqrt(lanes) leaders each combine a share of the team, and then all read the leaders.
@@ -101,7 +106,8 @@ void run(const uvec3 group, const uint local_index) {
       own.x = max(own.x, max(max(held[i].x, held[i].y), max(held[i].z, held[i].w)));
     }
     for (uint i = 0u; i < 4u; i++) {
-      own.y += dot(deviation(held[i], places(turn + i, local_index), own.x), vec4(1.0));
+      vec4 d = deviation(held[i], places(turn + i, local_index), own.x);
+      own += vec3(0.0, dot(d - floor(d), vec4(1.0)), dot(floor(d), vec4(1.0)));
     }
     summary = merge(summary, own);
   }

@@ -58,9 +58,20 @@ fn store_quad(start: u32, at: vec4u, normal: vec4f) {
 // A share that is all -inf keeps this center, and so has a spread of 0 and not NaN.
 const NOTHING = vec3f(-3.4028234e38, 0.0, 0.0);
 
+// A share's spread and count of peaks, as seen from a peak that may be higher than its own.
+fn under(share: vec3f, peak: f32) -> vec2f {
+  return select(vec2f((share.y + share.z) * exp(share.x - peak), 0.0), share.yz, share.x == peak);
+}
+
 fn merge(a: vec3f, b: vec3f) -> vec3f {
   let peak = max(a.x, b.x);
-  return vec3f(peak, a.y * exp(a.x - peak) + b.y * exp(b.x - peak), 0.0);
+  return vec3f(peak, under(a, peak) + under(b, peak));
+}
+
+fn log_total(ones: f32, others: f32) -> f32 {
+  // `max` keeps a compiler from adding the two first.
+  let rest = max(ones - 1.0, -1.0) + others;
+  return select(log(1.0 + rest), rest * (1.0 - rest * (0.5 - rest / 3.0)), abs(rest) < 0.01);
 }
 
 var<workgroup> team_merge_slots: array<vec3f, 256>;
@@ -98,7 +109,8 @@ fn run(group: vec3u, local_index: u32) {
   summary = team_merge(summary, local_index, local_index, 1u);
   let center = summary.x;
   let spread = summary.y;
-  let factor = log(spread);
+  let count = summary.z;
+  let factor = log_total(count, spread);
 
   let start = row_start(group.y);
   for (var turn = group.x * 4u; turn * 256u < params.quads; turn += params.parts * 4u) {

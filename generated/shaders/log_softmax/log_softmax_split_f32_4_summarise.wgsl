@@ -56,9 +56,14 @@ fn deviation(value: vec4f, at: vec4u, center: f32) -> vec4f {
 // A share that is all -inf keeps this center, and so has a spread of 0 and not NaN.
 const NOTHING = vec3f(-3.4028234e38, 0.0, 0.0);
 
+// A share's spread and count of peaks, as seen from a peak that may be higher than its own.
+fn under(share: vec3f, peak: f32) -> vec2f {
+  return select(vec2f((share.y + share.z) * exp(share.x - peak), 0.0), share.yz, share.x == peak);
+}
+
 fn merge(a: vec3f, b: vec3f) -> vec3f {
   let peak = max(a.x, b.x);
-  return vec3f(peak, a.y * exp(a.x - peak) + b.y * exp(b.x - peak), 0.0);
+  return vec3f(peak, under(a, peak) + under(b, peak));
 }
 
 var<workgroup> team_merge_slots: array<vec3f, 256>;
@@ -100,7 +105,8 @@ fn run(group: vec3u, local_index: u32) {
       own.x = max(own.x, max(max(held[i].x, held[i].y), max(held[i].z, held[i].w)));
     }
     for (var i = 0u; i < 4u; i++) {
-      own.y += dot(deviation(held[i], places(turn + i, local_index), own.x), vec4f(1.0));
+      let d = deviation(held[i], places(turn + i, local_index), own.x);
+      own += vec3f(0.0, dot(d - floor(d), vec4f(1.0)), dot(floor(d), vec4f(1.0)));
     }
     summary = merge(summary, own);
   }
