@@ -3,6 +3,7 @@
 import ast
 import keyword
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -216,5 +217,6 @@ def _check_reference(spec: Spec) -> None:
     if not os.path.isfile(path):
         beside = (found.name for found in spec.op_document.path.parent.glob("*.py"))
         raise fail(place, f"there is no file `{file}` beside the spec", suggest(file, beside))
-    if function not in read_text(path):
-        raise fail(place, f"`{file}` does not define `{function}`")
+    if function not in (text := read_text(path)):
+        defined = re.findall(r"^def (?!_)(\w+)", text, re.MULTILINE)
+        raise fail(place, f"`{file}` does not define `{function}`", suggest(function, defined))

@@ -61,11 +61,11 @@ class Oracle:
             if wrong.any() and got.dtype.kind == "f":
                 wrong, allowed = self._judge(index, got, self._spreads()[index])
             if wrong.any():
-                at = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
+                at, element = first(name, wrong)
                 wanted = self.expected[index][at]
-                text = f"{name}{list(at)} is {got[at]}, and should be {wanted}"
+                text = f"{element} is {got[at]}, and should be {wanted}"
                 if got.dtype.kind == "f":
-                    text = f"{name}{list(at)} is {got[at]:.7g}, and should be {wanted:.7g}"
+                    text = f"{element} is {got[at]:.7g}, and should be {wanted:.7g}"
                     text += f" within {allowed[at]:.2g}" if np.isfinite(wanted) else ""
                 return f"{text} ({wrong.sum()} of {wrong.size} elements are wrong)"
         return None
@@ -197,6 +197,12 @@ class Oracle:
                     f"and the spec gives it {list(shape)}"
                 )
         return arrays
+
+
+def first(name: str, mask: Array) -> tuple[tuple[int, ...], str]:
+    """The index of a mask's first true element, and how to write that element of `name`."""
+    at = tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
+    return at, f"{name}{list(at)}" if at else name
 
 
 def _tolerances(subject: Subject) -> dict[str, float]:

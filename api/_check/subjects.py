@@ -12,7 +12,7 @@ from typing import Any
 from .._generate import BUILTIN, as_user_error
 from .._library import Source
 from ..codegen import checks, schema, signatures, specs, variants
-from ..codegen.errors import BuildError, Place, Problem
+from ..codegen.errors import BuildError, Place, Problem, suggest
 from ..codegen.sources import spec_files
 from ..runtime import registry_v1 as r
 from ..runtime.errors import Error
@@ -42,10 +42,12 @@ class Subject:
             return None
         file, _, name = spec.op.reference.rpartition(":")
         path = spec.op_document.path.parent / file
-        function = getattr(_module(path, _stamp(path)), name, None)
-        if not callable(function):
+        module = _module(path, _stamp(path))
+        if not callable(function := getattr(module, name, None)):
             place = spec.op_document.place("reference")
-            raise Error(str(Problem(place, f"`{file}` has no function `{name}`")))
+            known = [n for n, item in vars(module).items() if callable(item) and n[0] != "_"]
+            cause = f"`{file}` has no function `{name}`"
+            raise Error(str(Problem(place, cause, suggest(name, known))))
         return function  # type: ignore[no-any-return]
 
 

@@ -14,7 +14,7 @@ from ..runtime.launches import Choice
 from ..runtime.layouts import Array, Form
 from ..runtime.memory import Kind, Memory, Storage
 from ..runtime.tensor import Tensor
-from .oracle import Data, Oracle
+from .oracle import Data, Oracle, first
 
 GUARD_BYTES = 1024
 # NaN spreads through sums, but `max` drops it; the second pattern is a huge number in every dtype.
@@ -155,7 +155,7 @@ class Bench:
                 sent = _listed(arrays[name])[item]
                 changed = _bits(array) != _bits(sent.astype(array.dtype))
                 if changed.any():
-                    return [], f"it changed its input: {name}{_first(changed)}"
+                    return [], f"it changed its input: {first(name, changed)[1]}"
         for storage, form in unnamed.values() if audit else ():
             scratch = [f"`{name}`" for name, other in choice.scratch.items() if other == form]
             label = " or ".join(scratch) or "a prepacked or converted input"
@@ -191,7 +191,7 @@ def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
         return mismatch + "; it differs between runs, so " * changes + _WHY_UNSTEADY * changes
     for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
         if dtype == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
-            return f"{name}{_first(odd)} is stored as neither 0 nor 1"
+            return f"{first(name, odd)[1]} is stored as neither 0 nor 1"
         if fault := _unsteady(name, arrays):
             return fault
     return None
@@ -201,8 +201,8 @@ def overrun(label: str, data: Bytes, form: Form, fill: int) -> str | None:
     if form.extent or not (touched := data[_padded(form) :] != fill).any():
         return None
     width = 2 if form.dtype == "f16" else 4
-    first = (_padded(form) + int(touched.argmax())) // width
-    return f"it wrote past the end of {label}: at element {first} of {form.nbytes // width}"
+    at = (_padded(form) + int(touched.argmax())) // width
+    return f"it wrote past the end of {label}: at element {at} of {form.nbytes // width}"
 
 
 _WHY_UNSTEADY = "it races, or reads padding, scratch or an absent input"
@@ -234,10 +234,6 @@ def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def _first(mask: Array) -> list[int]:
-    return [int(i) for i in np.unravel_index(mask.argmax(), mask.shape)]
-
-
 def _unwritten(name: str, runs: list[Array]) -> str | None:
     """An element that holds each run's own poison."""
     untouched = np.ones(runs[0].shape, np.bool_)
@@ -246,13 +242,13 @@ def _unwritten(name: str, runs: list[Array]) -> str | None:
     if not untouched.any():
         return None
     count = f"{untouched.sum()} of {untouched.size} elements"
-    return f"{name}{_first(untouched)} was never written, or was copied from padding ({count})"
+    return f"{first(name, untouched)[1]} was never written, or was copied from padding ({count})"
 
 
 def _unsteady(name: str, runs: list[Array]) -> str | None:
     for other in runs[1:]:
         if (differs := np.asarray(_bits(runs[0]) != _bits(other))).any():
-            at = _first(differs)
-            values = f"{runs[0][tuple(at)]} in one run and {other[tuple(at)]} in the next"
-            return f"{name}{at} is {values}: {_WHY_UNSTEADY}"
+            at, element = first(name, differs)
+            values = f"{runs[0][at]} in one run and {other[at]} in the next"
+            return f"{element} is {values}: {_WHY_UNSTEADY}"
     return None

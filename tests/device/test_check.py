@@ -292,6 +292,19 @@ def test_a_mistake_in_a_reference_or_a_case_is_located(write_specs, vulkan, file
     assert re.search(said, failure(write_specs(files), device=vulkan, effort="quick"))
 
 
+@pytest.mark.parametrize("written", ["twcie", "twic"])  # the second is found in the file's text
+def test_a_misspelt_reference_gets_a_suggestion(write_specs, vulkan, written):
+    files = unary("x", "x") | {"reference.py": "def once(x): ...\ndef twice(x): ...\n"}
+    files["f.yaml"] = files["f.yaml"].replace("py:f", f"py:{written}")
+    assert "did you mean `twice`?" in failure(write_specs(files), device=vulkan)
+
+
+def test_an_output_of_rank_0_is_named_without_an_index(write_specs, vulkan):
+    files = unary("x + 1.0", "x[0, 0]", op="assert: [R * C > 0]")
+    files["f.yaml"] = files["f.yaml"].replace("y: 'R, C'", "y: ''")
+    assert re.search(r"\n +y is \S+, and should be", failure(write_specs(files), device=vulkan))
+
+
 def test_updated_inputs_follow_the_outputs(write_specs, vulkan):
     specs = write_specs({
         "swap.yaml": """
