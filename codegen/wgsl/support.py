@@ -30,7 +30,14 @@ _HELPERS = {
         *("$T", "$T e, $T bits, uint offset, uint count", _BIT_RANGE),
         "return bitfieldInsert(e, bits, int(start), int(width));",
     ),
-    "quantizeToF16": ("$T", "$T e", "return $T($HALVED);"),
+    "quantizeToF16": (  # by bits, as NVIDIA's compiler drops a conversion to f16 and back
+        *("$T", "$T e", "$U bits = floatBitsToUint(e);"),
+        "$T near = uintBitsToFloat((bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu);",
+        "$T tiny = roundEven(e * 16777216.0) / 16777216.0;",
+        "$T huge = e * uintBitsToFloat(0x7f800000u);",
+        "$U size = bits >> 12 & 0x7ffffu;",
+        "return mix(mix(tiny, near, $B(size / 0x38800u)), huge, $B(size / 0x477ffu));",
+    ),
     "smoothstep": (  # GLSL's is undefined for edges in falling order
         *("$T", "$T low, $T high, $T x"),
         "$T t = clamp((x - low) / (high - low), $T(0), $T(1));",
@@ -84,7 +91,6 @@ def _helper_text(name: str, type_: Type) -> str:
         spellings(type_),
         R=result_name(name, type_),
         SUM=" + ".join(f"p{lane}" for lane in lanes),
-        HALVED=", ".join(f"unpackHalf2x16(packHalf2x16(vec2(e{lane}))).x" for lane in lanes),
     )
 
 

@@ -128,6 +128,22 @@ def test_integer_operators_on_every_pair_of_edges(runner):
     compare(runner, [*cases, (U32, "vec4u(huge_a)")], programs.random_rows(0, 4096))
 
 
+def test_quantize_to_f16_rounds_as_numpy_does(runner, rng):
+    values = rng.standard_normal((64, 4)) * 2.0 ** rng.integers(-28, 14, (64, 4))
+    values[:2] = [[1 + 2**-11, 1 + 3 * 2**-11, -3 * 2**-25, 0], [65519, -65520, 1e30, 2**-14]]
+    values = np.float32(values)
+    source = """
+    @group(0) @binding(0) var<storage, read> x: array<vec4f>;
+    @group(0) @binding(1) var<storage, read_write> y: array<vec4f>;
+    @compute @workgroup_size(16) fn main(@builtin(global_invocation_id) at: vec3u) {
+      y[at.x] = vec4f(quantizeToF16(x[at.x].xyz), quantizeToF16(x[at.x].w));
+    }"""
+    with np.errstate(over="ignore"):
+        expected = np.float32(np.float16(values))
+    got = runner.run("vulkan", source, values, 1)[:, 0].view(np.float32)
+    np.testing.assert_array_equal(got, expected)
+
+
 def test_inexact_builtins(runner):
     a, b, positive, unit = "f32_a", "f32_b", "(abs(f32_a) + 1.25)", "(f32_a / 9)"
     texts = [f"{name}({unit})" for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atanh")]
