@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _OLDEST = 25  # the first with f16
 INSTALL = f"install naga {_OLDEST} or newer with `cargo install naga-cli --locked`"
 
 _BATCH = 2000  # file names that fit a Windows command line
+_WGPU = threading.Lock()  # two threads that list its adapters at once abort the process, in EGL
 
 _ENABLE = re.compile(r"\benable\s[\w\s,]*;")
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
@@ -37,7 +39,8 @@ def validate(sources: Mapping[str, str]) -> dict[str, CompileError]:
         return {}
     naga = _find()
     if naga is None:
-        return _validate_with_wgpu(items)
+        with _WGPU:
+            return _validate_with_wgpu(items)
     errors: dict[str, CompileError] = {}
     for start in range(0, len(items), _BATCH):
         errors |= _validate_with_naga(naga, items[start : start + _BATCH])

@@ -2,6 +2,7 @@
 
 import pickle
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -103,6 +104,23 @@ def test_wgsl_errors_come_by_name_with_their_lines(validator):
     assert "not permitted" in errors["read_only"].message
     for error in errors.values():
         assert not any(noise in error.message for noise in ("wgsl", "│", "naga::", "\n"))
+
+
+def test_threads_take_turns_to_validate_with_wgpu(monkeypatch):
+    inside, crowds = [], []
+
+    def watched(items):
+        inside.append(items)
+        time.sleep(0.01)
+        crowds.append(len(inside))
+        inside.pop()
+        return {}
+
+    monkeypatch.setattr(naga, "_find", lambda: None)
+    monkeypatch.setattr(naga, "_validate_with_wgpu", watched)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(naga.validate, [{"a": ""}] * 4))
+    assert crowds == [1] * 4
 
 
 def test_feature_that_wgpu_lacks_asks_for_naga(monkeypatch):
