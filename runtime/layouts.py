@@ -120,6 +120,10 @@ def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
     check_choice("dtype", dtype, tuple(NUMPY))
     if array.dtype == NUMPY[dtype]:
         return array, dtype
+    if array.dtype.kind == "i" and dtype == "i32":  # a short cut for token ids, fed at every run
+        narrow = array.astype(np.int32)
+        if narrow.astype(array.dtype).tobytes() == array.tobytes():
+            return narrow, dtype
     with np.errstate(all="ignore"):
         narrow = array.astype(NUMPY[dtype])
     if not np.can_cast(array.dtype, narrow.dtype):
