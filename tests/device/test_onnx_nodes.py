@@ -52,7 +52,7 @@ def run_case(case, device):
 
 @pytest.mark.parametrize("step", [3, pytest.param(1, marks=pytest.mark.models)])
 def test_node_tests_pass_or_are_refused(cases, device, step):
-    assert len(cases) >= 770
+    assert len(cases) >= 700  # the count grows with the version of onnx
     chosen = cases[device.info.backend == "wgpu" and step > 1 :: step]
     refused, wrong = {}, {}
     for case in chosen:

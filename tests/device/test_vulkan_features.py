@@ -89,10 +89,11 @@ def square(device, feature, body, size, threads, version="1.3"):
 
 @pytest.mark.parametrize("minor", [1, 2])
 def test_an_old_loader_offers_no_matrices_as_it_cannot_read_their_shaders(monkeypatch, minor):
-    vulkan.adapters()
     monkeypatch.setattr(instance, "_loader_version", lambda: api.version(1, minor))
-    with validated("subgroups") as device:
-        assert not {"cooperative_matrix", "cooperative_matrix2"} & device.info.features
+    with closing(instance.Instance(validate=can_validate("vulkan"))) as old:
+        offered = set().union(*(each.info.features for each in old.adapters))
+    assert offered
+    assert not {"cooperative_matrix", "cooperative_matrix2"} & offered
 
 
 @pytest.mark.parametrize("version", ["1.1", "1.3"])
