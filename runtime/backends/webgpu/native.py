@@ -1,8 +1,9 @@
 """wgpu-native's C interface, and a device whose errors become exceptions."""
 
+from collections.abc import Callable
 from typing import Any
 
-from wgpu.backends.wgpu_native import ffi, lib
+from wgpu.backends import wgpu_native
 
 from shaderloom.runtime.errors import Error, OutOfMemory
 
@@ -10,6 +11,49 @@ __all__ = ["Device", "Handle", "Text", "ffi", "lib", "read_text", "round_up"]
 
 #: A cffi pointer to an object or a struct.
 Handle = Any
+
+# The C types that this backend names. Any other works too, but is slow to name the first time.
+_TYPES = """
+    WGPUAdapterInfo *, WGPUAdapter[], WGPUBindGroupDescriptor *, WGPUBindGroupEntry[],
+    WGPUBindGroupLayoutDescriptor *, WGPUBindGroupLayoutEntry[], WGPUBindGroupLayout[],
+    WGPUBufferDescriptor *, WGPUBufferMapCallback, WGPUBufferMapCallbackInfo *, WGPUCommandBuffer[],
+    WGPUComputePassDescriptor *, WGPUComputePipelineDescriptor *, WGPUConstantEntry[],
+    WGPUDeviceDescriptor *, WGPUDeviceLostCallback, WGPUExtent3D *, WGPUFeatureName[],
+    WGPUInstanceDescriptor *, WGPUInstanceExtras *, WGPULimits *, WGPUPassTimestampWrites *,
+    WGPUPipelineLayoutDescriptor *, WGPUQuerySetDescriptor *, WGPURequestDeviceCallback,
+    WGPUShaderModuleDescriptor *, WGPUShaderSourceWGSL *, WGPUSubmissionIndex *,
+    WGPUTexelCopyBufferInfo *, WGPUTexelCopyBufferLayout *, WGPUTexelCopyTextureInfo *,
+    WGPUTextureDescriptor *, WGPUUncapturedErrorCallback, char[], uint32_t[], void(int)
+"""
+
+
+class _Ffi:
+    """wgpu's `ffi`, which parses all its typedefs again for each type that is new to it.
+
+    That takes tens of milliseconds, so the types are parsed together, as one function's parameters.
+    """
+
+    def __init__(self, ffi: Any, names: list[str]) -> None:
+        self._ffi = ffi
+        self.NULL, self.addressof, self.buffer = ffi.NULL, ffi.addressof, ffi.buffer
+        self.from_buffer, self.string = ffi.from_buffer, ffi.string
+        # A parameter that is an array decays, so it goes in as a pointer to the array.
+        listed = ", ".join(name.replace("[]", "(*)[]") for name in names)
+        parsed = zip(names, ffi.typeof(f"void(*)({listed})").args, strict=True)
+        self.types = {name: kind.item if "[]" in name else kind for name, kind in parsed}
+
+    def new(self, name: str, value: Any = None) -> Handle:
+        return self._ffi.new(self.types.get(name, name), value)
+
+    def cast(self, name: str, value: Any) -> Handle:
+        return self._ffi.cast(self.types.get(name, name), value)
+
+    def callback(self, name: str, function: Callable[..., Any]) -> Handle:
+        return self._ffi.callback(self.types.get(name, name), function)
+
+
+ffi = _Ffi(wgpu_native.ffi, [name.strip() for name in _TYPES.split(",")])
+lib: Any = wgpu_native.lib
 
 
 def round_up(size: int, step: int) -> int:
