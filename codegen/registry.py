@@ -4,23 +4,25 @@ import ast
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from . import expressions as x
-from . import schema
+from . import schema, streamlining
 from .binaries import Binary
 from .expressions import Expr
 from .scopes import Scope, Symbol
 from .shaders import Shader
 from .signatures import Signature, has_lead
 from .sources import MARK, shown
+from .streamlining import Rule, Standing
 from .variants import Variant
 
 IMPORT = "from shaderloom.runtime import registry_v1 as r"
 
 _BUILTINS = ("abs", "all", "any", "float", "int", "len", "max", "min", "sum")
 _RENAMED = {"range": "span", "sorted": "ordered"}
+_FUSED = '"""The `when` and `score` functions of rival variants, fused for speed."""'
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Built:
     @cached_property
     def key(self) -> int:
         return key_of(self.variant.name, self.binaries)
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        return tuple(sorted({name for shader in self.shaders for name in shader.requires}))
 
     @property
     def basis(self) -> int:
@@ -71,6 +77,7 @@ def op_module(signature: Signature, built: Sequence[Built], sources: Sequence[st
     parts = (
         [] if signature.spec.extends or any(b.sibling for b in built) else [module.op(signature)]
     )
+    module.rank(signature, built)
     variants = _block("VARIANTS: tuple[r.Variant, ...] = (", map(module.variant, built), ")")
     functions = [f"def {name}{text}" for text, name in module.functions.items()]
     origin = ", ".join(map(shown, sources))
@@ -144,6 +151,7 @@ class _Module:
     def __init__(self) -> None:
         self.functions: dict[str, str] = {}  # variants whose rules read alike share them
         self.counts: dict[str, int] = {}
+        self.rivals: dict[str, tuple[str, int]] = {}  # by a variant's name
 
     def function(self, stem: str, head: str, lines: Iterable[str]) -> str:
         text = f"{head}:\n" + "\n".join(f"    {line}" for line in lines)
@@ -153,13 +161,28 @@ class _Module:
         return self.functions[text]
 
     def rule(self, stem: str, head: str, scope: Scope, reads: Iterable[Expr], result: str) -> str:
-        python = _Python(scope)
-        lines = [
-            f"{python.name(symbol.name)} = {python(symbol.definition)}"
-            for symbol in scope.needs(reads)
-            if symbol.local and symbol.definition
-        ]
+        """A function that reads as the spec does."""
+        lines = [f"{name} = {text}" for name, text in _rule(scope, reads, result).values]
         return self.function(stem, head, [*lines, f"return {result}"])
+
+    def quick(self, stem: str, head: str, scope: Scope, reads: Iterable[Expr], result: str) -> str:
+        """A function that runs for each new shape."""
+        return self.function(stem, head, _streamlined(_rule(scope, reads, result)))
+
+    def rank(self, signature: Signature, built: Sequence[Built]) -> None:
+        """Give the variants that compete for the same calls one function for all their scores."""
+        op, groups = signature.spec.op, dict[tuple[Any, ...], list[Built]]()
+        words = (name for name, attr in op.attrs.items() if set(attr.values) & set(schema.DTYPES))
+        names = ["layout", *(model.dtype for model in op.inputs.values()), *words]
+        for each in built:
+            key = tuple(repr(each.variant.axes.get(name)) for name in names)
+            groups.setdefault(key, []).append(each)
+        for group in groups.values():
+            usual = set.intersection(*(set(each.requires) for each in group))
+            lines = len(group) > 1 and streamlining.scores([_standing(b, usual) for b in group])
+            if lines:
+                function = self.function("scores", "(e: r.Env) -> list[float]", [_FUSED, *lines])
+                self.rivals |= {b.variant.name: (function, i) for i, b in enumerate(group)}
 
     def op(self, signature: Signature) -> str:
         op = signature.spec.op
@@ -226,19 +249,20 @@ class _Module:
         layouts = {name: operand.layout for name, operand in variant.operands.items()}
         fields = [f"name={variant.name!r}", f"key=0x{built.key:016X}", f"kernel={kernel!r}"]
         fields += [f"axes={variant.axes!r}", f"layouts={layouts!r}"]
-        if requires := sorted({name for shader in built.shaders for name in shader.requires}):
-            fields.append(f"requires={tuple(requires)!r}")
+        if built.requires:
+            fields.append(f"requires={built.requires!r}")
         if variant.when:
             tests = [f"({t!r}, {simple('when', 'bool', e, 'bool')})" for t, e in variant.when]
             fields.append(_block("when=(", tests, ")"))
         if variant.score.value != 0:
             fields.append(f"score={simple('score', 'float', variant.score, 'float')}")
+        if variant.name in self.rivals:
+            fields.append("scores={}, place={}".format(*self.rivals[variant.name]))
         if variant.prepack:
             packs = [self._prepack(variant, name) for name in variant.prepack]
             fields.append(f"prepack={_tuple(packs)}")
         scratch = [
-            f"({name!r}, {variant.operands[name].dtype!r}, "
-            f"{simple(name, 'r.Shape', scope.symbol(name).use, 'tuple')})"
+            f"({name!r}, {variant.operands[name].dtype!r}, {self._scratch(variant, name)})"
             for name in variant.model.scratch
         ]
         fields += [f"scratch={_tuple(scratch)}"] * bool(scratch)
@@ -249,6 +273,11 @@ class _Module:
         pairs = zip(built.shaders, built.binaries, strict=True)
         fields.append(_block("steps=(", (self._step(kernel, *pair) for pair in pairs), ")"))
         return _block("r.Variant(", fields, ")")
+
+    def _scratch(self, variant: Variant, name: str) -> str:
+        shape, head = variant.scope.symbol(name).use, "(e: r.Env) -> r.Shape"
+        result = f"tuple({_Python(variant.scope)(shape)})"
+        return self.quick(f"{variant.kernel}_{name}", head, variant.scope, [shape], result)
 
     def _prepack(self, variant: Variant, operand: str) -> str:
         op, attrs = variant.prepack[operand]
@@ -270,7 +299,7 @@ class _Module:
         ]
         sizes = _tuple(map(python, shader.workgroup))
         head = "(e: r.Env) -> r.Extent"
-        workgroup = self.rule("workgroup", head, scope, shader.workgroup, sizes)
+        workgroup = self.quick("workgroup", head, scope, shader.workgroup, sizes)
 
         values = []
         for param in shader.params:
@@ -280,10 +309,10 @@ class _Module:
             values.append(value)
         parts = [_tuple(map(python, shader.grid)), _tuple(values)]
         parts += [_tuple(python(c.value) for c in shader.constants)] * bool(shader.constants)
-        result = _block("r.Launch(", parts, ")").replace("\n", "\n    ")
+        result = f"r.Launch({', '.join(parts)})"
         reads = [*shader.grid, *(param.value for param in shader.params + shader.constants)]
         head = "(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch"
-        launch = self.rule(f"{kernel}_launch", head, scope, reads, result)
+        launch = self.quick(f"{kernel}_launch", head, scope, reads, result)
 
         constants = zip(shader.constant_ids, (p.type for p in shader.constants), strict=True)
         options = _keywords(
@@ -302,6 +331,38 @@ class _Module:
         fields += [f"workgroup={workgroup}, launch={launch}{options}"]
         fields += ["wgsl=False"] * (binary.wgsl is None)
         return _block("r.Step(", fields, ")")
+
+
+def _rule(scope: Scope, reads: Iterable[Expr], result: str) -> Rule:
+    python = _Python(scope)
+    values = [
+        (python.name(symbol.name), python(symbol.definition))
+        for symbol in scope.needs(reads)
+        if symbol.local and symbol.definition
+    ]
+    return Rule(tuple(values), result)
+
+
+@lru_cache(1024)  # many variants, and the ops of a family, have the same rules
+def _streamlined(rule: Rule) -> list[str]:
+    lines, result = streamlining.body(rule)
+    match result:
+        case ast.Call(ast.Attribute(_, "Launch"), parts):
+            return [*lines, *_block("return r.Launch(", map(ast.unparse, parts), ")").split("\n")]
+    return [*lines, f"return {ast.unparse(result)}"]
+
+
+def _standing(built: Built, usual: set[str]) -> Standing:
+    """A variant's conditions, led by the features that not all its rivals need, and its score."""
+    scope, score = built.variant.scope, built.variant.score
+    python = _Python(scope)
+    features = (name for name in built.requires if name not in usual)
+    conditions = [Rule((), f"{name!r} in e.device.features") for name in features]
+    conditions += [_rule(scope, [test], python(test)) for _, test in built.variant.when]
+    text = repr(float(score.value)) if score.static else python(score)
+    if not score.static and score.type != x.FLOAT:
+        text = f"float({text})"
+    return Standing(built.variant.kernel, conditions, _rule(scope, [score], text))
 
 
 def literal(value: Any) -> str:

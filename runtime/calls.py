@@ -1,9 +1,11 @@
 """A call's operands and attrs, checked against its op and bound to the spec's names."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from math import prod
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from sys import intern
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +16,18 @@ from .registry_v1 import Attr, Env, Input, Op, Shape
 
 #: What stands for one input: a tensor's form, those of a variadic one, or None if it is left out.
 Given = Form | list[Form] | None
+_Present = list[tuple[int, Input]]  # the inputs that a call gives, with their places
 
 _RANGES = {"u32": (0, 2**32 - 1), "i32": (-(2**31), 2**31 - 1)}
 _F32_MAX = float(np.finfo(np.float32).max)
 _ABSENT = (0,)
 
+#: What a spec's rule may raise.
+RULE_ERRORS = (ArithmeticError, IndexError, ValueError, Error)
 
-class Call(NamedTuple):
+
+@dataclass(slots=True)
+class Call:
     op: Op
     inputs: Sequence[Given]
     env: Env
@@ -41,29 +48,50 @@ def describe(op: Op, inputs: Sequence[Given]) -> str:
     return f"{op.name}({', '.join(f'{i.name}={text(g)}' for i, g in pairs if g is not None)})"
 
 
+class Binder:
+    """Binds the calls that differ from one call in their sizes alone."""
+
+    __slots__ = ("_dtypes", "_names", "_op", "_outputs", "_present")
+
+    def __init__(
+        self, op: Op, inputs: Sequence[Given], attrs: Sequence[Any], device: DeviceInfo
+    ) -> None:
+        names: dict[str, Any] = {"device": device}
+        try:
+            for attr, value in zip(op.attrs, attrs, strict=True):
+                names[attr.name] = check_attr(attr, value)
+            dtypes = bind_dtypes(op, inputs, names)
+        except RULE_ERRORS as error:
+            raise _refusal(op, inputs, error) from None
+        self._present = _bind_presence(op, inputs, names)
+        self._op, self._names, self._dtypes = op, names, dtypes
+        self._outputs = [(name, dtypes.get(dtype, dtype)) for name, dtype in op.outputs]
+
+    def bind(self, inputs: Sequence[Given]) -> Call:
+        op, env = self._op, Env()
+        names = env.__dict__ = self._names.copy()
+        outputs: tuple[tuple[Shape, str], ...] = ()
+        # A new shape runs this while its caller waits, hence the plain loops.
+        try:
+            _bind_sizes(self._present, inputs, names)
+            op.derive(env)
+            for name, dtype in self._outputs:
+                check_shape(shape := names[name])
+                if op.view and prod(shape) > prod(names[op.view]):
+                    raise Error(f"the view {list(shape)} is larger than `{op.view}`")
+                outputs += ((shape, dtype),)
+        except RULE_ERRORS as error:
+            raise _refusal(op, inputs, error) from None
+        return Call(op, inputs, env, self._dtypes, outputs)
+
+
 def bind(op: Op, inputs: Sequence[Given], attrs: Sequence[Any], device: DeviceInfo) -> Call:
-    env = Env()
-    names = vars(env)
-    names["device"] = device
-    outputs: tuple[tuple[Shape, str], ...] = ()
-    # A new shape runs this while its caller waits, hence the plain loops.
-    try:
-        for attr, value in zip(op.attrs, attrs, strict=True):
-            usual = value is attr.default and value is not None
-            names[attr.name] = value if usual else check_attr(attr, value)
-        dtypes = bind_dtypes(op, inputs, names)
-        bind_shapes(op, inputs, names)
-        op.derive(env)
-        for name, dtype in op.outputs:
-            check_shape(shape := names[name])
-            if op.view and prod(shape) > prod(names[op.view]):
-                raise Error(f"the view {list(shape)} is larger than `{op.view}`")
-            outputs += ((shape, dtypes.get(dtype, dtype)),)
-    except Error as error:
-        raise Error(f"{describe(op, inputs)}: {error}") from None
-    except (ArithmeticError, IndexError, ValueError) as error:
-        raise Error(f"{describe(op, inputs)}: a rule of the spec failed: {error}") from None
-    return Call(op, inputs, env, dtypes, outputs)
+    return Binder(op, inputs, attrs, device).bind(inputs)
+
+
+def _refusal(op: Op, inputs: Sequence[Given], error: Exception) -> Error:
+    cause = error if isinstance(error, Error) else f"a rule of the spec failed: {error}"
+    return Error(f"{describe(op, inputs)}: {cause}")
 
 
 def bind_dtypes(op: Op, inputs: Sequence[Given], attrs: Mapping[str, Any]) -> dict[str, str]:
@@ -88,17 +116,33 @@ def bind_dtypes(op: Op, inputs: Sequence[Given], attrs: Mapping[str, Any]) -> di
 
 def bind_shapes(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> None:
     """Add the inputs' shapes and dimensions to `names`. Graphs pass symbolic sizes too."""
-    leads: list[tuple[Input, Shape]] = []
-    unbound: tuple[str | int | None, ...] = ()
+    _bind_sizes(_bind_presence(op, inputs, names), inputs, names)
+
+
+def _bind_presence(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> _Present:
+    """Add the names that follow from which inputs are left out."""
+    present, unbound, bound = [], set[Any](), set[Any]()
     for index, operand in enumerate(op.inputs):
-        name, dims, given = operand.name, operand.dims, inputs[index]
+        given = inputs[index]
         if operand.optional:
-            names["has_" + name] = given is not None
+            names[intern(f"has_{operand.name}")] = given is not None
         if given is None:
-            names[name] = _ABSENT
-            unbound += dims
-            continue
-        if isinstance(given, list):
+            names[operand.name] = _ABSENT
+            unbound.update(operand.dims)
+        else:
+            present.append((index, operand))
+            bound.update(() if isinstance(given, list) else operand.dims)
+    for dim in unbound - bound:
+        if isinstance(dim, str):
+            names.setdefault(dim, 0)
+    return present
+
+
+def _bind_sizes(present: _Present, inputs: Sequence[Any], names: dict[str, Any]) -> None:
+    leads: list[tuple[Input, Shape]] = []
+    for index, operand in present:
+        name, dims, given = operand.name, operand.dims, inputs[index]
+        if type(given) is list:
             names[name] = tuple([form.shape for form in given])
             continue
         names[name] = shape = given.shape
@@ -111,16 +155,14 @@ def bind_shapes(op: Op, inputs: Sequence[Given], names: dict[str, Any]) -> None:
         for dim in dims:
             size = shape[axis]
             axis += 1
-            if isinstance(dim, str):
-                if names.setdefault(dim, size) != size:
-                    pairs = zip(op.inputs, inputs, strict=True)
-                    first = next(i.name for i, g in pairs if g is not None and dim in i.dims)
-                    raise Error(f"{dim} is {names[dim]} in `{first}` and {size} in `{name}`")
-            elif dim is not None and dim != size:
-                raise Error(f"`{name}` must have the shape [{operand.text}]")
-    for dim in unbound:
-        if isinstance(dim, str):
-            names.setdefault(dim, 0)
+            if type(dim) is not str:
+                if dim is not None and dim != size:
+                    raise Error(f"`{name}` must have the shape [{operand.text}]")
+            elif dim not in names:
+                names[dim] = size
+            elif names[dim] != size:
+                first = next(other.name for _, other in present if dim in other.dims)
+                raise Error(f"{dim} is {names[dim]} in `{first}` and {size} in `{name}`")
     names["_lead"] = _broadcast(leads) if leads else ()
 
 

@@ -10,10 +10,13 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .backends.protocol import DeviceInfo, Extent
-from .calls import Call, Given, bind
+from .calls import Binder, Call, Given
 from .errors import Error
 from .launches import Choice, Unfit, Workgroups, prepare
 from .layouts import BUFFERS, LAYOUTS, Form
+from .operands import flat
+from .ranking import Rivals, incorrect, ranked
+from .ranking import score as score
 from .registry_v1 import Library, Op, Variant
 
 if TYPE_CHECKING:
@@ -23,7 +26,6 @@ if TYPE_CHECKING:
 CONVERT = "to_layout"
 CACHED_CHOICES = 4096
 _MOST_REASONS = 40
-_RULE_ERRORS = (ArithmeticError, IndexError, ValueError, Error)
 _FAR = "it reads another layout"
 
 Forced = str | int | None
@@ -36,13 +38,18 @@ class Candidate(NamedTuple):
     unsupported: str | None  # why this device can never run it
 
 
+#: What calls share if they differ only in their sizes. The order is None if sizes bear on it.
+_Route = tuple[Binder, list[Rivals] | None]
+
+
 class Dispatcher:
     def __init__(self, device: DeviceInfo, builtin: Library, extensions: Sequence[Library]) -> None:
         self.device, self.builtin, self._extensions = device, builtin, extensions
         self.table: Table | None = None
         self._ops: dict[tuple[Library, str], Op] = {}
         self._groups: dict[tuple[Any, ...], Groups] = {}
-        self._orders: dict[tuple[Any, ...], list[tuple[Library, list[Variant]]]] = {}
+        self._orders: dict[tuple[Any, ...], list[Rivals]] = {}
+        self._routes: dict[tuple[Any, ...], _Route] = {}
         self._choices: OrderedDict[tuple[Any, ...], Choice] = OrderedDict()
         self.generation = 0  # graphs select again when it moves
 
@@ -86,13 +93,13 @@ class Dispatcher:
                 key = tuple(tuple(part) if isinstance(part, list) else part for part in key)
                 choice = self._choices.get(key)
         except (TypeError, AttributeError, pickle.PicklingError):  # bad attrs
-            return self._select(library, op, inputs, attrs, forced, layout)
+            return self._select(library, op, inputs, attrs, forced, layout, ())
         if choice is None:
-            choice = self._choices[key] = self._select(library, op, inputs, attrs, forced, layout)
+            choice = self._select(library, op, inputs, attrs, forced, layout, key[:5])
+            self._choices[key] = choice
             if len(self._choices) > CACHED_CHOICES:
+                # The oldest goes even if it is in use: to track use would slow every hit.
                 self._choices.popitem(last=False)
-        else:
-            self._choices.move_to_end(key)
         return choice
 
     def prepacker(self, choice: Choice, operand: str) -> tuple[Library, str, tuple[Any, ...]]:
@@ -121,35 +128,72 @@ class Dispatcher:
         attrs: tuple[Any, ...],
         forced: Forced,
         layout: str | None,
+        kind: tuple[Any, ...],
     ) -> Choice:
-        call = bind(self.op(library, op), inputs, attrs, self.device)
-        choice = self.untuned(library, call, layout, forced)
+        """`kind` is a key for the other arguments but `inputs`, or is empty if they make none."""
+        if kind:
+            for given in inputs:
+                if given is None:
+                    kind += (None,)
+                elif isinstance(given, Form):
+                    kind += (given.dtype, given.layout)
+                else:
+                    kind += (frozenset([(form.dtype, form.layout) for form in given]),)
+        if (route := self._routes.get(kind)) is not None:
+            binder, order = route
+            call = binder.bind(inputs)
+        else:
+            binder = Binder(self.op(library, op), inputs, attrs, self.device)
+            call = binder.bind(inputs)
+            layouts = {form.layout for form in flat(inputs)} - {"row_major"}
+            settled = forced is None and len(layouts) < 2
+            order = self._ordered(library, call, layout, None) if settled else None
+            if kind:
+                if len(self._routes) >= CACHED_CHOICES:
+                    self._routes.clear()
+                self._routes[kind] = (binder, order)
+        if order is None:
+            order = self._ordered(library, call, layout, forced)
+        choice = self._first(library, call, order, forced)
         return self.table.apply(self, library, choice) if self.table and forced is None else choice
 
     def untuned(
         self, library: Library, call: Call, layout: str | None, forced: Forced = None
     ) -> Choice:
         """The choice that the libraries make by themselves."""
-        native = native_layout(call.inputs)
-        if forced is None:
-            key = (library, call.op.name, layout, native, *call.dtypes.items())
-            if (order := self._orders.get(key)) is None:
-                groups = self._grouped(library, call)
-                order = self._orders[key] = self._order(library, call, layout, native, groups)
-            if call.op.name == CONVERT and library is self.builtin:
-                # It may go by way of row_major, and no other way, or it could go on for ever.
-                reads = (native,) if call.env.to == "row_major" else (native, "row_major")
-                order = [pair for pair in order if pair[1][0].axes["layout"] in reads]
-        else:
-            groups = self._matching(library, call, forced)
-            order = self._order(library, call, layout, native, groups, anywhere=True)
-        for owner, variants in order:
-            for variant in ranked(call, variants):
+        return self._first(library, call, self._ordered(library, call, layout, forced), forced)
+
+    def _first(self, library: Library, call: Call, order: list[Rivals], forced: Forced) -> Choice:
+        for rivals in order:
+            if forced is None and (best := rivals.best(call)):
                 try:
-                    return prepare(call, owner, variant, self.device, by_hand(variant, forced))
+                    return prepare(call, rivals.library, best, self.device)
+                except Unfit:
+                    pass
+            for variant in ranked(call, rivals.variants):
+                try:
+                    workgroups = () if forced is None else by_hand(variant, forced)
+                    return prepare(call, rivals.library, variant, self.device, workgroups)
                 except Unfit:
                     continue
         raise self._nothing_applies(library, call, forced)
+
+    def _ordered(
+        self, library: Library, call: Call, layout: str | None, forced: Forced
+    ) -> list[Rivals]:
+        native = native_layout(call.inputs)
+        if forced is not None:
+            groups = self._matching(library, call, forced)
+            return self._order(library, call, layout, native, groups, anywhere=True)
+        key = (library, call.op.name, layout, native, *call.dtypes.items())
+        if (order := self._orders.get(key)) is None:
+            groups = self._grouped(library, call)
+            order = self._orders[key] = self._order(library, call, layout, native, groups)
+        if call.op.name == CONVERT and library is self.builtin:
+            # It may go by way of row_major, and no other way, or it could go on for ever.
+            reads = (native,) if call.env.to == "row_major" else (native, "row_major")
+            return [rivals for rivals in order if rivals.variants[0].axes["layout"] in reads]
+        return order
 
     def _matching(self, library: Library, call: Call, forced: str | int) -> Groups:
         groups = self._grouped(library, call)
@@ -163,7 +207,7 @@ class Dispatcher:
     def attempt(self, call: Call, candidate: Candidate, workgroups: Workgroups) -> Choice | None:
         """How a variant would run a call, or None if it cannot."""
         owner, variant, unsupported = candidate
-        if unsupported or _wrong_dtype(variant, call) or _incorrect(variant, call):
+        if unsupported or _wrong_dtype(variant, call) or incorrect(variant, call):
             return None
         try:
             return prepare(call, owner, variant, self.device, workgroups)
@@ -190,15 +234,15 @@ class Dispatcher:
         groups: Groups,
         *,
         anywhere: bool = False,
-    ) -> list[tuple[Library, list[Variant]]]:
+    ) -> list[Rivals]:
         """Where to look, best first. An extension is not worth converting a tensor for."""
         first = layout or (call.op.prefer if native in BUFFERS and call.op.prefer else native)
         near = (first,) if layout else (first, native)
         return [
-            (owner, groups[owner, tried])
+            Rivals(owner, groups[owner, tried])
             for owner in (*self._extensions, library)
             for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or anywhere else near)
-            if (owner, tried) in groups
+            if groups.get((owner, tried))
         ]
 
     def _unsupported(self, variant: Variant) -> str | None:
@@ -217,7 +261,7 @@ class Dispatcher:
     def refusal(self, call: Call, candidate: Candidate, forced: Forced = None) -> str | None:
         """Why a variant cannot serve a call, or None if it can."""
         owner, variant, unsupported = candidate
-        if reason := _wrong_dtype(variant, call) or unsupported or _incorrect(variant, call):
+        if reason := _wrong_dtype(variant, call) or unsupported or incorrect(variant, call):
             return reason
         try:
             prepare(call, owner, variant, self.device, by_hand(variant, forced))
@@ -274,55 +318,8 @@ def native_layout(inputs: Sequence[Given]) -> str:
     return layout
 
 
-def ranked(call: Call, variants: list[Variant]) -> list[Variant]:
-    """The variants that are correct for a call, by score. Ties go to the first declared."""
-    env, correct = call.env, []
-    for variant in variants:
-        # This is `_incorrect` without the reasons, for speed.
-        try:
-            for _, test in variant.when:
-                if not test(env):
-                    break
-            else:
-                if variant.heeds is None or not _incorrect(variant, call):
-                    correct.append(variant)
-        except _RULE_ERRORS:
-            continue
-    if len(correct) > 1:
-        correct.sort(key=lambda variant: score(variant, call), reverse=True)
-    return correct
-
-
-def score(variant: Variant, call: Call) -> float:
-    try:
-        return variant.score(call.env) if variant.score else 0.0
-    except _RULE_ERRORS:  # as on empty shapes; it is still correct
-        return float("-inf")
-
-
 def _wrong_dtype(variant: Variant, call: Call) -> str | None:
     for name, dtype in call.dtypes.items():
         if variant.axes.get(name, dtype) != dtype:
             return f"it is for {name} = {variant.axes[name]}"
-    return None
-
-
-def _incorrect(variant: Variant, call: Call) -> str | None:
-    env = call.env
-    for text, test in variant.when:
-        try:
-            if not test(env):
-                return f"`{text}` is false"
-        except _RULE_ERRORS as error:
-            return f"`{text}` failed: {error}"
-    if variant.heeds is not None:
-        for operand, given in zip(call.op.inputs, call.inputs, strict=True):
-            if operand.optional and given is not None and operand.name not in variant.heeds:
-                return f"it does not read `{operand.name}`"
-        for attr in call.op.attrs:
-            if (
-                attr.default not in (None, getattr(env, attr.name))
-                and attr.name not in variant.heeds
-            ):
-                return f"it does not read `{attr.name}`"
     return None

@@ -2,13 +2,13 @@
 
 import struct
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from math import copysign, inf, isnan, nan, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from .backends.protocol import Constant, DeviceInfo, Extent
-from .calls import Call
-from .errors import Error
+from .calls import RULE_ERRORS, Call
 from .layouts import STORED_BYTES, TEXTURES, Form, check_shape, same_bytes
 from .registry_v1 import Library, Shape, Step, Variant, texels
 
@@ -23,7 +23,8 @@ class Unfit(Exception):
     """Why a variant cannot serve a call."""
 
 
-class Dispatch(NamedTuple):
+@dataclass(slots=True)
+class Dispatch:
     step: Step
     item: int  # of the variadic input that the step loops over
     workgroup: Extent
@@ -32,7 +33,8 @@ class Dispatch(NamedTuple):
     params: bytes
 
 
-class Choice(NamedTuple):
+@dataclass(slots=True)
+class Choice:
     """How to run one call. It depends on forms and attrs alone, so it can be cached."""
 
     call: Call
@@ -74,20 +76,22 @@ def prepare(
     op, env, layouts = call.op, call.env, variant.layouts
     # A new shape runs this while its caller waits, hence the plain loops.
     updates = writes = False
-    for operand, given in zip(op.inputs, call.inputs):  # noqa: B905
+    for index, given in enumerate(call.inputs):
         if given is not None:
+            operand = op.inputs[index]
             layout = layouts[operand.name]
-            updates |= operand.update
-            for shape, dtype, held in given if isinstance(given, list) else (given,):
-                if operand.update and not same_bytes(shape, held, layout):
-                    raise Unfit(f"it updates `{operand.name}` in place as {layout}, not {held}")
-                _check_fit(operand.name, shape, dtype, layout, device)
+            for form in (given,) if isinstance(given, Form) else given:
+                if operand.update:
+                    updates = True
+                    if not same_bytes(form.shape, held := form.layout, layout):
+                        raise Unfit(f"it updates `{operand.name}` in place as {layout}, not {held}")
+                _check_fit(operand.name, form.shape, form.dtype, layout, device)
     outputs: tuple[Form, ...] = ()
-    for index, (shape, dtype) in enumerate(call.outputs):
-        name = op.outputs[index][0]
+    for shape, dtype in call.outputs:
+        name = op.outputs[len(outputs)][0]
         _check_fit(name, shape, dtype, layouts[name], device)
         outputs += (Form(shape, dtype, layouts[name]),)
-        writes |= 0 not in shape
+        writes = writes or 0 not in shape
     if not updates and not writes:
         return Choice(call, library, variant, outputs, {}, {}, ())
     scratch, prepack, dispatches = {}, {}, []
@@ -104,7 +108,7 @@ def prepare(
             size = workgroups[index] if workgroups else None
             for item in range(len(getattr(env, step.each))) if step.each else (0,):
                 dispatches.append(_dispatch(call, step, item, device, size))
-    except (ArithmeticError, IndexError, ValueError, Error) as error:
+    except RULE_ERRORS as error:
         raise Unfit(f"a rule of its spec failed: {error}") from None
     return Choice(call, library, variant, outputs, scratch, prepack, tuple(dispatches))
 
@@ -153,15 +157,19 @@ def _dispatch(
             f"one of its params {launch.params} does not fit its 32-bit type; "
             "a param that can be negative needs `type: i32`"
         ) from None
-    constants = _sides(workgroup) if step.flexible else ()
-    if step.constants:
-        constants += _constants(step.constants, *launch.constants)
+    constants = _whole_constants(step, workgroup, launch.constants)
+    if constants is None:
+        constants = _constants(step, workgroup, launch.constants)
     return Dispatch(step, item, workgroup, constants, grid, params)
 
 
 @lru_cache(1024)
-def _sides(workgroup: Extent) -> tuple[Constant, ...]:
-    return tuple(Constant(number, "u32", side) for number, side in enumerate(workgroup))
+def _whole_constants(
+    step: Step, workgroup: Extent, values: tuple[float, ...]
+) -> tuple[Constant, ...] | None:
+    """None if a float is among them, as this cache would take -0.0 for 0.0."""
+    floats = any(kind == "f32" for _, kind in step.constants)
+    return None if floats else _constants(step, workgroup, values)
 
 
 class _Distinct(float):
@@ -176,9 +184,11 @@ class _Distinct(float):
 _MINUS_ZERO = _Distinct(-0.0)
 
 
-def _constants(declared: tuple[tuple[int, Any], ...], *values: float) -> tuple[Constant, ...]:
-    constants = []
-    for (number, kind), value in zip(declared, values, strict=True):
+def _constants(step: Step, workgroup: Extent, values: tuple[float, ...]) -> tuple[Constant, ...]:
+    sides = enumerate(workgroup if step.flexible else ())
+    constants = [Constant(number, "u32", side) for number, side in sides]
+    kind: Any
+    for (number, kind), value in zip(step.constants, values, strict=True):
         if kind == "f32":
             if _F32_MAX < abs(value) < inf:
                 raise Unfit(f"its constant {value} does not fit in f32")

@@ -7,13 +7,13 @@ function changes its meaning.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from math import prod, sqrt
+from math import inf, prod, sqrt
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from .errors import Error
 
-__all__ = ["prod", "sqrt"]
+__all__ = ["inf", "prod", "sqrt"]
 
 Shape = tuple[int, ...]
 Extent = tuple[int, int, int]
@@ -118,6 +118,10 @@ class Variant:
     heeds: tuple[str, ...] | None = None
     # A variant that only tuning builds is current for as long as a shipped one has the same basis.
     basis: int = 0
+    # Its score is at `place` in this list, beside those of its rivals, or -inf where `when` is
+    # false. If the function fails, `when` and `score` decide.
+    scores: Callable[[Env], list[float]] | None = None
+    place: int = 0
 
 
 @dataclass(frozen=True)
@@ -252,10 +256,12 @@ def broadcast_runs(own: Shape, full: Shape) -> Shape:
 
     The index is the sum of `i // divisor % extent * stride`. Unused triples are (1, 1, 0).
     """
+    if not own:
+        return (1, 1, 0) * 3
     runs: list[int] = []
     divisor = stride = 1
     extend = False
-    for mine, extent in zip(reversed(own), reversed(full), strict=False):
+    for mine, extent in zip(own[::-1], full[::-1]):  # noqa: B905, as `strict` is slow
         if extent > 1:
             if mine == extent and extend:
                 runs[-2] *= extent

@@ -18,10 +18,14 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    count = e.B * e.k1 * e.k2 * (e.D + e.E)
+    k1 = e.k1
+    k2 = e.k2
+    D = e.D
+    E = e.E
+    count = e.B * k1 * k2 * (D + E)
     return r.Launch(
-        (r.ceil_div(count, 256), 1, 1),
-        (e.D, e.E, e.c1, e.c2, count, e.heads_first, e.k1, e.k2, e.positions),
+        ((count + 255) // 256, 1, 1),
+        (D, E, e.c1, e.c2, count, e.heads_first, k1, k2, e.positions),
     )
 
 

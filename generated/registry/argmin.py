@@ -16,23 +16,30 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    across = e.inner > 1
-    most_lanes = 256 // min(e.inner, 16) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
-    width = 4 if e.length % 4 == 0 and (not across) else 1
-    loads = e.length // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))]))
-    return (max(lanes, 256), 1, 1)
+    inner = e.inner
+    across = inner > 1
+    most_lanes = 256 // (16 if 16 < inner else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
+    length = e.length
+    width = 4 if length % 4 == 0 and (not across) else 1
+    loads = length // width
+    t1 = max(1, min(most_lanes, loads // 4))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    return (256 if 256 > lanes else lanes, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    across = e.inner > 1
-    most_lanes = 256 // min(e.inner, 16) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
-    width = 4 if e.length % 4 == 0 and (not across) else 1
-    loads = e.length // width
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))]))
+    inner = e.inner
+    across = inner > 1
+    most_lanes = 256 // (16 if 16 < inner else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
+    length = e.length
+    width = 4 if length % 4 == 0 and (not across) else 1
+    loads = length // width
+    t1 = max(1, min(most_lanes, loads // 4))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    t2 = r.prod(e.y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] // lanes), 1, 1),
-        (e.inner, e.length, loads, e.select_last_index, r.prod(e.y)),
+        (-(-t2 // (workgroup[0] // lanes)), 1, 1),
+        (inner, length, loads, e.select_last_index, t2),
         (across, width, lanes),
     )
 

@@ -33,6 +33,128 @@ def _derive_1(e: r.Env) -> None:
     e.y = (e.B, e.q1, e.q2, e.E)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 8
+    T = e.T
+    t1 = T < 8
+    D = e.D
+    t2 = D % 4 == 0
+    scores[6] = -2 if t1 else 20 + 64 / (128 if e.E > 64 else -128)  # prefill
+    if t1:
+        E = e.E
+        G = e.G
+        sharing = e.sharing
+        teams = G * sharing
+        S = e.S
+        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
+        t3 = splits == 2
+        if D % 1 == 0:
+            if E % 1 == 0:
+                scores[0] = 1.0  # decode
+                scores[2] = -1 if t3 else 1.5  # decode_split
+        if t2:
+            t4 = E % 4 == 0
+            if t4:
+                teams_1 = G * ((sharing + 3) // 4)
+                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
+                scores[1] = 4.0  # decode
+                scores[3] = -1 if t3 else 4.5  # decode_split
+                scores[4] = -1 if splits_1 == 2 and S <= 512 else 4 + (0.6 if sharing > 1 and e.B * T * G * S >= 256 * e.device.multiprocessors else 0)  # decode_split
+    if t2 and e.E % 4 == 0:
+        scores[5] = -2 if t1 else 24 + 64 / (128 if e.E > 64 else -128)  # prefill
+        scores[7] = -2 if t1 else 24 + 128 / (128 if e.E > 64 else -128)  # prefill
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 21
+    T = e.T
+    t1 = T < 8
+    D = e.D
+    E = e.E
+    t2 = D % 8 == 0
+    t3 = E % 8 == 0
+    device = e.device
+    features = device.features
+    scores[6] = -2 if t1 else 20 + 64 / (128 if E > 64 else -128)  # prefill
+    if t1:
+        G = e.G
+        sharing = e.sharing
+        teams = G * sharing
+        S = e.S
+        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams <= 8 * device.multiprocessors]))
+        t4 = splits == 2
+        if D % 1 == 0:
+            if E % 1 == 0:
+                scores[0] = 1.0  # decode
+                scores[2] = -1 if t4 else 1.5  # decode_split
+        if t2:
+            if t3:
+                teams_1 = G * ((sharing + 3) // 4)
+                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams_1 <= 8 * device.multiprocessors]))
+                scores[1] = 8.0  # decode
+                scores[3] = -1 if t4 else 8.5  # decode_split
+                scores[4] = -1 if splits_1 == 2 and S <= 512 else 8 + (0.6 if sharing > 1 and e.B * T * G * S >= 256 * device.multiprocessors else 0)  # decode_split
+    if D % 4 == 0 and E % 4 == 0:
+        scores[5] = -2 if t1 else 24 + 64 / (128 if E > 64 else -128)  # prefill
+        scores[7] = -2 if t1 else 24 + 128 / (128 if E > 64 else -128)  # prefill
+    if 'cooperative_matrix' in features:
+        t5 = 0 < D
+        t6 = t5 and D <= 32
+        t7 = E <= 32
+        t8 = t5 and D <= 64
+        t9 = E <= 64
+        t10 = t5 and D <= 128
+        t11 = E <= 128
+        if 'subgroups' in features:
+            matrix_sizes = device.matrix_sizes
+            subgroup_size = device.subgroup_size
+            t12 = t1 or device.kind == 'cpu'
+            if 8 in matrix_sizes:
+                if 8 <= subgroup_size and subgroup_size <= 16:
+                    if t2:
+                        if t3:
+                            if t6:
+                                if t7:
+                                    scores[8] = -2 if t12 else 47.5  # prefill_fragments
+            if 16 in matrix_sizes:
+                if 16 <= subgroup_size and subgroup_size <= 64:
+                    if t2:
+                        if t3:
+                            if t6:
+                                if t7:
+                                    scores[9] = -2 if t12 else 55.5  # prefill_fragments
+                            if t8:
+                                if t9:
+                                    scores[10] = -2 if t12 else 55.0  # prefill_fragments
+                            if t10:
+                                if t11:
+                                    scores[11] = -2 if t12 else 54.0  # prefill_fragments
+        if 'cooperative_matrix2' in features:
+            if t2:
+                if t3:
+                    if t6:
+                        if t7:
+                            scores[12] = -2 if t1 else 75.0  # prefill_matrices
+                    if t8:
+                        if t9:
+                            t13 = -2 if t1 else 70.5
+                            scores[13] = -2 if t1 else 71.0  # prefill_matrices
+                            scores[14] = t13  # prefill_matrices
+                            scores[15] = t13  # prefill_matrices
+                            scores[16] = t13  # prefill_matrices
+                    if t10:
+                        if t11:
+                            t14 = -2 if t1 else 62.5
+                            scores[17] = -2 if t1 else 63.0  # prefill_matrices
+                            scores[18] = t14  # prefill_matrices
+                            scores[19] = t14  # prefill_matrices
+                            scores[20] = t14  # prefill_matrices
+    return scores
+
+
 def _decode_when_1(e: r.Env) -> bool:
     return bool(e.T < 8)
 
@@ -54,10 +176,13 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _decode_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = 8 if e.E <= 8 else 16
+    E = e.E
+    columns = 8 if E <= 8 else 16
+    H = e.H
+    T = e.T
     return r.Launch(
-        (e.H, e.B * e.T, r.ceil_div(e.E, columns * 1)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (H, e.B * T, -(-E // columns)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -75,10 +200,13 @@ def _decode_score_2(e: r.Env) -> float:
 
 
 def _decode_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = 8 if e.E <= 32 else 16
+    E = e.E
+    columns = 8 if E <= 32 else 16
+    H = e.H
+    T = e.T
     return r.Launch(
-        (e.H, e.B * e.T, r.ceil_div(e.E, columns * 4)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (H, e.B * T, -(-E // (columns * 4))),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -96,10 +224,13 @@ def _decode_score_3(e: r.Env) -> float:
 
 
 def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = 8 if e.E <= 64 else 16
+    E = e.E
+    columns = 8 if E <= 64 else 16
+    H = e.H
+    T = e.T
     return r.Launch(
-        (e.H, e.B * e.T, r.ceil_div(e.E, columns * 8)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (H, e.B * T, -(-E // (columns * 8))),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -111,19 +242,26 @@ def _decode_split_score_1(e: r.Env) -> float:
 
 
 def _decode_split_parts_1(e: r.Env) -> r.Shape:
-    teams = e.G * r.ceil_div(e.sharing, 1)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    teams = e.G * e.sharing
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     parts = (e.queries, splits, e.E + 2)
     return tuple(parts)
 
 
 def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    teams = e.G * r.ceil_div(e.sharing, 1)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    columns = 8 if e.E <= 8 else 16
+    G = e.G
+    sharing = e.sharing
+    teams = G * sharing
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    E = e.E
+    columns = 8 if E <= 8 else 16
+    B = e.B
+    T = e.T
     return r.Launch(
-        (teams, e.B * e.T, r.ceil_div(e.E, columns * 1) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
+        (teams, B * T, -(-E // columns) * splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -133,11 +271,13 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    teams = e.G * r.ceil_div(e.sharing, 1)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    teams = e.G * e.sharing
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    t1 = r.prod(e.y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (e.E, r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (e.E, t1),
         (splits,),
     )
 
@@ -149,12 +289,18 @@ def _decode_split_score_2(e: r.Env) -> float:
 
 
 def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    teams = e.G * r.ceil_div(e.sharing, 1)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    columns = 8 if e.E <= 32 else 16
+    G = e.G
+    sharing = e.sharing
+    teams = G * sharing
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    E = e.E
+    columns = 8 if E <= 32 else 16
+    B = e.B
+    T = e.T
     return r.Launch(
-        (teams, e.B * e.T, r.ceil_div(e.E, columns * 4) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
+        (teams, B * T, -(-E // (columns * 4)) * splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -166,29 +312,38 @@ def _decode_split_score_3(e: r.Env) -> float:
 
 
 def _decode_split_parts_2(e: r.Env) -> r.Shape:
-    teams = e.G * r.ceil_div(e.sharing, 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    teams = e.G * ((e.sharing + 3) // 4)
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     parts = (e.queries, splits, e.E + 2)
     return tuple(parts)
 
 
 def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    teams = e.G * r.ceil_div(e.sharing, 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    columns = 8 if e.E <= 32 else 16
+    G = e.G
+    sharing = e.sharing
+    teams = G * ((sharing + 3) // 4)
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    E = e.E
+    columns = 8 if E <= 32 else 16
+    B = e.B
+    T = e.T
     return r.Launch(
-        (teams, e.B * e.T, r.ceil_div(e.E, columns * 4) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
+        (teams, B * T, -(-E // (columns * 4)) * splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
 
 def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    teams = e.G * r.ceil_div(e.sharing, 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    teams = e.G * ((e.sharing + 3) // 4)
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    t1 = r.prod(e.y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (e.E, r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (e.E, t1),
         (splits,),
     )
 
@@ -200,12 +355,18 @@ def _decode_split_score_4(e: r.Env) -> float:
 
 
 def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    teams = e.G * r.ceil_div(e.sharing, 1)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    columns = 8 if e.E <= 64 else 16
+    G = e.G
+    sharing = e.sharing
+    teams = G * sharing
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    E = e.E
+    columns = 8 if E <= 64 else 16
+    B = e.B
+    T = e.T
     return r.Launch(
-        (teams, e.B * e.T, r.ceil_div(e.E, columns * 8) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
+        (teams, B * T, -(-E // (columns * 8)) * splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -217,12 +378,18 @@ def _decode_split_score_5(e: r.Env) -> float:
 
 
 def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    teams = e.G * r.ceil_div(e.sharing, 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    columns = 8 if e.E <= 64 else 16
+    G = e.G
+    sharing = e.sharing
+    teams = G * ((sharing + 3) // 4)
+    S = e.S
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    E = e.E
+    columns = 8 if E <= 64 else 16
+    B = e.B
+    T = e.T
     return r.Launch(
-        (teams, e.B * e.T, r.ceil_div(e.E, columns * 8) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, splits),
+        (teams, B * T, -(-E // (columns * 8)) * splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -240,9 +407,12 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    T = e.T
+    H = e.H
+    E = e.E
     return r.Launch(
-        (r.ceil_div(e.T, 32), e.B * e.H, r.ceil_div(e.E, 64)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        ((T + 31) // 32, e.B * H, (E + 63) // 64),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
     )
 
 
@@ -255,9 +425,12 @@ def _prefill_score_3(e: r.Env) -> float:
 
 
 def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    T = e.T
+    H = e.H
+    E = e.E
     return r.Launch(
-        (r.ceil_div(e.T, 32), e.B * e.H, r.ceil_div(e.E, 128)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        ((T + 31) // 32, e.B * H, (E + 127) // 128),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
     )
 
 
@@ -282,16 +455,16 @@ def _prefill_fragments_score_1(e: r.Env) -> float:
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
-    lanes = e.device.subgroup_size
-    return (4 * lanes, 1, 1)
+    return (4 * e.device.subgroup_size, 1, 1)
 
 
 def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lanes = e.device.subgroup_size
+    T = e.T
+    H = e.H
     return r.Launch(
-        (r.ceil_div(e.T, 32), e.B * e.H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.plain, lanes),
+        ((T + 31) // 32, e.B * H, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        (e.plain, e.device.subgroup_size),
     )
 
 
@@ -308,11 +481,12 @@ def _prefill_fragments_score_2(e: r.Env) -> float:
 
 
 def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lanes = e.device.subgroup_size
+    T = e.T
+    H = e.H
     return r.Launch(
-        (r.ceil_div(e.T, 64), e.B * e.H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.plain, lanes),
+        ((T + 63) // 64, e.B * H, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        (e.plain, e.device.subgroup_size),
     )
 
 
@@ -349,9 +523,11 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    T = e.T
+    H = e.H
     return r.Launch(
-        (r.ceil_div(e.T, 64), e.B * e.H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        ((T + 63) // 64, e.B * H, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
         (e.D, e.E, e.plain),
     )
 
@@ -365,9 +541,11 @@ def _prefill_matrices_score_3(e: r.Env) -> float:
 
 
 def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    T = e.T
+    H = e.H
     return r.Launch(
-        (r.ceil_div(e.T, 128), e.B * e.H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, e.H, e.S, e.T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        ((T + 127) // 128, e.B * H, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
         (e.D, e.E, e.plain),
     )
 
@@ -415,6 +593,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_3),
         ),
         score=_decode_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
@@ -445,6 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_5),
         ),
         score=_decode_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
@@ -476,6 +656,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_3),
         ),
         score=_decode_score_1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
@@ -507,6 +688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_7),
         ),
         score=_decode_score_3,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
@@ -537,6 +719,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_3),
         ),
         score=_decode_split_score_1,
+        scores=_scores_1, place=2,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
@@ -578,6 +761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_5),
         ),
         score=_decode_split_score_2,
+        scores=_scores_1, place=3,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
@@ -619,6 +803,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_5),
         ),
         score=_decode_split_score_3,
+        scores=_scores_1, place=4,
         scratch=(('parts', 'f32', _decode_split_parts_2),),
         steps=(
             r.Step(
@@ -661,6 +846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_3),
         ),
         score=_decode_split_score_1,
+        scores=_scores_2, place=2,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
@@ -703,6 +889,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_7),
         ),
         score=_decode_split_score_4,
+        scores=_scores_2, place=3,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
@@ -745,6 +932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % width == 0', _decode_when_7),
         ),
         score=_decode_split_score_5,
+        scores=_scores_2, place=4,
         scratch=(('parts', 'f32', _decode_split_parts_2),),
         steps=(
             r.Step(
@@ -784,6 +972,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_1,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
@@ -809,6 +998,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         score=_prefill_score_2,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
@@ -837,6 +1027,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_3,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
@@ -866,6 +1057,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_1,
+        scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
@@ -892,6 +1084,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_prefill_score_2,
+        scores=_scores_2, place=6,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
@@ -921,6 +1114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_3,
+        scores=_scores_2, place=7,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
@@ -955,6 +1149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
         score=_prefill_fragments_score_1,
+        scores=_scores_2, place=8,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16',
@@ -990,6 +1185,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
         score=_prefill_fragments_score_2,
+        scores=_scores_2, place=9,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x32x64',
@@ -1025,6 +1221,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= tile.head', _prefill_fragments_when_8),
         ),
         score=_prefill_fragments_score_3,
+        scores=_scores_2, place=10,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x64x64',
@@ -1060,6 +1257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= tile.head', _prefill_fragments_when_10),
         ),
         score=_prefill_fragments_score_4,
+        scores=_scores_2, place=11,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x128x32',
@@ -1093,6 +1291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_4),
         ),
         score=_prefill_matrices_score_1,
+        scores=_scores_2, place=12,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128',
@@ -1126,6 +1325,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_8),
         ),
         score=_prefill_matrices_score_2,
+        scores=_scores_2, place=13,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128',
@@ -1159,6 +1359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_8),
         ),
         score=_prefill_matrices_score_3,
+        scores=_scores_2, place=14,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x128',
@@ -1192,6 +1393,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_8),
         ),
         score=_prefill_matrices_score_3,
+        scores=_scores_2, place=15,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x128x128',
@@ -1225,6 +1427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_8),
         ),
         score=_prefill_matrices_score_3,
+        scores=_scores_2, place=16,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x256',
@@ -1258,6 +1461,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_4,
+        scores=_scores_2, place=17,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128',
@@ -1291,6 +1495,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_5,
+        scores=_scores_2, place=18,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x128',
@@ -1324,6 +1529,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_5,
+        scores=_scores_2, place=19,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x128x128',
@@ -1357,6 +1563,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_5,
+        scores=_scores_2, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x256',

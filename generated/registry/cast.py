@@ -17,9 +17,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (r.ceil_div(r.prod(e.y), 4),),
+        ((t1 + 511) // 512, 1, 1),
+        (t1,),
     )
 
 
@@ -36,9 +37,10 @@ def _stream_when_4(e: r.Env) -> bool:
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 1024), 1, 1),
-        (r.ceil_div(r.prod(e.y), 4),),
+        ((t1 + 1023) // 1024, 1, 1),
+        (t1,),
     )
 
 

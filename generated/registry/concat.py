@@ -17,6 +17,31 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.first[:e.along] + (sum(tuple([t_[e.axis] for t_ in e.tensors])),) + e.first[e.along + 1:]
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 2
+    inner = r.prod(e.first[e.along + 1:])
+    tensors = e.tensors
+    if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
+        scores[0] = 4.0  # copy
+    if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
+        scores[1] = 1.0  # copy
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 2
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    tensors = e.tensors
+    if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
+        scores[0] = 4.0  # copy
+    if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
+        scores[1] = 1.0  # copy
+    return scores
+
+
 def _copy_when_1(e: r.Env) -> bool:
     inner = r.prod(e.first[e.along + 1:])
     return bool(all(tuple([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors])))
@@ -31,14 +56,16 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    part = e.tensors[index]
+    tensors = e.tensors
+    part = tensors[index]
     total = r.prod(part) // 4
     inner = r.prod(e.first[e.along + 1:])
-    pitch = e.y[e.axis] * inner // 4
-    start = sum(tuple([t_[e.axis] for t_ in e.tensors[:index]])) * inner // 4
-    stretch = part[e.axis] * inner // 4
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    start = sum([t_[axis] for t_ in tensors[:index]]) * inner // 4
+    stretch = part[axis] * inner // 4
     return r.Launch(
-        (r.ceil_div(total, 1024), 1, 1),
+        ((total + 1023) // 1024, 1, 1),
         (pitch, start, stretch, total),
     )
 
@@ -53,14 +80,16 @@ def _copy_score_2(e: r.Env) -> float:
 
 
 def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    part = e.tensors[index]
-    total = r.prod(part) // 1
+    tensors = e.tensors
+    part = tensors[index]
+    total = r.prod(part)
     inner = r.prod(e.first[e.along + 1:])
-    pitch = e.y[e.axis] * inner // 1
-    start = sum(tuple([t_[e.axis] for t_ in e.tensors[:index]])) * inner // 1
-    stretch = part[e.axis] * inner // 1
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    start = sum([t_[axis] for t_ in tensors[:index]]) * inner
+    stretch = part[axis] * inner
     return r.Launch(
-        (r.ceil_div(total, 1024), 1, 1),
+        ((total + 1023) // 1024, 1, 1),
         (pitch, start, stretch, total),
     )
 
@@ -71,14 +100,17 @@ def _copy_when_3(e: r.Env) -> bool:
 
 
 def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    part = e.tensors[index]
+    tensors = e.tensors
+    part = tensors[index]
     total = r.prod(part) // 4
-    inner = r.prod(e.first[e.along + 1:]) if e.rank < 3 or e.along < e.rank - 3 else 1 if e.along == e.rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
-    pitch = e.y[e.axis] * inner // 4
-    start = sum(tuple([t_[e.axis] for t_ in e.tensors[:index]])) * inner // 4
-    stretch = part[e.axis] * inner // 4
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    start = sum([t_[axis] for t_ in tensors[:index]]) * inner // 4
+    stretch = part[axis] * inner // 4
     return r.Launch(
-        (r.ceil_div(total, 1024), 1, 1),
+        ((total + 1023) // 1024, 1, 1),
         (pitch, start, stretch, total),
     )
 
@@ -89,14 +121,17 @@ def _copy_when_4(e: r.Env) -> bool:
 
 
 def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    part = e.tensors[index]
-    total = r.prod(part) // 1
-    inner = r.prod(e.first[e.along + 1:]) if e.rank < 3 or e.along < e.rank - 3 else 1 if e.along == e.rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
-    pitch = e.y[e.axis] * inner // 1
-    start = sum(tuple([t_[e.axis] for t_ in e.tensors[:index]])) * inner // 1
-    stretch = part[e.axis] * inner // 1
+    tensors = e.tensors
+    part = tensors[index]
+    total = r.prod(part)
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    start = sum([t_[axis] for t_ in tensors[:index]]) * inner
+    stretch = part[axis] * inner
     return r.Launch(
-        (r.ceil_div(total, 1024), 1, 1),
+        ((total + 1023) // 1024, 1, 1),
         (pitch, start, stretch, total),
     )
 
@@ -124,6 +159,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         score=_copy_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_4_each',
@@ -147,6 +183,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         score=_copy_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_1_each',
@@ -170,6 +207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
         ),
         score=_copy_score_1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_4_each',
@@ -193,6 +231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
         ),
         score=_copy_score_2,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_1_each',
@@ -217,6 +256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         score=_copy_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_each',
@@ -241,6 +281,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         score=_copy_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_1_each',
@@ -265,6 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
         ),
         score=_copy_score_1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_4_each',
@@ -289,6 +331,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
         ),
         score=_copy_score_2,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_1_each',

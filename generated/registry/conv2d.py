@@ -27,6 +27,385 @@ def _derive_1(e: r.Env) -> None:
     e.y = (e.N, e.O, e.OH, e.OW)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 23
+    I_1 = e.I
+    KH = e.KH
+    KW = e.KW
+    device = e.device
+    multiprocessors = device.multiprocessors
+    channels = (I_1 + 3) // 4 * 4
+    t1 = KH * KW
+    depth = t1 * channels
+    columns = e.columns
+    t2 = (columns + 63) // 64
+    rows = e.rows
+    t3 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t2 * t3 * batches
+    time = depth * (0.07 + tiles * 0.028 / multiprocessors)
+    t4 = 32 if tiles >= 128 else 16
+    suits = 32 == t4
+    t5 = -time
+    t6 = 0.1 if suits else 0.2
+    suits_1 = 16 == t4
+    t7 = 0.1 if suits_1 else 0.2
+    t8 = I_1 % 4 == 0
+    t9 = t8 and columns % 4 == 0
+    tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles_1 // multiprocessors)
+    t10 = (load + 1) // 2
+    t11 = (depth + 31) // 32
+    tiles_2 = t2 * ((rows + 63) // 64) * batches
+    load_1 = -(-tiles_2 // multiprocessors)
+    round = 0.331 * load_1 + 0.63 * ((load_1 + 7) // 8)
+    t12 = (depth + 15) // 16
+    time_1 = round * (t12 + 1.6)
+    t13 = -time_1
+    round_1 = 0.757 * load_1 + 0.406 * ((load_1 + 1) // 2)
+    t14 = t11 + 0.8
+    time_2 = round_1 * t14
+    t15 = -time_2
+    tiles_3 = (columns + 31) // 32 * t3 * batches
+    load_2 = -(-tiles_3 // multiprocessors)
+    round_2 = 0.183 * load_2 + 0.529 * ((load_2 + 4) // 5)
+    time_3 = round_2 * t14
+    t16 = -time_3
+    t17 = e.groups == 1 or t9
+    round_3 = 1.45 * load + 0.15 * t10
+    time_4 = round_3 * (t12 + 1.7)
+    t18 = -time_4
+    t19 = -depth
+    t20 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
+    scores[0] = -I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
+    scores[3] = t5 - t6  # im2col
+    scores[4] = t5 - t7  # im2col
+    if I_1 == 1:
+        C = e.C
+        if e.O == C:
+            scores[2] = 1.0  # depthwise
+            if C % 4 == 0:
+                scores[1] = 2.0  # depthwise
+    if 'subgroups' in device.features:
+        if device.min_subgroup_size >= 4:
+            time_5 = time * 2
+            t21 = -time_5
+            scores[5] = t21 - t6  # im2col
+            scores[6] = t21 - t7  # im2col
+    if t9:
+        round_4 = 3.191 * load + 0.0 * t10
+        time_6 = round_4 * (t11 + 1.1)
+        scores[7] = -time_6  # tiled
+        scores[8] = t13  # tiled
+        scores[9] = t15  # tiled
+        scores[10] = t16  # tiled
+    if t17:
+        scores[11] = t18 * 1.2  # tiled
+        scores[12] = t13 * 1.2  # tiled
+        scores[13] = t16 * 1.2  # tiled
+    if t1 == 1:
+        if max(e.padding) == 0:
+            if t8:
+                t22 = columns % 4 == 0
+                if t22:
+                    scores[14] = t18  # pointwise
+                    scores[15] = t13  # pointwise
+                    scores[16] = t15  # pointwise
+                    scores[17] = t16  # pointwise
+    if depth > 16:
+        t23 = multiprocessors * 6 // tiles_2
+        t24 = depth // 32
+        t25 = t24 if t24 < t23 else t23
+        aim = 32 if 32 < t25 else t25
+        chunk = (-(t19 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        splits = -(t19 // chunk)
+        adding = 3.2 + splits * t20
+        load_3 = -(-(tiles_2 * splits) // multiprocessors)
+        round_5 = 0.451 * load_3 + 0.117 * ((load_3 + 5) // 6)
+        time_7 = round_5 * ((chunk + 15) // 16 + 0.0)
+        t26 = -time_7
+        if t9:
+            scores[18] = t26 - adding  # split
+        if t17:
+            scores[21] = t26 * 1.2 - adding  # split
+    if depth > 32:
+        t27 = depth // 64
+        t28 = multiprocessors * 8 // tiles_3
+        t29 = t27 if t27 < t28 else t28
+        aim_1 = 32 if 32 < t29 else t29
+        chunk_1 = (-(t19 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        splits_1 = -(t19 // chunk_1)
+        adding_1 = 3.2 + splits_1 * t20
+        load_4 = -(-(tiles_3 * splits_1) // multiprocessors)
+        round_6 = 0.224 * load_4 + 0.584 * ((load_4 + 7) // 8)
+        time_8 = round_6 * ((chunk_1 + 31) // 32 + 0.3)
+        t30 = -time_8
+        if t9:
+            t31 = multiprocessors * 2 // tiles_2
+            t32 = t27 if t27 < t31 else t31
+            aim_2 = 32 if 32 < t32 else t32
+            chunk_2 = (-(t19 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t19 // chunk_2)
+            adding_2 = 3.2 + splits_2 * t20
+            load_5 = -(-(tiles_2 * splits_2) // multiprocessors)
+            round_7 = 0.94 * load_5 + 0.061 * ((load_5 + 1) // 2)
+            time_9 = round_7 * ((chunk_2 + 31) // 32 + 0.2)
+            scores[19] = -time_9 - adding_2  # split
+            scores[20] = t30 - adding_1  # split
+        if t17:
+            scores[22] = t30 * 1.2 - adding_1  # split
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 6
+    I_1 = e.I
+    KH = e.KH
+    KW = e.KW
+    multiprocessors = e.device.multiprocessors
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    round = 0.331 * load + 0.63 * ((load + 7) // 8)
+    channels = (I_1 + 3) // 4 * 4
+    t1 = KH * KW
+    depth = t1 * channels
+    time = round * ((depth + 15) // 16 + 1.6)
+    t2 = -time * 1.2
+    tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    round_1 = 0.183 * load_1 + 0.529 * ((load_1 + 4) // 5)
+    time_1 = round_1 * ((depth + 31) // 32 + 0.8)
+    t3 = -time_1 * 1.2
+    scores[0] = -I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
+    if I_1 == 1:
+        if e.O == e.C:
+            scores[1] = 1.0  # depthwise
+    if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
+        scores[2] = t2  # tiled
+        scores[3] = t3  # tiled
+    if t1 == 1:
+        if max(e.padding) == 0:
+            t4 = I_1 % 4 == 0
+            if t4:
+                t5 = columns % 4 == 0
+                if t5:
+                    scores[4] = t2  # pointwise
+                    scores[5] = t3  # pointwise
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 32
+    I_1 = e.I
+    KH = e.KH
+    KW = e.KW
+    device = e.device
+    multiprocessors = device.multiprocessors
+    channels = (I_1 + 3) // 4 * 4
+    t1 = KH * KW
+    depth = t1 * channels
+    columns = e.columns
+    t2 = (columns + 63) // 64
+    rows = e.rows
+    t3 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t2 * t3 * batches
+    time = depth * (0.07 + tiles * 0.028 / multiprocessors)
+    t4 = 32 if tiles >= 128 else 16
+    suits = 32 == t4
+    t5 = -time
+    t6 = 0.1 if suits else 0.2
+    suits_1 = 16 == t4
+    t7 = 0.1 if suits_1 else 0.2
+    features = device.features
+    t8 = 'subgroups' in features
+    t9 = I_1 % 4 == 0
+    t10 = t9 and columns % 4 == 0
+    t11 = (rows + 127) // 128
+    tiles_1 = (columns + 127) // 128 * t11 * batches
+    load = -(-tiles_1 // multiprocessors)
+    t12 = (load + 1) // 2
+    round = 1.45 * load + 0.15 * t12
+    t13 = (depth + 15) // 16
+    time_1 = round * (t13 + 1.7)
+    t14 = -time_1
+    tiles_2 = t2 * ((rows + 63) // 64) * batches
+    load_1 = -(-tiles_2 // multiprocessors)
+    round_1 = 0.331 * load_1 + 0.63 * ((load_1 + 7) // 8)
+    time_2 = round_1 * (t13 + 1.6)
+    t15 = -time_2
+    t16 = (load_1 + 1) // 2
+    round_2 = 0.757 * load_1 + 0.406 * t16
+    t17 = (depth + 31) // 32 + 0.8
+    time_3 = round_2 * t17
+    t18 = -time_3
+    tiles_3 = (columns + 31) // 32 * t3 * batches
+    load_2 = -(-tiles_3 // multiprocessors)
+    round_3 = 0.183 * load_2 + 0.529 * ((load_2 + 4) // 5)
+    time_4 = round_3 * t17
+    t19 = -time_4
+    t20 = e.groups == 1
+    t21 = t20 or t10
+    t22 = -depth
+    t23 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
+    t24 = multiprocessors * 2
+    scores[0] = -I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
+    scores[3] = t5 - t6  # im2col
+    scores[4] = t5 - t7  # im2col
+    if I_1 == 1:
+        C = e.C
+        if e.O == C:
+            scores[2] = 1.0  # depthwise
+            if C % 4 == 0:
+                scores[1] = 2.0  # depthwise
+    if t8:
+        if device.min_subgroup_size >= 4:
+            time_5 = time * 2
+            t25 = -time_5
+            scores[5] = t25 - t6  # im2col
+            scores[6] = t25 - t7  # im2col
+    if t10:
+        scores[7] = t14  # tiled
+        scores[8] = t15  # tiled
+        scores[9] = t18  # tiled
+        scores[10] = t19  # tiled
+    if t21:
+        scores[11] = t14 * 1.2  # tiled
+        scores[12] = t15 * 1.2  # tiled
+        scores[13] = t19 * 1.2  # tiled
+    if t1 == 1:
+        if max(e.padding) == 0:
+            if t9:
+                t26 = columns % 4 == 0
+                if t26:
+                    scores[14] = t14  # pointwise
+                    scores[15] = t15  # pointwise
+                    scores[16] = t18  # pointwise
+                    scores[17] = t19  # pointwise
+    if depth > 16:
+        t27 = multiprocessors * 6 // tiles_2
+        t28 = depth // 32
+        t29 = t28 if t28 < t27 else t27
+        aim = 32 if 32 < t29 else t29
+        chunk = (-(t22 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        splits = -(t22 // chunk)
+        adding = 3.2 + splits * t23
+        load_3 = -(-(tiles_2 * splits) // multiprocessors)
+        round_4 = 0.451 * load_3 + 0.117 * ((load_3 + 5) // 6)
+        time_6 = round_4 * ((chunk + 15) // 16 + 0.0)
+        t30 = -time_6
+        if t10:
+            scores[18] = t30 - adding  # split
+        if t21:
+            scores[21] = t30 * 1.2 - adding  # split
+    if depth > 32:
+        t31 = depth // 64
+        t32 = multiprocessors * 8 // tiles_3
+        t33 = t31 if t31 < t32 else t32
+        aim_1 = 32 if 32 < t33 else t33
+        chunk_1 = (-(t22 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        splits_1 = -(t22 // chunk_1)
+        adding_1 = 3.2 + splits_1 * t23
+        load_4 = -(-(tiles_3 * splits_1) // multiprocessors)
+        round_5 = 0.224 * load_4 + 0.584 * ((load_4 + 7) // 8)
+        time_7 = round_5 * ((chunk_1 + 31) // 32 + 0.3)
+        t34 = -time_7
+        if t10:
+            t35 = t24 // tiles_2
+            t36 = t31 if t31 < t35 else t35
+            aim_2 = 32 if 32 < t36 else t36
+            chunk_2 = (-(t22 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t22 // chunk_2)
+            adding_2 = 3.2 + splits_2 * t23
+            load_5 = -(-(tiles_2 * splits_2) // multiprocessors)
+            round_6 = 0.94 * load_5 + 0.061 * ((load_5 + 1) // 2)
+            time_8 = round_6 * ((chunk_2 + 31) // 32 + 0.2)
+            scores[19] = -time_8 - adding_2  # split
+            scores[20] = t34 - adding_1  # split
+        if t21:
+            scores[22] = t34 * 1.2 - adding_1  # split
+    if 'cooperative_matrix' in features:
+        if t8:
+            matrix_sizes = device.matrix_sizes
+            fragment = 16 if 16 in matrix_sizes else 8
+            t37 = fragment in matrix_sizes
+            t38 = fragment == 16
+            t39 = I_1 % 8 == 0 and columns % 4 == 0
+            channels_1 = (I_1 + 7) // 8 * 8
+            depth_1 = t1 * channels_1
+            on_cpu = e.on_cpu
+            t40 = 1000 if on_cpu else 1
+            t41 = t20 or t39
+            t42 = 1000 if on_cpu else 2
+            t43 = -depth_1
+            if t37:
+                if t38:
+                    t44 = (depth_1 + 63) // 64
+                    round_7 = 0.231 * load_1 + 0.387 * t16
+                    time_9 = round_7 * (t44 + 2.3)
+                    t45 = -time_9
+                    if t39:
+                        round_8 = 0.3 * load + 0.443 * t12
+                        t46 = (depth_1 + 31) // 32
+                        time_10 = round_8 * (t46 + 5.4)
+                        round_9 = 1.204 * load + 0.0 * ((load + 5) // 6)
+                        time_11 = round_9 * (t44 + 2.4)
+                        tiles_4 = t2 * t11 * batches
+                        load_6 = -(-tiles_4 // multiprocessors)
+                        round_10 = 0.221 * load_6 + 0.365 * ((load_6 + 2) // 3)
+                        time_12 = round_10 * (t46 + 3.8)
+                        scores[23] = -time_10 * t40  # fragments
+                        scores[24] = -time_11 * t40  # fragments
+                        scores[25] = -time_12 * t40  # fragments
+                        scores[26] = t45 * t40  # fragments
+                    if t41:
+                        scores[28] = t45 * t42  # fragments
+                if t39:
+                    round_11 = 0.66 * load_2 + 0.031 * ((load_2 + 1) // 2)
+                    time_13 = round_11 * ((depth_1 + 127) // 128 + 1.3)
+                    scores[27] = -time_13 * t40  # fragments
+            if depth_1 > 32:
+                if t37:
+                    if t38:
+                        if t39:
+                            t47 = t24 // tiles_1
+                            t48 = depth_1 // 64
+                            t49 = t48 if t48 < t47 else t47
+                            aim_3 = 32 if 32 < t49 else t49
+                            chunk_3 = (-(t43 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(t43 // chunk_3)
+                            adding_3 = 3.2 + splits_3 * t23
+                            load_7 = -(-(tiles_1 * splits_3) // multiprocessors)
+                            round_12 = 0.435 * load_7 + 0.078 * ((load_7 + 1) // 2)
+                            time_14 = round_12 * ((chunk_3 + 31) // 32 + 1.9)
+                            scores[29] = -time_14 * t40 - adding_3  # fragments_split
+            if depth_1 > 64:
+                if t37:
+                    if t38:
+                        t50 = multiprocessors * 3 // tiles_2
+                        t51 = depth_1 // 128
+                        t52 = t51 if t51 < t50 else t50
+                        aim_4 = 32 if 32 < t52 else t52
+                        chunk_4 = (-(t43 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t43 // chunk_4)
+                        adding_4 = 3.2 + splits_4 * t23
+                        load_8 = -(-(tiles_2 * splits_4) // multiprocessors)
+                        round_13 = 0.441 * load_8 + 0.0 * ((load_8 + 2) // 3)
+                        time_15 = round_13 * ((chunk_4 + 63) // 64 + 1.0)
+                        t53 = -time_15
+                        if t39:
+                            scores[30] = t53 * t40 - adding_4  # fragments_split
+                        if t41:
+                            scores[31] = t53 * t42 - adding_4  # fragments_split
+    return scores
+
+
 def _direct_score_1(e: r.Env) -> float:
     return float(-e.I * e.KH * e.KW * (0.06 + r.prod(e.y) * 0.0003 / e.device.multiprocessors))
 
@@ -36,25 +415,33 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.prod(y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t1),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.texels(y, 'texture_width')
+    t2 = r.prod(t1)
     return r.Launch(
-        (r.ceil_div(r.prod(r.texels(e.y, 'texture_width')), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_width'), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, r.prod(r.texels(e.y, 'texture_width'))),
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t1, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t2),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
 
 def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.texels(y, 'texture_channels')
+    t2 = r.prod(t1)
     return r.Launch(
-        (r.ceil_div(r.prod(r.texels(e.y, 'texture_channels')), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_channels'), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, r.prod(r.texels(e.y, 'texture_channels'))),
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t1, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t2),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -84,13 +471,19 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channel_quads = r.ceil_div(e.C, 4)
-    strips = r.ceil_div(e.OW, 4)
-    stride_w = e.stride[1]
-    step_w = e.dilation[1]
+    C = e.C
+    channel_quads = (C + 3) // 4
+    OW = e.OW
+    strips = (OW + 3) // 4
+    stride = e.stride
+    stride_w = stride[1]
+    dilation = e.dilation
+    step_w = dilation[1]
+    N = e.N
+    OH = e.OH
     return r.Launch(
-        (r.ceil_div(e.N * e.OH * strips * channel_quads, 128), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.C, e.H, e.N, e.OH, e.OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
+        ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.KH, e.KW, stride_w, step_w),
     )
 
@@ -117,11 +510,15 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 32), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -136,11 +533,15 @@ def _im2col_score_2(e: r.Env) -> float:
 
 
 def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 16), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 15) // 16, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -159,12 +560,16 @@ def _im2col_score_3(e: r.Env) -> float:
 
 
 def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
     span = min(e.device.min_subgroup_size, 32)
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 32), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
     )
 
@@ -179,12 +584,16 @@ def _im2col_score_4(e: r.Env) -> float:
 
 
 def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
     span = min(e.device.min_subgroup_size, 16)
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 16), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 15) // 16, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
     )
 
@@ -205,11 +614,15 @@ def _tiled_score_1(e: r.Env) -> float:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -226,11 +639,15 @@ def _tiled_score_2(e: r.Env) -> float:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -258,11 +675,15 @@ def _tiled_score_4(e: r.Env) -> float:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -283,11 +704,15 @@ def _tiled_score_5(e: r.Env) -> float:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -304,11 +729,15 @@ def _tiled_score_6(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -325,31 +754,43 @@ def _tiled_score_7(e: r.Env) -> float:
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -382,51 +823,66 @@ def _pointwise_when_4(e: r.Env) -> bool:
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
     depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*e.padding, *e.stride, e.C, e.H, e.I, e.O, e.OH, e.OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
     depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*e.padding, *e.stride, e.C, e.H, e.I, e.O, e.OH, e.OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
     depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*e.padding, *e.stride, e.C, e.H, e.I, e.O, e.OH, e.OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
     depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.I, e.OH, e.OW, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
     depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.I, e.OH, e.OW, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -453,40 +909,56 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t3 // chunk)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
         (e.on_cpu,),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -513,40 +985,56 @@ def _split_score_2(e: r.Env) -> float:
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
         (e.on_cpu,),
     )
 
 
 def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -567,40 +1055,56 @@ def _split_score_3(e: r.Env) -> float:
 
 
 def _split_partial_3(e: r.Env) -> r.Shape:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 31) // 32
+    rows = e.rows
+    t2 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
         (e.on_cpu,),
     )
 
 
 def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -621,15 +1125,20 @@ def _split_score_4(e: r.Env) -> float:
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -650,15 +1159,20 @@ def _split_score_5(e: r.Env) -> float:
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -693,19 +1207,22 @@ def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
-    lanes = e.device.subgroup_size
-    return (4 * lanes, 1, 1)
+    return (4 * e.device.subgroup_size, 1, 1)
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
     )
 
 
@@ -721,8 +1238,7 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
-    lanes = e.device.subgroup_size
-    return (8 * lanes, 1, 1)
+    return (8 * e.device.subgroup_size, 1, 1)
 
 
 def _fragments_score_3(e: r.Env) -> float:
@@ -737,14 +1253,18 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+        ((columns + 63) // 64, (rows + 127) // 128, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
     )
 
 
@@ -760,14 +1280,18 @@ def _fragments_score_4(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
     )
 
 
@@ -783,14 +1307,18 @@ def _fragments_score_5(e: r.Env) -> float:
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.O, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes, e.on_cpu),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size, e.on_cpu),
     )
 
 
@@ -810,14 +1338,18 @@ def _fragments_score_6(e: r.Env) -> float:
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, channels, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, lanes),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
     )
 
 
@@ -843,42 +1375,58 @@ def _fragments_split_score_1(e: r.Env) -> float:
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * batches
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 127) // 128
+    rows = e.rows
+    t2 = (rows + 127) // 128
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    device = e.device
+    aim = min(min(device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    fragment = 16 if 16 in device.matrix_sizes else 8
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
-        (fragment, lanes),
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (fragment, device.subgroup_size),
     )
 
 
 def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -905,42 +1453,58 @@ def _fragments_split_score_2(e: r.Env) -> float:
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
-    splits = r.ceil_div(depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
-    splits = r.ceil_div(depth, chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    device = e.device
+    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t3 // chunk)
+    fragment = 16 if 16 in device.matrix_sizes else 8
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, e.I, e.KW, e.OH, e.OW, e.W, e.batches, channels, chunk, e.columns, depth, e.quads, e.rows),
-        (fragment, lanes),
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (fragment, device.subgroup_size),
     )
 
 
 def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.O, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -961,15 +1525,20 @@ def _fragments_split_score_3(e: r.Env) -> float:
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
-    splits = r.ceil_div(depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, e.batches, e.columns, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -1037,6 +1606,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         score=_direct_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f32_channels_last',
@@ -1083,6 +1653,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         score=_direct_score_1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_channels',
@@ -1131,6 +1702,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         score=_direct_score_1,
+        scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f16_channels_last',
@@ -1179,6 +1751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         score=_direct_score_1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_channels',
@@ -1207,6 +1780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or C % 4 == 0', _depthwise_when_3),
         ),
         score=_depthwise_score_1,
+        scores=_scores_1, place=1,
         prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
@@ -1235,6 +1809,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('O == C', _depthwise_when_2),
         ),
         score=_depthwise_score_2,
+        scores=_scores_1, place=2,
         prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
@@ -1263,6 +1838,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('O == C', _depthwise_when_2),
         ),
         score=_depthwise_score_2,
+        scores=_scores_2, place=1,
         prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
@@ -1293,6 +1869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or C % 4 == 0', _depthwise_when_3),
         ),
         score=_depthwise_score_1,
+        scores=_scores_3, place=1,
         prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
@@ -1322,6 +1899,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('O == C', _depthwise_when_2),
         ),
         score=_depthwise_score_2,
+        scores=_scores_3, place=2,
         prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
@@ -1351,6 +1929,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('O == C', _depthwise_when_2),
         ),
         score=_depthwise_score_2,
+        scores=_scores_2, place=1,
         prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
@@ -1375,6 +1954,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         score=_im2col_score_1,
+        scores=_scores_1, place=3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1399,6 +1979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         score=_im2col_score_2,
+        scores=_scores_1, place=4,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1427,6 +2008,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
         score=_im2col_score_3,
+        scores=_scores_1, place=5,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1455,6 +2037,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
         score=_im2col_score_4,
+        scores=_scores_1, place=6,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1480,6 +2063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         score=_im2col_score_1,
+        scores=_scores_3, place=3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1505,6 +2089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         score=_im2col_score_2,
+        scores=_scores_3, place=4,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1533,6 +2118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
         score=_im2col_score_3,
+        scores=_scores_3, place=5,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1561,6 +2147,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
         score=_im2col_score_4,
+        scores=_scores_3, place=6,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1588,6 +2175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=7,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1615,6 +2203,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
+        scores=_scores_1, place=8,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1642,6 +2231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
+        scores=_scores_1, place=9,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1669,6 +2259,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
+        scores=_scores_1, place=10,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1696,6 +2287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_5,
+        scores=_scores_1, place=11,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1723,6 +2315,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_6,
+        scores=_scores_1, place=12,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1750,6 +2343,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_7,
+        scores=_scores_1, place=13,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1777,6 +2371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_6,
+        scores=_scores_2, place=2,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1804,6 +2399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_7,
+        scores=_scores_2, place=3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1832,6 +2428,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_8,
+        scores=_scores_3, place=7,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1860,6 +2457,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
+        scores=_scores_3, place=8,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1888,6 +2486,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
+        scores=_scores_3, place=9,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1916,6 +2515,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
+        scores=_scores_3, place=10,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1944,6 +2544,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_5,
+        scores=_scores_3, place=11,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -1972,6 +2573,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_6,
+        scores=_scores_3, place=12,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -2000,6 +2602,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_7,
+        scores=_scores_3, place=13,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -2028,6 +2631,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_6,
+        scores=_scores_2, place=2,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -2056,6 +2660,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_tiled_score_7,
+        scores=_scores_2, place=3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
@@ -2086,6 +2691,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_8,
+        scores=_scores_1, place=14,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
@@ -2115,6 +2721,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_2,
+        scores=_scores_1, place=15,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
@@ -2144,6 +2751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_3,
+        scores=_scores_1, place=16,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
@@ -2173,6 +2781,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_4,
+        scores=_scores_1, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
@@ -2202,6 +2811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_6,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
@@ -2231,6 +2841,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_7,
+        scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
@@ -2261,6 +2872,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_8,
+        scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
@@ -2291,6 +2903,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_2,
+        scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
@@ -2321,6 +2934,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_3,
+        scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
@@ -2351,6 +2965,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_4,
+        scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
@@ -2381,6 +2996,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_6,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
@@ -2411,6 +3027,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % 4 == 0', _pointwise_when_4),
         ),
         score=_tiled_score_7,
+        scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
@@ -2438,6 +3055,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_1,
+        scores=_scores_1, place=18,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -2477,6 +3095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_2,
+        scores=_scores_1, place=19,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
@@ -2516,6 +3135,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_3,
+        scores=_scores_1, place=20,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -2555,6 +3175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_4,
+        scores=_scores_1, place=21,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -2594,6 +3215,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_5,
+        scores=_scores_1, place=22,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -2634,6 +3256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_1,
+        scores=_scores_3, place=18,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -2674,6 +3297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_2,
+        scores=_scores_3, place=19,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
@@ -2714,6 +3338,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_3,
+        scores=_scores_3, place=20,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -2754,6 +3379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_4,
+        scores=_scores_3, place=21,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -2794,6 +3420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_5,
+        scores=_scores_3, place=22,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -2835,6 +3462,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
+        scores=_scores_3, place=23,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -2866,6 +3494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
+        scores=_scores_3, place=24,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -2897,6 +3526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
+        scores=_scores_3, place=25,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -2928,6 +3558,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
+        scores=_scores_3, place=26,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -2958,6 +3589,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
+        scores=_scores_3, place=27,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -2989,6 +3621,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_6,
+        scores=_scores_3, place=28,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -3021,6 +3654,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
+        scores=_scores_3, place=29,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
@@ -3064,6 +3698,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
+        scores=_scores_3, place=30,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
@@ -3107,6 +3742,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_3,
+        scores=_scores_3, place=31,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(

@@ -24,10 +24,15 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    slices = r.ceil_div(e.M, 4)
+    M = e.M
+    slices = (M + 3) // 4
+    N = e.N
+    OH = e.OH
+    OW = e.OW
+    groups = e.groups
     return r.Launch(
-        (r.ceil_div(e.N * e.OH * e.OW, 128), e.groups * slices, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.C, e.H, e.KH, e.KW, e.M, e.N, e.OH, e.OW, e.W, e.groups, e.has_bias, slices),
+        ((N * OH * OW + 127) // 128, groups * slices, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.C, e.H, e.KH, e.KW, M, N, OH, OW, e.W, groups, e.has_bias, slices),
     )
 
 

@@ -18,10 +18,13 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lanes = 1 if e.length <= 32 or (e.inner > 1 and e.lines >= 4096) else 32 if e.length <= 512 else 256
+    length = e.length
+    lanes = 1 if length <= 32 or (e.inner > 1 and e.lines >= 4096) else 32 if length <= 512 else 256
+    lines = e.lines
+    inner = e.inner
     return r.Launch(
-        (r.ceil_div(e.lines, 256 // lanes), 1, 1),
-        (e.exclusive, e.inner, e.length, e.lines, e.reverse),
+        (-(-lines // (256 // lanes)), 1, 1),
+        (e.exclusive, inner, length, lines, e.reverse),
         (lanes,),
     )
 

@@ -19,9 +19,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.prod(e.y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (e.bits, e.group_size, e.has_zeros, r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (e.bits, e.group_size, e.has_zeros, t1),
     )
 
 

@@ -18,10 +18,13 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    aligned = e.inner % 4 == 0
+    inner = e.inner
+    aligned = inner % 4 == 0
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (r.prod(e.indices), e.inner, e.length, r.prod(e.y), r.ceil_div(r.prod(e.y), 4)),
+        ((t2 + 511) // 512, 1, 1),
+        (r.prod(e.indices), inner, e.length, t1, t2),
         (aligned,),
     )
 

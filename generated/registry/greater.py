@@ -13,39 +13,51 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_axes = ((1, 1, 1, 1, 1, 1) + e.a)[-6:]
-    a_stored = tuple([r.ceil_div(a_axes[i_], 4) if i_ == 6 else a_axes[i_] for i_ in (0, 1, 2, 3, 4, 5)])
-    b_axes = ((1, 1, 1, 1, 1, 1) + e.b)[-6:]
-    b_stored = tuple([r.ceil_div(b_axes[i_], 4) if i_ == 6 else b_axes[i_] for i_ in (0, 1, 2, 3, 4, 5)])
-    y_stored = tuple([max(a_stored[i_], b_stored[i_]) for i_ in r.span(6)])
+    a = e.a
+    a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
+    a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], a_axes[5])
+    b = e.b
+    b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
+    b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], b_axes[5])
+    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    a_mode = 0 if r.prod(e.a) == r.prod(e.y) else 2 if r.prod(e.a) == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    b_mode = 0 if r.prod(e.b) == r.prod(e.y) else 2 if r.prod(e.b) == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
-    a_depth = 0 if a_mode == 0 else len(tuple([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0]))
-    b_depth = 0 if b_mode == 0 else len(tuple([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0]))
+    t1 = r.prod(a)
+    t2 = r.prod(e.y)
+    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t3 = r.prod(b)
+    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
+    b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    t4 = (t2 + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (*a_runs, *b_runs, r.ceil_div(r.prod(e.y), 4)),
+        ((t4 + 511) // 512, 1, 1),
+        (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_axes = ((1, 1, 1, 1, 1, 1) + e.a)[-6:]
-    a_stored = tuple([r.ceil_div(a_axes[i_], 4) if i_ == 6 else a_axes[i_] for i_ in (0, 1, 2, 3, 4, 5)])
-    b_axes = ((1, 1, 1, 1, 1, 1) + e.b)[-6:]
-    b_stored = tuple([r.ceil_div(b_axes[i_], 4) if i_ == 6 else b_axes[i_] for i_ in (0, 1, 2, 3, 4, 5)])
-    y_stored = tuple([max(a_stored[i_], b_stored[i_]) for i_ in r.span(6)])
+    a = e.a
+    a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
+    a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], a_axes[5])
+    b = e.b
+    b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
+    b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], b_axes[5])
+    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    a_mode = 0 if r.prod(e.a) == r.prod(e.y) else 2 if r.prod(e.a) == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    b_mode = 0 if r.prod(e.b) == r.prod(e.y) else 2 if r.prod(e.b) == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
-    a_depth = 0 if a_mode == 0 else len(tuple([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0]))
-    b_depth = 0 if b_mode == 0 else len(tuple([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0]))
+    t1 = r.prod(a)
+    t2 = r.prod(e.y)
+    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t3 = r.prod(b)
+    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
+    b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    t4 = (t2 + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 1024), 1, 1),
-        (*a_runs, *b_runs, r.ceil_div(r.prod(e.y), 4)),
+        ((t4 + 1023) // 1024, 1, 1),
+        (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
 

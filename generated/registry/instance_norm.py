@@ -19,6 +19,42 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 4
+    grain = e.grain
+    length = e.length
+    t1 = r.prod(e.x) // 65536 + 1
+    wanted = t1 if t1 < 8 else 8
+    max_workgroup_threads = e.device.max_workgroup_threads
+    quads = e.quads
+    t2 = (2 * quads - 1) // wanted
+    t3 = -quads
+    t4 = length > 16384 and e.rows <= 32
+    if grain % 4 == 0:
+        t5 = length // 4
+        fewest = 8 if 8 < t5 else t5
+        t6 = fewest if fewest > 1 else 1
+        t7 = t2 if t2 > t6 else t6
+        t8 = t7 if t7 < max_workgroup_threads else max_workgroup_threads
+        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t8])
+        items = -(t3 // lanes)
+        scores[2] = float(14 if t4 else -6)  # split
+        if items <= 16:
+            scores[0] = 4.0  # registers
+    if grain % 1 == 0:
+        fewest_1 = 32 if 32 < length else length
+        t9 = fewest_1 if fewest_1 > 1 else 1
+        t10 = t2 if t2 > t9 else t9
+        t11 = t10 if t10 < max_workgroup_threads else max_workgroup_threads
+        lanes_1 = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t11])
+        items_1 = -(t3 // lanes_1)
+        scores[3] = float(11 if t4 else -9)  # split
+        if items_1 <= 16:
+            scores[1] = 1.0  # registers
+    return scores
+
+
 def _registers_when_1(e: r.Env) -> bool:
     return bool(e.grain % 4 == 0)
 
@@ -38,18 +74,23 @@ def _registers_score_1(e: r.Env) -> float:
 def _workgroup_1(e: r.Env) -> r.Extent:
     fewest = min(e.length // 4, 8)
     wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    return (max(lanes, 128), 1, 1)
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    return (128 if 128 > lanes else lanes, 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fewest = min(e.length // 4, 8)
+    length = e.length
+    fewest = min(length // 4, 8)
     wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
+    quads = e.quads
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    items = -(-quads // lanes)
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.C, e.epsilon, e.grain, e.length, e.rows),
+        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (e.C, e.epsilon, e.grain, length, rows),
         (lanes, items, False, e.has_scale, e.has_bias),
     )
 
@@ -71,20 +112,25 @@ def _registers_score_2(e: r.Env) -> float:
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
-    fewest = min(e.length // 1, 32)
+    fewest = min(e.length, 32)
     wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    return (max(lanes, 128), 1, 1)
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    return (128 if 128 > lanes else lanes, 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fewest = min(e.length // 1, 32)
+    length = e.length
+    fewest = 32 if 32 < length else length
     wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
+    quads = e.quads
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    items = -(-quads // lanes)
+    rows = e.rows
     return r.Launch(
-        (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.C, e.epsilon, e.grain, e.length, e.rows),
+        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (e.C, e.epsilon, e.grain, length, rows),
         (lanes, items, False, e.has_scale, e.has_bias),
     )
 
@@ -94,8 +140,9 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
-    summaries = (e.rows, parts, 4)
+    rows = e.rows
+    parts = max(1, min(min(256, (e.quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    summaries = (rows, parts, 4)
     return tuple(summaries)
 
 
@@ -104,18 +151,22 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
+    quads = e.quads
+    rows = e.rows
+    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
     return r.Launch(
-        (parts, e.rows, 1),
-        (e.length, parts, e.quads),
+        (parts, rows, 1),
+        (e.length, parts, quads),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
+    quads = e.quads
+    rows = e.rows
+    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
     return r.Launch(
-        (parts, e.rows, 1),
-        (e.C, e.epsilon, e.grain, e.length, parts, e.quads),
+        (parts, rows, 1),
+        (e.C, e.epsilon, e.grain, e.length, parts, quads),
         (e.has_scale, e.has_bias),
     )
 
@@ -150,6 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_4',
@@ -176,6 +228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_1',
@@ -203,6 +256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_4',
@@ -230,6 +284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_1',
@@ -255,6 +310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
         ),
         score=_split_score_1,
+        scores=_scores_1, place=2,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
@@ -292,6 +348,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
         ),
         score=_split_score_2,
+        scores=_scores_1, place=3,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
@@ -330,6 +387,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
         ),
         score=_split_score_1,
+        scores=_scores_1, place=2,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
@@ -368,6 +426,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
         ),
         score=_split_score_2,
+        scores=_scores_1, place=3,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(

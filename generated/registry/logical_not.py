@@ -13,9 +13,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (r.ceil_div(r.prod(e.y), 4),),
+        ((t1 + 511) // 512, 1, 1),
+        (t1,),
     )
 
 

@@ -22,6 +22,476 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead + (e.M, e.N)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 18
+    K = e.K
+    transpose_b = e.transpose_b
+    N = e.N
+    rows = e.rows
+    batches = e.batches
+    passes = rows * batches
+    multiprocessors = e.device.multiprocessors
+    traffic = passes * K * N * 4 / multiprocessors
+    streaming = traffic * 3.9e-05
+    quads = e.quads
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    t1 = max(busy, filling // 2) if transpose_b else filling
+    width = t1 * 256 // 256
+    t2 = K * width
+    t3 = -quads
+    load = -(-(-(t3 // width) * passes) // multiprocessors)
+    t4 = load * 256 * 0.0004
+    passes_1 = (rows + 3) // 4 * batches
+    traffic_1 = passes_1 * K * N * 4 / multiprocessors
+    streaming_1 = traffic_1 * 5e-05
+    room_1 = quads * passes_1 // multiprocessors
+    filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
+    width_1 = (max(busy, filling_1 // 2) if transpose_b else filling_1) * 256 // 256
+    t5 = K * width_1
+    load_1 = -(-(-(t3 // width_1) * passes_1) // multiprocessors)
+    t6 = load_1 * 256 * 4 * 0.0004
+    streaming_2 = streaming * 1.3
+    rounds = (t2 + 255) // 256
+    streaming_3 = streaming_1 * 1.3
+    rounds_1 = (t5 + 255) // 256
+    t7 = K % 4 == 0 and N % 4 == 0
+    reading = K * N * batches * 0.00018 / multiprocessors
+    columns = e.columns
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load_2 = -(-tiles // multiprocessors)
+    t8 = 0.0 * ((load_2 + 7) // 8)
+    depth = e.depth
+    t9 = (depth + 31) // 32
+    round = 1.585 * load_2 + t8
+    t10 = (depth + 15) // 16
+    t11 = round * (t10 + 2.2)
+    time = reading if reading > t11 else t11
+    t12 = -time
+    tiles_1 = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load_3 = -(-tiles_1 // multiprocessors)
+    round_1 = 0.131 * load_3 + 0.773 * ((load_3 + 2) // 3)
+    t13 = round_1 * (t10 + 1.9)
+    time_1 = reading if reading > t13 else t13
+    t14 = -time_1
+    tiles_2 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load_4 = -(-tiles_2 // multiprocessors)
+    round_2 = 0.099 * load_4 + 0.504 * ((load_4 + 2) // 3)
+    t15 = round_2 * (t9 + 0.5)
+    time_2 = reading if reading > t15 else t15
+    t16 = -time_2
+    t17 = -depth
+    t18 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
+    scores[3] = -(0.8 + 0.1 * rounds + t4 + streaming_2)  # matvec
+    scores[4] = -(0.8 + 0.1 * rounds_1 + t6 + streaming_3)  # matvec
+    scores[10] = t12 * 1.2  # tiled
+    scores[11] = t14 * 1.2  # tiled
+    scores[12] = t16 * 1.2  # tiled
+    if K % 8 == 0 and (transpose_b or N % 4 == 0):
+        rounds_2 = (t2 + 2047) // 2048
+        width_2 = t1 * 1024 // 256
+        rounds_3 = (K * width_2 + 8191) // 8192
+        load_5 = -(-(-(t3 // width_2) * passes) // multiprocessors)
+        rounds_4 = (t5 + 2047) // 2048
+        scores[0] = -(0.8 + 0.1 * rounds_2 + t4 + streaming)  # matvec
+        scores[1] = -(0.8 + 0.1 * rounds_3 + load_5 * 1024 * 0.0004 + streaming)  # matvec
+        scores[2] = -(0.8 + 0.1 * rounds_4 + t6 + streaming_1)  # matvec
+    if t7:
+        round_3 = 3.1 * load_2 + t8
+        t19 = round_3 * (t9 + 1.2)
+        time_3 = reading if reading > t19 else t19
+        round_4 = 0.667 * load_3 + 0.347 * ((load_3 + 1) // 2)
+        t20 = round_4 * (t9 + 1.4)
+        time_4 = reading if reading > t20 else t20
+        scores[5] = -time_3  # tiled
+        scores[6] = t12  # tiled
+        scores[7] = t14  # tiled
+        scores[8] = -time_4  # tiled
+        scores[9] = t16  # tiled
+    if K > 16:
+        t21 = multiprocessors * 6 // tiles_1
+        t22 = depth // 32
+        t23 = t22 if t22 < t21 else t21
+        aim = 32 if 32 < t23 else t23
+        chunk = (-(t17 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        splits = -(t17 // chunk)
+        adding = 3.2 + splits * t18
+        load_6 = -(-(tiles_1 * splits) // multiprocessors)
+        round_5 = 0.312 * load_6 + 0.568 * ((load_6 + 5) // 6)
+        t24 = round_5 * ((chunk + 15) // 16 + 0.5)
+        time_5 = reading if reading > t24 else t24
+        t25 = -time_5
+        scores[16] = t25 * 1.2 - adding  # split
+        if t7:
+            scores[13] = t25 - adding  # split
+    if K > 32:
+        t26 = depth // 64
+        t27 = multiprocessors * 8 // tiles_2
+        t28 = t26 if t26 < t27 else t27
+        aim_1 = 32 if 32 < t28 else t28
+        chunk_1 = (-(t17 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        splits_1 = -(t17 // chunk_1)
+        adding_1 = 3.2 + splits_1 * t18
+        load_7 = -(-(tiles_2 * splits_1) // multiprocessors)
+        round_6 = 0.273 * load_7 + 0.0 * ((load_7 + 7) // 8)
+        t29 = round_6 * ((chunk_1 + 31) // 32 + 0.6)
+        time_6 = reading if reading > t29 else t29
+        t30 = -time_6
+        scores[17] = t30 * 1.2 - adding_1  # split
+        if t7:
+            t31 = multiprocessors * 2 // tiles_1
+            t32 = t26 if t26 < t31 else t31
+            aim_2 = 32 if 32 < t32 else t32
+            chunk_2 = (-(t17 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t17 // chunk_2)
+            adding_2 = 3.2 + splits_2 * t18
+            load_8 = -(-(tiles_1 * splits_2) // multiprocessors)
+            round_7 = 0.95 * load_8 + 0.0 * ((load_8 + 1) // 2)
+            t33 = round_7 * ((chunk_2 + 31) // 32 + 0.4)
+            time_7 = reading if reading > t33 else t33
+            scores[14] = -time_7 - adding_2  # split
+            scores[15] = t30 - adding_1  # split
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 35
+    K = e.K
+    t1 = K % 8 == 0
+    transpose_b = e.transpose_b
+    N = e.N
+    rows = e.rows
+    batches = e.batches
+    passes = rows * batches
+    device = e.device
+    multiprocessors = device.multiprocessors
+    traffic = passes * K * N * 2 / multiprocessors
+    streaming = traffic * 3.9e-05
+    quads = e.quads
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    t2 = max(busy, filling // 2) if transpose_b else filling
+    width = t2 * 256 // 256
+    t3 = K * width
+    t4 = -quads
+    load = -(-(-(t4 // width) * passes) // multiprocessors)
+    t5 = load * 256 * 0.0004
+    passes_1 = (rows + 3) // 4 * batches
+    traffic_1 = passes_1 * K * N * 2 / multiprocessors
+    streaming_1 = traffic_1 * 5e-05
+    room_1 = quads * passes_1 // multiprocessors
+    filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
+    width_1 = (max(busy, filling_1 // 2) if transpose_b else filling_1) * 256 // 256
+    t6 = K * width_1
+    load_1 = -(-(-(t4 // width_1) * passes_1) // multiprocessors)
+    t7 = load_1 * 256 * 4 * 0.0004
+    streaming_2 = streaming * 1.3
+    rounds = (t3 + 255) // 256
+    streaming_3 = streaming_1 * 1.3
+    rounds_1 = (t6 + 255) // 256
+    t8 = K % 4 == 0 and N % 4 == 0
+    reading = K * N * batches * 9e-05 / multiprocessors
+    columns = e.columns
+    t9 = (columns + 127) // 128
+    t10 = (rows + 127) // 128
+    tiles = t9 * t10 * batches
+    load_2 = -(-tiles // multiprocessors)
+    round = 1.585 * load_2 + 0.0 * ((load_2 + 7) // 8)
+    depth = e.depth
+    t11 = (depth + 15) // 16
+    t12 = round * (t11 + 2.2)
+    time = reading if reading > t12 else t12
+    t13 = -time
+    t14 = (columns + 63) // 64
+    t15 = (rows + 63) // 64
+    tiles_1 = t14 * t15 * batches
+    load_3 = -(-tiles_1 // multiprocessors)
+    round_1 = 0.131 * load_3 + 0.773 * ((load_3 + 2) // 3)
+    t16 = round_1 * (t11 + 1.9)
+    time_1 = reading if reading > t16 else t16
+    t17 = -time_1
+    t18 = (load_3 + 1) // 2
+    t19 = (depth + 31) // 32
+    t20 = (columns + 31) // 32
+    tiles_2 = t20 * ((rows + 31) // 32) * batches
+    load_4 = -(-tiles_2 // multiprocessors)
+    round_2 = 0.099 * load_4 + 0.504 * ((load_4 + 2) // 3)
+    t21 = round_2 * (t19 + 0.5)
+    time_2 = reading if reading > t21 else t21
+    t22 = -time_2
+    t23 = -depth
+    t24 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
+    t25 = K > 32
+    t26 = multiprocessors * 2
+    t27 = depth // 64
+    features = device.features
+    scores[3] = -(0.8 + 0.1 * rounds + t5 + streaming_2)  # matvec
+    scores[4] = -(0.8 + 0.1 * rounds_1 + t7 + streaming_3)  # matvec
+    scores[9] = t13 * 1.2  # tiled
+    scores[10] = t17 * 1.2  # tiled
+    scores[11] = t22 * 1.2  # tiled
+    if t1 and (transpose_b or N % 4 == 0):
+        rounds_2 = (t3 + 2047) // 2048
+        width_2 = t2 * 1024 // 256
+        rounds_3 = (K * width_2 + 8191) // 8192
+        load_5 = -(-(-(t4 // width_2) * passes) // multiprocessors)
+        rounds_4 = (t6 + 2047) // 2048
+        scores[0] = -(0.8 + 0.1 * rounds_2 + t5 + streaming)  # matvec
+        scores[1] = -(0.8 + 0.1 * rounds_3 + load_5 * 1024 * 0.0004 + streaming)  # matvec
+        scores[2] = -(0.8 + 0.1 * rounds_4 + t7 + streaming_1)  # matvec
+    if t8:
+        round_3 = 0.667 * load_3 + 0.347 * t18
+        t28 = round_3 * (t19 + 1.4)
+        time_3 = reading if reading > t28 else t28
+        scores[5] = t13  # tiled
+        scores[6] = t17  # tiled
+        scores[7] = -time_3  # tiled
+        scores[8] = t22  # tiled
+    if K > 16:
+        t29 = multiprocessors * 6 // tiles_1
+        t30 = depth // 32
+        t31 = t30 if t30 < t29 else t29
+        aim = 32 if 32 < t31 else t31
+        chunk = (-(t23 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        splits = -(t23 // chunk)
+        adding = 3.2 + splits * t24
+        load_6 = -(-(tiles_1 * splits) // multiprocessors)
+        round_4 = 0.312 * load_6 + 0.568 * ((load_6 + 5) // 6)
+        t32 = round_4 * ((chunk + 15) // 16 + 0.5)
+        time_4 = reading if reading > t32 else t32
+        t33 = -time_4
+        scores[15] = t33 * 1.2 - adding  # split
+        if t8:
+            scores[12] = t33 - adding  # split
+    if t25:
+        t34 = multiprocessors * 8 // tiles_2
+        t35 = t27 if t27 < t34 else t34
+        aim_1 = 32 if 32 < t35 else t35
+        chunk_1 = (-(t23 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        splits_1 = -(t23 // chunk_1)
+        adding_1 = 3.2 + splits_1 * t24
+        load_7 = -(-(tiles_2 * splits_1) // multiprocessors)
+        round_5 = 0.273 * load_7 + 0.0 * ((load_7 + 7) // 8)
+        t36 = round_5 * ((chunk_1 + 31) // 32 + 0.6)
+        time_5 = reading if reading > t36 else t36
+        t37 = -time_5
+        scores[16] = t37 * 1.2 - adding_1  # split
+        if t8:
+            t38 = t26 // tiles_1
+            t39 = t27 if t27 < t38 else t38
+            aim_2 = 32 if 32 < t39 else t39
+            chunk_2 = (-(t23 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t23 // chunk_2)
+            adding_2 = 3.2 + splits_2 * t24
+            load_8 = -(-(tiles_1 * splits_2) // multiprocessors)
+            round_6 = 0.95 * load_8 + 0.0 * ((load_8 + 1) // 2)
+            t40 = round_6 * ((chunk_2 + 31) // 32 + 0.4)
+            time_6 = reading if reading > t40 else t40
+            scores[13] = -time_6 - adding_2  # split
+            scores[14] = t37 - adding_1  # split
+    if 'cooperative_matrix' in features:
+        t41 = (load_2 + 1) // 2
+        t42 = (depth + 63) // 64
+        tiles_3 = t14 * t10 * batches
+        load_9 = -(-tiles_3 // multiprocessors)
+        t43 = (depth + 127) // 128 + 1.1
+        if 'subgroups' in features:
+            matrix_sizes = device.matrix_sizes
+            fragment = 16 if 16 in matrix_sizes else 8
+            t44 = fragment in matrix_sizes
+            t45 = fragment == 16
+            t46 = t1 and N % (4 if transpose_b else 8) == 0
+            on_cpu = e.on_cpu
+            t47 = 1000 if on_cpu else 1
+            t48 = 1000 if on_cpu else 2.5
+            if t44:
+                round_7 = 0.688 * load_4 + 0.0 * ((load_4 + 7) // 8)
+                t49 = round_7 * t43
+                time_7 = reading if reading > t49 else t49
+                t50 = -time_7
+                scores[23] = t50 * t48  # fragments
+                if t45:
+                    round_8 = 0.259 * load_3 + 0.249 * t18
+                    t51 = round_8 * (t42 + 2.4)
+                    time_8 = reading if reading > t51 else t51
+                    t52 = -time_8
+                    scores[22] = t52 * t48  # fragments
+                    if t46:
+                        round_9 = 0.386 * load_2 + 0.234 * t41
+                        t53 = round_9 * (t19 + 6.1)
+                        time_9 = reading if reading > t53 else t53
+                        round_10 = 1.053 * load_2 + 0.0 * ((load_2 + 3) // 4)
+                        t54 = round_10 * (t42 + 2.9)
+                        time_10 = reading if reading > t54 else t54
+                        round_11 = 0.302 * load_9 + 0.169 * ((load_9 + 2) // 3)
+                        t55 = round_11 * (t19 + 3.3)
+                        time_11 = reading if reading > t55 else t55
+                        scores[17] = -time_9 * t47  # fragments
+                        scores[18] = -time_10 * t47  # fragments
+                        scores[19] = -time_11 * t47  # fragments
+                        scores[20] = t52 * t47  # fragments
+                if t46:
+                    scores[21] = t50 * t47  # fragments
+            if t25:
+                if t44:
+                    if t45:
+                        if t46:
+                            t56 = t26 // tiles
+                            t57 = t27 if t27 < t56 else t56
+                            aim_3 = 32 if 32 < t57 else t57
+                            chunk_3 = (-(t23 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(t23 // chunk_3)
+                            adding_3 = 3.2 + splits_3 * t24
+                            load_10 = -(-(tiles * splits_3) // multiprocessors)
+                            round_12 = 0.341 * load_10 + 0.307 * ((load_10 + 1) // 2)
+                            t58 = round_12 * ((chunk_3 + 31) // 32 + 1.8)
+                            time_12 = reading if reading > t58 else t58
+                            scores[24] = -time_12 * t47 - adding_3  # fragments_split
+            if K > 64:
+                if t44:
+                    t59 = multiprocessors * 3
+                    t60 = depth // 128
+                    if t45:
+                        t61 = t59 // tiles_1
+                        t62 = t60 if t60 < t61 else t61
+                        aim_4 = 32 if 32 < t62 else t62
+                        chunk_4 = (-(t23 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t23 // chunk_4)
+                        adding_4 = 3.2 + splits_4 * t24
+                        load_11 = -(-(tiles_1 * splits_4) // multiprocessors)
+                        round_13 = 0.395 * load_11 + 0.0 * ((load_11 + 2) // 3)
+                        t63 = round_13 * ((chunk_4 + 63) // 64 + 1.7)
+                        time_13 = reading if reading > t63 else t63
+                        t64 = -time_13
+                        scores[27] = t64 * t48 - adding_4  # fragments_split
+                        if t46:
+                            scores[25] = t64 * t47 - adding_4  # fragments_split
+                    if t46:
+                        tiles_4 = t9 * ((rows + 15) // 16) * batches
+                        t65 = t59 // tiles_4
+                        t66 = t60 if t60 < t65 else t65
+                        aim_5 = 32 if 32 < t66 else t66
+                        chunk_5 = (-(t23 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
+                        splits_5 = -(t23 // chunk_5)
+                        adding_5 = 3.2 + splits_5 * t24
+                        load_12 = -(-(tiles_4 * splits_5) // multiprocessors)
+                        round_14 = 0.379 * load_12 + 0.0 * ((load_12 + 2) // 3)
+                        t67 = round_14 * ((chunk_5 + 63) // 64 + 1.3)
+                        time_14 = reading if reading > t67 else t67
+                        scores[26] = -time_14 * t47 - adding_5  # fragments_split
+        if 'cooperative_matrix2' in features:
+            t68 = device.subgroup_size == 32
+            t69 = N % 8 == 0
+            t70 = N >= 64
+            t71 = batches == 1
+            copying = 6 + (rows + N) * K * 0.00025 / multiprocessors
+            if rows >= 128:
+                if N >= 256:
+                    if t68:
+                        if t1:
+                            if t69:
+                                tiles_5 = (columns + 255) // 256 * t10 * batches
+                                load_13 = -(-tiles_5 // multiprocessors)
+                                round_15 = 0.831 * load_13 + 0.0 * ((load_13 + 1) // 2)
+                                t72 = round_15 * (t19 + 11.6)
+                                time_15 = reading if reading > t72 else t72
+                                scores[28] = -time_15  # workgroup_matrix
+                if N >= 128:
+                    if t68:
+                        round_16 = 0.418 * load_2 + 0.1 * t41
+                        t73 = round_16 * (t19 + 10.2)
+                        time_16 = reading if reading > t73 else t73
+                        t74 = -time_16
+                        if t1:
+                            if t69:
+                                scores[29] = t74  # workgroup_matrix
+                        if t71:
+                            scores[33] = t74 - copying  # padded
+                if t70:
+                    if t68:
+                        if t1:
+                            if t69:
+                                round_17 = 0.726 * load_9 + 0.0 * ((load_9 + 3) // 4)
+                                t75 = round_17 * (t42 + 2.1)
+                                time_17 = reading if reading > t75 else t75
+                                scores[30] = -time_17  # workgroup_matrix
+            if rows >= 64:
+                if t70:
+                    if t68:
+                        round_18 = 0.254 * load_3 + 0.253 * t18
+                        t76 = round_18 * (t42 + 1.9)
+                        time_18 = reading if reading > t76 else t76
+                        t77 = -time_18
+                        if t1:
+                            if t69:
+                                scores[31] = t77  # workgroup_matrix
+                        if t71:
+                            scores[34] = t77 - copying  # padded
+                if N >= 32:
+                    if t68:
+                        if t1:
+                            if t69:
+                                tiles_6 = t20 * t15 * batches
+                                load_14 = -(-tiles_6 // multiprocessors)
+                                round_19 = 0.746 * load_14 + 0.024 * ((load_14 + 3) // 4)
+                                t78 = round_19 * t43
+                                time_19 = reading if reading > t78 else t78
+                                scores[32] = -time_19  # workgroup_matrix
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 2
+    batches = e.batches
+    multiprocessors = e.device.multiprocessors
+    reading = e.K * e.N * batches * 0.00018 / multiprocessors
+    columns = e.columns
+    rows = e.rows
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    round = 0.131 * load + 0.773 * ((load + 2) // 3)
+    depth = e.depth
+    t1 = round * ((depth + 15) // 16 + 1.9)
+    time = reading if reading > t1 else t1
+    tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    round_1 = 0.099 * load_1 + 0.504 * ((load_1 + 2) // 3)
+    t2 = round_1 * ((depth + 31) // 32 + 0.5)
+    time_1 = reading if reading > t2 else t2
+    scores[0] = -time * 1.2  # tiled
+    scores[1] = -time_1 * 1.2  # tiled
+    return scores
+
+
+def _scores_4(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 2
+    batches = e.batches
+    multiprocessors = e.device.multiprocessors
+    reading = e.K * e.N * batches * 9e-05 / multiprocessors
+    columns = e.columns
+    rows = e.rows
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    round = 0.131 * load + 0.773 * ((load + 2) // 3)
+    depth = e.depth
+    t1 = round * ((depth + 15) // 16 + 1.9)
+    time = reading if reading > t1 else t1
+    tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    round_1 = 0.099 * load_1 + 0.504 * ((load_1 + 2) // 3)
+    t2 = round_1 * ((depth + 31) // 32 + 0.5)
+    time_1 = reading if reading > t2 else t2
+    scores[0] = -time * 1.2  # tiled
+    scores[1] = -time_1 * 1.2  # tiled
+    return scores
+
+
 def _matvec_when_1(e: r.Env) -> bool:
     return bool(e.K % 8 == 0 and (e.transpose_b or e.N % 4 == 0))
 
@@ -44,15 +514,23 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    rows = e.rows
+    batches = e.batches
+    passes = rows * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    K = e.K
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = (max(busy, filling // 2) if transpose_b else filling) * 256 // 256
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.quads, width), r.ceil_div(e.rows, 1), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width),
+        (-(-quads // width), rows, batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
     )
 
 
@@ -74,15 +552,23 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    rows = e.rows
+    batches = e.batches
+    passes = rows * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
+    K = e.K
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = (max(busy, filling // 2) if transpose_b else filling) * 1024 // 256
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.quads, width), r.ceil_div(e.rows, 1), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width),
+        (-(-quads // width), rows, batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
     )
 
 
@@ -100,15 +586,24 @@ def _matvec_score_3(e: r.Env) -> float:
 
 
 def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    rows = e.rows
+    t1 = (rows + 3) // 4
+    batches = e.batches
+    passes = t1 * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    K = e.K
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = (max(busy, filling // 2) if transpose_b else filling) * 256 // 256
+    _lead = e._lead
+    t2 = r.broadcast_runs(e.a[:-2], _lead)
+    t3 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.quads, width), r.ceil_div(e.rows, 4), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width),
+        (-(-quads // width), t1, batches),
+        (*t2[0:3], *t2[3:6], *t2[6:9], *t3[0:3], *t3[3:6], *t3[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
     )
 
 
@@ -218,9 +713,14 @@ def _tiled_score_1(e: r.Env) -> float:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
@@ -250,9 +750,14 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
@@ -282,9 +787,14 @@ def _tiled_score_5(e: r.Env) -> float:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
@@ -300,9 +810,14 @@ def _tiled_score_6(e: r.Env) -> float:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
@@ -318,9 +833,14 @@ def _tiled_score_7(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
@@ -336,9 +856,14 @@ def _tiled_score_8(e: r.Env) -> float:
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
@@ -432,34 +957,53 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t3 // chunk)
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
         (e.transpose_b, e.on_cpu),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -483,34 +1027,53 @@ def _split_score_2(e: r.Env) -> float:
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
         (e.transpose_b, e.on_cpu),
     )
 
 
 def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -530,34 +1093,53 @@ def _split_score_3(e: r.Env) -> float:
 
 
 def _split_partial_3(e: r.Env) -> r.Shape:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    t1 = (columns + 31) // 32
+    rows = e.rows
+    t2 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
         (e.transpose_b, e.on_cpu),
     )
 
 
 def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -577,13 +1159,18 @@ def _split_score_4(e: r.Env) -> float:
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -603,13 +1190,18 @@ def _split_score_5(e: r.Env) -> float:
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -709,17 +1301,21 @@ def _fragments_score_1(e: r.Env) -> float:
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
-    lanes = e.device.subgroup_size
-    return (4 * lanes, 1, 1)
+    return (4 * e.device.subgroup_size, 1, 1)
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
     )
 
 
@@ -734,8 +1330,7 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
-    lanes = e.device.subgroup_size
-    return (8 * lanes, 1, 1)
+    return (8 * e.device.subgroup_size, 1, 1)
 
 
 def _fragments_score_3(e: r.Env) -> float:
@@ -749,12 +1344,17 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        ((columns + 63) // 64, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
     )
 
 
@@ -769,12 +1369,17 @@ def _fragments_score_4(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
     )
 
 
@@ -789,12 +1394,17 @@ def _fragments_score_5(e: r.Env) -> float:
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size, e.on_cpu),
     )
 
 
@@ -809,12 +1419,17 @@ def _fragments_score_6(e: r.Env) -> float:
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
     )
 
 
@@ -829,12 +1444,17 @@ def _fragments_score_7(e: r.Env) -> float:
 
 
 def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 32), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, e.columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, e.rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, lanes, e.on_cpu),
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size, e.on_cpu),
     )
 
 
@@ -853,36 +1473,55 @@ def _fragments_split_score_1(e: r.Env) -> float:
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    columns = e.columns
+    t1 = (columns + 127) // 128
+    rows = e.rows
+    t2 = (rows + 127) // 128
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    device = e.device
+    depth = e.depth
+    aim = min(min(device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
-        (e.transpose_b, fragment, lanes),
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment, device.subgroup_size),
     )
 
 
 def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -906,36 +1545,55 @@ def _fragments_split_score_2(e: r.Env) -> float:
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    device = e.device
+    depth = e.depth
+    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t3 // chunk)
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows),
-        (e.transpose_b, fragment, lanes),
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment, device.subgroup_size),
     )
 
 
 def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -955,36 +1613,55 @@ def _fragments_split_score_3(e: r.Env) -> float:
 
 
 def _fragments_split_partial_3(e: r.Env) -> r.Shape:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
-    partial = (splits, e.batches, e.rows, 4 * e.quads)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 15) // 16) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    lanes = e.device.subgroup_size
+    columns = e.columns
+    t1 = (columns + 127) // 128
+    rows = e.rows
+    t2 = (rows + 15) // 16
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    device = e.device
+    depth = e.depth
+    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t3 // chunk)
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 16), e.batches * splits),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, e.batches, chunk, e.columns, e.depth, e.quads, e.rows, 0),
-        (e.transpose_b, fragment, lanes, e.on_cpu),
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, fragment, device.subgroup_size, e.on_cpu),
     )
 
 
 def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 15) // 16) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (e.N, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -1004,13 +1681,18 @@ def _fragments_split_score_4(e: r.Env) -> float:
 
 
 def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t1 // chunk)
+    quads = e.quads
     return r.Launch(
-        (r.ceil_div(e.batches * e.rows * e.quads, 128), 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, e.batches, e.has_bias, e.has_residual, e.high, e.low, e.quads, e.rows, splits),
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -1046,9 +1728,13 @@ def _workgroup_matrix_score_1(e: r.Env) -> float:
 
 
 def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 256), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((e.columns + 255) // 256, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -1068,9 +1754,13 @@ def _workgroup_matrix_score_2(e: r.Env) -> float:
 
 
 def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -1090,9 +1780,13 @@ def _workgroup_matrix_score_3(e: r.Env) -> float:
 
 
 def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((e.columns + 63) // 64, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -1112,9 +1806,13 @@ def _workgroup_matrix_score_4(e: r.Env) -> float:
 
 
 def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -1134,9 +1832,13 @@ def _workgroup_matrix_score_5(e: r.Env) -> float:
 
 
 def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 32), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, e.rows),
+        ((e.columns + 31) // 32, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -1157,43 +1859,51 @@ def _padded_score_1(e: r.Env) -> float:
 
 
 def _padded_left_1(e: r.Env) -> r.Shape:
-    padded_depth = r.round_up(e.K, 32)
+    padded_depth = (e.K + 31) // 32 * 32
     left = (r.prod(e.a[:-2]), e.M, padded_depth)
     return tuple(left)
 
 
 def _padded_right_1(e: r.Env) -> r.Shape:
-    padded_width = r.round_up(e.N, 8)
-    padded_depth = r.round_up(e.K, 32)
+    padded_width = (e.N + 7) // 8 * 8
+    padded_depth = (e.K + 31) // 32 * 32
     right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
     return tuple(right)
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = r.round_up(e.K, 32)
-    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    padded_depth = (e.K + 31) // 32 * 32
+    a = e.a
+    left = (r.prod(a[:-2]), e.M, padded_depth)
+    t1 = (r.prod(left) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(left), 4), 256), 1, 1),
-        (*r.nchw(e.a), *r.nchw(left), r.ceil_div(r.prod(left), 4)),
+        ((t1 + 255) // 256, 1, 1),
+        (*r.nchw(a), *r.nchw(left), t1),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_width = r.round_up(e.N, 8)
-    padded_depth = r.round_up(e.K, 32)
+    padded_width = (e.N + 7) // 8 * 8
+    padded_depth = (e.K + 31) // 32 * 32
     right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    t1 = (r.prod(right) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(right), 4), 256), 1, 1),
-        (*r.nchw(e.b), *r.nchw(right), r.ceil_div(r.prod(right), 4)),
+        ((t1 + 255) // 256, 1, 1),
+        (*r.nchw(e.b), *r.nchw(right), t1),
     )
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = r.round_up(e.K, 32)
-    padded_width = r.round_up(e.N, 8)
+    padded_depth = (e.K + 31) // 32 * 32
+    N = e.N
+    padded_width = (N + 7) // 8 * 8
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 128), r.ceil_div(e.rows, 128), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, e.rows),
+        ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -1210,43 +1920,51 @@ def _padded_score_2(e: r.Env) -> float:
 
 
 def _padded_left_2(e: r.Env) -> r.Shape:
-    padded_depth = r.round_up(e.K, 64)
+    padded_depth = (e.K + 63) // 64 * 64
     left = (r.prod(e.a[:-2]), e.M, padded_depth)
     return tuple(left)
 
 
 def _padded_right_2(e: r.Env) -> r.Shape:
-    padded_width = r.round_up(e.N, 8)
-    padded_depth = r.round_up(e.K, 64)
+    padded_width = (e.N + 7) // 8 * 8
+    padded_depth = (e.K + 63) // 64 * 64
     right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
     return tuple(right)
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = r.round_up(e.K, 64)
-    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    padded_depth = (e.K + 63) // 64 * 64
+    a = e.a
+    left = (r.prod(a[:-2]), e.M, padded_depth)
+    t1 = (r.prod(left) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(left), 4), 256), 1, 1),
-        (*r.nchw(e.a), *r.nchw(left), r.ceil_div(r.prod(left), 4)),
+        ((t1 + 255) // 256, 1, 1),
+        (*r.nchw(a), *r.nchw(left), t1),
     )
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_width = r.round_up(e.N, 8)
-    padded_depth = r.round_up(e.K, 64)
+    padded_width = (e.N + 7) // 8 * 8
+    padded_depth = (e.K + 63) // 64 * 64
     right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    t1 = (r.prod(right) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(right), 4), 256), 1, 1),
-        (*r.nchw(e.b), *r.nchw(right), r.ceil_div(r.prod(right), 4)),
+        ((t1 + 255) // 256, 1, 1),
+        (*r.nchw(e.b), *r.nchw(right), t1),
     )
 
 
 def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = r.round_up(e.K, 64)
-    padded_width = r.round_up(e.N, 8)
+    padded_depth = (e.K + 63) // 64 * 64
+    N = e.N
+    padded_width = (N + 7) // 8 * 8
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
-        (r.ceil_div(e.columns, 64), r.ceil_div(e.rows, 64), e.batches),
-        (*r.broadcast_runs(e.a[:-2], e._lead)[0:3], *r.broadcast_runs(e.a[:-2], e._lead)[3:6], *r.broadcast_runs(e.a[:-2], e._lead)[6:9], *r.broadcast_runs(e.b[:-2], e._lead)[0:3], *r.broadcast_runs(e.b[:-2], e._lead)[3:6], *r.broadcast_runs(e.b[:-2], e._lead)[6:9], e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, e.rows),
+        ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
     )
 
@@ -1291,6 +2009,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
         ),
         score=_matvec_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256',
@@ -1317,6 +2036,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
         ),
         score=_matvec_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024',
@@ -1343,6 +2063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
         ),
         score=_matvec_score_3,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256',
@@ -1366,6 +2087,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_matvec_score_4,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256',
@@ -1389,6 +2111,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_matvec_score_5,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256',
@@ -1416,6 +2139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
         ),
         score=_matvec_score_6,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256',
@@ -1444,6 +2168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
         ),
         score=_matvec_score_7,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024',
@@ -1472,6 +2197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
         ),
         score=_matvec_score_8,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256',
@@ -1497,6 +2223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_9,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256',
@@ -1521,6 +2248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_10,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256',
@@ -1547,6 +2275,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=5,
         basis=0x05400B4BAE3E0C5C,
         steps=(
             r.Step(
@@ -1574,6 +2303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
+        scores=_scores_1, place=6,
         basis=0x82F6DA25FFCD2E74,
         steps=(
             r.Step(
@@ -1601,6 +2331,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
+        scores=_scores_1, place=7,
         basis=0x237D1BC0EABCC006,
         steps=(
             r.Step(
@@ -1628,6 +2359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
+        scores=_scores_1, place=8,
         basis=0x2AD7A97ECEC322A6,
         steps=(
             r.Step(
@@ -1655,6 +2387,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
+        scores=_scores_1, place=9,
         basis=0x7E5562F9812B754A,
         steps=(
             r.Step(
@@ -1679,6 +2412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
+        scores=_scores_1, place=10,
         basis=0xF8207E204A71D2E2,
         steps=(
             r.Step(
@@ -1703,6 +2437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
+        scores=_scores_1, place=11,
         basis=0xE0A29057E982B73E,
         steps=(
             r.Step(
@@ -1727,6 +2462,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
+        scores=_scores_1, place=12,
         basis=0x482DC521F60903D7,
         steps=(
             r.Step(
@@ -1751,6 +2487,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
+        scores=_scores_3, place=0,
         basis=0x3ABB28A2184506EE,
         steps=(
             r.Step(
@@ -1775,6 +2512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_8,
+        scores=_scores_3, place=1,
         basis=0x3218FD1D5A91F14E,
         steps=(
             r.Step(
@@ -1803,6 +2541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_9,
+        scores=_scores_2, place=5,
         basis=0x8B9863376C85BFED,
         steps=(
             r.Step(
@@ -1831,6 +2570,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_10,
+        scores=_scores_2, place=6,
         basis=0x5D45E9AE0BC07498,
         steps=(
             r.Step(
@@ -1859,6 +2599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_11,
+        scores=_scores_2, place=7,
         basis=0x0B945E7148BF7D3A,
         steps=(
             r.Step(
@@ -1887,6 +2628,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_12,
+        scores=_scores_2, place=8,
         basis=0xE9C2943ECDC8883A,
         steps=(
             r.Step(
@@ -1912,6 +2654,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_13,
+        scores=_scores_2, place=9,
         basis=0x29CB4007D6A3B0F1,
         steps=(
             r.Step(
@@ -1937,6 +2680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_14,
+        scores=_scores_2, place=10,
         basis=0x2B4A62BD0A5C5F7D,
         steps=(
             r.Step(
@@ -1962,6 +2706,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_15,
+        scores=_scores_2, place=11,
         basis=0x2A156048B8F1C7E4,
         steps=(
             r.Step(
@@ -1987,6 +2732,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_14,
+        scores=_scores_4, place=0,
         basis=0xD56AEA9F8E3443ED,
         steps=(
             r.Step(
@@ -2012,6 +2758,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_15,
+        scores=_scores_4, place=1,
         basis=0x33266B4D4911D7E7,
         steps=(
             r.Step(
@@ -2040,6 +2787,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_1,
+        scores=_scores_1, place=13,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -2078,6 +2826,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_2,
+        scores=_scores_1, place=14,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -2116,6 +2865,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_3,
+        scores=_scores_1, place=15,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -2153,6 +2903,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > tile.k', _split_when_1),
         ),
         score=_split_score_4,
+        scores=_scores_1, place=16,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -2190,6 +2941,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > tile.k', _split_when_2),
         ),
         score=_split_score_5,
+        scores=_scores_1, place=17,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -2229,6 +2981,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_6,
+        scores=_scores_2, place=12,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -2268,6 +3021,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_7,
+        scores=_scores_2, place=13,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -2307,6 +3061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_8,
+        scores=_scores_2, place=14,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -2345,6 +3100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > tile.k', _split_when_1),
         ),
         score=_split_score_9,
+        scores=_scores_2, place=15,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -2383,6 +3139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('K > tile.k', _split_when_2),
         ),
         score=_split_score_10,
+        scores=_scores_2, place=16,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -2423,6 +3180,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
+        scores=_scores_2, place=17,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
@@ -2453,6 +3211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
+        scores=_scores_2, place=18,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
@@ -2483,6 +3242,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
+        scores=_scores_2, place=19,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
@@ -2513,6 +3273,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
+        scores=_scores_2, place=20,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
@@ -2542,6 +3303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
+        scores=_scores_2, place=21,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
@@ -2571,6 +3333,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_score_6,
+        scores=_scores_2, place=22,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
@@ -2599,6 +3362,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment in device.matrix_sizes', _fragments_when_1),
         ),
         score=_fragments_score_7,
+        scores=_scores_2, place=23,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
@@ -2630,6 +3394,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
+        scores=_scores_2, place=24,
         scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
             r.Step(
@@ -2672,6 +3437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
+        scores=_scores_2, place=25,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -2713,6 +3479,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_3,
+        scores=_scores_2, place=26,
         scratch=(('partial', 'f32', _fragments_split_partial_3),),
         steps=(
             r.Step(
@@ -2754,6 +3521,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_split_score_4,
+        scores=_scores_2, place=27,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -2797,6 +3565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_1,
+        scores=_scores_2, place=28,
         basis=0x0F64795ED9694833,
         steps=(
             r.Step(
@@ -2830,6 +3599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_2,
+        scores=_scores_2, place=29,
         basis=0xD8D64258E3E47897,
         steps=(
             r.Step(
@@ -2863,6 +3633,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_3,
+        scores=_scores_2, place=30,
         basis=0x0D3596F3184C420E,
         steps=(
             r.Step(
@@ -2896,6 +3667,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_4,
+        scores=_scores_2, place=31,
         basis=0x3BFE386F5CF5BB8C,
         steps=(
             r.Step(
@@ -2929,6 +3701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_5,
+        scores=_scores_2, place=32,
         basis=0xDE1E775EEE7CA62F,
         steps=(
             r.Step(
@@ -2961,6 +3734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('batches == 1', _padded_when_1),
         ),
         score=_padded_score_1,
+        scores=_scores_2, place=33,
         scratch=(('left', 'f16', _padded_left_1), ('right', 'f16', _padded_right_1)),
         steps=(
             r.Step(
@@ -3013,6 +3787,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('batches == 1', _padded_when_1),
         ),
         score=_padded_score_2,
+        scores=_scores_2, place=34,
         scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
         steps=(
             r.Step(

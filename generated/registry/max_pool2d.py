@@ -19,21 +19,28 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    window_h = e.window[0]
-    window_w = e.window[1]
+    window = e.window
+    window_h = window[0]
+    window_w = window[1]
+    y = e.y
+    t1 = r.prod(y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, e.W, r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), e.H, e.W, t1),
         (window_h, window_w),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    window_h = e.window[0]
-    window_w = e.window[1]
+    window = e.window
+    window_h = window[0]
+    window_w = window[1]
+    y = e.y
+    t1 = r.texels(y, 'texture_width')
+    t2 = r.prod(t1)
     return r.Launch(
-        (r.ceil_div(r.prod(r.texels(e.y, 'texture_width')), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_width'), e.H, e.W, r.prod(r.texels(e.y, 'texture_width'))),
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), *t1, e.H, e.W, t2),
         (window_h, window_w),
     )
 
@@ -43,22 +50,32 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    window_h = e.window[0]
-    window_w = e.window[1]
-    aligned = e.C % 4 == 0
+    window = e.window
+    window_h = window[0]
+    window_w = window[1]
+    C = e.C
+    aligned = C % 4 == 0
+    N = e.N
+    OH = e.OH
+    OW = e.OW
     return r.Launch(
-        (r.ceil_div(e.N * e.OH * e.OW * r.ceil_div(e.C, 4), 128), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.C, e.H, e.N, e.OH, e.OW, e.W),
+        ((N * OH * OW * ((C + 3) // 4) + 127) // 128, 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W),
         (window_h, window_w, aligned),
     )
 
 
 def _channels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    window_h = e.window[0]
-    window_w = e.window[1]
+    window = e.window
+    window_h = window[0]
+    window_w = window[1]
+    N = e.N
+    OH = e.OH
+    OW = e.OW
+    C = e.C
     return r.Launch(
-        (r.ceil_div(e.N * e.OH * e.OW * r.ceil_div(e.C, 4), 128), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.C, e.H, e.N, e.OH, e.OW, e.W),
+        ((N * OH * OW * ((C + 3) // 4) + 127) // 128, 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W),
         (window_h, window_w),
     )
 

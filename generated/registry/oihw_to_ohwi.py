@@ -15,12 +15,14 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    tile_taps = min(e.taps, 143)
+    taps = e.taps
+    tile_taps = 143 if 143 < taps else taps
     pitch = tile_taps // 2 * 2 + 1
     tile_channels = 1152 // pitch // 8 * 8
+    channels = e.channels
     return r.Launch(
-        (r.ceil_div(e.channels, tile_channels), r.ceil_div(e.taps, tile_taps), e.O),
-        (e.I, e.channels, e.taps),
+        (-(-channels // tile_channels), -(-taps // tile_taps), e.O),
+        (e.I, channels, taps),
         (tile_taps, pitch, tile_channels),
     )
 

@@ -20,26 +20,34 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rank = len(e.x)
-    before = tuple([max(e.pads[i_], 0) for i_ in r.span(rank)])
-    x_strides = r.strides(e.x)
-    origin = sum(tuple([min(max(-e.pads[i_], 0), e.x[i_]) * x_strides[i_] for i_ in r.span(rank)]))
+    x = e.x
+    rank = len(x)
+    t1 = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    x_strides = r.strides(x)
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
+    y = e.y
+    t2 = r.prod(y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(e.y, 6), origin, e.value, r.prod(e.y)),
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t2),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rank = len(e.x)
-    before = tuple([max(e.pads[i_], 0) for i_ in r.span(rank)])
-    x_strides = r.strides(e.x)
-    origin = sum(tuple([min(max(-e.pads[i_], 0), e.x[i_]) * x_strides[i_] for i_ in r.span(rank)]))
+    x = e.x
+    rank = len(x)
+    t1 = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    x_strides = r.strides(x)
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
     whole = int(max(-2147483648, min(e.value, 2147483647)))
+    y = e.y
+    t2 = r.prod(y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(e.y, 6), origin, whole, r.prod(e.y)),
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t2),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 

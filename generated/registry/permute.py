@@ -21,27 +21,60 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.sizes
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 3
+    t1 = r.prod(e.y)
+    scores[0] = 0.0  # strided
+    if t1 > 1:
+        moves = e.moves
+        if moves[-1] != 1:
+            t2 = r.span(e.depth)
+            extents = tuple([(t1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t2])
+            rows = extents[-1]
+            inner = max([i_ for i_ in t2 if moves[i_] == 1])
+            columns = extents[inner]
+            t3 = columns if columns < rows else rows
+            if rows % 4 == 0:
+                if columns % 4 == 0:
+                    scores[1] = float(4 if t3 >= 16 else -1)  # tiled
+            if rows % 1 == 0:
+                if columns % 1 == 0:
+                    scores[2] = float(1 if t3 >= 8 else -1)  # tiled
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
 
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]]))
+    depth = e.depth
+    even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    moves = e.moves
+    spans = e.spans
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (*r.padded(e.moves, 6), *r.padded(e.spans, 6), 0, r.prod(e.y), r.ceil_div(r.prod(e.y), 4)),
-        (e.depth, even, aligned),
+        ((t2 + 511) // 512, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
+        (depth, even, aligned),
     )
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]]))
+    depth = e.depth
+    even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    moves = e.moves
+    spans = e.spans
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 1024), 1, 1),
-        (*r.padded(e.moves, 6), *r.padded(e.spans, 6), 0, r.prod(e.y), r.ceil_div(r.prod(e.y), 4)),
-        (e.depth, even, aligned),
+        ((t2 + 1023) // 1024, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
+        (depth, even, aligned),
     )
 
 
@@ -75,19 +108,24 @@ def _tiled_score_1(e: r.Env) -> float:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    depth = e.depth
+    t1 = r.span(depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t1])
+    inner = max([i_ for i_ in t1 if e.moves[i_] == 1])
     columns = extents[inner]
     rows = extents[-1]
-    others = tuple([i_ for i_ in r.span(e.depth - 1) if i_ != inner])
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
     batch_shape = tuple([extents[i_] for i_ in others])
     batch_x = tuple([e.moves[i_] for i_ in others])
     batch_y = tuple([e.spans[i_] for i_ in others])
     batch_rank = len(others)
-    column_step = e.spans[inner]
-    row_step = e.moves[-1]
+    spans = e.spans
+    column_step = spans[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    t2 = r.prod(e.y)
     return r.Launch(
-        (r.ceil_div(columns, 64), r.ceil_div(rows, 64), r.prod(e.y) // (rows * columns)),
+        ((columns + 63) // 64, (rows + 63) // 64, t2 // (rows * columns)),
         (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, row_step, rows),
     )
 
@@ -118,19 +156,24 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    depth = e.depth
+    t1 = r.span(depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t1])
+    inner = max([i_ for i_ in t1 if e.moves[i_] == 1])
     columns = extents[inner]
     rows = extents[-1]
-    others = tuple([i_ for i_ in r.span(e.depth - 1) if i_ != inner])
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
     batch_shape = tuple([extents[i_] for i_ in others])
     batch_x = tuple([e.moves[i_] for i_ in others])
     batch_y = tuple([e.spans[i_] for i_ in others])
     batch_rank = len(others)
-    column_step = e.spans[inner]
-    row_step = e.moves[-1]
+    spans = e.spans
+    column_step = spans[inner]
+    moves = e.moves
+    row_step = moves[-1]
+    t2 = r.prod(e.y)
     return r.Launch(
-        (r.ceil_div(columns, 32), r.ceil_div(rows, 32), r.prod(e.y) // (rows * columns)),
+        ((columns + 31) // 32, (rows + 31) // 32, t2 // (rows * columns)),
         (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, row_step, rows),
     )
 
@@ -154,6 +197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='strided',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='permute_strided_f32',
@@ -175,6 +219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='permute_strided_f16',
@@ -242,6 +287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='permute_tiled_f32_4',
@@ -268,6 +314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_6),
         ),
         score=_tiled_score_2,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='permute_tiled_f32_1',
@@ -295,6 +342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='permute_tiled_f16_4',
@@ -322,6 +370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_6),
         ),
         score=_tiled_score_2,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='permute_tiled_f16_1',

@@ -16,27 +16,89 @@ def _derive_1(e: r.Env) -> None:
     e.y = tuple([e.kept[i_] for i_ in r.span(len(e.x)) if e.keepdims or i_ not in e.reduced])
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 2
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    count = e.count
+    loads = count if across else count // width
+    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t1 = loads // wanted
+    t2 = t1 if t1 < most_lanes else most_lanes
+    t3 = t2 if t2 > 1 else 1
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    t4 = 1024 // (1 if 1 > groups else groups)
+    t5 = loads // (8 * lanes)
+    t6 = t5 if t5 < t4 else t4
+    parts = t6 if t6 > 1 else 1
+    scores[0] = 0.0  # teams
+    scores[1] = parts - 3.5  # split
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 2
+    if e.spatial:
+        x = e.x
+        t1 = len(x)
+        t2 = t1 - 3
+        order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+        stored = tuple([x[i_] for i_ in order])
+        kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+        across = kept_runs[0] == 1 and kept_runs[2] > 0
+        reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+        width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+        count = e.count
+        loads = count if across else count // width
+        most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+        wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+        t3 = loads // wanted
+        t4 = t3 if t3 < most_lanes else most_lanes
+        t5 = t4 if t4 > 1 else 1
+        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t5])
+        groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+        t6 = 1024 // (1 if 1 > groups else groups)
+        t7 = loads // (8 * lanes)
+        t8 = t7 if t7 < t6 else t6
+        parts = t8 if t8 > 1 else 1
+        scores[0] = 0.0  # teams
+        scores[1] = parts - 3.5  # split
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    order = r.span(len(e.x))
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
-    reduced_depth = 1 + len(tuple([i_ for i_ in (5, 8) if reduced_runs[i_] > 0]))
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t1 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
+    t2 = r.prod(e.y)
+    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, r.prod(e.y)),
+        (*kept_runs, *reduced_runs, loads, t2),
         (across, width, lanes, kept_depth, reduced_depth),
     )
 
@@ -46,22 +108,27 @@ def _teams_when_1(e: r.Env) -> bool:
 
 
 def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    order = r.span(len(e.x) - 3) + (len(e.x) - 2, len(e.x) - 1, len(e.x) - 3)
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    t1 = len(x)
+    t2 = t1 - 3
+    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
-    reduced_depth = 1 + len(tuple([i_ for i_ in (5, 8) if reduced_runs[i_] > 0]))
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t3 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
+    t4 = r.prod(e.y)
+    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, r.prod(e.y)),
+        (*kept_runs, *reduced_runs, loads, t4),
         (across, width, lanes, kept_depth, reduced_depth),
     )
 
@@ -83,61 +150,70 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
-    order = r.span(len(e.x))
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
-    partial = (r.prod(e.y), parts)
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t1 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
+    t2 = r.prod(e.y)
+    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
+    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    partial = (t2, parts)
     return tuple(partial)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    order = r.span(len(e.x))
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
-    kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
-    reduced_depth = 1 + len(tuple([i_ for i_ in (5, 8) if reduced_runs[i_] > 0]))
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t1 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
+    t2 = r.prod(e.y)
+    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
+    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, r.prod(e.y)),
+        (*kept_runs, *reduced_runs, loads, parts, t2),
         (across, width, lanes, kept_depth, reduced_depth),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    order = r.span(len(e.x))
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t1 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
+    t2 = r.prod(e.y)
+    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
+    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
     mergers = 256 if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), 256 // mergers), 1, 1),
-        (parts, r.prod(e.y)),
+        (-(-t2 // (256 // mergers)), 1, 1),
+        (parts, t2),
         (mergers,),
     )
 
@@ -159,61 +235,76 @@ def _split_score_2(e: r.Env) -> float:
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
-    order = r.span(len(e.x) - 3) + (len(e.x) - 2, len(e.x) - 1, len(e.x) - 3)
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    t1 = len(x)
+    t2 = t1 - 3
+    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
-    partial = (r.prod(e.y), parts)
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t3 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
+    t4 = r.prod(e.y)
+    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
+    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    partial = (t4, parts)
     return tuple(partial)
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    order = r.span(len(e.x) - 3) + (len(e.x) - 2, len(e.x) - 1, len(e.x) - 3)
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    t1 = len(x)
+    t2 = t1 - 3
+    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
-    kept_depth = 1 + len(tuple([i_ for i_ in (5, 8) if kept_runs[i_] > 0]))
-    reduced_depth = 1 + len(tuple([i_ for i_ in (5, 8) if reduced_runs[i_] > 0]))
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t3 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
+    t4 = r.prod(e.y)
+    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
+    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, r.prod(e.y)),
+        (*kept_runs, *reduced_runs, loads, parts, t4),
         (across, width, lanes, kept_depth, reduced_depth),
     )
 
 
 def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    order = r.span(len(e.x) - 3) + (len(e.x) - 2, len(e.x) - 1, len(e.x) - 3)
-    stored = tuple([e.x[i_] for i_ in order])
+    x = e.x
+    t1 = len(x)
+    t2 = t1 - 3
+    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t3 = max(1, min(most_lanes, loads // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
+    t4 = r.prod(e.y)
+    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
+    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
     mergers = 256 if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), 256 // mergers), 1, 1),
-        (parts, r.prod(e.y)),
+        (-(-t4 // (256 // mergers)), 1, 1),
+        (parts, t4),
         (mergers,),
     )
 
@@ -223,11 +314,13 @@ def _texels_when_1(e: r.Env) -> bool:
 
 
 def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    planes = r.prod(e.x[:-3]) * r.ceil_div(e.x[-3], 4)
-    lanes = 256 if e.count > 1024 else 32 if e.count > 16 else 1
+    x = e.x
+    planes = r.prod(x[:-3]) * ((x[-3] + 3) // 4)
+    count = e.count
+    lanes = 256 if count > 1024 else 32 if count > 16 else 1
     return r.Launch(
-        (r.ceil_div(planes, 256 // lanes), 1, 1),
-        (*r.nchw(e.x), *r.texels(e.x, 'texture_channels'), e.count, planes),
+        (-(-planes // (256 // lanes)), 1, 1),
+        (*r.nchw(x), *r.texels(x, 'texture_channels'), count, planes),
         (lanes,),
     )
 
@@ -252,6 +345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='prod_teams_f32_row_major',
@@ -275,6 +369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='prod_teams_f32_channels_last',
@@ -296,6 +391,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='prod_teams_f16_row_major',
@@ -320,6 +416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='prod_teams_f16_channels_last',
@@ -340,6 +437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='prod_teams_i32_row_major',
@@ -361,6 +459,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         score=_split_score_1,
+        scores=_scores_1, place=1,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -396,6 +495,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
         score=_split_score_2,
+        scores=_scores_2, place=1,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -429,6 +529,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         score=_split_score_1,
+        scores=_scores_1, place=1,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -465,6 +566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
         score=_split_score_2,
+        scores=_scores_2, place=1,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -497,6 +599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         score=_split_score_1,
+        scores=_scores_1, place=1,
         scratch=(('partial', 'i32', _split_partial_1),),
         steps=(
             r.Step(

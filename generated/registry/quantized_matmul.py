@@ -16,6 +16,109 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead + (e.N,)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 10
+    bits = e.bits
+    group_size = e.group_size
+    t1 = 0 if e.M > 8 else 100
+    t2 = 64 if e.words >= 512 else 32
+    t3 = t1 + (2 if 32 == t2 else 0)
+    N = e.N
+    t4 = N * 32
+    multiprocessors = e.device.multiprocessors
+    t5 = t3 + 2 / (8 if t4 >= 1024 * multiprocessors else -8)
+    t6 = 2048 * multiprocessors
+    t7 = t3 + 4 / (8 if t4 >= t6 else -8)
+    t8 = t1 + (2 if 64 == t2 else 0)
+    t9 = N * 64
+    t10 = t8 + 4 / (8 if t9 >= t6 else -8)
+    t11 = t8 + 8 / (8 if t9 >= 4096 * multiprocessors else -8)
+    if bits == 4:
+        scores[8] = 10.0  # tiled
+        if group_size * 4 % 128 == 0:
+            scores[0] = t5  # vector
+            scores[1] = t7  # vector
+            scores[2] = t10  # vector
+            scores[3] = t11  # vector
+    if bits == 8:
+        scores[9] = 10.0  # tiled
+        if group_size * 8 % 128 == 0:
+            scores[4] = t5  # vector
+            scores[5] = t7  # vector
+            scores[6] = t10  # vector
+            scores[7] = t11  # vector
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 16
+    bits = e.bits
+    t1 = bits == 4
+    group_size = e.group_size
+    M = e.M
+    t2 = 0 if M > 8 else 100
+    t3 = 64 if e.words >= 512 else 32
+    t4 = t2 + (2 if 32 == t3 else 0)
+    N = e.N
+    t5 = N * 32
+    device = e.device
+    multiprocessors = device.multiprocessors
+    t6 = 1024 * multiprocessors
+    t7 = t4 + 2 / (8 if t5 >= t6 else -8)
+    t8 = 2048 * multiprocessors
+    t9 = t4 + 4 / (8 if t5 >= t8 else -8)
+    t10 = t2 + (2 if 64 == t3 else 0)
+    t11 = N * 64
+    t12 = t10 + 4 / (8 if t11 >= t8 else -8)
+    t13 = 4096 * multiprocessors
+    t14 = t10 + 8 / (8 if t11 >= t13 else -8)
+    t15 = bits == 8
+    if t1:
+        scores[8] = 10.0  # tiled
+        if group_size * 4 % 128 == 0:
+            scores[0] = t7  # vector
+            scores[1] = t9  # vector
+            scores[2] = t12  # vector
+            scores[3] = t14  # vector
+    if t15:
+        scores[9] = 10.0  # tiled
+        if group_size * 8 % 128 == 0:
+            scores[4] = t7  # vector
+            scores[5] = t9  # vector
+            scores[6] = t12  # vector
+            scores[7] = t14  # vector
+    if 'cooperative_matrix' in device.features:
+        matrix_sizes = device.matrix_sizes
+        t16 = 8 in matrix_sizes
+        subgroup_size = device.subgroup_size
+        t17 = subgroup_size in (8, 16, 32)
+        t18 = device.kind == 'cpu'
+        t19 = float(5 if t18 else 28 + (2 if M >= 32 and M * N >= t6 else -2))
+        t20 = 16 in matrix_sizes
+        t21 = subgroup_size in (16, 32, 64)
+        t22 = float(5 if t18 else 36 + (2 if M >= 64 and M * N >= t13 else -2))
+        t23 = float(5 if t18 else 36 + (4 if M >= 128 and M * N >= 16384 * multiprocessors else -4))
+        if t1:
+            if t16:
+                if t17:
+                    scores[10] = t19  # fragments
+            if t20:
+                if t21:
+                    scores[11] = t22  # fragments
+                    scores[12] = t23  # fragments
+        if t15:
+            if t16:
+                if t17:
+                    scores[13] = t19  # fragments
+            if t20:
+                if t21:
+                    scores[14] = t22  # fragments
+                    scores[15] = t23  # fragments
+    return scores
+
+
 def _vector_when_1(e: r.Env) -> bool:
     return bool(e.bits == 4)
 
@@ -35,9 +138,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.words // 4
     group_loads = e.group_size * 4 // 128
+    N = e.N
     return r.Launch(
-        (e.M, r.ceil_div(e.N, 8), 1),
-        (e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (e.M, (N + 7) // 8, 1),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
         (group_loads, e.has_zeros),
     )
 
@@ -49,9 +153,10 @@ def _vector_score_2(e: r.Env) -> float:
 def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.words // 4
     group_loads = e.group_size * 4 // 128
+    N = e.N
     return r.Launch(
-        (e.M, r.ceil_div(e.N, 16), 1),
-        (e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (e.M, (N + 15) // 16, 1),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
         (group_loads, e.has_zeros),
     )
 
@@ -79,9 +184,10 @@ def _vector_when_4(e: r.Env) -> bool:
 def _vector_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.words // 4
     group_loads = e.group_size * 8 // 128
+    N = e.N
     return r.Launch(
-        (e.M, r.ceil_div(e.N, 8), 1),
-        (e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (e.M, (N + 7) // 8, 1),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
         (group_loads, e.has_zeros),
     )
 
@@ -89,9 +195,10 @@ def _vector_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _vector_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.words // 4
     group_loads = e.group_size * 8 // 128
+    N = e.N
     return r.Launch(
-        (e.M, r.ceil_div(e.N, 16), 1),
-        (e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (e.M, (N + 15) // 16, 1),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
         (group_loads, e.has_zeros),
     )
 
@@ -105,9 +212,11 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    M = e.M
+    N = e.N
     return r.Launch(
-        (r.ceil_div(e.M, 64), r.ceil_div(e.N, 64), 1),
-        (e.K, e.M, e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
+        ((M + 63) // 64, (N + 63) // 64, 1),
+        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
     )
 
 
@@ -124,16 +233,16 @@ def _fragments_score_1(e: r.Env) -> float:
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
-    lanes = e.device.subgroup_size
-    return (4 * lanes, 1, 1)
+    return (4 * e.device.subgroup_size, 1, 1)
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lanes = e.device.subgroup_size
+    M = e.M
+    N = e.N
     return r.Launch(
-        (r.ceil_div(e.M, 32), r.ceil_div(e.N, 32), 1),
-        (e.K, e.M, e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
-        (lanes,),
+        ((M + 31) // 32, (N + 31) // 32, 1),
+        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
+        (e.device.subgroup_size,),
     )
 
 
@@ -150,11 +259,12 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lanes = e.device.subgroup_size
+    M = e.M
+    N = e.N
     return r.Launch(
-        (r.ceil_div(e.M, 64), r.ceil_div(e.N, 64), 1),
-        (e.K, e.M, e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
-        (lanes,),
+        ((M + 63) // 64, (N + 63) // 64, 1),
+        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
+        (e.device.subgroup_size,),
     )
 
 
@@ -163,11 +273,12 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    lanes = e.device.subgroup_size
+    M = e.M
+    N = e.N
     return r.Launch(
-        (r.ceil_div(e.M, 128), r.ceil_div(e.N, 128), 1),
-        (e.K, e.M, e.N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
-        (lanes,),
+        ((M + 127) // 128, (N + 127) // 128, 1),
+        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
+        (e.device.subgroup_size,),
     )
 
 
@@ -213,6 +324,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x2',
@@ -242,6 +354,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x4',
@@ -271,6 +384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_3,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x4',
@@ -300,6 +414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_4,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x8',
@@ -329,6 +444,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_1,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x2',
@@ -358,6 +474,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_2,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x4',
@@ -387,6 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_3,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x4',
@@ -416,6 +534,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_4,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x8',
@@ -446,6 +565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x2',
@@ -476,6 +596,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_2,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x4',
@@ -506,6 +627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_3,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x4',
@@ -536,6 +658,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_2),
         ),
         score=_vector_score_4,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x8',
@@ -566,6 +689,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_1,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x2',
@@ -596,6 +720,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_2,
+        scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x4',
@@ -626,6 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_3,
+        scores=_scores_2, place=6,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x4',
@@ -656,6 +782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('group_size * bits % 128 == 0', _vector_when_4),
         ),
         score=_vector_score_4,
+        scores=_scores_2, place=7,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x8',
@@ -684,6 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('bits == 4', _vector_when_1),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_4',
@@ -712,6 +840,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('bits == 8', _vector_when_3),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_8',
@@ -741,6 +870,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('bits == 4', _vector_when_1),
         ),
         score=_tiled_score_1,
+        scores=_scores_2, place=8,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_4',
@@ -770,6 +900,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('bits == 8', _vector_when_3),
         ),
         score=_tiled_score_1,
+        scores=_scores_2, place=9,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_8',
@@ -801,6 +932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_2),
         ),
         score=_fragments_score_1,
+        scores=_scores_2, place=10,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_8_2',
@@ -833,6 +965,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
         ),
         score=_fragments_score_2,
+        scores=_scores_2, place=11,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_2',
@@ -865,6 +998,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
         ),
         score=_fragments_score_3,
+        scores=_scores_2, place=12,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_4',
@@ -897,6 +1031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_2),
         ),
         score=_fragments_score_1,
+        scores=_scores_2, place=13,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_8_2',
@@ -929,6 +1064,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
         ),
         score=_fragments_score_2,
+        scores=_scores_2, place=14,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_2',
@@ -961,6 +1097,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
         ),
         score=_fragments_score_3,
+        scores=_scores_2, place=15,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_4',

@@ -15,9 +15,12 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.prod(y)
+    x = e.x
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.padded(e.x, 6), *r.padded(e.y, 6), len(e.x), r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.padded(x, 6), *r.padded(y, 6), len(x), t1),
     )
 
 

@@ -13,30 +13,36 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (r.ceil_div(r.prod(e.y), 4),),
+        ((t1 + 511) // 512, 1, 1),
+        (t1,),
     )
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.texels(e.y, 'texture_width')
+    t2 = r.prod(t1)
     return r.Launch(
-        (r.ceil_div(r.prod(r.texels(e.y, 'texture_width')), 256), 1, 1),
-        (*r.texels(e.x, 'texture_width'), *r.texels(e.y, 'texture_width'), r.prod(r.texels(e.y, 'texture_width'))),
+        ((t2 + 255) // 256, 1, 1),
+        (*r.texels(e.x, 'texture_width'), *t1, t2),
     )
 
 
 def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.texels(e.y, 'texture_channels')
+    t2 = r.prod(t1)
     return r.Launch(
-        (r.ceil_div(r.prod(r.texels(e.y, 'texture_channels')), 256), 1, 1),
-        (*r.texels(e.x, 'texture_channels'), *r.texels(e.y, 'texture_channels'), r.prod(r.texels(e.y, 'texture_channels'))),
+        ((t2 + 255) // 256, 1, 1),
+        (*r.texels(e.x, 'texture_channels'), *t1, t2),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 1024), 1, 1),
-        (r.ceil_div(r.prod(e.y), 4),),
+        ((t1 + 1023) // 1024, 1, 1),
+        (t1,),
     )
 
 

@@ -19,14 +19,23 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    crop = e.coordinates == 'tf_crop_and_resize'
-    ratio = tuple([e.scale[i_] if e.scale[i_] > 0 else e.sizes[i_] / e.old[i_] for i_ in (0, 1)])
-    slope = tuple([1 / ratio[i_] if not crop and e.coordinates != 'align_corners' else 0.0 if e.sizes[i_] == 1 else (e.roi[2 + i_] - e.roi[i_] if crop else 1.0) * (e.old[i_] - 1) / (e.sizes[i_] - 1) for i_ in (0, 1)])
-    offset = tuple([(e.old[i_] - 1) * ((e.roi[i_] + e.roi[2 + i_]) / 2 if e.sizes[i_] == 1 else e.roi[i_]) if crop else 0.0 if e.coordinates in ('align_corners', 'asymmetric') else 0.0 if e.coordinates == 'pytorch_half_pixel' and e.sizes[i_] == 1 else slope[i_] / 2 if e.coordinates == 'tf_half_pixel_for_nn' else (e.old[i_] - 1 - slope[i_] * (e.sizes[i_] - 1)) / 2 if e.coordinates == 'half_pixel_symmetric' else (slope[i_] - 1) / 2 for i_ in (0, 1)])
-    shrink = tuple([min(ratio[i_], 1.0) if e.antialias else 1.0 for i_ in (0, 1)])
+    coordinates = e.coordinates
+    crop = coordinates == 'tf_crop_and_resize'
+    scale = e.scale
+    t1 = scale[0]
+    t2 = scale[1]
+    ratio = (t1 if t1 > 0 else e.sizes[0] / e.old[0], t2 if t2 > 0 else e.sizes[1] / e.old[1])
+    t3 = not crop and coordinates != 'align_corners'
+    slope = (1 / ratio[0] if t3 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1 / ratio[1] if t3 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
+    offset = ((e.old[0] - 1) * ((e.roi[0] + e.roi[2 + 0]) / 2 if e.sizes[0] == 1 else e.roi[0]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[0] == 1 else slope[0] / 2 if coordinates == 'tf_half_pixel_for_nn' else (e.old[0] - 1 - slope[0] * (e.sizes[0] - 1)) / 2 if coordinates == 'half_pixel_symmetric' else (slope[0] - 1) / 2, (e.old[1] - 1) * ((e.roi[1] + e.roi[2 + 1]) / 2 if e.sizes[1] == 1 else e.roi[1]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[1] == 1 else slope[1] / 2 if coordinates == 'tf_half_pixel_for_nn' else (e.old[1] - 1 - slope[1] * (e.sizes[1] - 1)) / 2 if coordinates == 'half_pixel_symmetric' else (slope[1] - 1) / 2)
+    antialias = e.antialias
+    shrink = (min(ratio[0], 1.0) if antialias else 1.0, min(ratio[1], 1.0) if antialias else 1.0)
+    y = e.y
+    t4 = r.prod(y)
+    old = e.old
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*offset, *e.old, *shrink, *slope, *r.nchw(e.x), *r.nchw(e.y), e.cubic_a, e.exclude_outside, e.fill, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), r.prod(e.y)),
+        (-(-t4 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*offset, *old, *shrink, *slope, *r.nchw(e.x), *r.nchw(y), e.cubic_a, e.exclude_outside, e.fill, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), t4),
         (('nearest', 'linear', 'cubic').index(e.mode), crop),
     )
 

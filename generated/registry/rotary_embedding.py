@@ -29,9 +29,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.prod(y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.nchw(e.x), *r.nchw(e.y), e.P, e.R, e.T, e.has_position, e.has_position_ids, e.heads_first, e.id_rows, e.interleaved, e.positions, e.tables, r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), e.P, e.R, e.T, e.has_position, e.has_position_ids, e.heads_first, e.id_rows, e.interleaved, e.positions, e.tables, t1),
     )
 
 

@@ -24,9 +24,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.prod(e.qkv)
     return r.Launch(
-        (r.ceil_div(r.prod(e.qkv), 128), 1, 1),
-        (e.G, e.H, e.P, e.S, e.T, e.positions, r.prod(e.qkv)),
+        ((t1 + 127) // 128, 1, 1),
+        (e.G, e.H, e.P, e.S, e.T, e.positions, t1),
         (e.heads, e.D, e.R, e.interleaved),
     )
 

@@ -36,22 +36,34 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]]))
+    depth = e.depth
+    even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]])
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    moves = e.moves
+    spans = e.spans
+    origin = e.origin
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (*r.padded(e.moves, 6), *r.padded(e.spans, 6), e.origin, r.prod(e.y), r.ceil_div(r.prod(e.y), 4)),
-        (e.depth, even, aligned),
+        ((t2 + 511) // 512, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t1, t2),
+        (depth, even, aligned),
     )
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    even = (r.prod(e.y) if e.depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all(tuple([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]]))
+    depth = e.depth
+    even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]])
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    moves = e.moves
+    spans = e.spans
+    origin = e.origin
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 1024), 1, 1),
-        (*r.padded(e.moves, 6), *r.padded(e.spans, 6), e.origin, r.prod(e.y), r.ceil_div(r.prod(e.y), 4)),
-        (e.depth, even, aligned),
+        ((t2 + 1023) // 1024, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t1, t2),
+        (depth, even, aligned),
     )
 
 

@@ -15,6 +15,42 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 4
+    grain = e.grain
+    t1 = e.inner > 1
+    length = e.length
+    t2 = r.prod(e.x) // 65536 + 1
+    wanted = t2 if t2 < 8 else 8
+    max_workgroup_threads = e.device.max_workgroup_threads
+    quads = e.quads
+    t3 = (2 * quads - 1) // wanted
+    t4 = -quads
+    t5 = length > 16384 and e.rows <= 32
+    if grain % 4 == 0:
+        fewest = 1 if t1 else min(length // 4, 8)
+        t6 = fewest if fewest > 1 else 1
+        t7 = t3 if t3 > t6 else t6
+        t8 = t7 if t7 < max_workgroup_threads else max_workgroup_threads
+        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t8])
+        items = -(t4 // lanes)
+        scores[2] = float(14 if t5 else -6)  # split
+        if items <= 16:
+            scores[0] = 4.0  # registers
+    if grain % 1 == 0:
+        fewest_1 = 1 if t1 else 32 if 32 < length else length
+        t9 = fewest_1 if fewest_1 > 1 else 1
+        t10 = t3 if t3 > t9 else t9
+        t11 = t10 if t10 < max_workgroup_threads else max_workgroup_threads
+        lanes_1 = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t11])
+        items_1 = -(t4 // lanes_1)
+        scores[3] = float(11 if t5 else -9)  # split
+        if items_1 <= 16:
+            scores[1] = 1.0  # registers
+    return scores
+
+
 def _registers_when_1(e: r.Env) -> bool:
     return bool(e.grain % 4 == 0)
 
@@ -32,22 +68,27 @@ def _registers_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     across = e.inner > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
     return (max(lanes, 256 if across else 128), 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
     across = e.inner > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    quads = e.quads
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    items = -(-quads // lanes)
+    rows = e.rows
+    length = e.length
     return r.Launch(
-        (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.length, e.rows),
+        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (length, rows),
         (lanes, items, across),
     )
 
@@ -69,22 +110,28 @@ def _registers_score_2(e: r.Env) -> float:
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
-    fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
     across = e.inner > 1
+    fewest = 1 if across else min(e.length, 32)
+    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
     return (max(lanes, 256 if across else 128), 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
+    inner = e.inner
+    across = inner > 1
+    fewest = 1 if across else min(e.length, 32)
     wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
-    across = e.inner > 1
+    quads = e.quads
+    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
+    items = -(-quads // lanes)
+    rows = e.rows
+    length = e.length
     return r.Launch(
-        (r.ceil_div(e.rows, workgroup[0] // lanes), 1, 1),
-        (e.inner, e.length, e.rows),
+        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (inner, length, rows),
         (lanes, items, across),
     )
 
@@ -94,8 +141,9 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
-    summaries = (e.rows, parts, 4)
+    rows = e.rows
+    parts = max(1, min(min(256, (e.quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    summaries = (rows, parts, 4)
     return tuple(summaries)
 
 
@@ -104,10 +152,12 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
+    quads = e.quads
+    rows = e.rows
+    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
     return r.Launch(
-        (parts, e.rows, 1),
-        (e.length, parts, e.quads),
+        (parts, rows, 1),
+        (e.length, parts, quads),
     )
 
 
@@ -116,10 +166,12 @@ def _split_score_2(e: r.Env) -> float:
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    parts = max(1, min(256, r.ceil_div(e.quads, 1024), r.ceil_div(2048, max(e.rows, 1))))
+    quads = e.quads
+    rows = e.rows
+    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
     return r.Launch(
-        (parts, e.rows, 1),
-        (e.inner, e.length, parts, e.quads),
+        (parts, rows, 1),
+        (e.inner, e.length, parts, quads),
     )
 
 
@@ -147,6 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='softmax_registers_f32_4',
@@ -171,6 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='softmax_registers_f32_1',
@@ -196,6 +250,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_2),
         ),
         score=_registers_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='softmax_registers_f16_4',
@@ -221,6 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('items <= most_items', _registers_when_4),
         ),
         score=_registers_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='softmax_registers_f16_1',
@@ -244,6 +300,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
         ),
         score=_split_score_1,
+        scores=_scores_1, place=2,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
@@ -279,6 +336,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
         ),
         score=_split_score_2,
+        scores=_scores_1, place=3,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
@@ -315,6 +373,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
         ),
         score=_split_score_1,
+        scores=_scores_1, place=2,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
@@ -351,6 +410,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
         ),
         score=_split_score_2,
+        scores=_scores_1, place=3,
         scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(

@@ -8,6 +8,78 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 6
+    to = e.to
+    if to == 'row_major':
+        scores[0] = 0.0  # copy
+    if to == 'channels_last':
+        dims = r.nchw(e.x)
+        rows = dims[1]
+        columns = dims[2] * dims[3]
+        t1 = columns if columns < rows else rows
+        scores[1] = 0.0  # copy
+        if rows % 4 == 0:
+            if columns % 4 == 0:
+                scores[4] = float(4 if t1 >= 16 else -1)  # tiled
+        if rows % 1 == 0:
+            if columns % 1 == 0:
+                scores[5] = float(1 if t1 >= 8 else -1)  # tiled
+    if to == 'texture_width':
+        scores[2] = 0.0  # copy
+    if to == 'texture_channels':
+        scores[3] = 0.0  # copy
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 4
+    to = e.to
+    if to == 'row_major':
+        dims = r.nchw(e.x)
+        rows = dims[2] * dims[3]
+        columns = dims[1]
+        t1 = columns if columns < rows else rows
+        scores[0] = 0.0  # copy
+        if rows % 4 == 0:
+            if columns % 4 == 0:
+                scores[2] = float(4 if t1 >= 16 else -1)  # tiled
+        if rows % 1 == 0:
+            if columns % 1 == 0:
+                scores[3] = float(1 if t1 >= 8 else -1)  # tiled
+    if to == 'texture_channels':
+        scores[1] = 0.0  # copy
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 2
+    to = e.to
+    if to == 'row_major':
+        scores[0] = 0.0  # copy
+    if to == 'channels_last':
+        scores[1] = 0.0  # copy
+    return scores
+
+
+def _scores_4(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 4
+    to = e.to
+    if to == 'row_major':
+        scores[0] = 0.0  # copy
+    if to == 'channels_last':
+        scores[1] = 0.0  # copy
+    if to == 'texture_width':
+        scores[2] = 0.0  # copy
+    if to == 'texture_channels':
+        scores[3] = 0.0  # copy
+    return scores
+
+
 def _copy_when_1(e: r.Env) -> bool:
     return bool(e.to == 'row_major')
 
@@ -17,9 +89,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.prod(y)
     return r.Launch(
-        (r.ceil_div(r.prod(e.y), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.nchw(e.x), *r.nchw(e.y), r.prod(e.y)),
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), t1),
     )
 
 
@@ -32,9 +106,12 @@ def _copy_when_3(e: r.Env) -> bool:
 
 
 def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.texels(y, 'texture_width')
+    t2 = r.prod(t1)
     return r.Launch(
-        (r.ceil_div(r.prod(r.texels(e.y, 'texture_width')), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_width'), r.prod(r.texels(e.y, 'texture_width'))),
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), *t1, t2),
     )
 
 
@@ -43,9 +120,12 @@ def _copy_when_4(e: r.Env) -> bool:
 
 
 def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.texels(y, 'texture_channels')
+    t2 = r.prod(t1)
     return r.Launch(
-        (r.ceil_div(r.prod(r.texels(e.y, 'texture_channels')), workgroup[0] * workgroup[1] * workgroup[2]), 1, 1),
-        (*r.nchw(e.x), *r.nchw(e.y), *r.texels(e.y, 'texture_channels'), r.prod(r.texels(e.y, 'texture_channels'))),
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), *t1, t2),
     )
 
 
@@ -72,14 +152,12 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[2] * dims[3]
     rows = dims[1]
-    batch_shape = (dims[0],)
+    t1 = dims[0]
+    batch_shape = (t1,)
     batch_x = (rows * columns,)
-    batch_y = batch_x
-    column_step = rows
-    row_step = columns
     return r.Launch(
-        (r.ceil_div(columns, 64), r.ceil_div(rows, 64), dims[0]),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+        ((columns + 63) // 64, (rows + 63) // 64, t1),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
 
@@ -110,14 +188,12 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[2] * dims[3]
     rows = dims[1]
-    batch_shape = (dims[0],)
+    t1 = dims[0]
+    batch_shape = (t1,)
     batch_x = (rows * columns,)
-    batch_y = batch_x
-    column_step = rows
-    row_step = columns
     return r.Launch(
-        (r.ceil_div(columns, 32), r.ceil_div(rows, 32), dims[0]),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+        ((columns + 31) // 32, (rows + 31) // 32, t1),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
 
@@ -144,14 +220,12 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[1]
     rows = dims[2] * dims[3]
-    batch_shape = (dims[0],)
+    t1 = dims[0]
+    batch_shape = (t1,)
     batch_x = (rows * columns,)
-    batch_y = batch_x
-    column_step = rows
-    row_step = columns
     return r.Launch(
-        (r.ceil_div(columns, 64), r.ceil_div(rows, 64), dims[0]),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+        ((columns + 63) // 64, (rows + 63) // 64, t1),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
 
@@ -178,14 +252,12 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[1]
     rows = dims[2] * dims[3]
-    batch_shape = (dims[0],)
+    t1 = dims[0]
+    batch_shape = (t1,)
     batch_x = (rows * columns,)
-    batch_y = batch_x
-    column_step = rows
-    row_step = columns
     return r.Launch(
-        (r.ceil_div(columns, 32), r.ceil_div(rows, 32), dims[0]),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_y, 1), 1, column_step, columns, row_step, rows),
+        ((columns + 31) // 32, (rows + 31) // 32, t1),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
 
@@ -211,6 +283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_row_major_row_major',
@@ -233,6 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'channels_last'", _copy_when_2),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_row_major_channels_last',
@@ -255,6 +329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_width'", _copy_when_3),
         ),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_row_major_texture_width',
@@ -277,6 +352,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_channels'", _copy_when_4),
         ),
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_row_major_texture_channels',
@@ -299,6 +375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_channels_last_row_major',
@@ -321,6 +398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_channels'", _copy_when_4),
         ),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_channels_last_texture_channels',
@@ -365,6 +443,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_texture_channels_row_major',
@@ -387,6 +466,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'channels_last'", _copy_when_2),
         ),
+        scores=_scores_3, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_f32_texture_channels_channels_last',
@@ -410,6 +490,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_row_major_row_major',
@@ -433,6 +514,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'channels_last'", _copy_when_2),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_row_major_channels_last',
@@ -456,6 +538,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_width'", _copy_when_3),
         ),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_row_major_texture_width',
@@ -479,6 +562,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_channels'", _copy_when_4),
         ),
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_row_major_texture_channels',
@@ -502,6 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_channels_last_row_major',
@@ -525,6 +610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_channels'", _copy_when_4),
         ),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_channels_last_texture_channels',
@@ -571,6 +657,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_texture_channels_row_major',
@@ -594,6 +681,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'channels_last'", _copy_when_2),
         ),
+        scores=_scores_3, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_f16_texture_channels_channels_last',
@@ -616,6 +704,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_4, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_i32_row_major_row_major',
@@ -638,6 +727,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'channels_last'", _copy_when_2),
         ),
+        scores=_scores_4, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_i32_row_major_channels_last',
@@ -660,6 +750,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_width'", _copy_when_3),
         ),
+        scores=_scores_4, place=2,
         steps=(
             r.Step(
                 name='to_layout_copy_i32_row_major_texture_width',
@@ -682,6 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_channels'", _copy_when_4),
         ),
+        scores=_scores_4, place=3,
         steps=(
             r.Step(
                 name='to_layout_copy_i32_row_major_texture_channels',
@@ -770,6 +862,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'row_major'", _copy_when_1),
         ),
+        scores=_scores_4, place=0,
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_row_major',
@@ -792,6 +885,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'channels_last'", _copy_when_2),
         ),
+        scores=_scores_4, place=1,
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_channels_last',
@@ -814,6 +908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_width'", _copy_when_3),
         ),
+        scores=_scores_4, place=2,
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_texture_width',
@@ -836,6 +931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'texture_channels'", _copy_when_4),
         ),
+        scores=_scores_4, place=3,
         steps=(
             r.Step(
                 name='to_layout_copy_bool_row_major_texture_channels',
@@ -927,6 +1023,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_2),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_row_major_channels_last_4',
@@ -952,6 +1049,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_2,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_row_major_channels_last_1',
@@ -977,6 +1075,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_6),
         ),
         score=_tiled_score_3,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_channels_last_row_major_4',
@@ -1002,6 +1101,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_8),
         ),
         score=_tiled_score_4,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_channels_last_row_major_1',
@@ -1028,6 +1128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_2),
         ),
         score=_tiled_score_1,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_row_major_channels_last_4',
@@ -1054,6 +1155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_2,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_row_major_channels_last_1',
@@ -1080,6 +1182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_6),
         ),
         score=_tiled_score_3,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_channels_last_row_major_4',
@@ -1106,6 +1209,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_8),
         ),
         score=_tiled_score_4,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_channels_last_row_major_1',

@@ -13,18 +13,27 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_runs = r.broadcast_runs(e.a, e._lead)
-    b_runs = r.broadcast_runs(e.b, e._lead)
-    condition_runs = r.broadcast_runs(e.condition, e._lead)
-    condition_mode = 0 if r.prod(e.condition) == r.prod(e.y) else 2 if r.prod(e.condition) == 1 or condition_runs[0] % 4 == 0 else 1 if condition_runs[0] == 1 and condition_runs[1] % 4 == 0 else 3
-    a_mode = 0 if r.prod(e.a) == r.prod(e.y) else 2 if r.prod(e.a) == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    b_mode = 0 if r.prod(e.b) == r.prod(e.y) else 2 if r.prod(e.b) == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
-    condition_depth = 0 if condition_mode == 0 else len(tuple([i_ for i_ in (2, 5, 8) if condition_runs[i_] > 0]))
-    a_depth = 0 if a_mode == 0 else len(tuple([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0]))
-    b_depth = 0 if b_mode == 0 else len(tuple([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0]))
+    a = e.a
+    _lead = e._lead
+    a_runs = r.broadcast_runs(a, _lead)
+    b = e.b
+    b_runs = r.broadcast_runs(b, _lead)
+    condition = e.condition
+    condition_runs = r.broadcast_runs(condition, _lead)
+    t1 = r.prod(condition)
+    t2 = r.prod(e.y)
+    condition_mode = 0 if t1 == t2 else 2 if t1 == 1 or condition_runs[0] % 4 == 0 else 1 if condition_runs[0] == 1 and condition_runs[1] % 4 == 0 else 3
+    t3 = r.prod(a)
+    a_mode = 0 if t3 == t2 else 2 if t3 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t4 = r.prod(b)
+    b_mode = 0 if t4 == t2 else 2 if t4 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    condition_depth = 0 if condition_mode == 0 else len([i_ for i_ in (2, 5, 8) if condition_runs[i_] > 0])
+    a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
+    b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    t5 = (t2 + 3) // 4
     return r.Launch(
-        (r.ceil_div(r.ceil_div(r.prod(e.y), 4), 512), 1, 1),
-        (*a_runs, *b_runs, *condition_runs, r.ceil_div(r.prod(e.y), 4)),
+        ((t5 + 511) // 512, 1, 1),
+        (*a_runs, *b_runs, *condition_runs, t5),
         (condition_mode, a_mode, b_mode, condition_depth, a_depth, b_depth),
     )
 

@@ -1,5 +1,6 @@
 """The expression language gives Python's own results, folded at build time or not."""
 
+import ast
 import contextlib
 import itertools
 import math
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shaderloom.codegen import expressions as x
+from shaderloom.codegen import streamlining
 from shaderloom.codegen.errors import BuildError, Place
 from shaderloom.codegen.registry import _Python
 from shaderloom.codegen.scopes import Scope, Symbol
@@ -109,6 +111,61 @@ def test_results_are_pythons(random, values):
                     assert math.copysign(1, found) == math.copysign(1, expected), text
                 compared += 1
     assert compared >= 15
+
+
+def rules(random, values, kinds):
+    """Rules that share terms, and their named values, with an environment to run them in."""
+    scope, env = scope_of(values, ()), r.Env()
+    vars(env).update(values | {"s": tuple(values["s"])})
+
+    def spelt(kind):
+        while True:
+            with contextlib.suppress(BuildError):
+                return _Python(scope)(scope.compile(expression(random, kind, 2), PLACE))
+
+    named = (("t1", spelt("I")), ("scores", spelt("I").replace("e.a", "t1")))
+    pool = {kind: [spelt(kind) for _ in range(3)] for kind in set(kinds)}
+    texts = [random.choice(pool[kind]) for kind in kinds]
+    texts = [text.replace("e.b", random.choice(["e.b", "scores"])) for text in texts]
+    return [streamlining.Rule(named * ("scores" in text), text) for text in texts], env
+
+
+def outcome(lines, env):
+    names = {"r": r}
+    exec("def rule(e):\n" + "".join(f"    {line}\n" for line in lines), names)
+    with contextlib.suppress(ArithmeticError, IndexError, ValueError, r.Error):
+        return names["rule"](env)
+
+
+def as_written(rule, env):
+    return outcome([*map(" = ".join, rule.values), f"return {rule.result}"], env)
+
+
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True), VALUES)
+def test_a_streamlined_rule_gives_and_fails_as_the_rule_does(random, values):
+    parts, env = rules(random, values, "IFBLIFBL")
+    for first, second in itertools.pairwise(parts):
+        result = f"({first.result}, {second.result}, {first.result})"
+        rule = streamlining.Rule(first.values or second.values, result)
+        lines, quick = streamlining.body(rule)
+        assert outcome([*lines, f"return {ast.unparse(quick)}"], env) == as_written(rule, env), rule
+
+
+@settings(max_examples=100)
+@given(st.randoms(use_true_random=True), VALUES)
+def test_fused_scores_are_each_variants_own_unless_they_fail(random, values):
+    parts, env = rules(random, values, "BBF" * 4)
+    variants = [streamlining.Standing("k", parts[i : i + 2], parts[i + 2]) for i in (0, 3, 6, 9)]
+    expected = []
+    for _, conditions, score in variants:
+        verdict = next((v for v in (as_written(c, env) for c in conditions) if not v), True)
+        expected.append(as_written(score, env) if verdict else {False: -math.inf}.get(verdict))
+    found = outcome(streamlining.scores(variants), env)
+    if found is None:
+        assert any(as_written(part, env) is None for part in parts)
+    else:
+        assert found == expected
 
 
 @settings(max_examples=40)
