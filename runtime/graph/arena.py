@@ -4,10 +4,11 @@ A dispatch may not bind one buffer both read-only and writable, so tensors share
 never parts of one. All the plans of a graph draw on the same slots.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
+from operator import attrgetter
 
 from ..errors import OutOfMemory
 from ..layouts import Form
@@ -15,7 +16,9 @@ from ..memory import GROWTH, Kind, Memory, Storage, fits
 from .tasks import Block
 
 _TRIES = 32  # a block looks at this many slots from each end, so planning stays linear
+_MOVES = 8  # and at this many of the largest, for a block that it could displace
 _MOST_WASTE = 4  # how far past both its old and its new contents a texture's box may stretch
+_FIRST, _LAST = attrgetter("first"), attrgetter("last")
 
 
 @dataclass(eq=False, slots=True)
@@ -30,16 +33,18 @@ class Claim:
     slot: Slot
     kind: Kind
     least: Kind  # with no room to grow
-    lives: list[tuple[int, int]] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)  # in order of time
 
-    def admit(self, block: Block) -> bool:
-        lives = self.lives
-        at = bisect_left(lives, (block.first, block.last))
-        if at and lives[at - 1][1] >= block.first:
+    def clashes(self, block: Block) -> slice:
+        """Those of its blocks that live while this one does."""
+        start = bisect_left(self.blocks, block.first, key=_LAST)
+        return slice(start, bisect_right(self.blocks, block.last, start, key=_FIRST))
+
+    def admit(self, block: Block, form: Form) -> bool:
+        where = self.clashes(block)
+        if where.start < where.stop or not fits(form, self.least):
             return False
-        if at < len(lives) and lives[at][0] <= block.last:
-            return False
-        lives.insert(at, (block.first, block.last))
+        self.blocks.insert(where.start, block)
         block.home = self.slot
         return True
 
@@ -59,9 +64,12 @@ class Arena:
             pool = form.dtype if form.extent else None
             taken = claims.setdefault(pool, [])
             near = taken if len(taken) <= 2 * _TRIES else taken[:_TRIES] + taken[-_TRIES:]
-            if not any(fits(form, claim.least) and claim.admit(block) for claim in near):
+            if any(claim.admit(block, form) for claim in near):
+                continue
+            if not _displace(block, taken[:_MOVES], blocks):
                 taken.append(self._claim(form, spare.get(pool, []), growth))
-                taken[-1].admit(block)
+                taken[-1].blocks.append(block)
+                block.home = taken[-1].slot
         every = (claim for taken in claims.values() for claim in taken)
         return [
             claim for claim in every if not claim.slot.storage or claim.kind != _kind(claim.slot)
@@ -101,6 +109,18 @@ class Arena:
                 spare.pop(len(spare) - 1 - near.index(slot))
                 return Claim(slot, memory.grown(kind, form, growth), least)
         return Claim(Slot(), exact, exact)
+
+
+def _displace(block: Block, claims: list[Claim], forms: Mapping[Block, Form]) -> bool:
+    """House a block where only one other is in its way, and that one can move."""
+    for claim in claims:
+        where = claim.clashes(block)
+        if where.stop - where.start == 1 and fits(forms[block], claim.least):
+            rival = claim.blocks[where.start]
+            if any(other.admit(rival, forms[rival]) for other in claims):
+                claim.blocks[where.start], block.home = block, claim.slot
+                return True
+    return False
 
 
 def _kind(slot: Slot) -> Kind:
