@@ -1,19 +1,26 @@
-"""What the host spends: generating, choosing a variant, starting, resizing and planning.
+"""What the host spends: generating, choosing a variant, starting, planning and replaying.
 
 Short times are the best of several and long ones are CPU time, so that load moves them little.
 """
 
+import contextlib
+import gc
 import hashlib
 import itertools
+import math
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -24,7 +31,7 @@ from shaderloom.runtime.layouts import Form
 
 Row = tuple[str, str, str]  # what, the figure, the target
 
-_EXAMPLE = Path(__file__).parent.parent / "examples" / "library"
+_EXAMPLES = Path(__file__).parent.parent / "examples"
 _SHADERS = Path(LIBRARY.folder).parent / "shaders"
 # Runs a command, and prints the CPU seconds of its processes and the most KiB that one held.
 _METER = """
@@ -66,6 +73,12 @@ def _best(work: Callable[[Any], object], batches: Iterable[list[Any]]) -> float:
     return min(times)
 
 
+def yardstick() -> Iterator[Row]:
+    """The other figures grow with this one, from machine to machine."""
+    seconds = _best(lambda count: sum(range(count)), [[1000] * 10] * 500)
+    yield "this Python's sum(range(1000))", f"{seconds * 1e6:.0f} µs", ""
+
+
 def generator(folder: Path) -> Iterator[Row]:
     specs, out = shutil.copytree(BUILTIN, folder / "specs"), folder / "out"
     count = sum(len(LIBRARY.variants(op)) for op in LIBRARY.ops)
@@ -84,13 +97,15 @@ def generator(folder: Path) -> Iterator[Row]:
     template.write_text(f"// Edited.\n{template.read_text('utf-8')}", "utf-8")
     yield "generate, one template edited", f"{_generate(specs, out)[0]:.2f} s", ""
 
-    seconds = []
+    costs = []
     for copies in (20, 200):
-        specs = shutil.copytree(_EXAMPLE, folder / f"specs{copies}")
+        specs = shutil.copytree(_EXAMPLES / "library", folder / f"specs{copies}")
         with (specs / "scale_shift.yaml").open("a") as spec:
             spec.write(f"      copy: {list(range(copies))}\n")
-        seconds.append(_generate(specs, folder / f"out{copies}")[0])
-    yield "generate, 1,604 variants against 164", f"{seconds[1] / seconds[0]:.1f}x", "10x"
+        costs.append(_generate(specs, folder / f"out{copies}"))
+    seconds, memory = np.divide(costs[1], costs[0])
+    yield "generate, 1,604 variants against 164", f"{seconds:.1f}x", "10x"
+    yield "  its memory", f"{memory:.1f}x", "10x"
 
 
 def _forms(*shapes: tuple[int, ...] | None) -> list[Form | None]:
@@ -111,8 +126,11 @@ def dispatcher(device: sl.Device) -> Iterator[Row]:
         def work(inputs: list[Form | None], op: str = op, attrs: Any = attrs) -> None:
             choose(LIBRARY, op, inputs, attrs)
 
-        new = _best(work, ([forms(next(sizes)) for _ in range(20)] for _ in range(50)))
-        seen = _best(work, [[forms(9)] * 200] * 50)
+        batches, new = [[forms(next(sizes)) for _ in range(20)] for _ in range(50)], math.inf
+        for _ in range(10):
+            device._dispatcher.forget()
+            new = min(new, _best(work, batches))
+        seen = _best(work, [[forms(9)] * 200] * 200)
         count = len(LIBRARY.variants(op))
         yield f"choose among {count} of {op}, a shape seen before", f"{seen * 1e6:.1f} µs", "2 µs"
         yield "  a new shape", f"{new * 1e6:.0f} µs", "30 µs"
@@ -165,10 +183,80 @@ def graphs(device: sl.Device) -> Iterator[Row]:
     yield "  physically", f"{min(physical) * 1e3:.2f} ms", ""
     yield "plan 1,200 nodes against 120", f"{min(planning[400]) / min(planning[40]):.1f}x", "10x"
 
+    peaks = []
+    for layers in planning:
+        gc.collect()
+        tracemalloc.start()
+        with _chain(device, layers) as graph:
+            resize(graph, 64)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    yield "  its memory", f"{peaks[1] / peaks[0]:.1f}x", "10x"
+
+
+@contextlib.contextmanager
+def _without_driver(device: sl.Device) -> Iterator[None]:
+    """Vulkan's calls return at once and run nothing, which leaves the time that Python takes."""
+    from shaderloom.runtime.backends.vulkan import program, queue, transfers
+
+    names = ["vkBeginCommandBuffer", "vkEndCommandBuffer", "vkCmdPipelineBarrier"]
+    names += ["vkCmdCopyBuffer", "vkCmdUpdateBuffer"]
+    names += ["vkQueueSubmit", "vkResetFences", "vkWaitForFences"]
+    idle = SimpleNamespace(**dict.fromkeys(names, lambda *_: 0))
+    device.wait()
+    with contextlib.ExitStack() as stack:
+        for module in (program, queue, transfers):
+            stack.enter_context(mock.patch.object(module, "lib", idle))
+        yield
+        device.wait()
+
+
+def replays(device: sl.Device) -> Iterator[Row]:
+    array = np.ones((1, 64), np.float32)
+    tensor = device.tensor(array)
+
+    def replay(graph: sl.Graph) -> None:
+        plan, _ = graph._runner.resize({"x": array})
+        for program in plan.programs.parts:
+            program.run()
+
+    works = {
+        "replay 120 and 1,200 nodes, in Python": replay,
+        "  with a tensor copied in and out": lambda graph: graph.run({"x": tensor}),
+        "  with an array copied in and out": lambda graph: graph.run({"x": array}),
+    }
+    with _chain(device, 40) as short, _chain(device, 400) as long:
+        for what, work in works.items():
+            for graph in (short, long):
+                graph.run({"x": tensor})
+                graph.run({"x": array})
+            with _without_driver(device):
+                times = [_best(work, [[graph] * 20] * 200) * 1e6 for graph in (short, long)]
+            yield what, "{:.0f}, {:.0f} µs".format(*times), "30 µs" * (work is replay)
+
+
+def activations(device: sl.Device) -> Iterator[Row]:
+    """What a plan holds, against the most that its tensors and scratch need at one time."""
+    resnet = runpy.run_path(str(_EXAMPLES / "resnet.py"))
+    state = resnet["random_state"](50)
+    for batch in (1, 32):
+        with resnet["build"](device, state) as graph:
+            graph.resize({"images": (batch, 3, 224, 224)})
+            plan = graph._runner.plan
+            held = sum(slot.storage.resource.nbytes for slot in plan.slots)
+            live = np.zeros(max(block.last for block in plan.blocks) + 1)
+            for block in plan.blocks:
+                live[block.first : block.last + 1] += plan.values.resolve(block.form).nbytes
+        what = f"ResNet-50's activations at batch {batch}, {held / 2**20:.1f} MiB, against the peak"
+        yield what, f"{held / live.max():.2f}x", "1.3x"
+
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sl.Device(adapter=0, tuning=False) as device:
-        parts = [dispatcher(device), keys(), start(device.info.backend), graphs(device)]
+        backends = dict.fromkeys([device.info.backend, "wgpu"])
+        parts = [yardstick(), dispatcher(device), keys(), *map(start, backends), graphs(device)]
+        parts += [replays(device)] if device.info.backend == "vulkan" else []
+        parts.append(activations(device))
         if sys.platform != "win32":  # which has no `resource`
             parts.append(generator(Path(folder)))
         print(f"\n{'the host, with ' + device.info.name:<80}{'':>10}  target")
