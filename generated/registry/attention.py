@@ -1135,7 +1135,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_8x32x16',
-        key=0x5101A974C15B2DED,
+        key=0x0EC7880B50DD8558,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
@@ -1153,7 +1153,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16',
-                key=0x5101A974C15B2DED,
+                key=0x0EC7880B50DD8558,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),

@@ -191,7 +191,7 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
   barrier();
   Left queries[HEAD / SIZE];
   Sums sums[HEAD / SIZE];
-  [[unroll]] for (uint d = 0u; d < HEAD / SIZE; d++) {
+  [[dont_unroll]] for (uint d = 0u; d < HEAD / SIZE; d++) {
     coopMatLoad(queries[d], tiles, first_row * TILE_PITCH + d * SIZE / 8u, TILE_PITCH, BY_ROW);
     sums[d] = Sums(0.0);
   }
@@ -200,7 +200,7 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
   float total = 0.0;  // over this lane's keys alone
   for (uint first = visible(b, first_query).x; first < end; first += KEYS) {
     barrier();
-    [[unroll]] for (uint i = 0u; i < KEYS * HEAD / 8u; i += THREADS) {
+    [[dont_unroll]] for (uint i = 0u; i < KEYS * HEAD / 8u; i += THREADS) {
       // Past the end, the last key stands in with a weight of 0.
       uint r = (i + thread) / (HEAD / 8u), c = (i + thread) % (HEAD / 8u);
       uint source = key_row(b, h, min(first + r, end - 1u));
@@ -209,9 +209,9 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
     }
     barrier();
 
-    [[unroll]] for (uint j = 0u; j < KEYS; j += SIZE) {
+    [[dont_unroll]] for (uint j = 0u; j < KEYS; j += SIZE) {
       Sums products = Sums(0.0);
-      [[unroll]] for (uint d = 0u; d < HEAD / SIZE; d++) {
+      [[dont_unroll]] for (uint d = 0u; d < HEAD / SIZE; d++) {
         Right right;
         coopMatLoad(right, tiles, j * TILE_PITCH + d * SIZE / 8u, TILE_PITCH, BY_COLUMN);
         products = coopMatMulAdd(queries[d], right, products);
@@ -222,41 +222,41 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
 
     vec4 own[SHARE];
     float best = top;
-    [[unroll]] for (uint i = 0u; i < SHARE; i++) {
+    [[dont_unroll]] for (uint i = 0u; i < SHARE; i++) {
       vec4 four = scores[row * SCORE_PITCH + sharer * SHARE + i];
-      [[unroll]] for (uint j = 0u; j < 4u; j++) {
+      [[dont_unroll]] for (uint j = 0u; j < 4u; j++) {
         uint key = first + 4u * (sharer * SHARE + i) + j;
         four[j] = key >= keys.x && key < keys.y ? score_of(four[j], uvec4(b, h, t, key)) : -infinity();
         best = max(best, four[j]);
       }
       own[i] = four;
     }
-    [[unroll]] for (uint other = SIZE; other < fixed_lanes; other *= 2u) {
+    [[dont_unroll]] for (uint other = SIZE; other < fixed_lanes; other *= 2u) {
       best = max(best, subgroupShuffleXor(best, other));
     }
     float shrink = exp(top - best);
     top = best;
     total *= shrink;
-    [[unroll]] for (uint i = 0u; i < SHARE; i++) {
+    [[dont_unroll]] for (uint i = 0u; i < SHARE; i++) {
       vec4 four = exp(own[i] - top);
       total += four.x + four.y + four.z + four.w;
       weights[row * WEIGHT_PITCH + sharer * SHARE + i] = uvec2(packHalf2x16(four.xy), packHalf2x16(four.zw));
     }
     sync_subgroup();
-    [[unroll]] for (uint i = 0u; i < SIZE / 4u; i += SHARERS) {
+    [[dont_unroll]] for (uint i = 0u; i < SIZE / 4u; i += SHARERS) {
       scores[row * SCORE_PITCH + i + sharer] = vec4(shrink);
     }
     sync_subgroup();
 
     Sums factors;
     coopMatLoad(factors, scores, first_row * SCORE_PITCH, SCORE_PITCH, BY_ROW);
-    [[unroll]] for (uint e = 0u; e < HEAD / SIZE; e++) {
+    [[dont_unroll]] for (uint e = 0u; e < HEAD / SIZE; e++) {
       sums[e] = sums[e] * factors;
     }
-    [[unroll]] for (uint j = 0u; j < KEYS; j += SIZE) {
+    [[dont_unroll]] for (uint j = 0u; j < KEYS; j += SIZE) {
       Left left;
       coopMatLoad(left, weights, first_row * WEIGHT_PITCH + j / 4u, WEIGHT_PITCH, BY_ROW);
-      [[unroll]] for (uint e = 0u; e < HEAD / SIZE; e++) {
+      [[dont_unroll]] for (uint e = 0u; e < HEAD / SIZE; e++) {
         Right right;
         coopMatLoad(right, tiles, (KEYS + j) * TILE_PITCH + e * SIZE / 8u, TILE_PITCH, BY_ROW);
         sums[e] = coopMatMulAdd(left, right, sums[e]);
@@ -264,11 +264,11 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
     }
   }
 
-  [[unroll]] for (uint other = SIZE; other < fixed_lanes; other *= 2u) {
+  [[dont_unroll]] for (uint other = SIZE; other < fixed_lanes; other *= 2u) {
     total += subgroupShuffleXor(total, other);
   }
   float factor = total == 0.0 ? 0.0 : 1.0 / total;
-  [[unroll]] for (uint e = 0u; e < HEAD / SIZE; e++) {
+  [[dont_unroll]] for (uint e = 0u; e < HEAD / SIZE; e++) {
     sync_subgroup();
     coopMatStore(sums[e], scores, first_row * SCORE_PITCH, SCORE_PITCH, BY_ROW);
     sync_subgroup();
