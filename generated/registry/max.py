@@ -341,7 +341,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_teams_f32_row_major',
-        key=0x5D1ADA8754E616C8,
+        key=0xA7B4663D5CEE8793,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -349,7 +349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f32_row_major',
-                key=0x5D1ADA8754E616C8,
+                key=0xA7B4663D5CEE8793,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -362,7 +362,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f32_channels_last',
-        key=0x7AF5D28834E10012,
+        key=0xB2BE0F65CAB6FDBC,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -373,7 +373,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f32_channels_last',
-                key=0x7AF5D28834E10012,
+                key=0xB2BE0F65CAB6FDBC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -386,7 +386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_row_major',
-        key=0xEA58653B07A58858,
+        key=0xC38BC0E73AE370F2,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -395,7 +395,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_row_major',
-                key=0xEA58653B07A58858,
+                key=0xC38BC0E73AE370F2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -408,7 +408,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_channels_last',
-        key=0x804113A3065ED0B8,
+        key=0xF36CC529C3ED6AE8,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -420,7 +420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_channels_last',
-                key=0x804113A3065ED0B8,
+                key=0xF36CC529C3ED6AE8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_row_major_f32',
-        key=0x91DE86271D9D69DE,
+        key=0x97103F2B61EC73F5,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -464,7 +464,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_row_major_f32_parts',
-                key=0x0ADF91356FBD52E7,
+                key=0x8A212877574477B0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -475,7 +475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_row_major_f32_finish',
-                key=0x3B97C557786A2205,
+                key=0xD637432C9B89987D,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -487,7 +487,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_channels_last_f32',
-        key=0xF277930ABFFD7D41,
+        key=0x5D6FE544F4E2C6DF,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_channels_last_f32_parts',
-                key=0x0E03F6300ABB54E9,
+                key=0x051D7500C0A4B2BD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -511,7 +511,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_channels_last_f32_finish',
-                key=0xBA04FED9B8299E59,
+                key=0x636B91D243DAA23A,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -523,7 +523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_row_major_f32',
-        key=0xFA623E82FCB64601,
+        key=0x1FC3A7302F1693A5,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -534,7 +534,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_row_major_f32_parts',
-                key=0xC3082ECE96E457AC,
+                key=0xAB9B01BC1340F042,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -545,7 +545,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_row_major_f32_finish',
-                key=0xD380AAA621EA309C,
+                key=0x1D17FAA8F1EC96BA,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -557,7 +557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_channels_last_f32',
-        key=0x8C03B5521DA54379,
+        key=0xD6BFD2D13B5F80B7,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -571,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_channels_last_f32_parts',
-                key=0x8302AD473ADA9BB8,
+                key=0x0A85EB240C39F590,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -582,7 +582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_channels_last_f32_finish',
-                key=0x0DF80673A001F520,
+                key=0xB50C81C7F5D34186,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -627,7 +627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f32_texture_channels',
-        key=0x9989A7B683E3AC12,
+        key=0x0ABF7DC3E293B9CE,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -638,7 +638,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f32_texture_channels',
-                key=0x9989A7B683E3AC12,
+                key=0x0ABF7DC3E293B9CE,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -650,7 +650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f16_texture_channels',
-        key=0xC5190A7F3CC5B983,
+        key=0x04EADE3C353BD9D7,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f16_texture_channels',
-                key=0xC5190A7F3CC5B983,
+                key=0x04EADE3C353BD9D7,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

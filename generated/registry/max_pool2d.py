@@ -99,14 +99,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_pool2d_direct_f32_row_major',
-        key=0xB5874739757D8452,
+        key=0x8FE3E5E370E4A3EA,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_row_major',
-                key=0xB5874739757D8452,
+                key=0x8FE3E5E370E4A3EA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -118,14 +118,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f32_texture_width',
-        key=0xD5825536DFC81E12,
+        key=0x8F2DCCBC5882DA5A,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_texture_width',
-                key=0xD5825536DFC81E12,
+                key=0x8F2DCCBC5882DA5A,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -137,7 +137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_row_major',
-        key=0x13D0932B07C8C085,
+        key=0xBDB6443322EC1402,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -145,7 +145,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_row_major',
-                key=0x13D0932B07C8C085,
+                key=0xBDB6443322EC1402,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -157,14 +157,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_texture_width',
-        key=0xB86EAC310B7DF143,
+        key=0x85663A2D7A392B0A,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_texture_width',
-                key=0xB86EAC310B7DF143,
+                key=0x85663A2D7A392B0A,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -176,14 +176,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_channels_last',
-        key=0xF63526BB05EA73D0,
+        key=0xA2D623AAA9EAF7F6,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_channels_last',
-                key=0xF63526BB05EA73D0,
+                key=0xA2D623AAA9EAF7F6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -196,14 +196,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_texture_channels',
-        key=0x77F737B122FF68B4,
+        key=0xD88FE99EE3E3ADE0,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_texture_channels',
-                key=0x77F737B122FF68B4,
+                key=0xD88FE99EE3E3ADE0,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -215,7 +215,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_channels_last',
-        key=0x322A54F718BDD2CD,
+        key=0x387F001A1414A1AE,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -223,7 +223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_channels_last',
-                key=0x322A54F718BDD2CD,
+                key=0x387F001A1414A1AE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -236,14 +236,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_texture_channels',
-        key=0x37D053CD3550D9FB,
+        key=0xA4713C5A3EE2A6C8,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_texture_channels',
-                key=0x37D053CD3550D9FB,
+                key=0xA4713C5A3EE2A6C8,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

@@ -180,14 +180,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='maximum_stream_f32_row_major',
-        key=0xE1C60AF4DB2BD434,
+        key=0xB228AD83AF2D8E97,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_row_major',
-                key=0xE1C60AF4DB2BD434,
+                key=0xB228AD83AF2D8E97,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -202,14 +202,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_channels_last',
-        key=0xA21D8FC3B1E3E37F,
+        key=0x8DBD571268CE7BAE,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_channels_last',
-                key=0xA21D8FC3B1E3E37F,
+                key=0x8DBD571268CE7BAE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_texture_width',
-        key=0x430C2A6146A938AB,
+        key=0xE540C88B625B9FA1,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_texture_width',
-                key=0x430C2A6146A938AB,
+                key=0xE540C88B625B9FA1,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -244,14 +244,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_texture_channels',
-        key=0x2288E92DED913F35,
+        key=0x2E45E3F520219F86,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_texture_channels',
-                key=0x2288E92DED913F35,
+                key=0x2E45E3F520219F86,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_row_major',
-        key=0x615601941DDDC4A5,
+        key=0xF6911780606DD239,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -272,7 +272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='maximum_stream_f16_row_major',
-                key=0x615601941DDDC4A5,
+                key=0xF6911780606DD239,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -287,7 +287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_channels_last',
-        key=0x20DFCADC778EC728,
+        key=0x53440D68DF691618,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -295,7 +295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='maximum_stream_f16_channels_last',
-                key=0x20DFCADC778EC728,
+                key=0x53440D68DF691618,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -310,14 +310,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_texture_width',
-        key=0x318A3993AF19D717,
+        key=0x9CB57286F8EFBC76,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='maximum_stream_f16_texture_width',
-                key=0x318A3993AF19D717,
+                key=0x9CB57286F8EFBC76,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -330,14 +330,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_texture_channels',
-        key=0x76D52B3AEC31B5E3,
+        key=0xAFD1949348B1FA0B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='maximum_stream_f16_texture_channels',
-                key=0x76D52B3AEC31B5E3,
+                key=0xAFD1949348B1FA0B,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),

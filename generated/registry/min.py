@@ -341,7 +341,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='min_teams_f32_row_major',
-        key=0x0B002536D5288D83,
+        key=0xF0F021E28C82CB2E,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -349,7 +349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f32_row_major',
-                key=0x0B002536D5288D83,
+                key=0xF0F021E28C82CB2E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -362,7 +362,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f32_channels_last',
-        key=0x1BA785394D6D2AB3,
+        key=0xC559DC49F182142D,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -373,7 +373,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f32_channels_last',
-                key=0x1BA785394D6D2AB3,
+                key=0xC559DC49F182142D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -386,7 +386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_row_major',
-        key=0x6622B03373FAC484,
+        key=0x8E8E16A73129B0E8,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -395,7 +395,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_row_major',
-                key=0x6622B03373FAC484,
+                key=0x8E8E16A73129B0E8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -408,7 +408,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_channels_last',
-        key=0x689B56E247BE527A,
+        key=0x15D68A8A3313A785,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -420,7 +420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_channels_last',
-                key=0x689B56E247BE527A,
+                key=0x15D68A8A3313A785,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_row_major_f32',
-        key=0xA859D0B32F9D118B,
+        key=0x5F433A7E5124FD1C,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -464,7 +464,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_row_major_f32_parts',
-                key=0x1329AF11A85D75ED,
+                key=0xB354EAEE5B32B75F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -475,7 +475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_row_major_f32_finish',
-                key=0xA377DA9BD84ABEA6,
+                key=0x9D214A77122B4B1B,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -487,7 +487,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_channels_last_f32',
-        key=0x76BD5261E0F374F9,
+        key=0xB043FFD03B852F49,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_channels_last_f32_parts',
-                key=0x19A8521DEF77F259,
+                key=0x97A65D20BD24C231,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -511,7 +511,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_channels_last_f32_finish',
-                key=0x99069B3ACFE81FFF,
+                key=0xFCDA0C4C5E3F19C9,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -523,7 +523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_row_major_f32',
-        key=0xF5619D06032560FB,
+        key=0x4F49D7F54C0BEBD2,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -534,7 +534,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_row_major_f32_parts',
-                key=0x4E9D7F02869B5D21,
+                key=0x3D665801DCCD1461,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -545,7 +545,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_row_major_f32_finish',
-                key=0x5160B8787C63FA15,
+                key=0x1E460EE39CC1BA35,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -557,7 +557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_channels_last_f32',
-        key=0x9078BC64F0131E09,
+        key=0x7B83B59CC562FE5C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -571,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_channels_last_f32_parts',
-                key=0x4B88A1F897CACBAE,
+                key=0x31D096A13CD3B544,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -582,7 +582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_channels_last_f32_finish',
-                key=0x6DA2B51BFEBB5F0E,
+                key=0xC48C5C0A7CC7181E,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -627,7 +627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f32_texture_channels',
-        key=0x1DA555EE81E734C7,
+        key=0x9F96BDEBB84B6ACD,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -638,7 +638,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f32_texture_channels',
-                key=0x1DA555EE81E734C7,
+                key=0x9F96BDEBB84B6ACD,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -650,7 +650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f16_texture_channels',
-        key=0x1AACE32B7C6BEF29,
+        key=0xAAD3228D4BFF4DC8,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f16_texture_channels',
-                key=0x1AACE32B7C6BEF29,
+                key=0xAAD3228D4BFF4DC8,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

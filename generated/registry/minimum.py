@@ -180,14 +180,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='minimum_stream_f32_row_major',
-        key=0xBDDF27944475F357,
+        key=0xA93A36C0C60A6CE0,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_row_major',
-                key=0xBDDF27944475F357,
+                key=0xA93A36C0C60A6CE0,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -202,14 +202,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_channels_last',
-        key=0xCB16C6654BC1E0E6,
+        key=0x8AA58B2EF5C13C47,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_channels_last',
-                key=0xCB16C6654BC1E0E6,
+                key=0x8AA58B2EF5C13C47,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_texture_width',
-        key=0xD481EC76FD4C4742,
+        key=0x292C4274A56CC595,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_texture_width',
-                key=0xD481EC76FD4C4742,
+                key=0x292C4274A56CC595,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -244,14 +244,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_texture_channels',
-        key=0x51C6A03D681F4A81,
+        key=0xA0F6ABA372DEAE00,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_texture_channels',
-                key=0x51C6A03D681F4A81,
+                key=0xA0F6ABA372DEAE00,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_row_major',
-        key=0xAC23A4669D31C02C,
+        key=0x7396641D83DFD733,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -272,7 +272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_row_major',
-                key=0xAC23A4669D31C02C,
+                key=0x7396641D83DFD733,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -287,7 +287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_channels_last',
-        key=0x3D43439221E5FF68,
+        key=0x4BDBA0134571411E,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -295,7 +295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_channels_last',
-                key=0x3D43439221E5FF68,
+                key=0x4BDBA0134571411E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -310,14 +310,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_texture_width',
-        key=0xA609E116F1100CDF,
+        key=0x45E2FFC2A56645FF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='minimum_stream_f16_texture_width',
-                key=0xA609E116F1100CDF,
+                key=0x45E2FFC2A56645FF,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -330,14 +330,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_texture_channels',
-        key=0x70EFC9565F321EB7,
+        key=0x69F907081950C338,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='minimum_stream_f16_texture_channels',
-                key=0x70EFC9565F321EB7,
+                key=0x69F907081950C338,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),

@@ -28,11 +28,6 @@ fn infinity() -> f32 {
   return bitcast<f32>(bits);
 }
 
-// Reads the bits, since a compiler may fold `x != x` away.
-fn is_nan(x: f32) -> bool {
-  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 fn load4_x(v: u32) -> vec4<f32> {
   return vec4<f32>(x_data4[v]);
 }
@@ -48,7 +43,11 @@ fn store_partial(i: u32, value: f32) {
 
 fn maximum(a: f32, b: f32) -> f32 {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return select(max(a, b), a + b, is_nan(a) || is_nan(b));
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  let nan = max(bitcast<u32>(a) << 1u, bitcast<u32>(b) << 1u) > 0xff000000u;
+  let extreme = max(a, b);
+  let sum = a + b;
+  return select(extreme, sum, nan);
 }
 
 fn identity() -> f32 {

@@ -26,11 +26,6 @@ float infinity() {
   return uintBitsToFloat(bits);
 }
 
-// Reads the bits, since a compiler may fold `x != x` away.
-bool is_nan(const float x) {
-  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 uvec3 x_texel_of(const uint v) {
   uvec3 extent = params.x_extent;
   uint row = v / max(extent.x, 1u);
@@ -49,7 +44,11 @@ void store_y(const uint i, const float value) {
 // channels at once.
 float maximum(const float a, const float b) {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  bool nan = max(floatBitsToUint(a) << 1u, floatBitsToUint(b) << 1u) > 0xff000000u;
+  float extreme = max(a, b);
+  float sum = a + b;
+  return nan ? sum : extreme;
 }
 
 float identity() {

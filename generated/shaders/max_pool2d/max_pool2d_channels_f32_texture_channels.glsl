@@ -31,11 +31,6 @@ float infinity() {
   return uintBitsToFloat(bits);
 }
 
-// Reads the bits, since a compiler may fold `x != x` away.
-bool is_nan(const float x) {
-  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 uvec3 x_texel(const uvec4 at) {
   return uvec3(at.w, at.z, at.x * ((params.x_dims.y + 3u) / 4u) + at.y / 4u);
 }
@@ -60,7 +55,11 @@ vec4 load_channels(const uvec4 at) {
 
 float maximum(const float a, const float b) {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  bool nan = max(floatBitsToUint(a) << 1u, floatBitsToUint(b) << 1u) > 0xff000000u;
+  float extreme = max(a, b);
+  float sum = a + b;
+  return nan ? sum : extreme;
 }
 
 vec4 pool(const uvec4 at) {

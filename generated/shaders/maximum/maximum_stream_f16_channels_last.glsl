@@ -29,11 +29,6 @@ const uint SAME = 0u;
 const uint ALIGNED = 1u;
 const uint REPEATED = 2u;
 
-// Reads the bits, since a compiler may fold `x != x` away.
-bool is_nan(const float x) {
-  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 vec4 load4_a(const uint v) {
   return vec4(a_data4[v]);
 }
@@ -98,7 +93,11 @@ vec4 spread_b(const uint v) {
 
 float maximum(const float a, const float b) {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return is_nan(a) || is_nan(b) ? a + b : max(a, b);
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  bool nan = max(floatBitsToUint(a) << 1u, floatBitsToUint(b) << 1u) > 0xff000000u;
+  float extreme = max(a, b);
+  float sum = a + b;
+  return nan ? sum : extreme;
 }
 
 float apply(const float a, const float b) {

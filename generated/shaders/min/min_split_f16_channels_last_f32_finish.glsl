@@ -23,11 +23,6 @@ float infinity() {
   return uintBitsToFloat(bits);
 }
 
-// Reads the bits, since a compiler may fold `x != x` away.
-bool is_nan(const float x) {
-  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 void store_y(const uint i, const float value) {
   y_data[i] = float16_t(value);
 }
@@ -39,7 +34,11 @@ float load_partial(const uint i) {
 // A team of `mergers` threads combines the parts of each output.
 float minimum(const float a, const float b) {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return is_nan(a) || is_nan(b) ? a + b : min(a, b);
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  bool nan = max(floatBitsToUint(a) << 1u, floatBitsToUint(b) << 1u) > 0xff000000u;
+  float extreme = min(a, b);
+  float sum = a + b;
+  return nan ? sum : extreme;
 }
 
 float identity() {

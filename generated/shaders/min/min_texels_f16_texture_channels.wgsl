@@ -22,11 +22,6 @@ fn infinity() -> f32 {
   return bitcast<f32>(bits);
 }
 
-// Reads the bits, since a compiler may fold `x != x` away.
-fn is_nan(x: f32) -> bool {
-  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 fn x_texel_of(v: u32) -> vec3u {
   let extent = params.x_extent;
   let row = v / extent.x;
@@ -46,7 +41,11 @@ fn store_y(i: u32, value: f32) {
 
 fn minimum(a: f32, b: f32) -> f32 {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return select(min(a, b), a + b, is_nan(a) || is_nan(b));
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  let nan = max(bitcast<u32>(a) << 1u, bitcast<u32>(b) << 1u) > 0xff000000u;
+  let extreme = min(a, b);
+  let sum = a + b;
+  return select(extreme, sum, nan);
 }
 
 fn identity() -> f32 {

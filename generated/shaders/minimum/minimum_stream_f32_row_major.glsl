@@ -27,11 +27,6 @@ const uint SAME = 0u;
 const uint ALIGNED = 1u;
 const uint REPEATED = 2u;
 
-// Reads the bits, since a compiler may fold `x != x` away.
-bool is_nan(const float x) {
-  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 vec4 load4_a(const uint v) {
   return a_data4[v];
 }
@@ -96,7 +91,11 @@ vec4 spread_b(const uint v) {
 
 float minimum(const float a, const float b) {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return is_nan(a) || is_nan(b) ? a + b : min(a, b);
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  bool nan = max(floatBitsToUint(a) << 1u, floatBitsToUint(b) << 1u) > 0xff000000u;
+  float extreme = min(a, b);
+  float sum = a + b;
+  return nan ? sum : extreme;
 }
 
 float apply(const float a, const float b) {

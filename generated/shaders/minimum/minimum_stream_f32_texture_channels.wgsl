@@ -20,11 +20,6 @@ struct Params {
 @id(5) override fixed_a_depth: u32 = 1;
 @id(6) override fixed_b_depth: u32 = 1;
 
-// Reads the bits, since a compiler may fold `x != x` away.
-fn is_nan(x: f32) -> bool {
-  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
-}
-
 fn a_texel_of(v: u32) -> vec3u {
   let extent = params.a_extent;
   let row = v / extent.x;
@@ -97,7 +92,11 @@ fn spread_b(v: u32) -> vec4<f32> {
 
 fn minimum(a: f32, b: f32) -> f32 {
   // Both are tested, since a driver may turn a comparison into the built-in, which drops NaN.
-  return select(min(a, b), a + b, is_nan(a) || is_nan(b));
+  // Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+  let nan = max(bitcast<u32>(a) << 1u, bitcast<u32>(b) << 1u) > 0xff000000u;
+  let extreme = min(a, b);
+  let sum = a + b;
+  return select(extreme, sum, nan);
 }
 
 fn apply(a: f32, b: f32) -> f32 {
