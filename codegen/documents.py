@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -55,15 +56,13 @@ def read_text(path: Path) -> str:
 
 def load(path: Path, problems: list[Problem]) -> list[Document]:
     """Each YAML document of a file. Faults that leave it readable are added to `problems`."""
-    yaml = YAML(typ="safe", pure=True)
     if not (text := read_text(path)).strip():
         raise fail(Place(path), "the file is empty", "write a spec in it, or remove it")
     if pasted := _HARD_SPACE.search(text):
         place = Place(path, text.count("\n", 0, pasted.end()) + 1)
         raise fail(place, "a no-break space stands where YAML needs a plain one", "retype it")
     try:
-        with warnings.catch_warnings(action="ignore"):  # of anchors that are used again
-            roots = list(yaml.compose_all(text))
+        roots, version = _compose(text)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = f"not valid YAML: {error.problem or error.context}"
@@ -82,12 +81,20 @@ def load(path: Path, problems: list[Problem]) -> list[Document]:
         raise fail(Place(path), f"not valid YAML: {str(error).partition(chr(10))[0]}") from None
     except RecursionError:
         raise fail(Place(path), f"nested past the limit of {MAX_DEPTH} levels") from None
-    documents, reader = [], _Reader(path, yaml, problems)
+    documents, reader = [], _Reader(path, version, problems)
     for root in roots:
         reader.lines = {}
         if (data := reader.convert(root, ())) is not None:
             documents.append(Document(path, data, reader.lines))
     return documents
+
+
+@lru_cache(maxsize=128)
+def _compose(text: str) -> tuple[list[Any], Any]:
+    """The nodes and their YAML version. One command may read the built-in library many times."""
+    yaml = YAML(typ="safe", pure=True)
+    with warnings.catch_warnings(action="ignore"):  # of anchors that are used again
+        return list(yaml.compose_all(text)), yaml.version
 
 
 def _text(value: str, place: Place) -> str:
@@ -99,8 +106,10 @@ def _text(value: str, place: Place) -> str:
 
 
 class _Reader:
-    def __init__(self, path: Path, yaml: YAML, problems: list[Problem]) -> None:
-        self.path, self.yaml, self.problems = path, yaml, problems
+    def __init__(self, path: Path, version: Any, problems: list[Problem]) -> None:
+        self.path, self.problems = path, problems
+        self.yaml = YAML(typ="safe", pure=True)
+        self.yaml.version = version
         self.lines: dict[Keys, int] = {}
         self.nodes = 0
 
