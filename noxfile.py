@@ -1,4 +1,7 @@
-"""The project's tasks. `./nox` runs the checks, and `./nox -l` lists everything."""
+"""The project's tasks. `./nox` runs the checks, and `./nox -l` lists everything.
+
+.ci/run names each of the default sessions.
+"""
 
 import shutil
 import sys

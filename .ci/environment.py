@@ -35,6 +35,8 @@ class Environment:
         self._session = session
         self._venv = ROOT / ".nox" / "shared"
         self._variables = {"PATH": os.environ["PATH"], "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        # Python compiles a module when it is first imported, and so pip need not compile them all.
+        self._variables["PYTHONDONTWRITEBYTECODE"] = ""
         self._install(groups, extras)
         if tools:
             provisioner = Provisioner(session, self._which("python"), ROOT / ".nox" / "tools")
@@ -79,6 +81,6 @@ class Environment:
         lines = record.read_text().splitlines()
         installed = lines if lines[:1] == [version] else [version]
         if missing := [item for item in wanted if item not in installed]:
-            command = [self._which("python"), "-m", "pip", "install", *missing]
+            command = [self._which("python"), "-m", "pip", "install", "--no-compile", *missing]
             self._session.run_install(*command, env=self._variables, silent=True)
             record.write_text("\n".join(installed + missing))

@@ -15,7 +15,8 @@ from needs import can_validate, need
 import shaderloom as sl
 
 ROOT = Path(__file__).parent.parent
-BACKENDS = ("vulkan", "wgpu")
+# Each backend's tests stay in one worker, so that no pipeline is compiled twice.
+BACKENDS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("vulkan", "wgpu")]
 
 settings.register_profile(
     "seeded",
@@ -28,6 +29,8 @@ settings.load_profile("seeded")
 os.environ.setdefault("SHADERLOOM_ADAPTER", "0")
 # Most of the time on lavapipe goes into compiling, which this shortens by a third.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
+# Idle BLAS threads spin, on the cores that the workers and the driver need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 _packages = itertools.count()
 
 

@@ -18,10 +18,10 @@ def test_the_page_is_fresh():
     assert SCRIPT["render"]() == PAGE, "run ./nox -s generate"
 
 
-def calls(source, op, dtype, layout, dispatcher):
+def calls(variants, dtype, layout, dispatcher):
     """Valid calls with this dtype, from the spec's cases or else from the checker's search."""
     effort = replace(EFFORTS["quick"], cases=1)
-    for subject in subjects(source, op):
+    for subject in variants:
         if (subject.variant.axes["dtype"], subject.variant.axes["layout"]) == (dtype, layout):
             planner = Planner(subject, dispatcher, effort, 0)
             if not planner.ruled_out():
@@ -36,9 +36,10 @@ def test_every_listed_combination_resolves(device):
         assert any(cell.strip() for cell in cells), op
         if source.library.op(op).view:
             continue
+        variants = subjects(source, op)
         for layout, cell in zip(LAYOUTS, cells, strict=True):
             for dtype in cell.split():
-                call = next(calls(source, op, dtype, layout, dispatcher), None)
+                call = next(calls(variants, dtype, layout, dispatcher), None)
                 assert call, f"{op} takes no call in {dtype} and {layout}"
                 axes = dispatcher.untuned(source.library, call, layout).variant.axes
                 assert (axes["dtype"], axes["layout"]) == (dtype, layout), call
