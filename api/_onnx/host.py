@@ -25,8 +25,14 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-def _slice(x: Array, starts: Array, ends: Array, axes: Any = None, steps: Any = None) -> Array:
-    index = [slice(None)] * x.ndim
+def slice_starts(shape: Sequence[int], starts: Any, axes: Any) -> list[int]:
+    """Going backwards from before the first element, Python takes nothing, and ONNX takes it."""
+    pairs = zip(starts, range(len(starts)) if axes is None else axes, strict=True)
+    return [max(int(start), -shape[axis]) for start, axis in pairs]
+
+
+def _slice(x: Array, starts: Any, ends: Array, axes: Any = None, steps: Any = None) -> Array:
+    index, starts = [slice(None)] * x.ndim, slice_starts(x.shape, starts, axes)
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):
         index[axis] = slice(starts[i], ends[i], 1 if steps is None else steps[i])
     return x[tuple(index)]

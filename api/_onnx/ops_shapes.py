@@ -203,8 +203,15 @@ def _slice(
         ]
 
     first, last = narrowed(starts), narrowed(ends)
+    if steps and not (_at_least(steps, 1) or _at_least(starts, -1)):
+        clamped = x.context.graph.host(host.slice_starts, x.shape, first, axes and axes.array)
+        first = [clamped[i] for i in range(len(first))] if isinstance(first, list) else clamped
     result = ops.slice(x.value, first, last, axes=narrowed(axes), steps=narrowed(steps))
     return ranked(result, x.value.rank)
+
+
+def _at_least(term: Term, least: int) -> bool:
+    return term.constant is not None and bool((term.constant >= least).all())
 
 
 def _narrow(numbers: Any) -> Any:

@@ -40,6 +40,22 @@ def test_shape_chains_and_sentinels_run_on_the_host(device, rng):
     assert ops_of(compare(device, model, *feeds)) == ["add", "slice"]
 
 
+def test_a_backward_slice_from_before_the_start_takes_the_first_element(device, rng):
+    model = model_of(
+        """(float[?, ?] x) => (float[?, ?] y, int64[1] rows) {
+            part = Slice(x, start, before, axis, back)
+            y = Gemm<transB = 1>(part, part)
+            shape = Shape(x)
+            rows = Slice(shape, start, before, "", back)
+        }""",
+        start=[-4],
+        before=[-(2**63)],
+        axis=[1],
+        back=[-1],
+    )
+    compare(device, model, *({"x": normal(rng, 2, length)} for length in (6, 3, 4)))
+
+
 def test_a_fed_shape_and_fed_axes_can_change(device, rng):
     model = model_of("""(float[N] x, int64[3] shape, int64[1] axes) => (float[?, ?] y) {
         viewed = Reshape(x, shape)
