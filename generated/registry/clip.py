@@ -5,6 +5,8 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    if not (abs(e.low) >= 0 and abs(e.high) >= 0):
+        raise r.refusal('a bound cannot be NaN', low=e.low, high=e.high)
     e.whole_low = int(max(-2147483648, min(e.low, 2147483647)))
     e.whole_high = int(max(-2147483648, min(e.high, 2147483647)))
     e.y = e._lead

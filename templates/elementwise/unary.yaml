@@ -136,6 +136,7 @@ family:
     attrs:
       low: {type: f32, default: -3.4e+38, doc: The lower bound. The default is none.}
       high: {type: f32, default: 3.4e+38, doc: The upper bound. The default is none.}
+    assert: [{that: abs(low) >= 0 and abs(high) >= 0, else: a bound cannot be NaN}]
     values:
       whole_low: {value: "int(max(-2147483648, min(low, 2147483647)))", type: i32}
       whole_high: {value: "int(max(-2147483648, min(high, 2147483647)))", type: i32}

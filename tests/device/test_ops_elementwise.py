@@ -63,6 +63,8 @@ def test_each_clip_keeps_its_own_bounds(device):
     x = np.float32([2e6, -INF])
     assert run(device, "clip", x, high=1000015).tolist() == [1000015, -INF]
     assert run(device, "clip", x, high=1000025).tolist() == [1000025, -INF]
+    with pytest.raises(sl.Error, match="a bound cannot be NaN"):
+        run(device, "clip", x, low=np.nan)
 
 
 def test_whole_numbers_never_pass_through_f32(device):
