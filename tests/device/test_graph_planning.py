@@ -220,6 +220,20 @@ def test_a_chain_runs_in_two_buffers_and_several_submissions(device):
     assert device.stats.live_bytes - live <= 2 * 1024 + 16
 
 
+def test_short_parts_are_submitted_apart(device):
+    """A few long dispatches are what a watchdog ends, and a queue would batch so few."""
+    graph = sl.Graph(device, submission_budget=2)
+    y = graph.input("x", [4])
+    for _ in range(12):
+        y = ops.add(y, 1)
+    graph.output("y", y)
+    graph.run({"x": np.ones(4)})
+    queue, counter = device._backend._queue, {"vulkan": "submitted", "wgpu": "batch"}
+    before = getattr(queue, counter[device.info.backend])
+    assert_array_equal(graph.run({"x": np.zeros(4)})["y"], [12] * 4)
+    assert getattr(queue, counter[device.info.backend]) - before >= 6
+
+
 def test_a_plan_prints_and_a_profile_is_saved(device, tmp_path):
     graph = graph_of(device, lambda _, x: ops.neg(ops.relu(ops.matmul(x, x))), x=["M", "M"])
     with pytest.raises(sl.Error, match="`x` is not known yet"):
