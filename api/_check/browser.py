@@ -19,13 +19,14 @@ from ..runtime import layouts
 from ..runtime.backends.protocol import DeviceInfo
 from ..runtime.launches import Choice
 from ..runtime.layouts import Array, Form
+from ..runtime.operands import flat
 from .chromium import find_chromium, open_page
 from .oracle import Oracle
 from .plans import EFFORTS
 from .report import Outcome, Report
 from .session import Session
 from .subjects import Subject
-from .trials import GUARD_BYTES, POISONS, judge, overrun, unpacked
+from .verdicts import GUARD_BYTES, POISONS, judge, overrun, unpacked
 
 if TYPE_CHECKING:
     from playwright.sync_api import Page
@@ -149,8 +150,8 @@ class _Browser:
     def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> str | None:
         call = choice.call
         given = {i.name: g for i, g in zip(call.op.inputs, call.inputs, strict=True) if g}
-        forms = [form for item in given.values() for form in _listed(item)]
-        arrays = [array for data in oracle.inputs if data is not None for array in _listed(data)]
+        forms: list[Form] = flat(call.inputs)
+        arrays: list[Array] = flat(oracle.inputs)
         fills = [POISONS[repeat % len(POISONS)] for repeat in range(repeats)]
 
         def field(name: str) -> dict[str, Any]:
@@ -196,7 +197,3 @@ def _infinities(got: Array, expected: Array) -> Array:
     """SwiftShader stores whatever is too large for an f16 texture as a NaN of the same sign."""
     lost = np.isnan(got) & (np.abs(expected) > np.finfo(np.float16).max)
     return np.where(lost, np.copysign(np.float16("inf"), got), got)
-
-
-def _listed(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [given]

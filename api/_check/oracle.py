@@ -1,6 +1,6 @@
 """Random inputs for a call, what the reference makes of them, and the judging of results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from ..codegen import expressions as x
 from ..runtime.calls import Call
 from ..runtime.errors import Error
 from ..runtime.layouts import NUMPY, Array, Form
+from ..runtime.operands import flat
 from .rules import RULE_ERRORS, rule
 from .subjects import Subject, blame
 
@@ -175,7 +176,7 @@ class Oracle:
             with np.errstate(all="ignore"):
                 answer = reference(*map(_widened, inputs), **attrs)
         except Exception as error:
-            if any(array.size == 0 for array in _arrays(inputs)):
+            if any(array.size == 0 for array in flat(inputs)):
                 raise Undefined(f"the reference refuses an empty input: {error}") from None
             fix = "if the op cannot take this call, rule it out with `assert` or `check: ranges`"
             if isinstance(error, TypeError) and "argument" in str(error):
@@ -232,8 +233,3 @@ def _as_sent(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_as_sent, value))
     return float(np.float32(value)) if isinstance(value, float) else value
-
-
-def _arrays(inputs: Sequence[Data]) -> Iterator[Array]:
-    for data in inputs:
-        yield from data if isinstance(data, list) else [] if data is None else [data]

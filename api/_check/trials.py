@@ -1,4 +1,4 @@
-"""Running one case in poisoned, guarded memory, and saying what went wrong."""
+"""Running one case in poisoned, guarded memory."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,12 +13,10 @@ from ..runtime.eager import Eager, Operand
 from ..runtime.launches import Choice
 from ..runtime.layouts import Array, Form
 from ..runtime.memory import Kind, Memory, Storage
+from ..runtime.operands import flat
 from ..runtime.tensor import Tensor
 from .oracle import Data, Oracle, first
-
-GUARD_BYTES = 1024
-# NaN spreads through sums, but `max` drops it; the second pattern is a huge number in every dtype.
-POISONS = (0xFF, 0x7B, 0xFB)
+from .verdicts import GUARD_BYTES, POISONS, bits, judge, overrun, padded, unpacked
 
 
 class Runner(Protocol):
@@ -62,7 +60,7 @@ class _GuardedMemory(Memory):
         """A texture's texels, or a buffer's bytes up to the end of its guard."""
         if form.extent and not form.nbytes:
             return np.empty(0, np.uint8)
-        nbytes = form.nbytes if form.extent else _padded(form) + GUARD_BYTES
+        nbytes = form.nbytes if form.extent else padded(form) + GUARD_BYTES
         return self.backend.read(storage.resource, nbytes, form.extent)
 
     def free(self) -> None:
@@ -79,7 +77,7 @@ class _GuardedMemory(Memory):
     def kind(self, form: Form) -> Kind:
         if form.extent:
             return super().kind(form)
-        return super().kind(Form(((_padded(form) + GUARD_BYTES) // 4,), "f32", "row_major"))
+        return super().kind(Form(((padded(form) + GUARD_BYTES) // 4,), "f32", "row_major"))
 
 
 class Bench:
@@ -140,7 +138,7 @@ class Bench:
         results: dict[str, Array] = {}
         unnamed = {id(storage): (storage, form) for storage, form in memory.held}
         for name, operand in tensors.items():
-            for item, tensor in enumerate(_listed(operand)):
+            for item, tensor in enumerate(flat([operand])):
                 form = tensor._form
                 unnamed.pop(id(tensor._storage), None)
                 if name not in oracle.forms and not inputs:
@@ -152,8 +150,8 @@ class Bench:
                 if name in oracle.forms:
                     results[name] = array
                     continue
-                sent = _listed(arrays[name])[item]
-                changed = _bits(array) != _bits(sent.astype(array.dtype))
+                sent = flat([arrays[name]])[item]
+                changed = bits(array) != bits(sent.astype(array.dtype))
                 if changed.any():
                     return [], f"it changed its input: {first(name, changed)[1]}"
         for storage, form in unnamed.values() if audit else ():
@@ -179,76 +177,3 @@ class Bench:
             data = layouts.pack(array, form, memory.fill)
             memory.backend.write(storage.resource, data, form.extent)
         return Tensor(self._device, form, storage)
-
-
-def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
-    """What is wrong with the results of some runs, each under the next of `POISONS`."""
-    for name, *arrays in zip(oracle.forms, *runs, strict=True):
-        if fault := _unwritten(name, arrays):
-            return fault
-    if mismatch := oracle.mismatch(_values(runs[0], oracle)):
-        changes = any(_unsteady("", list(arrays)) for arrays in zip(*runs, strict=True))
-        return mismatch + "; it differs between runs, so " * changes + _WHY_UNSTEADY * changes
-    for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
-        if dtype == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
-            return f"{first(name, odd)[1]} is stored as neither 0 nor 1"
-        if fault := _unsteady(name, arrays):
-            return fault
-    return None
-
-
-def overrun(label: str, data: Bytes, form: Form, fill: int) -> str | None:
-    if form.extent or not (touched := data[_padded(form) :] != fill).any():
-        return None
-    width = 2 if form.dtype == "f16" else 4
-    at = (_padded(form) + int(touched.argmax())) // width
-    return f"it wrote past the end of {label}: at element {at} of {form.nbytes // width}"
-
-
-_WHY_UNSTEADY = "it races, or reads padding, scratch or an absent input"
-
-
-def _padded(form: Form) -> int:
-    """A buffer is padded to 16 bytes, and a kernel may write its padding."""
-    return form.nbytes + -form.nbytes % 16
-
-
-def _listed(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [] if given is None else [given]
-
-
-def unpacked(data: Bytes, form: Form) -> Array:
-    """A tensor's elements, with a bool left as the word that holds it."""
-    form = form._replace(dtype="i32") if form.dtype == "bool" else form
-    if not form.nbytes:
-        return np.empty(form.shape, layouts.NUMPY[form.dtype])
-    return layouts.unpack(data, form)
-
-
-def _values(results: list[Array], oracle: Oracle) -> list[Array]:
-    pairs = zip(results, oracle.forms.values(), strict=True)
-    return [np.asarray(array != 0) if dtype == "bool" else array for array, (_, dtype) in pairs]
-
-
-def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
-
-
-def _unwritten(name: str, runs: list[Array]) -> str | None:
-    """An element that holds each run's own poison."""
-    untouched = np.ones(runs[0].shape, np.bool_)
-    for array, fill in zip(runs[:2], POISONS, strict=False):
-        untouched &= _bits(array) == int.from_bytes(bytes([fill]) * array.itemsize)
-    if not untouched.any():
-        return None
-    count = f"{untouched.sum()} of {untouched.size} elements"
-    return f"{first(name, untouched)[1]} was never written, or was copied from padding ({count})"
-
-
-def _unsteady(name: str, runs: list[Array]) -> str | None:
-    for other in runs[1:]:
-        if (differs := np.asarray(_bits(runs[0]) != _bits(other))).any():
-            at, element = first(name, differs)
-            values = f"{runs[0][at]} in one run and {other[at]} in the next"
-            return f"{element} is {values}: {_WHY_UNSTEADY}"
-    return None
