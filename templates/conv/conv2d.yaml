@@ -1,6 +1,9 @@
 op: conv2d
 doc: |
   y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
+
+  A 3 x 3 filter may be applied by Winograd's method. That about doubles the rounding error in f16,
+  and gives NaN where an input is infinite. `variant="conv2d_tiled_*"` avoids it.
 inputs:
   x: N, C, H, W
   weight: {shape: "O, I, KH, KW", layout: row_major, doc: I is C // groups.}
@@ -50,7 +53,7 @@ kernels:
     axes:
       dtype: [f32, f16]
       layout: [row_major, channels_last, texture_width, texture_channels]
-    score: -I * KH * KW * (0.06 + y.size * 0.0003 / device.multiprocessors)
+    score: -3.5 - I * KH * KW * (0.06 + y.size * 0.0003 / device.multiprocessors)
     specialize: [activation]
 
   depthwise:
@@ -88,10 +91,10 @@ kernels:
       span: min(device.min_subgroup_size, tile.m)
       tiles: ceil_div(columns, 64) * ceil_div(rows, 32) * batches
       suits: tile.m == (32 if tiles >= 128 else 16)
-      time: depth * (0.07 + tiles * 0.028 / device.multiprocessors) * (1 if share == 'memory' else 2)
+      time: (depth + 8) * (0.07 + tiles * 0.028 / device.multiprocessors) * (1 if share == 'memory' else 2)
     prepack: &ohwi
       weight: {op: oihw_to_ohwi, attrs: {multiple: 4}}
-    score: -time - (0.1 if suits else 0.2)
+    score: -time - (3.6 if suits else 3.7)
     specialize: [activation, span]
     workgroup: 64
     grid: &grid ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches
@@ -103,15 +106,14 @@ kernels:
       layout: [channels_last, texture_channels]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 8, tn: 8, resident: 2, cost: [3.191, 0.000, 1.1]}
-        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [1.45, 0.15, 1.7]}
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 8, cost: [0.331, 0.630, 1.6]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [0.757, 0.406, 0.8]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 5, cost: [0.183, 0.529, 0.8]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 8, tn: 8, resident: 4, cost: [1.92, 3.66, 3.23, 0.0882, 12.5, 0, 0]}
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 4, cost: [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 4, cost: [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}
     exclude:
       - not vector and tile.name in ('128x128x32', '64x64x32')
       - dtype == 'f16' and tile.name == '128x128x32'
-      - dtype == 'f32' and tile.name == '128x128x16' and vector
       - layout == 'texture_channels' and (vector or tile.m > 64)
     when: &fours (groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)
     params: &estimate
@@ -120,10 +122,14 @@ kernels:
       tiles: ceil_div(columns, tile.n) * ceil_div(rows, tile.m) * batches
       load: ceil_div(tiles, device.multiprocessors)
       span: depth
-      round: tile.cost[0] * load + tile.cost[1] * ceil_div(load, tile.resident)
-      time: round * (ceil_div(span, tile.k) + tile.cost[2])
+      rounds: ceil_div(span, tile.k)
+      narrow: 0 if vector else 1
+      work: (tile.cost[2] + narrow * tile.cost[5]) * load
+      latency: (tile.cost[3] + narrow * tile.cost[6]) * ceil_div(load, tile.resident)
+      traffic: (N * H * W * C + depth * O) * (2e-6 if dtype == 'f16' else 4e-6) / device.multiprocessors
+      time: tile.cost[0] + tile.cost[1] * load + rounds * (work + latency) + tile.cost[4] * traffic
     prepack: *ohwi
-    score: -time * (1 if vector else 1.2)
+    score: -time - 0.1 * narrow
     specialize: [activation, on_cpu]
     workgroup: &threads tile.m * tile.n // (tile.tm * tile.tn)
     grid: *grid
@@ -136,10 +142,10 @@ kernels:
       layout: [channels_last, texture_channels]
       vector: [true, false]
       tile:
-        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [1.45, 0.15, 1.7]}
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 8, cost: [0.331, 0.630, 1.6]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [0.757, 0.406, 0.8]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 5, cost: [0.183, 0.529, 0.8]}
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 2, cost: [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 4, cost: [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}
     exclude:
       - vector != (layout == 'channels_last')
       - layout == 'texture_channels' and tile.name not in ('64x64x16', '32x32x32')
@@ -155,9 +161,9 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 6, cost: [0.451, 0.117, 0.0]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4, resident: 2, cost: [0.940, 0.061, 0.2]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 8, cost: [0.224, 0.584, 0.3]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 6, cost: [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4, resident: 2, cost: [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 8, cost: [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}
     exclude: not vector and tile.name == '64x64x32'
     when: [depth > tile.k, *fours]
     params: &split_estimate
@@ -167,9 +173,8 @@ kernels:
       splits: ceil_div(depth, chunk)
       load: ceil_div(tiles * splits, device.multiprocessors)
       span: chunk
-      adding: 3.2 + splits * (0.05 + batches * rows * columns * 0.0003 / device.multiprocessors)
     prepack: *ohwi
-    score: -time * (1 if vector else 1.2) - adding
+    score: -time - 0.05 * splits - 0.1 * narrow
     scratch: &partial
       partial: splits, batches, rows, 4 * quads
     steps:
@@ -184,6 +189,34 @@ kernels:
         workgroup: 128
         grid: ceil_div(batches * rows * quads, 128)
 
+  winograd:
+    doc: 16 multiplications for 2 x 2 results in place of 36.
+    template: winograd.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile:
+        - {name: 16x64x8, m: 16, n: 64, k: 8, tm: 8, tn: 16, resident: 2, cost: [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}
+        - {name: 16x32x16, m: 16, n: 32, k: 16, tm: 8, tn: 8, resident: 2, cost: [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}
+    when:
+      - KH == 3 and KW == 3 and max(stride + dilation) == 1 and groups == 1 and x.size > 0
+      - not vector or O % 4 == 0
+    params:
+      <<: *estimate
+      depth: round_up(I, tile.k)
+      strips_across: ceil_div(OW, 8)
+      strips_down: ceil_div(OH, 2)
+      strips: N * strips_down * strips_across
+      tiles: ceil_div(O, tile.n) * ceil_div(4 * strips, tile.m)
+    prepack:
+      weight: {op: winograd_weights, attrs: {block: tile.n, multiple: tile.k}}
+    # 128 sums for a thread need the registers of a large GPU.
+    score: -time * (2 if tile.tn > 8 and device.kind != 'discrete' else 1) - 0.1 * narrow
+    specialize: [activation, on_cpu]
+    workgroup: 16 * tile.m * tile.n // (tile.tm * tile.tn)
+    grid: ceil_div(O, tile.n), ceil_div(4 * strips, tile.m)
+
   fragments:
     template: fragments.glsl.j2
     axes:
@@ -191,11 +224,11 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [0.300, 0.443, 5.4]}
-        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 64, tn: 32, resident: 6, cost: [1.204, 0.000, 2.4]}
-        - {name: 128x64x32, m: 128, n: 64, k: 32, tm: 64, tn: 32, resident: 3, cost: [0.221, 0.365, 3.8]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [0.231, 0.387, 2.3]}
-        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [0.660, 0.031, 1.3]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [4.17, 2.75, 0.265, 0.485, 9.44, 0, 0]}
+        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 64, tn: 32, resident: 8, cost: [2.38, 3.16, 1.17, 0.0471, 9.21, 0, 0]}
+        - {name: 128x64x32, m: 128, n: 64, k: 32, tm: 64, tn: 32, resident: 3, cost: [3.63, 1.29, 0.227, 0.341, 11.5, 0, 0]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}
+        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [2.98, 0.56, 0.23, 0.337, 4.39, 0, 0]}
     exclude: not vector and tile.m != 64
     when:
       - &fits fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
@@ -207,8 +240,8 @@ kernels:
       lanes: device.subgroup_size
     prepack: &by_eight
       weight: {op: oihw_to_ohwi, attrs: {multiple: 8}}
-    score: -time * (1000 if on_cpu else 1 if vector else 2)
-    specialize: [activation, fragment, lanes, on_cpu]
+    score: -time * (1000 if on_cpu else 1) - 0.1 * narrow
+    specialize: [activation, KW, fragment, lanes, on_cpu]
     workgroup: &subgroups tile.m * tile.n // (tile.tm * tile.tn) * lanes
     grid: *grid
 
@@ -218,8 +251,8 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [0.435, 0.078, 1.9]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [0.441, 0.000, 1.0]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [3.42, 4.34, 0, 1.01, 6.98, 0, 0]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}
     exclude: not vector and tile.m != 64
     when: [depth > tile.k, *fits, *eights]
     params:
@@ -228,12 +261,66 @@ kernels:
       fragment: *fragment
       lanes: device.subgroup_size
     prepack: *by_eight
-    score: -time * (1000 if on_cpu else 1 if vector else 2) - adding
+    score: -time * (1000 if on_cpu else 1) - 0.05 * splits - 0.1 * narrow
     scratch: *partial
     steps:
-      parts:
+      parts: &parts
         template: fragments.glsl.j2
-        specialize: [fragment, lanes, on_cpu]
+        specialize: [KW, fragment, lanes, on_cpu]
         workgroup: *subgroups
         grid: *split_grid
+      sum: *add_splits
+
+  padded:
+    doc: For channels that are not a multiple of 8, where copying costs less than narrow loads.
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile:
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}
+        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}
+    when: [*fits, &whole groups == 1 and (not vector or O % 4 == 0)]
+    params:
+      <<: *estimate
+      channels: round_up(I, 8)
+      fragment: *fragment
+      lanes: device.subgroup_size
+    prepack: *by_eight
+    score: -time * (1000 if on_cpu else 1) - 0.1 * narrow
+    scratch: &wide
+      wide: {shape: "N * H * W, channels", dtype: f16}
+    steps:
+      pad: &pad
+        template: pad_channels.wgsl.j2
+        workgroup: 256
+        grid: ceil_div(wide.vectors, 256)
+      product:
+        template: fragments.glsl.j2
+        specialize: [activation, KW, fragment, lanes, on_cpu]
+        workgroup: *subgroups
+        grid: *grid
+
+  padded_split:
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [false]
+      tile:
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [5.61, 4.87, 0.0267, 0.509, 34.9, 0.0267, 0.509]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [8.5, 1.44, 0.244, 0, 43.3, 0.244, 0]}
+    when: [depth > tile.k, *fits, *whole]
+    params:
+      <<: *split_estimate
+      channels: round_up(I, 8)
+      fragment: *fragment
+      lanes: device.subgroup_size
+    prepack: *by_eight
+    score: -time * (1000 if on_cpu else 1) - 0.05 * splits - 0.1 * narrow
+    scratch:
+      <<: [*wide, *partial]
+    steps:
+      pad: *pad
+      parts: *parts
       sum: *add_splits

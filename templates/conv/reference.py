@@ -36,3 +36,10 @@ def conv2d(
 
 def oihw_to_ohwi(x: np.ndarray, *, multiple: int) -> np.ndarray:
     return np.pad(x, ((0, 0), (0, -x.shape[1] % multiple), (0, 0), (0, 0))).transpose(0, 2, 3, 1)
+
+
+def winograd_weights(x: np.ndarray, *, block: int, multiple: int) -> np.ndarray:
+    spread = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+    x = np.pad(x, ((0, -len(x) % block), (0, -x.shape[1] % multiple), (0, 0), (0, 0)))
+    terms: np.ndarray = (spread @ x @ spread.T).reshape(len(x) // block, block, x.shape[1], 16)
+    return terms.transpose(0, 2, 3, 1)

@@ -73,3 +73,26 @@ def test_im2col_takes_the_taller_tile_from_128_workgroups(device, side, tile):
     y = sl.ops.conv2d(x, device.tensor(np.ones((64, 4, 1, 1))), variant="conv2d_im2col_*")
     assert y.variant.endswith(tile)
     assert (y.numpy() == 4).all()
+
+
+def test_winograd_keeps_a_nan_to_the_pixels_that_read_it(device, rng):
+    x = rng.standard_normal((1, 3, 9, 11), np.float32)
+    x[0, 1, 4, 7] = np.nan
+    spoiled = np.zeros((1, 4, 9, 11), bool)
+    spoiled[..., 3:6, 6:9] = True
+    tensors = device.tensor(x), device.tensor(ones(4, 3, 3, 3))
+    y = sl.ops.conv2d(*tensors, padding=1, variant="conv2d_winograd_*")
+    np.testing.assert_array_equal(np.isnan(y.numpy()), spoiled)
+
+
+@pytest.mark.parametrize(("k", "n", "transposed"), [(2240, 320, 0), (192, 256, 1), (744, 264, 0)])
+def test_workgroup_matrices_with_fixed_and_free_strides(device, rng, k, n, transposed):
+    """Depths that leave work for each of the loops, which are unrolled by different amounts."""
+    if "cooperative_matrix2" not in device.info.features:
+        pytest.skip("the device lacks cooperative_matrix2")
+    a, b = (np.float16(rng.integers(-2, 3, shape)) for shape in ((130, k), (k, n)))
+    tensors = device.tensor(a), device.tensor(b.T if transposed else b)
+    for tile in ("128x256x32", "128x128x32", "128x64x64", "64x64x64", "64x32x128"):
+        variant = f"matmul_workgroup_matrix_*_{tile}"
+        y = sl.ops.matmul(*tensors, transpose_b=bool(transposed), variant=variant)
+        np.testing.assert_array_equal(y.numpy(), np.float32(a) @ np.float32(b), err_msg=tile)
