@@ -14,7 +14,7 @@ _CONVS = {
 
 
 def _time(device: sl.Device, shape: Shape, pattern: str | None = None) -> float:
-    choice = variants.default(device, shape.call(device), pattern)
+    choice = variants.default(device, shape.call(device.info), pattern)
     return variants.seconds(device, [choice])[0] * 1e6
 
 
@@ -36,10 +36,10 @@ def main(device: sl.Device, small: bool) -> None:
 
     side = 4096 // cut
     tall, row = (variants.matmul(dtype, m, side, side) for m in (512, 1))
-    kept = variants.default(device, tall.call(device)).variant
+    kept = variants.default(device, tall.call(device.info)).variant
     # Some variants are not correct for one row; then the best tiled one is what would be kept.
-    if not all(test(row.call(device).env) for _, test in kept.when):
-        kept = variants.default(device, tall.call(device), "matmul_[tf]*").variant
+    if not all(test(row.call(device.info).env) for _, test in kept.when):
+        kept = variants.default(device, tall.call(device.info), "matmul_[tf]*").variant
     fixed, again = _time(device, row, kept.name), _time(device, row)
     print(
         f"\n{row}: {again:.1f} µs selected again, {fixed:.1f} µs with {kept.name} kept from M = 512"

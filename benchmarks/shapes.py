@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import shaderloom as sl
@@ -58,7 +59,7 @@ def main(device: sl.Device, small: bool, seed: int = 0, save: Path | None = None
     """`save` takes every timing, for `benchmarks.costs` to fit."""
     losses, records = {}, []
     for shape in sample(seed, 8 if small else COUNT, 2e7 if small else 6e10):
-        choices = variants.rivals(device, shape.call(device), within=1.5 if small else 4)
+        choices = variants.rivals(device, shape.call(device.info), within=1.5 if small else 4)
         times = variants.seconds(device, choices)
         named = {c.variant.name: time for c, time in zip(choices, times, strict=True)}
         losses[f"{shape}: {choices[0].variant.name} for {min(named, key=named.__getitem__)}"] = (
@@ -70,14 +71,14 @@ def main(device: sl.Device, small: bool, seed: int = 0, save: Path | None = None
     for text, loss in sorted(losses.items(), key=lambda item: -item[1])[:5]:
         print(f"  {loss:.2f}x  {text}")
     if save:
-        multiprocessors = device.info.multiprocessors
-        save.write_text(json.dumps({"multiprocessors": multiprocessors, "records": records}))
+        saved = {"device": asdict(device.info), "records": records}
+        save.write_text(json.dumps(saved, default=sorted))
 
     print(f"\nSizes just off a tile, against the aligned size (the aim is {JUST_OFF}x or less):")
     known: dict[Shape, float] = {}
     for pair in just_off(256 if small else 4096):
         for shape in set(pair) - known.keys():
             (known[shape],) = variants.seconds(
-                device, [variants.default(device, shape.call(device))]
+                device, [variants.default(device, shape.call(device.info))]
             )
         print(f"  {known[pair[1]] / known[pair[0]]:.2f}x  {pair[1]}")

@@ -8,10 +8,12 @@ from typing import Any
 import shaderloom as sl
 from shaderloom._tune import timing
 from shaderloom.generated import LIBRARY
+from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.calls import Call, bind
-from shaderloom.runtime.dispatcher import matches, score
+from shaderloom.runtime.dispatcher import matches
 from shaderloom.runtime.launches import Choice
 from shaderloom.runtime.layouts import Form
+from shaderloom.runtime.ranking import score
 
 from .cases import draw
 
@@ -29,12 +31,17 @@ class Shape:
         transposed = " transposed" * (("transpose_b", True) in self.attrs)
         return f"{self.op} {self.dtype} {sizes}{attrs}{transposed}"
 
-    def call(self, device: sl.Device) -> Call:
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Shape":
+        inputs, attrs = (tuple(map(tuple, saved[name])) for name in ("inputs", "attrs"))
+        return cls(saved["op"], saved["dtype"], inputs, attrs)
+
+    def call(self, device: DeviceInfo) -> Call:
         op = LIBRARY.op(self.op)
         forms: list[Any] = [Form(shape, self.dtype, "row_major") for shape in self.inputs]
         forms[0] = forms[0]._replace(layout=op.prefer or "row_major")
         forms += [None] * (len(op.inputs) - len(forms))
-        return bind(op, forms, [dict(self.attrs).get(attr.name) for attr in op.attrs], device.info)
+        return bind(op, forms, [dict(self.attrs).get(attr.name) for attr in op.attrs], device)
 
 
 def matmul(dtype: str, m: int, k: int, n: int, transposed: bool = False) -> Shape:
@@ -54,7 +61,7 @@ def default(device: sl.Device, call: Call, pattern: str | None = None) -> Choice
 def rivals(device: sl.Device, call: Call, *, within: float) -> list[Choice]:
     """The default, then its layout's other variants, less those estimated `within` times slower."""
     best, dispatcher = default(device, call), device._dispatcher
-    floor = within * (score(best.variant, call) - 3)
+    floor = within * score(best.variant, call)
     found = (
         dispatcher.attempt(call, candidate, ())
         for candidate in dispatcher.candidates(LIBRARY, call.op.name)

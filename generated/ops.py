@@ -92,6 +92,7 @@ __all__ = [
     'trilu',
     'unsqueeze',
     'where',
+    'winograd_weights',
 ]
 
 
@@ -391,6 +392,10 @@ def conv2d(
     variant: str | int | None = None,
 ) -> _r.T:
     """y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
+
+    A 3 x 3 filter may be applied by Winograd's method. That about doubles the rounding error in
+    f16,
+    and gives NaN where an input is infinite. `variant=\"conv2d_tiled_*\"` avoids it.
 
     Args:
         x: Shape [N, C, H, W].
@@ -1955,3 +1960,27 @@ def where(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'where', (condition, a, b), (), variant)[0]
+
+
+def winograd_weights(
+    x: _r.T,
+    *,
+    block: int = 32,
+    multiple: int = 1,
+    variant: str | int | None = None,
+) -> _r.T:
+    """A 3 x 3 convolution's weights as Winograd's F(2 x 2, 3 x 3) reads them: 16 terms for each
+    filter,
+    in blocks of output channels.
+
+    Args:
+        x: Shape [O, I, 3, 3].
+        block: The output channels in a block. The last is padded with zeros.
+        multiple: The input channels are padded with zeros to a multiple of this.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [blocks, channels, 16, block].
+    """
+    return _r.call(_LIBRARY, 'winograd_weights', (x,), (block, multiple), variant)[0]

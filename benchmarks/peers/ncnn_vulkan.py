@@ -14,6 +14,8 @@ from . import Absent
 
 # Each layer holds and transforms its own copy of the weights, so the chain is kept short.
 _MOST_WEIGHT_BYTES = 500 << 20
+# Its input and output cross the bus at each run, and a short chain is lost in their jitter.
+_FEWEST_LINKS = 100
 
 
 class Peer:
@@ -29,7 +31,7 @@ class Peer:
     def link(self, link: Link, links: int) -> Timing | None:
         if link.op != "conv2d":
             return None
-        links = min(links, _MOST_WEIGHT_BYTES // (4 * link.inputs[1].size))
+        links = min(max(links, _FEWEST_LINKS), _MOST_WEIGHT_BYTES // (4 * link.inputs[1].size))
         short, long = (_chain(link, n) for n in (1, links + 1))
         link.verify(self.name, np.array(short())[None], loose=True)
         return measure.per_link(short, long, links)

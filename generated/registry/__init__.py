@@ -90,5 +90,6 @@ LIBRARY = r.Library(
         'trilu',
         'unsqueeze',
         'where',
+        'winograd_weights',
     ),
 )

@@ -29,12 +29,14 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 23
+    scores = [-r.inf] * 28
     I_1 = e.I
     KH = e.KH
     KW = e.KW
     device = e.device
     multiprocessors = device.multiprocessors
+    O_1 = e.O
+    C = e.C
     channels = (I_1 + 3) // 4 * 4
     t1 = KH * KW
     depth = t1 * channels
@@ -44,117 +46,207 @@ def _scores_1(e: r.Env) -> list[float]:
     t3 = (rows + 31) // 32
     batches = e.batches
     tiles = t2 * t3 * batches
-    time = depth * (0.07 + tiles * 0.028 / multiprocessors)
+    time = (depth + 8) * (0.07 + tiles * 0.028 / multiprocessors)
     t4 = 32 if tiles >= 128 else 16
     suits = 32 == t4
     t5 = -time
-    t6 = 0.1 if suits else 0.2
+    t6 = 3.6 if suits else 3.7
     suits_1 = 16 == t4
-    t7 = 0.1 if suits_1 else 0.2
+    t7 = 3.6 if suits_1 else 3.7
     t8 = I_1 % 4 == 0
     t9 = t8 and columns % 4 == 0
+    N = e.N
+    t10 = N * e.H * e.W * C
+    traffic = (t10 + depth * O_1) * 4e-06 / multiprocessors
+    rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
-    t10 = (load + 1) // 2
-    t11 = (depth + 31) // 32
+    rounds_1 = (depth + 15) // 16
+    t11 = (load + 1) // 2
+    latency = 0.157 * t11
+    t12 = 2.38 * load
+    t13 = 3.86 + t12
+    t14 = 10.5 * traffic
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    round = 0.331 * load_1 + 0.63 * ((load_1 + 7) // 8)
-    t12 = (depth + 15) // 16
-    time_1 = round * (t12 + 1.6)
-    t13 = -time_1
-    round_1 = 0.757 * load_1 + 0.406 * ((load_1 + 1) // 2)
-    t14 = t11 + 0.8
-    time_2 = round_1 * t14
-    t15 = -time_2
+    t15 = (load_1 + 3) // 4
+    t16 = 5.93 + 0.631 * load_1
+    t17 = 12.7 * traffic
+    t18 = (load_1 + 1) // 2
     tiles_3 = (columns + 31) // 32 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    round_2 = 0.183 * load_2 + 0.529 * ((load_2 + 4) // 5)
-    time_3 = round_2 * t14
-    t16 = -time_3
-    t17 = e.groups == 1 or t9
-    round_3 = 1.45 * load + 0.15 * t10
-    time_4 = round_3 * (t12 + 1.7)
-    t18 = -time_4
-    t19 = -depth
-    t20 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
-    scores[0] = -I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
+    t19 = (load_2 + 3) // 4
+    t20 = 3.99 + 0.285 * load_2
+    t21 = 7.25 * traffic
+    t22 = e.groups == 1
+    t23 = t22 or t9
+    t24 = -depth
+    t25 = 0 * traffic
+    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
     scores[3] = t5 - t6  # im2col
     scores[4] = t5 - t7  # im2col
     if I_1 == 1:
-        C = e.C
-        if e.O == C:
+        if O_1 == C:
             scores[2] = 1.0  # depthwise
             if C % 4 == 0:
                 scores[1] = 2.0  # depthwise
     if 'subgroups' in device.features:
         if device.min_subgroup_size >= 4:
-            time_5 = time * 2
-            t21 = -time_5
-            scores[5] = t21 - t6  # im2col
-            scores[6] = t21 - t7  # im2col
+            time_1 = time * 2
+            t26 = -time_1
+            scores[5] = t26 - t6  # im2col
+            scores[6] = t26 - t7  # im2col
     if t9:
-        round_4 = 3.191 * load + 0.0 * t10
-        time_6 = round_4 * (t11 + 1.1)
-        scores[7] = -time_6  # tiled
-        scores[8] = t13  # tiled
-        scores[9] = t15  # tiled
-        scores[10] = t16  # tiled
-    if t17:
-        scores[11] = t18 * 1.2  # tiled
-        scores[12] = t13 * 1.2  # tiled
-        scores[13] = t16 * 1.2  # tiled
+        work = 3.23 * load
+        latency_1 = 0.0882 * ((load + 3) // 4)
+        time_2 = 1.92 + 3.66 * load + rounds * (work + latency_1) + 12.5 * traffic
+        work_1 = 1.39 * load
+        time_3 = t13 + rounds_1 * (work_1 + latency) + t14
+        work_2 = 0.272 * load_1
+        latency_2 = 0.572 * t15
+        time_4 = t16 + rounds_1 * (work_2 + latency_2) + t17
+        work_3 = 0.667 * load_1
+        latency_3 = 0.528 * t18
+        time_5 = 3.43 + 0.94 * load_1 + rounds * (work_3 + latency_3) + 4.04 * traffic
+        work_4 = 0.165 * load_2
+        latency_4 = 0.478 * t19
+        time_6 = t20 + rounds * (work_4 + latency_4) + t21
+        scores[7] = -time_2 - 0.0  # tiled
+        scores[8] = -time_3 - 0.0  # tiled
+        scores[9] = -time_4 - 0.0  # tiled
+        scores[10] = -time_5 - 0.0  # tiled
+        scores[11] = -time_6 - 0.0  # tiled
+    if t23:
+        work_5 = 1.928 * load
+        time_7 = t13 + rounds_1 * (work_5 + latency) + t14
+        work_6 = 0.3189 * load_1
+        latency_5 = 0.7649999999999999 * t15
+        time_8 = t16 + rounds_1 * (work_6 + latency_5) + t17
+        work_7 = 0.17303000000000002 * load_2
+        latency_6 = 0.63 * t19
+        time_9 = t20 + rounds * (work_7 + latency_6) + t21
+        scores[12] = -time_7 - 0.1  # tiled
+        scores[13] = -time_8 - 0.1  # tiled
+        scores[14] = -time_9 - 0.1  # tiled
     if t1 == 1:
         if max(e.padding) == 0:
             if t8:
-                t22 = columns % 4 == 0
-                if t22:
-                    scores[14] = t18  # pointwise
-                    scores[15] = t13  # pointwise
-                    scores[16] = t15  # pointwise
-                    scores[17] = t16  # pointwise
+                t27 = columns % 4 == 0
+                if t27:
+                    work_8 = 1.32 * load
+                    latency_7 = 0.298 * t11
+                    time_10 = 2.91 + t12 + rounds_1 * (work_8 + latency_7) + 5.87 * traffic
+                    work_9 = 0 * load_1
+                    latency_8 = 0.829 * t18
+                    time_11 = 5.03 + 0.481 * load_1 + rounds_1 * (work_9 + latency_8) + 11.1 * traffic
+                    work_10 = 0.699 * load_1
+                    latency_9 = 0.32 * t18
+                    time_12 = 3.31 + 0.927 * load_1 + rounds * (work_10 + latency_9) + 2.3 * traffic
+                    work_11 = 0.163 * load_2
+                    latency_10 = 0.411 * t19
+                    time_13 = 3.46 + 0.237 * load_2 + rounds * (work_11 + latency_10) + 5.45 * traffic
+                    scores[15] = -time_10 - 0.0  # pointwise
+                    scores[16] = -time_11 - 0.0  # pointwise
+                    scores[17] = -time_12 - 0.0  # pointwise
+                    scores[18] = -time_13 - 0.0  # pointwise
     if depth > 16:
-        t23 = multiprocessors * 6 // tiles_2
-        t24 = depth // 32
-        t25 = t24 if t24 < t23 else t23
-        aim = 32 if 32 < t25 else t25
-        chunk = (-(t19 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        splits = -(t19 // chunk)
-        adding = 3.2 + splits * t20
+        t28 = multiprocessors * 6 // tiles_2
+        t29 = depth // 32
+        t30 = t29 if t29 < t28 else t28
+        aim = 32 if 32 < t30 else t30
+        chunk = (-(t24 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_2 = (chunk + 15) // 16
+        splits = -(t24 // chunk)
         load_3 = -(-(tiles_2 * splits) // multiprocessors)
-        round_5 = 0.451 * load_3 + 0.117 * ((load_3 + 5) // 6)
-        time_7 = round_5 * ((chunk + 15) // 16 + 0.0)
-        t26 = -time_7
+        t31 = (load_3 + 5) // 6
+        t32 = 6.81 + 0.712 * load_3
+        t33 = 0.05 * splits
         if t9:
-            scores[18] = t26 - adding  # split
-        if t17:
-            scores[21] = t26 * 1.2 - adding  # split
+            work_12 = 0.361 * load_3
+            latency_11 = 0.597 * t31
+            time_14 = t32 + rounds_2 * (work_12 + latency_11) + t25
+            scores[19] = -time_14 - t33 - 0.0  # split
+        if t23:
+            work_13 = 0.4067 * load_3
+            latency_12 = 0.712 * t31
+            time_15 = t32 + rounds_2 * (work_13 + latency_12) + t25
+            scores[22] = -time_15 - t33 - 0.1  # split
     if depth > 32:
-        t27 = depth // 64
-        t28 = multiprocessors * 8 // tiles_3
-        t29 = t27 if t27 < t28 else t28
-        aim_1 = 32 if 32 < t29 else t29
-        chunk_1 = (-(t19 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        splits_1 = -(t19 // chunk_1)
-        adding_1 = 3.2 + splits_1 * t20
+        t34 = depth // 64
+        t35 = multiprocessors * 8 // tiles_3
+        t36 = t34 if t34 < t35 else t35
+        aim_1 = 32 if 32 < t36 else t36
+        chunk_1 = (-(t24 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_3 = (chunk_1 + 31) // 32
+        splits_1 = -(t24 // chunk_1)
         load_4 = -(-(tiles_3 * splits_1) // multiprocessors)
-        round_6 = 0.224 * load_4 + 0.584 * ((load_4 + 7) // 8)
-        time_8 = round_6 * ((chunk_1 + 31) // 32 + 0.3)
-        t30 = -time_8
+        t37 = (load_4 + 7) // 8
+        t38 = 6.39 + 0.294 * load_4
+        t39 = 0.05 * splits_1
         if t9:
-            t31 = multiprocessors * 2 // tiles_2
-            t32 = t27 if t27 < t31 else t31
-            aim_2 = 32 if 32 < t32 else t32
-            chunk_2 = (-(t19 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t19 // chunk_2)
-            adding_2 = 3.2 + splits_2 * t20
+            t40 = multiprocessors * 2 // tiles_2
+            t41 = t34 if t34 < t40 else t40
+            aim_2 = 32 if 32 < t41 else t41
+            chunk_2 = (-(t24 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_4 = (chunk_2 + 31) // 32
+            splits_2 = -(t24 // chunk_2)
             load_5 = -(-(tiles_2 * splits_2) // multiprocessors)
-            round_7 = 0.94 * load_5 + 0.061 * ((load_5 + 1) // 2)
-            time_9 = round_7 * ((chunk_2 + 31) // 32 + 0.2)
-            scores[19] = -time_9 - adding_2  # split
-            scores[20] = t30 - adding_1  # split
-        if t17:
-            scores[22] = t30 * 1.2 - adding_1  # split
+            work_14 = 0.741 * load_5
+            latency_13 = 0.488 * ((load_5 + 1) // 2)
+            time_16 = 5.24 + 1.2 * load_5 + rounds_4 * (work_14 + latency_13) + 4.65 * traffic
+            work_15 = 0.265 * load_4
+            latency_14 = 0.304 * t37
+            time_17 = t38 + rounds_3 * (work_15 + latency_14) + t25
+            scores[20] = -time_16 - 0.05 * splits_2 - 0.0  # split
+            scores[21] = -time_17 - t39 - 0.0  # split
+        if t23:
+            work_16 = 0.2888 * load_4
+            latency_15 = 0.46099999999999997 * t37
+            time_18 = t38 + rounds_3 * (work_16 + latency_15) + t25
+            scores[23] = -time_18 - t39 - 0.1  # split
+    if KH == 3:
+        if KW == 3:
+            if max(e.stride + e.dilation) == 1:
+                if t22:
+                    if r.prod(e.x) > 0:
+                        depth_1 = (I_1 + 7) // 8 * 8
+                        traffic_1 = (t10 + depth_1 * O_1) * 4e-06 / multiprocessors
+                        rounds_5 = (depth_1 + 7) // 8
+                        strips_across = (e.OW + 7) // 8
+                        strips_down = (e.OH + 1) // 2
+                        strips = N * strips_down * strips_across
+                        t42 = (4 * strips + 15) // 16
+                        tiles_4 = (O_1 + 63) // 64 * t42
+                        load_6 = -(-tiles_4 // multiprocessors)
+                        t43 = (load_6 + 1) // 2
+                        t44 = 4.39 + 2.05 * load_6
+                        t45 = 15.2 * traffic_1
+                        t46 = 2 if device.kind != 'discrete' else 1
+                        depth_2 = (I_1 + 15) // 16 * 16
+                        traffic_2 = (t10 + depth_2 * O_1) * 4e-06 / multiprocessors
+                        rounds_6 = (depth_2 + 15) // 16
+                        tiles_5 = (O_1 + 31) // 32 * t42
+                        load_7 = -(-tiles_5 // multiprocessors)
+                        t47 = (load_7 + 1) // 2
+                        t48 = 4.8 + 1.46 * load_7
+                        t49 = 22.3 * traffic_2
+                        work_17 = 0.7434 * load_6
+                        latency_16 = 0.752 * t43
+                        time_19 = t44 + rounds_5 * (work_17 + latency_16) + t45
+                        work_18 = 0.8031200000000001 * load_7
+                        latency_17 = 0.725 * t47
+                        time_20 = t48 + rounds_6 * (work_18 + latency_17) + t49
+                        scores[26] = -time_19 * t46 - 0.1  # winograd
+                        scores[27] = -time_20 - 0.1  # winograd
+                        if O_1 % 4 == 0:
+                            work_19 = 0.715 * load_6
+                            latency_18 = 0.49 * t43
+                            time_21 = t44 + rounds_5 * (work_19 + latency_18) + t45
+                            work_20 = 0.8 * load_7
+                            latency_19 = 0.58 * t47
+                            time_22 = t48 + rounds_6 * (work_20 + latency_19) + t49
+                            scores[24] = -time_21 * t46 - 0.0  # winograd
+                            scores[25] = -time_22 - 0.0  # winograd
     return scores
 
 
@@ -165,48 +257,62 @@ def _scores_2(e: r.Env) -> list[float]:
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
+    O_1 = e.O
+    C = e.C
     columns = e.columns
+    channels = (I_1 + 3) // 4 * 4
+    t1 = KH * KW
+    depth = t1 * channels
+    traffic = (e.N * e.H * e.W * C + depth * O_1) * 4e-06 / multiprocessors
+    rounds = (depth + 15) // 16
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    round = 0.331 * load + 0.63 * ((load + 7) // 8)
-    channels = (I_1 + 3) // 4 * 4
-    t1 = KH * KW
-    depth = t1 * channels
-    time = round * ((depth + 15) // 16 + 1.6)
-    t2 = -time * 1.2
+    rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    round_1 = 0.183 * load_1 + 0.529 * ((load_1 + 4) // 5)
-    time_1 = round_1 * ((depth + 31) // 32 + 0.8)
-    t3 = -time_1 * 1.2
-    scores[0] = -I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
+    t2 = (load_1 + 3) // 4
+    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
     if I_1 == 1:
-        if e.O == e.C:
+        if O_1 == C:
             scores[1] = 1.0  # depthwise
     if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
-        scores[2] = t2  # tiled
-        scores[3] = t3  # tiled
+        work = 0.3189 * load
+        latency = 0.7649999999999999 * ((load + 3) // 4)
+        time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+        work_1 = 0.17303000000000002 * load_1
+        latency_1 = 0.63 * t2
+        time_1 = 3.99 + 0.285 * load_1 + rounds_1 * (work_1 + latency_1) + 7.25 * traffic
+        scores[2] = -time - 0.1  # tiled
+        scores[3] = -time_1 - 0.1  # tiled
     if t1 == 1:
         if max(e.padding) == 0:
-            t4 = I_1 % 4 == 0
-            if t4:
-                t5 = columns % 4 == 0
-                if t5:
-                    scores[4] = t2  # pointwise
-                    scores[5] = t3  # pointwise
+            t3 = I_1 % 4 == 0
+            if t3:
+                t4 = columns % 4 == 0
+                if t4:
+                    work_2 = 0 * load
+                    latency_2 = 0.829 * ((load + 1) // 2)
+                    time_2 = 5.03 + 0.481 * load + rounds * (work_2 + latency_2) + 11.1 * traffic
+                    work_3 = 0.163 * load_1
+                    latency_3 = 0.411 * t2
+                    time_3 = 3.46 + 0.237 * load_1 + rounds_1 * (work_3 + latency_3) + 5.45 * traffic
+                    scores[4] = -time_2 - 0.1  # pointwise
+                    scores[5] = -time_3 - 0.1  # pointwise
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 32
+    scores = [-r.inf] * 44
     I_1 = e.I
     KH = e.KH
     KW = e.KW
     device = e.device
     multiprocessors = device.multiprocessors
+    O_1 = e.O
+    C = e.C
     channels = (I_1 + 3) // 4 * 4
     t1 = KH * KW
     depth = t1 * channels
@@ -216,198 +322,400 @@ def _scores_3(e: r.Env) -> list[float]:
     t3 = (rows + 31) // 32
     batches = e.batches
     tiles = t2 * t3 * batches
-    time = depth * (0.07 + tiles * 0.028 / multiprocessors)
+    time = (depth + 8) * (0.07 + tiles * 0.028 / multiprocessors)
     t4 = 32 if tiles >= 128 else 16
     suits = 32 == t4
     t5 = -time
-    t6 = 0.1 if suits else 0.2
+    t6 = 3.6 if suits else 3.7
     suits_1 = 16 == t4
-    t7 = 0.1 if suits_1 else 0.2
+    t7 = 3.6 if suits_1 else 3.7
     features = device.features
     t8 = 'subgroups' in features
     t9 = I_1 % 4 == 0
     t10 = t9 and columns % 4 == 0
-    t11 = (rows + 127) // 128
-    tiles_1 = (columns + 127) // 128 * t11 * batches
+    N = e.N
+    t11 = N * e.H * e.W * C
+    traffic = (t11 + depth * O_1) * 2e-06 / multiprocessors
+    rounds = (depth + 15) // 16
+    t12 = (rows + 127) // 128
+    tiles_1 = (columns + 127) // 128 * t12 * batches
     load = -(-tiles_1 // multiprocessors)
-    t12 = (load + 1) // 2
-    round = 1.45 * load + 0.15 * t12
-    t13 = (depth + 15) // 16
-    time_1 = round * (t13 + 1.7)
-    t14 = -time_1
+    t13 = (load + 1) // 2
+    latency = 0.157 * t13
+    t14 = 2.38 * load
+    t15 = 3.86 + t14
+    t16 = 10.5 * traffic
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    round_1 = 0.331 * load_1 + 0.63 * ((load_1 + 7) // 8)
-    time_2 = round_1 * (t13 + 1.6)
-    t15 = -time_2
-    t16 = (load_1 + 1) // 2
-    round_2 = 0.757 * load_1 + 0.406 * t16
-    t17 = (depth + 31) // 32 + 0.8
-    time_3 = round_2 * t17
-    t18 = -time_3
+    t17 = (load_1 + 3) // 4
+    t18 = 5.93 + 0.631 * load_1
+    t19 = 12.7 * traffic
+    rounds_1 = (depth + 31) // 32
+    t20 = (load_1 + 1) // 2
     tiles_3 = (columns + 31) // 32 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    round_3 = 0.183 * load_2 + 0.529 * ((load_2 + 4) // 5)
-    time_4 = round_3 * t17
-    t19 = -time_4
-    t20 = e.groups == 1
-    t21 = t20 or t10
-    t22 = -depth
-    t23 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
-    t24 = multiprocessors * 2
-    scores[0] = -I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
+    t21 = (load_2 + 3) // 4
+    t22 = 3.99 + 0.285 * load_2
+    t23 = 7.25 * traffic
+    t24 = e.groups == 1
+    t25 = t24 or t10
+    t26 = -depth
+    t27 = 0 * traffic
+    t28 = multiprocessors * 2
+    t29 = O_1 % 4 == 0
+    depth_1 = (I_1 + 7) // 8 * 8
+    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
     scores[3] = t5 - t6  # im2col
     scores[4] = t5 - t7  # im2col
     if I_1 == 1:
-        C = e.C
-        if e.O == C:
+        if O_1 == C:
             scores[2] = 1.0  # depthwise
             if C % 4 == 0:
                 scores[1] = 2.0  # depthwise
     if t8:
         if device.min_subgroup_size >= 4:
-            time_5 = time * 2
-            t25 = -time_5
-            scores[5] = t25 - t6  # im2col
-            scores[6] = t25 - t7  # im2col
+            time_1 = time * 2
+            t30 = -time_1
+            scores[5] = t30 - t6  # im2col
+            scores[6] = t30 - t7  # im2col
     if t10:
-        scores[7] = t14  # tiled
-        scores[8] = t15  # tiled
-        scores[9] = t18  # tiled
-        scores[10] = t19  # tiled
-    if t21:
-        scores[11] = t14 * 1.2  # tiled
-        scores[12] = t15 * 1.2  # tiled
-        scores[13] = t19 * 1.2  # tiled
+        work = 1.39 * load
+        time_2 = t15 + rounds * (work + latency) + t16
+        work_1 = 0.272 * load_1
+        latency_1 = 0.572 * t17
+        time_3 = t18 + rounds * (work_1 + latency_1) + t19
+        work_2 = 0.667 * load_1
+        latency_2 = 0.528 * t20
+        time_4 = 3.43 + 0.94 * load_1 + rounds_1 * (work_2 + latency_2) + 4.04 * traffic
+        work_3 = 0.165 * load_2
+        latency_3 = 0.478 * t21
+        time_5 = t22 + rounds_1 * (work_3 + latency_3) + t23
+        scores[7] = -time_2 - 0.0  # tiled
+        scores[8] = -time_3 - 0.0  # tiled
+        scores[9] = -time_4 - 0.0  # tiled
+        scores[10] = -time_5 - 0.0  # tiled
+    if t25:
+        work_4 = 1.928 * load
+        time_6 = t15 + rounds * (work_4 + latency) + t16
+        work_5 = 0.3189 * load_1
+        latency_4 = 0.7649999999999999 * t17
+        time_7 = t18 + rounds * (work_5 + latency_4) + t19
+        work_6 = 0.17303000000000002 * load_2
+        latency_5 = 0.63 * t21
+        time_8 = t22 + rounds_1 * (work_6 + latency_5) + t23
+        scores[11] = -time_6 - 0.1  # tiled
+        scores[12] = -time_7 - 0.1  # tiled
+        scores[13] = -time_8 - 0.1  # tiled
     if t1 == 1:
         if max(e.padding) == 0:
             if t9:
-                t26 = columns % 4 == 0
-                if t26:
-                    scores[14] = t14  # pointwise
-                    scores[15] = t15  # pointwise
-                    scores[16] = t18  # pointwise
-                    scores[17] = t19  # pointwise
+                t31 = columns % 4 == 0
+                if t31:
+                    work_7 = 1.32 * load
+                    latency_6 = 0.298 * t13
+                    time_9 = 2.91 + t14 + rounds * (work_7 + latency_6) + 5.87 * traffic
+                    work_8 = 0 * load_1
+                    latency_7 = 0.829 * t20
+                    time_10 = 5.03 + 0.481 * load_1 + rounds * (work_8 + latency_7) + 11.1 * traffic
+                    work_9 = 0.699 * load_1
+                    latency_8 = 0.32 * t20
+                    time_11 = 3.31 + 0.927 * load_1 + rounds_1 * (work_9 + latency_8) + 2.3 * traffic
+                    work_10 = 0.163 * load_2
+                    latency_9 = 0.411 * t21
+                    time_12 = 3.46 + 0.237 * load_2 + rounds_1 * (work_10 + latency_9) + 5.45 * traffic
+                    scores[14] = -time_9 - 0.0  # pointwise
+                    scores[15] = -time_10 - 0.0  # pointwise
+                    scores[16] = -time_11 - 0.0  # pointwise
+                    scores[17] = -time_12 - 0.0  # pointwise
     if depth > 16:
-        t27 = multiprocessors * 6 // tiles_2
-        t28 = depth // 32
-        t29 = t28 if t28 < t27 else t27
-        aim = 32 if 32 < t29 else t29
-        chunk = (-(t22 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        splits = -(t22 // chunk)
-        adding = 3.2 + splits * t23
+        t32 = multiprocessors * 6 // tiles_2
+        t33 = depth // 32
+        t34 = t33 if t33 < t32 else t32
+        aim = 32 if 32 < t34 else t34
+        chunk = (-(t26 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_2 = (chunk + 15) // 16
+        splits = -(t26 // chunk)
         load_3 = -(-(tiles_2 * splits) // multiprocessors)
-        round_4 = 0.451 * load_3 + 0.117 * ((load_3 + 5) // 6)
-        time_6 = round_4 * ((chunk + 15) // 16 + 0.0)
-        t30 = -time_6
+        t35 = (load_3 + 5) // 6
+        t36 = 6.81 + 0.712 * load_3
+        t37 = 0.05 * splits
         if t10:
-            scores[18] = t30 - adding  # split
-        if t21:
-            scores[21] = t30 * 1.2 - adding  # split
+            work_11 = 0.361 * load_3
+            latency_10 = 0.597 * t35
+            time_13 = t36 + rounds_2 * (work_11 + latency_10) + t27
+            scores[18] = -time_13 - t37 - 0.0  # split
+        if t25:
+            work_12 = 0.4067 * load_3
+            latency_11 = 0.712 * t35
+            time_14 = t36 + rounds_2 * (work_12 + latency_11) + t27
+            scores[21] = -time_14 - t37 - 0.1  # split
     if depth > 32:
-        t31 = depth // 64
-        t32 = multiprocessors * 8 // tiles_3
-        t33 = t31 if t31 < t32 else t32
-        aim_1 = 32 if 32 < t33 else t33
-        chunk_1 = (-(t22 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        splits_1 = -(t22 // chunk_1)
-        adding_1 = 3.2 + splits_1 * t23
+        t38 = depth // 64
+        t39 = multiprocessors * 8 // tiles_3
+        t40 = t38 if t38 < t39 else t39
+        aim_1 = 32 if 32 < t40 else t40
+        chunk_1 = (-(t26 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_3 = (chunk_1 + 31) // 32
+        splits_1 = -(t26 // chunk_1)
         load_4 = -(-(tiles_3 * splits_1) // multiprocessors)
-        round_5 = 0.224 * load_4 + 0.584 * ((load_4 + 7) // 8)
-        time_7 = round_5 * ((chunk_1 + 31) // 32 + 0.3)
-        t34 = -time_7
+        t41 = (load_4 + 7) // 8
+        t42 = 6.39 + 0.294 * load_4
+        t43 = 0.05 * splits_1
         if t10:
-            t35 = t24 // tiles_2
-            t36 = t31 if t31 < t35 else t35
-            aim_2 = 32 if 32 < t36 else t36
-            chunk_2 = (-(t22 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t22 // chunk_2)
-            adding_2 = 3.2 + splits_2 * t23
+            t44 = t28 // tiles_2
+            t45 = t38 if t38 < t44 else t44
+            aim_2 = 32 if 32 < t45 else t45
+            chunk_2 = (-(t26 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_4 = (chunk_2 + 31) // 32
+            splits_2 = -(t26 // chunk_2)
             load_5 = -(-(tiles_2 * splits_2) // multiprocessors)
-            round_6 = 0.94 * load_5 + 0.061 * ((load_5 + 1) // 2)
-            time_8 = round_6 * ((chunk_2 + 31) // 32 + 0.2)
-            scores[19] = -time_8 - adding_2  # split
-            scores[20] = t34 - adding_1  # split
-        if t21:
-            scores[22] = t34 * 1.2 - adding_1  # split
+            work_13 = 0.741 * load_5
+            latency_12 = 0.488 * ((load_5 + 1) // 2)
+            time_15 = 5.24 + 1.2 * load_5 + rounds_4 * (work_13 + latency_12) + 4.65 * traffic
+            work_14 = 0.265 * load_4
+            latency_13 = 0.304 * t41
+            time_16 = t42 + rounds_3 * (work_14 + latency_13) + t27
+            scores[19] = -time_15 - 0.05 * splits_2 - 0.0  # split
+            scores[20] = -time_16 - t43 - 0.0  # split
+        if t25:
+            work_15 = 0.2888 * load_4
+            latency_14 = 0.46099999999999997 * t41
+            time_17 = t42 + rounds_3 * (work_15 + latency_14) + t27
+            scores[22] = -time_17 - t43 - 0.1  # split
+    if KH == 3:
+        if KW == 3:
+            if max(e.stride + e.dilation) == 1:
+                if t24:
+                    if r.prod(e.x) > 0:
+                        traffic_1 = (t11 + depth_1 * O_1) * 2e-06 / multiprocessors
+                        rounds_5 = (depth_1 + 7) // 8
+                        strips_across = (e.OW + 7) // 8
+                        strips_down = (e.OH + 1) // 2
+                        strips = N * strips_down * strips_across
+                        t46 = (4 * strips + 15) // 16
+                        tiles_4 = (O_1 + 63) // 64 * t46
+                        load_6 = -(-tiles_4 // multiprocessors)
+                        t47 = (load_6 + 1) // 2
+                        t48 = 4.39 + 2.05 * load_6
+                        t49 = 15.2 * traffic_1
+                        t50 = 2 if device.kind != 'discrete' else 1
+                        depth_2 = (I_1 + 15) // 16 * 16
+                        traffic_2 = (t11 + depth_2 * O_1) * 2e-06 / multiprocessors
+                        rounds_6 = (depth_2 + 15) // 16
+                        tiles_5 = (O_1 + 31) // 32 * t46
+                        load_7 = -(-tiles_5 // multiprocessors)
+                        t51 = (load_7 + 1) // 2
+                        t52 = 4.8 + 1.46 * load_7
+                        t53 = 22.3 * traffic_2
+                        work_16 = 0.7434 * load_6
+                        latency_15 = 0.752 * t47
+                        time_18 = t48 + rounds_5 * (work_16 + latency_15) + t49
+                        work_17 = 0.8031200000000001 * load_7
+                        latency_16 = 0.725 * t51
+                        time_19 = t52 + rounds_6 * (work_17 + latency_16) + t53
+                        scores[25] = -time_18 * t50 - 0.1  # winograd
+                        scores[26] = -time_19 - 0.1  # winograd
+                        if t29:
+                            work_18 = 0.715 * load_6
+                            latency_17 = 0.49 * t47
+                            time_20 = t48 + rounds_5 * (work_18 + latency_17) + t49
+                            work_19 = 0.8 * load_7
+                            latency_18 = 0.58 * t51
+                            time_21 = t52 + rounds_6 * (work_19 + latency_18) + t53
+                            scores[23] = -time_20 * t50 - 0.0  # winograd
+                            scores[24] = -time_21 - 0.0  # winograd
     if 'cooperative_matrix' in features:
         if t8:
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t37 = fragment in matrix_sizes
-            t38 = fragment == 16
-            t39 = I_1 % 8 == 0 and columns % 4 == 0
-            channels_1 = (I_1 + 7) // 8 * 8
-            depth_1 = t1 * channels_1
-            on_cpu = e.on_cpu
-            t40 = 1000 if on_cpu else 1
-            t41 = t20 or t39
-            t42 = 1000 if on_cpu else 2
-            t43 = -depth_1
-            if t37:
-                if t38:
-                    t44 = (depth_1 + 63) // 64
-                    round_7 = 0.231 * load_1 + 0.387 * t16
-                    time_9 = round_7 * (t44 + 2.3)
-                    t45 = -time_9
-                    if t39:
-                        round_8 = 0.3 * load + 0.443 * t12
-                        t46 = (depth_1 + 31) // 32
-                        time_10 = round_8 * (t46 + 5.4)
-                        round_9 = 1.204 * load + 0.0 * ((load + 5) // 6)
-                        time_11 = round_9 * (t44 + 2.4)
-                        tiles_4 = t2 * t11 * batches
-                        load_6 = -(-tiles_4 // multiprocessors)
-                        round_10 = 0.221 * load_6 + 0.365 * ((load_6 + 2) // 3)
-                        time_12 = round_10 * (t46 + 3.8)
-                        scores[23] = -time_10 * t40  # fragments
-                        scores[24] = -time_11 * t40  # fragments
-                        scores[25] = -time_12 * t40  # fragments
-                        scores[26] = t45 * t40  # fragments
-                    if t41:
-                        scores[28] = t45 * t42  # fragments
-                if t39:
-                    round_11 = 0.66 * load_2 + 0.031 * ((load_2 + 1) // 2)
-                    time_13 = round_11 * ((depth_1 + 127) // 128 + 1.3)
-                    scores[27] = -time_13 * t40  # fragments
-            if depth_1 > 32:
-                if t37:
-                    if t38:
-                        if t39:
-                            t47 = t24 // tiles_1
-                            t48 = depth_1 // 64
-                            t49 = t48 if t48 < t47 else t47
-                            aim_3 = 32 if 32 < t49 else t49
-                            chunk_3 = (-(t43 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(t43 // chunk_3)
-                            adding_3 = 3.2 + splits_3 * t23
-                            load_7 = -(-(tiles_1 * splits_3) // multiprocessors)
-                            round_12 = 0.435 * load_7 + 0.078 * ((load_7 + 1) // 2)
-                            time_14 = round_12 * ((chunk_3 + 31) // 32 + 1.9)
-                            scores[29] = -time_14 * t40 - adding_3  # fragments_split
-            if depth_1 > 64:
-                if t37:
-                    if t38:
-                        t50 = multiprocessors * 3 // tiles_2
-                        t51 = depth_1 // 128
-                        t52 = t51 if t51 < t50 else t50
-                        aim_4 = 32 if 32 < t52 else t52
-                        chunk_4 = (-(t43 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t43 // chunk_4)
-                        adding_4 = 3.2 + splits_4 * t23
-                        load_8 = -(-(tiles_2 * splits_4) // multiprocessors)
-                        round_13 = 0.441 * load_8 + 0.0 * ((load_8 + 2) // 3)
-                        time_15 = round_13 * ((chunk_4 + 63) // 64 + 1.0)
-                        t53 = -time_15
-                        if t39:
-                            scores[30] = t53 * t40 - adding_4  # fragments_split
-                        if t41:
-                            scores[31] = t53 * t42 - adding_4  # fragments_split
+            t54 = fragment in matrix_sizes
+            t55 = fragment == 16
+            t56 = I_1 % 8 == 0 and columns % 4 == 0
+            depth_3 = t1 * depth_1
+            traffic_3 = (t11 + depth_3 * O_1) * 2e-06 / multiprocessors
+            t57 = 1000 if e.on_cpu else 1
+            t58 = t24 or t56
+            t59 = -depth_3
+            if t54:
+                rounds_7 = (depth_3 + 127) // 128
+                t60 = (load_2 + 1) // 2
+                if t55:
+                    rounds_8 = (depth_3 + 31) // 32
+                    rounds_9 = (depth_3 + 63) // 64
+                    t61 = 3.35 + 1.01 * load_1
+                    t62 = 8.92 * traffic_3
+                    if t56:
+                        work_20 = 0.265 * load
+                        latency_19 = 0.485 * t13
+                        time_22 = 4.17 + 2.75 * load + rounds_8 * (work_20 + latency_19) + 9.44 * traffic_3
+                        work_21 = 1.17 * load
+                        latency_20 = 0.0471 * ((load + 7) // 8)
+                        time_23 = 2.38 + 3.16 * load + rounds_9 * (work_21 + latency_20) + 9.21 * traffic_3
+                        tiles_6 = t2 * t12 * batches
+                        load_8 = -(-tiles_6 // multiprocessors)
+                        work_22 = 0.227 * load_8
+                        latency_21 = 0.341 * ((load_8 + 2) // 3)
+                        time_24 = 3.63 + 1.29 * load_8 + rounds_8 * (work_22 + latency_21) + 11.5 * traffic_3
+                        work_23 = 0.251 * load_1
+                        latency_22 = 0.333 * t20
+                        time_25 = t61 + rounds_9 * (work_23 + latency_22) + t62
+                        scores[27] = -time_22 * t57 - 0.0  # fragments
+                        scores[28] = -time_23 * t57 - 0.0  # fragments
+                        scores[29] = -time_24 * t57 - 0.0  # fragments
+                        scores[30] = -time_25 * t57 - 0.0  # fragments
+                    if t58:
+                        work_24 = 0.648 * load_1
+                        latency_23 = 0.804 * t20
+                        time_26 = t61 + rounds_9 * (work_24 + latency_23) + t62
+                        scores[32] = -time_26 * t57 - 0.1  # fragments
+                    if t24:
+                        t63 = 7.6 + 2.94 * load
+                        t64 = 104 * traffic_3
+                        latency_24 = 0.278 * t20
+                        t65 = 6.14 + 1.14 * load_1
+                        t66 = 89.8 * traffic_3
+                        work_25 = 0.3661 * load
+                        latency_25 = 0.499 * t13
+                        time_27 = t63 + rounds_8 * (work_25 + latency_25) + t64
+                        work_26 = 0.3441 * load_1
+                        time_28 = t65 + rounds_9 * (work_26 + latency_24) + t66
+                        scores[39] = -time_27 * t57 - 0.1  # padded
+                        scores[40] = -time_28 * t57 - 0.1  # padded
+                        if t29:
+                            work_27 = 0.32 * load
+                            latency_26 = 0.377 * t13
+                            time_29 = t63 + rounds_8 * (work_27 + latency_26) + t64
+                            work_28 = 0.273 * load_1
+                            time_30 = t65 + rounds_9 * (work_28 + latency_24) + t66
+                            scores[36] = -time_29 * t57 - 0.0  # padded
+                            scores[37] = -time_30 * t57 - 0.0  # padded
+                if t56:
+                    work_29 = 0.23 * load_2
+                    latency_27 = 0.337 * t60
+                    time_31 = 2.98 + 0.56 * load_2 + rounds_7 * (work_29 + latency_27) + 4.39 * traffic_3
+                    scores[31] = -time_31 * t57 - 0.0  # fragments
+                if t24:
+                    latency_28 = 0.303 * t60
+                    t67 = 5.55 + 0.703 * load_2
+                    t68 = 79 * traffic_3
+                    work_30 = 0.2606 * load_2
+                    time_32 = t67 + rounds_7 * (work_30 + latency_28) + t68
+                    scores[41] = -time_32 * t57 - 0.1  # padded
+                    if t29:
+                        work_31 = 0.233 * load_2
+                        time_33 = t67 + rounds_7 * (work_31 + latency_28) + t68
+                        scores[38] = -time_33 * t57 - 0.0  # padded
+            if depth_3 > 32:
+                if t54:
+                    if t55:
+                        t69 = t28 // tiles_1
+                        t70 = depth_3 // 64
+                        t71 = t70 if t70 < t69 else t69
+                        aim_3 = 32 if 32 < t71 else t71
+                        chunk_3 = (-(t59 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                        splits_3 = -(t59 // chunk_3)
+                        rounds_10 = (chunk_3 + 31) // 32
+                        load_9 = -(-(tiles_1 * splits_3) // multiprocessors)
+                        t72 = (load_9 + 1) // 2
+                        t73 = 0.05 * splits_3
+                        if t56:
+                            work_32 = 0 * load_9
+                            latency_29 = 1.01 * t72
+                            time_34 = 3.42 + 4.34 * load_9 + rounds_10 * (work_32 + latency_29) + 6.98 * traffic_3
+                            scores[33] = -time_34 * t57 - t73 - 0.0  # fragments_split
+                        if t24:
+                            work_33 = 0.0534 * load_9
+                            latency_30 = 1.018 * t72
+                            time_35 = 5.61 + 4.87 * load_9 + rounds_10 * (work_33 + latency_30) + 34.9 * traffic_3
+                            scores[42] = -time_35 * t57 - t73 - 0.1  # padded_split
+            if depth_3 > 64:
+                if t54:
+                    if t55:
+                        t74 = multiprocessors * 3 // tiles_2
+                        t75 = depth_3 // 128
+                        t76 = t75 if t75 < t74 else t74
+                        aim_4 = 32 if 32 < t76 else t76
+                        chunk_4 = (-(t59 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t59 // chunk_4)
+                        rounds_11 = (chunk_4 + 63) // 64
+                        load_10 = -(-(tiles_2 * splits_4) // multiprocessors)
+                        t77 = (load_10 + 2) // 3
+                        t78 = 6.06 + 1.1 * load_10
+                        t79 = 7.95 * traffic_3
+                        t80 = 0.05 * splits_4
+                        if t56:
+                            work_34 = 0.477 * load_10
+                            latency_31 = 0.0 * t77
+                            time_36 = t78 + rounds_11 * (work_34 + latency_31) + t79
+                            scores[34] = -time_36 * t57 - t80 - 0.0  # fragments_split
+                        if t58:
+                            work_35 = 0.899 * load_10
+                            latency_32 = 0.344 * t77
+                            time_37 = t78 + rounds_11 * (work_35 + latency_32) + t79
+                            scores[35] = -time_37 * t57 - t80 - 0.1  # fragments_split
+                        if t24:
+                            work_36 = 0.488 * load_10
+                            latency_33 = 0 * t77
+                            time_38 = 8.5 + 1.44 * load_10 + rounds_11 * (work_36 + latency_33) + 43.3 * traffic_3
+                            scores[43] = -time_38 * t57 - t80 - 0.1  # padded_split
+    return scores
+
+
+def _scores_4(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 6
+    I_1 = e.I
+    KH = e.KH
+    KW = e.KW
+    multiprocessors = e.device.multiprocessors
+    O_1 = e.O
+    C = e.C
+    columns = e.columns
+    channels = (I_1 + 3) // 4 * 4
+    t1 = KH * KW
+    depth = t1 * channels
+    traffic = (e.N * e.H * e.W * C + depth * O_1) * 2e-06 / multiprocessors
+    rounds = (depth + 15) // 16
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    rounds_1 = (depth + 31) // 32
+    tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    t2 = (load_1 + 3) // 4
+    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
+    if I_1 == 1:
+        if O_1 == C:
+            scores[1] = 1.0  # depthwise
+    if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
+        work = 0.3189 * load
+        latency = 0.7649999999999999 * ((load + 3) // 4)
+        time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+        work_1 = 0.17303000000000002 * load_1
+        latency_1 = 0.63 * t2
+        time_1 = 3.99 + 0.285 * load_1 + rounds_1 * (work_1 + latency_1) + 7.25 * traffic
+        scores[2] = -time - 0.1  # tiled
+        scores[3] = -time_1 - 0.1  # tiled
+    if t1 == 1:
+        if max(e.padding) == 0:
+            t3 = I_1 % 4 == 0
+            if t3:
+                t4 = columns % 4 == 0
+                if t4:
+                    work_2 = 0 * load
+                    latency_2 = 0.829 * ((load + 1) // 2)
+                    time_2 = 5.03 + 0.481 * load + rounds * (work_2 + latency_2) + 11.1 * traffic
+                    work_3 = 0.163 * load_1
+                    latency_3 = 0.411 * t2
+                    time_3 = 3.46 + 0.237 * load_1 + rounds_1 * (work_3 + latency_3) + 5.45 * traffic
+                    scores[4] = -time_2 - 0.1  # pointwise
+                    scores[5] = -time_3 - 0.1  # pointwise
     return scores
 
 
 def _direct_score_1(e: r.Env) -> float:
-    return float(-e.I * e.KH * e.KW * (0.06 + r.prod(e.y) * 0.0003 / e.device.multiprocessors))
+    return float(-3.5 - e.I * e.KH * e.KW * (0.06 + r.prod(e.y) * 0.0003 / e.device.multiprocessors))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -496,9 +804,9 @@ def _im2col_score_1(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
+    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
     suits = 32 == (32 if tiles >= 128 else 16)
-    return float(-time - (0.1 if suits else 0.2))
+    return float(-time - (3.6 if suits else 3.7))
 
 
 def _oihw_to_ohwi_1(e: r.Env) -> dict[str, object]:
@@ -527,9 +835,9 @@ def _im2col_score_2(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
+    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
     suits = 16 == (32 if tiles >= 128 else 16)
-    return float(-time - (0.1 if suits else 0.2))
+    return float(-time - (3.6 if suits else 3.7))
 
 
 def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -554,9 +862,9 @@ def _im2col_score_3(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
+    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
     suits = 32 == (32 if tiles >= 128 else 16)
-    return float(-time - (0.1 if suits else 0.2))
+    return float(-time - (3.6 if suits else 3.7))
 
 
 def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -578,9 +886,9 @@ def _im2col_score_4(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = depth * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
+    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
     suits = 16 == (32 if tiles >= 128 else 16)
-    return float(-time - (0.1 if suits else 0.2))
+    return float(-time - (3.6 if suits else 3.7))
 
 
 def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -603,14 +911,17 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 3.191 * load + 0.0 * r.ceil_div(load, 2)
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 32) + 1.1)
-    return float(-time * 1)
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 3.23 * load
+    latency = 0.0882 * r.ceil_div(load, 4)
+    time = 1.92 + 3.66 * load + rounds * (work + latency) + 12.5 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -622,20 +933,37 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_2(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.331 * load + 0.63 * r.ceil_div(load, 8)
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 16) + 1.6)
-    return float(-time * 1)
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.39 * load
+    latency = 0.157 * r.ceil_div(load, 2)
+    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    return float(-time - 0.0)
+
+
+def _tiled_score_3(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.272 * load
+    latency = 0.572 * r.ceil_div(load, 4)
+    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -647,31 +975,37 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
-def _tiled_score_3(e: r.Env) -> float:
+def _tiled_score_4(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.757 * load + 0.406 * r.ceil_div(load, 2)
+    work = 0.667 * load
+    latency = 0.528 * r.ceil_div(load, 2)
+    time = 3.43 + 0.94 * load + rounds * (work + latency) + 4.04 * traffic
+    return float(-time - 0.0)
+
+
+def _tiled_score_5(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 32) + 0.8)
-    return float(-time * 1)
-
-
-def _tiled_score_4(e: r.Env) -> float:
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.183 * load + 0.529 * r.ceil_div(load, 5)
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    span = depth
-    time = round * (r.ceil_div(span, 32) + 0.8)
-    return float(-time * 1)
+    work = 0.165 * load
+    latency = 0.478 * r.ceil_div(load, 4)
+    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -683,7 +1017,7 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -692,15 +1026,18 @@ def _tiled_when_2(e: r.Env) -> bool:
     return bool(e.groups == 1 or (e.I % 4 == 0 and e.columns % 4 == 0))
 
 
-def _tiled_score_5(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.45 * load + 0.15 * r.ceil_div(load, 2)
+def _tiled_score_6(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 16) + 1.7)
-    return float(-time * 1.2)
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.928 * load
+    latency = 0.157 * r.ceil_div(load, 2)
+    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    return float(-time - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -712,20 +1049,23 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
-def _tiled_score_6(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.331 * load + 0.63 * r.ceil_div(load, 8)
+def _tiled_score_7(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 16) + 1.6)
-    return float(-time * 1.2)
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.3189 * load
+    latency = 0.7649999999999999 * r.ceil_div(load, 4)
+    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    return float(-time - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -737,20 +1077,23 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
-def _tiled_score_7(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.183 * load + 0.529 * r.ceil_div(load, 5)
+def _tiled_score_8(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 32) + 0.8)
-    return float(-time * 1.2)
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.17303000000000002 * load
+    latency = 0.63 * r.ceil_div(load, 4)
+    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    return float(-time - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -762,7 +1105,7 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -776,7 +1119,7 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -790,20 +1133,107 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
-def _tiled_score_8(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.45 * load + 0.15 * r.ceil_div(load, 2)
+def _tiled_score_9(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 16) + 1.7)
-    return float(-time * 1)
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.39 * load
+    latency = 0.157 * r.ceil_div(load, 2)
+    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    return float(-time - 0.0)
+
+
+def _tiled_score_10(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.272 * load
+    latency = 0.572 * r.ceil_div(load, 4)
+    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    return float(-time - 0.0)
+
+
+def _tiled_score_11(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.667 * load
+    latency = 0.528 * r.ceil_div(load, 2)
+    time = 3.43 + 0.94 * load + rounds * (work + latency) + 4.04 * traffic
+    return float(-time - 0.0)
+
+
+def _tiled_score_12(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.165 * load
+    latency = 0.478 * r.ceil_div(load, 4)
+    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    return float(-time - 0.0)
+
+
+def _tiled_score_13(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.928 * load
+    latency = 0.157 * r.ceil_div(load, 2)
+    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    return float(-time - 0.1)
+
+
+def _tiled_score_14(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.3189 * load
+    latency = 0.7649999999999999 * r.ceil_div(load, 4)
+    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    return float(-time - 0.1)
+
+
+def _tiled_score_15(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.17303000000000002 * load
+    latency = 0.63 * r.ceil_div(load, 4)
+    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    return float(-time - 0.1)
 
 
 def _pointwise_when_1(e: r.Env) -> bool:
@@ -822,6 +1252,20 @@ def _pointwise_when_4(e: r.Env) -> bool:
     return bool(e.columns % 4 == 0)
 
 
+def _pointwise_score_1(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.32 * load
+    latency = 0.298 * r.ceil_div(load, 2)
+    time = 2.91 + 2.38 * load + rounds * (work + latency) + 5.87 * traffic
+    return float(-time - 0.0)
+
+
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     I_1 = e.I
     channels = (I_1 + 3) // 4 * 4
@@ -830,9 +1274,23 @@ def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
+
+
+def _pointwise_score_2(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0 * load
+    latency = 0.829 * r.ceil_div(load, 2)
+    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -843,9 +1301,37 @@ def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
+
+
+def _pointwise_score_3(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.699 * load
+    latency = 0.32 * r.ceil_div(load, 2)
+    time = 3.31 + 0.927 * load + rounds * (work + latency) + 2.3 * traffic
+    return float(-time - 0.0)
+
+
+def _pointwise_score_4(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.163 * load
+    latency = 0.411 * r.ceil_div(load, 4)
+    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -856,9 +1342,23 @@ def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
+
+
+def _pointwise_score_5(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0 * load
+    latency = 0.829 * r.ceil_div(load, 2)
+    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    return float(-time - 0.1)
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -869,9 +1369,23 @@ def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
+
+
+def _pointwise_score_6(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.163 * load
+    latency = 0.411 * r.ceil_div(load, 4)
+    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    return float(-time - 0.1)
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -882,9 +1396,93 @@ def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
+
+
+def _pointwise_score_7(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.32 * load
+    latency = 0.298 * r.ceil_div(load, 2)
+    time = 2.91 + 2.38 * load + rounds * (work + latency) + 5.87 * traffic
+    return float(-time - 0.0)
+
+
+def _pointwise_score_8(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0 * load
+    latency = 0.829 * r.ceil_div(load, 2)
+    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    return float(-time - 0.0)
+
+
+def _pointwise_score_9(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.699 * load
+    latency = 0.32 * r.ceil_div(load, 2)
+    time = 3.31 + 0.927 * load + rounds * (work + latency) + 2.3 * traffic
+    return float(-time - 0.0)
+
+
+def _pointwise_score_10(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.163 * load
+    latency = 0.411 * r.ceil_div(load, 4)
+    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    return float(-time - 0.0)
+
+
+def _pointwise_score_11(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0 * load
+    latency = 0.829 * r.ceil_div(load, 2)
+    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    return float(-time - 0.1)
+
+
+def _pointwise_score_12(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.163 * load
+    latency = 0.411 * r.ceil_div(load, 4)
+    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    return float(-time - 0.1)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -896,16 +1494,18 @@ def _split_when_1(e: r.Env) -> bool:
 def _split_score_1(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.451 * load + 0.117 * r.ceil_div(load, 6)
     span = chunk
-    time = round * (r.ceil_div(span, 16) + 0.0)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.361 * load
+    latency = 0.597 * r.ceil_div(load, 6)
+    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
@@ -939,7 +1539,7 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     splits = -(t3 // chunk)
     return r.Launch(
         (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
         (e.on_cpu,),
     )
 
@@ -972,16 +1572,18 @@ def _split_when_2(e: r.Env) -> bool:
 def _split_score_2(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.94 * load + 0.061 * r.ceil_div(load, 2)
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 0.2)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.741 * load
+    latency = 0.488 * r.ceil_div(load, 2)
+    time = 5.24 + 1.2 * load + rounds * (work + latency) + 4.65 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
@@ -1015,7 +1617,7 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     splits = -(t3 // chunk)
     return r.Launch(
         (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
         (e.on_cpu,),
     )
 
@@ -1042,16 +1644,18 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_3(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.224 * load + 0.584 * r.ceil_div(load, 8)
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 0.3)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.265 * load
+    latency = 0.304 * r.ceil_div(load, 8)
+    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_partial_3(e: r.Env) -> r.Shape:
@@ -1085,7 +1689,7 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     splits = -(t3 // chunk)
     return r.Launch(
         (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
         (e.on_cpu,),
     )
 
@@ -1112,16 +1716,18 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_4(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.451 * load + 0.117 * r.ceil_div(load, 6)
     span = chunk
-    time = round * (r.ceil_div(span, 16) + 0.0)
-    return float(-time * 1.2 - adding)
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.4067 * load
+    latency = 0.712 * r.ceil_div(load, 6)
+    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1146,16 +1752,18 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_5(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.224 * load + 0.584 * r.ceil_div(load, 8)
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 0.3)
-    return float(-time * 1.2 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.2888 * load
+    latency = 0.46099999999999997 * r.ceil_div(load, 8)
+    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1177,6 +1785,311 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _split_score_6(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    span = chunk
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.361 * load
+    latency = 0.597 * r.ceil_div(load, 6)
+    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
+
+
+def _split_score_7(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    span = chunk
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.741 * load
+    latency = 0.488 * r.ceil_div(load, 2)
+    time = 5.24 + 1.2 * load + rounds * (work + latency) + 4.65 * traffic
+    return float(-time - 0.05 * splits - 0.0)
+
+
+def _split_score_8(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    span = chunk
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.265 * load
+    latency = 0.304 * r.ceil_div(load, 8)
+    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
+
+
+def _split_score_9(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
+    span = chunk
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.4067 * load
+    latency = 0.712 * r.ceil_div(load, 6)
+    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
+
+
+def _split_score_10(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    span = chunk
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.2888 * load
+    latency = 0.46099999999999997 * r.ceil_div(load, 8)
+    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
+
+
+def _winograd_when_1(e: r.Env) -> bool:
+    return bool(e.KH == 3)
+
+
+def _winograd_when_2(e: r.Env) -> bool:
+    return bool(e.KW == 3)
+
+
+def _winograd_when_3(e: r.Env) -> bool:
+    return bool(max(e.stride + e.dilation) == 1)
+
+
+def _winograd_when_4(e: r.Env) -> bool:
+    return bool(e.groups == 1)
+
+
+def _winograd_when_5(e: r.Env) -> bool:
+    return bool(r.prod(e.x) > 0)
+
+
+def _winograd_when_6(e: r.Env) -> bool:
+    return bool(e.O % 4 == 0)
+
+
+def _winograd_score_1(e: r.Env) -> float:
+    depth = r.round_up(e.I, 8)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 8)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.715 * load
+    latency = 0.49 * r.ceil_div(load, 2)
+    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.0)
+
+
+def _winograd_weights_1(e: r.Env) -> dict[str, object]:
+    return {'block': 64, 'multiple': 8}
+
+
+def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    OW = e.OW
+    strips_across = (OW + 7) // 8
+    OH = e.OH
+    strips_down = (OH + 1) // 2
+    strips = e.N * strips_down * strips_across
+    depth = (e.I + 7) // 8 * 8
+    O_1 = e.O
+    return r.Launch(
+        ((O_1 + 63) // 64, (4 * strips + 15) // 16, 1),
+        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _winograd_score_2(e: r.Env) -> float:
+    depth = r.round_up(e.I, 16)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.8 * load
+    latency = 0.58 * r.ceil_div(load, 2)
+    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    return float(-time * 1 - 0.0)
+
+
+def _winograd_weights_2(e: r.Env) -> dict[str, object]:
+    return {'block': 32, 'multiple': 16}
+
+
+def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    OW = e.OW
+    strips_across = (OW + 7) // 8
+    OH = e.OH
+    strips_down = (OH + 1) // 2
+    strips = e.N * strips_down * strips_across
+    depth = (e.I + 15) // 16 * 16
+    O_1 = e.O
+    return r.Launch(
+        ((O_1 + 31) // 32, (4 * strips + 15) // 16, 1),
+        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _winograd_score_3(e: r.Env) -> float:
+    depth = r.round_up(e.I, 8)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 8)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.7434 * load
+    latency = 0.752 * r.ceil_div(load, 2)
+    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.1)
+
+
+def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    OW = e.OW
+    strips_across = (OW + 7) // 8
+    OH = e.OH
+    strips_down = (OH + 1) // 2
+    strips = e.N * strips_down * strips_across
+    depth = (e.I + 7) // 8 * 8
+    O_1 = e.O
+    return r.Launch(
+        ((O_1 + 63) // 64, (4 * strips + 15) // 16, 1),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _winograd_score_4(e: r.Env) -> float:
+    depth = r.round_up(e.I, 16)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.8031200000000001 * load
+    latency = 0.725 * r.ceil_div(load, 2)
+    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    return float(-time * 1 - 0.1)
+
+
+def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    OW = e.OW
+    strips_across = (OW + 7) // 8
+    OH = e.OH
+    strips_down = (OH + 1) // 2
+    strips = e.N * strips_down * strips_across
+    depth = (e.I + 15) // 16 * 16
+    O_1 = e.O
+    return r.Launch(
+        ((O_1 + 31) // 32, (4 * strips + 15) // 16, 1),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _winograd_score_5(e: r.Env) -> float:
+    depth = r.round_up(e.I, 8)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 8)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.715 * load
+    latency = 0.49 * r.ceil_div(load, 2)
+    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.0)
+
+
+def _winograd_score_6(e: r.Env) -> float:
+    depth = r.round_up(e.I, 16)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.8 * load
+    latency = 0.58 * r.ceil_div(load, 2)
+    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    return float(-time * 1 - 0.0)
+
+
+def _winograd_score_7(e: r.Env) -> float:
+    depth = r.round_up(e.I, 8)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 8)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.7434 * load
+    latency = 0.752 * r.ceil_div(load, 2)
+    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.1)
+
+
+def _winograd_score_8(e: r.Env) -> float:
+    depth = r.round_up(e.I, 16)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 16)
+    strips_across = r.ceil_div(e.OW, 8)
+    strips_down = r.ceil_div(e.OH, 2)
+    strips = e.N * strips_down * strips_across
+    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.8031200000000001 * load
+    latency = 0.725 * r.ceil_div(load, 2)
+    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    return float(-time * 1 - 0.1)
+
+
 def _fragments_when_1(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
     return bool(fragment in e.device.matrix_sizes)
@@ -1192,14 +2105,17 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.3 * load + 0.443 * r.ceil_div(load, 2)
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 32) + 5.4)
-    return float(-time * (1000 if e.on_cpu else 1))
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.265 * load
+    latency = 0.485 * r.ceil_div(load, 2)
+    time = 4.17 + 2.75 * load + rounds * (work + latency) + 9.44 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
@@ -1221,20 +2137,23 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
     )
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.204 * load + 0.0 * r.ceil_div(load, 6)
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 64) + 2.4)
-    return float(-time * (1000 if e.on_cpu else 1))
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.17 * load
+    latency = 0.0471 * r.ceil_div(load, 8)
+    time = 2.38 + 3.16 * load + rounds * (work + latency) + 9.21 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -1242,14 +2161,17 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_score_3(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.221 * load + 0.365 * r.ceil_div(load, 3)
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 32) + 3.8)
-    return float(-time * (1000 if e.on_cpu else 1))
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.227 * load
+    latency = 0.341 * r.ceil_div(load, 3)
+    time = 3.63 + 1.29 * load + rounds * (work + latency) + 11.5 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1263,20 +2185,23 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
     )
 
 
 def _fragments_score_4(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.231 * load + 0.387 * r.ceil_div(load, 2)
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 64) + 2.3)
-    return float(-time * (1000 if e.on_cpu else 1))
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.251 * load
+    latency = 0.333 * r.ceil_div(load, 2)
+    time = 3.35 + 1.01 * load + rounds * (work + latency) + 8.92 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1290,20 +2215,23 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
     )
 
 
 def _fragments_score_5(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.66 * load + 0.031 * r.ceil_div(load, 2)
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 128) + 1.3)
-    return float(-time * (1000 if e.on_cpu else 1))
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.23 * load
+    latency = 0.337 * r.ceil_div(load, 2)
+    time = 2.98 + 0.56 * load + rounds * (work + latency) + 4.39 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1317,8 +2245,8 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size, e.on_cpu),
     )
 
 
@@ -1327,14 +2255,17 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 
 def _fragments_score_6(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.231 * load + 0.387 * r.ceil_div(load, 2)
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
-    time = round * (r.ceil_div(span, 64) + 2.3)
-    return float(-time * (1000 if e.on_cpu else 2))
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.648 * load
+    latency = 0.804 * r.ceil_div(load, 2)
+    time = 3.35 + 1.01 * load + rounds * (work + latency) + 8.92 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1348,8 +2279,8 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment, device.subgroup_size),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
     )
 
 
@@ -1366,12 +2297,14 @@ def _fragments_split_score_1(e: r.Env) -> float:
     aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
     splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.435 * load + 0.078 * r.ceil_div(load, 2)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = chunk
-    time = round * (r.ceil_div(span, 32) + 1.9)
-    return float(-time * (1000 if e.on_cpu else 1) - adding)
+    rounds = r.ceil_div(span, 32)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0 * load
+    latency = 1.01 * r.ceil_div(load, 2)
+    time = 3.42 + 4.34 * load + rounds * (work + latency) + 6.98 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -1407,8 +2340,8 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     fragment = 16 if 16 in device.matrix_sizes else 8
     return r.Launch(
         (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, device.subgroup_size),
     )
 
 
@@ -1444,12 +2377,14 @@ def _fragments_split_score_2(e: r.Env) -> float:
     aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
     splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.441 * load + 0.0 * r.ceil_div(load, 3)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = chunk
-    time = round * (r.ceil_div(span, 64) + 1.0)
-    return float(-time * (1000 if e.on_cpu else 1) - adding)
+    rounds = r.ceil_div(span, 64)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.477 * load
+    latency = 0.0 * r.ceil_div(load, 3)
+    time = 6.06 + 1.1 * load + rounds * (work + latency) + 7.95 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
@@ -1485,8 +2420,8 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     fragment = 16 if 16 in device.matrix_sizes else 8
     return r.Launch(
         (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, device.subgroup_size),
     )
 
 
@@ -1516,12 +2451,14 @@ def _fragments_split_score_3(e: r.Env) -> float:
     aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
     splits = r.ceil_div(depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.441 * load + 0.0 * r.ceil_div(load, 3)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = chunk
-    time = round * (r.ceil_div(span, 64) + 1.0)
-    return float(-time * (1000 if e.on_cpu else 2) - adding)
+    rounds = r.ceil_div(span, 64)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.899 * load
+    latency = 0.344 * r.ceil_div(load, 3)
+    time = 6.06 + 1.1 * load + rounds * (work + latency) + 7.95 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1540,6 +2477,303 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
         ((batches * rows * quads + 127) // 128, 1, 1),
         (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _padded_score_1(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.32 * load
+    latency = 0.377 * r.ceil_div(load, 2)
+    time = 7.6 + 2.94 * load + rounds * (work + latency) + 104 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+
+
+def _padded_wide_1(e: r.Env) -> r.Shape:
+    channels = (e.I + 7) // 8 * 8
+    wide = (e.N * e.H * e.W, channels)
+    return tuple(wide)
+
+
+def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = (e.I + 7) // 8 * 8
+    wide = (e.N * e.H * e.W, channels)
+    t1 = (r.prod(wide) + 3) // 4
+    return r.Launch(
+        ((t1 + 255) // 256, 1, 1),
+        (*r.nchw(e.x), e.C, channels, t1),
+    )
+
+
+def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+    )
+
+
+def _padded_score_2(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.273 * load
+    latency = 0.278 * r.ceil_div(load, 2)
+    time = 6.14 + 1.14 * load + rounds * (work + latency) + 89.8 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+
+
+def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+    )
+
+
+def _padded_score_3(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.233 * load
+    latency = 0.303 * r.ceil_div(load, 2)
+    time = 5.55 + 0.703 * load + rounds * (work + latency) + 79 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+
+
+def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size, e.on_cpu),
+    )
+
+
+def _padded_score_4(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.3661 * load
+    latency = 0.499 * r.ceil_div(load, 2)
+    time = 7.6 + 2.94 * load + rounds * (work + latency) + 104 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+
+
+def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+    )
+
+
+def _padded_score_5(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.3441 * load
+    latency = 0.278 * r.ceil_div(load, 2)
+    time = 6.14 + 1.14 * load + rounds * (work + latency) + 89.8 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+
+
+def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+    )
+
+
+def _padded_score_6(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.2606 * load
+    latency = 0.303 * r.ceil_div(load, 2)
+    time = 5.55 + 0.703 * load + rounds * (work + latency) + 79 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+
+
+def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    device = e.device
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size, e.on_cpu),
+    )
+
+
+def _padded_split_score_1(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
+    splits = r.ceil_div(depth, chunk)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = chunk
+    rounds = r.ceil_div(span, 32)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.0534 * load
+    latency = 1.018 * r.ceil_div(load, 2)
+    time = 5.61 + 4.87 * load + rounds * (work + latency) + 34.9 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
+
+
+def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 127) // 128
+    rows = e.rows
+    t2 = (rows + 127) // 128
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    device = e.device
+    aim = min(min(device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, device.subgroup_size),
+    )
+
+
+def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t1 = -depth
+    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t1 // chunk)
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _padded_split_score_2(e: r.Env) -> float:
+    channels = r.round_up(e.I, 8)
+    depth = e.KH * e.KW * channels
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
+    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
+    splits = r.ceil_div(depth, chunk)
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = chunk
+    rounds = r.ceil_div(span, 64)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.488 * load
+    latency = 0 * r.ceil_div(load, 3)
+    time = 8.5 + 1.44 * load + rounds * (work + latency) + 43.3 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
+
+
+def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    device = e.device
+    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
+    splits = -(t3 // chunk)
+    fragment = 16 if 16 in device.matrix_sizes else 8
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, device.subgroup_size),
     )
 
 
@@ -1751,7 +2985,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         score=_direct_score_1,
-        scores=_scores_2, place=0,
+        scores=_scores_4, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_channels',
@@ -1929,7 +3163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('O == C', _depthwise_when_2),
         ),
         score=_depthwise_score_2,
-        scores=_scores_2, place=1,
+        scores=_scores_4, place=1,
         prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
@@ -2167,9 +3401,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0x26775D55B7513732,
+        key=0x4E543B34F9C2E47C,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.191, 0.0, 1.1]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [1.92, 3.66, 3.23, 0.0882, 12.5, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -2180,7 +3414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-                key=0x26775D55B7513732,
+                key=0x4E543B34F9C2E47C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2188,16 +3422,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0x24025A44AC74863F,
+        name='conv2d_tiled_f32_channels_last_vector_128x128x16',
+        key=0x7EEA8BBD5B3464F3,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -2207,8 +3441,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-                key=0x24025A44AC74863F,
+                name='conv2d_tiled_f32_channels_last_vector_128x128x16',
+                key=0x7EEA8BBD5B3464F3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2216,16 +3450,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0xFF8ACD9D6F629064,
+        name='conv2d_tiled_f32_channels_last_vector_64x64x16',
+        key=0x3850971466418680,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -2235,8 +3469,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-                key=0xFF8ACD9D6F629064,
+                name='conv2d_tiled_f32_channels_last_vector_64x64x16',
+                key=0x3850971466418680,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2244,16 +3478,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x960376A01FD59505,
+        name='conv2d_tiled_f32_channels_last_vector_64x64x32',
+        key=0x7719C9899F3BCF54,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -2263,8 +3497,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-                key=0x960376A01FD59505,
+                name='conv2d_tiled_f32_channels_last_vector_64x64x32',
+                key=0x7719C9899F3BCF54,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2272,27 +3506,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0x40F931B3BCC19BDD,
+        name='conv2d_tiled_f32_channels_last_vector_32x32x32',
+        key=0xADFE8A9E2A7ADF86,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=11,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-                key=0x40F931B3BCC19BDD,
+                name='conv2d_tiled_f32_channels_last_vector_32x32x32',
+                key=0xADFE8A9E2A7ADF86,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2300,16 +3534,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0xD5823666071C8358,
+        name='conv2d_tiled_f32_channels_last_novector_128x128x16',
+        key=0x5A66F2ED49C48072,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -2319,8 +3553,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-                key=0xD5823666071C8358,
+                name='conv2d_tiled_f32_channels_last_novector_128x128x16',
+                key=0x5A66F2ED49C48072,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2328,16 +3562,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0xC2D33A695C6C7BBD,
+        name='conv2d_tiled_f32_channels_last_novector_64x64x16',
+        key=0xBDA4624862A27D7C,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -2347,8 +3581,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-                key=0xC2D33A695C6C7BBD,
+                name='conv2d_tiled_f32_channels_last_novector_64x64x16',
+                key=0xBDA4624862A27D7C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2356,27 +3590,55 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_tiled_f32_channels_last_novector_32x32x32',
+        key=0x402A7FD5F7DAEFED,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_tiled_score_8,
+        scores=_scores_1, place=14,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_tiled_f32_channels_last_novector_32x32x32',
+                key=0x402A7FD5F7DAEFED,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0x4B744FE6A143A8E4,
+        key=0x78AF9AC6A7F65CC2,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_6,
+        score=_tiled_score_7,
         scores=_scores_2, place=2,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-                key=0x4B744FE6A143A8E4,
+                key=0x78AF9AC6A7F65CC2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -2384,27 +3646,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0xD5A374242D93E046,
+        key=0xF86AC4F37B1051A2,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_8,
         scores=_scores_2, place=3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-                key=0xD5A374242D93E046,
+                key=0xF86AC4F37B1051A2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -2412,28 +3674,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xF4C230A92027CB98,
+        key=0xEFBFAECA5AF22718,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_8,
+        score=_tiled_score_9,
         scores=_scores_3, place=7,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-                key=0xF4C230A92027CB98,
+                key=0xEFBFAECA5AF22718,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2441,28 +3703,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0x20B43119D3B5507F,
+        key=0x9203F95333F40DA7,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_2,
+        score=_tiled_score_10,
         scores=_scores_3, place=8,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-                key=0x20B43119D3B5507F,
+                key=0x9203F95333F40DA7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2470,28 +3732,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xEE770D7C8CAE0647,
+        key=0xB1CE8D37571CAF4C,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_3,
+        score=_tiled_score_11,
         scores=_scores_3, place=9,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-                key=0xEE770D7C8CAE0647,
+                key=0xB1CE8D37571CAF4C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2499,28 +3761,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x41C1E5CBACFEC905,
+        key=0xE3C046486CC9D3ED,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_tiled_score_4,
+        score=_tiled_score_12,
         scores=_scores_3, place=10,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-                key=0x41C1E5CBACFEC905,
+                key=0xE3C046486CC9D3ED,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2528,28 +3790,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0xD8C306F0DDA93B00,
+        key=0xB8F16146D5AD5367,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_5,
+        score=_tiled_score_13,
         scores=_scores_3, place=11,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-                key=0xD8C306F0DDA93B00,
+                key=0xB8F16146D5AD5367,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2557,28 +3819,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
                 workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x2B4EFD0EA5EF09C0,
+        key=0x81811C01F9E76027,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_6,
+        score=_tiled_score_14,
         scores=_scores_3, place=12,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-                key=0x2B4EFD0EA5EF09C0,
+                key=0x81811C01F9E76027,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2586,28 +3848,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0xD1391696649F9F14,
+        key=0xE625524BAB02D979,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_7,
+        score=_tiled_score_15,
         scores=_scores_3, place=13,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-                key=0xD1391696649F9F14,
+                key=0xE625524BAB02D979,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2615,28 +3877,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0x04D6D87375974ADE,
+        key=0xC3A8828CC7B24AFA,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_6,
-        scores=_scores_2, place=2,
+        score=_tiled_score_14,
+        scores=_scores_4, place=2,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-                key=0x04D6D87375974ADE,
+                key=0xC3A8828CC7B24AFA,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -2644,28 +3906,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0xF62611F11BC02E85,
+        key=0xB32A5A92810C3E8E,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_tiled_score_7,
-        scores=_scores_2, place=3,
+        score=_tiled_score_15,
+        scores=_scores_4, place=3,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-                key=0xF62611F11BC02E85,
+                key=0xB32A5A92810C3E8E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -2673,16 +3935,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0x3D072BA25ED8DBC7,
+        key=0xC01AA2B33DD08F85,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -2690,12 +3952,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_8,
-        scores=_scores_1, place=14,
+        score=_pointwise_score_1,
+        scores=_scores_1, place=15,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-                key=0x3D072BA25ED8DBC7,
+                key=0xC01AA2B33DD08F85,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2703,16 +3965,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_1, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0x10D255004B53A30E,
+        key=0x292AF615ED105506,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -2720,12 +3982,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_2,
-        scores=_scores_1, place=15,
+        score=_pointwise_score_2,
+        scores=_scores_1, place=16,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-                key=0x10D255004B53A30E,
+                key=0x292AF615ED105506,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2733,16 +3995,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0x9570B329B56F9A03,
+        key=0x068BD8AA7FC77DBE,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -2750,12 +4012,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_3,
-        scores=_scores_1, place=16,
+        score=_pointwise_score_3,
+        scores=_scores_1, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-                key=0x9570B329B56F9A03,
+                key=0x068BD8AA7FC77DBE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2763,16 +4025,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_2, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0x229624E27BF260CD,
+        key=0x447DD80278EE36F0,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -2780,12 +4042,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_4,
-        scores=_scores_1, place=17,
+        score=_pointwise_score_4,
+        scores=_scores_1, place=18,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-                key=0x229624E27BF260CD,
+                key=0x447DD80278EE36F0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -2793,16 +4055,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0xCD6E7F45E4DF096A,
+        key=0xC9BD60641FA27B5F,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -2810,12 +4072,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_6,
+        score=_pointwise_score_5,
         scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-                key=0xCD6E7F45E4DF096A,
+                key=0xC9BD60641FA27B5F,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -2823,16 +4085,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0xE44A6C5D67821857,
+        key=0x8C0FF567822CE696,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -2840,12 +4102,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_7,
+        score=_pointwise_score_6,
         scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-                key=0xE44A6C5D67821857,
+                key=0x8C0FF567822CE696,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -2853,16 +4115,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0x542AF51B8CD1C170,
+        key=0x23F5383E3C457B4B,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [1.45, 0.15, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -2871,12 +4133,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_8,
+        score=_pointwise_score_7,
         scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-                key=0x542AF51B8CD1C170,
+                key=0x23F5383E3C457B4B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2884,16 +4146,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_1, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0xC3C7795A0447DA45,
+        key=0x50BB8083AE9A4D52,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -2902,12 +4164,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_2,
+        score=_pointwise_score_8,
         scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-                key=0xC3C7795A0447DA45,
+                key=0x50BB8083AE9A4D52,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2915,16 +4177,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0x031B3CDA899397DA,
+        key=0xEBCC80D884F6237F,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.757, 0.406, 0.8]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -2933,12 +4195,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_3,
+        score=_pointwise_score_9,
         scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-                key=0x031B3CDA899397DA,
+                key=0xEBCC80D884F6237F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2946,16 +4208,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_2, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0xE99169D30B78E3A6,
+        key=0xAD85A09F4F593CE7,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -2964,12 +4226,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_4,
+        score=_pointwise_score_10,
         scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-                key=0xE99169D30B78E3A6,
+                key=0xAD85A09F4F593CE7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -2977,16 +4239,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
+                params='<4I4I2IIIIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x6BF8C89805C022D1,
+        key=0x4A76ED4CC5A91C54,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [0.331, 0.63, 1.6]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -2995,12 +4257,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_6,
-        scores=_scores_2, place=4,
+        score=_pointwise_score_11,
+        scores=_scores_4, place=4,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-                key=0x6BF8C89805C022D1,
+                key=0x4A76ED4CC5A91C54,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3008,16 +4270,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0x15870C9A0D2EFAA0,
+        key=0xE7B36FF43AC15F1E,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 5, 'cost': [0.183, 0.529, 0.8]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -3026,12 +4288,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _pointwise_when_3),
             ('columns % 4 == 0', _pointwise_when_4),
         ),
-        score=_tiled_score_7,
-        scores=_scores_2, place=5,
+        score=_pointwise_score_12,
+        scores=_scores_4, place=5,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-                key=0x15870C9A0D2EFAA0,
+                key=0xE7B36FF43AC15F1E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3039,35 +4301,35 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
                 workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x234141B23EE13E72,
+        key=0x1BD6241E5AB88672,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=18,
+        scores=_scores_1, place=19,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_parts',
-                key=0xD5741D7339AE9A57,
+                key=0xA47A95048EA3EFDB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3086,28 +4348,28 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0xBC9FF71D51007A39,
+        key=0xC99C0944A6B3C25F,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.94, 0.061, 0.2]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=19,
+        scores=_scores_1, place=20,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_parts',
-                key=0xB30CCCA668ADE6E8,
+                key=0xCF3AFAA019862D9E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
             ),
             r.Step(
@@ -3126,28 +4388,28 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0x9E163BC016C57A2C,
+        key=0x39D1BBF72EB30BF2,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=20,
+        scores=_scores_1, place=21,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_parts',
-                key=0xB6665D5D734D90E0,
+                key=0xB9200B3BAA0B1CA7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3166,28 +4428,28 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0x717E84E7DBFE7E72,
+        key=0x03ABA836D3B30F96,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=21,
+        scores=_scores_1, place=22,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_parts',
-                key=0x8EC2E96B29D342F5,
+                key=0x6730D0608A2303E8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3206,28 +4468,28 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0xF11A02C5F20BCDF5,
+        key=0x8F08EF864CFC61BA,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=22,
+        scores=_scores_1, place=23,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_parts',
-                key=0x0A971FCC61DEEE85,
+                key=0x52AAD393F23767DC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3246,29 +4508,29 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0x25138C9ED4556FEA,
+        key=0x62C25A1D1510DE03,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_split_score_1,
+        score=_split_score_6,
         scores=_scores_3, place=18,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_parts',
-                key=0x7EC6D3C5A347CD81,
+                key=0xCF6D7EBD842BE6D7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3287,29 +4549,29 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0x3D09508B9D52097A,
+        key=0x93C6FA2523EB9553,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.94, 0.061, 0.2]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_split_score_2,
+        score=_split_score_7,
         scores=_scores_3, place=19,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_parts',
-                key=0x86DAD227FC338DA0,
+                key=0x1F5417191288BD67,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
             ),
             r.Step(
@@ -3328,29 +4590,29 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0xF5F13F34419734D3,
+        key=0x95C9B6712D39D228,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
-        score=_split_score_3,
+        score=_split_score_8,
         scores=_scores_3, place=20,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_parts',
-                key=0x706A9BCC3BF4F9E8,
+                key=0xE7721EBEABF31F37,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3369,29 +4631,29 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x9256B44F1AAC9F92,
+        key=0x3DAFCC5672774AF3,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.451, 0.117, 0.0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_split_score_4,
+        score=_split_score_9,
         scores=_scores_3, place=21,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_parts',
-                key=0xBD49DAA6F40A4782,
+                key=0x6A0E6FBF7F869F04,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3410,29 +4672,29 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x38FAE10F1B382AC6,
+        key=0x9CA3866CFACC0BF9,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.224, 0.584, 0.3]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
-        score=_split_score_5,
+        score=_split_score_10,
         scores=_scores_3, place=22,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_parts',
-                key=0x1A35A41B1626210D,
+                key=0xD1C95673FADF615A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3450,10 +4712,274 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='conv2d_winograd_f32_channels_last_vector_16x64x8',
+        key=0x5E4C987A82B79D50,
+        kernel='winograd',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+            ('not vector or O % 4 == 0', _winograd_when_6),
+        ),
+        score=_winograd_score_1,
+        scores=_scores_1, place=24,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f32_channels_last_vector_16x64x8',
+                key=0x5E4C987A82B79D50,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_winograd_f32_channels_last_vector_16x32x16',
+        key=0x89149FC19A002BEE,
+        kernel='winograd',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+            ('not vector or O % 4 == 0', _winograd_when_6),
+        ),
+        score=_winograd_score_2,
+        scores=_scores_1, place=25,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f32_channels_last_vector_16x32x16',
+                key=0x89149FC19A002BEE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_winograd_f32_channels_last_novector_16x64x8',
+        key=0xD7976CC12BC4A398,
+        kernel='winograd',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+        ),
+        score=_winograd_score_3,
+        scores=_scores_1, place=26,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f32_channels_last_novector_16x64x8',
+                key=0xD7976CC12BC4A398,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_winograd_f32_channels_last_novector_16x32x16',
+        key=0x11DAE85F1A6DDC10,
+        kernel='winograd',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+        ),
+        score=_winograd_score_4,
+        scores=_scores_1, place=27,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f32_channels_last_novector_16x32x16',
+                key=0x11DAE85F1A6DDC10,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_winograd_f16_channels_last_vector_16x64x8',
+        key=0x642F329B6D63E986,
+        kernel='winograd',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+            ('not vector or O % 4 == 0', _winograd_when_6),
+        ),
+        score=_winograd_score_5,
+        scores=_scores_3, place=23,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f16_channels_last_vector_16x64x8',
+                key=0x642F329B6D63E986,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_winograd_f16_channels_last_vector_16x32x16',
+        key=0x2A8663ADE5C3D688,
+        kernel='winograd',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+            ('not vector or O % 4 == 0', _winograd_when_6),
+        ),
+        score=_winograd_score_6,
+        scores=_scores_3, place=24,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f16_channels_last_vector_16x32x16',
+                key=0x2A8663ADE5C3D688,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_winograd_f16_channels_last_novector_16x64x8',
+        key=0x7333EEC631FFB544,
+        kernel='winograd',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+        ),
+        score=_winograd_score_7,
+        scores=_scores_3, place=25,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f16_channels_last_novector_16x64x8',
+                key=0x7333EEC631FFB544,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_winograd_f16_channels_last_novector_16x32x16',
+        key=0x9C8967F4A29A6F24,
+        kernel='winograd',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('KH == 3', _winograd_when_1),
+            ('KW == 3', _winograd_when_2),
+            ('max(stride + dilation) == 1', _winograd_when_3),
+            ('groups == 1', _winograd_when_4),
+            ('x.size > 0', _winograd_when_5),
+        ),
+        score=_winograd_score_8,
+        scores=_scores_3, place=26,
+        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
+        steps=(
+            r.Step(
+                name='conv2d_winograd_f16_channels_last_novector_16x32x16',
+                key=0x9C8967F4A29A6F24,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+            ),
+        ),
+    ),
+    r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0xBF3502A4494F0C3A,
+        key=0xCA49F283A2D12F05,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.3, 0.443, 5.4]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.17, 2.75, 0.265, 0.485, 9.44, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3462,12 +4988,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
-        scores=_scores_3, place=23,
+        scores=_scores_3, place=27,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-                key=0xBF3502A4494F0C3A,
+                key=0xCA49F283A2D12F05,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3475,17 +5001,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-        key=0x8F3CE2623C5D2508,
+        key=0x8DB2A568C79DE903,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [1.204, 0.0, 2.4]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 8, 'cost': [2.38, 3.16, 1.17, 0.0471, 9.21, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3494,12 +5020,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
-        scores=_scores_3, place=24,
+        scores=_scores_3, place=28,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-                key=0x8F3CE2623C5D2508,
+                key=0x8DB2A568C79DE903,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3507,17 +5033,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=36864,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0xBCBFB3FD19D14B42,
+        key=0x2917C3F7B97B0646,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [0.221, 0.365, 3.8]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.63, 1.29, 0.227, 0.341, 11.5, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3526,12 +5052,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
-        scores=_scores_3, place=25,
+        scores=_scores_3, place=29,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-                key=0xBCBFB3FD19D14B42,
+                key=0x2917C3F7B97B0646,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3539,17 +5065,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=15360,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0xAFEE836EC9306050,
+        key=0x3E66A67CA8C33F83,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.231, 0.387, 2.3]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3558,12 +5084,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
-        scores=_scores_3, place=26,
+        scores=_scores_3, place=30,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-                key=0xAFEE836EC9306050,
+                key=0x3E66A67CA8C33F83,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3571,17 +5097,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_4, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0x25C1522BD7E77BB5,
+        key=0xD91B92FD098A458E,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [0.66, 0.031, 1.3]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.98, 0.56, 0.23, 0.337, 4.39, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3589,12 +5115,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
-        scores=_scores_3, place=27,
+        scores=_scores_3, place=31,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-                key=0x25C1522BD7E77BB5,
+                key=0xD91B92FD098A458E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3602,17 +5128,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=17408,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0x7BB932DFD88C7D0D,
+        key=0x7B9309634022A226,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.231, 0.387, 2.3]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3621,12 +5147,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_6,
-        scores=_scores_3, place=28,
+        scores=_scores_3, place=32,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-                key=0x7BB932DFD88C7D0D,
+                key=0x7B9309634022A226,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3634,17 +5160,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0x7E99444526C4D9E3,
+        key=0x88AF6DDFE2193228,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.435, 0.078, 1.9]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.42, 4.34, 0, 1.01, 6.98, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3654,20 +5180,20 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=29,
+        scores=_scores_3, place=33,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_parts',
-                key=0x7017EA5DD2A5F25C,
+                key=0x69F1604430CAB585,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
@@ -3686,9 +5212,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0x42FB71BA88460E80,
+        key=0xB4304992A4AF9D6B,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.441, 0.0, 1.0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3698,20 +5224,20 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=30,
+        scores=_scores_3, place=34,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_parts',
-                key=0x28533DD2DD1365B7,
+                key=0x0AD03AF18913807A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -3730,9 +5256,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x1B6A810638C3249D,
+        key=0x209EA71C19497089,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.441, 0.0, 1.0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3742,25 +5268,392 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=31,
+        scores=_scores_3, place=35,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_parts',
-                key=0x269569573F513F7E,
+                key=0xF06504E7EC696DAC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
                 key=0xEF3F9F188689DA40,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_5, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_f16_channels_last_vector_128x128x32',
+        key=0x7159847F79DE7D3D,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('groups == 1', _winograd_when_4),
+            ('not vector or O % 4 == 0', _winograd_when_6),
+        ),
+        score=_padded_score_1,
+        scores=_scores_3, place=36,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('wide', 'f16', _padded_wide_1),),
+        steps=(
+            r.Step(
+                name='conv2d_padded_f16_channels_last_vector_128x128x32_pad',
+                key=0xC7221F07CD18562F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_f16_channels_last_vector_128x128x32_product',
+                key=0xA0C5B0E12E8EAC07,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'wide', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_4, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_f16_channels_last_vector_64x64x64',
+        key=0x8F838658573EF6FA,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('groups == 1', _winograd_when_4),
+            ('not vector or O % 4 == 0', _winograd_when_6),
+        ),
+        score=_padded_score_2,
+        scores=_scores_3, place=37,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('wide', 'f16', _padded_wide_1),),
+        steps=(
+            r.Step(
+                name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
+                key=0xB1F5C77EB0F92000,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
+                key=0xC12B9FC52DF6B5E0,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'wide', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_4, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_f16_channels_last_vector_32x32x128',
+        key=0x47A88FEBD0AB1C52,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('groups == 1', _winograd_when_4),
+            ('not vector or O % 4 == 0', _winograd_when_6),
+        ),
+        score=_padded_score_3,
+        scores=_scores_3, place=38,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('wide', 'f16', _padded_wide_1),),
+        steps=(
+            r.Step(
+                name='conv2d_padded_f16_channels_last_vector_32x32x128_pad',
+                key=0x32CCBB5FB11DED28,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_f16_channels_last_vector_32x32x128_product',
+                key=0x6BFECBB670825DEB,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'wide', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIffII12x',
+                workgroup=_workgroup_4, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_f16_channels_last_novector_128x128x32',
+        key=0xB4233A52466FBCDF,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('groups == 1', _winograd_when_4),
+        ),
+        score=_padded_score_4,
+        scores=_scores_3, place=39,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('wide', 'f16', _padded_wide_1),),
+        steps=(
+            r.Step(
+                name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
+                key=0xE65EF8E0447D78A2,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
+                key=0x980651FB7689BEF3,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffI12x',
+                workgroup=_workgroup_4, launch=_padded_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_f16_channels_last_novector_64x64x64',
+        key=0xDBC975470A29DF70,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('groups == 1', _winograd_when_4),
+        ),
+        score=_padded_score_5,
+        scores=_scores_3, place=40,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('wide', 'f16', _padded_wide_1),),
+        steps=(
+            r.Step(
+                name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
+                key=0xA893622BD39CB317,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
+                key=0x8650BA01A85D5C7E,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffI12x',
+                workgroup=_workgroup_4, launch=_padded_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_f16_channels_last_novector_32x32x128',
+        key=0x2C20EE91E70D2FC7,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('groups == 1', _winograd_when_4),
+        ),
+        score=_padded_score_6,
+        scores=_scores_3, place=41,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('wide', 'f16', _padded_wide_1),),
+        steps=(
+            r.Step(
+                name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
+                key=0x0A50EA501C354CC6,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
+                key=0x5774AD7BA89074CB,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffII8x',
+                workgroup=_workgroup_4, launch=_padded_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
+        key=0xB96EE8DCD66E225B,
+        kernel='padded_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [5.61, 4.87, 0.0267, 0.509, 34.9, 0.0267, 0.509]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('groups == 1', _winograd_when_4),
+        ),
+        score=_padded_split_score_1,
+        scores=_scores_3, place=42,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('partial', 'f32', _fragments_split_partial_1), ('wide', 'f16', _padded_wide_1)),
+        steps=(
+            r.Step(
+                name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
+                key=0x5F5D8185799F31BA,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_split_f16_channels_last_novector_128x128x32_parts',
+                key=0x3B382BC822B38FF2,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'partial', 'f32', writable=True),
+                    r.Binding(3, 'wide', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIII8x',
+                workgroup=_workgroup_4, launch=_padded_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+            r.Step(
+                name='conv2d_padded_split_f16_channels_last_novector_128x128x32_sum',
+                key=0xAF1F7AFAD22587C7,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIIIffIII4x',
+                workgroup=_workgroup_2, launch=_padded_split_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
+        key=0xF3BDF724B2E3713F,
+        kernel='padded_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [8.5, 1.44, 0.244, 0, 43.3, 0.244, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > tile.k', _fragments_split_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('groups == 1', _winograd_when_4),
+        ),
+        score=_padded_split_score_2,
+        scores=_scores_3, place=43,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
+        scratch=(('partial', 'f32', _fragments_split_partial_2), ('wide', 'f16', _padded_wide_1)),
+        steps=(
+            r.Step(
+                name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
+                key=0xD05DB462981B194A,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'wide', 'f16', writable=True),
+                ),
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_padded_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_split_f16_channels_last_novector_64x64x64_parts',
+                key=0xC3B392AB09C4E280,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'partial', 'f32', writable=True),
+                    r.Binding(3, 'wide', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIII8x',
+                workgroup=_workgroup_4, launch=_padded_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+            r.Step(
+                name='conv2d_padded_split_f16_channels_last_novector_64x64x64_sum',
+                key=0x17EF22A2E7B4379D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

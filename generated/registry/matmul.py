@@ -24,471 +24,589 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 18
+    scores = [-r.inf] * 19
     K = e.K
     transpose_b = e.transpose_b
     N = e.N
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     rows = e.rows
     batches = e.batches
     passes = rows * batches
-    multiprocessors = e.device.multiprocessors
-    traffic = passes * K * N * 4 / multiprocessors
-    streaming = traffic * 3.9e-05
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    t1 = max(busy, filling // 2) if transpose_b else filling
-    width = t1 * 256 // 256
-    t2 = K * width
-    t3 = -quads
-    load = -(-(-(t3 // width) * passes) // multiprocessors)
-    t4 = load * 256 * 0.0004
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    t1 = K * N * batches * megabytes - 0.2
+    t2 = 0 if 0 > t1 else t1
+    spilled = t2 * (2 if transpose_b or width >= 16 else 2.6)
+    t3 = passes * K * N * megabytes
+    traffic = t3 + spilled
+    t4 = K * width
+    t5 = -quads
+    load = -(-(-(t5 // width) * passes) // multiprocessors)
+    work = 0.0107 * load
+    latency = 0.0936 * ((load + 7) // 8)
+    t6 = 4.35 + 0.0361 * load
+    t7 = work + latency
+    t8 = 13.2 * traffic
     passes_1 = (rows + 3) // 4 * batches
-    traffic_1 = passes_1 * K * N * 4 / multiprocessors
-    streaming_1 = traffic_1 * 5e-05
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    width_1 = (max(busy, filling_1 // 2) if transpose_b else filling_1) * 256 // 256
-    t5 = K * width_1
-    load_1 = -(-(-(t3 // width_1) * passes_1) // multiprocessors)
-    t6 = load_1 * 256 * 4 * 0.0004
-    streaming_2 = streaming * 1.3
-    rounds = (t2 + 255) // 256
-    streaming_3 = streaming_1 * 1.3
-    rounds_1 = (t5 + 255) // 256
-    t7 = K % 4 == 0 and N % 4 == 0
-    reading = K * N * batches * 0.00018 / multiprocessors
+    width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
+    spilled_1 = t2 * (2 if transpose_b or width_1 >= 16 else 2.6)
+    traffic_1 = passes_1 * K * N * megabytes + spilled_1
+    t9 = K * width_1
+    load_1 = -(-(-(t5 // width_1) * passes_1) // multiprocessors)
+    work_1 = 0 * load_1
+    latency_1 = 0.192 * ((load_1 + 1) // 2)
+    t10 = 4.13 + 1.03 * load_1
+    t11 = work_1 + latency_1
+    t12 = 17 * traffic_1
+    rounds = (t4 + 255) // 256
+    time = t6 + rounds * t7 + t8
+    rounds_1 = (t9 + 255) // 256
+    time_1 = t10 + rounds_1 * t11 + t12
+    t13 = K % 4 == 0 and N % 4 == 0
+    traffic_2 = K * (rows + N) * batches * megabytes
+    depth = e.depth
+    rounds_2 = (depth + 31) // 32
     columns = e.columns
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load_2 = -(-tiles // multiprocessors)
-    t8 = 0.0 * ((load_2 + 7) // 8)
-    depth = e.depth
-    t9 = (depth + 31) // 32
-    round = 1.585 * load_2 + t8
-    t10 = (depth + 15) // 16
-    t11 = round * (t10 + 2.2)
-    time = reading if reading > t11 else t11
-    t12 = -time
+    rounds_3 = (depth + 15) // 16
+    t14 = (load_2 + 2) // 3
+    t15 = 2.16 + 4 * load_2
+    t16 = 102 * traffic_2
     tiles_1 = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load_3 = -(-tiles_1 // multiprocessors)
-    round_1 = 0.131 * load_3 + 0.773 * ((load_3 + 2) // 3)
-    t13 = round_1 * (t10 + 1.9)
-    time_1 = reading if reading > t13 else t13
-    t14 = -time_1
+    t17 = (load_3 + 3) // 4
+    t18 = 5.88 + 1.06 * load_3
+    t19 = 12.1 * traffic_2
+    t20 = (load_3 + 1) // 2
+    t21 = 4.06 + 1.5 * load_3
+    t22 = 0.575 * traffic_2
     tiles_2 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_4 = -(-tiles_2 // multiprocessors)
-    round_2 = 0.099 * load_4 + 0.504 * ((load_4 + 2) // 3)
-    t15 = round_2 * (t9 + 0.5)
-    time_2 = reading if reading > t15 else t15
-    t16 = -time_2
-    t17 = -depth
-    t18 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
-    scores[3] = -(0.8 + 0.1 * rounds + t4 + streaming_2)  # matvec
-    scores[4] = -(0.8 + 0.1 * rounds_1 + t6 + streaming_3)  # matvec
-    scores[10] = t12 * 1.2  # tiled
-    scores[11] = t14 * 1.2  # tiled
-    scores[12] = t16 * 1.2  # tiled
+    t23 = (load_4 + 3) // 4
+    t24 = 4.08 + 0.254 * load_4
+    t25 = 0 * traffic_2
+    work_2 = 1.4409999999999998 * load_2
+    latency_2 = 0.412 * t14
+    time_2 = t15 + rounds_3 * (work_2 + latency_2) + t16
+    work_3 = 0.2728 * load_3
+    latency_3 = 0.73 * t17
+    time_3 = t18 + rounds_3 * (work_3 + latency_3) + t19
+    work_4 = 0.788 * load_3
+    latency_4 = 0.526 * t20
+    time_4 = t21 + rounds_2 * (work_4 + latency_4) + t22
+    work_5 = 0.2283 * load_4
+    latency_5 = 0.506 * t23
+    time_5 = t24 + rounds_2 * (work_5 + latency_5) + t25
+    t26 = -depth
+    scores[3] = -time  # matvec
+    scores[4] = -time_1  # matvec
+    scores[10] = -time_2 - 0.1  # tiled
+    scores[11] = -time_3 - 0.1  # tiled
+    scores[12] = -time_4 - 0.1  # tiled
+    scores[13] = -time_5 - 0.1  # tiled
     if K % 8 == 0 and (transpose_b or N % 4 == 0):
-        rounds_2 = (t2 + 2047) // 2048
-        width_2 = t1 * 1024 // 256
-        rounds_3 = (K * width_2 + 8191) // 8192
-        load_5 = -(-(-(t3 // width_2) * passes) // multiprocessors)
-        rounds_4 = (t5 + 2047) // 2048
-        scores[0] = -(0.8 + 0.1 * rounds_2 + t4 + streaming)  # matvec
-        scores[1] = -(0.8 + 0.1 * rounds_3 + load_5 * 1024 * 0.0004 + streaming)  # matvec
-        scores[2] = -(0.8 + 0.1 * rounds_4 + t6 + streaming_1)  # matvec
-    if t7:
-        round_3 = 3.1 * load_2 + t8
-        t19 = round_3 * (t9 + 1.2)
-        time_3 = reading if reading > t19 else t19
-        round_4 = 0.667 * load_3 + 0.347 * ((load_3 + 1) // 2)
-        t20 = round_4 * (t9 + 1.4)
-        time_4 = reading if reading > t20 else t20
-        scores[5] = -time_3  # tiled
-        scores[6] = t12  # tiled
-        scores[7] = t14  # tiled
-        scores[8] = -time_4  # tiled
-        scores[9] = t16  # tiled
+        rounds_4 = (t4 + 2047) // 2048
+        time_6 = t6 + rounds_4 * t7 + t8
+        width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+        spilled_2 = t2 * (2 if transpose_b or width_2 >= 16 else 2.6)
+        traffic_3 = t3 + spilled_2
+        rounds_5 = (K * width_2 + 8191) // 8192
+        load_5 = -(-(-(t5 // width_2) * passes) // multiprocessors)
+        work_6 = 0 * load_5
+        latency_6 = 0.607 * ((load_5 + 1) // 2)
+        time_7 = 4.93 + 0.112 * load_5 + rounds_5 * (work_6 + latency_6) + 11.2 * traffic_3
+        rounds_6 = (t9 + 2047) // 2048
+        time_8 = t10 + rounds_6 * t11 + t12
+        scores[0] = -time_6  # matvec
+        scores[1] = -time_7  # matvec
+        scores[2] = -time_8  # matvec
+    if t13:
+        work_7 = 2.84 * load_2
+        latency_7 = 0.275 * ((load_2 + 1) // 2)
+        time_9 = 2.1 + 3.69 * load_2 + rounds_2 * (work_7 + latency_7) + 70.1 * traffic_2
+        work_8 = 1.17 * load_2
+        latency_8 = 0.237 * t14
+        time_10 = t15 + rounds_3 * (work_8 + latency_8) + t16
+        work_9 = 0.239 * load_3
+        latency_9 = 0.487 * t17
+        time_11 = t18 + rounds_3 * (work_9 + latency_9) + t19
+        work_10 = 0.643 * load_3
+        latency_10 = 0.355 * t20
+        time_12 = t21 + rounds_2 * (work_10 + latency_10) + t22
+        work_11 = 0.182 * load_4
+        latency_11 = 0.325 * t23
+        time_13 = t24 + rounds_2 * (work_11 + latency_11) + t25
+        scores[5] = -time_9 - 0.0  # tiled
+        scores[6] = -time_10 - 0.0  # tiled
+        scores[7] = -time_11 - 0.0  # tiled
+        scores[8] = -time_12 - 0.0  # tiled
+        scores[9] = -time_13 - 0.0  # tiled
     if K > 16:
-        t21 = multiprocessors * 6 // tiles_1
-        t22 = depth // 32
-        t23 = t22 if t22 < t21 else t21
-        aim = 32 if 32 < t23 else t23
-        chunk = (-(t17 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        splits = -(t17 // chunk)
-        adding = 3.2 + splits * t18
+        t27 = multiprocessors * 6 // tiles_1
+        t28 = depth // 32
+        t29 = t28 if t28 < t27 else t27
+        aim = 32 if 32 < t29 else t29
+        chunk = (-(t26 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_7 = (chunk + 15) // 16
+        splits = -(t26 // chunk)
         load_6 = -(-(tiles_1 * splits) // multiprocessors)
-        round_5 = 0.312 * load_6 + 0.568 * ((load_6 + 5) // 6)
-        t24 = round_5 * ((chunk + 15) // 16 + 0.5)
-        time_5 = reading if reading > t24 else t24
-        t25 = -time_5
-        scores[16] = t25 * 1.2 - adding  # split
-        if t7:
-            scores[13] = t25 - adding  # split
+        t30 = (load_6 + 5) // 6
+        t31 = 7.02 + 0.887 * load_6
+        t32 = 0.05 * splits
+        work_12 = 0.3584 * load_6
+        latency_12 = 0.756 * t30
+        time_14 = t31 + rounds_7 * (work_12 + latency_12) + t25
+        scores[17] = -time_14 - t32 - 0.1  # split
+        if t13:
+            work_13 = 0.321 * load_6
+            latency_13 = 0.594 * t30
+            time_15 = t31 + rounds_7 * (work_13 + latency_13) + t25
+            scores[14] = -time_15 - t32 - 0.0  # split
     if K > 32:
-        t26 = depth // 64
-        t27 = multiprocessors * 8 // tiles_2
-        t28 = t26 if t26 < t27 else t27
-        aim_1 = 32 if 32 < t28 else t28
-        chunk_1 = (-(t17 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        splits_1 = -(t17 // chunk_1)
-        adding_1 = 3.2 + splits_1 * t18
+        t33 = depth // 64
+        t34 = multiprocessors * 8 // tiles_2
+        t35 = t33 if t33 < t34 else t34
+        aim_1 = 32 if 32 < t35 else t35
+        chunk_1 = (-(t26 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_8 = (chunk_1 + 31) // 32
+        splits_1 = -(t26 // chunk_1)
         load_7 = -(-(tiles_2 * splits_1) // multiprocessors)
-        round_6 = 0.273 * load_7 + 0.0 * ((load_7 + 7) // 8)
-        t29 = round_6 * ((chunk_1 + 31) // 32 + 0.6)
-        time_6 = reading if reading > t29 else t29
-        t30 = -time_6
-        scores[17] = t30 * 1.2 - adding_1  # split
-        if t7:
-            t31 = multiprocessors * 2 // tiles_1
-            t32 = t26 if t26 < t31 else t31
-            aim_2 = 32 if 32 < t32 else t32
-            chunk_2 = (-(t17 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t17 // chunk_2)
-            adding_2 = 3.2 + splits_2 * t18
+        t36 = (load_7 + 7) // 8
+        t37 = 6.4 + 0.343 * load_7
+        t38 = 0.05 * splits_1
+        work_14 = 0.289 * load_7
+        latency_14 = 0.46299999999999997 * t36
+        time_16 = t37 + rounds_8 * (work_14 + latency_14) + t25
+        scores[18] = -time_16 - t38 - 0.1  # split
+        if t13:
+            t39 = multiprocessors * 2 // tiles_1
+            t40 = t33 if t33 < t39 else t39
+            aim_2 = 32 if 32 < t40 else t40
+            chunk_2 = (-(t26 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_9 = (chunk_2 + 31) // 32
+            splits_2 = -(t26 // chunk_2)
             load_8 = -(-(tiles_1 * splits_2) // multiprocessors)
-            round_7 = 0.95 * load_8 + 0.0 * ((load_8 + 1) // 2)
-            t33 = round_7 * ((chunk_2 + 31) // 32 + 0.4)
-            time_7 = reading if reading > t33 else t33
-            scores[14] = -time_7 - adding_2  # split
-            scores[15] = t30 - adding_1  # split
+            work_15 = 0.683 * load_8
+            latency_15 = 0.547 * ((load_8 + 1) // 2)
+            time_17 = 5.22 + 1.29 * load_8 + rounds_9 * (work_15 + latency_15) + 7.59 * traffic_2
+            work_16 = 0.248 * load_7
+            latency_16 = 0.241 * t36
+            time_18 = t37 + rounds_8 * (work_16 + latency_16) + t25
+            scores[15] = -time_17 - 0.05 * splits_2 - 0.0  # split
+            scores[16] = -time_18 - t38 - 0.0  # split
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 35
+    scores = [-r.inf] * 36
     K = e.K
     t1 = K % 8 == 0
     transpose_b = e.transpose_b
     N = e.N
+    device = e.device
+    multiprocessors = device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     rows = e.rows
     batches = e.batches
     passes = rows * batches
-    device = e.device
-    multiprocessors = device.multiprocessors
-    traffic = passes * K * N * 2 / multiprocessors
-    streaming = traffic * 3.9e-05
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    t2 = max(busy, filling // 2) if transpose_b else filling
-    width = t2 * 256 // 256
-    t3 = K * width
-    t4 = -quads
-    load = -(-(-(t4 // width) * passes) // multiprocessors)
-    t5 = load * 256 * 0.0004
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    t2 = K * N * batches * megabytes - 0.2
+    t3 = 0 if 0 > t2 else t2
+    spilled = t3 * (2 if transpose_b or width >= 16 else 2.6)
+    t4 = passes * K * N * megabytes
+    traffic = t4 + spilled
+    t5 = K * width
+    t6 = -quads
+    load = -(-(-(t6 // width) * passes) // multiprocessors)
+    work = 0.0107 * load
+    latency = 0.0936 * ((load + 7) // 8)
+    t7 = 4.35 + 0.0361 * load
+    t8 = work + latency
+    t9 = 13.2 * traffic
     passes_1 = (rows + 3) // 4 * batches
-    traffic_1 = passes_1 * K * N * 2 / multiprocessors
-    streaming_1 = traffic_1 * 5e-05
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    width_1 = (max(busy, filling_1 // 2) if transpose_b else filling_1) * 256 // 256
-    t6 = K * width_1
-    load_1 = -(-(-(t4 // width_1) * passes_1) // multiprocessors)
-    t7 = load_1 * 256 * 4 * 0.0004
-    streaming_2 = streaming * 1.3
-    rounds = (t3 + 255) // 256
-    streaming_3 = streaming_1 * 1.3
-    rounds_1 = (t6 + 255) // 256
-    t8 = K % 4 == 0 and N % 4 == 0
-    reading = K * N * batches * 9e-05 / multiprocessors
-    columns = e.columns
-    t9 = (columns + 127) // 128
-    t10 = (rows + 127) // 128
-    tiles = t9 * t10 * batches
-    load_2 = -(-tiles // multiprocessors)
-    round = 1.585 * load_2 + 0.0 * ((load_2 + 7) // 8)
+    width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
+    spilled_1 = t3 * (2 if transpose_b or width_1 >= 16 else 2.6)
+    traffic_1 = passes_1 * K * N * megabytes + spilled_1
+    t10 = K * width_1
+    load_1 = -(-(-(t6 // width_1) * passes_1) // multiprocessors)
+    work_1 = 0 * load_1
+    latency_1 = 0.192 * ((load_1 + 1) // 2)
+    t11 = 4.13 + 1.03 * load_1
+    t12 = work_1 + latency_1
+    t13 = 17 * traffic_1
+    rounds = (t5 + 255) // 256
+    time = t7 + rounds * t8 + t9
+    rounds_1 = (t10 + 255) // 256
+    time_1 = t11 + rounds_1 * t12 + t13
+    t14 = K % 4 == 0 and N % 4 == 0
+    traffic_2 = K * (rows + N) * batches * megabytes
     depth = e.depth
-    t11 = (depth + 15) // 16
-    t12 = round * (t11 + 2.2)
-    time = reading if reading > t12 else t12
-    t13 = -time
-    t14 = (columns + 63) // 64
-    t15 = (rows + 63) // 64
-    tiles_1 = t14 * t15 * batches
+    rounds_2 = (depth + 15) // 16
+    columns = e.columns
+    t15 = (columns + 127) // 128
+    t16 = (rows + 127) // 128
+    tiles = t15 * t16 * batches
+    load_2 = -(-tiles // multiprocessors)
+    t17 = (load_2 + 2) // 3
+    t18 = 2.16 + 4 * load_2
+    t19 = 102 * traffic_2
+    t20 = (columns + 63) // 64
+    t21 = (rows + 63) // 64
+    tiles_1 = t20 * t21 * batches
     load_3 = -(-tiles_1 // multiprocessors)
-    round_1 = 0.131 * load_3 + 0.773 * ((load_3 + 2) // 3)
-    t16 = round_1 * (t11 + 1.9)
-    time_1 = reading if reading > t16 else t16
-    t17 = -time_1
-    t18 = (load_3 + 1) // 2
-    t19 = (depth + 31) // 32
-    t20 = (columns + 31) // 32
-    tiles_2 = t20 * ((rows + 31) // 32) * batches
+    t22 = (load_3 + 3) // 4
+    t23 = 5.88 + 1.06 * load_3
+    t24 = 12.1 * traffic_2
+    rounds_3 = (depth + 31) // 32
+    t25 = (load_3 + 1) // 2
+    t26 = 4.06 + 1.5 * load_3
+    t27 = 0.575 * traffic_2
+    t28 = (columns + 31) // 32
+    tiles_2 = t28 * ((rows + 31) // 32) * batches
     load_4 = -(-tiles_2 // multiprocessors)
-    round_2 = 0.099 * load_4 + 0.504 * ((load_4 + 2) // 3)
-    t21 = round_2 * (t19 + 0.5)
-    time_2 = reading if reading > t21 else t21
-    t22 = -time_2
-    t23 = -depth
-    t24 = 0.05 + batches * rows * columns * 0.0003 / multiprocessors
-    t25 = K > 32
-    t26 = multiprocessors * 2
-    t27 = depth // 64
+    t29 = (load_4 + 3) // 4
+    t30 = 4.08 + 0.254 * load_4
+    t31 = 0 * traffic_2
+    work_2 = 1.4409999999999998 * load_2
+    latency_2 = 0.412 * t17
+    time_2 = t18 + rounds_2 * (work_2 + latency_2) + t19
+    work_3 = 0.2728 * load_3
+    latency_3 = 0.73 * t22
+    time_3 = t23 + rounds_2 * (work_3 + latency_3) + t24
+    work_4 = 0.788 * load_3
+    latency_4 = 0.526 * t25
+    time_4 = t26 + rounds_3 * (work_4 + latency_4) + t27
+    work_5 = 0.2283 * load_4
+    latency_5 = 0.506 * t29
+    time_5 = t30 + rounds_3 * (work_5 + latency_5) + t31
+    t32 = -depth
+    t33 = K > 32
+    t34 = multiprocessors * 2
+    t35 = depth // 64
     features = device.features
-    scores[3] = -(0.8 + 0.1 * rounds + t5 + streaming_2)  # matvec
-    scores[4] = -(0.8 + 0.1 * rounds_1 + t7 + streaming_3)  # matvec
-    scores[9] = t13 * 1.2  # tiled
-    scores[10] = t17 * 1.2  # tiled
-    scores[11] = t22 * 1.2  # tiled
+    scores[3] = -time  # matvec
+    scores[4] = -time_1  # matvec
+    scores[9] = -time_2 - 0.1  # tiled
+    scores[10] = -time_3 - 0.1  # tiled
+    scores[11] = -time_4 - 0.1  # tiled
+    scores[12] = -time_5 - 0.1  # tiled
     if t1 and (transpose_b or N % 4 == 0):
-        rounds_2 = (t3 + 2047) // 2048
-        width_2 = t2 * 1024 // 256
-        rounds_3 = (K * width_2 + 8191) // 8192
-        load_5 = -(-(-(t4 // width_2) * passes) // multiprocessors)
-        rounds_4 = (t6 + 2047) // 2048
-        scores[0] = -(0.8 + 0.1 * rounds_2 + t5 + streaming)  # matvec
-        scores[1] = -(0.8 + 0.1 * rounds_3 + load_5 * 1024 * 0.0004 + streaming)  # matvec
-        scores[2] = -(0.8 + 0.1 * rounds_4 + t7 + streaming_1)  # matvec
-    if t8:
-        round_3 = 0.667 * load_3 + 0.347 * t18
-        t28 = round_3 * (t19 + 1.4)
-        time_3 = reading if reading > t28 else t28
-        scores[5] = t13  # tiled
-        scores[6] = t17  # tiled
-        scores[7] = -time_3  # tiled
-        scores[8] = t22  # tiled
+        rounds_4 = (t5 + 2047) // 2048
+        time_6 = t7 + rounds_4 * t8 + t9
+        width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+        spilled_2 = t3 * (2 if transpose_b or width_2 >= 16 else 2.6)
+        traffic_3 = t4 + spilled_2
+        rounds_5 = (K * width_2 + 8191) // 8192
+        load_5 = -(-(-(t6 // width_2) * passes) // multiprocessors)
+        work_6 = 0 * load_5
+        latency_6 = 0.607 * ((load_5 + 1) // 2)
+        time_7 = 4.93 + 0.112 * load_5 + rounds_5 * (work_6 + latency_6) + 11.2 * traffic_3
+        rounds_6 = (t10 + 2047) // 2048
+        time_8 = t11 + rounds_6 * t12 + t13
+        scores[0] = -time_6  # matvec
+        scores[1] = -time_7  # matvec
+        scores[2] = -time_8  # matvec
+    if t14:
+        work_7 = 1.17 * load_2
+        latency_7 = 0.237 * t17
+        time_9 = t18 + rounds_2 * (work_7 + latency_7) + t19
+        work_8 = 0.239 * load_3
+        latency_8 = 0.487 * t22
+        time_10 = t23 + rounds_2 * (work_8 + latency_8) + t24
+        work_9 = 0.643 * load_3
+        latency_9 = 0.355 * t25
+        time_11 = t26 + rounds_3 * (work_9 + latency_9) + t27
+        work_10 = 0.182 * load_4
+        latency_10 = 0.325 * t29
+        time_12 = t30 + rounds_3 * (work_10 + latency_10) + t31
+        scores[5] = -time_9 - 0.0  # tiled
+        scores[6] = -time_10 - 0.0  # tiled
+        scores[7] = -time_11 - 0.0  # tiled
+        scores[8] = -time_12 - 0.0  # tiled
     if K > 16:
-        t29 = multiprocessors * 6 // tiles_1
-        t30 = depth // 32
-        t31 = t30 if t30 < t29 else t29
-        aim = 32 if 32 < t31 else t31
-        chunk = (-(t23 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        splits = -(t23 // chunk)
-        adding = 3.2 + splits * t24
+        t36 = multiprocessors * 6 // tiles_1
+        t37 = depth // 32
+        t38 = t37 if t37 < t36 else t36
+        aim = 32 if 32 < t38 else t38
+        chunk = (-(t32 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_7 = (chunk + 15) // 16
+        splits = -(t32 // chunk)
         load_6 = -(-(tiles_1 * splits) // multiprocessors)
-        round_4 = 0.312 * load_6 + 0.568 * ((load_6 + 5) // 6)
-        t32 = round_4 * ((chunk + 15) // 16 + 0.5)
-        time_4 = reading if reading > t32 else t32
-        t33 = -time_4
-        scores[15] = t33 * 1.2 - adding  # split
-        if t8:
-            scores[12] = t33 - adding  # split
-    if t25:
-        t34 = multiprocessors * 8 // tiles_2
-        t35 = t27 if t27 < t34 else t34
-        aim_1 = 32 if 32 < t35 else t35
-        chunk_1 = (-(t23 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        splits_1 = -(t23 // chunk_1)
-        adding_1 = 3.2 + splits_1 * t24
+        t39 = (load_6 + 5) // 6
+        t40 = 7.02 + 0.887 * load_6
+        t41 = 0.05 * splits
+        work_11 = 0.3584 * load_6
+        latency_11 = 0.756 * t39
+        time_13 = t40 + rounds_7 * (work_11 + latency_11) + t31
+        scores[16] = -time_13 - t41 - 0.1  # split
+        if t14:
+            work_12 = 0.321 * load_6
+            latency_12 = 0.594 * t39
+            time_14 = t40 + rounds_7 * (work_12 + latency_12) + t31
+            scores[13] = -time_14 - t41 - 0.0  # split
+    if t33:
+        t42 = multiprocessors * 8 // tiles_2
+        t43 = t35 if t35 < t42 else t42
+        aim_1 = 32 if 32 < t43 else t43
+        chunk_1 = (-(t32 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_8 = (chunk_1 + 31) // 32
+        splits_1 = -(t32 // chunk_1)
         load_7 = -(-(tiles_2 * splits_1) // multiprocessors)
-        round_5 = 0.273 * load_7 + 0.0 * ((load_7 + 7) // 8)
-        t36 = round_5 * ((chunk_1 + 31) // 32 + 0.6)
-        time_5 = reading if reading > t36 else t36
-        t37 = -time_5
-        scores[16] = t37 * 1.2 - adding_1  # split
-        if t8:
-            t38 = t26 // tiles_1
-            t39 = t27 if t27 < t38 else t38
-            aim_2 = 32 if 32 < t39 else t39
-            chunk_2 = (-(t23 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t23 // chunk_2)
-            adding_2 = 3.2 + splits_2 * t24
+        t44 = (load_7 + 7) // 8
+        t45 = 6.4 + 0.343 * load_7
+        t46 = 0.05 * splits_1
+        work_13 = 0.289 * load_7
+        latency_13 = 0.46299999999999997 * t44
+        time_15 = t45 + rounds_8 * (work_13 + latency_13) + t31
+        scores[17] = -time_15 - t46 - 0.1  # split
+        if t14:
+            t47 = t34 // tiles_1
+            t48 = t35 if t35 < t47 else t47
+            aim_2 = 32 if 32 < t48 else t48
+            chunk_2 = (-(t32 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_9 = (chunk_2 + 31) // 32
+            splits_2 = -(t32 // chunk_2)
             load_8 = -(-(tiles_1 * splits_2) // multiprocessors)
-            round_6 = 0.95 * load_8 + 0.0 * ((load_8 + 1) // 2)
-            t40 = round_6 * ((chunk_2 + 31) // 32 + 0.4)
-            time_6 = reading if reading > t40 else t40
-            scores[13] = -time_6 - adding_2  # split
-            scores[14] = t37 - adding_1  # split
+            work_14 = 0.683 * load_8
+            latency_14 = 0.547 * ((load_8 + 1) // 2)
+            time_16 = 5.22 + 1.29 * load_8 + rounds_9 * (work_14 + latency_14) + 7.59 * traffic_2
+            work_15 = 0.248 * load_7
+            latency_15 = 0.241 * t44
+            time_17 = t45 + rounds_8 * (work_15 + latency_15) + t31
+            scores[14] = -time_16 - 0.05 * splits_2 - 0.0  # split
+            scores[15] = -time_17 - t46 - 0.0  # split
     if 'cooperative_matrix' in features:
-        t41 = (load_2 + 1) // 2
-        t42 = (depth + 63) // 64
-        tiles_3 = t14 * t10 * batches
+        t49 = (load_2 + 1) // 2
+        rounds_10 = (depth + 63) // 64
+        tiles_3 = t20 * t16 * batches
         load_9 = -(-tiles_3 // multiprocessors)
-        t43 = (depth + 127) // 128 + 1.1
+        rounds_11 = (depth + 127) // 128
         if 'subgroups' in features:
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t44 = fragment in matrix_sizes
-            t45 = fragment == 16
-            t46 = t1 and N % (4 if transpose_b else 8) == 0
-            on_cpu = e.on_cpu
-            t47 = 1000 if on_cpu else 1
-            t48 = 1000 if on_cpu else 2.5
-            if t44:
-                round_7 = 0.688 * load_4 + 0.0 * ((load_4 + 7) // 8)
-                t49 = round_7 * t43
-                time_7 = reading if reading > t49 else t49
-                t50 = -time_7
-                scores[23] = t50 * t48  # fragments
-                if t45:
-                    round_8 = 0.259 * load_3 + 0.249 * t18
-                    t51 = round_8 * (t42 + 2.4)
-                    time_8 = reading if reading > t51 else t51
-                    t52 = -time_8
-                    scores[22] = t52 * t48  # fragments
-                    if t46:
-                        round_9 = 0.386 * load_2 + 0.234 * t41
-                        t53 = round_9 * (t19 + 6.1)
-                        time_9 = reading if reading > t53 else t53
-                        round_10 = 1.053 * load_2 + 0.0 * ((load_2 + 3) // 4)
-                        t54 = round_10 * (t42 + 2.9)
-                        time_10 = reading if reading > t54 else t54
-                        round_11 = 0.302 * load_9 + 0.169 * ((load_9 + 2) // 3)
-                        t55 = round_11 * (t19 + 3.3)
-                        time_11 = reading if reading > t55 else t55
-                        scores[17] = -time_9 * t47  # fragments
-                        scores[18] = -time_10 * t47  # fragments
-                        scores[19] = -time_11 * t47  # fragments
-                        scores[20] = t52 * t47  # fragments
-                if t46:
-                    scores[21] = t50 * t47  # fragments
-            if t25:
-                if t44:
-                    if t45:
-                        if t46:
-                            t56 = t26 // tiles
-                            t57 = t27 if t27 < t56 else t56
-                            aim_3 = 32 if 32 < t57 else t57
-                            chunk_3 = (-(t23 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(t23 // chunk_3)
-                            adding_3 = 3.2 + splits_3 * t24
+            t50 = fragment in matrix_sizes
+            t51 = fragment == 16
+            t52 = t1 and N % (4 if transpose_b else 8) == 0
+            t53 = 1000 if e.on_cpu else 1
+            if t50:
+                t54 = (load_4 + 1) // 2
+                t55 = 3.09 + 0.557 * load_4
+                t56 = 10.4 * traffic_2
+                work_16 = 0.514 * load_4
+                latency_16 = 0.6970000000000001 * t54
+                time_18 = t55 + rounds_11 * (work_16 + latency_16) + t56
+                scores[24] = -time_18 * t53 - 0.1  # fragments
+                if t51:
+                    t57 = 3.27 + 1.11 * load_3
+                    t58 = 17.4 * traffic_2
+                    work_17 = 0.637 * load_3
+                    latency_17 = 0.6659999999999999 * t25
+                    time_19 = t57 + rounds_10 * (work_17 + latency_17) + t58
+                    scores[23] = -time_19 * t53 - 0.1  # fragments
+                    if t52:
+                        work_18 = 0.316 * load_2
+                        latency_18 = 0.339 * t49
+                        time_20 = 3.79 + 3 * load_2 + rounds_3 * (work_18 + latency_18) + 24.1 * traffic_2
+                        work_19 = 1.07 * load_2
+                        latency_19 = 0.0984 * ((load_2 + 7) // 8)
+                        time_21 = 1.25 + 3.69 * load_2 + rounds_10 * (work_19 + latency_19) + t31
+                        work_20 = 0.284 * load_9
+                        latency_20 = 0.155 * ((load_9 + 2) // 3)
+                        time_22 = 3.37 + 1.34 * load_9 + rounds_3 * (work_20 + latency_20) + 12.6 * traffic_2
+                        work_21 = 0.285 * load_3
+                        latency_21 = 0.181 * t25
+                        time_23 = t57 + rounds_10 * (work_21 + latency_21) + t58
+                        scores[18] = -time_20 * t53 - 0.0  # fragments
+                        scores[19] = -time_21 * t53 - 0.0  # fragments
+                        scores[20] = -time_22 * t53 - 0.0  # fragments
+                        scores[21] = -time_23 * t53 - 0.0  # fragments
+                if t52:
+                    work_22 = 0.317 * load_4
+                    latency_22 = 0.174 * t54
+                    time_24 = t55 + rounds_11 * (work_22 + latency_22) + t56
+                    scores[22] = -time_24 * t53 - 0.0  # fragments
+            if t33:
+                if t50:
+                    if t51:
+                        if t52:
+                            t59 = t34 // tiles
+                            t60 = t35 if t35 < t59 else t59
+                            aim_3 = 32 if 32 < t60 else t60
+                            chunk_3 = (-(t32 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(t32 // chunk_3)
+                            rounds_12 = (chunk_3 + 31) // 32
                             load_10 = -(-(tiles * splits_3) // multiprocessors)
-                            round_12 = 0.341 * load_10 + 0.307 * ((load_10 + 1) // 2)
-                            t58 = round_12 * ((chunk_3 + 31) // 32 + 1.8)
-                            time_12 = reading if reading > t58 else t58
-                            scores[24] = -time_12 * t47 - adding_3  # fragments_split
+                            work_23 = 0.0715 * load_10
+                            latency_23 = 0.91 * ((load_10 + 1) // 2)
+                            time_25 = 3.33 + 4.15 * load_10 + rounds_12 * (work_23 + latency_23) + t31
+                            scores[25] = -time_25 * t53 - 0.05 * splits_3 - 0.0  # fragments_split
             if K > 64:
-                if t44:
-                    t59 = multiprocessors * 3
-                    t60 = depth // 128
-                    if t45:
-                        t61 = t59 // tiles_1
-                        t62 = t60 if t60 < t61 else t61
-                        aim_4 = 32 if 32 < t62 else t62
-                        chunk_4 = (-(t23 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t23 // chunk_4)
-                        adding_4 = 3.2 + splits_4 * t24
+                if t50:
+                    t61 = multiprocessors * 3
+                    t62 = depth // 128
+                    if t51:
+                        t63 = t61 // tiles_1
+                        t64 = t62 if t62 < t63 else t63
+                        aim_4 = 32 if 32 < t64 else t64
+                        chunk_4 = (-(t32 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t32 // chunk_4)
+                        rounds_13 = (chunk_4 + 63) // 64
                         load_11 = -(-(tiles_1 * splits_4) // multiprocessors)
-                        round_13 = 0.395 * load_11 + 0.0 * ((load_11 + 2) // 3)
-                        t63 = round_13 * ((chunk_4 + 63) // 64 + 1.7)
-                        time_13 = reading if reading > t63 else t63
-                        t64 = -time_13
-                        scores[27] = t64 * t48 - adding_4  # fragments_split
-                        if t46:
-                            scores[25] = t64 * t47 - adding_4  # fragments_split
-                    if t46:
-                        tiles_4 = t9 * ((rows + 15) // 16) * batches
-                        t65 = t59 // tiles_4
-                        t66 = t60 if t60 < t65 else t65
-                        aim_5 = 32 if 32 < t66 else t66
-                        chunk_5 = (-(t23 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
-                        splits_5 = -(t23 // chunk_5)
-                        adding_5 = 3.2 + splits_5 * t24
+                        t65 = (load_11 + 2) // 3
+                        t66 = 5.82 + 1.13 * load_11
+                        t67 = 5.38 * traffic_2
+                        t68 = 0.05 * splits_4
+                        work_24 = 0.793 * load_11
+                        latency_24 = 0.474 * t65
+                        time_26 = t66 + rounds_13 * (work_24 + latency_24) + t67
+                        scores[28] = -time_26 * t53 - t68 - 0.1  # fragments_split
+                        if t52:
+                            work_25 = 0.461 * load_11
+                            latency_25 = 0.0 * t65
+                            time_27 = t66 + rounds_13 * (work_25 + latency_25) + t67
+                            scores[26] = -time_27 * t53 - t68 - 0.0  # fragments_split
+                    if t52:
+                        tiles_4 = t15 * ((rows + 15) // 16) * batches
+                        t69 = t61 // tiles_4
+                        t70 = t62 if t62 < t69 else t69
+                        aim_5 = 32 if 32 < t70 else t70
+                        chunk_5 = (-(t32 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
+                        splits_5 = -(t32 // chunk_5)
+                        rounds_14 = (chunk_5 + 63) // 64
                         load_12 = -(-(tiles_4 * splits_5) // multiprocessors)
-                        round_14 = 0.379 * load_12 + 0.0 * ((load_12 + 2) // 3)
-                        t67 = round_14 * ((chunk_5 + 63) // 64 + 1.3)
-                        time_14 = reading if reading > t67 else t67
-                        scores[26] = -time_14 * t47 - adding_5  # fragments_split
+                        work_26 = 0.42 * load_12
+                        latency_26 = 0 * ((load_12 + 2) // 3)
+                        time_28 = 5.95 + 0.522 * load_12 + rounds_14 * (work_26 + latency_26) + 23.6 * traffic_2
+                        scores[27] = -time_28 * t53 - 0.05 * splits_5 - 0.0  # fragments_split
         if 'cooperative_matrix2' in features:
-            t68 = device.subgroup_size == 32
-            t69 = N % 8 == 0
-            t70 = N >= 64
-            t71 = batches == 1
-            copying = 6 + (rows + N) * K * 0.00025 / multiprocessors
+            t71 = device.subgroup_size == 32
+            t72 = N % 8 == 0
+            fixed = e.tall and K > 0 and (K % 64 == 0) and (N % 64 == 0)
+            narrow = 0 if fixed else 1
+            t73 = N >= 64
+            t74 = batches == 1
             if rows >= 128:
                 if N >= 256:
-                    if t68:
+                    if t71:
                         if t1:
-                            if t69:
-                                tiles_5 = (columns + 255) // 256 * t10 * batches
+                            if t72:
+                                tiles_5 = (columns + 255) // 256 * t16 * batches
                                 load_13 = -(-tiles_5 // multiprocessors)
-                                round_15 = 0.831 * load_13 + 0.0 * ((load_13 + 1) // 2)
-                                t72 = round_15 * (t19 + 11.6)
-                                time_15 = reading if reading > t72 else t72
-                                scores[28] = -time_15  # workgroup_matrix
+                                work_27 = (0.342 + narrow * 0.108) * load_13
+                                time_29 = 2.25 + 10.5 * load_13 + rounds_3 * (work_27 + work_27) + 78.5 * traffic_2
+                                scores[29] = -time_29  # workgroup_matrix
                 if N >= 128:
-                    if t68:
-                        round_16 = 0.418 * load_2 + 0.1 * t41
-                        t73 = round_16 * (t19 + 10.2)
-                        time_16 = reading if reading > t73 else t73
-                        t74 = -time_16
+                    if t71:
                         if t1:
-                            if t69:
-                                scores[29] = t74  # workgroup_matrix
-                        if t71:
-                            scores[33] = t74 - copying  # padded
-                if t70:
-                    if t68:
+                            if t72:
+                                work_28 = (0.364 + narrow * 0) * load_2
+                                latency_27 = (0.148 + narrow * 0.138) * t49
+                                time_30 = 2.96 + 4.98 * load_2 + rounds_3 * (work_28 + latency_27) + 37.7 * traffic_2
+                                scores[30] = -time_30  # workgroup_matrix
+                        if t74:
+                            work_29 = 0.223 * load_2
+                            latency_28 = 0.336 * t49
+                            time_31 = 2.85 + 10.6 * load_2 + rounds_3 * (work_29 + latency_28) + 166 * traffic_2
+                            scores[34] = -time_31  # padded
+                if t73:
+                    if t71:
                         if t1:
-                            if t69:
-                                round_17 = 0.726 * load_9 + 0.0 * ((load_9 + 3) // 4)
-                                t75 = round_17 * (t42 + 2.1)
-                                time_17 = reading if reading > t75 else t75
-                                scores[30] = -time_17  # workgroup_matrix
+                            if t72:
+                                work_30 = (0.266 + narrow * 0.133) * load_9
+                                time_32 = 3.05 + 2.7 * load_9 + rounds_10 * (work_30 + work_30) + 18.5 * traffic_2
+                                scores[31] = -time_32  # workgroup_matrix
             if rows >= 64:
-                if t70:
-                    if t68:
-                        round_18 = 0.254 * load_3 + 0.253 * t18
-                        t76 = round_18 * (t42 + 1.9)
-                        time_18 = reading if reading > t76 else t76
-                        t77 = -time_18
+                if t73:
+                    if t71:
                         if t1:
-                            if t69:
-                                scores[31] = t77  # workgroup_matrix
-                        if t71:
-                            scores[34] = t77 - copying  # padded
+                            if t72:
+                                work_31 = (0.296 + narrow * 0.0376) * load_3
+                                latency_29 = (0.0476 + narrow * 0.127) * t25
+                                time_33 = 3.69 + 1.08 * load_3 + rounds_10 * (work_31 + latency_29) + 12 * traffic_2
+                                scores[32] = -time_33  # workgroup_matrix
+                        if t74:
+                            work_32 = 0.267 * load_3
+                            latency_30 = 0.179 * t25
+                            time_34 = 5.98 + 2.24 * load_3 + rounds_10 * (work_32 + latency_30) + t19
+                            scores[35] = -time_34  # padded
                 if N >= 32:
-                    if t68:
+                    if t71:
                         if t1:
-                            if t69:
-                                tiles_6 = t20 * t15 * batches
+                            if t72:
+                                tiles_6 = t28 * t21 * batches
                                 load_14 = -(-tiles_6 // multiprocessors)
-                                round_19 = 0.746 * load_14 + 0.024 * ((load_14 + 3) // 4)
-                                t78 = round_19 * t43
-                                time_19 = reading if reading > t78 else t78
-                                scores[32] = -time_19  # workgroup_matrix
+                                work_33 = (0.53 + narrow * 0.24) * load_14
+                                latency_31 = (0.0281 + narrow * 0.00316) * ((load_14 + 7) // 8)
+                                time_35 = 2.81 + 1.39 * load_14 + rounds_11 * (work_33 + latency_31) + 3.49 * traffic_2
+                                scores[33] = -time_35  # workgroup_matrix
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
-    batches = e.batches
     multiprocessors = e.device.multiprocessors
-    reading = e.K * e.N * batches * 0.00018 / multiprocessors
-    columns = e.columns
+    megabytes = 4e-06 / multiprocessors
     rows = e.rows
+    batches = e.batches
+    traffic = e.K * (rows + e.N) * batches * megabytes
+    depth = e.depth
+    rounds = (depth + 15) // 16
+    columns = e.columns
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    round = 0.131 * load + 0.773 * ((load + 2) // 3)
-    depth = e.depth
-    t1 = round * ((depth + 15) // 16 + 1.9)
-    time = reading if reading > t1 else t1
+    work = 0.2728 * load
+    latency = 0.73 * ((load + 3) // 4)
+    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    round_1 = 0.099 * load_1 + 0.504 * ((load_1 + 2) // 3)
-    t2 = round_1 * ((depth + 31) // 32 + 0.5)
-    time_1 = reading if reading > t2 else t2
-    scores[0] = -time * 1.2  # tiled
-    scores[1] = -time_1 * 1.2  # tiled
+    work_1 = 0.2283 * load_1
+    latency_1 = 0.506 * ((load_1 + 3) // 4)
+    time_1 = 4.08 + 0.254 * load_1 + rounds_1 * (work_1 + latency_1) + 0 * traffic
+    scores[0] = -time - 0.1  # tiled
+    scores[1] = -time_1 - 0.1  # tiled
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
-    batches = e.batches
     multiprocessors = e.device.multiprocessors
-    reading = e.K * e.N * batches * 9e-05 / multiprocessors
-    columns = e.columns
+    megabytes = 2e-06 / multiprocessors
     rows = e.rows
+    batches = e.batches
+    traffic = e.K * (rows + e.N) * batches * megabytes
+    depth = e.depth
+    rounds = (depth + 15) // 16
+    columns = e.columns
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    round = 0.131 * load + 0.773 * ((load + 2) // 3)
-    depth = e.depth
-    t1 = round * ((depth + 15) // 16 + 1.9)
-    time = reading if reading > t1 else t1
+    work = 0.2728 * load
+    latency = 0.73 * ((load + 3) // 4)
+    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    round_1 = 0.099 * load_1 + 0.504 * ((load_1 + 2) // 3)
-    t2 = round_1 * ((depth + 31) // 32 + 0.5)
-    time_1 = reading if reading > t2 else t2
-    scores[0] = -time * 1.2  # tiled
-    scores[1] = -time_1 * 1.2  # tiled
+    work_1 = 0.2283 * load_1
+    latency_1 = 0.506 * ((load_1 + 3) // 4)
+    time_1 = 4.08 + 0.254 * load_1 + rounds_1 * (work_1 + latency_1) + 0 * traffic
+    scores[0] = -time - 0.1  # tiled
+    scores[1] = -time_1 - 0.1  # tiled
     return scores
 
 
@@ -497,16 +615,20 @@ def _matvec_when_1(e: r.Env) -> bool:
 
 
 def _matvec_score_1(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 1) * e.batches
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
+    work = 0.0107 * load
+    latency = 0.0936 * r.ceil_div(load, 8)
+    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    return float(-time)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -523,7 +645,7 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     transpose_b = e.transpose_b
-    width = (max(busy, filling // 2) if transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
@@ -535,16 +657,20 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _matvec_score_2(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 1) * e.batches
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
+    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 8192)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 1024 * 1 * 0.0004 + streaming))
+    work = 0 * load
+    latency = 0.607 * r.ceil_div(load, 2)
+    time = 4.93 + 0.112 * load + rounds * (work + latency) + 11.2 * traffic
+    return float(-time)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -561,7 +687,7 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     transpose_b = e.transpose_b
-    width = (max(busy, filling // 2) if transpose_b else filling) * 1024 // 256
+    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
@@ -573,16 +699,20 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _matvec_score_3(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 4) * e.batches
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    streaming = traffic * 5e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
+    work = 0 * load
+    latency = 0.192 * r.ceil_div(load, 2)
+    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    return float(-time)
 
 
 def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -596,7 +726,7 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     transpose_b = e.transpose_b
-    width = (max(busy, filling // 2) if transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
     _lead = e._lead
     t2 = r.broadcast_runs(e.a[:-2], _lead)
     t3 = r.broadcast_runs(e.b[:-2], _lead)
@@ -608,94 +738,122 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _matvec_score_4(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 1) * e.batches
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    streaming = traffic * 3.9e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
+    work = 0.0107 * load
+    latency = 0.0936 * r.ceil_div(load, 8)
+    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    return float(-time)
 
 
 def _matvec_score_5(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 4) * e.batches
-    traffic = passes * e.K * e.N * 4 / e.device.multiprocessors
-    streaming = traffic * 5e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
+    work = 0 * load
+    latency = 0.192 * r.ceil_div(load, 2)
+    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    return float(-time)
 
 
 def _matvec_score_6(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 1) * e.batches
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
+    work = 0.0107 * load
+    latency = 0.0936 * r.ceil_div(load, 8)
+    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    return float(-time)
 
 
 def _matvec_score_7(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 1) * e.batches
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    streaming = traffic * 3.9e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 1024 // 256
+    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 8192)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 1024 * 1 * 0.0004 + streaming))
+    work = 0 * load
+    latency = 0.607 * r.ceil_div(load, 2)
+    time = 4.93 + 0.112 * load + rounds * (work + latency) + 11.2 * traffic
+    return float(-time)
 
 
 def _matvec_score_8(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 4) * e.batches
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    streaming = traffic * 5e-05 * 1
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
+    work = 0 * load
+    latency = 0.192 * r.ceil_div(load, 2)
+    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    return float(-time)
 
 
 def _matvec_score_9(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 1) * e.batches
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    streaming = traffic * 3.9e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 1 * 0.0004 + streaming))
+    work = 0.0107 * load
+    latency = 0.0936 * r.ceil_div(load, 8)
+    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    return float(-time)
 
 
 def _matvec_score_10(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
     passes = r.ceil_div(e.rows, 4) * e.batches
-    traffic = passes * e.K * e.N * 2 / e.device.multiprocessors
-    streaming = traffic * 5e-05 * 1.3
     room = e.quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = (max(busy, filling // 2) if e.transpose_b else filling) * 256 // 256
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
+    traffic = passes * e.K * e.N * megabytes + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    return float(-(0.8 + 0.1 * rounds + load * 256 * 4 * 0.0004 + streaming))
+    work = 0 * load
+    latency = 0.192 * r.ceil_div(load, 2)
+    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    return float(-time)
 
 
 def _tiled_when_1(e: r.Env) -> bool:
@@ -703,13 +861,16 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 3.1 * load + 0.0 * r.ceil_div(load, 8)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 1.2), reading)
-    return float(-time * 1)
+    work = 2.84 * load
+    latency = 0.275 * r.ceil_div(load, 2)
+    time = 2.1 + 3.69 * load + rounds * (work + latency) + 70.1 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -720,29 +881,35 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_2(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
-    return float(-time * 1)
+    work = 1.17 * load
+    latency = 0.237 * r.ceil_div(load, 3)
+    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_score_3(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
-    return float(-time * 1)
+    work = 0.239 * load
+    latency = 0.487 * r.ceil_div(load, 4)
+    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    return float(-time - 0.0)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -757,19 +924,22 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_4(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.667 * load + 0.347 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 1.4), reading)
-    return float(-time * 1)
+    work = 0.643 * load
+    latency = 0.355 * r.ceil_div(load, 2)
+    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    return float(-time - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -777,13 +947,16 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_score_5(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
-    return float(-time * 1)
+    work = 0.182 * load
+    latency = 0.325 * r.ceil_div(load, 4)
+    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -794,19 +967,22 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_6(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
-    return float(-time * 1.2)
+    work = 1.4409999999999998 * load
+    latency = 0.412 * r.ceil_div(load, 3)
+    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    return float(-time - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -817,19 +993,22 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_7(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
-    return float(-time * 1.2)
+    work = 0.2728 * load
+    latency = 0.73 * r.ceil_div(load, 4)
+    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    return float(-time - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -840,19 +1019,35 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_8(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.788 * load
+    latency = 0.526 * r.ceil_div(load, 2)
+    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    return float(-time - 0.1)
+
+
+def _tiled_score_9(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
-    return float(-time * 1.2)
+    work = 0.2283 * load
+    latency = 0.506 * r.ceil_div(load, 4)
+    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -863,79 +1058,113 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t2 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
-def _tiled_score_9(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+def _tiled_score_10(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
-    return float(-time * 1)
-
-
-def _tiled_score_10(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
-    return float(-time * 1)
+    work = 1.17 * load
+    latency = 0.237 * r.ceil_div(load, 3)
+    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_score_11(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.667 * load + 0.347 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 1.4), reading)
-    return float(-time * 1)
+    work = 0.239 * load
+    latency = 0.487 * r.ceil_div(load, 4)
+    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_score_12(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
-    return float(-time * 1)
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.643 * load
+    latency = 0.355 * r.ceil_div(load, 2)
+    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_score_13(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.585 * load + 0.0 * r.ceil_div(load, 8)
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 2.2), reading)
-    return float(-time * 1.2)
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.182 * load
+    latency = 0.325 * r.ceil_div(load, 4)
+    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.0)
 
 
 def _tiled_score_14(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.131 * load + 0.773 * r.ceil_div(load, 3)
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = e.depth
-    time = max(round * (r.ceil_div(span, 16) + 1.9), reading)
-    return float(-time * 1.2)
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.4409999999999998 * load
+    latency = 0.412 * r.ceil_div(load, 3)
+    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    return float(-time - 0.1)
 
 
 def _tiled_score_15(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 16)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.2728 * load
+    latency = 0.73 * r.ceil_div(load, 4)
+    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    return float(-time - 0.1)
+
+
+def _tiled_score_16(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.788 * load
+    latency = 0.526 * r.ceil_div(load, 2)
+    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    return float(-time - 0.1)
+
+
+def _tiled_score_17(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.099 * load + 0.504 * r.ceil_div(load, 3)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 0.5), reading)
-    return float(-time * 1.2)
+    work = 0.2283 * load
+    latency = 0.506 * r.ceil_div(load, 4)
+    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.1)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -943,17 +1172,19 @@ def _split_when_1(e: r.Env) -> bool:
 
 
 def _split_score_1(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
     span = chunk
-    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.321 * load
+    latency = 0.594 * r.ceil_div(load, 6)
+    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
@@ -986,7 +1217,7 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -1013,17 +1244,19 @@ def _split_when_2(e: r.Env) -> bool:
 
 
 def _split_score_2(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.95 * load + 0.0 * r.ceil_div(load, 2)
     span = chunk
-    time = max(round * (r.ceil_div(span, 32) + 0.4), reading)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.683 * load
+    latency = 0.547 * r.ceil_div(load, 2)
+    time = 5.22 + 1.29 * load + rounds * (work + latency) + 7.59 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
@@ -1056,7 +1289,7 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -1079,17 +1312,19 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_3(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
     span = chunk
-    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.248 * load
+    latency = 0.241 * r.ceil_div(load, 8)
+    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_partial_3(e: r.Env) -> r.Shape:
@@ -1122,7 +1357,7 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t5 = r.broadcast_runs(e.b[:-2], _lead)
     return r.Launch(
         (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -1145,17 +1380,19 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_4(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
     span = chunk
-    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
-    return float(-time * 1.2 - adding)
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.3584 * load
+    latency = 0.756 * r.ceil_div(load, 6)
+    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1176,17 +1413,19 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_5(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 0.00018 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
     span = chunk
-    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
-    return float(-time * 1.2 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.289 * load
+    latency = 0.46299999999999997 * r.ceil_div(load, 8)
+    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1207,73 +1446,83 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_6(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
     span = chunk
-    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.321 * load
+    latency = 0.594 * r.ceil_div(load, 6)
+    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_score_7(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.95 * load + 0.0 * r.ceil_div(load, 2)
     span = chunk
-    time = max(round * (r.ceil_div(span, 32) + 0.4), reading)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.683 * load
+    latency = 0.547 * r.ceil_div(load, 2)
+    time = 5.22 + 1.29 * load + rounds * (work + latency) + 7.59 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_score_8(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
     span = chunk
-    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
-    return float(-time * 1 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.248 * load
+    latency = 0.241 * r.ceil_div(load, 8)
+    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.0)
 
 
 def _split_score_9(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.312 * load + 0.568 * r.ceil_div(load, 6)
     span = chunk
-    time = max(round * (r.ceil_div(span, 16) + 0.5), reading)
-    return float(-time * 1.2 - adding)
+    rounds = r.ceil_div(span, 16)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.3584 * load
+    latency = 0.756 * r.ceil_div(load, 6)
+    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
 
 
 def _split_score_10(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.273 * load + 0.0 * r.ceil_div(load, 8)
     span = chunk
-    time = max(round * (r.ceil_div(span, 32) + 0.6), reading)
-    return float(-time * 1.2 - adding)
+    rounds = r.ceil_div(span, 32)
+    splits = r.ceil_div(e.depth, chunk)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.289 * load
+    latency = 0.46299999999999997 * r.ceil_div(load, 8)
+    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time - 0.05 * splits - 0.1)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -1291,13 +1540,16 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.386 * load + 0.234 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 6.1), reading)
-    return float(-time * (1000 if e.on_cpu else 1))
+    work = 0.316 * load
+    latency = 0.339 * r.ceil_div(load, 2)
+    time = 3.79 + 3 * load + rounds * (work + latency) + 24.1 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -1320,13 +1572,16 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 1.053 * load + 0.0 * r.ceil_div(load, 4)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 64) + 2.9), reading)
-    return float(-time * (1000 if e.on_cpu else 1))
+    work = 1.07 * load
+    latency = 0.0984 * r.ceil_div(load, 8)
+    time = 1.25 + 3.69 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -1334,13 +1589,16 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 
 def _fragments_score_3(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.302 * load + 0.169 * r.ceil_div(load, 3)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 3.3), reading)
-    return float(-time * (1000 if e.on_cpu else 1))
+    work = 0.284 * load
+    latency = 0.155 * r.ceil_div(load, 3)
+    time = 3.37 + 1.34 * load + rounds * (work + latency) + 12.6 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1359,13 +1617,16 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_4(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 64) + 2.4), reading)
-    return float(-time * (1000 if e.on_cpu else 1))
+    work = 0.285 * load
+    latency = 0.181 * r.ceil_div(load, 2)
+    time = 3.27 + 1.11 * load + rounds * (work + latency) + 17.4 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1384,13 +1645,16 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_5(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 128) + 1.1), reading)
-    return float(-time * (1000 if e.on_cpu else 1))
+    work = 0.317 * load
+    latency = 0.174 * r.ceil_div(load, 2)
+    time = 3.09 + 0.557 * load + rounds * (work + latency) + 10.4 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1409,13 +1673,16 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_6(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.259 * load + 0.249 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 64) + 2.4), reading)
-    return float(-time * (1000 if e.on_cpu else 2.5))
+    work = 0.637 * load
+    latency = 0.6659999999999999 * r.ceil_div(load, 2)
+    time = 3.27 + 1.11 * load + rounds * (work + latency) + 17.4 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1434,13 +1701,16 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_7(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.688 * load + 0.0 * r.ceil_div(load, 8)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 128) + 1.1), reading)
-    return float(-time * (1000 if e.on_cpu else 2.5))
+    work = 0.514 * load
+    latency = 0.6970000000000001 * r.ceil_div(load, 2)
+    time = 3.09 + 0.557 * load + rounds * (work + latency) + 10.4 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
 def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1463,13 +1733,15 @@ def _fragments_split_score_1(e: r.Env) -> float:
     aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
     splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.341 * load + 0.307 * r.ceil_div(load, 2)
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = chunk
-    time = max(round * (r.ceil_div(span, 32) + 1.8), reading)
-    return float(-time * (1000 if e.on_cpu else 1) - adding)
+    rounds = r.ceil_div(span, 32)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.0715 * load
+    latency = 0.91 * r.ceil_div(load, 2)
+    time = 3.33 + 4.15 * load + rounds * (work + latency) + 0 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -1535,13 +1807,15 @@ def _fragments_split_score_2(e: r.Env) -> float:
     aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = chunk
-    time = max(round * (r.ceil_div(span, 64) + 1.7), reading)
-    return float(-time * (1000 if e.on_cpu else 1) - adding)
+    rounds = r.ceil_div(span, 64)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.461 * load
+    latency = 0.0 * r.ceil_div(load, 3)
+    time = 5.82 + 1.13 * load + rounds * (work + latency) + 5.38 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
@@ -1603,13 +1877,15 @@ def _fragments_split_score_3(e: r.Env) -> float:
     aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.379 * load + 0.0 * r.ceil_div(load, 3)
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = chunk
-    time = max(round * (r.ceil_div(span, 64) + 1.3), reading)
-    return float(-time * (1000 if e.on_cpu else 1) - adding)
+    rounds = r.ceil_div(span, 64)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.42 * load
+    latency = 0 * r.ceil_div(load, 3)
+    time = 5.95 + 0.522 * load + rounds * (work + latency) + 23.6 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
 def _fragments_split_partial_3(e: r.Env) -> r.Shape:
@@ -1671,13 +1947,15 @@ def _fragments_split_score_4(e: r.Env) -> float:
     aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
-    adding = 3.2 + splits * (0.05 + e.batches * e.rows * e.columns * 0.0003 / e.device.multiprocessors)
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    round = 0.395 * load + 0.0 * r.ceil_div(load, 3)
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = chunk
-    time = max(round * (r.ceil_div(span, 64) + 1.7), reading)
-    return float(-time * (1000 if e.on_cpu else 2.5) - adding)
+    rounds = r.ceil_div(span, 64)
+    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    work = 0.793 * load
+    latency = 0.474 * r.ceil_div(load, 3)
+    time = 5.82 + 1.13 * load + rounds * (work + latency) + 5.38 * traffic
+    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
 
 
 def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1718,24 +1996,36 @@ def _workgroup_matrix_when_5(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_1(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 256) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.831 * load + 0.0 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 11.6), reading)
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    narrow = 0 if fixed else 1
+    work = (0.342 + narrow * 0.108) * load
+    latency = (0.342 + narrow * 0.108) * r.ceil_div(load, 1)
+    time = 2.25 + 10.5 * load + rounds * (work + latency) + 78.5 * traffic
     return float(-time)
 
 
 def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed_depth = e.K if fixed else 0
+    fixed_width = e.N if fixed else 0
+    rounds = (e.depth + 31) // 32
+    unroll = max(e.K // 32 // ((rounds + 63) // 64), 1) if fixed else 16
     rows = e.rows
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    N = e.N
     return r.Launch(
         ((e.columns + 255) // 256, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
 
@@ -1744,24 +2034,36 @@ def _workgroup_matrix_when_6(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_2(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.418 * load + 0.1 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 10.2), reading)
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    narrow = 0 if fixed else 1
+    work = (0.364 + narrow * 0) * load
+    latency = (0.148 + narrow * 0.138) * r.ceil_div(load, 2)
+    time = 2.96 + 4.98 * load + rounds * (work + latency) + 37.7 * traffic
     return float(-time)
 
 
 def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed_depth = e.K if fixed else 0
+    fixed_width = e.N if fixed else 0
+    rounds = (e.depth + 31) // 32
+    unroll = max(e.K // 32 // ((rounds + 63) // 64), 1) if fixed else 16
     rows = e.rows
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    N = e.N
     return r.Launch(
         ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
 
@@ -1770,24 +2072,36 @@ def _workgroup_matrix_when_7(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_3(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.726 * load + 0.0 * r.ceil_div(load, 4)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 64) + 2.1), reading)
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    narrow = 0 if fixed else 1
+    work = (0.266 + narrow * 0.133) * load
+    latency = (0.266 + narrow * 0.133) * r.ceil_div(load, 1)
+    time = 3.05 + 2.7 * load + rounds * (work + latency) + 18.5 * traffic
     return float(-time)
 
 
 def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed_depth = e.K if fixed else 0
+    fixed_width = e.N if fixed else 0
+    rounds = (e.depth + 63) // 64
+    unroll = max(e.K // 64 // ((rounds + 15) // 16), 1) if fixed else 4
     rows = e.rows
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    N = e.N
     return r.Launch(
         ((e.columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
 
@@ -1796,24 +2110,36 @@ def _workgroup_matrix_when_8(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_4(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.254 * load + 0.253 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 64) + 1.9), reading)
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    narrow = 0 if fixed else 1
+    work = (0.296 + narrow * 0.0376) * load
+    latency = (0.0476 + narrow * 0.127) * r.ceil_div(load, 2)
+    time = 3.69 + 1.08 * load + rounds * (work + latency) + 12 * traffic
     return float(-time)
 
 
 def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed_depth = e.K if fixed else 0
+    fixed_width = e.N if fixed else 0
+    rounds = (e.depth + 63) // 64
+    unroll = max(e.K // 64 // ((rounds + 31) // 32), 1) if fixed else 8
     rows = e.rows
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    N = e.N
     return r.Launch(
         ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
 
@@ -1822,24 +2148,36 @@ def _workgroup_matrix_when_9(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_5(e: r.Env) -> float:
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.746 * load + 0.024 * r.ceil_div(load, 4)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 128) + 1.1), reading)
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    narrow = 0 if fixed else 1
+    work = (0.53 + narrow * 0.24) * load
+    latency = (0.0281 + narrow * 0.00316) * r.ceil_div(load, 8)
+    time = 2.81 + 1.39 * load + rounds * (work + latency) + 3.49 * traffic
     return float(-time)
 
 
 def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed_depth = e.K if fixed else 0
+    fixed_width = e.N if fixed else 0
+    rounds = (e.depth + 127) // 128
+    unroll = max(e.K // 128 // ((rounds + 7) // 8), 1) if fixed else 2
     rows = e.rows
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    N = e.N
     return r.Launch(
         ((e.columns + 31) // 32, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
 
@@ -1848,14 +2186,16 @@ def _padded_when_1(e: r.Env) -> bool:
 
 
 def _padded_score_1(e: r.Env) -> float:
-    copying = 6 + (e.rows + e.N) * e.K * 0.00025 / e.device.multiprocessors
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.418 * load + 0.1 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 32) + 10.2), reading)
-    return float(-time - copying)
+    work = 0.223 * load
+    latency = 0.336 * r.ceil_div(load, 2)
+    time = 2.85 + 10.6 * load + rounds * (work + latency) + 166 * traffic
+    return float(-time)
 
 
 def _padded_left_1(e: r.Env) -> r.Shape:
@@ -1875,25 +2215,17 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padded_depth = (e.K + 31) // 32 * 32
     a = e.a
     left = (r.prod(a[:-2]), e.M, padded_depth)
+    padded_width = (e.N + 7) // 8 * 8
+    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
     t1 = (r.prod(left) + 3) // 4
+    t2 = (r.prod(right) + 3) // 4
     return r.Launch(
-        ((t1 + 255) // 256, 1, 1),
-        (*r.nchw(a), *r.nchw(left), t1),
+        ((t1 + t2 + 255) // 256, 1, 1),
+        (*r.nchw(a), *r.nchw(e.b), *r.nchw(left), *r.nchw(right), t1, t2),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_width = (e.N + 7) // 8 * 8
-    padded_depth = (e.K + 31) // 32 * 32
-    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
-    t1 = (r.prod(right) + 3) // 4
-    return r.Launch(
-        ((t1 + 255) // 256, 1, 1),
-        (*r.nchw(e.b), *r.nchw(right), t1),
-    )
-
-
-def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padded_depth = (e.K + 31) // 32 * 32
     N = e.N
     padded_width = (N + 7) // 8 * 8
@@ -1904,19 +2236,21 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, 16),
     )
 
 
 def _padded_score_2(e: r.Env) -> float:
-    copying = 6 + (e.rows + e.N) * e.K * 0.00025 / e.device.multiprocessors
-    reading = e.K * e.N * e.batches * 9e-05 / e.device.multiprocessors
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    round = 0.254 * load + 0.253 * r.ceil_div(load, 2)
-    span = e.depth
-    time = max(round * (r.ceil_div(span, 64) + 1.9), reading)
-    return float(-time - copying)
+    work = 0.267 * load
+    latency = 0.179 * r.ceil_div(load, 2)
+    time = 5.98 + 2.24 * load + rounds * (work + latency) + 102 * traffic
+    return float(-time)
 
 
 def _padded_left_2(e: r.Env) -> r.Shape:
@@ -1932,29 +2266,21 @@ def _padded_right_2(e: r.Env) -> r.Shape:
     return tuple(right)
 
 
-def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padded_depth = (e.K + 63) // 64 * 64
     a = e.a
     left = (r.prod(a[:-2]), e.M, padded_depth)
-    t1 = (r.prod(left) + 3) // 4
-    return r.Launch(
-        ((t1 + 255) // 256, 1, 1),
-        (*r.nchw(a), *r.nchw(left), t1),
-    )
-
-
-def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padded_width = (e.N + 7) // 8 * 8
-    padded_depth = (e.K + 63) // 64 * 64
     right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
-    t1 = (r.prod(right) + 3) // 4
+    t1 = (r.prod(left) + 3) // 4
+    t2 = (r.prod(right) + 3) // 4
     return r.Launch(
-        ((t1 + 255) // 256, 1, 1),
-        (*r.nchw(e.b), *r.nchw(right), t1),
+        ((t1 + t2 + 255) // 256, 1, 1),
+        (*r.nchw(a), *r.nchw(e.b), *r.nchw(left), *r.nchw(right), t1, t2),
     )
 
 
-def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padded_depth = (e.K + 63) // 64 * 64
     N = e.N
     padded_width = (N + 7) // 8 * 8
@@ -1965,7 +2291,7 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, 8),
     )
 
 
@@ -2001,9 +2327,9 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0x13549A34384BD2D1,
+        key=0xA1252876995E1D95,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
@@ -2013,7 +2339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256',
-                key=0x13549A34384BD2D1,
+                key=0xA1252876995E1D95,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2028,9 +2354,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0x6E0A50604AC9058C,
+        key=0xBE3808AD29CDBD08,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.93, 0.112, 0, 0.607, 11.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
@@ -2040,7 +2366,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024',
-                key=0x6E0A50604AC9058C,
+                key=0xBE3808AD29CDBD08,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2055,9 +2381,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0xA238481DC66BC4BE,
+        key=0xFBCA2AE0DB50E447,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
@@ -2067,7 +2393,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256',
-                key=0xA238481DC66BC4BE,
+                key=0xFBCA2AE0DB50E447,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2082,16 +2408,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0xC3979F27842828E1,
+        key=0x5C23CE03D5C0E660,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_matvec_score_4,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256',
-                key=0xC3979F27842828E1,
+                key=0x5C23CE03D5C0E660,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2106,16 +2432,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0x9CB0E1F33CE91D53,
+        key=0xD175858BE10B8FD2,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_matvec_score_5,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256',
-                key=0x9CB0E1F33CE91D53,
+                key=0xD175858BE10B8FD2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2130,9 +2456,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0xCAA70C9620245FB4,
+        key=0xEF6192DA9461E1C6,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 256}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -2143,7 +2469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256',
-                key=0xCAA70C9620245FB4,
+                key=0xEF6192DA9461E1C6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2159,9 +2485,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0x4497CAEFFCE0B161,
+        key=0x0219175559BBF5A2,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 1, 'threads': 1024}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.93, 0.112, 0, 0.607, 11.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -2172,7 +2498,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024',
-                key=0x4497CAEFFCE0B161,
+                key=0x0219175559BBF5A2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2188,9 +2514,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0x8EA8B2185876E2DF,
+        key=0xF9D010D6362FBDD0,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'rows': 4, 'threads': 256}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -2201,7 +2527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256',
-                key=0x8EA8B2185876E2DF,
+                key=0xF9D010D6362FBDD0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2217,9 +2543,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x074D57DA6EA7CC0F,
+        key=0x1FDA303FD8788400,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 1, 'threads': 256}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_9,
@@ -2227,7 +2553,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256',
-                key=0x074D57DA6EA7CC0F,
+                key=0x1FDA303FD8788400,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2242,9 +2568,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x2DD0C8D84CB54D89,
+        key=0x527642B3F2ABFE10,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'rows': 4, 'threads': 256}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_10,
@@ -2252,7 +2578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256',
-                key=0x2DD0C8D84CB54D89,
+                key=0x527642B3F2ABFE10,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2267,20 +2593,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0xB885B22DB5C397EE,
+        key=0x0F1215193A919A06,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [3.1, 0.0, 1.2]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.1, 3.69, 2.84, 0.275, 70.1, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=5,
-        basis=0x05400B4BAE3E0C5C,
+        basis=0xB47ED5F967CC53F6,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
-                key=0xB885B22DB5C397EE,
+                key=0x0F1215193A919A06,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2288,27 +2614,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
                 workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x1B9B61D8777F562F,
+        key=0x8A9093E8AE1F0972,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=6,
-        basis=0x82F6DA25FFCD2E74,
+        basis=0xD62C082E9C13F823,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
-                key=0x1B9B61D8777F562F,
+                key=0x8A9093E8AE1F0972,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2316,27 +2642,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
                 workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x01781F9178033549,
+        key=0x29182AEFF393CA69,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=7,
-        basis=0x237D1BC0EABCC006,
+        basis=0xC8A200AC1E89C352,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
-                key=0x01781F9178033549,
+                key=0x29182AEFF393CA69,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2344,27 +2670,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0xAF64653CA12D07E1,
+        key=0x5D4B6B7F0640DB71,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=8,
-        basis=0x2AD7A97ECEC322A6,
+        basis=0xA19B90713C4A019F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
-                key=0xAF64653CA12D07E1,
+                key=0x5D4B6B7F0640DB71,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2372,27 +2698,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
                 workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0x4F1D0FE6C4A724B0,
+        key=0xB81EC8FB0C827E1F,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=9,
-        basis=0x7E5562F9812B754A,
+        basis=0x32ECC5EED6E5CD51,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
-                key=0x4F1D0FE6C4A724B0,
+                key=0xB81EC8FB0C827E1F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2400,24 +2726,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0x6BF9663EF6953CD1,
+        key=0x6EA883C6A7EC6A01,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=10,
-        basis=0xF8207E204A71D2E2,
+        basis=0x94AAC7ED832E459E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
-                key=0x6BF9663EF6953CD1,
+                key=0x6EA883C6A7EC6A01,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2425,24 +2751,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0xEE5585186A80E79C,
+        key=0x1E99CD83F12AB4E5,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=11,
-        basis=0xE0A29057E982B73E,
+        basis=0xE0F3C9E881A7C736,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
-                key=0xEE5585186A80E79C,
+                key=0x1E99CD83F12AB4E5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2450,24 +2776,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0xA5EA23B1688848CA,
+        name='matmul_tiled_f32_row_major_novector_64x64x32',
+        key=0xA23C5A0DDBC2F1CF,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=12,
-        basis=0x482DC521F60903D7,
+        basis=0x9D3FBBD6DBF579E5,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_novector_32x32x32',
-                key=0xA5EA23B1688848CA,
+                name='matmul_tiled_f32_row_major_novector_64x64x32',
+                key=0xA23C5A0DDBC2F1CF,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2475,24 +2801,49 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f32_row_major_novector_32x32x32',
+        key=0x5B328937ED1F967F,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_tiled_score_9,
+        scores=_scores_1, place=13,
+        basis=0x7A8F789D5776FE83,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f32_row_major_novector_32x32x32',
+                key=0x5B328937ED1F967F,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x0EC5DAF0A7A3E983,
+        key=0x01CD6489B54F4CCD,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_3, place=0,
-        basis=0x3ABB28A2184506EE,
+        basis=0x70EEA536125FC686,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
-                key=0x0EC5DAF0A7A3E983,
+                key=0x01CD6489B54F4CCD,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -2500,24 +2851,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x4FAB8411F4884897,
+        key=0xB861FC88506DEA5A,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
-        score=_tiled_score_8,
+        score=_tiled_score_9,
         scores=_scores_3, place=1,
-        basis=0x3218FD1D5A91F14E,
+        basis=0x45D1043750A42EB4,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
-                key=0x4FAB8411F4884897,
+                key=0xB861FC88506DEA5A,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -2525,57 +2876,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0x647EF3C7382B137F,
+        key=0xD9DEC08C945761B5,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-        ),
-        score=_tiled_score_9,
-        scores=_scores_2, place=5,
-        basis=0x8B9863376C85BFED,
-        steps=(
-            r.Step(
-                name='matmul_tiled_f16_row_major_vector_128x128x16',
-                key=0x647EF3C7382B137F,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0xFA7468D812B5B986,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_10,
-        scores=_scores_2, place=6,
-        basis=0x5D45E9AE0BC07498,
+        scores=_scores_2, place=5,
+        basis=0xC81D473328B393EA,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_64x64x16',
-                key=0xFA7468D812B5B986,
+                name='matmul_tiled_f16_row_major_vector_128x128x16',
+                key=0xD9DEC08C945761B5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2583,28 +2905,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x5176332F348C20EB,
+        name='matmul_tiled_f16_row_major_vector_64x64x16',
+        key=0x79E6C214E970CFB3,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [0.667, 0.347, 1.4]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_11,
-        scores=_scores_2, place=7,
-        basis=0x0B945E7148BF7D3A,
+        scores=_scores_2, place=6,
+        basis=0xAF46DCCA455D5C93,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_64x64x32',
-                key=0x5176332F348C20EB,
+                name='matmul_tiled_f16_row_major_vector_64x64x16',
+                key=0x79E6C214E970CFB3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2612,28 +2934,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0xB2D76761B30B37E7,
+        name='matmul_tiled_f16_row_major_vector_64x64x32',
+        key=0x13B5E51038C07EE7,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_12,
-        scores=_scores_2, place=8,
-        basis=0xE9C2943ECDC8883A,
+        scores=_scores_2, place=7,
+        basis=0x57A16F7BE4DC34FD,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_32x32x32',
-                key=0xB2D76761B30B37E7,
+                name='matmul_tiled_f16_row_major_vector_64x64x32',
+                key=0x13B5E51038C07EE7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2641,25 +2963,54 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_vector_32x32x32',
+        key=0xF44C97FEDA7582B6,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_tiled_score_13,
+        scores=_scores_2, place=8,
+        basis=0xC433769443DFF14F,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_vector_32x32x32',
+                key=0xF44C97FEDA7582B6,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0xAD05EAEC0C4B7680,
+        key=0xBC678B3ACA54E0DF,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 8, 'cost': [1.585, 0.0, 2.2]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        score=_tiled_score_13,
+        score=_tiled_score_14,
         scores=_scores_2, place=9,
-        basis=0x29CB4007D6A3B0F1,
+        basis=0x899EEFFC81E715E6,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
-                key=0xAD05EAEC0C4B7680,
+                key=0xBC678B3ACA54E0DF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2667,25 +3018,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0x8B81CF2A2C7F095C,
+        key=0xA5AB0884FB5B7386,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        score=_tiled_score_14,
+        score=_tiled_score_15,
         scores=_scores_2, place=10,
-        basis=0x2B4A62BD0A5C5F7D,
+        basis=0xA404CD20AF338CED,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
-                key=0x8B81CF2A2C7F095C,
+                key=0xA5AB0884FB5B7386,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2693,25 +3044,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0xC878A4F519D4ACD6,
+        name='matmul_tiled_f16_row_major_novector_64x64x32',
+        key=0x61F3199C48A725AD,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        score=_tiled_score_15,
+        score=_tiled_score_16,
         scores=_scores_2, place=11,
-        basis=0x2A156048B8F1C7E4,
+        basis=0x226EE02FDC7D9342,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_novector_32x32x32',
-                key=0xC878A4F519D4ACD6,
+                name='matmul_tiled_f16_row_major_novector_64x64x32',
+                key=0x61F3199C48A725AD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2719,25 +3070,51 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_novector_32x32x32',
+        key=0x274CD8A5A4E49B29,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_tiled_score_17,
+        scores=_scores_2, place=12,
+        basis=0xB9F9FDCDC39E7FB6,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_novector_32x32x32',
+                key=0x274CD8A5A4E49B29,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xBAB776C9BE49E021,
+        key=0x79338DA8432F6D21,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [0.131, 0.773, 1.9]}},
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
-        score=_tiled_score_14,
+        score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0xD56AEA9F8E3443ED,
+        basis=0x519B6CFA5C2E305C,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
-                key=0xBAB776C9BE49E021,
+                key=0x79338DA8432F6D21,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -2745,25 +3122,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0xD8886DE36CFE4CFD,
+        key=0x2BD6EB6ABC9B36F9,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 3, 'cost': [0.099, 0.504, 0.5]}},
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
-        score=_tiled_score_15,
+        score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x33266B4D4911D7E7,
+        basis=0x1B5E28BAA05C2FB8,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
-                key=0xD8886DE36CFE4CFD,
+                key=0x2BD6EB6ABC9B36F9,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -2771,34 +3148,34 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
                 workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x334AAD0D7CA57763,
+        key=0x2F33905A37F560C6,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_1),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=13,
+        scores=_scores_1, place=14,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_parts',
-                key=0xC5C849C8FDA478A8,
+                key=0x295752E5DB1BE45E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -2817,27 +3194,27 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x33195500DABF239C,
+        key=0x204AC4DB8E9CEE99,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=14,
+        scores=_scores_1, place=15,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_parts',
-                key=0x440A97D8A81DF155,
+                key=0xC00B4667D0662421,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
@@ -2856,27 +3233,27 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0xEDDA85C8162AC906,
+        key=0x7D1D3E28D2203185,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=15,
+        scores=_scores_1, place=16,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_parts',
-                key=0xA1AFD72812CE03B2,
+                key=0x4DDE55524672872D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -2895,26 +3272,26 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0xBE7DFA495551D78C,
+        key=0x6CADB0765F57B9EF,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_1),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=16,
+        scores=_scores_1, place=17,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_parts',
-                key=0xD78D6822FB9AC3CE,
+                key=0xC0A93197DE46904E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -2933,26 +3310,26 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x5623DC74BEBA2F24,
+        key=0x8628445654D8E8C1,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_2),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=17,
+        scores=_scores_1, place=18,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_parts',
-                key=0x945B43AFF466B589,
+                key=0x1D557189307482D5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -2971,9 +3348,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x54F3164948D8E0E0,
+        key=0x0DD4E210045F8285,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -2981,18 +3358,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_6,
-        scores=_scores_2, place=12,
+        scores=_scores_2, place=13,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_parts',
-                key=0xCD0286026A9C9724,
+                key=0xB4758973597586FD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3011,9 +3388,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x0A241F8D39C13526,
+        key=0x6718DFBDCBC3B937,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [0.95, 0.0, 0.4]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -3021,18 +3398,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_7,
-        scores=_scores_2, place=13,
+        scores=_scores_2, place=14,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_parts',
-                key=0x08AC5E3729AF0D7C,
+                key=0xA60F0FB1F800EC14,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
@@ -3051,9 +3428,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0xC1D89B94A8479CCD,
+        key=0xDF9E3DB2CFE2FEA0,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -3061,18 +3438,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_8,
-        scores=_scores_2, place=14,
+        scores=_scores_2, place=15,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_parts',
-                key=0x24904F62F30D28FC,
+                key=0xE6104CD34B202890,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3091,27 +3468,27 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x578D63E30D8B11C3,
+        key=0x958F371FB91D7005,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [0.312, 0.568, 0.5]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('K > tile.k', _split_when_1),
         ),
         score=_split_score_9,
-        scores=_scores_2, place=15,
+        scores=_scores_2, place=16,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_parts',
-                key=0xE73D9B85C9372054,
+                key=0x742FEE67A02A405D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3130,27 +3507,27 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0xFEA633B13EB64EBD,
+        key=0x3627B8D83F772F01,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [0.273, 0.0, 0.6]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('K > tile.k', _split_when_2),
         ),
         score=_split_score_10,
-        scores=_scores_2, place=16,
+        scores=_scores_2, place=17,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_parts',
-                key=0x646A166846D6F362,
+                key=0x3823FE19FCBD8DFE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
                 workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
@@ -3171,7 +3548,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_128x128x32',
         key=0xE1C78AE27466DD76,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.386, 0.234, 6.1]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.79, 3, 0.316, 0.339, 24.1, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3180,7 +3557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=17,
+        scores=_scores_2, place=18,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
@@ -3202,7 +3579,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_128x128x64',
         key=0x6BA2AB2BB2B0894D,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 4, 'cost': [1.053, 0.0, 2.9]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 8, 'cost': [1.25, 3.69, 1.07, 0.0984, 0, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3211,7 +3588,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
-        scores=_scores_2, place=18,
+        scores=_scores_2, place=19,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
@@ -3233,7 +3610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_128x64x32',
         key=0x4CACF1FD902F0548,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [0.302, 0.169, 3.3]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.37, 1.34, 0.284, 0.155, 12.6, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3242,7 +3619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
-        scores=_scores_2, place=19,
+        scores=_scores_2, place=20,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
@@ -3264,7 +3641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_64x64x64',
         key=0x33A9FE113C3E2F56,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.27, 1.11, 0.285, 0.181, 17.4, 0.352, 0.485]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3273,7 +3650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
-        scores=_scores_2, place=20,
+        scores=_scores_2, place=21,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
@@ -3295,7 +3672,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_32x32x128',
         key=0x82B69B0D689797E6,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [3.09, 0.557, 0.317, 0.174, 10.4, 0.197, 0.523]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3303,7 +3680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
-        scores=_scores_2, place=21,
+        scores=_scores_2, place=22,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
@@ -3325,7 +3702,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_novector_64x64x64',
         key=0x834423594352161E,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [0.259, 0.249, 2.4]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.27, 1.11, 0.285, 0.181, 17.4, 0.352, 0.485]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3333,7 +3710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_score_6,
-        scores=_scores_2, place=22,
+        scores=_scores_2, place=23,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
@@ -3355,14 +3732,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_novector_32x32x128',
         key=0x5860D5191C31DD2F,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 8, 'cost': [0.688, 0.0, 1.1]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [3.09, 0.557, 0.317, 0.174, 10.4, 0.197, 0.523]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
         ),
         score=_fragments_score_7,
-        scores=_scores_2, place=23,
+        scores=_scores_2, place=24,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
@@ -3384,7 +3761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
         key=0xED6AB16C625BEED2,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [0.341, 0.307, 1.8]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.33, 4.15, 0.0715, 0.91, 0, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3394,7 +3771,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_2, place=24,
+        scores=_scores_2, place=25,
         scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
             r.Step(
@@ -3427,7 +3804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
         key=0x6AD92B2D2621558B,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.82, 1.13, 0.461, 0, 5.38, 0.332, 0.474]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3437,7 +3814,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_2, place=25,
+        scores=_scores_2, place=26,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -3470,7 +3847,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
         key=0x365C20DC13D8E624,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [0.379, 0.0, 1.3]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [5.95, 0.522, 0.42, 0, 23.6, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3479,7 +3856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_2, place=26,
+        scores=_scores_2, place=27,
         scratch=(('partial', 'f32', _fragments_split_partial_3),),
         steps=(
             r.Step(
@@ -3512,7 +3889,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
         key=0xE10F5869FDDF3C38,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [0.395, 0.0, 1.7]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.82, 1.13, 0.461, 0, 5.38, 0.332, 0.474]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3521,7 +3898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_split_score_4,
-        scores=_scores_2, place=27,
+        scores=_scores_2, place=28,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -3552,9 +3929,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x2F82A3DD13A233BD,
+        key=0x1A16E0A28EC2A2F2,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 2, 'cost': [0.831, 0.0, 11.6]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 1, 'cost': [2.25, 10.5, 0.342, 0.342, 78.5, 0.108, 0.108]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -3565,12 +3942,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_1,
-        scores=_scores_2, place=28,
-        basis=0x0F64795ED9694833,
+        scores=_scores_2, place=29,
+        basis=0x43E83C507C9DD058,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x2F82A3DD13A233BD,
+                key=0x1A16E0A28EC2A2F2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3579,16 +3956,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-        key=0xF5020EB08F255E86,
+        key=0xE99DF5A6D2F3DDF4,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [2.96, 4.98, 0.364, 0.148, 37.7, 0, 0.138]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -3599,12 +3976,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_2,
-        scores=_scores_2, place=29,
-        basis=0xD8D64258E3E47897,
+        scores=_scores_2, place=30,
+        basis=0x585E8BEC0545ED99,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-                key=0xF5020EB08F255E86,
+                key=0xE99DF5A6D2F3DDF4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3613,16 +3990,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0xB15BE57C5B00DF54,
+        key=0x79289A1E87F0510E,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 4, 'cost': [0.726, 0.0, 2.1]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 1, 'cost': [3.05, 2.7, 0.266, 0.266, 18.5, 0.133, 0.133]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -3633,12 +4010,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_3,
-        scores=_scores_2, place=30,
-        basis=0x0D3596F3184C420E,
+        scores=_scores_2, place=31,
+        basis=0x93FBB0EAEEFB8A8C,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0xB15BE57C5B00DF54,
+                key=0x79289A1E87F0510E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3647,16 +4024,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-        key=0x8E700EE921C42FE9,
+        key=0x92803C0CB517A2D7,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [3.69, 1.08, 0.296, 0.0476, 12, 0.0376, 0.127]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -3667,12 +4044,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_4,
-        scores=_scores_2, place=31,
-        basis=0x3BFE386F5CF5BB8C,
+        scores=_scores_2, place=32,
+        basis=0x5C9D7F1B20B46A8F,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-                key=0x8E700EE921C42FE9,
+                key=0x92803C0CB517A2D7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3681,16 +4058,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_4, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-        key=0x7A2975205802DD30,
+        key=0xA0BB4E139BA7FE5A,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 4, 'cost': [0.746, 0.024, 1.1]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 8, 'cost': [2.81, 1.39, 0.53, 0.0281, 3.49, 0.24, 0.00316]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -3701,12 +4078,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_5,
-        scores=_scores_2, place=32,
-        basis=0xDE1E775EEE7CA62F,
+        scores=_scores_2, place=33,
+        basis=0x277A56B6F1B15671,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-                key=0x7A2975205802DD30,
+                key=0xA0BB4E139BA7FE5A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3715,16 +4092,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_5, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_128x128x32',
-        key=0xA05F853739D8C3B7,
+        key=0x482E8F1A027AA565,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [0.418, 0.1, 10.2]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [2.85, 10.6, 0.223, 0.336, 166, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -3734,32 +4111,24 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('batches == 1', _padded_when_1),
         ),
         score=_padded_score_1,
-        scores=_scores_2, place=33,
+        scores=_scores_2, place=34,
         scratch=(('left', 'f16', _padded_left_1), ('right', 'f16', _padded_right_1)),
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_128x128x32_left',
-                key=0x99EEA1BC02FCE1DB,
+                name='matmul_padded_f16_row_major_128x128x32_pad',
+                key=0xF6E2F401591E8A8E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'left', 'f16', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left', 'f16', writable=True),
+                    r.Binding(4, 'right', 'f16', writable=True),
                 ),
-                params='<4I4I4II12x',
+                params='<4I4I4I4I4III8x',
                 workgroup=_workgroup_1, launch=_padded_launch_1,
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_128x128x32_right',
-                key=0xB5A431BEDB94A0A8,
-                bindings=(
-                    r.Binding(1, 'b', 'f16'),
-                    r.Binding(2, 'right', 'f16', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_padded_launch_2,
-            ),
-            r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_product',
-                key=0x141C6A5223BBE52B,
+                key=0x067C64CA6D6BDEB8,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3768,16 +4137,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'right', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_4, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_4, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_64x64x64',
-        key=0x3A3A48E9DC6CBFDB,
+        key=0xF95E6CB7752653B0,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [0.254, 0.253, 1.9]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [5.98, 2.24, 0.267, 0.179, 102, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -3787,32 +4156,24 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('batches == 1', _padded_when_1),
         ),
         score=_padded_score_2,
-        scores=_scores_2, place=34,
+        scores=_scores_2, place=35,
         scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_64x64x64_left',
-                key=0xE183285E24297866,
+                name='matmul_padded_f16_row_major_64x64x64_pad',
+                key=0x0461AEBE641F4982,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'left', 'f16', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left', 'f16', writable=True),
+                    r.Binding(4, 'right', 'f16', writable=True),
                 ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_padded_launch_4,
-            ),
-            r.Step(
-                name='matmul_padded_f16_row_major_64x64x64_right',
-                key=0x35B9FA10E03E4E1C,
-                bindings=(
-                    r.Binding(1, 'b', 'f16'),
-                    r.Binding(2, 'right', 'f16', writable=True),
-                ),
-                params='<4I4I4II12x',
-                workgroup=_workgroup_1, launch=_padded_launch_5,
+                params='<4I4I4I4I4III8x',
+                workgroup=_workgroup_1, launch=_padded_launch_3,
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_product',
-                key=0x12305F69CE7F42CB,
+                key=0xCF67CCF34A5101D5,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3821,7 +4182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'right', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_4, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_4, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),

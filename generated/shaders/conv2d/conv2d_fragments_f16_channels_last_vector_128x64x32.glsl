@@ -18,7 +18,6 @@ struct Params {
   uint C;
   uint H;
   uint I;
-  uint KW;
   uint O;
   uint OH;
   uint OW;
@@ -42,8 +41,9 @@ layout(constant_id = 0) const uint workgroup_x = 1u;
 layout(constant_id = 1) const uint workgroup_y = 1u;
 layout(constant_id = 2) const uint workgroup_z = 1u;
 layout(constant_id = 3) const uint fixed_activation = 1u;
-layout(constant_id = 4) const uint fixed_fragment = 1u;
-layout(constant_id = 5) const uint fixed_lanes = 1u;
+layout(constant_id = 4) const uint fixed_KW = 1u;
+layout(constant_id = 5) const uint fixed_fragment = 1u;
+layout(constant_id = 6) const uint fixed_lanes = 1u;
 const uint activation_relu = 1u;
 const uint activation_clip = 2u;
 const uint activation_gelu = 3u;
@@ -118,7 +118,7 @@ uint matrix_of(uint group) {
 Load load_left(Row row, uint k) {
   const uint tap = k / params.channels;
   const uint channel = k - tap * params.channels;
-  const uvec2 reach = uvec2(tap / params.KW, tap % params.KW) * params.dilation;
+  const uvec2 reach = uvec2(tap / fixed_KW, tap % fixed_KW) * params.dilation;
   const bool live = all(lessThan(uvec3(k, row.yz + reach), uvec3(params.depth, params.H, params.W)));
   const uint at = mix(0u, row.x + (reach.x * params.W + reach.y) * params.C + channel, live);
   const int count = int(live);

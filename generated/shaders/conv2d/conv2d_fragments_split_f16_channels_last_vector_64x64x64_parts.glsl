@@ -18,7 +18,6 @@ struct Params {
   uint C;
   uint H;
   uint I;
-  uint KW;
   uint OH;
   uint OW;
   uint W;
@@ -37,8 +36,9 @@ layout(set = 0, binding = 3, std430) buffer wgsl_block4 { vec4 partial_data4[]; 
 layout(constant_id = 0) const uint workgroup_x = 1u;
 layout(constant_id = 1) const uint workgroup_y = 1u;
 layout(constant_id = 2) const uint workgroup_z = 1u;
-layout(constant_id = 3) const uint fixed_fragment = 1u;
-layout(constant_id = 4) const uint fixed_lanes = 1u;
+layout(constant_id = 3) const uint fixed_KW = 1u;
+layout(constant_id = 4) const uint fixed_fragment = 1u;
+layout(constant_id = 5) const uint fixed_lanes = 1u;
 
 void store4_partial(const uint v, const vec4 value) {
   partial_data4[v] = value;
@@ -73,7 +73,7 @@ uint matrix_of(uint group) {
 Load load_left(Row row, uint k) {
   const uint tap = k / params.channels;
   const uint channel = k - tap * params.channels;
-  const uvec2 reach = uvec2(tap / params.KW, tap % params.KW) * params.dilation;
+  const uvec2 reach = uvec2(tap / fixed_KW, tap % fixed_KW) * params.dilation;
   const bool live = all(lessThan(uvec3(k, row.yz + reach), uvec3(params.depth, params.H, params.W)));
   const uint at = mix(0u, row.x + (reach.x * params.W + reach.y) * params.C + channel, live);
   const int count = int(live);

@@ -25,6 +25,7 @@ struct Params {
   float high;
   float low;
   uint rows;
+  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1) uniform texture3D x_data;
@@ -279,10 +280,9 @@ void run(const uvec3 group, const uint local_index) {
     stash_transposed(block0, 0u, 8u, local_index);
     stash_right(block1, 264u, local_index);
     barrier();
-    if (k + 32u < end) {
-      block0 = fetch_left(rows0, k + 32u, local_index);
-      block1 = fetch_right(matrix, first_column, k + 32u, local_index);
-    }
+    // The last round loads for nothing, which costs this tile less than a branch.
+    block0 = fetch_left(rows0, k + 32u, local_index);
+    block1 = fetch_right(matrix, first_column, k + 32u, local_index);
     if (fixed_on_cpu != 0u) {
       // A software driver takes seconds to compile this unrolled, so its bound is not a constant.
       for (uint line = 0u; line < min(32u, end - k); line++) {
@@ -326,10 +326,20 @@ void run(const uvec3 group, const uint local_index) {
   }
   uint m = first_row + y * 4u;
   uint n = first_column + x * 4u;
-  finish(group.z, m + 0u, n + 0u, sums[0][0]);
-  finish(group.z, m + 1u, n + 0u, sums[1][0]);
-  finish(group.z, m + 2u, n + 0u, sums[2][0]);
-  finish(group.z, m + 3u, n + 0u, sums[3][0]);
+  if (fixed_on_cpu != 0u) {
+    // A loop again, for a software driver.
+    vec4 done[4][1] = sums;
+    for (uint item = 0u; item < 4u + params.zero; item++) {
+      uint i = item / 1u;
+      uint j = item % 1u;
+      finish(group.z, m + i / 4u * 32u + i % 4u, n + j * 32u, done[i][j]);
+    }
+  } else {
+    finish(group.z, m + 0u, n + 0u, sums[0][0]);
+    finish(group.z, m + 1u, n + 0u, sums[1][0]);
+    finish(group.z, m + 2u, n + 0u, sums[2][0]);
+    finish(group.z, m + 3u, n + 0u, sums[3][0]);
+  }
 }
 
 void main() {

@@ -21,6 +21,7 @@ struct Params {
   high: f32,
   low: f32,
   rows: u32,
+  zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -289,10 +290,10 @@ fn run(group: vec3u, local_index: u32) {
     stash_transposed(block0, 0u, 16u, local_index);
     stash_right(block1, 264u, local_index);
     workgroupBarrier();
-    if k + 16u < end {
-      block0 = fetch_left(rows0, k + 16u, local_index);
-      block1 = fetch_right(matrix, first_column, k + 16u, local_index);
-    }
+    // The last round loads for nothing, which costs this tile less than a branch.
+    block0 = fetch_left(rows0, k + 16u, local_index);
+    block1 = fetch_right(matrix, first_column, k + 16u, local_index);
+
     if fixed_on_cpu != 0u {
       // A software driver takes seconds to compile this unrolled, so its bound is not a constant.
       for (var line = 0u; line < min(16u, end - k); line++) {
@@ -321,22 +322,32 @@ fn run(group: vec3u, local_index: u32) {
 
   let m = first_row + y * 4u;
   let n = first_column + x * 4u;
-  finish(group.z, m + 0u, n + 0u, sums[0][0]);
-  finish(group.z, m + 0u, n + 32u, sums[0][1]);
-  finish(group.z, m + 1u, n + 0u, sums[1][0]);
-  finish(group.z, m + 1u, n + 32u, sums[1][1]);
-  finish(group.z, m + 2u, n + 0u, sums[2][0]);
-  finish(group.z, m + 2u, n + 32u, sums[2][1]);
-  finish(group.z, m + 3u, n + 0u, sums[3][0]);
-  finish(group.z, m + 3u, n + 32u, sums[3][1]);
-  finish(group.z, m + 32u, n + 0u, sums[4][0]);
-  finish(group.z, m + 32u, n + 32u, sums[4][1]);
-  finish(group.z, m + 33u, n + 0u, sums[5][0]);
-  finish(group.z, m + 33u, n + 32u, sums[5][1]);
-  finish(group.z, m + 34u, n + 0u, sums[6][0]);
-  finish(group.z, m + 34u, n + 32u, sums[6][1]);
-  finish(group.z, m + 35u, n + 0u, sums[7][0]);
-  finish(group.z, m + 35u, n + 32u, sums[7][1]);
+  if fixed_on_cpu != 0u {
+    // A loop again, for a software driver.
+    let done = sums;
+    for (var item = 0u; item < 16u + params.zero; item++) {
+      let i = item / 2u;
+      let j = item % 2u;
+      finish(group.z, m + i / 4u * 32u + i % 4u, n + j * 32u, done[i][j]);
+    }
+  } else {
+    finish(group.z, m + 0u, n + 0u, sums[0][0]);
+    finish(group.z, m + 0u, n + 32u, sums[0][1]);
+    finish(group.z, m + 1u, n + 0u, sums[1][0]);
+    finish(group.z, m + 1u, n + 32u, sums[1][1]);
+    finish(group.z, m + 2u, n + 0u, sums[2][0]);
+    finish(group.z, m + 2u, n + 32u, sums[2][1]);
+    finish(group.z, m + 3u, n + 0u, sums[3][0]);
+    finish(group.z, m + 3u, n + 32u, sums[3][1]);
+    finish(group.z, m + 32u, n + 0u, sums[4][0]);
+    finish(group.z, m + 32u, n + 32u, sums[4][1]);
+    finish(group.z, m + 33u, n + 0u, sums[5][0]);
+    finish(group.z, m + 33u, n + 32u, sums[5][1]);
+    finish(group.z, m + 34u, n + 0u, sums[6][0]);
+    finish(group.z, m + 34u, n + 32u, sums[6][1]);
+    finish(group.z, m + 35u, n + 0u, sums[7][0]);
+    finish(group.z, m + 35u, n + 32u, sums[7][1]);
+  }
 }
 
 fn finish(part: u32, m: u32, n: u32, sum: vec4f) {

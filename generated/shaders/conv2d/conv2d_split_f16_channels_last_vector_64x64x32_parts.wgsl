@@ -22,6 +22,7 @@ struct Params {
   depth: u32,
   quads: u32,
   rows: u32,
+  zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -171,13 +172,13 @@ fn run(group: vec3u, local_index: u32) {
       stash_right(block0, 520u, local_index - 128u);
     }
     workgroupBarrier();
-    if k + 32u < end {
-      if local_index < 128u {
-        block0 = fetch_left(rows0, k + 32u, local_index);
-      } else {
-        block0 = fetch_right(matrix, first_column, k + 32u, local_index - 128u);
-      }
+    // The last round loads for nothing, which costs this tile less than a branch.
+    if local_index < 128u {
+      block0 = fetch_left(rows0, k + 32u, local_index);
+    } else {
+      block0 = fetch_right(matrix, first_column, k + 32u, local_index - 128u);
     }
+
     if fixed_on_cpu != 0u {
       // A software driver takes seconds to compile this unrolled, so its bound is not a constant.
       for (var line = 0u; line < min(32u, end - k); line++) {
@@ -222,10 +223,20 @@ fn run(group: vec3u, local_index: u32) {
 
   let m = first_row + y * 4u;
   let n = first_column + x * 4u;
-  finish(group.z, m + 0u, n + 0u, sums[0][0]);
-  finish(group.z, m + 1u, n + 0u, sums[1][0]);
-  finish(group.z, m + 2u, n + 0u, sums[2][0]);
-  finish(group.z, m + 3u, n + 0u, sums[3][0]);
+  if fixed_on_cpu != 0u {
+    // A loop again, for a software driver.
+    let done = sums;
+    for (var item = 0u; item < 4u + params.zero; item++) {
+      let i = item / 1u;
+      let j = item % 1u;
+      finish(group.z, m + i / 4u * 64u + i % 4u, n + j * 64u, done[i][j]);
+    }
+  } else {
+    finish(group.z, m + 0u, n + 0u, sums[0][0]);
+    finish(group.z, m + 1u, n + 0u, sums[1][0]);
+    finish(group.z, m + 2u, n + 0u, sums[2][0]);
+    finish(group.z, m + 3u, n + 0u, sums[3][0]);
+  }
 }
 
 fn store_partial_sum(part: u32, m: u32, n: u32, sum: vec4f) {

@@ -41,7 +41,7 @@ const uint activation_gelu = 3u;
 const uint activation_silu = 4u;
 const uint activation_sigmoid = 5u;
 const uint activation_tanh = 6u;
-shared vec4 slices[256][1];
+shared vec4 slices[1][256];
 
 // Made at run time: a constant infinity is an error in WGSL.
 float infinity() {
@@ -176,7 +176,7 @@ void store4_y_at(const uvec4 at, const vec4 value) {
 }
 
 // A product with few rows, which is as fast as `b` can be read. A thread sums four columns over its
-// slice of K, for 1 row(s) at once, and the workgroup then adds the slices in a tree.
+// slice of K, for 1 row(s) at once, and the workgroup then adds the slices, eight at a time.
 // Neighbouring threads lie along whichever side of `b` is contiguous.
 float activate(const float v) {
   switch (fixed_activation) {
@@ -240,13 +240,17 @@ void run(const uvec3 group, const uint local_index) {
     vec4 b = vec4(load_b(at.x), load_b(at.y), load_b(at.z), load_b(at.w));
     sum0 += load_a(row0 + k) * b;
   }
-  uint place = quad * count + slice;
-  slices[place][0] = sum0;
-  for (uint reach = count / 2u; reach > 0u; reach /= 2u) {
+  uint apart = transposed ? 1u : fixed_width;
+  for (uint left = count; left > 1u; left = (left + 7u) / 8u) {
+    uint kept = (left + 7u) / 8u;
+    if (slice >= kept && slice < left) {
+      slices[0][local_index] = sum0;
+    }
     barrier();
-    if (slice < reach) {
-      sum0 += slices[place + reach][0];
-      slices[place][0] = sum0;
+    if (slice < kept) {
+      for (uint other = kept; other < left; other += kept) {
+        sum0 += slices[0][local_index + other * apart];
+      }
     }
   }
   if (slice == 0u && n < params.N && group.y * 1u + 0u < params.rows) {

@@ -155,7 +155,7 @@ fn store4_y_at(at: vec4u, value: vec4<f32>) {
 }
 
 // A product with few rows, which is as fast as `b` can be read. A thread sums four columns over its
-// slice of K, for 4 row(s) at once, and the workgroup then adds the slices in a tree.
+// slice of K, for 4 row(s) at once, and the workgroup then adds the slices, eight at a time.
 // Neighbouring threads lie along whichever side of `b` is contiguous.
 
 fn activate(v: f32) -> f32 {
@@ -192,7 +192,7 @@ fn store_result(batch: u32, m: u32, n: u32, sum: vec4f) {
   store4_y_at(at, activate4(value));
 }
 
-var<workgroup> slices: array<array<vec4f, 4>, 256>;
+var<workgroup> slices: array<array<vec4f, 256>, 4>;
 
 fn run(group: vec3u, local_index: u32) {
   let transposed = fixed_transpose_b != 0u;
@@ -221,22 +221,23 @@ fn run(group: vec3u, local_index: u32) {
     sum3 += load_a(row3 + k) * b;
   }
 
-  let place = quad * count + slice;
-  slices[place][0] = sum0;
-  slices[place][1] = sum1;
-  slices[place][2] = sum2;
-  slices[place][3] = sum3;
-  for (var reach = count / 2u; reach > 0u; reach /= 2u) {
+  let apart = select(fixed_width, 1u, transposed);
+  for (var left = count; left > 1u; left = (left + 7u) / 8u) {
+    let kept = (left + 7u) / 8u;
+    if slice >= kept && slice < left {
+      slices[0][local_index] = sum0;
+      slices[1][local_index] = sum1;
+      slices[2][local_index] = sum2;
+      slices[3][local_index] = sum3;
+    }
     workgroupBarrier();
-    if slice < reach {
-      sum0 += slices[place + reach][0];
-      slices[place][0] = sum0;
-      sum1 += slices[place + reach][1];
-      slices[place][1] = sum1;
-      sum2 += slices[place + reach][2];
-      slices[place][2] = sum2;
-      sum3 += slices[place + reach][3];
-      slices[place][3] = sum3;
+    if slice < kept {
+      for (var other = kept; other < left; other += kept) {
+        sum0 += slices[0][local_index + other * apart];
+        sum1 += slices[1][local_index + other * apart];
+        sum2 += slices[2][local_index + other * apart];
+        sum3 += slices[3][local_index + other * apart];
+      }
     }
   }
   if slice == 0u && n < params.N && group.y * 4u + 0u < params.rows {

@@ -39,7 +39,7 @@ const uint activation_gelu = 3u;
 const uint activation_silu = 4u;
 const uint activation_sigmoid = 5u;
 const uint activation_tanh = 6u;
-shared vec4 slices[256][4];
+shared vec4 slices[4][256];
 
 // Made at run time: a constant infinity is an error in WGSL.
 float infinity() {
@@ -174,7 +174,7 @@ void store4_y_at(const uvec4 at, const vec4 value) {
 }
 
 // A product with few rows, which is as fast as `b` can be read. A thread sums four columns over its
-// slice of K, for 4 row(s) at once, and the workgroup then adds the slices in a tree.
+// slice of K, for 4 row(s) at once, and the workgroup then adds the slices, eight at a time.
 // Neighbouring threads lie along whichever side of `b` is contiguous.
 float activate(const float v) {
   switch (fixed_activation) {
@@ -247,22 +247,23 @@ void run(const uvec3 group, const uint local_index) {
     sum2 += load_a(row2 + k) * b;
     sum3 += load_a(row3 + k) * b;
   }
-  uint place = quad * count + slice;
-  slices[place][0] = sum0;
-  slices[place][1] = sum1;
-  slices[place][2] = sum2;
-  slices[place][3] = sum3;
-  for (uint reach = count / 2u; reach > 0u; reach /= 2u) {
+  uint apart = transposed ? 1u : fixed_width;
+  for (uint left = count; left > 1u; left = (left + 7u) / 8u) {
+    uint kept = (left + 7u) / 8u;
+    if (slice >= kept && slice < left) {
+      slices[0][local_index] = sum0;
+      slices[1][local_index] = sum1;
+      slices[2][local_index] = sum2;
+      slices[3][local_index] = sum3;
+    }
     barrier();
-    if (slice < reach) {
-      sum0 += slices[place + reach][0];
-      slices[place][0] = sum0;
-      sum1 += slices[place + reach][1];
-      slices[place][1] = sum1;
-      sum2 += slices[place + reach][2];
-      slices[place][2] = sum2;
-      sum3 += slices[place + reach][3];
-      slices[place][3] = sum3;
+    if (slice < kept) {
+      for (uint other = kept; other < left; other += kept) {
+        sum0 += slices[0][local_index + other * apart];
+        sum1 += slices[1][local_index + other * apart];
+        sum2 += slices[2][local_index + other * apart];
+        sum3 += slices[3][local_index + other * apart];
+      }
     }
   }
   if (slice == 0u && n < params.N && group.y * 4u + 0u < params.rows) {

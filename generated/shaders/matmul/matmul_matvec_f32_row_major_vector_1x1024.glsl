@@ -39,7 +39,7 @@ const uint activation_gelu = 3u;
 const uint activation_silu = 4u;
 const uint activation_sigmoid = 5u;
 const uint activation_tanh = 6u;
-shared vec4 slices[1024][1];
+shared vec4 slices[1][1024];
 
 // Made at run time: a constant infinity is an error in WGSL.
 float infinity() {
@@ -178,7 +178,7 @@ void store4_y_at(const uvec4 at, const vec4 value) {
 }
 
 // A product with few rows, which is as fast as `b` can be read. A thread sums four columns over its
-// slice of K, for 1 row(s) at once, and the workgroup then adds the slices in a tree.
+// slice of K, for 1 row(s) at once, and the workgroup then adds the slices, eight at a time.
 // Neighbouring threads lie along whichever side of `b` is contiguous.
 float activate(const float v) {
   switch (fixed_activation) {
@@ -237,33 +237,86 @@ void run(const uvec3 group, const uint local_index) {
   uvec4 columns = matrix + min(n + uvec4(0u, 1u, 2u, 3u), uvec4(params.N - 1u)) * (transposed ? params.K : 1u);
   uint row0 = (broadcast_a(group.z) * params.M + min(group.y * 1u + 0u, params.rows - 1u)) * params.K;
   vec4 sum0 = vec4(0.0);
-  for (uint k = slice * 8u; k < params.K; k += count * 8u) {
-    // Eight values of K, as two blocks whose columns are k.
-    mat4x4 low = mat4x4(vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
-    mat4x4 high = mat4x4(vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
-    if (transposed) {
+  if (transposed) {
+    for (uint k = slice * 8u; k < params.K; k += count * 8u) {
       mat2x4 x = load8_b((columns.x + k) / 8u);
       mat2x4 y = load8_b((columns.y + k) / 8u);
       mat2x4 z = load8_b((columns.z + k) / 8u);
       mat2x4 w = load8_b((columns.w + k) / 8u);
-      low = transpose(mat4x4(x[0], y[0], z[0], w[0]));
-      high = transpose(mat4x4(x[1], y[1], z[1], w[1]));
-    } else {
-      uint step_ = params.N / 4u;
-      uint v = columns.x / 4u + k * step_;
-      low = mat4x4(load4_b(v + 0u * step_), load4_b(v + 1u * step_), load4_b(v + 2u * step_), load4_b(v + 3u * step_));
-      high = mat4x4(load4_b(v + 4u * step_), load4_b(v + 5u * step_), load4_b(v + 6u * step_), load4_b(v + 7u * step_));
+      mat4x4 low = transpose(mat4x4(x[0], y[0], z[0], w[0]));
+      mat4x4 high = transpose(mat4x4(x[1], y[1], z[1], w[1]));
+      mat2x4 a0 = load8_a((row0 + k) / 8u);
+      sum0 += low * a0[0] + high * a0[1];
     }
-    mat2x4 a0 = load8_a((row0 + k) / 8u);
-    sum0 += low * a0[0] + high * a0[1];
+  } else {
+    uint k = slice * 16u;
+    for (; k + 16u <= params.K; k += count * 16u) {
+      vec4 b0 = load4_b(columns.x / 4u + (k + 0u) * (params.N / 4u));
+      vec4 b1 = load4_b(columns.x / 4u + (k + 1u) * (params.N / 4u));
+      vec4 b2 = load4_b(columns.x / 4u + (k + 2u) * (params.N / 4u));
+      vec4 b3 = load4_b(columns.x / 4u + (k + 3u) * (params.N / 4u));
+      vec4 b4 = load4_b(columns.x / 4u + (k + 4u) * (params.N / 4u));
+      vec4 b5 = load4_b(columns.x / 4u + (k + 5u) * (params.N / 4u));
+      vec4 b6 = load4_b(columns.x / 4u + (k + 6u) * (params.N / 4u));
+      vec4 b7 = load4_b(columns.x / 4u + (k + 7u) * (params.N / 4u));
+      vec4 b8 = load4_b(columns.x / 4u + (k + 8u) * (params.N / 4u));
+      vec4 b9 = load4_b(columns.x / 4u + (k + 9u) * (params.N / 4u));
+      vec4 b10 = load4_b(columns.x / 4u + (k + 10u) * (params.N / 4u));
+      vec4 b11 = load4_b(columns.x / 4u + (k + 11u) * (params.N / 4u));
+      vec4 b12 = load4_b(columns.x / 4u + (k + 12u) * (params.N / 4u));
+      vec4 b13 = load4_b(columns.x / 4u + (k + 13u) * (params.N / 4u));
+      vec4 b14 = load4_b(columns.x / 4u + (k + 14u) * (params.N / 4u));
+      vec4 b15 = load4_b(columns.x / 4u + (k + 15u) * (params.N / 4u));
+      mat2x4 a0_0 = load8_a((row0 + k) / 8u + 0u);
+      sum0 += a0_0[0].x * b0;
+      sum0 += a0_0[0].y * b1;
+      sum0 += a0_0[0].z * b2;
+      sum0 += a0_0[0].w * b3;
+      sum0 += a0_0[1].x * b4;
+      sum0 += a0_0[1].y * b5;
+      sum0 += a0_0[1].z * b6;
+      sum0 += a0_0[1].w * b7;
+      mat2x4 a0_8 = load8_a((row0 + k) / 8u + 1u);
+      sum0 += a0_8[0].x * b8;
+      sum0 += a0_8[0].y * b9;
+      sum0 += a0_8[0].z * b10;
+      sum0 += a0_8[0].w * b11;
+      sum0 += a0_8[1].x * b12;
+      sum0 += a0_8[1].y * b13;
+      sum0 += a0_8[1].z * b14;
+      sum0 += a0_8[1].w * b15;
+    }
+    if (k < params.K) {
+      vec4 b0 = load4_b(columns.x / 4u + (k + 0u) * (params.N / 4u));
+      vec4 b1 = load4_b(columns.x / 4u + (k + 1u) * (params.N / 4u));
+      vec4 b2 = load4_b(columns.x / 4u + (k + 2u) * (params.N / 4u));
+      vec4 b3 = load4_b(columns.x / 4u + (k + 3u) * (params.N / 4u));
+      vec4 b4 = load4_b(columns.x / 4u + (k + 4u) * (params.N / 4u));
+      vec4 b5 = load4_b(columns.x / 4u + (k + 5u) * (params.N / 4u));
+      vec4 b6 = load4_b(columns.x / 4u + (k + 6u) * (params.N / 4u));
+      vec4 b7 = load4_b(columns.x / 4u + (k + 7u) * (params.N / 4u));
+      mat2x4 a0_0 = load8_a((row0 + k) / 8u + 0u);
+      sum0 += a0_0[0].x * b0;
+      sum0 += a0_0[0].y * b1;
+      sum0 += a0_0[0].z * b2;
+      sum0 += a0_0[0].w * b3;
+      sum0 += a0_0[1].x * b4;
+      sum0 += a0_0[1].y * b5;
+      sum0 += a0_0[1].z * b6;
+      sum0 += a0_0[1].w * b7;
+    }
   }
-  uint place = quad * count + slice;
-  slices[place][0] = sum0;
-  for (uint reach = count / 2u; reach > 0u; reach /= 2u) {
+  uint apart = transposed ? 1u : fixed_width;
+  for (uint left = count; left > 1u; left = (left + 7u) / 8u) {
+    uint kept = (left + 7u) / 8u;
+    if (slice >= kept && slice < left) {
+      slices[0][local_index] = sum0;
+    }
     barrier();
-    if (slice < reach) {
-      sum0 += slices[place + reach][0];
-      slices[place][0] = sum0;
+    if (slice < kept) {
+      for (uint other = kept; other < left; other += kept) {
+        sum0 += slices[0][local_index + other * apart];
+      }
     }
   }
   if (slice == 0u && n < params.N && group.y * 1u + 0u < params.rows) {

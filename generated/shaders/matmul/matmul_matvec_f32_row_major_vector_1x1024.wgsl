@@ -157,7 +157,7 @@ fn store4_y_at(at: vec4u, value: vec4<f32>) {
 }
 
 // A product with few rows, which is as fast as `b` can be read. A thread sums four columns over its
-// slice of K, for 1 row(s) at once, and the workgroup then adds the slices in a tree.
+// slice of K, for 1 row(s) at once, and the workgroup then adds the slices, eight at a time.
 // Neighbouring threads lie along whichever side of `b` is contiguous.
 
 fn activate(v: f32) -> f32 {
@@ -194,7 +194,7 @@ fn store_result(batch: u32, m: u32, n: u32, sum: vec4f) {
   store4_y_at(at, activate4(value));
 }
 
-var<workgroup> slices: array<array<vec4f, 1>, 1024>;
+var<workgroup> slices: array<array<vec4f, 1024>, 1>;
 
 fn run(group: vec3u, local_index: u32) {
   let transposed = fixed_transpose_b != 0u;
@@ -208,44 +208,87 @@ fn run(group: vec3u, local_index: u32) {
   let row0 = (broadcast_a(group.z) * params.M + min(group.y * 1u + 0u, params.rows - 1u)) * params.K;
   var sum0 = vec4f();
 
-  for (var k = slice * 8u; k < params.K; k += count * 8u) {
-    // Eight values of K, as two blocks whose columns are k.
-    var low = mat4x4f();
-    var high = mat4x4f();
-    if transposed {
+  if transposed {
+    for (var k = slice * 8u; k < params.K; k += count * 8u) {
       let x = load8_b((columns.x + k) / 8u);
       let y = load8_b((columns.y + k) / 8u);
       let z = load8_b((columns.z + k) / 8u);
       let w = load8_b((columns.w + k) / 8u);
-      low = transpose(mat4x4f(x[0], y[0], z[0], w[0]));
-      high = transpose(mat4x4f(x[1], y[1], z[1], w[1]));
-    } else {
-      let step = params.N / 4u;
-      let v = columns.x / 4u + k * step;
-      low = mat4x4f(
-        load4_b(v + 0u * step),
-        load4_b(v + 1u * step),
-        load4_b(v + 2u * step),
-        load4_b(v + 3u * step),
-      );
-      high = mat4x4f(
-        load4_b(v + 4u * step),
-        load4_b(v + 5u * step),
-        load4_b(v + 6u * step),
-        load4_b(v + 7u * step),
-      );
+      let low = transpose(mat4x4f(x[0], y[0], z[0], w[0]));
+      let high = transpose(mat4x4f(x[1], y[1], z[1], w[1]));
+      let a0 = load8_a((row0 + k) / 8u);
+      sum0 += low * a0[0] + high * a0[1];
     }
-    let a0 = load8_a((row0 + k) / 8u);
-    sum0 += low * a0[0] + high * a0[1];
+  } else {
+    var k = slice * 16u;
+    for (; k + 16u <= params.K; k += count * 16u) {
+      let b0 = load4_b(columns.x / 4u + (k + 0u) * (params.N / 4u));
+      let b1 = load4_b(columns.x / 4u + (k + 1u) * (params.N / 4u));
+      let b2 = load4_b(columns.x / 4u + (k + 2u) * (params.N / 4u));
+      let b3 = load4_b(columns.x / 4u + (k + 3u) * (params.N / 4u));
+      let b4 = load4_b(columns.x / 4u + (k + 4u) * (params.N / 4u));
+      let b5 = load4_b(columns.x / 4u + (k + 5u) * (params.N / 4u));
+      let b6 = load4_b(columns.x / 4u + (k + 6u) * (params.N / 4u));
+      let b7 = load4_b(columns.x / 4u + (k + 7u) * (params.N / 4u));
+      let b8 = load4_b(columns.x / 4u + (k + 8u) * (params.N / 4u));
+      let b9 = load4_b(columns.x / 4u + (k + 9u) * (params.N / 4u));
+      let b10 = load4_b(columns.x / 4u + (k + 10u) * (params.N / 4u));
+      let b11 = load4_b(columns.x / 4u + (k + 11u) * (params.N / 4u));
+      let b12 = load4_b(columns.x / 4u + (k + 12u) * (params.N / 4u));
+      let b13 = load4_b(columns.x / 4u + (k + 13u) * (params.N / 4u));
+      let b14 = load4_b(columns.x / 4u + (k + 14u) * (params.N / 4u));
+      let b15 = load4_b(columns.x / 4u + (k + 15u) * (params.N / 4u));
+      let a0_0 = load8_a((row0 + k) / 8u + 0u);
+      sum0 += a0_0[0].x * b0;
+      sum0 += a0_0[0].y * b1;
+      sum0 += a0_0[0].z * b2;
+      sum0 += a0_0[0].w * b3;
+      sum0 += a0_0[1].x * b4;
+      sum0 += a0_0[1].y * b5;
+      sum0 += a0_0[1].z * b6;
+      sum0 += a0_0[1].w * b7;
+      let a0_8 = load8_a((row0 + k) / 8u + 1u);
+      sum0 += a0_8[0].x * b8;
+      sum0 += a0_8[0].y * b9;
+      sum0 += a0_8[0].z * b10;
+      sum0 += a0_8[0].w * b11;
+      sum0 += a0_8[1].x * b12;
+      sum0 += a0_8[1].y * b13;
+      sum0 += a0_8[1].z * b14;
+      sum0 += a0_8[1].w * b15;
+    }
+    if k < params.K {
+      let b0 = load4_b(columns.x / 4u + (k + 0u) * (params.N / 4u));
+      let b1 = load4_b(columns.x / 4u + (k + 1u) * (params.N / 4u));
+      let b2 = load4_b(columns.x / 4u + (k + 2u) * (params.N / 4u));
+      let b3 = load4_b(columns.x / 4u + (k + 3u) * (params.N / 4u));
+      let b4 = load4_b(columns.x / 4u + (k + 4u) * (params.N / 4u));
+      let b5 = load4_b(columns.x / 4u + (k + 5u) * (params.N / 4u));
+      let b6 = load4_b(columns.x / 4u + (k + 6u) * (params.N / 4u));
+      let b7 = load4_b(columns.x / 4u + (k + 7u) * (params.N / 4u));
+      let a0_0 = load8_a((row0 + k) / 8u + 0u);
+      sum0 += a0_0[0].x * b0;
+      sum0 += a0_0[0].y * b1;
+      sum0 += a0_0[0].z * b2;
+      sum0 += a0_0[0].w * b3;
+      sum0 += a0_0[1].x * b4;
+      sum0 += a0_0[1].y * b5;
+      sum0 += a0_0[1].z * b6;
+      sum0 += a0_0[1].w * b7;
+    }
   }
 
-  let place = quad * count + slice;
-  slices[place][0] = sum0;
-  for (var reach = count / 2u; reach > 0u; reach /= 2u) {
+  let apart = select(fixed_width, 1u, transposed);
+  for (var left = count; left > 1u; left = (left + 7u) / 8u) {
+    let kept = (left + 7u) / 8u;
+    if slice >= kept && slice < left {
+      slices[0][local_index] = sum0;
+    }
     workgroupBarrier();
-    if slice < reach {
-      sum0 += slices[place + reach][0];
-      slices[place][0] = sum0;
+    if slice < kept {
+      for (var other = kept; other < left; other += kept) {
+        sum0 += slices[0][local_index + other * apart];
+      }
     }
   }
   if slice == 0u && n < params.N && group.y * 1u + 0u < params.rows {

@@ -39,7 +39,7 @@ const uint activation_gelu = 3u;
 const uint activation_silu = 4u;
 const uint activation_sigmoid = 5u;
 const uint activation_tanh = 6u;
-shared vec4 slices[256][4];
+shared vec4 slices[4][256];
 
 // Made at run time: a constant infinity is an error in WGSL.
 float infinity() {
@@ -178,7 +178,7 @@ void store4_y_at(const uvec4 at, const vec4 value) {
 }
 
 // A product with few rows, which is as fast as `b` can be read. A thread sums four columns over its
-// slice of K, for 4 row(s) at once, and the workgroup then adds the slices in a tree.
+// slice of K, for 4 row(s) at once, and the workgroup then adds the slices, eight at a time.
 // Neighbouring threads lie along whichever side of `b` is contiguous.
 float activate(const float v) {
   switch (fixed_activation) {
@@ -243,48 +243,89 @@ void run(const uvec3 group, const uint local_index) {
   vec4 sum2 = vec4(0.0);
   uint row3 = (broadcast_a(group.z) * params.M + min(group.y * 4u + 3u, params.rows - 1u)) * params.K;
   vec4 sum3 = vec4(0.0);
-  for (uint k = slice * 8u; k < params.K; k += count * 8u) {
-    // Eight values of K, as two blocks whose columns are k.
-    mat4x4 low = mat4x4(vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
-    mat4x4 high = mat4x4(vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
-    if (transposed) {
+  if (transposed) {
+    for (uint k = slice * 8u; k < params.K; k += count * 8u) {
       mat2x4 x = load8_b((columns.x + k) / 8u);
       mat2x4 y = load8_b((columns.y + k) / 8u);
       mat2x4 z = load8_b((columns.z + k) / 8u);
       mat2x4 w = load8_b((columns.w + k) / 8u);
-      low = transpose(mat4x4(x[0], y[0], z[0], w[0]));
-      high = transpose(mat4x4(x[1], y[1], z[1], w[1]));
-    } else {
-      uint step_ = params.N / 4u;
-      uint v = columns.x / 4u + k * step_;
-      low = mat4x4(load4_b(v + 0u * step_), load4_b(v + 1u * step_), load4_b(v + 2u * step_), load4_b(v + 3u * step_));
-      high = mat4x4(load4_b(v + 4u * step_), load4_b(v + 5u * step_), load4_b(v + 6u * step_), load4_b(v + 7u * step_));
+      mat4x4 low = transpose(mat4x4(x[0], y[0], z[0], w[0]));
+      mat4x4 high = transpose(mat4x4(x[1], y[1], z[1], w[1]));
+      mat2x4 a0 = load8_a((row0 + k) / 8u);
+      sum0 += low * a0[0] + high * a0[1];
+      mat2x4 a1 = load8_a((row1 + k) / 8u);
+      sum1 += low * a1[0] + high * a1[1];
+      mat2x4 a2 = load8_a((row2 + k) / 8u);
+      sum2 += low * a2[0] + high * a2[1];
+      mat2x4 a3 = load8_a((row3 + k) / 8u);
+      sum3 += low * a3[0] + high * a3[1];
     }
-    mat2x4 a0 = load8_a((row0 + k) / 8u);
-    sum0 += low * a0[0] + high * a0[1];
-    mat2x4 a1 = load8_a((row1 + k) / 8u);
-    sum1 += low * a1[0] + high * a1[1];
-    mat2x4 a2 = load8_a((row2 + k) / 8u);
-    sum2 += low * a2[0] + high * a2[1];
-    mat2x4 a3 = load8_a((row3 + k) / 8u);
-    sum3 += low * a3[0] + high * a3[1];
+  } else {
+    uint k = slice * 8u;
+    for (; k + 8u <= params.K; k += count * 8u) {
+      vec4 b0 = load4_b(columns.x / 4u + (k + 0u) * (params.N / 4u));
+      vec4 b1 = load4_b(columns.x / 4u + (k + 1u) * (params.N / 4u));
+      vec4 b2 = load4_b(columns.x / 4u + (k + 2u) * (params.N / 4u));
+      vec4 b3 = load4_b(columns.x / 4u + (k + 3u) * (params.N / 4u));
+      vec4 b4 = load4_b(columns.x / 4u + (k + 4u) * (params.N / 4u));
+      vec4 b5 = load4_b(columns.x / 4u + (k + 5u) * (params.N / 4u));
+      vec4 b6 = load4_b(columns.x / 4u + (k + 6u) * (params.N / 4u));
+      vec4 b7 = load4_b(columns.x / 4u + (k + 7u) * (params.N / 4u));
+      mat2x4 a0_0 = load8_a((row0 + k) / 8u + 0u);
+      sum0 += a0_0[0].x * b0;
+      sum0 += a0_0[0].y * b1;
+      sum0 += a0_0[0].z * b2;
+      sum0 += a0_0[0].w * b3;
+      sum0 += a0_0[1].x * b4;
+      sum0 += a0_0[1].y * b5;
+      sum0 += a0_0[1].z * b6;
+      sum0 += a0_0[1].w * b7;
+      mat2x4 a1_0 = load8_a((row1 + k) / 8u + 0u);
+      sum1 += a1_0[0].x * b0;
+      sum1 += a1_0[0].y * b1;
+      sum1 += a1_0[0].z * b2;
+      sum1 += a1_0[0].w * b3;
+      sum1 += a1_0[1].x * b4;
+      sum1 += a1_0[1].y * b5;
+      sum1 += a1_0[1].z * b6;
+      sum1 += a1_0[1].w * b7;
+      mat2x4 a2_0 = load8_a((row2 + k) / 8u + 0u);
+      sum2 += a2_0[0].x * b0;
+      sum2 += a2_0[0].y * b1;
+      sum2 += a2_0[0].z * b2;
+      sum2 += a2_0[0].w * b3;
+      sum2 += a2_0[1].x * b4;
+      sum2 += a2_0[1].y * b5;
+      sum2 += a2_0[1].z * b6;
+      sum2 += a2_0[1].w * b7;
+      mat2x4 a3_0 = load8_a((row3 + k) / 8u + 0u);
+      sum3 += a3_0[0].x * b0;
+      sum3 += a3_0[0].y * b1;
+      sum3 += a3_0[0].z * b2;
+      sum3 += a3_0[0].w * b3;
+      sum3 += a3_0[1].x * b4;
+      sum3 += a3_0[1].y * b5;
+      sum3 += a3_0[1].z * b6;
+      sum3 += a3_0[1].w * b7;
+    }
   }
-  uint place = quad * count + slice;
-  slices[place][0] = sum0;
-  slices[place][1] = sum1;
-  slices[place][2] = sum2;
-  slices[place][3] = sum3;
-  for (uint reach = count / 2u; reach > 0u; reach /= 2u) {
+  uint apart = transposed ? 1u : fixed_width;
+  for (uint left = count; left > 1u; left = (left + 7u) / 8u) {
+    uint kept = (left + 7u) / 8u;
+    if (slice >= kept && slice < left) {
+      slices[0][local_index] = sum0;
+      slices[1][local_index] = sum1;
+      slices[2][local_index] = sum2;
+      slices[3][local_index] = sum3;
+    }
     barrier();
-    if (slice < reach) {
-      sum0 += slices[place + reach][0];
-      slices[place][0] = sum0;
-      sum1 += slices[place + reach][1];
-      slices[place][1] = sum1;
-      sum2 += slices[place + reach][2];
-      slices[place][2] = sum2;
-      sum3 += slices[place + reach][3];
-      slices[place][3] = sum3;
+    if (slice < kept) {
+      for (uint other = kept; other < left; other += kept) {
+        sum0 += slices[0][local_index + other * apart];
+        sum1 += slices[1][local_index + other * apart];
+        sum2 += slices[2][local_index + other * apart];
+        sum3 += slices[3][local_index + other * apart];
+      }
     }
   }
   if (slice == 0u && n < params.N && group.y * 4u + 0u < params.rows) {

@@ -157,7 +157,7 @@ fn store4_y_at(at: vec4u, value: vec4<f32>) {
 }
 
 // A product with few rows, which is as fast as `b` can be read. A thread sums four columns over its
-// slice of K, for 4 row(s) at once, and the workgroup then adds the slices in a tree.
+// slice of K, for 4 row(s) at once, and the workgroup then adds the slices, eight at a time.
 // Neighbouring threads lie along whichever side of `b` is contiguous.
 
 fn activate(v: f32) -> f32 {
@@ -194,7 +194,7 @@ fn store_result(batch: u32, m: u32, n: u32, sum: vec4f) {
   store4_y_at(at, activate4(value));
 }
 
-var<workgroup> slices: array<array<vec4f, 4>, 256>;
+var<workgroup> slices: array<array<vec4f, 256>, 4>;
 
 fn run(group: vec3u, local_index: u32) {
   let transposed = fixed_transpose_b != 0u;
@@ -214,59 +214,90 @@ fn run(group: vec3u, local_index: u32) {
   let row3 = (broadcast_a(group.z) * params.M + min(group.y * 4u + 3u, params.rows - 1u)) * params.K;
   var sum3 = vec4f();
 
-  for (var k = slice * 8u; k < params.K; k += count * 8u) {
-    // Eight values of K, as two blocks whose columns are k.
-    var low = mat4x4f();
-    var high = mat4x4f();
-    if transposed {
+  if transposed {
+    for (var k = slice * 8u; k < params.K; k += count * 8u) {
       let x = load8_b((columns.x + k) / 8u);
       let y = load8_b((columns.y + k) / 8u);
       let z = load8_b((columns.z + k) / 8u);
       let w = load8_b((columns.w + k) / 8u);
-      low = transpose(mat4x4f(x[0], y[0], z[0], w[0]));
-      high = transpose(mat4x4f(x[1], y[1], z[1], w[1]));
-    } else {
-      let step = params.N / 4u;
-      let v = columns.x / 4u + k * step;
-      low = mat4x4f(
-        load4_b(v + 0u * step),
-        load4_b(v + 1u * step),
-        load4_b(v + 2u * step),
-        load4_b(v + 3u * step),
-      );
-      high = mat4x4f(
-        load4_b(v + 4u * step),
-        load4_b(v + 5u * step),
-        load4_b(v + 6u * step),
-        load4_b(v + 7u * step),
-      );
+      let low = transpose(mat4x4f(x[0], y[0], z[0], w[0]));
+      let high = transpose(mat4x4f(x[1], y[1], z[1], w[1]));
+      let a0 = load8_a((row0 + k) / 8u);
+      sum0 += low * a0[0] + high * a0[1];
+      let a1 = load8_a((row1 + k) / 8u);
+      sum1 += low * a1[0] + high * a1[1];
+      let a2 = load8_a((row2 + k) / 8u);
+      sum2 += low * a2[0] + high * a2[1];
+      let a3 = load8_a((row3 + k) / 8u);
+      sum3 += low * a3[0] + high * a3[1];
     }
-    let a0 = load8_a((row0 + k) / 8u);
-    sum0 += low * a0[0] + high * a0[1];
-    let a1 = load8_a((row1 + k) / 8u);
-    sum1 += low * a1[0] + high * a1[1];
-    let a2 = load8_a((row2 + k) / 8u);
-    sum2 += low * a2[0] + high * a2[1];
-    let a3 = load8_a((row3 + k) / 8u);
-    sum3 += low * a3[0] + high * a3[1];
+  } else {
+    var k = slice * 8u;
+    for (; k + 8u <= params.K; k += count * 8u) {
+      let b0 = load4_b(columns.x / 4u + (k + 0u) * (params.N / 4u));
+      let b1 = load4_b(columns.x / 4u + (k + 1u) * (params.N / 4u));
+      let b2 = load4_b(columns.x / 4u + (k + 2u) * (params.N / 4u));
+      let b3 = load4_b(columns.x / 4u + (k + 3u) * (params.N / 4u));
+      let b4 = load4_b(columns.x / 4u + (k + 4u) * (params.N / 4u));
+      let b5 = load4_b(columns.x / 4u + (k + 5u) * (params.N / 4u));
+      let b6 = load4_b(columns.x / 4u + (k + 6u) * (params.N / 4u));
+      let b7 = load4_b(columns.x / 4u + (k + 7u) * (params.N / 4u));
+      let a0_0 = load8_a((row0 + k) / 8u + 0u);
+      sum0 += a0_0[0].x * b0;
+      sum0 += a0_0[0].y * b1;
+      sum0 += a0_0[0].z * b2;
+      sum0 += a0_0[0].w * b3;
+      sum0 += a0_0[1].x * b4;
+      sum0 += a0_0[1].y * b5;
+      sum0 += a0_0[1].z * b6;
+      sum0 += a0_0[1].w * b7;
+      let a1_0 = load8_a((row1 + k) / 8u + 0u);
+      sum1 += a1_0[0].x * b0;
+      sum1 += a1_0[0].y * b1;
+      sum1 += a1_0[0].z * b2;
+      sum1 += a1_0[0].w * b3;
+      sum1 += a1_0[1].x * b4;
+      sum1 += a1_0[1].y * b5;
+      sum1 += a1_0[1].z * b6;
+      sum1 += a1_0[1].w * b7;
+      let a2_0 = load8_a((row2 + k) / 8u + 0u);
+      sum2 += a2_0[0].x * b0;
+      sum2 += a2_0[0].y * b1;
+      sum2 += a2_0[0].z * b2;
+      sum2 += a2_0[0].w * b3;
+      sum2 += a2_0[1].x * b4;
+      sum2 += a2_0[1].y * b5;
+      sum2 += a2_0[1].z * b6;
+      sum2 += a2_0[1].w * b7;
+      let a3_0 = load8_a((row3 + k) / 8u + 0u);
+      sum3 += a3_0[0].x * b0;
+      sum3 += a3_0[0].y * b1;
+      sum3 += a3_0[0].z * b2;
+      sum3 += a3_0[0].w * b3;
+      sum3 += a3_0[1].x * b4;
+      sum3 += a3_0[1].y * b5;
+      sum3 += a3_0[1].z * b6;
+      sum3 += a3_0[1].w * b7;
+    }
   }
 
-  let place = quad * count + slice;
-  slices[place][0] = sum0;
-  slices[place][1] = sum1;
-  slices[place][2] = sum2;
-  slices[place][3] = sum3;
-  for (var reach = count / 2u; reach > 0u; reach /= 2u) {
+  let apart = select(fixed_width, 1u, transposed);
+  for (var left = count; left > 1u; left = (left + 7u) / 8u) {
+    let kept = (left + 7u) / 8u;
+    if slice >= kept && slice < left {
+      slices[0][local_index] = sum0;
+      slices[1][local_index] = sum1;
+      slices[2][local_index] = sum2;
+      slices[3][local_index] = sum3;
+    }
     workgroupBarrier();
-    if slice < reach {
-      sum0 += slices[place + reach][0];
-      slices[place][0] = sum0;
-      sum1 += slices[place + reach][1];
-      slices[place][1] = sum1;
-      sum2 += slices[place + reach][2];
-      slices[place][2] = sum2;
-      sum3 += slices[place + reach][3];
-      slices[place][3] = sum3;
+    if slice < kept {
+      for (var other = kept; other < left; other += kept) {
+        sum0 += slices[0][local_index + other * apart];
+        sum1 += slices[1][local_index + other * apart];
+        sum2 += slices[2][local_index + other * apart];
+        sum3 += slices[3][local_index + other * apart];
+      }
     }
   }
   if slice == 0u && n < params.N && group.y * 4u + 0u < params.rows {

@@ -36,6 +36,7 @@ layout(set = 0, binding = 4, std430) buffer wgsl_block5 { float16_t left_data[];
 layout(set = 0, binding = 5, std430) buffer wgsl_block6 { float16_t right_data[]; };
 layout(constant_id = 3) const uint fixed_activation = 1u;
 layout(constant_id = 4) const uint fixed_transpose_b = 1u;
+layout(constant_id = 5) const uint fixed_unroll = 1u;
 const uint activation_none = 0u;
 const uint activation_relu = 1u;
 const uint activation_clip = 2u;
@@ -149,8 +150,8 @@ void run(uvec3 group) {
 
   Sums sums = Sums(0.0);
   uint k = 0u;
-  [[dont_unroll]] for (; k + 512u <= depth; k += 512u) {
-    [[unroll]] for (uint i = 0u; i < 16u; i++) {
+  [[dont_unroll]] for (; k + fixed_unroll * 32u <= depth; k += fixed_unroll * 32u) {
+    [[unroll]] for (uint i = 0u; i < fixed_unroll; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 128, 32, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 32, 128, gl_MatrixUseB> b;
       coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 128, (k & ~7u) + i * 32u, 32));
@@ -162,7 +163,20 @@ void run(uvec3 group) {
       sums = coopMatMulAdd(a, b, sums);
     }
   }
-  [[dont_unroll]] for (; k + 32u <= depth; k += 32u) {
+  [[dont_unroll]] for (; k + 4u * 32u <= depth; k += 4u * 32u) {
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+      coopmat<float16_t, gl_ScopeWorkgroup, 128, 32, gl_MatrixUseA> a;
+      coopmat<float16_t, gl_ScopeWorkgroup, 32, 128, gl_MatrixUseB> b;
+      coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 128, (k & ~7u) + i * 32u, 32));
+      if (fixed_transpose_b != 0u) {
+        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 128, (k & ~7u) + i * 32u, 32), flip);
+      } else {
+        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 32u, 32, first_column, 128));
+      }
+      sums = coopMatMulAdd(a, b, sums);
+    }
+  }
+  [[dont_unroll]] for (; k + 1u * 32u <= depth; k += 1u * 32u) {
     [[unroll]] for (uint i = 0u; i < 1u; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 128, 32, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 32, 128, gl_MatrixUseB> b;
@@ -185,6 +199,10 @@ void run(uvec3 group) {
   }
   if (params.has_bias != 0u || fixed_activation != activation_none) {
     coopMatPerElementNV(sums, sums, finish, first_column);
+  }
+  if (first_column + 128u <= params.N) {
+    coopMatStoreTensorNV(Results(sums), y_data, y_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, params.N), first_row, 128, first_column, 128));
+    return;
   }
   coopMatStoreTensorNV(Results(sums), y_data, y_start, place);
 }

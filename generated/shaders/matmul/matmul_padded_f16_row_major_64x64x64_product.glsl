@@ -36,6 +36,7 @@ layout(set = 0, binding = 4, std430) buffer wgsl_block5 { float16_t left_data[];
 layout(set = 0, binding = 5, std430) buffer wgsl_block6 { float16_t right_data[]; };
 layout(constant_id = 3) const uint fixed_activation = 1u;
 layout(constant_id = 4) const uint fixed_transpose_b = 1u;
+layout(constant_id = 5) const uint fixed_unroll = 1u;
 const uint activation_none = 0u;
 const uint activation_relu = 1u;
 const uint activation_clip = 2u;
@@ -149,8 +150,8 @@ void run(uvec3 group) {
 
   Sums sums = Sums(0.0);
   uint k = 0u;
-  [[dont_unroll]] for (; k + 512u <= depth; k += 512u) {
-    [[unroll]] for (uint i = 0u; i < 8u; i++) {
+  [[dont_unroll]] for (; k + fixed_unroll * 64u <= depth; k += fixed_unroll * 64u) {
+    [[unroll]] for (uint i = 0u; i < fixed_unroll; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
       coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
@@ -162,7 +163,20 @@ void run(uvec3 group) {
       sums = coopMatMulAdd(a, b, sums);
     }
   }
-  [[dont_unroll]] for (; k + 64u <= depth; k += 64u) {
+  [[dont_unroll]] for (; k + 4u * 64u <= depth; k += 4u * 64u) {
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+      coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseA> a;
+      coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
+      coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
+      if (fixed_transpose_b != 0u) {
+        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
+      } else {
+        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
+      }
+      sums = coopMatMulAdd(a, b, sums);
+    }
+  }
+  [[dont_unroll]] for (; k + 1u * 64u <= depth; k += 1u * 64u) {
     [[unroll]] for (uint i = 0u; i < 1u; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
@@ -185,6 +199,10 @@ void run(uvec3 group) {
   }
   if (params.has_bias != 0u || fixed_activation != activation_none) {
     coopMatPerElementNV(sums, sums, finish, first_column);
+  }
+  if (first_column + 64u <= params.N) {
+    coopMatStoreTensorNV(Results(sums), y_data, y_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, params.N), first_row, 64, first_column, 64));
+    return;
   }
   coopMatStoreTensorNV(Results(sums), y_data, y_start, place);
 }

@@ -35,6 +35,9 @@ layout(set = 0, binding = 4, std430) readonly buffer wgsl_block5 { float16_t res
 layout(set = 0, binding = 5, std430) buffer wgsl_block6 { float16_t y_data[]; };
 layout(constant_id = 3) const uint fixed_activation = 1u;
 layout(constant_id = 4) const uint fixed_transpose_b = 1u;
+layout(constant_id = 5) const uint fixed_fixed_depth = 1u;
+layout(constant_id = 6) const uint fixed_fixed_width = 1u;
+layout(constant_id = 7) const uint fixed_unroll = 1u;
 const uint activation_none = 0u;
 const uint activation_relu = 1u;
 const uint activation_clip = 2u;
@@ -138,8 +141,8 @@ float finish(const in uint row, const in uint column, const in float sum, const 
 }
 
 void run(uvec3 group) {
-  const uint depth = params.K & ~7u;
-  const uint width = params.N & ~7u;
+  const uint depth = fixed_fixed_depth != 0u ? fixed_fixed_depth : params.K & ~7u;
+  const uint width = fixed_fixed_width != 0u ? fixed_fixed_width : params.N & ~7u;
   const uint first_row = min(group.y * 128u, params.rows - 128u);
   const uint first_column = min(group.x * 64u, width - 64u) & ~7u;
   const uint a_start = broadcast_a(group.z) * params.M * depth & ~7u;
@@ -148,8 +151,8 @@ void run(uvec3 group) {
 
   Sums sums = Sums(0.0);
   uint k = 0u;
-  [[dont_unroll]] for (; k + 256u <= depth; k += 256u) {
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+  [[dont_unroll]] for (; k + fixed_unroll * 64u <= depth; k += fixed_unroll * 64u) {
+    [[unroll]] for (uint i = 0u; i < fixed_unroll; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 128, 64, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
       coopMatLoadTensorNV(a, a_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 128, (k & ~7u) + i * 64u, 64));
@@ -161,7 +164,7 @@ void run(uvec3 group) {
       sums = coopMatMulAdd(a, b, sums);
     }
   }
-  [[dont_unroll]] for (; k + 64u <= depth; k += 64u) {
+  [[dont_unroll]] for (; k + 1u * 64u <= depth; k += 1u * 64u) {
     [[unroll]] for (uint i = 0u; i < 1u; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 128, 64, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
