@@ -4713,7 +4713,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0x5E4C987A82B79D50,
+        key=0xE3E952BD23E824FE,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4731,7 +4731,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0x5E4C987A82B79D50,
+                key=0xE3E952BD23E824FE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4746,7 +4746,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0x89149FC19A002BEE,
+        key=0x63F05FFD9644582E,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4764,7 +4764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0x89149FC19A002BEE,
+                key=0x63F05FFD9644582E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4779,7 +4779,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0xD7976CC12BC4A398,
+        key=0x870184313D0BF2E2,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4796,7 +4796,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0xD7976CC12BC4A398,
+                key=0x870184313D0BF2E2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4811,7 +4811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0x11DAE85F1A6DDC10,
+        key=0xA29411167E341E83,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4828,7 +4828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0x11DAE85F1A6DDC10,
+                key=0xA29411167E341E83,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4843,7 +4843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_vector_16x64x8',
-        key=0x642F329B6D63E986,
+        key=0xD7827278E5B6DE75,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4862,7 +4862,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_vector_16x64x8',
-                key=0x642F329B6D63E986,
+                key=0xD7827278E5B6DE75,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4877,7 +4877,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_vector_16x32x16',
-        key=0x2A8663ADE5C3D688,
+        key=0x7B48B85752A4BE0E,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4896,7 +4896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_vector_16x32x16',
-                key=0x2A8663ADE5C3D688,
+                key=0x7B48B85752A4BE0E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4911,7 +4911,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_novector_16x64x8',
-        key=0x7333EEC631FFB544,
+        key=0x52E92127A4B0D98F,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4929,7 +4929,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_novector_16x64x8',
-                key=0x7333EEC631FFB544,
+                key=0x52E92127A4B0D98F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4944,7 +4944,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_novector_16x32x16',
-        key=0x9C8967F4A29A6F24,
+        key=0x2776B82E58F12850,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4962,7 +4962,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_novector_16x32x16',
-                key=0x9C8967F4A29A6F24,
+                key=0x2776B82E58F12850,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),

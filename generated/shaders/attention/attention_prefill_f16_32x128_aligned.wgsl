@@ -134,6 +134,7 @@ fn score_of(product: f32, at: vec4u) -> f32 {
 }
 
 const ROWS = 32u;
+const LANES = vec4u(0u, 1u, 2u, 3u);
 const PITCH = 5u;  // four vectors of a head, and one to keep rows on different banks
 
 var<workgroup> stage: array<vec4f, 512>;
@@ -180,6 +181,66 @@ fn scale_columns(m: mat4x4f, by: vec4f) -> mat4x4f {
   return mat4x4f(m[0] * by.x, m[1] * by.y, m[2] * by.z, m[3] * by.w);
 }
 
+// `score_of` for four queries and four keys at once, so that the loads overlap.
+fn masked(plain: mat4x4f, b: u32, h: u32, queries: vec4u, keys: vec4u, end: u32) -> mat4x4f {
+  var scores = plain;
+  if params.softcap > 0.0 {
+    let s0 = scores[0] / params.softcap;
+    scores[0] = params.softcap * vec4(safe_tanh(s0.x), safe_tanh(s0.y), safe_tanh(s0.z), safe_tanh(s0.w));
+    let s1 = scores[1] / params.softcap;
+    scores[1] = params.softcap * vec4(safe_tanh(s1.x), safe_tanh(s1.y), safe_tanh(s1.z), safe_tanh(s1.w));
+    let s2 = scores[2] / params.softcap;
+    scores[2] = params.softcap * vec4(safe_tanh(s2.x), safe_tanh(s2.y), safe_tanh(s2.z), safe_tanh(s2.w));
+    let s3 = scores[3] / params.softcap;
+    scores[3] = params.softcap * vec4(safe_tanh(s3.x), safe_tanh(s3.y), safe_tanh(s3.z), safe_tanh(s3.w));
+  }
+  let hidden = vec4f(-infinity());
+  let inside = min(keys, vec4u(end - 1u));
+  if params.has_mask != 0u {
+    let steps = params.mask_steps;
+    let rows = b * steps.x + h * steps.y + queries * steps.z;
+    let at0 = rows + inside[0] * steps.w;
+    let mask0 = vec4(load_mask(at0.x), load_mask(at0.y), load_mask(at0.z), load_mask(at0.w));
+    let at1 = rows + inside[1] * steps.w;
+    let mask1 = vec4(load_mask(at1.x), load_mask(at1.y), load_mask(at1.z), load_mask(at1.w));
+    let at2 = rows + inside[2] * steps.w;
+    let mask2 = vec4(load_mask(at2.x), load_mask(at2.y), load_mask(at2.z), load_mask(at2.w));
+    let at3 = rows + inside[3] * steps.w;
+    let mask3 = vec4(load_mask(at3.x), load_mask(at3.y), load_mask(at3.z), load_mask(at3.w));
+    scores[0] += mask0;
+    scores[1] += mask1;
+    scores[2] += mask2;
+    scores[3] += mask3;
+  }
+  if params.has_keep != 0u {
+    let steps = params.keep_steps;
+    let rows = b * steps.x + h * steps.y + queries * steps.z;
+    let at0 = rows + inside[0] * steps.w;
+    let keep0 = vec4(load_keep(at0.x), load_keep(at0.y), load_keep(at0.z), load_keep(at0.w));
+    let at1 = rows + inside[1] * steps.w;
+    let keep1 = vec4(load_keep(at1.x), load_keep(at1.y), load_keep(at1.z), load_keep(at1.w));
+    let at2 = rows + inside[2] * steps.w;
+    let keep2 = vec4(load_keep(at2.x), load_keep(at2.y), load_keep(at2.z), load_keep(at2.w));
+    let at3 = rows + inside[3] * steps.w;
+    let keep3 = vec4(load_keep(at3.x), load_keep(at3.y), load_keep(at3.z), load_keep(at3.w));
+    scores[0] = select(hidden, scores[0], keep0);
+    scores[1] = select(hidden, scores[1], keep1);
+    scores[2] = select(hidden, scores[2], keep2);
+    scores[3] = select(hidden, scores[3], keep3);
+  }
+  let x = visible(b, queries.x);
+  let y = visible(b, queries.y);
+  let z = visible(b, queries.z);
+  let w = visible(b, queries.w);
+  let starts = vec4(x.x, y.x, z.x, w.x);
+  let ends = vec4(x.y, y.y, z.y, w.y);
+  scores[0] = select(hidden, scores[0], (vec4(keys[0]) >= starts) & (vec4(keys[0]) < ends));
+  scores[1] = select(hidden, scores[1], (vec4(keys[1]) >= starts) & (vec4(keys[1]) < ends));
+  scores[2] = select(hidden, scores[2], (vec4(keys[2]) >= starts) & (vec4(keys[2]) < ends));
+  scores[3] = select(hidden, scores[3], (vec4(keys[3]) >= starts) & (vec4(keys[3]) < ends));
+  return scores;
+}
+
 fn run(group: vec3u, local: vec3u, local_index: u32) {
   let b = group.y / params.H;
   let h = group.y % params.H;
@@ -217,24 +278,7 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
 
     var scores = products * params.factor;
     if params.plain == 0u || first < latest.x || first + 64u > earliest.y {
-      // Masks and edges are rare, so they go through memory in a short loop.
-      for (var i = 0u; i < 4u; i++) {
-        weights[own_weights + 16u * i] = products[i];
-      }
-      for (var t = own_query; t < min(own_query + 4u, params.T); t++) {
-        let keys = visible(b, t);
-        for (var j = 0u; j < 64u; j += 16u) {
-          let key = first + local.x + j;
-          var score = -infinity();
-          if key >= keys.x && key < keys.y {
-            score = score_of(weights[own_weights + j][t % 4u], vec4u(b, h, t, key));
-          }
-          weights[own_weights + j][t % 4u] = score;
-        }
-      }
-      for (var i = 0u; i < 4u; i++) {
-        scores[i] = weights[own_weights + 16u * i];
-      }
+      scores = masked(scores, b, h, min(own_query + LANES, vec4u(last)), first + local.x + 16u * LANES, end);
     }
     var best = max(max(max(scores[0], scores[1]), max(scores[2], scores[3])), top);
 

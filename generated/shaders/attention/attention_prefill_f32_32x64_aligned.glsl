@@ -51,6 +51,7 @@ layout(set = 0, binding = 7, std430) buffer wgsl_block8 { vec4 y_data4[]; };
 // The running maximum starts here and not at -infinity, so that hidden keys give exp(-inf) = 0.
 const float LOWEST = -3.4028235e+38;
 const uint ROWS = 32u;
+const uvec4 LANES = uvec4(0u, 1u, 2u, 3u);
 const uint PITCH = 5u;
 shared vec4 stage[512];
 shared vec4 weights[512];
@@ -181,6 +182,66 @@ mat4x4 scale_columns(const mat4x4 m, const vec4 by) {
   return mat4x4(m[0] * by.x, m[1] * by.y, m[2] * by.z, m[3] * by.w);
 }
 
+// `score_of` for four queries and four keys at once, so that the loads overlap.
+mat4x4 masked(const mat4x4 plain, const uint b, const uint h, const uvec4 queries, const uvec4 keys, const uint end) {
+  mat4x4 scores = plain;
+  if (params.softcap > 0.0) {
+    vec4 s0 = scores[0] / params.softcap;
+    scores[0] = params.softcap * vec4(safe_tanh(s0.x), safe_tanh(s0.y), safe_tanh(s0.z), safe_tanh(s0.w));
+    vec4 s1 = scores[1] / params.softcap;
+    scores[1] = params.softcap * vec4(safe_tanh(s1.x), safe_tanh(s1.y), safe_tanh(s1.z), safe_tanh(s1.w));
+    vec4 s2 = scores[2] / params.softcap;
+    scores[2] = params.softcap * vec4(safe_tanh(s2.x), safe_tanh(s2.y), safe_tanh(s2.z), safe_tanh(s2.w));
+    vec4 s3 = scores[3] / params.softcap;
+    scores[3] = params.softcap * vec4(safe_tanh(s3.x), safe_tanh(s3.y), safe_tanh(s3.z), safe_tanh(s3.w));
+  }
+  vec4 hidden = vec4(-infinity());
+  uvec4 inside = min(keys, uvec4(end - 1u));
+  if (params.has_mask != 0u) {
+    uvec4 steps = params.mask_steps;
+    uvec4 rows = b * steps.x + h * steps.y + queries * steps.z;
+    uvec4 at0 = rows + inside[0] * steps.w;
+    vec4 mask0 = vec4(load_mask(at0.x), load_mask(at0.y), load_mask(at0.z), load_mask(at0.w));
+    uvec4 at1 = rows + inside[1] * steps.w;
+    vec4 mask1 = vec4(load_mask(at1.x), load_mask(at1.y), load_mask(at1.z), load_mask(at1.w));
+    uvec4 at2 = rows + inside[2] * steps.w;
+    vec4 mask2 = vec4(load_mask(at2.x), load_mask(at2.y), load_mask(at2.z), load_mask(at2.w));
+    uvec4 at3 = rows + inside[3] * steps.w;
+    vec4 mask3 = vec4(load_mask(at3.x), load_mask(at3.y), load_mask(at3.z), load_mask(at3.w));
+    scores[0] += mask0;
+    scores[1] += mask1;
+    scores[2] += mask2;
+    scores[3] += mask3;
+  }
+  if (params.has_keep != 0u) {
+    uvec4 steps = params.keep_steps;
+    uvec4 rows = b * steps.x + h * steps.y + queries * steps.z;
+    uvec4 at0 = rows + inside[0] * steps.w;
+    bvec4 keep0 = bvec4(load_keep(at0.x), load_keep(at0.y), load_keep(at0.z), load_keep(at0.w));
+    uvec4 at1 = rows + inside[1] * steps.w;
+    bvec4 keep1 = bvec4(load_keep(at1.x), load_keep(at1.y), load_keep(at1.z), load_keep(at1.w));
+    uvec4 at2 = rows + inside[2] * steps.w;
+    bvec4 keep2 = bvec4(load_keep(at2.x), load_keep(at2.y), load_keep(at2.z), load_keep(at2.w));
+    uvec4 at3 = rows + inside[3] * steps.w;
+    bvec4 keep3 = bvec4(load_keep(at3.x), load_keep(at3.y), load_keep(at3.z), load_keep(at3.w));
+    scores[0] = mix(hidden, scores[0], keep0);
+    scores[1] = mix(hidden, scores[1], keep1);
+    scores[2] = mix(hidden, scores[2], keep2);
+    scores[3] = mix(hidden, scores[3], keep3);
+  }
+  uvec2 x = visible(b, queries.x);
+  uvec2 y = visible(b, queries.y);
+  uvec2 z = visible(b, queries.z);
+  uvec2 w = visible(b, queries.w);
+  uvec4 starts = uvec4(x.x, y.x, z.x, w.x);
+  uvec4 ends = uvec4(x.y, y.y, z.y, w.y);
+  scores[0] = mix(hidden, scores[0], bvec4(uvec4(greaterThanEqual(uvec4(keys[0]), starts)) & uvec4(lessThan(uvec4(keys[0]), ends))));
+  scores[1] = mix(hidden, scores[1], bvec4(uvec4(greaterThanEqual(uvec4(keys[1]), starts)) & uvec4(lessThan(uvec4(keys[1]), ends))));
+  scores[2] = mix(hidden, scores[2], bvec4(uvec4(greaterThanEqual(uvec4(keys[2]), starts)) & uvec4(lessThan(uvec4(keys[2]), ends))));
+  scores[3] = mix(hidden, scores[3], bvec4(uvec4(greaterThanEqual(uvec4(keys[3]), starts)) & uvec4(lessThan(uvec4(keys[3]), ends))));
+  return scores;
+}
+
 void run(const uvec3 group, const uvec3 local, const uint local_index) {
   uint b = group.y / max(params.H, 1u);
   uint h = group.y % max(params.H, 1u);
@@ -215,24 +276,7 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
     }
     mat4x4 scores = products * params.factor;
     if (params.plain == 0u || first < latest.x || first + 64u > earliest.y) {
-      // Masks and edges are rare, so they go through memory in a short loop.
-      for (uint i = 0u; i < 4u; i++) {
-        weights[own_weights + 16u * i] = products[i];
-      }
-      for (uint t = own_query; t < min(own_query + 4u, params.T); t++) {
-        uvec2 keys = visible(b, t);
-        for (uint j = 0u; j < 64u; j += 16u) {
-          uint key = first + local.x + j;
-          float score = -infinity();
-          if (key >= keys.x && key < keys.y) {
-            score = score_of(weights[own_weights + j][t % 4u], uvec4(b, h, t, key));
-          }
-          weights[own_weights + j][t % 4u] = score;
-        }
-      }
-      for (uint i = 0u; i < 4u; i++) {
-        scores[i] = weights[own_weights + 16u * i];
-      }
+      scores = masked(scores, b, h, min(own_query + LANES, uvec4(last)), first + local.x + uvec4(0u, 16u, 32u, 48u), end);
     }
     vec4 best = max(max(max(scores[0], scores[1]), max(scores[2], scores[3])), top);
     // The 16 threads of these queries agree on their new maximum.

@@ -392,30 +392,56 @@ fn run(group: vec3u, local_index: u32) {
   }
 
   let mine = term * 64u + local_index % 8u;
-  for (var first = 0u; first < 16u + select(0u, params.zero, fixed_on_cpu != 0u); first += 8u) {
-    if first == 0u {
-      tiles[mine + 0u] = sums[0][0];
-      tiles[mine + 8u] = sums[0][1];
-      tiles[mine + 16u] = sums[1][0];
-      tiles[mine + 24u] = sums[1][1];
-      tiles[mine + 32u] = sums[2][0];
-      tiles[mine + 40u] = sums[2][1];
-      tiles[mine + 48u] = sums[3][0];
-      tiles[mine + 56u] = sums[3][1];
+  if fixed_on_cpu != 0u {
+    for (var first = 0u; first < 16u + params.zero; first += 8u) {
+      if first == 0u {
+        tiles[mine + 0u] = sums[0][0];
+        tiles[mine + 8u] = sums[0][1];
+        tiles[mine + 16u] = sums[1][0];
+        tiles[mine + 24u] = sums[1][1];
+        tiles[mine + 32u] = sums[2][0];
+        tiles[mine + 40u] = sums[2][1];
+        tiles[mine + 48u] = sums[3][0];
+        tiles[mine + 56u] = sums[3][1];
+      }
+      if first == 8u {
+        tiles[mine + 0u] = sums[4][0];
+        tiles[mine + 8u] = sums[4][1];
+        tiles[mine + 16u] = sums[5][0];
+        tiles[mine + 24u] = sums[5][1];
+        tiles[mine + 32u] = sums[6][0];
+        tiles[mine + 40u] = sums[6][1];
+        tiles[mine + 48u] = sums[7][0];
+        tiles[mine + 56u] = sums[7][1];
+      }
+      workgroupBarrier();
+      finish(group, local_index, first);
+      workgroupBarrier();
     }
-    if first == 8u {
-      tiles[mine + 0u] = sums[4][0];
-      tiles[mine + 8u] = sums[4][1];
-      tiles[mine + 16u] = sums[5][0];
-      tiles[mine + 24u] = sums[5][1];
-      tiles[mine + 32u] = sums[6][0];
-      tiles[mine + 40u] = sums[6][1];
-      tiles[mine + 48u] = sums[7][0];
-      tiles[mine + 56u] = sums[7][1];
-    }
+  } else {
+    tiles[mine + 0u] = sums[0][0];
+    tiles[mine + 8u] = sums[0][1];
+    tiles[mine + 16u] = sums[1][0];
+    tiles[mine + 24u] = sums[1][1];
+    tiles[mine + 32u] = sums[2][0];
+    tiles[mine + 40u] = sums[2][1];
+    tiles[mine + 48u] = sums[3][0];
+    tiles[mine + 56u] = sums[3][1];
+
     workgroupBarrier();
-    finish(group, local_index, first);
+    finish(group, local_index, 0u);
     workgroupBarrier();
+    tiles[mine + 0u] = sums[4][0];
+    tiles[mine + 8u] = sums[4][1];
+    tiles[mine + 16u] = sums[5][0];
+    tiles[mine + 24u] = sums[5][1];
+    tiles[mine + 32u] = sums[6][0];
+    tiles[mine + 40u] = sums[6][1];
+    tiles[mine + 48u] = sums[7][0];
+    tiles[mine + 56u] = sums[7][1];
+
+    workgroupBarrier();
+    finish(group, local_index, 8u);
   }
 }
 

@@ -338,30 +338,54 @@ void run(const uvec3 group, const uint local_index) {
     barrier();
   }
   uint mine = term * 64u + local_index % 8u;
-  for (uint first = 0u; first < 16u + (fixed_on_cpu != 0u ? params.zero : 0u); first += 8u) {
-    if (first == 0u) {
-      tiles[mine + 0u] = sums[0][0];
-      tiles[mine + 8u] = sums[0][1];
-      tiles[mine + 16u] = sums[1][0];
-      tiles[mine + 24u] = sums[1][1];
-      tiles[mine + 32u] = sums[2][0];
-      tiles[mine + 40u] = sums[2][1];
-      tiles[mine + 48u] = sums[3][0];
-      tiles[mine + 56u] = sums[3][1];
+  if (fixed_on_cpu != 0u) {
+    for (uint first = 0u; first < 16u + params.zero; first += 8u) {
+      if (first == 0u) {
+        tiles[mine + 0u] = sums[0][0];
+        tiles[mine + 8u] = sums[0][1];
+        tiles[mine + 16u] = sums[1][0];
+        tiles[mine + 24u] = sums[1][1];
+        tiles[mine + 32u] = sums[2][0];
+        tiles[mine + 40u] = sums[2][1];
+        tiles[mine + 48u] = sums[3][0];
+        tiles[mine + 56u] = sums[3][1];
+      }
+      if (first == 8u) {
+        tiles[mine + 0u] = sums[4][0];
+        tiles[mine + 8u] = sums[4][1];
+        tiles[mine + 16u] = sums[5][0];
+        tiles[mine + 24u] = sums[5][1];
+        tiles[mine + 32u] = sums[6][0];
+        tiles[mine + 40u] = sums[6][1];
+        tiles[mine + 48u] = sums[7][0];
+        tiles[mine + 56u] = sums[7][1];
+      }
+      barrier();
+      finish(group, local_index, first);
+      barrier();
     }
-    if (first == 8u) {
-      tiles[mine + 0u] = sums[4][0];
-      tiles[mine + 8u] = sums[4][1];
-      tiles[mine + 16u] = sums[5][0];
-      tiles[mine + 24u] = sums[5][1];
-      tiles[mine + 32u] = sums[6][0];
-      tiles[mine + 40u] = sums[6][1];
-      tiles[mine + 48u] = sums[7][0];
-      tiles[mine + 56u] = sums[7][1];
-    }
+  } else {
+    tiles[mine + 0u] = sums[0][0];
+    tiles[mine + 8u] = sums[0][1];
+    tiles[mine + 16u] = sums[1][0];
+    tiles[mine + 24u] = sums[1][1];
+    tiles[mine + 32u] = sums[2][0];
+    tiles[mine + 40u] = sums[2][1];
+    tiles[mine + 48u] = sums[3][0];
+    tiles[mine + 56u] = sums[3][1];
     barrier();
-    finish(group, local_index, first);
+    finish(group, local_index, 0u);
     barrier();
+    tiles[mine + 0u] = sums[4][0];
+    tiles[mine + 8u] = sums[4][1];
+    tiles[mine + 16u] = sums[5][0];
+    tiles[mine + 24u] = sums[5][1];
+    tiles[mine + 32u] = sums[6][0];
+    tiles[mine + 40u] = sums[6][1];
+    tiles[mine + 48u] = sums[7][0];
+    tiles[mine + 56u] = sums[7][1];
+    barrier();
+    finish(group, local_index, 8u);
   }
 }
 
