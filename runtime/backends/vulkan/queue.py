@@ -10,6 +10,8 @@ describes, and is put back if the call fails.
 from collections import deque
 from collections.abc import Callable
 
+from shaderloom.runtime.backends.spinning import spin
+
 from .api import NULL, CData, array, ffi, lib, new, vk
 from .device import Device
 
@@ -159,6 +161,8 @@ class Queue:
         """Return once that batch is done. It waits in slices, between which Ctrl-C is seen."""
         if serial > self.submitted:
             self.submit()
+        if serial > self.done:
+            spin(lambda: self._finished(serial, 0), self._device.adapter.info.kind)
         while serial > self.done:
             self._finished(serial, _WAIT_SLICE_NS)
         self._release()
