@@ -1152,6 +1152,20 @@ def _tiled_score_9(e: r.Env) -> float:
     return float(-time - 0.0)
 
 
+def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
 def _tiled_score_10(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1164,6 +1178,20 @@ def _tiled_score_10(e: r.Env) -> float:
     latency = 0.572 * r.ceil_div(load, 4)
     time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
     return float(-time - 0.0)
+
+
+def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
 
 
 def _tiled_score_11(e: r.Env) -> float:
@@ -1194,6 +1222,20 @@ def _tiled_score_12(e: r.Env) -> float:
     return float(-time - 0.0)
 
 
+def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
 def _tiled_score_13(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1206,6 +1248,20 @@ def _tiled_score_13(e: r.Env) -> float:
     latency = 0.157 * r.ceil_div(load, 2)
     time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
     return float(-time - 0.1)
+
+
+def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
 
 
 def _tiled_score_14(e: r.Env) -> float:
@@ -1222,6 +1278,20 @@ def _tiled_score_14(e: r.Env) -> float:
     return float(-time - 0.1)
 
 
+def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
 def _tiled_score_15(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1234,6 +1304,48 @@ def _tiled_score_15(e: r.Env) -> float:
     latency = 0.63 * r.ceil_div(load, 4)
     time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
     return float(-time - 0.1)
+
+
+def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_launch_15(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _tiled_launch_16(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
 
 
 def _pointwise_when_1(e: r.Env) -> bool:
@@ -1415,6 +1527,19 @@ def _pointwise_score_7(e: r.Env) -> float:
     return float(-time - 0.0)
 
 
+def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
 def _pointwise_score_8(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1427,6 +1552,19 @@ def _pointwise_score_8(e: r.Env) -> float:
     latency = 0.829 * r.ceil_div(load, 2)
     time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
     return float(-time - 0.0)
+
+
+def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
 
 
 def _pointwise_score_9(e: r.Env) -> float:
@@ -1457,6 +1595,19 @@ def _pointwise_score_10(e: r.Env) -> float:
     return float(-time - 0.0)
 
 
+def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
 def _pointwise_score_11(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1471,6 +1622,19 @@ def _pointwise_score_11(e: r.Env) -> float:
     return float(-time - 0.1)
 
 
+def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
 def _pointwise_score_12(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1483,6 +1647,19 @@ def _pointwise_score_12(e: r.Env) -> float:
     latency = 0.411 * r.ceil_div(load, 4)
     time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
     return float(-time - 0.1)
+
+
+def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -1802,6 +1979,28 @@ def _split_score_6(e: r.Env) -> float:
     return float(-time - 0.05 * splits - 0.0)
 
 
+def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t3 // chunk)
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (e.on_cpu,),
+    )
+
+
 def _split_score_7(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1819,6 +2018,28 @@ def _split_score_7(e: r.Env) -> float:
     return float(-time - 0.05 * splits - 0.0)
 
 
+def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (e.on_cpu,),
+    )
+
+
 def _split_score_8(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
@@ -1834,6 +2055,28 @@ def _split_score_8(e: r.Env) -> float:
     latency = 0.304 * r.ceil_div(load, 8)
     time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.0)
+
+
+def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    t1 = (columns + 31) // 32
+    rows = e.rows
+    t2 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (e.on_cpu,),
+    )
 
 
 def _split_score_9(e: r.Env) -> float:
@@ -1924,7 +2167,7 @@ def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     O_1 = e.O
     return r.Launch(
         ((O_1 + 63) // 64, (4 * strips + 15) // 16, 1),
-        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -1959,7 +2202,7 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     O_1 = e.O
     return r.Launch(
         ((O_1 + 31) // 32, (4 * strips + 15) // 16, 1),
-        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -1990,7 +2233,7 @@ def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     O_1 = e.O
     return r.Launch(
         ((O_1 + 63) // 64, (4 * strips + 15) // 16, 1),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -2021,7 +2264,7 @@ def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     O_1 = e.O
     return r.Launch(
         ((O_1 + 31) // 32, (4 * strips + 15) // 16, 1),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x), 0),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -3681,7 +3924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xEFBFAECA5AF22718,
+        key=0xFAB42D1048F2390C,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3695,7 +3938,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-                key=0xEFBFAECA5AF22718,
+                key=0xFAB42D1048F2390C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3703,14 +3946,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0x9203F95333F40DA7,
+        key=0x5D18A72DE32D69AF,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3724,7 +3967,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-                key=0x9203F95333F40DA7,
+                key=0x5D18A72DE32D69AF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3732,14 +3975,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xB1CE8D37571CAF4C,
+        key=0xFF04B7BE8533EA6E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3753,7 +3996,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-                key=0xB1CE8D37571CAF4C,
+                key=0xFF04B7BE8533EA6E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3761,14 +4004,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0xE3C046486CC9D3ED,
+        key=0xFE7719133AD355E5,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3782,7 +4025,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-                key=0xE3C046486CC9D3ED,
+                key=0xFE7719133AD355E5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3790,14 +4033,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0xB8F16146D5AD5367,
+        key=0x020D1F2F8FC9E407,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3811,7 +4054,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-                key=0xB8F16146D5AD5367,
+                key=0x020D1F2F8FC9E407,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3819,14 +4062,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x81811C01F9E76027,
+        key=0x1D5D553CA34B9BD6,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3840,7 +4083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-                key=0x81811C01F9E76027,
+                key=0x1D5D553CA34B9BD6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3848,14 +4091,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0xE625524BAB02D979,
+        key=0xC1475625F3D1C375,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3869,7 +4112,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-                key=0xE625524BAB02D979,
+                key=0xC1475625F3D1C375,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3877,14 +4120,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0xC3A8828CC7B24AFA,
+        key=0x8AF5403B83251745,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3898,7 +4141,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-                key=0xC3A8828CC7B24AFA,
+                key=0x8AF5403B83251745,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3906,14 +4149,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_15, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0xB32A5A92810C3E8E,
+        key=0x3DEFBECF96FA345D,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3927,7 +4170,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-                key=0xB32A5A92810C3E8E,
+                key=0x3DEFBECF96FA345D,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3935,8 +4178,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_16, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -4122,7 +4365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0x23F5383E3C457B4B,
+        key=0x0384E978F27ED1BC,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4138,7 +4381,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-                key=0x23F5383E3C457B4B,
+                key=0x0384E978F27ED1BC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4146,14 +4389,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_1, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_1, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0x50BB8083AE9A4D52,
+        key=0xD15F81CF6F068700,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4169,7 +4412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-                key=0x50BB8083AE9A4D52,
+                key=0xD15F81CF6F068700,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4177,14 +4420,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_3, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0xEBCC80D884F6237F,
+        key=0x22A56E139E817845,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4200,7 +4443,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-                key=0xEBCC80D884F6237F,
+                key=0x22A56E139E817845,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4208,14 +4451,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0xAD85A09F4F593CE7,
+        key=0xD781C0DBA8669DCB,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4231,7 +4474,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-                key=0xAD85A09F4F593CE7,
+                key=0xD781C0DBA8669DCB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4239,14 +4482,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2IIIIIIIIIIIIffI',
+                workgroup=_workgroup_3, launch=_pointwise_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x4A76ED4CC5A91C54,
+        key=0x9282D3141F5C1FF8,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4262,7 +4505,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-                key=0x4A76ED4CC5A91C54,
+                key=0x9282D3141F5C1FF8,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4270,14 +4513,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0xE7B36FF43AC15F1E,
+        key=0x850E11F31B01D918,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4293,7 +4536,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-                key=0xE7B36FF43AC15F1E,
+                key=0x850E11F31B01D918,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4301,8 +4544,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -4508,7 +4751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0x62C25A1D1510DE03,
+        key=0x7331160E53877A48,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4524,14 +4767,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_parts',
-                key=0xCF6D7EBD842BE6D7,
+                key=0x0FFD1CE790A59E2D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
@@ -4549,7 +4792,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0x93C6FA2523EB9553,
+        key=0x4321A5A6C1898A44,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4565,14 +4808,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_parts',
-                key=0x1F5417191288BD67,
+                key=0x78E0CA7FA9B989C5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_split_launch_10, constants=((3, 'u32'),), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
@@ -4590,7 +4833,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0x95C9B6712D39D228,
+        key=0x96AF21C958CD1F61,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4606,14 +4849,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_parts',
-                key=0xE7721EBEABF31F37,
+                key=0x6852003A2C488A6C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
@@ -4631,7 +4874,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x3DAFCC5672774AF3,
+        key=0x32C632BCAB5E6E45,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4647,14 +4890,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_parts',
-                key=0x6A0E6FBF7F869F04,
+                key=0xE424DB5888F15649,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
@@ -4672,7 +4915,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x9CA3866CFACC0BF9,
+        key=0x203307D503CB3318,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4688,14 +4931,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_parts',
-                key=0xD1C95673FADF615A,
+                key=0x05281EF5A25AC3D3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
@@ -4713,7 +4956,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0xE3E952BD23E824FE,
+        key=0xC2EF5B21C44CDD34,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4731,7 +4974,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0xE3E952BD23E824FE,
+                key=0xC2EF5B21C44CDD34,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4739,14 +4982,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0x63F05FFD9644582E,
+        key=0x12D8BB8F5EC74030,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4764,7 +5007,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0x63F05FFD9644582E,
+                key=0x12D8BB8F5EC74030,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4772,14 +5015,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0x870184313D0BF2E2,
+        key=0xD21354B471DC381F,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4796,7 +5039,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0x870184313D0BF2E2,
+                key=0xD21354B471DC381F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4804,14 +5047,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0xA29411167E341E83,
+        key=0xF5B3E619A1FE089D,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4828,7 +5071,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0xA29411167E341E83,
+                key=0xF5B3E619A1FE089D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4836,14 +5079,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_vector_16x64x8',
-        key=0xD7827278E5B6DE75,
+        key=0xC5B0982EBDE2AE29,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4862,7 +5105,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_vector_16x64x8',
-                key=0xD7827278E5B6DE75,
+                key=0xC5B0982EBDE2AE29,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4870,14 +5113,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_vector_16x32x16',
-        key=0x7B48B85752A4BE0E,
+        key=0x0CB67E48622DA933,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4896,7 +5139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_vector_16x32x16',
-                key=0x7B48B85752A4BE0E,
+                key=0x0CB67E48622DA933,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4904,14 +5147,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_novector_16x64x8',
-        key=0x52E92127A4B0D98F,
+        key=0x7018AAE149B3C1FF,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4929,7 +5172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_novector_16x64x8',
-                key=0x52E92127A4B0D98F,
+                key=0x7018AAE149B3C1FF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4937,14 +5180,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f16_channels_last_novector_16x32x16',
-        key=0x2776B82E58F12850,
+        key=0xE136299688409F11,
         kernel='winograd',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4962,7 +5205,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f16_channels_last_novector_16x32x16',
-                key=0x2776B82E58F12850,
+                key=0xE136299688409F11,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4970,7 +5213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIIII12x',
+                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
             ),
         ),

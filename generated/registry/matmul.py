@@ -1076,6 +1076,19 @@ def _tiled_score_10(e: r.Env) -> float:
     return float(-time - 0.0)
 
 
+def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
 def _tiled_score_11(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
     traffic = e.K * (e.rows + e.N) * e.batches * megabytes
@@ -1087,6 +1100,19 @@ def _tiled_score_11(e: r.Env) -> float:
     latency = 0.487 * r.ceil_div(load, 4)
     time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
     return float(-time - 0.0)
+
+
+def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
 
 
 def _tiled_score_12(e: r.Env) -> float:
@@ -1115,6 +1141,19 @@ def _tiled_score_13(e: r.Env) -> float:
     return float(-time - 0.0)
 
 
+def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
 def _tiled_score_14(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
     traffic = e.K * (e.rows + e.N) * e.batches * megabytes
@@ -1128,6 +1167,19 @@ def _tiled_score_14(e: r.Env) -> float:
     return float(-time - 0.1)
 
 
+def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
 def _tiled_score_15(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
     traffic = e.K * (e.rows + e.N) * e.batches * megabytes
@@ -1139,6 +1191,19 @@ def _tiled_score_15(e: r.Env) -> float:
     latency = 0.73 * r.ceil_div(load, 4)
     time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
     return float(-time - 0.1)
+
+
+def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
 
 
 def _tiled_score_16(e: r.Env) -> float:
@@ -1165,6 +1230,19 @@ def _tiled_score_17(e: r.Env) -> float:
     latency = 0.506 * r.ceil_div(load, 4)
     time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.1)
+
+
+def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -1461,6 +1539,28 @@ def _split_score_6(e: r.Env) -> float:
     return float(-time - 0.05 * splits - 0.0)
 
 
+def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t3 // chunk)
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, e.on_cpu),
+    )
+
+
 def _split_score_7(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
     traffic = e.K * (e.rows + e.N) * e.batches * megabytes
@@ -1477,6 +1577,28 @@ def _split_score_7(e: r.Env) -> float:
     return float(-time - 0.05 * splits - 0.0)
 
 
+def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t1 = (columns + 63) // 64
+    rows = e.rows
+    t2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, e.on_cpu),
+    )
+
+
 def _split_score_8(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
     traffic = e.K * (e.rows + e.N) * e.batches * megabytes
@@ -1491,6 +1613,28 @@ def _split_score_8(e: r.Env) -> float:
     latency = 0.241 * r.ceil_div(load, 8)
     time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.0)
+
+
+def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t1 = (columns + 31) // 32
+    rows = e.rows
+    t2 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t1 * t2 * batches
+    depth = e.depth
+    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
+    t3 = -depth
+    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
+    splits = -(t3 // chunk)
+    _lead = e._lead
+    t4 = r.broadcast_runs(e.a[:-2], _lead)
+    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        (t1, t2, batches * splits),
+        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, e.on_cpu),
+    )
 
 
 def _split_score_9(e: r.Env) -> float:
@@ -2883,7 +3027,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0xD9DEC08C945761B5,
+        key=0x78A67217FAC1A848,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2893,11 +3037,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_2, place=5,
-        basis=0xC81D473328B393EA,
+        basis=0x9BE90B5CF65B0B94,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
-                key=0xD9DEC08C945761B5,
+                key=0x78A67217FAC1A848,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2905,14 +3049,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x79E6C214E970CFB3,
+        key=0x490028128CFC0EC6,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2922,11 +3066,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_2, place=6,
-        basis=0xAF46DCCA455D5C93,
+        basis=0x0B70EFBA6736E188,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
-                key=0x79E6C214E970CFB3,
+                key=0x490028128CFC0EC6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2934,14 +3078,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x13B5E51038C07EE7,
+        key=0x88FA184D672D8639,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2951,11 +3095,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_2, place=7,
-        basis=0x57A16F7BE4DC34FD,
+        basis=0x769B8F66C95DFCE2,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
-                key=0x13B5E51038C07EE7,
+                key=0x88FA184D672D8639,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2963,14 +3107,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0xF44C97FEDA7582B6,
+        key=0xE723E65EEE07DBD2,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2980,11 +3124,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_2, place=8,
-        basis=0xC433769443DFF14F,
+        basis=0x3CFF5FDBA03B1733,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
-                key=0xF44C97FEDA7582B6,
+                key=0xE723E65EEE07DBD2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2992,25 +3136,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0xBC678B3ACA54E0DF,
+        key=0xAAA12221E504E6D6,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_14,
         scores=_scores_2, place=9,
-        basis=0x899EEFFC81E715E6,
+        basis=0x7A4C363F9F6CA372,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
-                key=0xBC678B3ACA54E0DF,
+                key=0xAAA12221E504E6D6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3018,25 +3162,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xA5AB0884FB5B7386,
+        key=0xF658F0D8383CF829,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_2, place=10,
-        basis=0xA404CD20AF338CED,
+        basis=0xBC0CCC4203F1A157,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
-                key=0xA5AB0884FB5B7386,
+                key=0xF658F0D8383CF829,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3044,25 +3188,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0x61F3199C48A725AD,
+        key=0x7E8590B65BB2796E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_16,
         scores=_scores_2, place=11,
-        basis=0x226EE02FDC7D9342,
+        basis=0xD06090C382FF8C57,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32',
-                key=0x61F3199C48A725AD,
+                key=0x7E8590B65BB2796E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3070,25 +3214,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0x274CD8A5A4E49B29,
+        key=0x0ACF329517CDDF32,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_2, place=12,
-        basis=0xB9F9FDCDC39E7FB6,
+        basis=0x4B636C0D0E855259,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
-                key=0x274CD8A5A4E49B29,
+                key=0x0ACF329517CDDF32,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3096,25 +3240,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0x79338DA8432F6D21,
+        key=0xE4D7A82DCA9D6EBC,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0x519B6CFA5C2E305C,
+        basis=0x3E26B07D38A95949,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
-                key=0x79338DA8432F6D21,
+                key=0xE4D7A82DCA9D6EBC,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3122,25 +3266,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0x2BD6EB6ABC9B36F9,
+        key=0x146279AD3E3790D4,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x1B5E28BAA05C2FB8,
+        basis=0x438E2F7032DC5C59,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
-                key=0x2BD6EB6ABC9B36F9,
+                key=0x146279AD3E3790D4,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3148,8 +3292,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -3348,7 +3492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x0DD4E210045F8285,
+        key=0x513DCC0E8724B227,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3363,14 +3507,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_parts',
-                key=0xB4758973597586FD,
+                key=0x01884F2D4FB97FEA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
@@ -3388,7 +3532,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x6718DFBDCBC3B937,
+        key=0x788D0B794C0CBAF6,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3403,14 +3547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_parts',
-                key=0xA60F0FB1F800EC14,
+                key=0x3D5D278F644D1046,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
@@ -3428,7 +3572,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0xDF9E3DB2CFE2FEA0,
+        key=0x660EE0F45DE1C905,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3443,14 +3587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_parts',
-                key=0xE6104CD34B202890,
+                key=0x7D72835387803F17,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
@@ -3468,7 +3612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x958F371FB91D7005,
+        key=0x57F2A7D31D88440B,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3482,14 +3626,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_parts',
-                key=0x742FEE67A02A405D,
+                key=0x8E45948A8A95E431,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
@@ -3507,7 +3651,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0x3627B8D83F772F01,
+        key=0xF8F0C2BB6CC14880,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3521,14 +3665,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_parts',
-                key=0x3823FE19FCBD8DFE,
+                key=0x6F6D44197E6328B3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',

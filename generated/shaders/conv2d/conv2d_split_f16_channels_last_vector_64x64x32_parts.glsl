@@ -25,7 +25,6 @@ struct Params {
   uint depth;
   uint quads;
   uint rows;
-  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { f16vec4 x_data4[]; };
@@ -214,20 +213,10 @@ void run(const uvec3 group, const uint local_index) {
   }
   uint m = first_row + y * 4u;
   uint n = first_column + x * 4u;
-  if (fixed_on_cpu != 0u) {
-    // A loop again, for a software driver.
-    vec4 done[4][1] = sums;
-    for (uint item = 0u; item < 4u + params.zero; item++) {
-      uint i = item / 1u;
-      uint j = item % 1u;
-      finish(group.z, m + i / 4u * 64u + i % 4u, n + j * 64u, done[i][j]);
-    }
-  } else {
-    finish(group.z, m + 0u, n + 0u, sums[0][0]);
-    finish(group.z, m + 1u, n + 0u, sums[1][0]);
-    finish(group.z, m + 2u, n + 0u, sums[2][0]);
-    finish(group.z, m + 3u, n + 0u, sums[3][0]);
-  }
+  finish(group.z, m + 0u, n + 0u, sums[0][0]);
+  finish(group.z, m + 1u, n + 0u, sums[1][0]);
+  finish(group.z, m + 2u, n + 0u, sums[2][0]);
+  finish(group.z, m + 3u, n + 0u, sums[3][0]);
 }
 
 void main() {

@@ -29,7 +29,6 @@ struct Params {
   float high;
   float low;
   uint rows;
-  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t x_data[]; };
@@ -363,32 +362,22 @@ void run(const uvec3 group, const uint local_index) {
   }
   uint m = first_row + y * 4u;
   uint n = first_column + x * 4u;
-  if (fixed_on_cpu != 0u) {
-    // A loop again, for a software driver.
-    vec4 done[8][2] = sums;
-    for (uint item = 0u; item < 16u + params.zero; item++) {
-      uint i = item / 2u;
-      uint j = item % 2u;
-      finish(group.z, m + i / 4u * 64u + i % 4u, n + j * 64u, done[i][j]);
-    }
-  } else {
-    finish(group.z, m + 0u, n + 0u, sums[0][0]);
-    finish(group.z, m + 0u, n + 64u, sums[0][1]);
-    finish(group.z, m + 1u, n + 0u, sums[1][0]);
-    finish(group.z, m + 1u, n + 64u, sums[1][1]);
-    finish(group.z, m + 2u, n + 0u, sums[2][0]);
-    finish(group.z, m + 2u, n + 64u, sums[2][1]);
-    finish(group.z, m + 3u, n + 0u, sums[3][0]);
-    finish(group.z, m + 3u, n + 64u, sums[3][1]);
-    finish(group.z, m + 64u, n + 0u, sums[4][0]);
-    finish(group.z, m + 64u, n + 64u, sums[4][1]);
-    finish(group.z, m + 65u, n + 0u, sums[5][0]);
-    finish(group.z, m + 65u, n + 64u, sums[5][1]);
-    finish(group.z, m + 66u, n + 0u, sums[6][0]);
-    finish(group.z, m + 66u, n + 64u, sums[6][1]);
-    finish(group.z, m + 67u, n + 0u, sums[7][0]);
-    finish(group.z, m + 67u, n + 64u, sums[7][1]);
-  }
+  finish(group.z, m + 0u, n + 0u, sums[0][0]);
+  finish(group.z, m + 0u, n + 64u, sums[0][1]);
+  finish(group.z, m + 1u, n + 0u, sums[1][0]);
+  finish(group.z, m + 1u, n + 64u, sums[1][1]);
+  finish(group.z, m + 2u, n + 0u, sums[2][0]);
+  finish(group.z, m + 2u, n + 64u, sums[2][1]);
+  finish(group.z, m + 3u, n + 0u, sums[3][0]);
+  finish(group.z, m + 3u, n + 64u, sums[3][1]);
+  finish(group.z, m + 64u, n + 0u, sums[4][0]);
+  finish(group.z, m + 64u, n + 64u, sums[4][1]);
+  finish(group.z, m + 65u, n + 0u, sums[5][0]);
+  finish(group.z, m + 65u, n + 64u, sums[5][1]);
+  finish(group.z, m + 66u, n + 0u, sums[6][0]);
+  finish(group.z, m + 66u, n + 64u, sums[6][1]);
+  finish(group.z, m + 67u, n + 0u, sums[7][0]);
+  finish(group.z, m + 67u, n + 64u, sums[7][1]);
 }
 
 void main() {

@@ -26,7 +26,6 @@ struct Params {
   high: f32,
   low: f32,
   rows: u32,
-  zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -338,32 +337,22 @@ fn run(group: vec3u, local_index: u32) {
 
   let m = first_row + y * 4u;
   let n = first_column + x * 4u;
-  if fixed_on_cpu != 0u {
-    // A loop again, for a software driver.
-    let done = sums;
-    for (var item = 0u; item < 16u + params.zero; item++) {
-      let i = item / 2u;
-      let j = item % 2u;
-      finish(group.z, m + i / 4u * 32u + i % 4u, n + j * 32u, done[i][j]);
-    }
-  } else {
-    finish(group.z, m + 0u, n + 0u, sums[0][0]);
-    finish(group.z, m + 0u, n + 32u, sums[0][1]);
-    finish(group.z, m + 1u, n + 0u, sums[1][0]);
-    finish(group.z, m + 1u, n + 32u, sums[1][1]);
-    finish(group.z, m + 2u, n + 0u, sums[2][0]);
-    finish(group.z, m + 2u, n + 32u, sums[2][1]);
-    finish(group.z, m + 3u, n + 0u, sums[3][0]);
-    finish(group.z, m + 3u, n + 32u, sums[3][1]);
-    finish(group.z, m + 32u, n + 0u, sums[4][0]);
-    finish(group.z, m + 32u, n + 32u, sums[4][1]);
-    finish(group.z, m + 33u, n + 0u, sums[5][0]);
-    finish(group.z, m + 33u, n + 32u, sums[5][1]);
-    finish(group.z, m + 34u, n + 0u, sums[6][0]);
-    finish(group.z, m + 34u, n + 32u, sums[6][1]);
-    finish(group.z, m + 35u, n + 0u, sums[7][0]);
-    finish(group.z, m + 35u, n + 32u, sums[7][1]);
-  }
+  finish(group.z, m + 0u, n + 0u, sums[0][0]);
+  finish(group.z, m + 0u, n + 32u, sums[0][1]);
+  finish(group.z, m + 1u, n + 0u, sums[1][0]);
+  finish(group.z, m + 1u, n + 32u, sums[1][1]);
+  finish(group.z, m + 2u, n + 0u, sums[2][0]);
+  finish(group.z, m + 2u, n + 32u, sums[2][1]);
+  finish(group.z, m + 3u, n + 0u, sums[3][0]);
+  finish(group.z, m + 3u, n + 32u, sums[3][1]);
+  finish(group.z, m + 32u, n + 0u, sums[4][0]);
+  finish(group.z, m + 32u, n + 32u, sums[4][1]);
+  finish(group.z, m + 33u, n + 0u, sums[5][0]);
+  finish(group.z, m + 33u, n + 32u, sums[5][1]);
+  finish(group.z, m + 34u, n + 0u, sums[6][0]);
+  finish(group.z, m + 34u, n + 32u, sums[6][1]);
+  finish(group.z, m + 35u, n + 0u, sums[7][0]);
+  finish(group.z, m + 35u, n + 32u, sums[7][1]);
 }
 
 fn finish(part: u32, m: u32, n: u32, sum: vec4f) {

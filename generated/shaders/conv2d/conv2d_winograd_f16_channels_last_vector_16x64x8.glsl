@@ -25,7 +25,6 @@ struct Params {
   uint strips_across;
   uint strips_down;
   uint x_size;
-  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t x_data[]; };
@@ -337,98 +336,49 @@ void run(const uvec3 group, const uint local_index) {
     pixels0 = fetch(source0, next);
     barrier();
   }
-  uint mine = term * 64u + local_index % 8u;
-  if (fixed_on_cpu != 0u) {
-    for (uint first = 0u; first < 32u + params.zero; first += 8u) {
-      if (first == 0u) {
-        tiles[mine + 0u] = sums[0][0];
-        tiles[mine + 8u] = sums[0][1];
-        tiles[mine + 16u] = sums[0][2];
-        tiles[mine + 24u] = sums[0][3];
-        tiles[mine + 32u] = sums[1][0];
-        tiles[mine + 40u] = sums[1][1];
-        tiles[mine + 48u] = sums[1][2];
-        tiles[mine + 56u] = sums[1][3];
-      }
-      if (first == 8u) {
-        tiles[mine + 0u] = sums[2][0];
-        tiles[mine + 8u] = sums[2][1];
-        tiles[mine + 16u] = sums[2][2];
-        tiles[mine + 24u] = sums[2][3];
-        tiles[mine + 32u] = sums[3][0];
-        tiles[mine + 40u] = sums[3][1];
-        tiles[mine + 48u] = sums[3][2];
-        tiles[mine + 56u] = sums[3][3];
-      }
-      if (first == 16u) {
-        tiles[mine + 0u] = sums[4][0];
-        tiles[mine + 8u] = sums[4][1];
-        tiles[mine + 16u] = sums[4][2];
-        tiles[mine + 24u] = sums[4][3];
-        tiles[mine + 32u] = sums[5][0];
-        tiles[mine + 40u] = sums[5][1];
-        tiles[mine + 48u] = sums[5][2];
-        tiles[mine + 56u] = sums[5][3];
-      }
-      if (first == 24u) {
-        tiles[mine + 0u] = sums[6][0];
-        tiles[mine + 8u] = sums[6][1];
-        tiles[mine + 16u] = sums[6][2];
-        tiles[mine + 24u] = sums[6][3];
-        tiles[mine + 32u] = sums[7][0];
-        tiles[mine + 40u] = sums[7][1];
-        tiles[mine + 48u] = sums[7][2];
-        tiles[mine + 56u] = sums[7][3];
-      }
-      barrier();
-      finish(group, local_index, first);
-      barrier();
-    }
-  } else {
-    tiles[mine + 0u] = sums[0][0];
-    tiles[mine + 8u] = sums[0][1];
-    tiles[mine + 16u] = sums[0][2];
-    tiles[mine + 24u] = sums[0][3];
-    tiles[mine + 32u] = sums[1][0];
-    tiles[mine + 40u] = sums[1][1];
-    tiles[mine + 48u] = sums[1][2];
-    tiles[mine + 56u] = sums[1][3];
-    barrier();
-    finish(group, local_index, 0u);
-    barrier();
-    tiles[mine + 0u] = sums[2][0];
-    tiles[mine + 8u] = sums[2][1];
-    tiles[mine + 16u] = sums[2][2];
-    tiles[mine + 24u] = sums[2][3];
-    tiles[mine + 32u] = sums[3][0];
-    tiles[mine + 40u] = sums[3][1];
-    tiles[mine + 48u] = sums[3][2];
-    tiles[mine + 56u] = sums[3][3];
-    barrier();
-    finish(group, local_index, 8u);
-    barrier();
-    tiles[mine + 0u] = sums[4][0];
-    tiles[mine + 8u] = sums[4][1];
-    tiles[mine + 16u] = sums[4][2];
-    tiles[mine + 24u] = sums[4][3];
-    tiles[mine + 32u] = sums[5][0];
-    tiles[mine + 40u] = sums[5][1];
-    tiles[mine + 48u] = sums[5][2];
-    tiles[mine + 56u] = sums[5][3];
-    barrier();
-    finish(group, local_index, 16u);
-    barrier();
-    tiles[mine + 0u] = sums[6][0];
-    tiles[mine + 8u] = sums[6][1];
-    tiles[mine + 16u] = sums[6][2];
-    tiles[mine + 24u] = sums[6][3];
-    tiles[mine + 32u] = sums[7][0];
-    tiles[mine + 40u] = sums[7][1];
-    tiles[mine + 48u] = sums[7][2];
-    tiles[mine + 56u] = sums[7][3];
-    barrier();
-    finish(group, local_index, 24u);
-  }
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[0][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[0][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[0][2];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[0][3];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[1][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[1][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[1][2];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[1][3];
+  barrier();
+  finish(group, local_index, 0u);
+  barrier();
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[2][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[2][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[2][2];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[2][3];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[3][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[3][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[3][2];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[3][3];
+  barrier();
+  finish(group, local_index, 8u);
+  barrier();
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[4][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[4][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[4][2];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[4][3];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[5][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[5][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[5][2];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[5][3];
+  barrier();
+  finish(group, local_index, 16u);
+  barrier();
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[6][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[6][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[6][2];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[6][3];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[7][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[7][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[7][2];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[7][3];
+  barrier();
+  finish(group, local_index, 24u);
 }
 
 void main() {

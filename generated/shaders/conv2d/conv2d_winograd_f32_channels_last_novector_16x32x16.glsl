@@ -26,7 +26,6 @@ struct Params {
   uint strips_across;
   uint strips_down;
   uint x_size;
-  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float x_data[]; };
@@ -399,56 +398,27 @@ void run(const uvec3 group, const uint local_index) {
     pixels1 = fetch(source1, next);
     barrier();
   }
-  uint mine = term * 64u + local_index % 8u;
-  if (fixed_on_cpu != 0u) {
-    for (uint first = 0u; first < 16u + params.zero; first += 8u) {
-      if (first == 0u) {
-        tiles[mine + 0u] = sums[0][0];
-        tiles[mine + 8u] = sums[0][1];
-        tiles[mine + 16u] = sums[1][0];
-        tiles[mine + 24u] = sums[1][1];
-        tiles[mine + 32u] = sums[2][0];
-        tiles[mine + 40u] = sums[2][1];
-        tiles[mine + 48u] = sums[3][0];
-        tiles[mine + 56u] = sums[3][1];
-      }
-      if (first == 8u) {
-        tiles[mine + 0u] = sums[4][0];
-        tiles[mine + 8u] = sums[4][1];
-        tiles[mine + 16u] = sums[5][0];
-        tiles[mine + 24u] = sums[5][1];
-        tiles[mine + 32u] = sums[6][0];
-        tiles[mine + 40u] = sums[6][1];
-        tiles[mine + 48u] = sums[7][0];
-        tiles[mine + 56u] = sums[7][1];
-      }
-      barrier();
-      finish(group, local_index, first);
-      barrier();
-    }
-  } else {
-    tiles[mine + 0u] = sums[0][0];
-    tiles[mine + 8u] = sums[0][1];
-    tiles[mine + 16u] = sums[1][0];
-    tiles[mine + 24u] = sums[1][1];
-    tiles[mine + 32u] = sums[2][0];
-    tiles[mine + 40u] = sums[2][1];
-    tiles[mine + 48u] = sums[3][0];
-    tiles[mine + 56u] = sums[3][1];
-    barrier();
-    finish(group, local_index, 0u);
-    barrier();
-    tiles[mine + 0u] = sums[4][0];
-    tiles[mine + 8u] = sums[4][1];
-    tiles[mine + 16u] = sums[5][0];
-    tiles[mine + 24u] = sums[5][1];
-    tiles[mine + 32u] = sums[6][0];
-    tiles[mine + 40u] = sums[6][1];
-    tiles[mine + 48u] = sums[7][0];
-    tiles[mine + 56u] = sums[7][1];
-    barrier();
-    finish(group, local_index, 8u);
-  }
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[0][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[0][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[1][0];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[1][1];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[2][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[2][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[3][0];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[3][1];
+  barrier();
+  finish(group, local_index, 0u);
+  barrier();
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[4][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[4][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[5][0];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[5][1];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[6][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[6][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[7][0];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[7][1];
+  barrier();
+  finish(group, local_index, 8u);
 }
 
 void main() {

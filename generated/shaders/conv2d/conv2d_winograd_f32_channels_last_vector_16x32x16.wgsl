@@ -20,7 +20,6 @@ struct Params {
   strips_across: u32,
   strips_down: u32,
   x_size: u32,
-  zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -351,58 +350,27 @@ fn run(group: vec3u, local_index: u32) {
     workgroupBarrier();
   }
 
-  let mine = term * 64u + local_index % 8u;
-  if fixed_on_cpu != 0u {
-    for (var first = 0u; first < 16u + params.zero; first += 8u) {
-      if first == 0u {
-        tiles[mine + 0u] = sums[0][0];
-        tiles[mine + 8u] = sums[0][1];
-        tiles[mine + 16u] = sums[1][0];
-        tiles[mine + 24u] = sums[1][1];
-        tiles[mine + 32u] = sums[2][0];
-        tiles[mine + 40u] = sums[2][1];
-        tiles[mine + 48u] = sums[3][0];
-        tiles[mine + 56u] = sums[3][1];
-      }
-      if first == 8u {
-        tiles[mine + 0u] = sums[4][0];
-        tiles[mine + 8u] = sums[4][1];
-        tiles[mine + 16u] = sums[5][0];
-        tiles[mine + 24u] = sums[5][1];
-        tiles[mine + 32u] = sums[6][0];
-        tiles[mine + 40u] = sums[6][1];
-        tiles[mine + 48u] = sums[7][0];
-        tiles[mine + 56u] = sums[7][1];
-      }
-      workgroupBarrier();
-      finish(group, local_index, first);
-      workgroupBarrier();
-    }
-  } else {
-    tiles[mine + 0u] = sums[0][0];
-    tiles[mine + 8u] = sums[0][1];
-    tiles[mine + 16u] = sums[1][0];
-    tiles[mine + 24u] = sums[1][1];
-    tiles[mine + 32u] = sums[2][0];
-    tiles[mine + 40u] = sums[2][1];
-    tiles[mine + 48u] = sums[3][0];
-    tiles[mine + 56u] = sums[3][1];
-
-    workgroupBarrier();
-    finish(group, local_index, 0u);
-    workgroupBarrier();
-    tiles[mine + 0u] = sums[4][0];
-    tiles[mine + 8u] = sums[4][1];
-    tiles[mine + 16u] = sums[5][0];
-    tiles[mine + 24u] = sums[5][1];
-    tiles[mine + 32u] = sums[6][0];
-    tiles[mine + 40u] = sums[6][1];
-    tiles[mine + 48u] = sums[7][0];
-    tiles[mine + 56u] = sums[7][1];
-
-    workgroupBarrier();
-    finish(group, local_index, 8u);
-  }
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[0][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[0][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[1][0];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[1][1];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[2][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[2][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[3][0];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[3][1];
+  workgroupBarrier();
+  finish(group, local_index, 0u);
+  workgroupBarrier();
+  tiles[(term * 8u + 0u) * 8u + local_index % 8u] = sums[4][0];
+  tiles[(term * 8u + 1u) * 8u + local_index % 8u] = sums[4][1];
+  tiles[(term * 8u + 2u) * 8u + local_index % 8u] = sums[5][0];
+  tiles[(term * 8u + 3u) * 8u + local_index % 8u] = sums[5][1];
+  tiles[(term * 8u + 4u) * 8u + local_index % 8u] = sums[6][0];
+  tiles[(term * 8u + 5u) * 8u + local_index % 8u] = sums[6][1];
+  tiles[(term * 8u + 6u) * 8u + local_index % 8u] = sums[7][0];
+  tiles[(term * 8u + 7u) * 8u + local_index % 8u] = sums[7][1];
+  workgroupBarrier();
+  finish(group, local_index, 8u);
 }
 
 @compute @workgroup_size(128, 1, 1)

@@ -26,7 +26,6 @@ struct Params {
   float high;
   float low;
   uint rows;
-  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { f16vec4 a_data4[]; };
@@ -344,32 +343,22 @@ void run(const uvec3 group, const uint local_index) {
   }
   uint m = first_row + y * 4u;
   uint n = first_column + x * 4u;
-  if (fixed_on_cpu != 0u) {
-    // A loop again, for a software driver.
-    vec4 done[8][2] = sums;
-    for (uint item = 0u; item < 16u + params.zero; item++) {
-      uint i = item / 2u;
-      uint j = item % 2u;
-      finish(group.z, m + i / 4u * 32u + i % 4u, n + j * 32u, done[i][j]);
-    }
-  } else {
-    finish(group.z, m + 0u, n + 0u, sums[0][0]);
-    finish(group.z, m + 0u, n + 32u, sums[0][1]);
-    finish(group.z, m + 1u, n + 0u, sums[1][0]);
-    finish(group.z, m + 1u, n + 32u, sums[1][1]);
-    finish(group.z, m + 2u, n + 0u, sums[2][0]);
-    finish(group.z, m + 2u, n + 32u, sums[2][1]);
-    finish(group.z, m + 3u, n + 0u, sums[3][0]);
-    finish(group.z, m + 3u, n + 32u, sums[3][1]);
-    finish(group.z, m + 32u, n + 0u, sums[4][0]);
-    finish(group.z, m + 32u, n + 32u, sums[4][1]);
-    finish(group.z, m + 33u, n + 0u, sums[5][0]);
-    finish(group.z, m + 33u, n + 32u, sums[5][1]);
-    finish(group.z, m + 34u, n + 0u, sums[6][0]);
-    finish(group.z, m + 34u, n + 32u, sums[6][1]);
-    finish(group.z, m + 35u, n + 0u, sums[7][0]);
-    finish(group.z, m + 35u, n + 32u, sums[7][1]);
-  }
+  finish(group.z, m + 0u, n + 0u, sums[0][0]);
+  finish(group.z, m + 0u, n + 32u, sums[0][1]);
+  finish(group.z, m + 1u, n + 0u, sums[1][0]);
+  finish(group.z, m + 1u, n + 32u, sums[1][1]);
+  finish(group.z, m + 2u, n + 0u, sums[2][0]);
+  finish(group.z, m + 2u, n + 32u, sums[2][1]);
+  finish(group.z, m + 3u, n + 0u, sums[3][0]);
+  finish(group.z, m + 3u, n + 32u, sums[3][1]);
+  finish(group.z, m + 32u, n + 0u, sums[4][0]);
+  finish(group.z, m + 32u, n + 32u, sums[4][1]);
+  finish(group.z, m + 33u, n + 0u, sums[5][0]);
+  finish(group.z, m + 33u, n + 32u, sums[5][1]);
+  finish(group.z, m + 34u, n + 0u, sums[6][0]);
+  finish(group.z, m + 34u, n + 32u, sums[6][1]);
+  finish(group.z, m + 35u, n + 0u, sums[7][0]);
+  finish(group.z, m + 35u, n + 32u, sums[7][1]);
 }
 
 void main() {
