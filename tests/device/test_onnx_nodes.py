@@ -1,5 +1,6 @@
 """ONNX's own node tests: each passes or is refused, and none is wrong."""
 
+import re
 import warnings
 
 import numpy as np
@@ -22,6 +23,9 @@ def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         every = load_model_tests(kind="node")
+    if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+        # Older releases expect results here that contradict the operator's specification.
+        every = [c for c in every if not re.search("downsample_scales.*align_corners", c.name)]
     return [
         case
         for case in every

@@ -1,5 +1,6 @@
 """What is particular to Vulkan: the calls that reach the driver, and its refusals."""
 
+import gc
 import os
 import random
 import signal
@@ -52,6 +53,7 @@ class Driver:
 def driver(monkeypatch, tmp_path):
     monkeypatch.setenv("SHADERLOOM_CACHE", str(tmp_path))
     vulkan.adapters()
+    gc.collect()  # or a device that an earlier test dropped may close while its calls are counted
     spy = Driver()
     for name, module in list(sys.modules.items()):
         if name.startswith(vulkan.__name__) and module is not api and hasattr(module, "lib"):
