@@ -142,9 +142,9 @@ def drawn():
                 requests += [request, mutated(request, random)]
                 requests.append(request_of(call, device, subject.variant.name))
                 forms = [*flat(call.inputs), *(Form(*output, "") for output in call.outputs)]
-                if all(
-                    f.dtype != "f16" and max((prod(f.shape), *f.shape)) <= 1 << 16 for f in forms
-                ):
+                # Planning alone refuses a texture that is asked for by name and is too large.
+                most = 1 << (11 if name == "to_layout" else 16)
+                if all(f.dtype != "f16" and max((prod(f.shape), *f.shape)) <= most for f in forms):
                     buffers = {k: mapped(in_rows, given) for k, given in request.inputs.items()}
                     plain.append(request._replace(inputs=buffers, device=0))
     return requests, plain
