@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from shaderloom.runtime.backends import spinning
+from shaderloom.runtime.backends.vulkan import spinning
 
 
 @pytest.mark.parametrize(

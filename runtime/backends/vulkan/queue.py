@@ -10,10 +10,9 @@ describes, and is put back if the call fails.
 from collections import deque
 from collections.abc import Callable
 
-from shaderloom.runtime.backends.spinning import spin
-
 from .api import NULL, CData, array, ffi, lib, new, vk
 from .device import Device
+from .spinning import spin
 
 #: A batch is submitted at this many commands, so that the GPU starts while the host goes on.
 BATCH_COMMANDS = 32

@@ -33,7 +33,7 @@ class WgpuBackend:
         self.info = adapter.info
         self._validate = validate
         self._device = Device(adapter.handle, adapter.features, adapter.limits)
-        self._queue = Queue(self._device, adapter.info.kind)
+        self._queue = Queue(self._device)
         self._dispatcher = Dispatcher(self._queue)
         self._transfers = Transfers(self._queue)
         self._resources: set[Resource] = set()

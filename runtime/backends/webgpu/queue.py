@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from shaderloom.runtime.backends.protocol import Extent
-from shaderloom.runtime.backends.spinning import spin
 from shaderloom.runtime.backends.webgpu.native import Device, Handle, ffi, lib
 from shaderloom.runtime.backends.webgpu.pipeline import WgpuPipeline
 from shaderloom.runtime.backends.webgpu.resources import Storage
@@ -53,9 +52,8 @@ def encode_pass(steps: Sequence[Step], encoder: Handle, descriptor: Handle = ffi
 
 
 class Queue:
-    def __init__(self, device: Device, kind: str) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device
-        self._kind = kind
         self.handle = lib.wgpuDeviceGetQueue(device.handle)
         #: The number of the batch being gathered, and its work.
         self.batch = 0
@@ -113,7 +111,6 @@ class Queue:
     def poll(self) -> None:
         """Block until all that was submitted is done, and its callbacks have run."""
         self.device.check("wait")
-        spin(lambda: lib.wgpuDevicePoll(self.device.handle, False, ffi.NULL), self._kind)
         lib.wgpuDevicePoll(self.device.handle, True, ffi.NULL)
         self._submitted.clear()
         self.device.check("wait")
