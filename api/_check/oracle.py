@@ -215,9 +215,9 @@ def _tolerances(subject: Subject) -> dict[str, float]:
 
 def _typical(values: Array) -> float:
     """A magnitude that most elements are under. Unlike a mean, a few huge ones do not move it."""
-    sizes = np.abs(values.reshape(-1)[:: values.size // 4096 | 1])
-    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
-    return float(sizes[sizes.size * 4 // 5]) if sizes.size else 0.0
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    place = sizes.size * 4 // 5
+    return float(np.partition(sizes, place)[place]) if sizes.size else 0.0
 
 
 def _widened(data: Any) -> Any:

@@ -143,5 +143,12 @@ def _is_real(planned: Planned, oracle: Oracle) -> bool:
 def describe(call: Call) -> str:
     """A call, with the attrs that are not at their defaults."""
     values = ((attr, getattr(call.env, attr.name)) for attr in call.op.attrs)
-    unusual = "".join(f", {attr.name}={value!r}" for attr, value in values if value != attr.default)
+    unusual = "".join(f", {attr.name}={_short(v)!r}" for attr, v in values if v != attr.default)
     return f"{str(call)[:-1]}{unusual})"
+
+
+def _short(value: object) -> object:
+    """Floats with the fewest digits that give the same f32."""
+    if isinstance(value, tuple):
+        return tuple(map(_short, value))
+    return float(str(np.float32(value))) if isinstance(value, float) else value

@@ -13,6 +13,8 @@ from math import isinf, prod, sqrt
 from random import Random
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..codegen import expressions as x
 from ..codegen.scopes import Scope
 from ..runtime import registry_v1 as r
@@ -315,7 +317,8 @@ def _sample_float(default: Any, low: float, high: float, ranged: bool, random: R
         value = random.uniform(0.25, 2) * (-1 if centre and centre < 0 else 1)
     else:
         value = centre * random.uniform(0.1, 2)
-    return min(max(float(f"{value:.3g}"), low), high)
+    # Rules see an attr in 64 bits and references in 32, so it is the same number in both.
+    return min(max(float(np.float32(f"{value:.3g}")), low), high)
 
 
 def _sample_view(random: Random, point: Point) -> tuple[int, int]:

@@ -209,6 +209,23 @@ def test_the_tolerance_follows_the_magnitude(write_specs, vulkan, scale, error, 
         assert "should be" in failure(specs, device=vulkan, effort="quick")
 
 
+def test_the_typical_magnitude_is_not_hidden_by_a_pattern_of_zeros(write_specs, vulkan):
+    """Every third element is zero, and one tiny element is wrong by less than the rest allow."""
+    body = "select(x, 2e-9, i == 1u) * f32(i % 3u != 0u)"
+    place = "(i := np.arange(x.size).reshape(x.shape))"
+    reference = f"np.where({place} == 1, 1e-9, x) * (i % 3 != 0)"
+    case = "check: {cases: [{x: [3000, 3]}]}\nassert: [R > 8 and C > 2]"
+    specs = write_specs(unary(body, reference, op=case))
+    assert sl.check(specs, device=vulkan, effort="quick").having("passed")
+
+
+def test_rules_and_the_reference_get_the_same_float_attr(write_specs, vulkan):
+    op = "attrs: {by: {type: f32, min: 0.1, max: 0.9}}\nvalues: {digit: int(by * 1e9) % 10}"
+    files = unary("x + f32(params.digit)", "x + int(by * 1e9) % 10", op=op)
+    files["reference.py"] = files["reference.py"].replace("f(x)", "f(x, *, by)")
+    assert sl.check(write_specs(files), device=vulkan, effort="quick").having("passed")
+
+
 def test_a_spec_can_loosen_the_tolerance_for_a_kernel(write_specs, vulkan):
     files = unary("x * 1.001", "x", kernel="check: {tolerance: {f32: 1e-2}}")
     assert sl.check(write_specs(files), device=vulkan, effort="quick").having("passed")
