@@ -393,9 +393,9 @@ def conv2d(
 ) -> _r.T:
     """y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
 
-    A 3 x 3 filter may be applied by Winograd's method. That about doubles the rounding error in
-    f16,
-    and gives NaN where an input is infinite. `variant=\"conv2d_tiled_*\"` avoids it.
+    A 3 x 3 filter may be applied by Winograd's method, which gives NaN where an input is
+    infinite.
+    `variant=\"conv2d_tiled_*\"` avoids it.
 
     Args:
         x: Shape [N, C, H, W].

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from shaderloom.templates.elementwise.reference import sigmoid
+
 
 def finish(
     total: np.ndarray,
@@ -19,8 +21,8 @@ def finish(
         "relu": lambda: np.maximum(v, 0),
         "clip": lambda: np.minimum(np.maximum(v, low), high),
         "gelu": lambda: v * (1 + np.vectorize(math.erf, otypes=[float])(v / math.sqrt(2))) / 2,
-        "silu": lambda: v * (1 + np.tanh(v / 2)) / 2,
-        "sigmoid": lambda: (1 + np.tanh(v / 2)) / 2,
+        "silu": lambda: v * sigmoid(v),
+        "sigmoid": lambda: sigmoid(v),
         "tanh": lambda: np.tanh(v),
     }[activation]()
     return result

@@ -15,6 +15,8 @@ def _derive_1(e: r.Env) -> None:
     e.OW = (e.W + e.padding[1] + e.padding[3] - e.dilation[1] * (e.KW - 1) - 1) // e.stride[1] + 1
     if not (e.OH > 0 and e.OW > 0):
         raise r.refusal('the filter is larger than the padded input', OH=e.OH, OW=e.OW)
+    if not (e.activation != 'clip' or (abs(e.low) >= 0 and abs(e.high) >= 0)):
+        raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     if not (not e.has_residual or e.residual[-2] == e.OH):
         raise r.refusal('`residual` must have the shape [N, O, OH, OW]', OH=e.OH, residual=e.residual)
     if not (not e.has_residual or e.residual[-1] == e.OW):
@@ -209,6 +211,7 @@ def _scores_1(e: r.Env) -> list[float]:
             if max(e.stride + e.dilation) == 1:
                 if t22:
                     if r.prod(e.x) > 0:
+                        spills = 2 if device.kind != 'discrete' else 1
                         depth_1 = (I_1 + 7) // 8 * 8
                         traffic_1 = (t10 + depth_1 * O_1) * 4e-06 / multiprocessors
                         rounds_5 = (depth_1 + 7) // 8
@@ -221,31 +224,30 @@ def _scores_1(e: r.Env) -> list[float]:
                         t43 = (load_6 + 1) // 2
                         t44 = 4.39 + 2.05 * load_6
                         t45 = 15.2 * traffic_1
-                        t46 = 2 if device.kind != 'discrete' else 1
                         depth_2 = (I_1 + 15) // 16 * 16
                         traffic_2 = (t10 + depth_2 * O_1) * 4e-06 / multiprocessors
                         rounds_6 = (depth_2 + 15) // 16
                         tiles_5 = (O_1 + 31) // 32 * t42
                         load_7 = -(-tiles_5 // multiprocessors)
-                        t47 = (load_7 + 1) // 2
-                        t48 = 4.8 + 1.46 * load_7
-                        t49 = 22.3 * traffic_2
+                        t46 = (load_7 + 1) // 2
+                        t47 = 4.8 + 1.46 * load_7
+                        t48 = 22.3 * traffic_2
                         work_17 = 0.7434 * load_6
                         latency_16 = 0.752 * t43
                         time_19 = t44 + rounds_5 * (work_17 + latency_16) + t45
                         work_18 = 0.8031200000000001 * load_7
-                        latency_17 = 0.725 * t47
-                        time_20 = t48 + rounds_6 * (work_18 + latency_17) + t49
-                        scores[26] = -time_19 * t46 - 0.1  # winograd
+                        latency_17 = 0.725 * t46
+                        time_20 = t47 + rounds_6 * (work_18 + latency_17) + t48
+                        scores[26] = -time_19 * spills - 0.1  # winograd
                         scores[27] = -time_20 - 0.1  # winograd
                         if O_1 % 4 == 0:
                             work_19 = 0.715 * load_6
                             latency_18 = 0.49 * t43
                             time_21 = t44 + rounds_5 * (work_19 + latency_18) + t45
                             work_20 = 0.8 * load_7
-                            latency_19 = 0.58 * t47
-                            time_22 = t48 + rounds_6 * (work_20 + latency_19) + t49
-                            scores[24] = -time_21 * t46 - 0.0  # winograd
+                            latency_19 = 0.58 * t46
+                            time_22 = t47 + rounds_6 * (work_20 + latency_19) + t48
+                            scores[24] = -time_21 * spills - 0.0  # winograd
                             scores[25] = -time_22 - 0.0  # winograd
     return scores
 
@@ -487,64 +489,68 @@ def _scores_3(e: r.Env) -> list[float]:
             if max(e.stride + e.dilation) == 1:
                 if t24:
                     if r.prod(e.x) > 0:
-                        traffic_1 = (t11 + depth_1 * O_1) * 2e-06 / multiprocessors
+                        t46 = depth_1 * O_1
+                        widening = 3 + t46 * 0.0043 / multiprocessors
+                        spills = 2 if device.kind != 'discrete' else 1
+                        traffic_1 = (t11 + t46) * 2e-06 / multiprocessors
                         rounds_5 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t46 = (4 * strips + 15) // 16
-                        tiles_4 = (O_1 + 63) // 64 * t46
+                        t47 = (4 * strips + 15) // 16
+                        tiles_4 = (O_1 + 63) // 64 * t47
                         load_6 = -(-tiles_4 // multiprocessors)
-                        t47 = (load_6 + 1) // 2
-                        t48 = 4.39 + 2.05 * load_6
-                        t49 = 15.2 * traffic_1
-                        t50 = 2 if device.kind != 'discrete' else 1
+                        t48 = (load_6 + 1) // 2
+                        t49 = 4.39 + 2.05 * load_6
+                        t50 = 15.2 * traffic_1
                         depth_2 = (I_1 + 15) // 16 * 16
-                        traffic_2 = (t11 + depth_2 * O_1) * 2e-06 / multiprocessors
+                        t51 = depth_2 * O_1
+                        widening_1 = 3 + t51 * 0.0043 / multiprocessors
+                        traffic_2 = (t11 + t51) * 2e-06 / multiprocessors
                         rounds_6 = (depth_2 + 15) // 16
-                        tiles_5 = (O_1 + 31) // 32 * t46
+                        tiles_5 = (O_1 + 31) // 32 * t47
                         load_7 = -(-tiles_5 // multiprocessors)
-                        t51 = (load_7 + 1) // 2
-                        t52 = 4.8 + 1.46 * load_7
-                        t53 = 22.3 * traffic_2
+                        t52 = (load_7 + 1) // 2
+                        t53 = 4.8 + 1.46 * load_7
+                        t54 = 22.3 * traffic_2
                         work_16 = 0.7434 * load_6
-                        latency_15 = 0.752 * t47
-                        time_18 = t48 + rounds_5 * (work_16 + latency_15) + t49
+                        latency_15 = 0.752 * t48
+                        time_18 = t49 + rounds_5 * (work_16 + latency_15) + t50
                         work_17 = 0.8031200000000001 * load_7
-                        latency_16 = 0.725 * t51
-                        time_19 = t52 + rounds_6 * (work_17 + latency_16) + t53
-                        scores[25] = -time_18 * t50 - 0.1  # winograd
-                        scores[26] = -time_19 - 0.1  # winograd
+                        latency_16 = 0.725 * t52
+                        time_19 = t53 + rounds_6 * (work_17 + latency_16) + t54
+                        scores[25] = -time_18 * spills - widening - 0.1  # winograd_widened
+                        scores[26] = -time_19 - widening_1 - 0.1  # winograd_widened
                         if t29:
                             work_18 = 0.715 * load_6
-                            latency_17 = 0.49 * t47
-                            time_20 = t48 + rounds_5 * (work_18 + latency_17) + t49
+                            latency_17 = 0.49 * t48
+                            time_20 = t49 + rounds_5 * (work_18 + latency_17) + t50
                             work_19 = 0.8 * load_7
-                            latency_18 = 0.58 * t51
-                            time_21 = t52 + rounds_6 * (work_19 + latency_18) + t53
-                            scores[23] = -time_20 * t50 - 0.0  # winograd
-                            scores[24] = -time_21 - 0.0  # winograd
+                            latency_18 = 0.58 * t52
+                            time_21 = t53 + rounds_6 * (work_19 + latency_18) + t54
+                            scores[23] = -time_20 * spills - widening - 0.0  # winograd_widened
+                            scores[24] = -time_21 - widening_1 - 0.0  # winograd_widened
     if 'cooperative_matrix' in features:
         if t8:
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t54 = fragment in matrix_sizes
-            t55 = fragment == 16
-            t56 = I_1 % 8 == 0 and columns % 4 == 0
+            t55 = fragment in matrix_sizes
+            t56 = fragment == 16
+            t57 = I_1 % 8 == 0 and columns % 4 == 0
             depth_3 = t1 * depth_1
             traffic_3 = (t11 + depth_3 * O_1) * 2e-06 / multiprocessors
-            t57 = 1000 if e.on_cpu else 1
-            t58 = t24 or t56
-            t59 = -depth_3
-            if t54:
+            t58 = 1000 if e.on_cpu else 1
+            t59 = t24 or t57
+            t60 = -depth_3
+            if t55:
                 rounds_7 = (depth_3 + 127) // 128
-                t60 = (load_2 + 1) // 2
-                if t55:
+                t61 = (load_2 + 1) // 2
+                if t56:
                     rounds_8 = (depth_3 + 31) // 32
                     rounds_9 = (depth_3 + 63) // 64
-                    t61 = 3.35 + 1.01 * load_1
-                    t62 = 8.92 * traffic_3
-                    if t56:
+                    t62 = 3.35 + 1.01 * load_1
+                    t63 = 8.92 * traffic_3
+                    if t57:
                         work_20 = 0.265 * load
                         latency_19 = 0.485 * t13
                         time_22 = 4.17 + 2.75 * load + rounds_8 * (work_20 + latency_19) + 9.44 * traffic_3
@@ -558,106 +564,106 @@ def _scores_3(e: r.Env) -> list[float]:
                         time_24 = 3.63 + 1.29 * load_8 + rounds_8 * (work_22 + latency_21) + 11.5 * traffic_3
                         work_23 = 0.251 * load_1
                         latency_22 = 0.333 * t20
-                        time_25 = t61 + rounds_9 * (work_23 + latency_22) + t62
-                        scores[27] = -time_22 * t57 - 0.0  # fragments
-                        scores[28] = -time_23 * t57 - 0.0  # fragments
-                        scores[29] = -time_24 * t57 - 0.0  # fragments
-                        scores[30] = -time_25 * t57 - 0.0  # fragments
-                    if t58:
+                        time_25 = t62 + rounds_9 * (work_23 + latency_22) + t63
+                        scores[27] = -time_22 * t58 - 0.0  # fragments
+                        scores[28] = -time_23 * t58 - 0.0  # fragments
+                        scores[29] = -time_24 * t58 - 0.0  # fragments
+                        scores[30] = -time_25 * t58 - 0.0  # fragments
+                    if t59:
                         work_24 = 0.648 * load_1
                         latency_23 = 0.804 * t20
-                        time_26 = t61 + rounds_9 * (work_24 + latency_23) + t62
-                        scores[32] = -time_26 * t57 - 0.1  # fragments
+                        time_26 = t62 + rounds_9 * (work_24 + latency_23) + t63
+                        scores[32] = -time_26 * t58 - 0.1  # fragments
                     if t24:
-                        t63 = 7.6 + 2.94 * load
-                        t64 = 104 * traffic_3
+                        t64 = 7.6 + 2.94 * load
+                        t65 = 104 * traffic_3
                         latency_24 = 0.278 * t20
-                        t65 = 6.14 + 1.14 * load_1
-                        t66 = 89.8 * traffic_3
+                        t66 = 6.14 + 1.14 * load_1
+                        t67 = 89.8 * traffic_3
                         work_25 = 0.3661 * load
                         latency_25 = 0.499 * t13
-                        time_27 = t63 + rounds_8 * (work_25 + latency_25) + t64
+                        time_27 = t64 + rounds_8 * (work_25 + latency_25) + t65
                         work_26 = 0.3441 * load_1
-                        time_28 = t65 + rounds_9 * (work_26 + latency_24) + t66
-                        scores[39] = -time_27 * t57 - 0.1  # padded
-                        scores[40] = -time_28 * t57 - 0.1  # padded
+                        time_28 = t66 + rounds_9 * (work_26 + latency_24) + t67
+                        scores[39] = -time_27 * t58 - 0.1  # padded
+                        scores[40] = -time_28 * t58 - 0.1  # padded
                         if t29:
                             work_27 = 0.32 * load
                             latency_26 = 0.377 * t13
-                            time_29 = t63 + rounds_8 * (work_27 + latency_26) + t64
+                            time_29 = t64 + rounds_8 * (work_27 + latency_26) + t65
                             work_28 = 0.273 * load_1
-                            time_30 = t65 + rounds_9 * (work_28 + latency_24) + t66
-                            scores[36] = -time_29 * t57 - 0.0  # padded
-                            scores[37] = -time_30 * t57 - 0.0  # padded
-                if t56:
+                            time_30 = t66 + rounds_9 * (work_28 + latency_24) + t67
+                            scores[36] = -time_29 * t58 - 0.0  # padded
+                            scores[37] = -time_30 * t58 - 0.0  # padded
+                if t57:
                     work_29 = 0.23 * load_2
-                    latency_27 = 0.337 * t60
+                    latency_27 = 0.337 * t61
                     time_31 = 2.98 + 0.56 * load_2 + rounds_7 * (work_29 + latency_27) + 4.39 * traffic_3
-                    scores[31] = -time_31 * t57 - 0.0  # fragments
+                    scores[31] = -time_31 * t58 - 0.0  # fragments
                 if t24:
-                    latency_28 = 0.303 * t60
-                    t67 = 5.55 + 0.703 * load_2
-                    t68 = 79 * traffic_3
+                    latency_28 = 0.303 * t61
+                    t68 = 5.55 + 0.703 * load_2
+                    t69 = 79 * traffic_3
                     work_30 = 0.2606 * load_2
-                    time_32 = t67 + rounds_7 * (work_30 + latency_28) + t68
-                    scores[41] = -time_32 * t57 - 0.1  # padded
+                    time_32 = t68 + rounds_7 * (work_30 + latency_28) + t69
+                    scores[41] = -time_32 * t58 - 0.1  # padded
                     if t29:
                         work_31 = 0.233 * load_2
-                        time_33 = t67 + rounds_7 * (work_31 + latency_28) + t68
-                        scores[38] = -time_33 * t57 - 0.0  # padded
+                        time_33 = t68 + rounds_7 * (work_31 + latency_28) + t69
+                        scores[38] = -time_33 * t58 - 0.0  # padded
             if depth_3 > 32:
-                if t54:
-                    if t55:
-                        t69 = t28 // tiles_1
-                        t70 = depth_3 // 64
-                        t71 = t70 if t70 < t69 else t69
-                        aim_3 = 32 if 32 < t71 else t71
-                        chunk_3 = (-(t59 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                        splits_3 = -(t59 // chunk_3)
+                if t55:
+                    if t56:
+                        t70 = t28 // tiles_1
+                        t71 = depth_3 // 64
+                        t72 = t71 if t71 < t70 else t70
+                        aim_3 = 32 if 32 < t72 else t72
+                        chunk_3 = (-(t60 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                        splits_3 = -(t60 // chunk_3)
                         rounds_10 = (chunk_3 + 31) // 32
                         load_9 = -(-(tiles_1 * splits_3) // multiprocessors)
-                        t72 = (load_9 + 1) // 2
-                        t73 = 0.05 * splits_3
-                        if t56:
+                        t73 = (load_9 + 1) // 2
+                        t74 = 0.05 * splits_3
+                        if t57:
                             work_32 = 0 * load_9
-                            latency_29 = 1.01 * t72
+                            latency_29 = 1.01 * t73
                             time_34 = 3.42 + 4.34 * load_9 + rounds_10 * (work_32 + latency_29) + 6.98 * traffic_3
-                            scores[33] = -time_34 * t57 - t73 - 0.0  # fragments_split
+                            scores[33] = -time_34 * t58 - t74 - 0.0  # fragments_split
                         if t24:
                             work_33 = 0.0534 * load_9
-                            latency_30 = 1.018 * t72
+                            latency_30 = 1.018 * t73
                             time_35 = 5.61 + 4.87 * load_9 + rounds_10 * (work_33 + latency_30) + 34.9 * traffic_3
-                            scores[42] = -time_35 * t57 - t73 - 0.1  # padded_split
+                            scores[42] = -time_35 * t58 - t74 - 0.1  # padded_split
             if depth_3 > 64:
-                if t54:
-                    if t55:
-                        t74 = multiprocessors * 3 // tiles_2
-                        t75 = depth_3 // 128
-                        t76 = t75 if t75 < t74 else t74
-                        aim_4 = 32 if 32 < t76 else t76
-                        chunk_4 = (-(t59 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t59 // chunk_4)
+                if t55:
+                    if t56:
+                        t75 = multiprocessors * 3 // tiles_2
+                        t76 = depth_3 // 128
+                        t77 = t76 if t76 < t75 else t75
+                        aim_4 = 32 if 32 < t77 else t77
+                        chunk_4 = (-(t60 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t60 // chunk_4)
                         rounds_11 = (chunk_4 + 63) // 64
                         load_10 = -(-(tiles_2 * splits_4) // multiprocessors)
-                        t77 = (load_10 + 2) // 3
-                        t78 = 6.06 + 1.1 * load_10
-                        t79 = 7.95 * traffic_3
-                        t80 = 0.05 * splits_4
-                        if t56:
+                        t78 = (load_10 + 2) // 3
+                        t79 = 6.06 + 1.1 * load_10
+                        t80 = 7.95 * traffic_3
+                        t81 = 0.05 * splits_4
+                        if t57:
                             work_34 = 0.477 * load_10
-                            latency_31 = 0.0 * t77
-                            time_36 = t78 + rounds_11 * (work_34 + latency_31) + t79
-                            scores[34] = -time_36 * t57 - t80 - 0.0  # fragments_split
-                        if t58:
+                            latency_31 = 0.0 * t78
+                            time_36 = t79 + rounds_11 * (work_34 + latency_31) + t80
+                            scores[34] = -time_36 * t58 - t81 - 0.0  # fragments_split
+                        if t59:
                             work_35 = 0.899 * load_10
-                            latency_32 = 0.344 * t77
-                            time_37 = t78 + rounds_11 * (work_35 + latency_32) + t79
-                            scores[35] = -time_37 * t57 - t80 - 0.1  # fragments_split
+                            latency_32 = 0.344 * t78
+                            time_37 = t79 + rounds_11 * (work_35 + latency_32) + t80
+                            scores[35] = -time_37 * t58 - t81 - 0.1  # fragments_split
                         if t24:
                             work_36 = 0.488 * load_10
-                            latency_33 = 0 * t77
+                            latency_33 = 0 * t78
                             time_38 = 8.5 + 1.44 * load_10 + rounds_11 * (work_36 + latency_33) + 43.3 * traffic_3
-                            scores[43] = -time_38 * t57 - t80 - 0.1  # padded_split
+                            scores[43] = -time_38 * t58 - t81 - 0.1  # padded_split
     return scores
 
 
@@ -2138,6 +2144,7 @@ def _winograd_when_6(e: r.Env) -> bool:
 
 
 def _winograd_score_1(e: r.Env) -> float:
+    spills = 2 if e.device.kind != 'discrete' else 1
     depth = r.round_up(e.I, 8)
     traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
@@ -2150,7 +2157,7 @@ def _winograd_score_1(e: r.Env) -> float:
     work = 0.715 * load
     latency = 0.49 * r.ceil_div(load, 2)
     time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
-    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.0)
+    return float(-time * spills - 0.0)
 
 
 def _winograd_weights_1(e: r.Env) -> dict[str, object]:
@@ -2208,6 +2215,7 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _winograd_score_3(e: r.Env) -> float:
+    spills = 2 if e.device.kind != 'discrete' else 1
     depth = r.round_up(e.I, 8)
     traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     span = depth
@@ -2220,7 +2228,7 @@ def _winograd_score_3(e: r.Env) -> float:
     work = 0.7434 * load
     latency = 0.752 * r.ceil_div(load, 2)
     time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
-    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.1)
+    return float(-time * spills - 0.1)
 
 
 def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2269,8 +2277,10 @@ def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _winograd_score_5(e: r.Env) -> float:
+def _winograd_widened_score_1(e: r.Env) -> float:
     depth = r.round_up(e.I, 8)
+    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
+    spills = 2 if e.device.kind != 'discrete' else 1
     traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
     rounds = r.ceil_div(span, 8)
@@ -2282,11 +2292,30 @@ def _winograd_score_5(e: r.Env) -> float:
     work = 0.715 * load
     latency = 0.49 * r.ceil_div(load, 2)
     time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
-    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.0)
+    return float(-time * spills - widening - 0.0)
 
 
-def _winograd_score_6(e: r.Env) -> float:
+def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
+    blocks = (e.O + 63) // 64
+    depth = (e.I + 7) // 8 * 8
+    filters = (blocks, depth, 16, 64)
+    return tuple(filters)
+
+
+def _winograd_widened_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    O_1 = e.O
+    blocks = (O_1 + 63) // 64
+    I_1 = e.I
+    depth = (I_1 + 7) // 8 * 8
+    return r.Launch(
+        ((blocks * depth * 64 + 63) // 64, 1, 1),
+        (I_1, O_1, 64, blocks, depth),
+    )
+
+
+def _winograd_widened_score_2(e: r.Env) -> float:
     depth = r.round_up(e.I, 16)
+    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
     traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
     rounds = r.ceil_div(span, 16)
@@ -2298,11 +2327,31 @@ def _winograd_score_6(e: r.Env) -> float:
     work = 0.8 * load
     latency = 0.58 * r.ceil_div(load, 2)
     time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
-    return float(-time * 1 - 0.0)
+    return float(-time * 1 - widening - 0.0)
 
 
-def _winograd_score_7(e: r.Env) -> float:
+def _winograd_widened_filters_2(e: r.Env) -> r.Shape:
+    blocks = (e.O + 31) // 32
+    depth = (e.I + 15) // 16 * 16
+    filters = (blocks, depth, 16, 32)
+    return tuple(filters)
+
+
+def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    O_1 = e.O
+    blocks = (O_1 + 31) // 32
+    I_1 = e.I
+    depth = (I_1 + 15) // 16 * 16
+    return r.Launch(
+        ((blocks * depth * 32 + 63) // 64, 1, 1),
+        (I_1, O_1, 32, blocks, depth),
+    )
+
+
+def _winograd_widened_score_3(e: r.Env) -> float:
     depth = r.round_up(e.I, 8)
+    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
+    spills = 2 if e.device.kind != 'discrete' else 1
     traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
     rounds = r.ceil_div(span, 8)
@@ -2314,11 +2363,12 @@ def _winograd_score_7(e: r.Env) -> float:
     work = 0.7434 * load
     latency = 0.752 * r.ceil_div(load, 2)
     time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
-    return float(-time * (2 if e.device.kind != 'discrete' else 1) - 0.1)
+    return float(-time * spills - widening - 0.1)
 
 
-def _winograd_score_8(e: r.Env) -> float:
+def _winograd_widened_score_4(e: r.Env) -> float:
     depth = r.round_up(e.I, 16)
+    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
     traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     span = depth
     rounds = r.ceil_div(span, 16)
@@ -2330,7 +2380,7 @@ def _winograd_score_8(e: r.Env) -> float:
     work = 0.8031200000000001 * load
     latency = 0.725 * r.ceil_div(load, 2)
     time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
-    return float(-time * 1 - 0.1)
+    return float(-time * 1 - widening - 0.1)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -3055,7 +3105,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv2d_direct_f32_row_major',
-        key=0xCD46E09BDD73C44B,
+        key=0xB1F4D32D2527E2E6,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3063,7 +3113,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_row_major',
-                key=0xCD46E09BDD73C44B,
+                key=0xB1F4D32D2527E2E6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3078,7 +3128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_channels_last',
-        key=0xAB7761290B5BDC0F,
+        key=0x7F7229A90C50B297,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3087,7 +3137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_channels_last',
-                key=0xAB7761290B5BDC0F,
+                key=0x7F7229A90C50B297,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3102,7 +3152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_width',
-        key=0x44F393A8646D9996,
+        key=0xE47943FFAC6B02A9,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -3110,7 +3160,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_width',
-                key=0x44F393A8646D9996,
+                key=0xE47943FFAC6B02A9,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3125,7 +3175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_channels',
-        key=0x4597E72452424B9B,
+        key=0x1C9F58210B1A3CF2,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3134,7 +3184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_channels',
-                key=0x4597E72452424B9B,
+                key=0x1C9F58210B1A3CF2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3149,7 +3199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_row_major',
-        key=0x5935EF89A5A78FFA,
+        key=0x425C207D64DE09BB,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3158,7 +3208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_row_major',
-                key=0x5935EF89A5A78FFA,
+                key=0x425C207D64DE09BB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3173,7 +3223,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_channels_last',
-        key=0x6A8818AE3ED7B947,
+        key=0x0741BAE1D49FE861,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3183,7 +3233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_channels_last',
-                key=0x6A8818AE3ED7B947,
+                key=0x0741BAE1D49FE861,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3198,7 +3248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_width',
-        key=0x2EDEB18AF6C09525,
+        key=0xAC13349E70218D30,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -3207,7 +3257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_width',
-                key=0x2EDEB18AF6C09525,
+                key=0xAC13349E70218D30,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3222,7 +3272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_channels',
-        key=0x88A809861E5A204F,
+        key=0xA0D728DB73F51652,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3232,7 +3282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_channels',
-                key=0x88A809861E5A204F,
+                key=0xA0D728DB73F51652,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3247,7 +3297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0xF87B4BE43C944712,
+        key=0xA47AC6586FD7D579,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3262,7 +3312,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0xF87B4BE43C944712,
+                key=0xA47AC6586FD7D579,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3277,7 +3327,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0xA5585254920D1452,
+        key=0x1B571F5D6450F426,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3291,7 +3341,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0xA5585254920D1452,
+                key=0x1B571F5D6450F426,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3306,7 +3356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0xC716F2EF05BDFA39,
+        key=0x623AF935001E4972,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3320,7 +3370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0xC716F2EF05BDFA39,
+                key=0x623AF935001E4972,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3335,7 +3385,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0x9D5F43FC578A80ED,
+        key=0x9A4008CC2AF9BF26,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3351,7 +3401,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0x9D5F43FC578A80ED,
+                key=0x9A4008CC2AF9BF26,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3366,7 +3416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0x24ABC771D77A09CD,
+        key=0xD7E06EC8ACF57923,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3381,7 +3431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0x24ABC771D77A09CD,
+                key=0xD7E06EC8ACF57923,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3396,7 +3446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0xC3B9593C8D85A030,
+        key=0xE09780E5819D21C5,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3411,7 +3461,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0xC3B9593C8D85A030,
+                key=0xE09780E5819D21C5,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3426,7 +3476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_32x64',
-        key=0x456848B10E844A6B,
+        key=0xC59497E44963242E,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3436,7 +3486,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
-                key=0x456848B10E844A6B,
+                key=0xC59497E44963242E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3451,7 +3501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_16x64',
-        key=0x44C222300FA1AE38,
+        key=0x4FEF2EA8A3647D8C,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3461,7 +3511,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
-                key=0x44C222300FA1AE38,
+                key=0x4FEF2EA8A3647D8C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3476,7 +3526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-        key=0x75A71D57FC9473CD,
+        key=0x33DF705943DFC416,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3490,7 +3540,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-                key=0x75A71D57FC9473CD,
+                key=0x33DF705943DFC416,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3505,7 +3555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-        key=0xCC12DE5AEA5C24EB,
+        key=0xE9743DA3D5451D55,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3519,7 +3569,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-                key=0xCC12DE5AEA5C24EB,
+                key=0xE9743DA3D5451D55,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3534,7 +3584,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_32x64',
-        key=0xC5B30777BD541F8C,
+        key=0x76D8435A10D2DAF9,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3545,7 +3595,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
-                key=0xC5B30777BD541F8C,
+                key=0x76D8435A10D2DAF9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3560,7 +3610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_16x64',
-        key=0xCAAC8D86797C91A1,
+        key=0x0605D174F71FCCA8,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3571,7 +3621,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
-                key=0xCAAC8D86797C91A1,
+                key=0x0605D174F71FCCA8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3586,7 +3636,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-        key=0x900445394DE4E197,
+        key=0x4CF162AE16E88FA9,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3600,7 +3650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-                key=0x900445394DE4E197,
+                key=0x4CF162AE16E88FA9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3615,7 +3665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-        key=0xA26753AA34B102A1,
+        key=0x25BAA5E9FE9A69B2,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3629,7 +3679,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-                key=0xA26753AA34B102A1,
+                key=0x25BAA5E9FE9A69B2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3644,7 +3694,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0x4E543B34F9C2E47C,
+        key=0xC4AC74D341996709,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [1.92, 3.66, 3.23, 0.0882, 12.5, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3657,7 +3707,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-                key=0x4E543B34F9C2E47C,
+                key=0xC4AC74D341996709,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3672,7 +3722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x7EEA8BBD5B3464F3,
+        key=0xE5CCE0D04A584099,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3685,7 +3735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-                key=0x7EEA8BBD5B3464F3,
+                key=0xE5CCE0D04A584099,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3700,7 +3750,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0x3850971466418680,
+        key=0xBA82589024B90A63,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3713,7 +3763,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-                key=0x3850971466418680,
+                key=0xBA82589024B90A63,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3728,7 +3778,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0x7719C9899F3BCF54,
+        key=0x546E7E52C04A46DB,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3741,7 +3791,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-                key=0x7719C9899F3BCF54,
+                key=0x546E7E52C04A46DB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3756,7 +3806,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0xADFE8A9E2A7ADF86,
+        key=0xDE5765D839C888BC,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3769,7 +3819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-                key=0xADFE8A9E2A7ADF86,
+                key=0xDE5765D839C888BC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3784,7 +3834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0x5A66F2ED49C48072,
+        key=0x88E36B6871727808,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3797,7 +3847,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-                key=0x5A66F2ED49C48072,
+                key=0x88E36B6871727808,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3812,7 +3862,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0xBDA4624862A27D7C,
+        key=0x9D988568290B3121,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3825,7 +3875,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-                key=0xBDA4624862A27D7C,
+                key=0x9D988568290B3121,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3840,7 +3890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x402A7FD5F7DAEFED,
+        key=0xB866A8005F189C82,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3853,7 +3903,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-                key=0x402A7FD5F7DAEFED,
+                key=0xB866A8005F189C82,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3868,7 +3918,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0x78AF9AC6A7F65CC2,
+        key=0xC95ED6B2DBBAD93B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3881,7 +3931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-                key=0x78AF9AC6A7F65CC2,
+                key=0xC95ED6B2DBBAD93B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3896,7 +3946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0xF86AC4F37B1051A2,
+        key=0xAAC36C72C229FA0B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3909,7 +3959,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-                key=0xF86AC4F37B1051A2,
+                key=0xAAC36C72C229FA0B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3924,7 +3974,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xFAB42D1048F2390C,
+        key=0x1FE77934456C86BA,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3938,7 +3988,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-                key=0xFAB42D1048F2390C,
+                key=0x1FE77934456C86BA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3953,7 +4003,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0x5D18A72DE32D69AF,
+        key=0x1CFFA3250DA2839E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3967,7 +4017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-                key=0x5D18A72DE32D69AF,
+                key=0x1CFFA3250DA2839E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3982,7 +4032,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xFF04B7BE8533EA6E,
+        key=0x97249E35602141A5,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3996,7 +4046,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-                key=0xFF04B7BE8533EA6E,
+                key=0x97249E35602141A5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4011,7 +4061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0xFE7719133AD355E5,
+        key=0x4C351DCC19F9DA3E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4025,7 +4075,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-                key=0xFE7719133AD355E5,
+                key=0x4C351DCC19F9DA3E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4040,7 +4090,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0x020D1F2F8FC9E407,
+        key=0x66F903614B0A97CC,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4054,7 +4104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-                key=0x020D1F2F8FC9E407,
+                key=0x66F903614B0A97CC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4069,7 +4119,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x1D5D553CA34B9BD6,
+        key=0x5BCDC0175D31EF29,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4083,7 +4133,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-                key=0x1D5D553CA34B9BD6,
+                key=0x5BCDC0175D31EF29,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4098,7 +4148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0xC1475625F3D1C375,
+        key=0x3D02E98A216B9AFB,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4112,7 +4162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-                key=0xC1475625F3D1C375,
+                key=0x3D02E98A216B9AFB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4127,7 +4177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0x8AF5403B83251745,
+        key=0xC0D5D3C16C4580EA,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4141,7 +4191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-                key=0x8AF5403B83251745,
+                key=0xC0D5D3C16C4580EA,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4156,7 +4206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0x3DEFBECF96FA345D,
+        key=0x149CD15F53696C52,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4170,7 +4220,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-                key=0x3DEFBECF96FA345D,
+                key=0x149CD15F53696C52,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4185,7 +4235,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0xC01AA2B33DD08F85,
+        key=0x83891C70F4A1AFA8,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4200,7 +4250,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-                key=0xC01AA2B33DD08F85,
+                key=0x83891C70F4A1AFA8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4215,7 +4265,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0x292AF615ED105506,
+        key=0x49BCAB96AF77034F,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4230,7 +4280,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-                key=0x292AF615ED105506,
+                key=0x49BCAB96AF77034F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4245,7 +4295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0x068BD8AA7FC77DBE,
+        key=0x80E5C07EBD14459D,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4260,7 +4310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-                key=0x068BD8AA7FC77DBE,
+                key=0x80E5C07EBD14459D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4275,7 +4325,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0x447DD80278EE36F0,
+        key=0xE16B368D355FFD7A,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4290,7 +4340,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-                key=0x447DD80278EE36F0,
+                key=0xE16B368D355FFD7A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4305,7 +4355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0xC9BD60641FA27B5F,
+        key=0x4F8C5AE5B4173948,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4320,7 +4370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-                key=0xC9BD60641FA27B5F,
+                key=0x4F8C5AE5B4173948,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4335,7 +4385,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0x8C0FF567822CE696,
+        key=0x9ACCF5C047044F93,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4350,7 +4400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-                key=0x8C0FF567822CE696,
+                key=0x9ACCF5C047044F93,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4365,7 +4415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0x0384E978F27ED1BC,
+        key=0xE9D2E5FBCD5257FE,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4381,7 +4431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-                key=0x0384E978F27ED1BC,
+                key=0xE9D2E5FBCD5257FE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4396,7 +4446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0xD15F81CF6F068700,
+        key=0xC92198970E6B7B86,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4412,7 +4462,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-                key=0xD15F81CF6F068700,
+                key=0xC92198970E6B7B86,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4427,7 +4477,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0x22A56E139E817845,
+        key=0xF2A403802FEA5C77,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4443,7 +4493,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-                key=0x22A56E139E817845,
+                key=0xF2A403802FEA5C77,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4458,7 +4508,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0xD781C0DBA8669DCB,
+        key=0x820F34729555C595,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4474,7 +4524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-                key=0xD781C0DBA8669DCB,
+                key=0x820F34729555C595,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4489,7 +4539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x9282D3141F5C1FF8,
+        key=0x88454B5325C9BC6D,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4505,7 +4555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-                key=0x9282D3141F5C1FF8,
+                key=0x88454B5325C9BC6D,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4520,7 +4570,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0x850E11F31B01D918,
+        key=0x4C210B0B955E23C3,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4536,7 +4586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-                key=0x850E11F31B01D918,
+                key=0x4C210B0B955E23C3,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4551,7 +4601,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x1BD6241E5AB88672,
+        key=0x1B11635825575781,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4577,7 +4627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
-                key=0xE1626528FEFEF5DB,
+                key=0x8D9722AD823372F3,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4591,7 +4641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0xC99C0944A6B3C25F,
+        key=0x355B3B4AA9693DCB,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4617,7 +4667,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
-                key=0xE56A8B380C357170,
+                key=0xA4EF71F6FCCF8D99,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4631,7 +4681,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0x39D1BBF72EB30BF2,
+        key=0xBE42B6D8DF2B28A0,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4657,7 +4707,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
-                key=0xED6CF05E61018160,
+                key=0xC347C6E9175753A8,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4671,7 +4721,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0x03ABA836D3B30F96,
+        key=0xAB93098CC9D6607B,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4697,7 +4747,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
-                key=0xEE3F1C09F1AE501D,
+                key=0x3F13E6600CB84A8A,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4711,7 +4761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0x8F08EF864CFC61BA,
+        key=0x02CEF428CD77F301,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4737,7 +4787,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
-                key=0x72B902F1C9213EA0,
+                key=0x29970232B17CEE0F,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4751,7 +4801,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0x7331160E53877A48,
+        key=0xD50624106CDD9047,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4778,7 +4828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
-                key=0xBCB5856328065D0B,
+                key=0x9B8386DAF9808D28,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4792,7 +4842,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0x4321A5A6C1898A44,
+        key=0x73F4CD1ED66C54FA,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4819,7 +4869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
-                key=0x8D9800818524BC68,
+                key=0xB31032FBE40430B3,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4833,7 +4883,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0x96AF21C958CD1F61,
+        key=0x359457B47C038C58,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4860,7 +4910,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
-                key=0x87E6849247F54E08,
+                key=0xF805192ECCEF4B65,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4874,7 +4924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x32C632BCAB5E6E45,
+        key=0x8A584A1B7BE354C5,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4901,7 +4951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
-                key=0x86E7AFBACBDEC4C4,
+                key=0x08A97B2D36211C49,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4915,7 +4965,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x203307D503CB3318,
+        key=0x707C5AD858F298A7,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -4942,7 +4992,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
-                key=0x632389FFEEB8426D,
+                key=0x933E36188D7F312C,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4956,7 +5006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0xC2EF5B21C44CDD34,
+        key=0xD5D01DF48C9F5B84,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4974,7 +5024,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0xC2EF5B21C44CDD34,
+                key=0xD5D01DF48C9F5B84,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4989,7 +5039,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0x12D8BB8F5EC74030,
+        key=0xFEA21628FD5BEE87,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5007,7 +5057,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0x12D8BB8F5EC74030,
+                key=0xFEA21628FD5BEE87,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5022,7 +5072,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0xD21354B471DC381F,
+        key=0xB3BDE3C3D6A0C64F,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5039,7 +5089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0xD21354B471DC381F,
+                key=0xB3BDE3C3D6A0C64F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5054,7 +5104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0xF5B3E619A1FE089D,
+        key=0x47715D2AFCC68FAB,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5071,7 +5121,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0xF5B3E619A1FE089D,
+                key=0x47715D2AFCC68FAB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5085,11 +5135,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_winograd_f16_channels_last_vector_16x64x8',
-        key=0xC5B0982EBDE2AE29,
-        kernel='winograd',
+        name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8',
+        key=0xADA81E21673C7518,
+        kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5099,19 +5149,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
-        score=_winograd_score_5,
+        score=_winograd_widened_score_1,
         scores=_scores_3, place=23,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
+        scratch=(('filters', 'f32', _winograd_widened_filters_1),),
         steps=(
             r.Step(
-                name='conv2d_winograd_f16_channels_last_vector_16x64x8',
-                key=0xC5B0982EBDE2AE29,
+                name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_weights',
+                key=0x4B1E2A5CF57D0A3F,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'filters', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_winograd_widened_launch_1,
+            ),
+            r.Step(
+                name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_product',
+                key=0xE6F5851CAEC37524,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'filters', 'f32', writable=True),
                 ),
                 params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
@@ -5119,11 +5179,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_winograd_f16_channels_last_vector_16x32x16',
-        key=0x0CB67E48622DA933,
-        kernel='winograd',
+        name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16',
+        key=0x0049CA11797B23B9,
+        kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5133,19 +5193,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
-        score=_winograd_score_6,
+        score=_winograd_widened_score_2,
         scores=_scores_3, place=24,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
+        scratch=(('filters', 'f32', _winograd_widened_filters_2),),
         steps=(
             r.Step(
-                name='conv2d_winograd_f16_channels_last_vector_16x32x16',
-                key=0x0CB67E48622DA933,
+                name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_weights',
+                key=0x44EC88509393DA20,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'filters', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_winograd_widened_launch_2,
+            ),
+            r.Step(
+                name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_product',
+                key=0x43C0FEFA8D371D72,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'filters', 'f32', writable=True),
                 ),
                 params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
@@ -5153,11 +5223,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_winograd_f16_channels_last_novector_16x64x8',
-        key=0x7018AAE149B3C1FF,
-        kernel='winograd',
+        name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8',
+        key=0xC5D63B1E8EA8F915,
+        kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5166,19 +5236,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('x.size > 0', _winograd_when_5),
         ),
-        score=_winograd_score_7,
+        score=_winograd_widened_score_3,
         scores=_scores_3, place=25,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
+        scratch=(('filters', 'f32', _winograd_widened_filters_1),),
         steps=(
             r.Step(
-                name='conv2d_winograd_f16_channels_last_novector_16x64x8',
-                key=0x7018AAE149B3C1FF,
+                name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_weights',
+                key=0xE0E9D012267F7458,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'filters', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_winograd_widened_launch_1,
+            ),
+            r.Step(
+                name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_product',
+                key=0xFF89A3C34FD4B0F5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'filters', 'f32', writable=True),
                 ),
                 params='<4I4I4I4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
@@ -5186,11 +5266,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_winograd_f16_channels_last_novector_16x32x16',
-        key=0xE136299688409F11,
-        kernel='winograd',
+        name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16',
+        key=0x2AE1B57D035CA52C,
+        kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5199,19 +5279,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('x.size > 0', _winograd_when_5),
         ),
-        score=_winograd_score_8,
+        score=_winograd_widened_score_4,
         scores=_scores_3, place=26,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
+        scratch=(('filters', 'f32', _winograd_widened_filters_2),),
         steps=(
             r.Step(
-                name='conv2d_winograd_f16_channels_last_novector_16x32x16',
-                key=0xE136299688409F11,
+                name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_weights',
+                key=0x27BAEAEB10DB2B2F,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'filters', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_winograd_widened_launch_2,
+            ),
+            r.Step(
+                name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_product',
+                key=0xE922811A2F0107E7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'filters', 'f32', writable=True),
                 ),
                 params='<4I4I4I4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
@@ -5220,7 +5310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0xCA49F283A2D12F05,
+        key=0x74F7E1E3046D3E24,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.17, 2.75, 0.265, 0.485, 9.44, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5236,7 +5326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-                key=0xCA49F283A2D12F05,
+                key=0x74F7E1E3046D3E24,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5252,7 +5342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-        key=0x8DB2A568C79DE903,
+        key=0x355A0F1D60D9DB17,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 8, 'cost': [2.38, 3.16, 1.17, 0.0471, 9.21, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5268,7 +5358,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-                key=0x8DB2A568C79DE903,
+                key=0x355A0F1D60D9DB17,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5284,7 +5374,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0x2917C3F7B97B0646,
+        key=0x5393C0130A3D9AA2,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.63, 1.29, 0.227, 0.341, 11.5, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5300,7 +5390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-                key=0x2917C3F7B97B0646,
+                key=0x5393C0130A3D9AA2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5316,7 +5406,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0x3E66A67CA8C33F83,
+        key=0x665050C8B869E55A,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5332,7 +5422,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-                key=0x3E66A67CA8C33F83,
+                key=0x665050C8B869E55A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5348,7 +5438,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0xD91B92FD098A458E,
+        key=0x12F0F7B09CF47D5B,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.98, 0.56, 0.23, 0.337, 4.39, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5363,7 +5453,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-                key=0xD91B92FD098A458E,
+                key=0x12F0F7B09CF47D5B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5379,7 +5469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0x7B9309634022A226,
+        key=0xB54BE5FEE4471C20,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5395,7 +5485,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-                key=0x7B9309634022A226,
+                key=0xB54BE5FEE4471C20,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5411,7 +5501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0x88AF6DDFE2193228,
+        key=0xF9A3CD63ECCE61FB,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.42, 4.34, 0, 1.01, 6.98, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5441,7 +5531,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_sum',
-                key=0x651FAEFF1FF7556B,
+                key=0x41BF656C3814B04E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5455,7 +5545,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0xB4304992A4AF9D6B,
+        key=0x5564C271317E49C1,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5485,7 +5575,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_sum',
-                key=0x6A0B48AA917AE529,
+                key=0x1EF6C813F7006796,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5499,7 +5589,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x209EA71C19497089,
+        key=0x31D7BB3C430858FF,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5529,7 +5619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
-                key=0xEF3F9F188689DA40,
+                key=0x1A3688197D8169C6,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5543,7 +5633,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_128x128x32',
-        key=0x7159847F79DE7D3D,
+        key=0x73F236ADB4A8107C,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
@@ -5571,7 +5661,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_128x128x32_product',
-                key=0xA0C5B0E12E8EAC07,
+                key=0x179D3538C8CC183C,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5587,7 +5677,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0x8F838658573EF6FA,
+        key=0x5E6242799B1D59C8,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
@@ -5615,7 +5705,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
-                key=0xC12B9FC52DF6B5E0,
+                key=0x11CBC1A9780F50C5,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5631,7 +5721,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_32x32x128',
-        key=0x47A88FEBD0AB1C52,
+        key=0x2B0DC83A55919B3B,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
@@ -5658,7 +5748,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_32x32x128_product',
-                key=0x6BFECBB670825DEB,
+                key=0x6D238A4C7586AE87,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5674,7 +5764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0xB4233A52466FBCDF,
+        key=0x9E8DA6673D5E0810,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
@@ -5701,7 +5791,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
-                key=0x980651FB7689BEF3,
+                key=0x4F6EEEF103354610,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5717,7 +5807,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0xDBC975470A29DF70,
+        key=0x108A0EE89E0D5FE1,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
@@ -5744,7 +5834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
-                key=0x8650BA01A85D5C7E,
+                key=0xD11060AB437BAFBF,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5760,7 +5850,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0x2C20EE91E70D2FC7,
+        key=0x02011282FD8B2F40,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
@@ -5786,7 +5876,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
-                key=0x5774AD7BA89074CB,
+                key=0x7B07579137AFE1C4,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5802,7 +5892,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0xB96EE8DCD66E225B,
+        key=0x512D8C74127047BD,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [5.61, 4.87, 0.0267, 0.509, 34.9, 0.0267, 0.509]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
@@ -5842,7 +5932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_sum',
-                key=0xAF1F7AFAD22587C7,
+                key=0x0B1C3ACA87F42A52,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5856,7 +5946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0xF3BDF724B2E3713F,
+        key=0xA2215600F0D19F04,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [8.5, 1.44, 0.244, 0, 43.3, 0.244, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
@@ -5896,7 +5986,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_sum',
-                key=0x17EF22A2E7B4379D,
+                key=0x88A0760F0DE07EB4,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -7,6 +7,8 @@ from shaderloom.runtime import registry_v1 as r
 def _derive_1(e: r.Env) -> None:
     if not (e.K == (e.b_columns if e.transpose_b else e.b_rows)):
         raise r.refusal('the inner dimensions of `a` and `b` differ', K=e.K, transpose_b=e.transpose_b, b_columns=e.b_columns, b_rows=e.b_rows)
+    if not (e.activation != 'clip' or (abs(e.low) >= 0 and abs(e.high) >= 0)):
+        raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     e.N = e.b_rows if e.transpose_b else e.b_columns
     if not (not e.has_bias or e.bias[-1] == e.N):
         raise r.refusal('`bias` must have the shape [N]', N=e.N, bias=e.bias)
@@ -2471,7 +2473,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0xA1252876995E1D95,
+        key=0xB825647131BA9808,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2483,7 +2485,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256',
-                key=0xA1252876995E1D95,
+                key=0xB825647131BA9808,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2498,7 +2500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0xBE3808AD29CDBD08,
+        key=0xEB6B431E87EC0F29,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.93, 0.112, 0, 0.607, 11.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2510,7 +2512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024',
-                key=0xBE3808AD29CDBD08,
+                key=0xEB6B431E87EC0F29,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2525,7 +2527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0xFBCA2AE0DB50E447,
+        key=0x9E55272D712B93D6,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2537,7 +2539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256',
-                key=0xFBCA2AE0DB50E447,
+                key=0x9E55272D712B93D6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2552,7 +2554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0x5C23CE03D5C0E660,
+        key=0xDEF53FDA9EA65D8C,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2561,7 +2563,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256',
-                key=0x5C23CE03D5C0E660,
+                key=0xDEF53FDA9EA65D8C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2576,7 +2578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0xD175858BE10B8FD2,
+        key=0x1F63B5898F28D186,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2585,7 +2587,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256',
-                key=0xD175858BE10B8FD2,
+                key=0x1F63B5898F28D186,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2600,7 +2602,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0xEF6192DA9461E1C6,
+        key=0xAA6AC7121D11DE0A,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2613,7 +2615,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256',
-                key=0xEF6192DA9461E1C6,
+                key=0xAA6AC7121D11DE0A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2629,7 +2631,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0x0219175559BBF5A2,
+        key=0x6D5534C0D76C5F3B,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.93, 0.112, 0, 0.607, 11.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2642,7 +2644,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024',
-                key=0x0219175559BBF5A2,
+                key=0x6D5534C0D76C5F3B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2658,7 +2660,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0xF9D010D6362FBDD0,
+        key=0xF419A4A19D44C68D,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2671,7 +2673,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256',
-                key=0xF9D010D6362FBDD0,
+                key=0xF419A4A19D44C68D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2687,7 +2689,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x1FDA303FD8788400,
+        key=0x9D0E2FECBF52E371,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2697,7 +2699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256',
-                key=0x1FDA303FD8788400,
+                key=0x9D0E2FECBF52E371,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2712,7 +2714,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x527642B3F2ABFE10,
+        key=0x52157EB094208F62,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2722,7 +2724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256',
-                key=0x527642B3F2ABFE10,
+                key=0x52157EB094208F62,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -2737,7 +2739,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0x0F1215193A919A06,
+        key=0xB3B514A1FFAC407C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.1, 3.69, 2.84, 0.275, 70.1, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2746,11 +2748,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=5,
-        basis=0xB47ED5F967CC53F6,
+        basis=0xF276CF3FEA4D5FD1,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
-                key=0x0F1215193A919A06,
+                key=0xB3B514A1FFAC407C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2765,7 +2767,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x8A9093E8AE1F0972,
+        key=0xF549CE01FB285E3F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2774,11 +2776,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=6,
-        basis=0xD62C082E9C13F823,
+        basis=0x68350D15BCFBE5E8,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
-                key=0x8A9093E8AE1F0972,
+                key=0xF549CE01FB285E3F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2793,7 +2795,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x29182AEFF393CA69,
+        key=0x03BE51BEC8F3E4C9,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2802,11 +2804,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=7,
-        basis=0xC8A200AC1E89C352,
+        basis=0xFF28CC77581659C4,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
-                key=0x29182AEFF393CA69,
+                key=0x03BE51BEC8F3E4C9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2821,7 +2823,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0x5D4B6B7F0640DB71,
+        key=0xDE7E61EA0FD430D9,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2830,11 +2832,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=8,
-        basis=0xA19B90713C4A019F,
+        basis=0xA0C224B3FCF39233,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
-                key=0x5D4B6B7F0640DB71,
+                key=0xDE7E61EA0FD430D9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2849,7 +2851,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0xB81EC8FB0C827E1F,
+        key=0xB11EB2E46AB1211D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -2858,11 +2860,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=9,
-        basis=0x32ECC5EED6E5CD51,
+        basis=0xE5497A6F283C2EBC,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
-                key=0xB81EC8FB0C827E1F,
+                key=0xB11EB2E46AB1211D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2877,17 +2879,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0x6EA883C6A7EC6A01,
+        key=0x7705C99AEF91441F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=10,
-        basis=0x94AAC7ED832E459E,
+        basis=0xE0E740C6203A3C27,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
-                key=0x6EA883C6A7EC6A01,
+                key=0x7705C99AEF91441F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2902,17 +2904,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0x1E99CD83F12AB4E5,
+        key=0xB02D4E441A2D867A,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=11,
-        basis=0xE0F3C9E881A7C736,
+        basis=0xF1B35CEC05C23C80,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
-                key=0x1E99CD83F12AB4E5,
+                key=0xB02D4E441A2D867A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2927,17 +2929,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0xA23C5A0DDBC2F1CF,
+        key=0x0C8CB50F30F843CE,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=12,
-        basis=0x9D3FBBD6DBF579E5,
+        basis=0xD7339F13D2E18834,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32',
-                key=0xA23C5A0DDBC2F1CF,
+                key=0x0C8CB50F30F843CE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2952,17 +2954,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x5B328937ED1F967F,
+        key=0xC02284C6F5FE0D29,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
         scores=_scores_1, place=13,
-        basis=0x7A8F789D5776FE83,
+        basis=0x5E79908E3F98771D,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
-                key=0x5B328937ED1F967F,
+                key=0xC02284C6F5FE0D29,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -2977,17 +2979,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x01CD6489B54F4CCD,
+        key=0x5CC551A8CEE15FC8,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_3, place=0,
-        basis=0x70EEA536125FC686,
+        basis=0x109670B2A3C62C61,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
-                key=0x01CD6489B54F4CCD,
+                key=0x5CC551A8CEE15FC8,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -3002,17 +3004,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0xB861FC88506DEA5A,
+        key=0x8B26C516E01AFCA0,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_3, place=1,
-        basis=0x45D1043750A42EB4,
+        basis=0x9A0BFDF6866E2D84,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
-                key=0xB861FC88506DEA5A,
+                key=0x8B26C516E01AFCA0,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -3027,7 +3029,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0x78A67217FAC1A848,
+        key=0xA5682E819256BE4A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3037,11 +3039,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_2, place=5,
-        basis=0x9BE90B5CF65B0B94,
+        basis=0xBB01FBBC867C71F4,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
-                key=0x78A67217FAC1A848,
+                key=0xA5682E819256BE4A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3056,7 +3058,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x490028128CFC0EC6,
+        key=0xBDCAB2A92EEF58D4,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3066,11 +3068,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_2, place=6,
-        basis=0x0B70EFBA6736E188,
+        basis=0x54D629AC825801BD,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
-                key=0x490028128CFC0EC6,
+                key=0xBDCAB2A92EEF58D4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3085,7 +3087,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x88FA184D672D8639,
+        key=0xFEF2B4487661025E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3095,11 +3097,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_2, place=7,
-        basis=0x769B8F66C95DFCE2,
+        basis=0x8DE21076CAF73A63,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
-                key=0x88FA184D672D8639,
+                key=0xFEF2B4487661025E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3114,7 +3116,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0xE723E65EEE07DBD2,
+        key=0x174E2A9103876D94,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3124,11 +3126,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_2, place=8,
-        basis=0x3CFF5FDBA03B1733,
+        basis=0x7F56987FF0B3E5A8,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
-                key=0xE723E65EEE07DBD2,
+                key=0x174E2A9103876D94,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3143,18 +3145,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0xAAA12221E504E6D6,
+        key=0x765A07D721E935B2,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_14,
         scores=_scores_2, place=9,
-        basis=0x7A4C363F9F6CA372,
+        basis=0xDE7B45C83F76C0DA,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
-                key=0xAAA12221E504E6D6,
+                key=0x765A07D721E935B2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3169,18 +3171,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xF658F0D8383CF829,
+        key=0xF9BCDB6DB40F14EA,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_2, place=10,
-        basis=0xBC0CCC4203F1A157,
+        basis=0xA89401ED2024CA05,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
-                key=0xF658F0D8383CF829,
+                key=0xF9BCDB6DB40F14EA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3195,18 +3197,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0x7E8590B65BB2796E,
+        key=0x624645D037848EE2,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_16,
         scores=_scores_2, place=11,
-        basis=0xD06090C382FF8C57,
+        basis=0x15028EC580AB6B2E,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32',
-                key=0x7E8590B65BB2796E,
+                key=0x624645D037848EE2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3221,18 +3223,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0x0ACF329517CDDF32,
+        key=0xBF02305F9ECAF60F,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_2, place=12,
-        basis=0x4B636C0D0E855259,
+        basis=0xE918B554309497AB,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
-                key=0x0ACF329517CDDF32,
+                key=0xBF02305F9ECAF60F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3247,18 +3249,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xE4D7A82DCA9D6EBC,
+        key=0x5D0986157F939F2F,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0x3E26B07D38A95949,
+        basis=0x50B9D51E0DC69FDE,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
-                key=0xE4D7A82DCA9D6EBC,
+                key=0x5D0986157F939F2F,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3273,18 +3275,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0x146279AD3E3790D4,
+        key=0x8738D2CCB1318F6B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x438E2F7032DC5C59,
+        basis=0x0B7B87E897227703,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
-                key=0x146279AD3E3790D4,
+                key=0x8738D2CCB1318F6B,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3299,7 +3301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x2F33905A37F560C6,
+        key=0xCA716F7891DC95E1,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3324,7 +3326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0x7A3F0C1174B0A69E,
+                key=0xA50071269B65F324,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -3338,7 +3340,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x204AC4DB8E9CEE99,
+        key=0x552227DABBD35D29,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3363,7 +3365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0x9E85BAE37983874B,
+                key=0xA8A94372BC4DE5E4,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -3377,7 +3379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0x7D1D3E28D2203185,
+        key=0xF381710C2B115E05,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3402,7 +3404,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0x295F45D93BC3A663,
+                key=0x06E06C8039C90F32,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -3416,7 +3418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x6CADB0765F57B9EF,
+        key=0xDDFC4F2D967115E6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3440,7 +3442,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0xED0300C521CA3F93,
+                key=0xACED3D57B74451A1,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -3454,7 +3456,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x8628445654D8E8C1,
+        key=0x4686014AF3307120,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3478,7 +3480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0x06F273EDB453AE5E,
+                key=0xE5FAB1939019F541,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -3492,7 +3494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x513DCC0E8724B227,
+        key=0x3F1125448F9FD9E1,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3518,7 +3520,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0xE5D5B8E9E14BA3FB,
+                key=0xFDAC5CBDE9667A59,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3532,7 +3534,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x788D0B794C0CBAF6,
+        key=0x6FD136284C35A47D,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3558,7 +3560,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0x0C6E482B427167CF,
+                key=0xAFA3F817774C219B,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3572,7 +3574,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0x660EE0F45DE1C905,
+        key=0xBD2E78C52E30D0A5,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3598,7 +3600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0xF8546C20EF5262E2,
+                key=0x6394C6F29A4DEABA,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3612,7 +3614,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x57F2A7D31D88440B,
+        key=0x3E79EC3349E3EFB1,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3637,7 +3639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0xAC72172B86BED15F,
+                key=0x2B20401C031C9E16,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3651,7 +3653,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0xF8F0C2BB6CC14880,
+        key=0x733BF4A166141657,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3676,7 +3678,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0x488BB699B624ED1E,
+                key=0x645BC22ED5241386,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3690,7 +3692,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0xE1C78AE27466DD76,
+        key=0x1776DD0B8767C325,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.79, 3, 0.316, 0.339, 24.1, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3705,7 +3707,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
-                key=0xE1C78AE27466DD76,
+                key=0x1776DD0B8767C325,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3721,7 +3723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x64',
-        key=0x6BA2AB2BB2B0894D,
+        key=0x57E0D90E5ECB3B60,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 8, 'cost': [1.25, 3.69, 1.07, 0.0984, 0, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3736,7 +3738,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
-                key=0x6BA2AB2BB2B0894D,
+                key=0x57E0D90E5ECB3B60,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3752,7 +3754,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x4CACF1FD902F0548,
+        key=0x8776F318AE364499,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.37, 1.34, 0.284, 0.155, 12.6, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3767,7 +3769,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
-                key=0x4CACF1FD902F0548,
+                key=0x8776F318AE364499,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3783,7 +3785,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0x33A9FE113C3E2F56,
+        key=0x8E9CF26223D2BC96,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.27, 1.11, 0.285, 0.181, 17.4, 0.352, 0.485]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3798,7 +3800,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
-                key=0x33A9FE113C3E2F56,
+                key=0x8E9CF26223D2BC96,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3814,7 +3816,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x82B69B0D689797E6,
+        key=0x0FD17E679ACF55C4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [3.09, 0.557, 0.317, 0.174, 10.4, 0.197, 0.523]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3828,7 +3830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
-                key=0x82B69B0D689797E6,
+                key=0x0FD17E679ACF55C4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3844,7 +3846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x834423594352161E,
+        key=0xBA4F761998EA253B,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.27, 1.11, 0.285, 0.181, 17.4, 0.352, 0.485]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3858,7 +3860,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
-                key=0x834423594352161E,
+                key=0xBA4F761998EA253B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3874,7 +3876,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0x5860D5191C31DD2F,
+        key=0x7D35233FBDF055CD,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [3.09, 0.557, 0.317, 0.174, 10.4, 0.197, 0.523]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3887,7 +3889,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
-                key=0x5860D5191C31DD2F,
+                key=0x7D35233FBDF055CD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3903,7 +3905,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xED6AB16C625BEED2,
+        key=0xD0FFB64C17D3BECF,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.33, 4.15, 0.0715, 0.91, 0, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3932,7 +3934,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0xDE635182C50D417E,
+                key=0xF78B1BEB3C6B939E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3946,7 +3948,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x6AD92B2D2621558B,
+        key=0x3D89ECE4E77A3AEA,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.82, 1.13, 0.461, 0, 5.38, 0.332, 0.474]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -3975,7 +3977,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0x1744731BB1A53967,
+                key=0x1C7180E121B14FE8,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -3989,7 +3991,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x365C20DC13D8E624,
+        key=0xC62E58C79AD9EFD2,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [5.95, 0.522, 0.42, 0, 23.6, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -4017,7 +4019,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0x8167666A2AFDF197,
+                key=0x01862E4F248E3143,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4031,7 +4033,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0xE10F5869FDDF3C38,
+        key=0x1098B89C24AA649B,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.82, 1.13, 0.461, 0, 5.38, 0.332, 0.474]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -4059,7 +4061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0xED01712A740BB9D7,
+                key=0x1CCCA8AAC69FDB62,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4073,7 +4075,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x1A16E0A28EC2A2F2,
+        key=0x181018619C9F3F2F,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 1, 'cost': [2.25, 10.5, 0.342, 0.342, 78.5, 0.108, 0.108]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4087,11 +4089,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_1,
         scores=_scores_2, place=29,
-        basis=0x43E83C507C9DD058,
+        basis=0x77DE1494CC5C86D7,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x1A16E0A28EC2A2F2,
+                key=0x181018619C9F3F2F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4107,7 +4109,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-        key=0xE99DF5A6D2F3DDF4,
+        key=0xD0AA5D36FE725676,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [2.96, 4.98, 0.364, 0.148, 37.7, 0, 0.138]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4121,11 +4123,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_2,
         scores=_scores_2, place=30,
-        basis=0x585E8BEC0545ED99,
+        basis=0x0AE8158DA378531E,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-                key=0xE99DF5A6D2F3DDF4,
+                key=0xD0AA5D36FE725676,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4141,7 +4143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0x79289A1E87F0510E,
+        key=0xD18E11F43C2577F6,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 1, 'cost': [3.05, 2.7, 0.266, 0.266, 18.5, 0.133, 0.133]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4155,11 +4157,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_3,
         scores=_scores_2, place=31,
-        basis=0x93FBB0EAEEFB8A8C,
+        basis=0xAE65A1C66E0C2BDF,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0x79289A1E87F0510E,
+                key=0xD18E11F43C2577F6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4175,7 +4177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-        key=0x92803C0CB517A2D7,
+        key=0x21C3F8403AB24D80,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [3.69, 1.08, 0.296, 0.0476, 12, 0.0376, 0.127]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4189,11 +4191,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_4,
         scores=_scores_2, place=32,
-        basis=0x5C9D7F1B20B46A8F,
+        basis=0x7D915ED4752CA96A,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-                key=0x92803C0CB517A2D7,
+                key=0x21C3F8403AB24D80,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4209,7 +4211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-        key=0xA0BB4E139BA7FE5A,
+        key=0x9010F066D122DDFB,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 8, 'cost': [2.81, 1.39, 0.53, 0.0281, 3.49, 0.24, 0.00316]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4223,11 +4225,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_5,
         scores=_scores_2, place=33,
-        basis=0x277A56B6F1B15671,
+        basis=0x7A9926F3E6731160,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-                key=0xA0BB4E139BA7FE5A,
+                key=0x9010F066D122DDFB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4243,7 +4245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_128x128x32',
-        key=0x482E8F1A027AA565,
+        key=0xCFB439EA448FCCF1,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [2.85, 10.6, 0.223, 0.336, 166, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
@@ -4272,7 +4274,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_product',
-                key=0x067C64CA6D6BDEB8,
+                key=0x3D71F717F71C3E60,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4288,7 +4290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_64x64x64',
-        key=0xF95E6CB7752653B0,
+        key=0x5820EB44122258F7,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [5.98, 2.24, 0.267, 0.179, 102, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
@@ -4317,7 +4319,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_product',
-                key=0xCF67CCF34A5101D5,
+                key=0xFDFF4D63B575AE89,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -12,6 +12,8 @@ def _derive_1(e: r.Env) -> None:
     e.group_size = max(e.K // max(e.groups, 1), 8)
     if not (e.K == e.groups * e.group_size and e.group_size % 8 == 0):
         raise r.refusal('a group must be a multiple of 8 long', K=e.K, groups=e.groups, group_size=e.group_size)
+    if not (e.activation != 'clip' or (abs(e.low) >= 0 and abs(e.high) >= 0)):
+        raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     e.M = r.prod(e._lead)
     e.y = e._lead + (e.N,)
 
@@ -315,7 +317,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x2',
-        key=0xCFCD3E17DCFA3C2C,
+        key=0x3C9954FA8FB4CD39,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -328,7 +330,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x2',
-                key=0xCFCD3E17DCFA3C2C,
+                key=0x3C9954FA8FB4CD39,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -345,7 +347,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x4',
-        key=0x04CAAFB8BBAF64A9,
+        key=0x04FE676DCF8CE988,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -358,7 +360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x4',
-                key=0x04CAAFB8BBAF64A9,
+                key=0x04FE676DCF8CE988,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -375,7 +377,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x4',
-        key=0x806928557EBCAAC1,
+        key=0x066D9D2847CC95F8,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -388,7 +390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x4',
-                key=0x806928557EBCAAC1,
+                key=0x066D9D2847CC95F8,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -405,7 +407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x8',
-        key=0x2C195EB508B0F1D6,
+        key=0x81D8498DC1D35EC8,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -418,7 +420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x8',
-                key=0x2C195EB508B0F1D6,
+                key=0x81D8498DC1D35EC8,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -435,7 +437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x2',
-        key=0xE8D7685EAAD0D74A,
+        key=0x2AD9D9028029E718,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -448,7 +450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x2',
-                key=0xE8D7685EAAD0D74A,
+                key=0x2AD9D9028029E718,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -465,7 +467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x4',
-        key=0xFEFDE9C2162AC546,
+        key=0x1BEF3A7CF3939060,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -478,7 +480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x4',
-                key=0xFEFDE9C2162AC546,
+                key=0x1BEF3A7CF3939060,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -495,7 +497,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x4',
-        key=0x8220260BEBDB31EB,
+        key=0xBCAD15F2DFD0F28C,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -508,7 +510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x4',
-                key=0x8220260BEBDB31EB,
+                key=0xBCAD15F2DFD0F28C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -525,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x8',
-        key=0x1F2659AAD9FA590E,
+        key=0x614F678841BB0223,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -538,7 +540,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x8',
-                key=0x1F2659AAD9FA590E,
+                key=0x614F678841BB0223,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -555,7 +557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x2',
-        key=0xC3FEA58286487D54,
+        key=0x0FDC3A2DE2081B58,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -569,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x2',
-                key=0xC3FEA58286487D54,
+                key=0x0FDC3A2DE2081B58,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -586,7 +588,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x4',
-        key=0x92A30696CE3950B6,
+        key=0xBE8B53A507F20D37,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -600,7 +602,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x4',
-                key=0x92A30696CE3950B6,
+                key=0xBE8B53A507F20D37,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -617,7 +619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x4',
-        key=0x9C1EF9F4C9125C09,
+        key=0xD7ACE6E15821385A,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -631,7 +633,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x4',
-                key=0x9C1EF9F4C9125C09,
+                key=0xD7ACE6E15821385A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -648,7 +650,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x8',
-        key=0xFC0619400D66252B,
+        key=0x4230493E4750E229,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -662,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x8',
-                key=0xFC0619400D66252B,
+                key=0x4230493E4750E229,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -679,7 +681,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x2',
-        key=0xF900BBE3948FDF74,
+        key=0xBB3D65E1B7A4A279,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -693,7 +695,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x2',
-                key=0xF900BBE3948FDF74,
+                key=0xBB3D65E1B7A4A279,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -710,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x4',
-        key=0xB6AAC373ED2BCEAD,
+        key=0x1B1FCA9EC3A54553,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -724,7 +726,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x4',
-                key=0xB6AAC373ED2BCEAD,
+                key=0x1B1FCA9EC3A54553,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -741,7 +743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x4',
-        key=0xB1A84DD08B475AC8,
+        key=0x72D1EB98A4C5591C,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -755,7 +757,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x4',
-                key=0xB1A84DD08B475AC8,
+                key=0x72D1EB98A4C5591C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -772,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x8',
-        key=0xB3C626D066B59D14,
+        key=0x811EB956766813C8,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -786,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x8',
-                key=0xB3C626D066B59D14,
+                key=0x811EB956766813C8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -803,7 +805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_4',
-        key=0xC75287FE1485D270,
+        key=0xBD535D23F78D237F,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -815,7 +817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_4',
-                key=0xC75287FE1485D270,
+                key=0xBD535D23F78D237F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -832,7 +834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_8',
-        key=0x22BF9BEFE23C00CB,
+        key=0x63C9D3B9E3C9976A,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -844,7 +846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_8',
-                key=0x22BF9BEFE23C00CB,
+                key=0x63C9D3B9E3C9976A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -861,7 +863,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_4',
-        key=0xA0A2ED9804A76322,
+        key=0x5247EE2A1591C5D4,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -874,7 +876,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_4',
-                key=0xA0A2ED9804A76322,
+                key=0x5247EE2A1591C5D4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -891,7 +893,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_8',
-        key=0xD6F92E464797BE8B,
+        key=0x72DB86F4555FEAD4,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -904,7 +906,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_8',
-                key=0xD6F92E464797BE8B,
+                key=0x72DB86F4555FEAD4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -921,7 +923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_8_2',
-        key=0xFA4DFC33639ABDAC,
+        key=0x5B20AB16C78ADE8A,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -936,7 +938,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_8_2',
-                key=0xFA4DFC33639ABDAC,
+                key=0x5B20AB16C78ADE8A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -954,7 +956,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_2',
-        key=0x05B5A086A66EA441,
+        key=0x8413F4B26BE4F44B,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -969,7 +971,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_2',
-                key=0x05B5A086A66EA441,
+                key=0x8413F4B26BE4F44B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -987,7 +989,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_4',
-        key=0x27B5521BBCC90E03,
+        key=0x92CC327F97905EA4,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1002,7 +1004,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_4',
-                key=0x27B5521BBCC90E03,
+                key=0x92CC327F97905EA4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1020,7 +1022,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_8_2',
-        key=0x1C9E0348D0F15838,
+        key=0x6B58399067B0B27A,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1035,7 +1037,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_8_2',
-                key=0x1C9E0348D0F15838,
+                key=0x6B58399067B0B27A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1053,7 +1055,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_2',
-        key=0x558474DADC2F8A4D,
+        key=0x7110E7677E89583B,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1068,7 +1070,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_2',
-                key=0x558474DADC2F8A4D,
+                key=0x7110E7677E89583B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1086,7 +1088,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_4',
-        key=0xA30D991A2F5A8951,
+        key=0x846DCE7E3E8AAD0F,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1101,7 +1103,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_4',
-                key=0xA30D991A2F5A8951,
+                key=0x846DCE7E3E8AAD0F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),

@@ -36,14 +36,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='swiglu_direct_f32',
-        key=0x5BC081810E8917D1,
+        key=0x8287F4024CAF1BF7,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='swiglu_direct_f32',
-                key=0x5BC081810E8917D1,
+                key=0x8287F4024CAF1BF7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -55,7 +55,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='swiglu_direct_f16',
-        key=0x4F95C09D2E356AB4,
+        key=0xC779318FB1F54575,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -63,7 +63,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='swiglu_direct_f16',
-                key=0x4F95C09D2E356AB4,
+                key=0xC779318FB1F54575,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

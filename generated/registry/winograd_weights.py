@@ -39,38 +39,18 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='winograd_weights_filters_f32_row_major',
-        key=0x7C9E1897A48A00F9,
+        name='winograd_weights_filters',
+        key=0xA42622372F0D8CC8,
         kernel='filters',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
-                name='winograd_weights_filters_f32_row_major',
-                key=0x7C9E1897A48A00F9,
+                name='winograd_weights_filters',
+                key=0xA42622372F0D8CC8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
-                ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_filters_launch_1,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='winograd_weights_filters_f16_row_major',
-        key=0x21F9331DA72B34C2,
-        kernel='filters',
-        axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        steps=(
-            r.Step(
-                name='winograd_weights_filters_f16_row_major',
-                key=0x21F9331DA72B34C2,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIII12x',
                 workgroup=_workgroup_1, launch=_filters_launch_1,

@@ -2,8 +2,8 @@ op: conv2d
 doc: |
   y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
 
-  A 3 x 3 filter may be applied by Winograd's method. That about doubles the rounding error in f16,
-  and gives NaN where an input is infinite. `variant="conv2d_tiled_*"` avoids it.
+  A 3 x 3 filter may be applied by Winograd's method, which gives NaN where an input is infinite.
+  `variant="conv2d_tiled_*"` avoids it.
 inputs:
   x: N, C, H, W
   weight: {shape: "O, I, KH, KW", layout: row_major, doc: I is C // groups.}
@@ -43,6 +43,7 @@ assert:
   - {that: O % groups == 0, else: the output channels must divide into the groups}
   - {that: KH > 0 and KW > 0, else: the filter is empty}
   - {that: OH > 0 and OW > 0, else: the filter is larger than the padded input}
+  - {that: activation != 'clip' or (abs(low) >= 0 and abs(high) >= 0), else: a bound cannot be NaN}
 prefer: channels_last
 reference: reference.py:conv2d
 
@@ -193,29 +194,61 @@ kernels:
     doc: 16 multiplications for 2 x 2 results in place of 36.
     template: winograd.wgsl.j2
     axes:
-      dtype: [f32, f16]
+      dtype: [f32]
       layout: [channels_last]
       vector: [true, false]
       tile:
         - {name: 16x64x8, m: 16, n: 64, k: 8, tm: 8, tn: 16, resident: 2, cost: [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}
         - {name: 16x32x16, m: 16, n: 32, k: 16, tm: 8, tn: 8, resident: 2, cost: [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}
-    when:
+    when: &three_by_three
       - KH == 3 and KW == 3 and max(stride + dilation) == 1 and groups == 1 and x.size > 0
       - not vector or O % 4 == 0
-    params:
+    params: &strips
       <<: *estimate
       depth: round_up(I, tile.k)
       strips_across: ceil_div(OW, 8)
       strips_down: ceil_div(OH, 2)
       strips: N * strips_down * strips_across
       tiles: ceil_div(O, tile.n) * ceil_div(4 * strips, tile.m)
+      # 128 sums for a thread need the registers of a large GPU.
+      spills: 2 if tile.tn > 8 and device.kind != 'discrete' else 1
     prepack:
       weight: {op: winograd_weights, attrs: {block: tile.n, multiple: tile.k}}
-    # 128 sums for a thread need the registers of a large GPU.
-    score: -time * (2 if tile.tn > 8 and device.kind != 'discrete' else 1) - 0.1 * narrow
+    score: -time * spills - 0.1 * narrow
     specialize: [activation, on_cpu]
-    workgroup: 16 * tile.m * tile.n // (tile.tm * tile.tn)
-    grid: ceil_div(O, tile.n), ceil_div(4 * strips, tile.m)
+    workgroup: &teams 16 * tile.m * tile.n // (tile.tm * tile.tn)
+    grid: &squares ceil_div(O, tile.n), ceil_div(4 * strips, tile.m)
+
+  winograd_widened:
+    doc: Transformed weights lose too much in f16, so each call makes them in f32.
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile:
+        - {name: 16x64x8, m: 16, n: 64, k: 8, tm: 8, tn: 16, resident: 2, cost: [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}
+        - {name: 16x32x16, m: 16, n: 32, k: 16, tm: 8, tn: 8, resident: 2, cost: [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}
+    when: *three_by_three
+    params:
+      <<: *strips
+      channels: depth
+      block: tile.n
+      blocks: ceil_div(O, tile.n)
+      # A dispatch, and 64 bytes for each filter at 15 GB/s for each multiprocessor.
+      widening: 3 + depth * O * 0.0043 / device.multiprocessors
+    score: -time * spills - widening - 0.1 * narrow
+    scratch:
+      filters: blocks, depth, 16, block
+    steps:
+      weights:
+        template: winograd_weights.wgsl.j2
+        workgroup: 64
+        grid: ceil_div(blocks * depth * block, 64)
+      product:
+        template: winograd.wgsl.j2
+        specialize: [activation, on_cpu]
+        workgroup: *teams
+        grid: *squares
 
   fragments:
     template: fragments.glsl.j2

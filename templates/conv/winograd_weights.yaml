@@ -17,8 +17,5 @@ reference: reference.py:winograd_weights
 kernels:
   filters:
     template: winograd_weights.wgsl.j2
-    axes:
-      dtype: [f32, f16]
-      layout: [row_major]
     workgroup: 64
     grid: ceil_div(blocks * channels * block, 64)

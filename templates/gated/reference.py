@@ -1,7 +1,9 @@
 import numpy as np
 
+from shaderloom.templates.elementwise.reference import silu
+
 
 def swiglu(x: np.ndarray) -> np.ndarray:
     gate, up = np.split(x, 2, axis=-1)
-    y: np.ndarray = gate * (1 + np.tanh(gate / 2)) / 2 * up
+    y: np.ndarray = silu(gate) * up
     return y

@@ -36,6 +36,7 @@ values:
 assert:
   - that: K == (b_columns if transpose_b else b_rows)
     else: the inner dimensions of `a` and `b` differ
+  - {that: activation != 'clip' or (abs(low) >= 0 and abs(high) >= 0), else: a bound cannot be NaN}
 prefer: row_major
 reference: reference.py:matmul
 check:

@@ -35,6 +35,7 @@ assert:
   - {that: "bits in [4, 8]", else: "`bits` must be 4 or 8"}
   - {that: words * 32 == K * bits, else: "`weight` must have K * bits / 32 words to a row"}
   - {that: K == groups * group_size and group_size % 8 == 0, else: a group must be a multiple of 8 long}
+  - {that: activation != 'clip' or (abs(low) >= 0 and abs(high) >= 0), else: a bound cannot be NaN}
 reference: reference.py:quantized_matmul
 check:
   ranges: {weight: [-2147483648, 2147483647], scales: [-0.02, 0.02], zeros: [0, 15]}

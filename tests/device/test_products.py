@@ -18,6 +18,38 @@ def test_each_fused_clip_keeps_its_own_maximum(device):
         assert sl.ops.matmul(x, weight, activation="clip", high=high).numpy().item() == high
 
 
+def test_a_fused_clip_refuses_a_nan_bound(device):
+    x = device.tensor(ones(1, 1, 1, 1))
+    for op in (sl.ops.conv2d, sl.ops.matmul):
+        with pytest.raises(sl.Error, match="a bound cannot be NaN"):
+            op(x, x, activation="clip", high=np.nan)
+
+
+@pytest.mark.parametrize("activation", ["silu", "sigmoid"])
+def test_fused_activations_keep_their_tails(device, activation):
+    v = np.float32([[-3e38], [-1e4], [-84], [-30], [0], [30], [3e38], [np.nan]])
+    expected = np.exp(-np.logaddexp(0, -np.float64(v[:-1]))) * (
+        v[:-1] if activation == "silu" else 1
+    )
+    fused = sl.ops.matmul(device.tensor(v), device.tensor(ones(1, 1)), activation=activation)
+    results = [fused.numpy()]
+    if activation == "silu":
+        results.append(sl.ops.swiglu(device.tensor(np.hstack([v, ones(8, 1)]))).numpy())
+    for y in results:
+        np.testing.assert_allclose(y[:-1], expected, rtol=1e-4)
+        assert np.isnan(y[-1])
+
+
+def test_winograd_in_f16_rounds_only_its_result(device, rng):
+    if "f16" not in device.info.features:
+        pytest.skip("the device lacks f16")
+    x, weight = (np.float16(rng.standard_normal(s)) for s in ((1, 40, 10, 18), (36, 40, 3, 3)))
+    windows = np.lib.stride_tricks.sliding_window_view(np.float64(x), (3, 3), (2, 3))
+    expected = np.einsum("nchwij,ocij->nohw", windows, np.float64(weight))
+    y = sl.ops.conv2d(device.tensor(x), device.tensor(weight), variant="conv2d_winograd_*")
+    np.testing.assert_allclose(y.numpy(), expected, rtol=2**-10, atol=1e-4)
+
+
 def test_a_product_over_nothing_is_zeros(device):
     for name, y in each_variant(device, "matmul", ones(3, 0), ones(0, 4)):
         assert y.shape == (3, 4) and not y.any(), name

@@ -11,7 +11,7 @@ from shaderloom.generated import LIBRARY
 
 COMPUTED = [name for name in LIBRARY.ops if LIBRARY.variants(name)]
 #: Convolutions whose pipelines differ in the activation alone, and are slow to build in software.
-FUSING = ("im2col", "pointwise", "split", "tiled", "winograd")
+FUSING = ("im2col", "pointwise", "split", "tiled", "winograd", "winograd_widened")
 
 
 @pytest.fixture

@@ -141,8 +141,12 @@ float activate(float v) {
       return is_nan(v) ? v : min(max(v, low), high);
     }
     case activation_gelu: return 0.5 * v * (1.0 + erf(v * 0.70710678));
-    case activation_silu: return v / (1.0 + exp(-max(v, -80.0)));
-    case activation_sigmoid: return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
+    case activation_silu:
+    case activation_sigmoid: {
+      const float small = exp(-abs(v));
+      const float share = is_nan(v) ? v : (v < 0.0 ? small : 1.0) / (1.0 + small);
+      return fixed_activation == activation_silu ? v * share : share;
+    }
     case activation_tanh: return safe_tanh(v);
   }
   return v;

@@ -87,11 +87,11 @@ float activate(const float v) {
     case activation_gelu: {
       return 0.5 * v * (1.0 + erf(v * 0.70710677));
     }
-    case activation_silu: {
-      return v / (1.0 + exp(-max(v, -80.0)));
-    }
-    case activation_sigmoid: {
-      return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
+    case activation_silu: case activation_sigmoid: {
+      // The exponent is never positive, so nothing overflows.
+      float small = exp(-abs(v));
+      float share = is_nan(v) ? v : (v < 0.0 ? small : 1.0) / (1.0 + small);
+      return fixed_activation == activation_silu ? v * share : share;
     }
     case activation_tanh: {
       return safe_tanh(v);

@@ -175,8 +175,12 @@ fn activate(v: f32) -> f32 {
       return select(min(max(v, low), high), v, is_nan(v));
     }
     case activation_gelu: { return 0.5 * v * (1.0 + erf(v * 0.70710678)); }
-    case activation_silu: { return v / (1.0 + exp(-max(v, -80.0))); }
-    case activation_sigmoid: { return select(1.0 / (1.0 + exp(-max(v, -80.0))), v, is_nan(v)); }
+    case activation_silu, activation_sigmoid: {
+      // The exponent is never positive, so nothing overflows.
+      let small = exp(-abs(v));
+      let share = select(select(1.0, small, v < 0.0) / (1.0 + small), v, is_nan(v));
+      return select(share, v * share, fixed_activation == activation_silu);
+    }
     case activation_tanh: { return safe_tanh(v); }
     default: { return v; }
   }

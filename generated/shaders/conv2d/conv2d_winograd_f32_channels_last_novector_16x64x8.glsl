@@ -160,7 +160,7 @@ void store4_y_at(const uvec4 at, const vec4 value) {
 
 // A 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3), which takes 16 multiplications for a square of
 // 2 x 2 results in place of 36. Each of the 16 `terms` is a matrix product over the channels, of
-// transformed patches and prepacked weights. A workgroup does all 16 for 16 squares x 64 output
+// transformed patches and transformed weights. A workgroup does all 16 for 16 squares x 64 output
 // channels, a thread 8 x 16 of one term, and then the terms are combined into results.
 //
 // Four squares side by side are a `strip`, and a vec4f holds a value for each.
@@ -178,11 +178,11 @@ float activate(const float v) {
     case activation_gelu: {
       return 0.5 * v * (1.0 + erf(v * 0.70710677));
     }
-    case activation_silu: {
-      return v / (1.0 + exp(-max(v, -80.0)));
-    }
-    case activation_sigmoid: {
-      return is_nan(v) ? v : 1.0 / (1.0 + exp(-max(v, -80.0)));
+    case activation_silu: case activation_sigmoid: {
+      // The exponent is never positive, so nothing overflows.
+      float small = exp(-abs(v));
+      float share = is_nan(v) ? v : (v < 0.0 ? small : 1.0) / (1.0 + small);
+      return fixed_activation == activation_silu ? v * share : share;
     }
     case activation_tanh: {
       return safe_tanh(v);

@@ -83,7 +83,7 @@ fn store4_y(v: u32, value: vec4<f32>) {
 
 // A 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3), which takes 16 multiplications for a square of
 // 2 x 2 results in place of 36. Each of the 16 `terms` is a matrix product over the channels, of
-// transformed patches and prepacked weights. A workgroup does all 16 for 16 squares x 64 output
+// transformed patches and transformed weights. A workgroup does all 16 for 16 squares x 64 output
 // channels, a thread 8 x 16 of one term, and then the terms are combined into results.
 //
 // Four squares side by side are a `strip`, and a vec4f holds a value for each.
@@ -98,8 +98,12 @@ fn activate(v: f32) -> f32 {
       return select(min(max(v, low), high), v, is_nan(v));
     }
     case activation_gelu: { return 0.5 * v * (1.0 + erf(v * 0.70710678)); }
-    case activation_silu: { return v / (1.0 + exp(-max(v, -80.0))); }
-    case activation_sigmoid: { return select(1.0 / (1.0 + exp(-max(v, -80.0))), v, is_nan(v)); }
+    case activation_silu, activation_sigmoid: {
+      // The exponent is never positive, so nothing overflows.
+      let small = exp(-abs(v));
+      let share = select(select(1.0, small, v < 0.0) / (1.0 + small), v, is_nan(v));
+      return select(share, v * share, fixed_activation == activation_silu);
+    }
     case activation_tanh: { return safe_tanh(v); }
     default: { return v; }
   }
@@ -233,7 +237,7 @@ fn stash(source: Source, pixels: Pixels, k: u32, item: u32) {
 }
 
 // No two terms share a weight, so weights go straight to registers, 2 channels ahead.
-alias Weights = array<vec4<f32>, 4>;
+alias Weights = array<vec4f, 4>;
 
 fn weights(at: u32) -> Weights {
   return Weights(
@@ -245,10 +249,10 @@ fn weights(at: u32) -> Weights {
 }
 
 fn multiply(at: u32, quads: Weights) {
-  let b0 = vec4f(quads[0]);
-  let b1 = vec4f(quads[1]);
-  let b2 = vec4f(quads[2]);
-  let b3 = vec4f(quads[3]);
+  let b0 = quads[0];
+  let b1 = quads[1];
+  let b2 = quads[2];
+  let b3 = quads[3];
   let a0 = tiles[at + 0u];
   sums[0][0] = fma(vec4f(a0.x), b0, sums[0][0]);
   sums[0][1] = fma(vec4f(a0.x), b1, sums[0][1]);

@@ -16,6 +16,11 @@ layout(constant_id = 0) const uint workgroup_x = 1u;
 layout(constant_id = 1) const uint workgroup_y = 1u;
 layout(constant_id = 2) const uint workgroup_z = 1u;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+bool is_nan(const float x) {
+  return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 float load_x(const uint i) {
   return x_data[i];
 }
@@ -25,10 +30,16 @@ void store_y(const uint i, const float value) {
 }
 
 // One thread for each element of y.
+// The exponent is never positive, so nothing overflows.
+float sigmoid(const float x) {
+  float small = exp(-abs(x));
+  return is_nan(x) ? x : (x < 0.0 ? small : 1.0) / (1.0 + small);
+}
+
 float element(const uint i) {
   uint first = i + i / max(params.F, 1u) * params.F;
   float gate = load_x(first);
-  return gate / (1.0 + exp(-max(gate, -80.0))) * load_x(first + params.F);
+  return gate * sigmoid(gate) * load_x(first + params.F);
 }
 
 void main() {

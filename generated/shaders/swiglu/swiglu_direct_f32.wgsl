@@ -14,6 +14,11 @@ struct Params {
 @id(1) override workgroup_y: u32 = 1;
 @id(2) override workgroup_z: u32 = 1;
 
+// Reads the bits, since a compiler may fold `x != x` away.
+fn is_nan(x: f32) -> bool {
+  return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
 fn load_x(i: u32) -> f32 {
   return x_data[i];
 }
@@ -24,10 +29,15 @@ fn store_y(i: u32, value: f32) {
 
 // One thread for each element of y.
 
+// The exponent is never positive, so nothing overflows.
+fn sigmoid(x: f32) -> f32 {
+  let small = exp(-abs(x));
+  return select(select(1.0, small, x < 0.0) / (1.0 + small), x, is_nan(x));
+}
 fn element(i: u32) -> f32 {
   let first = i + i / params.F * params.F;
   let gate = load_x(first);
-  return gate / (1.0 + exp(-max(gate, -80.0))) * load_x(first + params.F);
+  return gate * sigmoid(gate) * load_x(first + params.F);
 }
 
 @compute @workgroup_size(workgroup_x, workgroup_y, workgroup_z)
