@@ -23,20 +23,29 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     crop = coordinates == 'tf_crop_and_resize'
     scale = e.scale
     t1 = scale[0]
-    t2 = scale[1]
-    ratio = (t1 if t1 > 0 else e.sizes[0] / e.old[0], t2 if t2 > 0 else e.sizes[1] / e.old[1])
-    t3 = not crop and coordinates != 'align_corners'
-    slope = (1 / ratio[0] if t3 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1 / ratio[1] if t3 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
+    t2 = t1 > 0
+    t3 = scale[1]
+    t4 = t3 > 0
+    ratio = (t1 if t2 else e.sizes[0] / e.old[0], t3 if t4 else e.sizes[1] / e.old[1])
+    t5 = not crop and coordinates != 'align_corners'
+    slope = (1 / ratio[0] if t5 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1 / ratio[1] if t5 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
     offset = ((e.old[0] - 1) * ((e.roi[0] + e.roi[2 + 0]) / 2 if e.sizes[0] == 1 else e.roi[0]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[0] == 1 else slope[0] / 2 if coordinates == 'tf_half_pixel_for_nn' else (e.old[0] - 1 - slope[0] * (e.sizes[0] - 1)) / 2 if coordinates == 'half_pixel_symmetric' else (slope[0] - 1) / 2, (e.old[1] - 1) * ((e.roi[1] + e.roi[2 + 1]) / 2 if e.sizes[1] == 1 else e.roi[1]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[1] == 1 else slope[1] / 2 if coordinates == 'tf_half_pixel_for_nn' else (e.old[1] - 1 - slope[1] * (e.sizes[1] - 1)) / 2 if coordinates == 'half_pixel_symmetric' else (slope[1] - 1) / 2)
+    fixed = tuple([min(-1000000000.0 if -1000000000.0 > v_ else v_, 1000000000.0) * 4294967296 for v_ in slope + offset])
+    t6 = fixed[:2]
+    drift = tuple([v_ - int(v_) for v_ in t6])
     antialias = e.antialias
     shrink = (min(ratio[0], 1.0) if antialias else 1.0, min(ratio[1], 1.0) if antialias else 1.0)
+    slack = (min(1.2e-07 * (2 + (e.old[0] if crop or (t2 and e.mode == 'nearest') else 0)), 0.1), min(1.2e-07 * (2 + (e.old[1] if crop or (t4 and e.mode == 'nearest') else 0)), 0.1))
+    start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
+    stride = tuple([int(v_) % 4294967296 for v_ in t6])
     y = e.y
-    t4 = r.prod(y)
+    t7 = r.prod(y)
     old = e.old
+    mode = e.mode
     return r.Launch(
-        (-(-t4 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*offset, *old, *shrink, *slope, *r.nchw(e.x), *r.nchw(y), e.cubic_a, e.exclude_outside, e.fill, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), t4),
-        (('nearest', 'linear', 'cubic').index(e.mode), crop),
+        (-(-t7 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *r.nchw(e.x), *r.nchw(y), e.cubic_a, e.exclude_outside, e.fill, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), t7),
+        (('nearest', 'linear', 'cubic').index(mode), crop),
     )
 
 
@@ -64,45 +73,45 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='resize_direct_f32_row_major',
-        key=0xC13B4C52EEEB8061,
+        key=0x9D10FA7E87807CF6,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='resize_direct_f32_row_major',
-                key=0xC13B4C52EEEB8061,
+                key=0x9D10FA7E87807CF6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2f2I2f2f4I4IfIfII12x',
+                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f32_channels_last',
-        key=0x8DC414EC32F7FCF7,
+        key=0xCB211DAE43AD5168,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='resize_direct_f32_channels_last',
-                key=0x8DC414EC32F7FCF7,
+                key=0xCB211DAE43AD5168,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2f2I2f2f4I4IfIfII12x',
+                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f16_row_major',
-        key=0x6FE091841C93B0C0,
+        key=0x2C7EA9C4D9DD969C,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -110,19 +119,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='resize_direct_f16_row_major',
-                key=0x6FE091841C93B0C0,
+                key=0x2C7EA9C4D9DD969C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2f2I2f2f4I4IfIfII12x',
+                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f16_channels_last',
-        key=0xDB383205B3B945DA,
+        key=0x2665AAD512333B93,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -130,12 +139,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='resize_direct_f16_channels_last',
-                key=0xDB383205B3B945DA,
+                key=0x2665AAD512333B93,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2f2I2f2f4I4IfIfII12x',
+                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),

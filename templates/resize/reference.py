@@ -19,9 +19,7 @@ def _places(old: int, new: int, exact: float, how: str, start: float, end: float
         "tf_crop_and_resize": (old - 1)
         * (start + (end - start) * (0.5 + 0 * i if along is None else along)),
     }
-    # As an f32, a scale may just miss the pixel or the midpoint that it was meant to reach.
-    ties = np.round(2 * places[how]) / 2
-    return np.where(np.isclose(places[how], ties, 3e-7, 3e-7), ties, places[how])
+    return np.asarray(places[how])
 
 
 def _filter(gap: np.ndarray, mode: str, a: float) -> np.ndarray:
@@ -54,6 +52,10 @@ def resize(
     for i, (old, new) in enumerate(zip(olds, news, strict=True)):
         exact = scale[i] * old or new
         places = _places(old, new, exact, coordinates, roi[i], roi[2 + i])
+        # As an f32, a scale may just miss the pixel or the midpoint that it was meant to reach.
+        rounded = coordinates == "tf_crop_and_resize" or (scale[i] > 0 and mode == "nearest")
+        ties, slack = np.round(2 * places) / 2, min(1.2e-7 * (2 + old * rounded), 0.1)
+        places = np.where(abs(places - ties) <= slack, ties, places)
         outside.append((places < 0) | (places > old - 1))
         if mode == "nearest":
             picked = {

@@ -40,8 +40,6 @@ assert:
   - {that: H * W > 0 or y.size == 0, else: an empty image cannot grow}
 reference: reference.py:resize
 check:
-  # Places are f32, so far along an axis the weights lose digits.
-  tolerance: {f32: 3.0e-4}
   cases:
     - {x: [2, 3, 5, 7], scale: 2}
     - {x: [1, 2, 4, 6], size: [6, 4], coordinates: asymmetric, rounding: floor}
@@ -49,6 +47,7 @@ check:
     - {x: [1, 2, 9, 8], scale: [0.6, 1.5], mode: cubic, exclude_outside: true, coordinates: half_pixel_symmetric}
     - {x: [1, 2, 12, 9], size: [5, 1], mode: linear, antialias: true, coordinates: pytorch_half_pixel}
     - {x: [5, 6], size: 4, mode: linear, coordinates: tf_crop_and_resize, roi: [0.25, 0.5, 1.25, 1], fill: 3}
+    - {x: [1, 48000], size: [1, 44100], mode: linear}
 
 kernels:
   direct:
@@ -75,5 +74,16 @@ kernels:
           else slope[i] / 2 if coordinates == 'tf_half_pixel_for_nn'
           else (old[i] - 1 - slope[i] * (sizes[i] - 1)) / 2 if coordinates == 'half_pixel_symmetric'
           else (slope[i] - 1) / 2 for i in [0, 1]]
+      # The fractions of those two in 32 bits, and what that leaves of the slope's.
+      fixed: {value: "[min(max(v, -1e9), 1e9) * 2**32 for v in slope + offset]", length: 4}
+      stride: {value: "[int(v) % 2**32 for v in fixed[:2]]", length: 2}
+      start: {value: "[int(v) % 2**32 for v in fixed[2:]]", length: 2}
+      drift: {value: "[v - int(v) for v in fixed[:2]]", length: 2}
+      # A `scale` or `roi` may be a rounded number, which matters where the result jumps.
+      slack:
+        length: 2
+        value: >-
+          [min(1.2e-7 * (2 + (old[i] if crop or (scale[i] > 0 and mode == 'nearest') else 0)), 0.1)
+          for i in [0, 1]]
       shrink: {value: "[min(ratio[i], 1.0) if antialias else 1.0 for i in [0, 1]]", length: 2}
     specialize: [mode, crop]

@@ -83,10 +83,18 @@ def test_a_constant_pads_an_empty_tensor(device):
 
 
 def test_nearest_lands_on_exact_pixels(device):
-    for old, new in [(3, 21), (14, 6), (100, 30), (7, 49)]:
+    for old, new in [(3, 21), (14, 6), (100, 30), (7, 49), (48000, 44100), (999_983, 65_537)]:
         attrs = {"size": (1, new), "coordinates": "asymmetric", "rounding": "floor"}
         found = run(device, "resize", counting(1, old), **attrs)
         assert found[0].tolist() == [i * old // new for i in range(new)]
+
+
+@pytest.mark.parametrize(("old", "new"), [(480_000, 441_000), (8303, 1_000_003)])
+def test_interpolation_keeps_its_digits_far_along_an_axis(device, rng, old, new):
+    x = rng.standard_normal((1, old), np.float32)
+    found = run(device, "resize", x, size=(1, new), mode="linear")
+    expected = np.interp((np.arange(new) + 0.5) * old / new - 0.5, np.arange(old), x[0])
+    np.testing.assert_allclose(found[0], expected, rtol=0, atol=1e-5)
 
 
 def test_conv_transpose_is_the_adjoint_of_conv(device, rng):

@@ -6,10 +6,14 @@ layout(local_size_x = 1, local_size_x_id = 0, local_size_y = 1, local_size_y_id 
 
 struct Params {
   uvec4 grid;
+  vec2 drift;
   vec2 offset;
   uvec2 old;
   vec2 shrink;
+  vec2 slack;
   vec2 slope;
+  uvec2 start;
+  uvec2 stride;
   uvec4 x_dims;
   uvec4 y_dims;
   float cubic_a;
@@ -52,12 +56,14 @@ void store_y_at(const uvec4 at, const float value) {
 
 // One thread for each element of y. It finds its place in x, then takes the nearest pixel or the
 // weighted mean of those under the filter, which `shrink` widens for antialiasing.
-vec2 place_in_x(const uvec2 at) {
-  vec2 along = params.slope * vec2(at);
-  vec2 place = along + params.offset;
+// How far a place is past a pixel. Far along an axis f32 has no digits left for this, so it is
+// summed in fixed point, where whole pixels overflow and are gone.
+vec2 fraction_of(const uvec2 at) {
+  vec2 fixed_ = vec2(params.stride * at + params.start) + params.drift * vec2(at);
+  vec2 fraction = fixed_ / 4294967296.0;
   // A place that only rounding keeps from a pixel or a midpoint is put on it.
-  vec2 tie = roundEven(2.0 * place) * 0.5;
-  return mix(place, tie, lessThanEqual(abs(place - tie), 2e-07 * (abs(along) + abs(params.offset))));
+  vec2 tie = roundEven(2.0 * fraction) * 0.5;
+  return mix(fraction, tie, lessThanEqual(abs(fraction - tie), params.slack));
 }
 
 vec2 nearest(const vec2 place) {
@@ -89,24 +95,25 @@ float weight(const float gap) {
 }
 
 float element(const uvec4 at) {
-  vec2 place = place_in_x(at.zw);
+  vec2 fraction = fraction_of(at.zw);
+  vec2 base = roundEven(params.slope * vec2(at.zw) + params.offset - fraction);
   vec2 last = vec2(params.old) - 1.0;
-  if (fixed_crop != 0u && any(notEqual(place, min(max(place, vec2(0.0)), last)))) {
+  if (fixed_crop != 0u && any(bvec2(uvec2(lessThan(fraction, -base)) | uvec2(greaterThan(fraction, last - base))))) {
     return params.fill;
   }
   if (fixed_mode == mode_nearest) {
-    return load_x_at(uvec4(at.xy, uvec2(clamp(min(max(nearest(place), vec2(0.0)), last), 0.0, 4294967040.0))));
+    return load_x_at(uvec4(at.xy, uvec2(clamp(min(max(base + nearest(fraction), vec2(0.0)), last), 0.0, 4294967040.0))));
   }
   vec2 reach = (fixed_mode == mode_linear ? 1.0 : 2.0) / params.shrink;
-  ivec2 low = ivec2(clamp(floor(place - reach), -2147483648.0, 2147483520.0)) + 1;
-  ivec2 high = ivec2(clamp(floor(place + reach), -2147483648.0, 2147483520.0));
+  ivec2 low = ivec2(clamp(floor(fraction - reach), -2147483648.0, 2147483520.0)) + 1;
+  ivec2 high = ivec2(clamp(floor(fraction + reach), -2147483648.0, 2147483520.0));
   float sum = 0.0;
   float weights = 0.0;
   for (int i = low.x; i <= high.x; i++) {
     for (int j = low.y; j <= high.y; j++) {
-      vec2 tap = vec2(ivec2(i, j));
+      vec2 tap = base + vec2(ivec2(i, j));
       vec2 pixel = min(max(tap, vec2(0.0)), last);
-      vec2 gap = (tap - place) * params.shrink;
+      vec2 gap = (vec2(ivec2(i, j)) - fraction) * params.shrink;
       float share = weight(gap.x) * weight(gap.y);
       if (share != 0.0 && (params.exclude_outside == 0u || all(equal(pixel, tap)))) {
         sum += share * load_x_at(uvec4(at.xy, uvec2(clamp(pixel, 0.0, 4294967040.0))));

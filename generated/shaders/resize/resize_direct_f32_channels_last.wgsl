@@ -3,10 +3,14 @@
 
 struct Params {
   grid: vec4u,
+  drift: vec2<f32>,
   offset: vec2<f32>,
   old: vec2<u32>,
   shrink: vec2<f32>,
+  slack: vec2<f32>,
   slope: vec2<f32>,
+  start: vec2<u32>,
+  stride: vec2<u32>,
   x_dims: vec4<u32>,
   y_dims: vec4<u32>,
   cubic_a: f32,
@@ -56,12 +60,14 @@ fn store_y_at(at: vec4u, value: f32) {
 // One thread for each element of y. It finds its place in x, then takes the nearest pixel or the
 // weighted mean of those under the filter, which `shrink` widens for antialiasing.
 
-fn place_in_x(at: vec2u) -> vec2f {
-  let along = params.slope * vec2f(at);
-  let place = along + params.offset;
+// How far a place is past a pixel. Far along an axis f32 has no digits left for this, so it is
+// summed in fixed point, where whole pixels overflow and are gone.
+fn fraction_of(at: vec2u) -> vec2f {
+  let fixed = vec2f(params.stride * at + params.start) + params.drift * vec2f(at);
+  let fraction = fixed / 4294967296.0;
   // A place that only rounding keeps from a pixel or a midpoint is put on it.
-  let tie = round(2.0 * place) * 0.5;
-  return select(place, tie, abs(place - tie) <= 2.0e-7 * (abs(along) + abs(params.offset)));
+  let tie = round(2.0 * fraction) * 0.5;
+  return select(fraction, tie, abs(fraction - tie) <= params.slack);
 }
 
 fn nearest(place: vec2f) -> vec2f {
@@ -85,24 +91,25 @@ fn weight(gap: f32) -> f32 {
 }
 
 fn element(at: vec4u) -> f32 {
-  let place = place_in_x(at.zw);
+  let fraction = fraction_of(at.zw);
+  let base = round(params.slope * vec2f(at.zw) + params.offset - fraction);
   let last = vec2f(params.old) - 1.0;
-  if fixed_crop != 0u && any(place != clamp(place, vec2f(), last)) {
+  if fixed_crop != 0u && any((fraction < -base) | (fraction > last - base)) {
     return params.fill;
   }
   if fixed_mode == mode_nearest {
-    return load_x_at(vec4u(at.xy, vec2u(clamp(nearest(place), vec2f(), last))));
+    return load_x_at(vec4u(at.xy, vec2u(clamp(base + nearest(fraction), vec2f(), last))));
   }
   let reach = select(2.0, 1.0, fixed_mode == mode_linear) / params.shrink;
-  let low = vec2i(floor(place - reach)) + 1;
-  let high = vec2i(floor(place + reach));
+  let low = vec2i(floor(fraction - reach)) + 1;
+  let high = vec2i(floor(fraction + reach));
   var sum = 0.0;
   var weights = 0.0;
   for (var i = low.x; i <= high.x; i++) {
     for (var j = low.y; j <= high.y; j++) {
-      let tap = vec2f(vec2i(i, j));
+      let tap = base + vec2f(vec2i(i, j));
       let pixel = clamp(tap, vec2f(), last);
-      let gap = (tap - place) * params.shrink;
+      let gap = (vec2f(vec2i(i, j)) - fraction) * params.shrink;
       let share = weight(gap.x) * weight(gap.y);
       if share != 0.0 && (params.exclude_outside == 0u || all(pixel == tap)) {
         sum += share * load_x_at(vec4u(at.xy, vec2u(pixel)));
