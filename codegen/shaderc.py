@@ -59,6 +59,8 @@ class _Library:
     def compile(self, source: str, vulkan: str) -> bytes:
         dll, code = self._dll, source.encode()
         options = dll.shaderc_compile_options_initialize()
+        if not options:
+            raise CompileError(0, "shaderc ran out of memory")
         dll.shaderc_compile_options_set_target_env(
             options, _TARGET_VULKAN, _VULKAN_VERSIONS[vulkan]
         )

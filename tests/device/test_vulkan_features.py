@@ -9,7 +9,7 @@ from needs import can_validate
 from shaderloom.codegen import shaderc
 from shaderloom.runtime.backends import vulkan
 from shaderloom.runtime.backends.protocol import Command, PipelineSource, Slot
-from shaderloom.runtime.backends.vulkan import adapter, api, features, instance
+from shaderloom.runtime.backends.vulkan import adapter, api, features, instance, matrices
 
 pytestmark = pytest.mark.needs("shaderc")
 
@@ -121,8 +121,39 @@ def test_the_part_of_cooperative_matrix2_that_the_driver_has(monkeypatch):
     complete = offered >= set(features.MATRIX2)
     assert ("cooperative_matrix2" in found.info.features) == complete
     monkeypatch.setattr(adapter, "_MATRIX2", adapter._MATRIX2 & offered)
+    monkeypatch.setattr(matrices, "serves_workgroups", lambda limits, products: True)
     with validated("cooperative_matrix2") as device:
         body = SUBGROUP_SQUARE.replace("FINISH", "coopMatPerElementNV(c, c, negated)")
         size, lanes = device.info.matrix_sizes[0], device.info.subgroup_size
         result, expected = square(device, "cooperative_matrix2", body, size, lanes)
         np.testing.assert_array_equal(result, -expected)
+
+
+def test_the_driver_fills_the_structs_of_flexible_products():
+    shared = instance.shared_instance()
+    found = shared.adapters[0]
+    offered = features.supported(found.handle, found.api_version, found.extensions)
+    if "cooperativeMatrixFlexibleDimensions" not in offered:
+        pytest.skip("needs flexible dimensions")
+    limits, products = matrices.flexible(shared._handle, found.handle)
+    assert limits.side >= 256
+    subgroups = [p for p in products if matrices._widens(p, api.vk.VK_SCOPE_SUBGROUP_KHR)]
+    assert {p.m for p in subgroups if p.m == p.n == p.k} == set(found.info.matrix_sizes)
+
+
+@pytest.mark.parametrize(
+    ("change", "side", "served"),
+    [
+        ({}, 1024, True),
+        ({}, 128, False),
+        ({"n": 64}, 1024, False),
+        ({"threads": 512}, 1024, False),
+        ({"CType": 0, "ResultType": 0}, 1024, False),
+        ({"scope": 3}, 1024, False),
+    ],
+)
+def test_cooperative_matrix2_needs_the_tiles_that_shaders_use(change, side, served):
+    both = {"m": 32, "k": 16, "CType": 1, "ResultType": 1, "scope": 2}
+    products = [both | {"n": 16, "threads": 128}, both | {"n": 32, "threads": 256} | change]
+    limits = matrices.Limits(threads=256, side=side)
+    assert matrices.serves_workgroups(limits, [matrices.Product(**p) for p in products]) == served

@@ -5,17 +5,15 @@ import struct
 from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendor_name
 from shaderloom.runtime.backends.protocol import DeviceInfo
 
-from . import features
+from . import features, matrices
 from .api import (
     NULL,
     CData,
     extension_names,
     ffi,
-    instance_function,
     lib,
     listed,
     new,
-    structure_type,
     text,
     version,
     vk,
@@ -112,7 +110,8 @@ class Adapter:
         self.max_allocation_bytes: int = maintenance.maxMemoryAllocationSize
 
         fewest_lanes, most_lanes, self.max_pinned_threads = self._subgroup_sizes()
-        names = self._settle_features(subgroups=most_lanes > 0)
+        names = self._settle_features(instance, subgroups=most_lanes > 0)
+        sizes = matrices.square_sizes(instance, handle) if "cooperative_matrix" in names else ()
         kind = _KINDS.get(properties.deviceType, "other")
         limits = self.limits
         max_buffer_bytes = self._max_buffer_bytes()
@@ -125,7 +124,7 @@ class Adapter:
             features=names,
             subgroup_size=most_lanes,
             min_subgroup_size=fewest_lanes,
-            matrix_sizes=self._matrix_sizes(instance) if "cooperative_matrix" in names else (),
+            matrix_sizes=sizes,
             multiprocessors=self._multiprocessors() or estimate_multiprocessors(kind),
             max_workgroup_memory=limits.maxComputeSharedMemorySize,
             max_workgroup_threads=limits.maxComputeWorkGroupInvocations,
@@ -167,7 +166,7 @@ class Adapter:
             return size, size, size * count
         return fewest, most, most * count
 
-    def _settle_features(self, *, subgroups: bool) -> frozenset[str]:
+    def _settle_features(self, instance: CData, *, subgroups: bool) -> frozenset[str]:
         """Name what shaders may require, and drop Vulkan features that are no use by themselves."""
         # Generated shaders with matrices are SPIR-V 1.6.
         matrix = subgroups and self.enabled >= _MATRIX and self.api_version >= version(1, 3)
@@ -175,6 +174,8 @@ class Adapter:
             properties = self._query("VkPhysicalDeviceCooperativeMatrixPropertiesKHR")
             matrix = bool(properties.cooperativeMatrixSupportedStages & _COMPUTE)
         matrix2 = matrix and self.enabled >= _MATRIX2
+        if matrix2:
+            matrix2 = matrices.serves_workgroups(*matrices.flexible(instance, self.handle))
         if not matrix:
             self.enabled.discard("cooperativeMatrix")
             # Alone, the memory model would make every atomic on a buffer invalid.
@@ -190,20 +191,6 @@ class Adapter:
             "timestamps": self.timestamp_bits > 0,
         }
         return frozenset(name for name, has in present.items() if has)
-
-    def _matrix_sizes(self, instance: CData) -> tuple[int, ...]:
-        name = "VkCooperativeMatrixPropertiesKHR"
-        call = instance_function(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
-        products, count = listed(call, name, self.handle, sType=structure_type(name))
-        sizes = {
-            product.MSize
-            for product in products[0:count]
-            if product.MSize == product.NSize == product.KSize
-            and product.AType == product.BType == vk.VK_COMPONENT_TYPE_FLOAT16_KHR
-            and product.CType == product.ResultType == vk.VK_COMPONENT_TYPE_FLOAT32_KHR
-            and product.scope == vk.VK_SCOPE_SUBGROUP_KHR
-        }
-        return tuple(sorted(sizes))
 
     def _multiprocessors(self) -> int:
         if "VK_NV_shader_sm_builtins" in self.extensions:

@@ -81,7 +81,8 @@ def _enumerate(backends: int) -> list[Adapter]:
     extras.backends, extras.flags = backends, _DISCARD_LABELS
     descriptor = ffi.new("WGPUInstanceDescriptor *", [ffi.addressof(extras, "chain")])
     instance = lib.wgpuCreateInstance(descriptor)
-    handles = ffi.new("WGPUAdapter[]", 64)
+    # The call takes no capacity, and counting first would probe every driver twice.
+    handles = ffi.new("WGPUAdapter[]", 1024)
     count = lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, handles)
     adapters = [_describe(handle) for handle in handles[0:count]]
     return sorted(adapters, key=lambda adapter: list(_KINDS.values()).index(adapter.info.kind))
