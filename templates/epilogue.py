@@ -1,6 +1,7 @@
 """The reference for what matmul and conv2d do last."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def finish(
     high: float,
 ) -> np.ndarray:
     v = total + (0 if bias is None else bias) + (0 if residual is None else residual)
-    result: np.ndarray = {
+    activations: dict[str, Callable[[], np.ndarray]] = {
         "none": lambda: v,
         "relu": lambda: np.maximum(v, 0),
         "clip": lambda: np.minimum(np.maximum(v, low), high),
@@ -24,5 +25,5 @@ def finish(
         "silu": lambda: v * sigmoid(v),
         "sigmoid": lambda: sigmoid(v),
         "tanh": lambda: np.tanh(v),
-    }[activation]()
-    return result
+    }
+    return activations[activation]()
