@@ -21,10 +21,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """It takes no options."""
 
 
+def _version() -> str:
+    try:
+        return metadata.version("shaderloom")
+    except metadata.PackageNotFoundError:  # a copy of the package's folder
+        return "(not installed)"
+
+
 def run(args: argparse.Namespace) -> int:
     """Print the report. The status is 1 if there is no device to run on; tools are optional."""
     python = f"Python {platform.python_version()} on {sys.platform} {platform.machine()}"
-    print(f"shaderloom {metadata.version('shaderloom')}, {python}")
+    print(f"shaderloom {_version()}, {python}")
     usable = [name for name in BACKENDS if _show_backend(name)]
     print("\ntools")
     _show_shaderc()

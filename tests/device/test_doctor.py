@@ -22,9 +22,11 @@ def test_gives_a_fix_for_each_thing_missing(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("SHADERLOOM_CACHE", str(tmp_path / "file" / "cache"))
     monkeypatch.setenv("SHADERLOOM_SHADERC", str(tmp_path / "libshaderc.so"))
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(doctor.metadata.Distribution, "discover", lambda **_: iter(()))
     monkeypatch.setattr(doctor, "list_adapters", lambda name: [])
     assert main(["doctor"]) == 1
     report = capsys.readouterr().out
+    assert report.startswith("shaderloom (not installed), ")
     assert report.count("no device\n    fix: ") == 2
     for fix in ("unset SHADERLOOM_SHADERC", "cargo install naga-cli", "set SHADERLOOM_CACHE"):
         assert fix in report
