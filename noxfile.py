@@ -1,7 +1,4 @@
-"""The project's tasks. `./nox` runs the checks, and `./nox -l` lists everything.
-
-.ci/run names each of the default sessions.
-"""
+"""The project's tasks. `./nox` runs the checks, and `./nox -l` lists everything."""
 
 import shutil
 import sys
@@ -60,7 +57,7 @@ def tests(session: nox.Session) -> None:
     env.run("pytest", "-n", "2", "--dist", "loadgroup", "-m", chosen, *session.posargs)
 
 
-@nox.session
+@nox.session(default=False)
 def browser(session: nox.Session) -> None:
     """Check the built-in library and the example page in Chromium. Arguments go to the check."""
     provide_chromium(session)
@@ -69,7 +66,7 @@ def browser(session: nox.Session) -> None:
     env.run("pytest", "-m", "browser", "tests/device/test_browser.py")
 
 
-@nox.session
+@nox.session(default=False)
 def swiftshader(session: nox.Session) -> None:
     """Check the built-in library on Chromium's Vulkan driver. Arguments go to pytest."""
     driver = provide_swiftshader(session)
@@ -78,7 +75,7 @@ def swiftshader(session: nox.Session) -> None:
     env.run("pytest", *arguments, *session.posargs, VK_DRIVER_FILES=str(driver))
 
 
-@nox.session
+@nox.session(default=False)
 def wheel(session: nox.Session) -> None:
     """Build a wheel, install it outside the checkout, and generate and run kernels there."""
     env = Environment(session, groups=["wheel"], tools=True)
