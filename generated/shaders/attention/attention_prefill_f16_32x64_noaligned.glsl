@@ -265,10 +265,13 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
     for (uint d = 0u; d < params.D; d += 16u) {
       uint row = local_index / 4u;
       uint part = local_index % 4u;
-      stage[row * PITCH + part] = fetch_q(query_row(b, h, min(first_query + row, last)), d + 4u * part);
-      for (uint key = row; key < 64u; key += ROWS) {
-        stage[(ROWS + key) * PITCH + part] = fetch_k(key_row(b, h, min(first + key, end - 1u)), d + 4u * part);
-      }
+      // Every read starts before the first is stored, here and for the values.
+      vec4 query = fetch_q(query_row(b, h, min(first_query + row, last)), d + 4u * part);
+      vec4 key0 = fetch_k(key_row(b, h, min(first + row + 0u, end - 1u)), d + 4u * part);
+      vec4 key1 = fetch_k(key_row(b, h, min(first + row + 32u, end - 1u)), d + 4u * part);
+      stage[row * PITCH + part] = query;
+      stage[(ROWS + row + 0u) * PITCH + part] = key0;
+      stage[(ROWS + row + 32u) * PITCH + part] = key1;
       barrier();
       for (uint i = 0u; 4u * i < min(16u, params.D - d); i++) {
         mat4x4 left = staged(4u * local.y * PITCH + i, PITCH);
@@ -299,16 +302,22 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
     }
     sums0 = scale_columns(sums0, shrink);
     for (uint base = 0u; base < min(64u, end - first); base += 32u) {
-      barrier();
       uint count = min(32u, end - first - base);
-      for (uint key = local.y; key < count; key += 8u) {
-        uint row = key_row(b, h, first + base + key);
-        stage[16u * key + local.x] = fetch_v(row, first_column + 0u + 4u * local.x);
-      }
+      uint column = first_column + 0u + 4u * local.x;
+      vec4 value0 = fetch_v(key_row(b, h, first + base + min(local.y + 0u, count - 1u)), column);
+      vec4 value1 = fetch_v(key_row(b, h, first + base + min(local.y + 8u, count - 1u)), column);
+      vec4 value2 = fetch_v(key_row(b, h, first + base + min(local.y + 16u, count - 1u)), column);
+      vec4 value3 = fetch_v(key_row(b, h, first + base + min(local.y + 24u, count - 1u)), column);
       barrier();
-      for (uint key = 0u; key < count; key++) {
-        vec4 value = stage[16u * key + local.x];
-        sums0 += scale_columns(mat4x4(value, value, value, value), weights[64u * local.y + base + key]);
+      stage[local_index + 0u] = local.y + 0u < count ? value0 : vec4(0.0);
+      stage[local_index + 128u] = local.y + 8u < count ? value1 : vec4(0.0);
+      stage[local_index + 256u] = local.y + 16u < count ? value2 : vec4(0.0);
+      stage[local_index + 384u] = local.y + 24u < count ? value3 : vec4(0.0);
+      barrier();
+      for (uint key = 0u; key < count; key += 4u) {
+        uint at = 64u * local.y + base + key;
+        mat4x4 shares = mat4x4(weights[at], weights[at + 1u], weights[at + 2u], weights[at + 3u]);
+        sums0 += staged(16u * key + local.x, 16u) * transpose(shares);
       }
     }
   }

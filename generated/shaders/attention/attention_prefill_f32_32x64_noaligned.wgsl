@@ -261,10 +261,13 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
     for (var d = 0u; d < params.D; d += 16u) {
       let row = local_index / 4u;
       let part = local_index % 4u;
-      stage[row * PITCH + part] = fetch_q(query_row(b, h, min(first_query + row, last)), d + 4u * part);
-      for (var key = row; key < 64u; key += ROWS) {
-        stage[(ROWS + key) * PITCH + part] = fetch_k(key_row(b, h, min(first + key, end - 1u)), d + 4u * part);
-      }
+      // Every read starts before the first is stored, here and for the values.
+      let query = fetch_q(query_row(b, h, min(first_query + row, last)), d + 4u * part);
+      let key0 = fetch_k(key_row(b, h, min(first + row + 0u, end - 1u)), d + 4u * part);
+      let key1 = fetch_k(key_row(b, h, min(first + row + 32u, end - 1u)), d + 4u * part);
+      stage[row * PITCH + part] = query;
+      stage[(ROWS + row + 0u) * PITCH + part] = key0;
+      stage[(ROWS + row + 32u) * PITCH + part] = key1;
       workgroupBarrier();
       for (var i = 0u; 4u * i < min(16u, params.D - d); i++) {
         let left = staged(4u * local.y * PITCH + i, PITCH);
@@ -298,16 +301,22 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
 
     sums0 = scale_columns(sums0, shrink);
     for (var base = 0u; base < min(64u, end - first); base += 32u) {
-      workgroupBarrier();
       let count = min(32u, end - first - base);
-      for (var key = local.y; key < count; key += ROWS / 4u) {
-        let row = key_row(b, h, first + base + key);
-        stage[16u * key + local.x] = fetch_v(row, first_column + 0u + 4u * local.x);
-      }
+      let column = first_column + 0u + 4u * local.x;
+      let value0 = fetch_v(key_row(b, h, first + base + min(local.y + 0u, count - 1u)), column);
+      let value1 = fetch_v(key_row(b, h, first + base + min(local.y + 8u, count - 1u)), column);
+      let value2 = fetch_v(key_row(b, h, first + base + min(local.y + 16u, count - 1u)), column);
+      let value3 = fetch_v(key_row(b, h, first + base + min(local.y + 24u, count - 1u)), column);
       workgroupBarrier();
-      for (var key = 0u; key < count; key++) {
-        let value = stage[16u * key + local.x];
-        sums0 += scale_columns(mat4x4f(value, value, value, value), weights[64u * local.y + base + key]);
+      stage[local_index + 0u] = select(vec4f(), value0, local.y + 0u < count);
+      stage[local_index + 128u] = select(vec4f(), value1, local.y + 8u < count);
+      stage[local_index + 256u] = select(vec4f(), value2, local.y + 16u < count);
+      stage[local_index + 384u] = select(vec4f(), value3, local.y + 24u < count);
+      workgroupBarrier();
+      for (var key = 0u; key < count; key += 4u) {
+        let at = 64u * local.y + base + key;
+        let shares = mat4x4f(weights[at], weights[at + 1u], weights[at + 2u], weights[at + 3u]);
+        sums0 += staged(16u * key + local.x, 16u) * transpose(shares);
       }
     }
   }
