@@ -230,11 +230,25 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
   workgroupBarrier();
   let n = group.y * OUTPUTS + local_index;
   if local_index < OUTPUTS && n < params.N {
-    var sum = 0.0;
-    for (var i = 0u; i < LANES; i++) {
-      sum += partial[local_index * PITCH + i];
-    }
-    finish(m, n, sum);
+    // Unrolled, as a loop that wgpu guards waits for each read in turn.
+    var sums = vec4f();
+    sums += vec4f(partial[local_index * PITCH + 0u], partial[local_index * PITCH + 1u], partial[local_index * PITCH + 2u], partial[local_index * PITCH + 3u]);
+    sums += vec4f(partial[local_index * PITCH + 4u], partial[local_index * PITCH + 5u], partial[local_index * PITCH + 6u], partial[local_index * PITCH + 7u]);
+    sums += vec4f(partial[local_index * PITCH + 8u], partial[local_index * PITCH + 9u], partial[local_index * PITCH + 10u], partial[local_index * PITCH + 11u]);
+    sums += vec4f(partial[local_index * PITCH + 12u], partial[local_index * PITCH + 13u], partial[local_index * PITCH + 14u], partial[local_index * PITCH + 15u]);
+    sums += vec4f(partial[local_index * PITCH + 16u], partial[local_index * PITCH + 17u], partial[local_index * PITCH + 18u], partial[local_index * PITCH + 19u]);
+    sums += vec4f(partial[local_index * PITCH + 20u], partial[local_index * PITCH + 21u], partial[local_index * PITCH + 22u], partial[local_index * PITCH + 23u]);
+    sums += vec4f(partial[local_index * PITCH + 24u], partial[local_index * PITCH + 25u], partial[local_index * PITCH + 26u], partial[local_index * PITCH + 27u]);
+    sums += vec4f(partial[local_index * PITCH + 28u], partial[local_index * PITCH + 29u], partial[local_index * PITCH + 30u], partial[local_index * PITCH + 31u]);
+    sums += vec4f(partial[local_index * PITCH + 32u], partial[local_index * PITCH + 33u], partial[local_index * PITCH + 34u], partial[local_index * PITCH + 35u]);
+    sums += vec4f(partial[local_index * PITCH + 36u], partial[local_index * PITCH + 37u], partial[local_index * PITCH + 38u], partial[local_index * PITCH + 39u]);
+    sums += vec4f(partial[local_index * PITCH + 40u], partial[local_index * PITCH + 41u], partial[local_index * PITCH + 42u], partial[local_index * PITCH + 43u]);
+    sums += vec4f(partial[local_index * PITCH + 44u], partial[local_index * PITCH + 45u], partial[local_index * PITCH + 46u], partial[local_index * PITCH + 47u]);
+    sums += vec4f(partial[local_index * PITCH + 48u], partial[local_index * PITCH + 49u], partial[local_index * PITCH + 50u], partial[local_index * PITCH + 51u]);
+    sums += vec4f(partial[local_index * PITCH + 52u], partial[local_index * PITCH + 53u], partial[local_index * PITCH + 54u], partial[local_index * PITCH + 55u]);
+    sums += vec4f(partial[local_index * PITCH + 56u], partial[local_index * PITCH + 57u], partial[local_index * PITCH + 58u], partial[local_index * PITCH + 59u]);
+    sums += vec4f(partial[local_index * PITCH + 60u], partial[local_index * PITCH + 61u], partial[local_index * PITCH + 62u], partial[local_index * PITCH + 63u]);
+    finish(m, n, dot(sums, vec4f(1.0)));
   }
 }
 

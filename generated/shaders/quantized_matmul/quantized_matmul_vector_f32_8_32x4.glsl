@@ -207,11 +207,17 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
   barrier();
   uint n = group.y * OUTPUTS + local_index;
   if (local_index < OUTPUTS && n < params.N) {
-    float sum = 0.0;
-    for (uint i = 0u; i < LANES; i++) {
-      sum += partial[local_index * PITCH + i];
-    }
-    finish(m, n, sum);
+    // Unrolled, as a loop that wgpu guards waits for each read in turn.
+    vec4 sums = vec4(0.0);
+    sums += vec4(partial[local_index * PITCH + 0u], partial[local_index * PITCH + 1u], partial[local_index * PITCH + 2u], partial[local_index * PITCH + 3u]);
+    sums += vec4(partial[local_index * PITCH + 4u], partial[local_index * PITCH + 5u], partial[local_index * PITCH + 6u], partial[local_index * PITCH + 7u]);
+    sums += vec4(partial[local_index * PITCH + 8u], partial[local_index * PITCH + 9u], partial[local_index * PITCH + 10u], partial[local_index * PITCH + 11u]);
+    sums += vec4(partial[local_index * PITCH + 12u], partial[local_index * PITCH + 13u], partial[local_index * PITCH + 14u], partial[local_index * PITCH + 15u]);
+    sums += vec4(partial[local_index * PITCH + 16u], partial[local_index * PITCH + 17u], partial[local_index * PITCH + 18u], partial[local_index * PITCH + 19u]);
+    sums += vec4(partial[local_index * PITCH + 20u], partial[local_index * PITCH + 21u], partial[local_index * PITCH + 22u], partial[local_index * PITCH + 23u]);
+    sums += vec4(partial[local_index * PITCH + 24u], partial[local_index * PITCH + 25u], partial[local_index * PITCH + 26u], partial[local_index * PITCH + 27u]);
+    sums += vec4(partial[local_index * PITCH + 28u], partial[local_index * PITCH + 29u], partial[local_index * PITCH + 30u], partial[local_index * PITCH + 31u]);
+    finish(m, n, dot(sums, vec4(1.0)));
   }
 }
 
