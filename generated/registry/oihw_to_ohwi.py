@@ -17,13 +17,13 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     taps = e.taps
     tile_taps = 143 if 143 < taps else taps
-    pitch = tile_taps // 2 * 2 + 1
-    tile_channels = 1152 // pitch // 8 * 8
+    tile_channels = 1152 // (tile_taps // 2 * 2 + 1) // 8 * 8
+    fixed_taps = 0 if e.device.kind == 'cpu' else tile_taps
     channels = e.channels
     return r.Launch(
         (-(-channels // tile_channels), -(-taps // tile_taps), e.O),
-        (e.I, channels, taps),
-        (tile_taps, pitch, tile_channels),
+        (e.I, channels, taps, tile_taps),
+        (fixed_taps,),
     )
 
 
@@ -42,26 +42,26 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='oihw_to_ohwi_tiled_f32_row_major',
-        key=0xD4F69392EB01714C,
+        key=0x108369E5C7F9E35A,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='oihw_to_ohwi_tiled_f32_row_major',
-                key=0xD4F69392EB01714C,
+                key=0x108369E5C7F9E35A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4608,
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'),), workgroup_bytes=4608,
             ),
         ),
     ),
     r.Variant(
         name='oihw_to_ohwi_tiled_f16_row_major',
-        key=0x2F7268ECB70FE299,
+        key=0x14E2127E7B34FCF4,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -69,13 +69,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='oihw_to_ohwi_tiled_f16_row_major',
-                key=0x2F7268ECB70FE299,
+                key=0x14E2127E7B34FCF4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4608,
+                params='<4IIIII',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'),), workgroup_bytes=4608,
             ),
         ),
     ),

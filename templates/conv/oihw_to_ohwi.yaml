@@ -21,8 +21,9 @@ kernels:
       capacity: 1152
       # A workgroup takes every tap of as many channels as fit, unless the filter is huge.
       tile_taps: min(taps, 143)
-      pitch: tile_taps // 2 * 2 + 1
-      tile_channels: capacity // pitch // 8 * 8
-    specialize: [tile_taps, pitch, tile_channels]
+      tile_channels: capacity // (tile_taps // 2 * 2 + 1) // 8 * 8
+      # Dividing by constants is worth a pipeline for each size of filter, except in software.
+      fixed_taps: 0 if device.kind == 'cpu' else tile_taps
+    specialize: [fixed_taps]
     workgroup: 128
     grid: ceil_div(channels, tile_channels), ceil_div(taps, tile_taps), O

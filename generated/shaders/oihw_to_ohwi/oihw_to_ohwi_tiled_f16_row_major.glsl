@@ -11,16 +11,20 @@ struct Params {
   uint I;
   uint channels;
   uint taps;
+  uint tile_taps;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t x_data[]; };
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { float16_t y_data[]; };
-layout(constant_id = 3) const uint fixed_tile_taps = 1u;
-layout(constant_id = 4) const uint fixed_pitch = 1u;
-layout(constant_id = 5) const uint fixed_tile_channels = 1u;
+layout(constant_id = 3) const uint fixed_fixed_taps = 1u;
 // Transposes [channels, taps] blocks of one output channel through workgroup memory, so that both
 // the reads and the writes are contiguous. An odd pitch keeps the banks apart.
 shared float block[1152];
+struct Tile {
+  uint taps;
+  uint pitch;
+  uint channels;
+};
 
 float load_x(const uint i) {
   return float(x_data[i]);
@@ -30,26 +34,31 @@ void store_y(const uint i, const float value) {
   y_data[i] = float16_t(value);
 }
 
+Tile tile() {
+  uint taps = fixed_fixed_taps != 0u ? fixed_fixed_taps : params.tile_taps;
+  return Tile(taps, taps | 1u, 1152u / max(taps | 1u, 1u) / 8u * 8u);
+}
+
 // A read has no branch, so that a thread's are all in flight at once. Past the end it repeats.
 float fetch(const uvec3 group, const uint i) {
-  uint channel = group.x * fixed_tile_channels + i / max(fixed_tile_taps, 1u);
-  uint tap = min(group.y * fixed_tile_taps + i % max(fixed_tile_taps, 1u), params.taps - 1u);
+  uint channel = group.x * tile().channels + i / max(tile().taps, 1u);
+  uint tap = min(group.y * tile().taps + i % max(tile().taps, 1u), params.taps - 1u);
   return load_x((group.z * params.I + min(channel, params.I - 1u)) * params.taps + tap);
 }
 
 void stash(const uvec3 group, const uint i, const float value) {
-  uint channel = i / max(fixed_tile_taps, 1u);
-  if (channel < fixed_tile_channels) {
-    bool padding = group.x * fixed_tile_channels + channel >= params.I;
-    block[channel * fixed_pitch + i % max(fixed_tile_taps, 1u)] = padding ? 0.0 : value;
+  uint channel = i / max(tile().taps, 1u);
+  if (channel < tile().channels) {
+    bool padding = group.x * tile().channels + channel >= params.I;
+    block[channel * tile().pitch + i % max(tile().taps, 1u)] = padding ? 0.0 : value;
   }
 }
 
 void emit(const uvec3 group, const uint i) {
-  uvec2 inner = uvec2(i % max(fixed_tile_channels, 1u), i / max(fixed_tile_channels, 1u));
-  uvec2 at = group.xy * uvec2(fixed_tile_channels, fixed_tile_taps) + inner;
-  if (inner.y < fixed_tile_taps && at.x < params.channels && at.y < params.taps) {
-    float value = block[inner.x * fixed_pitch + inner.y];
+  uvec2 inner = uvec2(i % max(tile().channels, 1u), i / max(tile().channels, 1u));
+  uvec2 at = group.xy * uvec2(tile().channels, tile().taps) + inner;
+  if (inner.y < tile().taps && at.x < params.channels && at.y < params.taps) {
+    float value = block[inner.x * tile().pitch + inner.y];
     store_y((group.z * params.taps + at.y) * params.channels + at.x, value);
   }
 }

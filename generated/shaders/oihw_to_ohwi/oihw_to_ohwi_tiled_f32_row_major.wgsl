@@ -6,14 +6,13 @@ struct Params {
   I: u32,
   channels: u32,
   taps: u32,
+  tile_taps: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read> x_data: array<f32>;
 @group(0) @binding(2) var<storage, read_write> y_data: array<f32>;
-@id(3) override fixed_tile_taps: u32 = 1;
-@id(4) override fixed_pitch: u32 = 1;
-@id(5) override fixed_tile_channels: u32 = 1;
+@id(3) override fixed_fixed_taps: u32 = 1;
 
 fn load_x(i: u32) -> f32 {
   return x_data[i];
@@ -28,26 +27,37 @@ fn store_y(i: u32, value: f32) {
 
 var<workgroup> block: array<f32, 1152>;
 
+struct Tile {
+  taps: u32,
+  pitch: u32,
+  channels: u32,
+}
+
+fn tile() -> Tile {
+  let taps = select(params.tile_taps, fixed_fixed_taps, fixed_fixed_taps != 0u);
+  return Tile(taps, taps | 1u, 1152u / (taps | 1u) / 8u * 8u);
+}
+
 // A read has no branch, so that a thread's are all in flight at once. Past the end it repeats.
 fn fetch(group: vec3u, i: u32) -> f32 {
-  let channel = group.x * fixed_tile_channels + i / fixed_tile_taps;
-  let tap = min(group.y * fixed_tile_taps + i % fixed_tile_taps, params.taps - 1u);
+  let channel = group.x * tile().channels + i / tile().taps;
+  let tap = min(group.y * tile().taps + i % tile().taps, params.taps - 1u);
   return load_x((group.z * params.I + min(channel, params.I - 1u)) * params.taps + tap);
 }
 
 fn stash(group: vec3u, i: u32, value: f32) {
-  let channel = i / fixed_tile_taps;
-  if channel < fixed_tile_channels {
-    let padding = group.x * fixed_tile_channels + channel >= params.I;
-    block[channel * fixed_pitch + i % fixed_tile_taps] = select(value, 0.0, padding);
+  let channel = i / tile().taps;
+  if channel < tile().channels {
+    let padding = group.x * tile().channels + channel >= params.I;
+    block[channel * tile().pitch + i % tile().taps] = select(value, 0.0, padding);
   }
 }
 
 fn emit(group: vec3u, i: u32) {
-  let inner = vec2u(i % fixed_tile_channels, i / fixed_tile_channels);
-  let at = group.xy * vec2u(fixed_tile_channels, fixed_tile_taps) + inner;
-  if inner.y < fixed_tile_taps && at.x < params.channels && at.y < params.taps {
-    let value = block[inner.x * fixed_pitch + inner.y];
+  let inner = vec2u(i % tile().channels, i / tile().channels);
+  let at = group.xy * vec2u(tile().channels, tile().taps) + inner;
+  if inner.y < tile().taps && at.x < params.channels && at.y < params.taps {
+    let value = block[inner.x * tile().pitch + inner.y];
     store_y((group.z * params.taps + at.y) * params.channels + at.x, value);
   }
 }
