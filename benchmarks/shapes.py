@@ -44,6 +44,19 @@ def sample(seed: int, count: int, most_flops: float) -> Iterator[Shape]:
             yield shape
 
 
+def large(seed: int) -> Iterator[Shape]:
+    """More matmuls to fit costs to: few of `sample`'s fill a large GPU or overflow its cache."""
+    rng = random.Random(seed)
+    for index in range(48):
+        step = (1, 8, 64)[index % 3]
+        if index < 40:
+            m, k, n = (round(2 ** rng.uniform(9, 12.3)) for _ in range(3))
+        else:
+            m, k, n = rng.choice((1, 1, 2, 4)), *(round(2 ** rng.uniform(12, 13.5)) for _ in "kn")
+        dtype = ("f16", "f32")[index % 2]
+        yield matmul(dtype, m, k // step * step, n // step * step, rng.random() < 0.5)
+
+
 def just_off(side: int) -> Iterator[tuple[Shape, Shape]]:
     for dtype in ("f16", "f32"):
         for n in (side // 4, side):
@@ -58,19 +71,26 @@ def just_off(side: int) -> Iterator[tuple[Shape, Shape]]:
 def main(device: sl.Device, small: bool, seed: int = 0, save: Path | None = None) -> None:
     """`save` takes every timing, for `benchmarks.costs` to fit."""
     losses, records = {}, []
-    for shape in sample(seed, 8 if small else COUNT, 2e7 if small else 6e10):
+
+    def timed(shape: Shape) -> dict[str, float]:
+        """By variant, the default first."""
         choices = variants.rivals(device, shape.call(device.info), within=1.5 if small else 4)
-        times = variants.seconds(device, choices)
-        named = {c.variant.name: time for c, time in zip(choices, times, strict=True)}
-        losses[f"{shape}: {choices[0].variant.name} for {min(named, key=named.__getitem__)}"] = (
-            times[0] / min(times)
-        )
-        records.append({"shape": vars(shape), "seconds": named})
+        names = (choice.variant.name for choice in choices)
+        times = dict(zip(names, variants.seconds(device, choices), strict=True))
+        records.append({"shape": vars(shape), "seconds": times})
+        return times
+
+    for shape in sample(seed, 8 if small else COUNT, 2e7 if small else 6e10):
+        times = timed(shape)
+        default, best = next(iter(times)), min(times, key=times.__getitem__)
+        losses[f"{shape}: {default} for {best}"] = times[default] / times[best]
     close = sum(loss <= CLOSE for loss in losses.values())
     print(f"\nThe default is within 10% of the best variant on {close} of {len(losses)} shapes.")
     for text, loss in sorted(losses.items(), key=lambda item: -item[1])[:5]:
         print(f"  {loss:.2f}x  {text}")
     if save:
+        for shape in () if small else large(seed):
+            timed(shape)
         saved = {"device": asdict(device.info), "records": records}
         save.write_text(json.dumps(saved, default=sorted))
 

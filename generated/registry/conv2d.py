@@ -31,7 +31,7 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 28
+    scores = [-r.inf] * 34
     I_1 = e.I
     KH = e.KH
     KW = e.KW
@@ -64,26 +64,39 @@ def _scores_1(e: r.Env) -> list[float]:
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
     rounds_1 = (depth + 15) // 16
+    work = 1.62 * load
     t11 = (load + 1) // 2
-    latency = 0.157 * t11
-    t12 = 2.38 * load
-    t13 = 3.86 + t12
-    t14 = 10.5 * traffic
+    t12 = 2.45 + 2.54 * load
+    t13 = 6.13 * traffic
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t15 = (load_1 + 3) // 4
-    t16 = 5.93 + 0.631 * load_1
-    t17 = 12.7 * traffic
-    t18 = (load_1 + 1) // 2
-    tiles_3 = (columns + 31) // 32 * t3 * batches
+    work_1 = 0 * load_1
+    t14 = (load_1 + 1) // 2
+    t15 = 5.42 + 0.532 * load_1
+    t16 = 5.08 * traffic
+    t17 = (columns + 31) // 32
+    tiles_3 = t17 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t19 = (load_2 + 3) // 4
-    t20 = 3.99 + 0.285 * load_2
-    t21 = 7.25 * traffic
-    t22 = e.groups == 1
-    t23 = t22 or t9
-    t24 = -depth
-    t25 = 0 * traffic
+    work_2 = 0.165 * load_2
+    t18 = (load_2 + 3) // 4
+    t19 = 3.49 + 0.253 * load_2
+    t20 = 1.49 * traffic
+    t21 = e.groups == 1
+    t22 = t21 or t9
+    t23 = 0 * traffic
+    t24 = (load_2 + 1) // 2
+    rounds_2 = (depth + 127) // 128
+    t25 = 2.25 + 1.46 * load_2
+    t26 = 2.99 * traffic
+    rounds_3 = (depth + 63) // 64
+    t27 = 2.79 + 0.644 * load_2
+    t28 = 1.82 * traffic
+    tiles_4 = t17 * ((rows + 15) // 16) * batches
+    load_3 = -(-tiles_4 // multiprocessors)
+    latency = 0 * ((load_3 + 1) // 2)
+    t29 = 2.5 + 1.05 * load_3
+    t30 = 3.68 * traffic
+    t31 = -depth
     scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
     scores[3] = t5 - t6  # im2col
     scores[4] = t5 - t7  # im2col
@@ -95,160 +108,177 @@ def _scores_1(e: r.Env) -> list[float]:
     if 'subgroups' in device.features:
         if device.min_subgroup_size >= 4:
             time_1 = time * 2
-            t26 = -time_1
-            scores[5] = t26 - t6  # im2col
-            scores[6] = t26 - t7  # im2col
+            t32 = -time_1
+            scores[5] = t32 - t6  # im2col
+            scores[6] = t32 - t7  # im2col
     if t9:
-        work = 3.23 * load
-        latency_1 = 0.0882 * ((load + 3) // 4)
-        time_2 = 1.92 + 3.66 * load + rounds * (work + latency_1) + 12.5 * traffic
-        work_1 = 1.39 * load
-        time_3 = t13 + rounds_1 * (work_1 + latency) + t14
-        work_2 = 0.272 * load_1
-        latency_2 = 0.572 * t15
-        time_4 = t16 + rounds_1 * (work_2 + latency_2) + t17
-        work_3 = 0.667 * load_1
-        latency_3 = 0.528 * t18
-        time_5 = 3.43 + 0.94 * load_1 + rounds * (work_3 + latency_3) + 4.04 * traffic
-        work_4 = 0.165 * load_2
-        latency_4 = 0.478 * t19
-        time_6 = t20 + rounds * (work_4 + latency_4) + t21
+        work_3 = 3.15 * load
+        latency_1 = 0.295 * ((load + 3) // 4)
+        time_2 = 1.51 + 3.04 * load + rounds * (work_3 + latency_1) + 4.43 * traffic
+        latency_2 = 0.0753 * t11
+        time_3 = t12 + rounds_1 * (work + latency_2) + t13
+        latency_3 = 0.971 * t14
+        time_4 = t15 + rounds_1 * (work_1 + latency_3) + t16
+        work_4 = 0.653 * load_1
+        latency_4 = 0.557 * t14
+        time_5 = 3.2 + 0.912 * load_1 + rounds * (work_4 + latency_4) + 2.46 * traffic
+        latency_5 = 0.487 * t18
+        time_6 = t19 + rounds * (work_2 + latency_5) + t20
+        work_5 = 1.28 * load_2
+        latency_6 = 0.0 * t24
+        time_7 = t25 + rounds_2 * (work_5 + latency_6) + t26
+        work_6 = 0.483 * load_2
+        latency_7 = 0.247 * t24
+        time_8 = t27 + rounds_3 * (work_6 + latency_7) + t28
+        work_7 = 0.955 * load_3
+        time_9 = t29 + rounds_2 * (work_7 + latency) + t30
         scores[7] = -time_2 - 0.0  # tiled
         scores[8] = -time_3 - 0.0  # tiled
         scores[9] = -time_4 - 0.0  # tiled
         scores[10] = -time_5 - 0.0  # tiled
         scores[11] = -time_6 - 0.0  # tiled
-    if t23:
-        work_5 = 1.928 * load
-        time_7 = t13 + rounds_1 * (work_5 + latency) + t14
-        work_6 = 0.3189 * load_1
-        latency_5 = 0.7649999999999999 * t15
-        time_8 = t16 + rounds_1 * (work_6 + latency_5) + t17
-        work_7 = 0.17303000000000002 * load_2
-        latency_6 = 0.63 * t19
-        time_9 = t20 + rounds * (work_7 + latency_6) + t21
-        scores[12] = -time_7 - 0.1  # tiled
-        scores[13] = -time_8 - 0.1  # tiled
-        scores[14] = -time_9 - 0.1  # tiled
+        scores[19] = -time_7 - 0.0  # sliced
+        scores[20] = -time_8 - 0.0  # sliced
+        scores[21] = -time_9 - 0.0  # sliced
+    if t22:
+        latency_8 = 0.7293000000000001 * t11
+        time_10 = t12 + rounds_1 * (work + latency_8) + t13
+        latency_9 = 1.141 * t14
+        time_11 = t15 + rounds_1 * (work_1 + latency_9) + t16
+        latency_10 = 0.698 * t18
+        time_12 = t19 + rounds * (work_2 + latency_10) + t20
+        work_8 = 1.5190000000000001 * load_2
+        latency_11 = 0.0628 * t24
+        time_13 = t25 + rounds_2 * (work_8 + latency_11) + t26
+        work_9 = 0.5381 * load_2
+        latency_12 = 0.3238 * t24
+        time_14 = t27 + rounds_3 * (work_9 + latency_12) + t28
+        work_10 = 1.076 * load_3
+        time_15 = t29 + rounds_2 * (work_10 + latency) + t30
+        scores[12] = -time_10 - 0.1  # tiled
+        scores[13] = -time_11 - 0.1  # tiled
+        scores[14] = -time_12 - 0.1  # tiled
+        scores[22] = -time_13 - 0.1  # sliced
+        scores[23] = -time_14 - 0.1  # sliced
+        scores[24] = -time_15 - 0.1  # sliced
     if t1 == 1:
         if max(e.padding) == 0:
             if t8:
-                t27 = columns % 4 == 0
-                if t27:
-                    work_8 = 1.32 * load
-                    latency_7 = 0.298 * t11
-                    time_10 = 2.91 + t12 + rounds_1 * (work_8 + latency_7) + 5.87 * traffic
-                    work_9 = 0 * load_1
-                    latency_8 = 0.829 * t18
-                    time_11 = 5.03 + 0.481 * load_1 + rounds_1 * (work_9 + latency_8) + 11.1 * traffic
-                    work_10 = 0.699 * load_1
-                    latency_9 = 0.32 * t18
-                    time_12 = 3.31 + 0.927 * load_1 + rounds * (work_10 + latency_9) + 2.3 * traffic
-                    work_11 = 0.163 * load_2
-                    latency_10 = 0.411 * t19
-                    time_13 = 3.46 + 0.237 * load_2 + rounds * (work_11 + latency_10) + 5.45 * traffic
-                    scores[15] = -time_10 - 0.0  # pointwise
-                    scores[16] = -time_11 - 0.0  # pointwise
-                    scores[17] = -time_12 - 0.0  # pointwise
-                    scores[18] = -time_13 - 0.0  # pointwise
+                t33 = columns % 4 == 0
+                if t33:
+                    work_11 = 1.22 * load
+                    latency_13 = 0.509 * t11
+                    time_16 = 2.57 + 1.93 * load + rounds_1 * (work_11 + latency_13) + t23
+                    latency_14 = 0.912 * t14
+                    time_17 = 4.66 + 0.418 * load_1 + rounds_1 * (work_1 + latency_14) + 0.6 * traffic
+                    work_12 = 0.72 * load_1
+                    latency_15 = 0.353 * t14
+                    time_18 = 3.01 + 0.878 * load_1 + rounds * (work_12 + latency_15) + 1.42 * traffic
+                    work_13 = 0.00922 * load_2
+                    latency_16 = 0.538 * t24
+                    time_19 = 3.31 + 0.199 * load_2 + rounds * (work_13 + latency_16) + 3.18 * traffic
+                    scores[15] = -time_16 - 0.0  # pointwise
+                    scores[16] = -time_17 - 0.0  # pointwise
+                    scores[17] = -time_18 - 0.0  # pointwise
+                    scores[18] = -time_19 - 0.0  # pointwise
     if depth > 16:
-        t28 = multiprocessors * 6 // tiles_2
-        t29 = depth // 32
-        t30 = t29 if t29 < t28 else t28
-        aim = 32 if 32 < t30 else t30
-        chunk = (-(t24 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_2 = (chunk + 15) // 16
-        splits = -(t24 // chunk)
-        load_3 = -(-(tiles_2 * splits) // multiprocessors)
-        t31 = (load_3 + 5) // 6
-        t32 = 6.81 + 0.712 * load_3
-        t33 = 0.05 * splits
+        t34 = multiprocessors * 6 // tiles_2
+        t35 = depth // 32
+        t36 = t35 if t35 < t34 else t34
+        aim = 32 if 32 < t36 else t36
+        chunk = (-(t31 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_4 = (chunk + 15) // 16
+        splits = -(t31 // chunk)
+        load_4 = -(-(tiles_2 * splits) // multiprocessors)
+        t37 = (load_4 + 5) // 6
+        t38 = 6.54 + 0.632 * load_4
+        t39 = 0.05 * splits
         if t9:
-            work_12 = 0.361 * load_3
-            latency_11 = 0.597 * t31
-            time_14 = t32 + rounds_2 * (work_12 + latency_11) + t25
-            scores[19] = -time_14 - t33 - 0.0  # split
-        if t23:
-            work_13 = 0.4067 * load_3
-            latency_12 = 0.712 * t31
-            time_15 = t32 + rounds_2 * (work_13 + latency_12) + t25
-            scores[22] = -time_15 - t33 - 0.1  # split
+            work_14 = 0.328 * load_4
+            latency_17 = 0.668 * t37
+            time_20 = t38 + rounds_4 * (work_14 + latency_17) + t23
+            scores[25] = -time_20 - t39 - 0.0  # split
+        if t22:
+            work_15 = 0.3937 * load_4
+            latency_18 = 0.898 * t37
+            time_21 = t38 + rounds_4 * (work_15 + latency_18) + t23
+            scores[28] = -time_21 - t39 - 0.1  # split
     if depth > 32:
-        t34 = depth // 64
-        t35 = multiprocessors * 8 // tiles_3
-        t36 = t34 if t34 < t35 else t35
-        aim_1 = 32 if 32 < t36 else t36
-        chunk_1 = (-(t24 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_3 = (chunk_1 + 31) // 32
-        splits_1 = -(t24 // chunk_1)
-        load_4 = -(-(tiles_3 * splits_1) // multiprocessors)
-        t37 = (load_4 + 7) // 8
-        t38 = 6.39 + 0.294 * load_4
-        t39 = 0.05 * splits_1
+        t40 = depth // 64
+        t41 = multiprocessors * 8 // tiles_3
+        t42 = t40 if t40 < t41 else t41
+        aim_1 = 32 if 32 < t42 else t42
+        chunk_1 = (-(t31 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_5 = (chunk_1 + 31) // 32
+        splits_1 = -(t31 // chunk_1)
+        load_5 = -(-(tiles_3 * splits_1) // multiprocessors)
+        t43 = (load_5 + 7) // 8
+        t44 = 6.05 + 0.212 * load_5
+        t45 = 2.85 * traffic
+        t46 = 0.05 * splits_1
         if t9:
-            t40 = multiprocessors * 2 // tiles_2
-            t41 = t34 if t34 < t40 else t40
-            aim_2 = 32 if 32 < t41 else t41
-            chunk_2 = (-(t24 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_4 = (chunk_2 + 31) // 32
-            splits_2 = -(t24 // chunk_2)
-            load_5 = -(-(tiles_2 * splits_2) // multiprocessors)
-            work_14 = 0.741 * load_5
-            latency_13 = 0.488 * ((load_5 + 1) // 2)
-            time_16 = 5.24 + 1.2 * load_5 + rounds_4 * (work_14 + latency_13) + 4.65 * traffic
-            work_15 = 0.265 * load_4
-            latency_14 = 0.304 * t37
-            time_17 = t38 + rounds_3 * (work_15 + latency_14) + t25
-            scores[20] = -time_16 - 0.05 * splits_2 - 0.0  # split
-            scores[21] = -time_17 - t39 - 0.0  # split
-        if t23:
-            work_16 = 0.2888 * load_4
-            latency_15 = 0.46099999999999997 * t37
-            time_18 = t38 + rounds_3 * (work_16 + latency_15) + t25
-            scores[23] = -time_18 - t39 - 0.1  # split
+            t47 = multiprocessors * 2 // tiles_2
+            t48 = t40 if t40 < t47 else t47
+            aim_2 = 32 if 32 < t48 else t48
+            chunk_2 = (-(t31 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_6 = (chunk_2 + 31) // 32
+            splits_2 = -(t31 // chunk_2)
+            load_6 = -(-(tiles_2 * splits_2) // multiprocessors)
+            work_16 = 0.856 * load_6
+            latency_19 = 0.272 * ((load_6 + 1) // 2)
+            time_22 = 5.55 + 0.749 * load_6 + rounds_6 * (work_16 + latency_19) + 1.56 * traffic
+            work_17 = 0.258 * load_5
+            latency_20 = 0.343 * t43
+            time_23 = t44 + rounds_5 * (work_17 + latency_20) + t45
+            scores[26] = -time_22 - 0.05 * splits_2 - 0.0  # split
+            scores[27] = -time_23 - t46 - 0.0  # split
+        if t22:
+            work_18 = 0.2856 * load_5
+            latency_21 = 0.5760000000000001 * t43
+            time_24 = t44 + rounds_5 * (work_18 + latency_21) + t45
+            scores[29] = -time_24 - t46 - 0.1  # split
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t22:
+                if t21:
                     if r.prod(e.x) > 0:
                         spills = 2 if device.kind != 'discrete' else 1
                         depth_1 = (I_1 + 7) // 8 * 8
                         traffic_1 = (t10 + depth_1 * O_1) * 4e-06 / multiprocessors
-                        rounds_5 = (depth_1 + 7) // 8
+                        rounds_7 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t42 = (4 * strips + 15) // 16
-                        tiles_4 = (O_1 + 63) // 64 * t42
-                        load_6 = -(-tiles_4 // multiprocessors)
-                        t43 = (load_6 + 1) // 2
-                        t44 = 4.39 + 2.05 * load_6
-                        t45 = 15.2 * traffic_1
+                        t49 = (4 * strips + 15) // 16
+                        tiles_5 = (O_1 + 63) // 64 * t49
+                        load_7 = -(-tiles_5 // multiprocessors)
+                        work_19 = 0.731 * load_7
+                        t50 = (load_7 + 1) // 2
+                        t51 = 4.08 + 1.88 * load_7
+                        t52 = 0 * traffic_1
                         depth_2 = (I_1 + 15) // 16 * 16
                         traffic_2 = (t10 + depth_2 * O_1) * 4e-06 / multiprocessors
-                        rounds_6 = (depth_2 + 15) // 16
-                        tiles_5 = (O_1 + 31) // 32 * t42
-                        load_7 = -(-tiles_5 // multiprocessors)
-                        t46 = (load_7 + 1) // 2
-                        t47 = 4.8 + 1.46 * load_7
-                        t48 = 22.3 * traffic_2
-                        work_17 = 0.7434 * load_6
-                        latency_16 = 0.752 * t43
-                        time_19 = t44 + rounds_5 * (work_17 + latency_16) + t45
-                        work_18 = 0.8031200000000001 * load_7
-                        latency_17 = 0.725 * t46
-                        time_20 = t47 + rounds_6 * (work_18 + latency_17) + t48
-                        scores[26] = -time_19 * spills - 0.1  # winograd
-                        scores[27] = -time_20 - 0.1  # winograd
+                        rounds_8 = (depth_2 + 15) // 16
+                        tiles_6 = (O_1 + 31) // 32 * t49
+                        load_8 = -(-tiles_6 // multiprocessors)
+                        t53 = (load_8 + 1) // 2
+                        t54 = 4.13 + 1.35 * load_8
+                        t55 = 0 * traffic_2
+                        latency_22 = 0.801 * t50
+                        time_25 = t51 + rounds_7 * (work_19 + latency_22) + t52
+                        work_20 = 0.8561000000000001 * load_8
+                        latency_23 = 0.6930000000000001 * t53
+                        time_26 = t54 + rounds_8 * (work_20 + latency_23) + t55
+                        scores[32] = -time_25 * spills - 0.1  # winograd
+                        scores[33] = -time_26 - 0.1  # winograd
                         if O_1 % 4 == 0:
-                            work_19 = 0.715 * load_6
-                            latency_18 = 0.49 * t43
-                            time_21 = t44 + rounds_5 * (work_19 + latency_18) + t45
-                            work_20 = 0.8 * load_7
-                            latency_19 = 0.58 * t46
-                            time_22 = t47 + rounds_6 * (work_20 + latency_19) + t48
-                            scores[24] = -time_21 * spills - 0.0  # winograd
-                            scores[25] = -time_22 - 0.0  # winograd
+                            latency_24 = 0.406 * t50
+                            time_27 = t51 + rounds_7 * (work_19 + latency_24) + t52
+                            work_21 = 0.799 * load_8
+                            latency_25 = 0.556 * t53
+                            time_28 = t54 + rounds_8 * (work_21 + latency_25) + t55
+                            scores[30] = -time_27 * spills - 0.0  # winograd
+                            scores[31] = -time_28 - 0.0  # winograd
     return scores
 
 
@@ -271,21 +301,21 @@ def _scores_2(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
+    work = 0 * load
+    t2 = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t2 = (load_1 + 3) // 4
     scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
     if I_1 == 1:
         if O_1 == C:
             scores[1] = 1.0  # depthwise
     if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
-        work = 0.3189 * load
-        latency = 0.7649999999999999 * ((load + 3) // 4)
-        time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
-        work_1 = 0.17303000000000002 * load_1
-        latency_1 = 0.63 * t2
-        time_1 = 3.99 + 0.285 * load_1 + rounds_1 * (work_1 + latency_1) + 7.25 * traffic
+        latency = 1.141 * t2
+        time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
+        work_1 = 0.165 * load_1
+        latency_1 = 0.698 * ((load_1 + 3) // 4)
+        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + latency_1) + 1.49 * traffic
         scores[2] = -time - 0.1  # tiled
         scores[3] = -time_1 - 0.1  # tiled
     if t1 == 1:
@@ -294,12 +324,11 @@ def _scores_2(e: r.Env) -> list[float]:
             if t3:
                 t4 = columns % 4 == 0
                 if t4:
-                    work_2 = 0 * load
-                    latency_2 = 0.829 * ((load + 1) // 2)
-                    time_2 = 5.03 + 0.481 * load + rounds * (work_2 + latency_2) + 11.1 * traffic
-                    work_3 = 0.163 * load_1
-                    latency_3 = 0.411 * t2
-                    time_3 = 3.46 + 0.237 * load_1 + rounds_1 * (work_3 + latency_3) + 5.45 * traffic
+                    latency_2 = 0.912 * t2
+                    time_2 = 4.66 + 0.418 * load + rounds * (work + latency_2) + 0.6 * traffic
+                    work_2 = 0.00922 * load_1
+                    latency_3 = 0.538 * ((load_1 + 1) // 2)
+                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + latency_3) + 3.18 * traffic
                     scores[4] = -time_2 - 0.1  # pointwise
                     scores[5] = -time_3 - 0.1  # pointwise
     return scores
@@ -307,7 +336,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 def _scores_3(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 44
+    scores = [-r.inf] * 47
     I_1 = e.I
     KH = e.KH
     KW = e.KW
@@ -342,27 +371,29 @@ def _scores_3(e: r.Env) -> list[float]:
     t12 = (rows + 127) // 128
     tiles_1 = (columns + 127) // 128 * t12 * batches
     load = -(-tiles_1 // multiprocessors)
+    work = 1.62 * load
     t13 = (load + 1) // 2
-    latency = 0.157 * t13
-    t14 = 2.38 * load
-    t15 = 3.86 + t14
-    t16 = 10.5 * traffic
+    t14 = 2.45 + 2.54 * load
+    t15 = 6.13 * traffic
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t17 = (load_1 + 3) // 4
-    t18 = 5.93 + 0.631 * load_1
-    t19 = 12.7 * traffic
+    work_1 = 0 * load_1
+    t16 = (load_1 + 1) // 2
+    t17 = 5.42 + 0.532 * load_1
+    t18 = 5.08 * traffic
     rounds_1 = (depth + 31) // 32
-    t20 = (load_1 + 1) // 2
-    tiles_3 = (columns + 31) // 32 * t3 * batches
+    t19 = (columns + 31) // 32
+    tiles_3 = t19 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t21 = (load_2 + 3) // 4
-    t22 = 3.99 + 0.285 * load_2
-    t23 = 7.25 * traffic
-    t24 = e.groups == 1
-    t25 = t24 or t10
-    t26 = -depth
-    t27 = 0 * traffic
+    work_2 = 0.165 * load_2
+    t20 = (load_2 + 3) // 4
+    t21 = 3.49 + 0.253 * load_2
+    t22 = 1.49 * traffic
+    t23 = e.groups == 1
+    t24 = t23 or t10
+    t25 = 0 * traffic
+    t26 = (load_2 + 1) // 2
+    t27 = -depth
     t28 = multiprocessors * 2
     t29 = O_1 % 4 == 0
     depth_1 = (I_1 + 7) // 8 * 8
@@ -381,289 +412,299 @@ def _scores_3(e: r.Env) -> list[float]:
             scores[5] = t30 - t6  # im2col
             scores[6] = t30 - t7  # im2col
     if t10:
-        work = 1.39 * load
-        time_2 = t15 + rounds * (work + latency) + t16
-        work_1 = 0.272 * load_1
-        latency_1 = 0.572 * t17
-        time_3 = t18 + rounds * (work_1 + latency_1) + t19
-        work_2 = 0.667 * load_1
-        latency_2 = 0.528 * t20
-        time_4 = 3.43 + 0.94 * load_1 + rounds_1 * (work_2 + latency_2) + 4.04 * traffic
-        work_3 = 0.165 * load_2
-        latency_3 = 0.478 * t21
-        time_5 = t22 + rounds_1 * (work_3 + latency_3) + t23
+        latency = 0.0753 * t13
+        time_2 = t14 + rounds * (work + latency) + t15
+        latency_1 = 0.971 * t16
+        time_3 = t17 + rounds * (work_1 + latency_1) + t18
+        work_3 = 0.653 * load_1
+        latency_2 = 0.557 * t16
+        time_4 = 3.2 + 0.912 * load_1 + rounds_1 * (work_3 + latency_2) + 2.46 * traffic
+        latency_3 = 0.487 * t20
+        time_5 = t21 + rounds_1 * (work_2 + latency_3) + t22
+        rounds_2 = (depth + 127) // 128
+        work_4 = 1.28 * load_2
+        latency_4 = 0.0 * t26
+        time_6 = 2.25 + 1.46 * load_2 + rounds_2 * (work_4 + latency_4) + 2.99 * traffic
+        rounds_3 = (depth + 63) // 64
+        work_5 = 0.483 * load_2
+        latency_5 = 0.247 * t26
+        time_7 = 2.79 + 0.644 * load_2 + rounds_3 * (work_5 + latency_5) + 1.82 * traffic
+        tiles_4 = t19 * ((rows + 15) // 16) * batches
+        load_3 = -(-tiles_4 // multiprocessors)
+        work_6 = 0.955 * load_3
+        latency_6 = 0 * ((load_3 + 1) // 2)
+        time_8 = 2.5 + 1.05 * load_3 + rounds_2 * (work_6 + latency_6) + 3.68 * traffic
         scores[7] = -time_2 - 0.0  # tiled
         scores[8] = -time_3 - 0.0  # tiled
         scores[9] = -time_4 - 0.0  # tiled
         scores[10] = -time_5 - 0.0  # tiled
-    if t25:
-        work_4 = 1.928 * load
-        time_6 = t15 + rounds * (work_4 + latency) + t16
-        work_5 = 0.3189 * load_1
-        latency_4 = 0.7649999999999999 * t17
-        time_7 = t18 + rounds * (work_5 + latency_4) + t19
-        work_6 = 0.17303000000000002 * load_2
-        latency_5 = 0.63 * t21
-        time_8 = t22 + rounds_1 * (work_6 + latency_5) + t23
-        scores[11] = -time_6 - 0.1  # tiled
-        scores[12] = -time_7 - 0.1  # tiled
-        scores[13] = -time_8 - 0.1  # tiled
+        scores[18] = -time_6 - 0.0  # sliced
+        scores[19] = -time_7 - 0.0  # sliced
+        scores[20] = -time_8 - 0.0  # sliced
+    if t24:
+        latency_7 = 0.7293000000000001 * t13
+        time_9 = t14 + rounds * (work + latency_7) + t15
+        latency_8 = 1.141 * t16
+        time_10 = t17 + rounds * (work_1 + latency_8) + t18
+        latency_9 = 0.698 * t20
+        time_11 = t21 + rounds_1 * (work_2 + latency_9) + t22
+        scores[11] = -time_9 - 0.1  # tiled
+        scores[12] = -time_10 - 0.1  # tiled
+        scores[13] = -time_11 - 0.1  # tiled
     if t1 == 1:
         if max(e.padding) == 0:
             if t9:
                 t31 = columns % 4 == 0
                 if t31:
-                    work_7 = 1.32 * load
-                    latency_6 = 0.298 * t13
-                    time_9 = 2.91 + t14 + rounds * (work_7 + latency_6) + 5.87 * traffic
-                    work_8 = 0 * load_1
-                    latency_7 = 0.829 * t20
-                    time_10 = 5.03 + 0.481 * load_1 + rounds * (work_8 + latency_7) + 11.1 * traffic
-                    work_9 = 0.699 * load_1
-                    latency_8 = 0.32 * t20
-                    time_11 = 3.31 + 0.927 * load_1 + rounds_1 * (work_9 + latency_8) + 2.3 * traffic
-                    work_10 = 0.163 * load_2
-                    latency_9 = 0.411 * t21
-                    time_12 = 3.46 + 0.237 * load_2 + rounds_1 * (work_10 + latency_9) + 5.45 * traffic
-                    scores[14] = -time_9 - 0.0  # pointwise
-                    scores[15] = -time_10 - 0.0  # pointwise
-                    scores[16] = -time_11 - 0.0  # pointwise
-                    scores[17] = -time_12 - 0.0  # pointwise
+                    work_7 = 1.22 * load
+                    latency_10 = 0.509 * t13
+                    time_12 = 2.57 + 1.93 * load + rounds * (work_7 + latency_10) + t25
+                    latency_11 = 0.912 * t16
+                    time_13 = 4.66 + 0.418 * load_1 + rounds * (work_1 + latency_11) + 0.6 * traffic
+                    work_8 = 0.72 * load_1
+                    latency_12 = 0.353 * t16
+                    time_14 = 3.01 + 0.878 * load_1 + rounds_1 * (work_8 + latency_12) + 1.42 * traffic
+                    work_9 = 0.00922 * load_2
+                    latency_13 = 0.538 * t26
+                    time_15 = 3.31 + 0.199 * load_2 + rounds_1 * (work_9 + latency_13) + 3.18 * traffic
+                    scores[14] = -time_12 - 0.0  # pointwise
+                    scores[15] = -time_13 - 0.0  # pointwise
+                    scores[16] = -time_14 - 0.0  # pointwise
+                    scores[17] = -time_15 - 0.0  # pointwise
     if depth > 16:
         t32 = multiprocessors * 6 // tiles_2
         t33 = depth // 32
         t34 = t33 if t33 < t32 else t32
         aim = 32 if 32 < t34 else t34
-        chunk = (-(t26 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_2 = (chunk + 15) // 16
-        splits = -(t26 // chunk)
-        load_3 = -(-(tiles_2 * splits) // multiprocessors)
-        t35 = (load_3 + 5) // 6
-        t36 = 6.81 + 0.712 * load_3
+        chunk = (-(t27 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_4 = (chunk + 15) // 16
+        splits = -(t27 // chunk)
+        load_4 = -(-(tiles_2 * splits) // multiprocessors)
+        t35 = (load_4 + 5) // 6
+        t36 = 6.54 + 0.632 * load_4
         t37 = 0.05 * splits
         if t10:
-            work_11 = 0.361 * load_3
-            latency_10 = 0.597 * t35
-            time_13 = t36 + rounds_2 * (work_11 + latency_10) + t27
-            scores[18] = -time_13 - t37 - 0.0  # split
-        if t25:
-            work_12 = 0.4067 * load_3
-            latency_11 = 0.712 * t35
-            time_14 = t36 + rounds_2 * (work_12 + latency_11) + t27
-            scores[21] = -time_14 - t37 - 0.1  # split
+            work_10 = 0.328 * load_4
+            latency_14 = 0.668 * t35
+            time_16 = t36 + rounds_4 * (work_10 + latency_14) + t25
+            scores[21] = -time_16 - t37 - 0.0  # split
+        if t24:
+            work_11 = 0.3937 * load_4
+            latency_15 = 0.898 * t35
+            time_17 = t36 + rounds_4 * (work_11 + latency_15) + t25
+            scores[24] = -time_17 - t37 - 0.1  # split
     if depth > 32:
         t38 = depth // 64
         t39 = multiprocessors * 8 // tiles_3
         t40 = t38 if t38 < t39 else t39
         aim_1 = 32 if 32 < t40 else t40
-        chunk_1 = (-(t26 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_3 = (chunk_1 + 31) // 32
-        splits_1 = -(t26 // chunk_1)
-        load_4 = -(-(tiles_3 * splits_1) // multiprocessors)
-        t41 = (load_4 + 7) // 8
-        t42 = 6.39 + 0.294 * load_4
-        t43 = 0.05 * splits_1
+        chunk_1 = (-(t27 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_5 = (chunk_1 + 31) // 32
+        splits_1 = -(t27 // chunk_1)
+        load_5 = -(-(tiles_3 * splits_1) // multiprocessors)
+        t41 = (load_5 + 7) // 8
+        t42 = 6.05 + 0.212 * load_5
+        t43 = 2.85 * traffic
+        t44 = 0.05 * splits_1
         if t10:
-            t44 = t28 // tiles_2
-            t45 = t38 if t38 < t44 else t44
-            aim_2 = 32 if 32 < t45 else t45
-            chunk_2 = (-(t26 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_4 = (chunk_2 + 31) // 32
-            splits_2 = -(t26 // chunk_2)
-            load_5 = -(-(tiles_2 * splits_2) // multiprocessors)
-            work_13 = 0.741 * load_5
-            latency_12 = 0.488 * ((load_5 + 1) // 2)
-            time_15 = 5.24 + 1.2 * load_5 + rounds_4 * (work_13 + latency_12) + 4.65 * traffic
-            work_14 = 0.265 * load_4
-            latency_13 = 0.304 * t41
-            time_16 = t42 + rounds_3 * (work_14 + latency_13) + t27
-            scores[19] = -time_15 - 0.05 * splits_2 - 0.0  # split
-            scores[20] = -time_16 - t43 - 0.0  # split
-        if t25:
-            work_15 = 0.2888 * load_4
-            latency_14 = 0.46099999999999997 * t41
-            time_17 = t42 + rounds_3 * (work_15 + latency_14) + t27
-            scores[22] = -time_17 - t43 - 0.1  # split
+            t45 = t28 // tiles_2
+            t46 = t38 if t38 < t45 else t45
+            aim_2 = 32 if 32 < t46 else t46
+            chunk_2 = (-(t27 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_6 = (chunk_2 + 31) // 32
+            splits_2 = -(t27 // chunk_2)
+            load_6 = -(-(tiles_2 * splits_2) // multiprocessors)
+            work_12 = 0.856 * load_6
+            latency_16 = 0.272 * ((load_6 + 1) // 2)
+            time_18 = 5.55 + 0.749 * load_6 + rounds_6 * (work_12 + latency_16) + 1.56 * traffic
+            work_13 = 0.258 * load_5
+            latency_17 = 0.343 * t41
+            time_19 = t42 + rounds_5 * (work_13 + latency_17) + t43
+            scores[22] = -time_18 - 0.05 * splits_2 - 0.0  # split
+            scores[23] = -time_19 - t44 - 0.0  # split
+        if t24:
+            work_14 = 0.2856 * load_5
+            latency_18 = 0.5760000000000001 * t41
+            time_20 = t42 + rounds_5 * (work_14 + latency_18) + t43
+            scores[25] = -time_20 - t44 - 0.1  # split
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t24:
+                if t23:
                     if r.prod(e.x) > 0:
-                        t46 = depth_1 * O_1
-                        widening = 3 + t46 * 0.0043 / multiprocessors
+                        t47 = depth_1 * O_1
+                        widening = 3 + t47 * 0.0043 / multiprocessors
                         spills = 2 if device.kind != 'discrete' else 1
-                        traffic_1 = (t11 + t46) * 2e-06 / multiprocessors
-                        rounds_5 = (depth_1 + 7) // 8
+                        traffic_1 = (t11 + t47) * 2e-06 / multiprocessors
+                        rounds_7 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t47 = (4 * strips + 15) // 16
-                        tiles_4 = (O_1 + 63) // 64 * t47
-                        load_6 = -(-tiles_4 // multiprocessors)
-                        t48 = (load_6 + 1) // 2
-                        t49 = 4.39 + 2.05 * load_6
-                        t50 = 15.2 * traffic_1
-                        depth_2 = (I_1 + 15) // 16 * 16
-                        t51 = depth_2 * O_1
-                        widening_1 = 3 + t51 * 0.0043 / multiprocessors
-                        traffic_2 = (t11 + t51) * 2e-06 / multiprocessors
-                        rounds_6 = (depth_2 + 15) // 16
-                        tiles_5 = (O_1 + 31) // 32 * t47
+                        t48 = (4 * strips + 15) // 16
+                        tiles_5 = (O_1 + 63) // 64 * t48
                         load_7 = -(-tiles_5 // multiprocessors)
-                        t52 = (load_7 + 1) // 2
-                        t53 = 4.8 + 1.46 * load_7
-                        t54 = 22.3 * traffic_2
-                        work_16 = 0.7434 * load_6
-                        latency_15 = 0.752 * t48
-                        time_18 = t49 + rounds_5 * (work_16 + latency_15) + t50
-                        work_17 = 0.8031200000000001 * load_7
-                        latency_16 = 0.725 * t52
-                        time_19 = t53 + rounds_6 * (work_17 + latency_16) + t54
-                        scores[25] = -time_18 * spills - widening - 0.1  # winograd_widened
-                        scores[26] = -time_19 - widening_1 - 0.1  # winograd_widened
+                        work_15 = 0.917 * load_7
+                        t49 = (load_7 + 1) // 2
+                        t50 = 3.44 + 1.4 * load_7
+                        t51 = 1.14 * traffic_1
+                        depth_2 = (I_1 + 15) // 16 * 16
+                        t52 = depth_2 * O_1
+                        widening_1 = 3 + t52 * 0.0043 / multiprocessors
+                        traffic_2 = (t11 + t52) * 2e-06 / multiprocessors
+                        rounds_8 = (depth_2 + 15) // 16
+                        tiles_6 = (O_1 + 31) // 32 * t48
+                        load_8 = -(-tiles_6 // multiprocessors)
+                        t53 = (load_8 + 1) // 2
+                        t54 = 3.46 + 1.11 * load_8
+                        t55 = 13.7 * traffic_2
+                        latency_19 = 0.865 * t49
+                        time_21 = t50 + rounds_7 * (work_15 + latency_19) + t51
+                        work_16 = 1.073 * load_8
+                        latency_20 = 0.6457999999999999 * t53
+                        time_22 = t54 + rounds_8 * (work_16 + latency_20) + t55
+                        scores[28] = -time_21 * spills - widening - 0.1  # winograd_widened
+                        scores[29] = -time_22 - widening_1 - 0.1  # winograd_widened
                         if t29:
-                            work_18 = 0.715 * load_6
-                            latency_17 = 0.49 * t48
-                            time_20 = t49 + rounds_5 * (work_18 + latency_17) + t50
-                            work_19 = 0.8 * load_7
-                            latency_18 = 0.58 * t52
-                            time_21 = t53 + rounds_6 * (work_19 + latency_18) + t54
-                            scores[23] = -time_20 * spills - widening - 0.0  # winograd_widened
-                            scores[24] = -time_21 - widening_1 - 0.0  # winograd_widened
+                            latency_21 = 0.595 * t49
+                            time_23 = t50 + rounds_7 * (work_15 + latency_21) + t51
+                            work_17 = 0.941 * load_8
+                            latency_22 = 0.582 * t53
+                            time_24 = t54 + rounds_8 * (work_17 + latency_22) + t55
+                            scores[26] = -time_23 * spills - widening - 0.0  # winograd_widened
+                            scores[27] = -time_24 - widening_1 - 0.0  # winograd_widened
     if 'cooperative_matrix' in features:
         if t8:
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t55 = fragment in matrix_sizes
-            t56 = fragment == 16
-            t57 = I_1 % 8 == 0 and columns % 4 == 0
+            t56 = fragment in matrix_sizes
+            t57 = fragment == 16
+            t58 = I_1 % 8 == 0 and columns % 4 == 0
             depth_3 = t1 * depth_1
             traffic_3 = (t11 + depth_3 * O_1) * 2e-06 / multiprocessors
-            t58 = 1000 if e.on_cpu else 1
-            t59 = t24 or t57
-            t60 = -depth_3
-            if t55:
-                rounds_7 = (depth_3 + 127) // 128
-                t61 = (load_2 + 1) // 2
-                if t56:
-                    rounds_8 = (depth_3 + 31) // 32
-                    rounds_9 = (depth_3 + 63) // 64
-                    t62 = 3.35 + 1.01 * load_1
-                    t63 = 8.92 * traffic_3
-                    if t57:
-                        work_20 = 0.265 * load
-                        latency_19 = 0.485 * t13
-                        time_22 = 4.17 + 2.75 * load + rounds_8 * (work_20 + latency_19) + 9.44 * traffic_3
-                        work_21 = 1.17 * load
-                        latency_20 = 0.0471 * ((load + 7) // 8)
-                        time_23 = 2.38 + 3.16 * load + rounds_9 * (work_21 + latency_20) + 9.21 * traffic_3
-                        tiles_6 = t2 * t12 * batches
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        work_22 = 0.227 * load_8
-                        latency_21 = 0.341 * ((load_8 + 2) // 3)
-                        time_24 = 3.63 + 1.29 * load_8 + rounds_8 * (work_22 + latency_21) + 11.5 * traffic_3
-                        work_23 = 0.251 * load_1
-                        latency_22 = 0.333 * t20
-                        time_25 = t62 + rounds_9 * (work_23 + latency_22) + t63
-                        scores[27] = -time_22 * t58 - 0.0  # fragments
-                        scores[28] = -time_23 * t58 - 0.0  # fragments
-                        scores[29] = -time_24 * t58 - 0.0  # fragments
-                        scores[30] = -time_25 * t58 - 0.0  # fragments
-                    if t59:
-                        work_24 = 0.648 * load_1
-                        latency_23 = 0.804 * t20
-                        time_26 = t62 + rounds_9 * (work_24 + latency_23) + t63
-                        scores[32] = -time_26 * t58 - 0.1  # fragments
-                    if t24:
-                        t64 = 7.6 + 2.94 * load
-                        t65 = 104 * traffic_3
-                        latency_24 = 0.278 * t20
-                        t66 = 6.14 + 1.14 * load_1
-                        t67 = 89.8 * traffic_3
-                        work_25 = 0.3661 * load
-                        latency_25 = 0.499 * t13
-                        time_27 = t64 + rounds_8 * (work_25 + latency_25) + t65
-                        work_26 = 0.3441 * load_1
-                        time_28 = t66 + rounds_9 * (work_26 + latency_24) + t67
-                        scores[39] = -time_27 * t58 - 0.1  # padded
-                        scores[40] = -time_28 * t58 - 0.1  # padded
-                        if t29:
-                            work_27 = 0.32 * load
-                            latency_26 = 0.377 * t13
-                            time_29 = t64 + rounds_8 * (work_27 + latency_26) + t65
-                            work_28 = 0.273 * load_1
-                            time_30 = t66 + rounds_9 * (work_28 + latency_24) + t67
-                            scores[36] = -time_29 * t58 - 0.0  # padded
-                            scores[37] = -time_30 * t58 - 0.0  # padded
+            t59 = 1000 if e.on_cpu else 1
+            t60 = t23 or t58
+            t61 = -depth_3
+            if t56:
+                rounds_9 = (depth_3 + 127) // 128
                 if t57:
-                    work_29 = 0.23 * load_2
-                    latency_27 = 0.337 * t61
-                    time_31 = 2.98 + 0.56 * load_2 + rounds_7 * (work_29 + latency_27) + 4.39 * traffic_3
-                    scores[31] = -time_31 * t58 - 0.0  # fragments
-                if t24:
-                    latency_28 = 0.303 * t61
-                    t68 = 5.55 + 0.703 * load_2
-                    t69 = 79 * traffic_3
-                    work_30 = 0.2606 * load_2
-                    time_32 = t68 + rounds_7 * (work_30 + latency_28) + t69
-                    scores[41] = -time_32 * t58 - 0.1  # padded
+                    rounds_10 = (depth_3 + 31) // 32
+                    rounds_11 = (depth_3 + 63) // 64
+                    t62 = 2.92 + 0.985 * load_1
+                    t63 = 6.69 * traffic_3
+                    if t58:
+                        work_18 = 0.269 * load
+                        latency_23 = 0.498 * t13
+                        time_25 = 4.09 + 2.39 * load + rounds_10 * (work_18 + latency_23) + 3.94 * traffic_3
+                        work_19 = 1.21 * load
+                        latency_24 = 0.0283 * ((load + 5) // 6)
+                        time_26 = 2.11 + 2.96 * load + rounds_11 * (work_19 + latency_24) + 5.56 * traffic_3
+                        tiles_7 = t2 * t12 * batches
+                        load_9 = -(-tiles_7 // multiprocessors)
+                        work_20 = 0.249 * load_9
+                        latency_25 = 0.322 * ((load_9 + 2) // 3)
+                        time_27 = 3.48 + 1.13 * load_9 + rounds_10 * (work_20 + latency_25) + 5.61 * traffic_3
+                        work_21 = 0.241 * load_1
+                        latency_26 = 0.36 * t16
+                        time_28 = t62 + rounds_11 * (work_21 + latency_26) + t63
+                        scores[30] = -time_25 * t59 - 0.0  # fragments
+                        scores[31] = -time_26 * t59 - 0.0  # fragments
+                        scores[32] = -time_27 * t59 - 0.0  # fragments
+                        scores[33] = -time_28 * t59 - 0.0  # fragments
+                    if t60:
+                        work_22 = 0.5800000000000001 * load_1
+                        latency_27 = 0.944 * t16
+                        time_29 = t62 + rounds_11 * (work_22 + latency_27) + t63
+                        scores[35] = -time_29 * t59 - 0.1  # fragments
+                    if t23:
+                        work_23 = 0.328 * load
+                        t64 = 6.89 + 2.59 * load
+                        t65 = 88.5 * traffic_3
+                        latency_28 = 0.268 * t16
+                        t66 = 5.34 + 1.11 * load_1
+                        t67 = 74.3 * traffic_3
+                        latency_29 = 0.754 * t13
+                        time_30 = t64 + rounds_10 * (work_23 + latency_29) + t65
+                        work_24 = 0.428 * load_1
+                        time_31 = t66 + rounds_11 * (work_24 + latency_28) + t67
+                        scores[42] = -time_30 * t59 - 0.1  # padded
+                        scores[43] = -time_31 * t59 - 0.1  # padded
+                        if t29:
+                            latency_30 = 0.395 * t13
+                            time_32 = t64 + rounds_10 * (work_23 + latency_30) + t65
+                            work_25 = 0.292 * load_1
+                            time_33 = t66 + rounds_11 * (work_25 + latency_28) + t67
+                            scores[39] = -time_32 * t59 - 0.0  # padded
+                            scores[40] = -time_33 * t59 - 0.0  # padded
+                if t58:
+                    work_26 = 0.251 * load_2
+                    latency_31 = 0.299 * t26
+                    time_34 = 2.75 + 0.532 * load_2 + rounds_9 * (work_26 + latency_31) + 12 * traffic_3
+                    scores[34] = -time_34 * t59 - 0.0  # fragments
+                if t23:
+                    t68 = 5.06 + 0.641 * load_2
+                    t69 = 69.6 * traffic_3
+                    work_27 = 0.2729 * load_2
+                    latency_32 = 0.34309999999999996 * t26
+                    time_35 = t68 + rounds_9 * (work_27 + latency_32) + t69
+                    scores[44] = -time_35 * t59 - 0.1  # padded
                     if t29:
-                        work_31 = 0.233 * load_2
-                        time_33 = t68 + rounds_7 * (work_31 + latency_28) + t69
-                        scores[38] = -time_33 * t58 - 0.0  # padded
+                        work_28 = 0.243 * load_2
+                        latency_33 = 0.297 * t26
+                        time_36 = t68 + rounds_9 * (work_28 + latency_33) + t69
+                        scores[41] = -time_36 * t59 - 0.0  # padded
             if depth_3 > 32:
-                if t55:
-                    if t56:
+                if t56:
+                    if t57:
                         t70 = t28 // tiles_1
                         t71 = depth_3 // 64
                         t72 = t71 if t71 < t70 else t70
                         aim_3 = 32 if 32 < t72 else t72
-                        chunk_3 = (-(t60 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                        splits_3 = -(t60 // chunk_3)
-                        rounds_10 = (chunk_3 + 31) // 32
-                        load_9 = -(-(tiles_1 * splits_3) // multiprocessors)
-                        t73 = (load_9 + 1) // 2
+                        chunk_3 = (-(t61 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                        splits_3 = -(t61 // chunk_3)
+                        rounds_12 = (chunk_3 + 31) // 32
+                        load_10 = -(-(tiles_1 * splits_3) // multiprocessors)
+                        t73 = (load_10 + 1) // 2
                         t74 = 0.05 * splits_3
-                        if t57:
-                            work_32 = 0 * load_9
-                            latency_29 = 1.01 * t73
-                            time_34 = 3.42 + 4.34 * load_9 + rounds_10 * (work_32 + latency_29) + 6.98 * traffic_3
-                            scores[33] = -time_34 * t58 - t74 - 0.0  # fragments_split
-                        if t24:
-                            work_33 = 0.0534 * load_9
-                            latency_30 = 1.018 * t73
-                            time_35 = 5.61 + 4.87 * load_9 + rounds_10 * (work_33 + latency_30) + 34.9 * traffic_3
-                            scores[42] = -time_35 * t58 - t74 - 0.1  # padded_split
+                        if t58:
+                            work_29 = 0.182 * load_10
+                            latency_34 = 0.694 * t73
+                            time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (work_29 + latency_34) + 3.85 * traffic_3
+                            scores[36] = -time_37 * t59 - t74 - 0.0  # fragments_split
+                        if t23:
+                            work_30 = 0.1548 * load_10
+                            latency_35 = 0.756 * t73
+                            time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (work_30 + latency_35) + 40.7 * traffic_3
+                            scores[45] = -time_38 * t59 - t74 - 0.1  # padded_split
             if depth_3 > 64:
-                if t55:
-                    if t56:
+                if t56:
+                    if t57:
                         t75 = multiprocessors * 3 // tiles_2
                         t76 = depth_3 // 128
                         t77 = t76 if t76 < t75 else t75
                         aim_4 = 32 if 32 < t77 else t77
-                        chunk_4 = (-(t60 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t60 // chunk_4)
-                        rounds_11 = (chunk_4 + 63) // 64
-                        load_10 = -(-(tiles_2 * splits_4) // multiprocessors)
-                        t78 = (load_10 + 2) // 3
-                        t79 = 6.06 + 1.1 * load_10
-                        t80 = 7.95 * traffic_3
+                        chunk_4 = (-(t61 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t61 // chunk_4)
+                        rounds_13 = (chunk_4 + 63) // 64
+                        load_11 = -(-(tiles_2 * splits_4) // multiprocessors)
+                        t78 = (load_11 + 2) // 3
+                        t79 = 5.68 + 1.04 * load_11
+                        t80 = 18.7 * traffic_3
                         t81 = 0.05 * splits_4
-                        if t57:
-                            work_34 = 0.477 * load_10
-                            latency_31 = 0.0 * t78
-                            time_36 = t79 + rounds_11 * (work_34 + latency_31) + t80
-                            scores[34] = -time_36 * t58 - t81 - 0.0  # fragments_split
-                        if t59:
-                            work_35 = 0.899 * load_10
-                            latency_32 = 0.344 * t78
-                            time_37 = t79 + rounds_11 * (work_35 + latency_32) + t80
-                            scores[35] = -time_37 * t58 - t81 - 0.1  # fragments_split
-                        if t24:
-                            work_36 = 0.488 * load_10
-                            latency_33 = 0 * t78
-                            time_38 = 8.5 + 1.44 * load_10 + rounds_11 * (work_36 + latency_33) + 43.3 * traffic_3
-                            scores[43] = -time_38 * t58 - t81 - 0.1  # padded_split
+                        if t58:
+                            work_31 = 0.456 * load_11
+                            latency_36 = 0.0 * t78
+                            time_39 = t79 + rounds_13 * (work_31 + latency_36) + t80
+                            scores[37] = -time_39 * t59 - t81 - 0.0  # fragments_split
+                        if t60:
+                            work_32 = 0.916 * load_11
+                            latency_37 = 0.166 * t78
+                            time_40 = t79 + rounds_13 * (work_32 + latency_37) + t80
+                            scores[38] = -time_40 * t59 - t81 - 0.1  # fragments_split
+                        if t23:
+                            work_33 = 0.474 * load_11
+                            latency_38 = 0 * t78
+                            time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (work_33 + latency_38) + 62 * traffic_3
+                            scores[46] = -time_41 * t59 - t81 - 0.1  # padded_split
     return scores
 
 
@@ -686,21 +727,21 @@ def _scores_4(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
+    work = 0 * load
+    t2 = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t2 = (load_1 + 3) // 4
     scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
     if I_1 == 1:
         if O_1 == C:
             scores[1] = 1.0  # depthwise
     if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
-        work = 0.3189 * load
-        latency = 0.7649999999999999 * ((load + 3) // 4)
-        time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
-        work_1 = 0.17303000000000002 * load_1
-        latency_1 = 0.63 * t2
-        time_1 = 3.99 + 0.285 * load_1 + rounds_1 * (work_1 + latency_1) + 7.25 * traffic
+        latency = 1.141 * t2
+        time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
+        work_1 = 0.165 * load_1
+        latency_1 = 0.698 * ((load_1 + 3) // 4)
+        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + latency_1) + 1.49 * traffic
         scores[2] = -time - 0.1  # tiled
         scores[3] = -time_1 - 0.1  # tiled
     if t1 == 1:
@@ -709,12 +750,11 @@ def _scores_4(e: r.Env) -> list[float]:
             if t3:
                 t4 = columns % 4 == 0
                 if t4:
-                    work_2 = 0 * load
-                    latency_2 = 0.829 * ((load + 1) // 2)
-                    time_2 = 5.03 + 0.481 * load + rounds * (work_2 + latency_2) + 11.1 * traffic
-                    work_3 = 0.163 * load_1
-                    latency_3 = 0.411 * t2
-                    time_3 = 3.46 + 0.237 * load_1 + rounds_1 * (work_3 + latency_3) + 5.45 * traffic
+                    latency_2 = 0.912 * t2
+                    time_2 = 4.66 + 0.418 * load + rounds * (work + latency_2) + 0.6 * traffic
+                    work_2 = 0.00922 * load_1
+                    latency_3 = 0.538 * ((load_1 + 1) // 2)
+                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + latency_3) + 3.18 * traffic
                     scores[4] = -time_2 - 0.1  # pointwise
                     scores[5] = -time_3 - 0.1  # pointwise
     return scores
@@ -924,9 +964,9 @@ def _tiled_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 3.23 * load
-    latency = 0.0882 * r.ceil_div(load, 4)
-    time = 1.92 + 3.66 * load + rounds * (work + latency) + 12.5 * traffic
+    work = 3.15 * load
+    latency = 0.295 * r.ceil_div(load, 4)
+    time = 1.51 + 3.04 * load + rounds * (work + latency) + 4.43 * traffic
     return float(-time - 0.0)
 
 
@@ -952,9 +992,9 @@ def _tiled_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.39 * load
-    latency = 0.157 * r.ceil_div(load, 2)
-    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    work = 1.62 * load
+    latency = 0.0753 * r.ceil_div(load, 2)
+    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
     return float(-time - 0.0)
 
 
@@ -966,9 +1006,9 @@ def _tiled_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.272 * load
-    latency = 0.572 * r.ceil_div(load, 4)
-    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    work = 0 * load
+    latency = 0.971 * r.ceil_div(load, 2)
+    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
     return float(-time - 0.0)
 
 
@@ -994,9 +1034,9 @@ def _tiled_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.667 * load
-    latency = 0.528 * r.ceil_div(load, 2)
-    time = 3.43 + 0.94 * load + rounds * (work + latency) + 4.04 * traffic
+    work = 0.653 * load
+    latency = 0.557 * r.ceil_div(load, 2)
+    time = 3.2 + 0.912 * load + rounds * (work + latency) + 2.46 * traffic
     return float(-time - 0.0)
 
 
@@ -1009,8 +1049,8 @@ def _tiled_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     work = 0.165 * load
-    latency = 0.478 * r.ceil_div(load, 4)
-    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    latency = 0.487 * r.ceil_div(load, 4)
+    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
     return float(-time - 0.0)
 
 
@@ -1040,9 +1080,9 @@ def _tiled_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.928 * load
-    latency = 0.157 * r.ceil_div(load, 2)
-    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    work = 1.62 * load
+    latency = 0.7293000000000001 * r.ceil_div(load, 2)
+    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
     return float(-time - 0.1)
 
 
@@ -1068,9 +1108,9 @@ def _tiled_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.3189 * load
-    latency = 0.7649999999999999 * r.ceil_div(load, 4)
-    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    work = 0 * load
+    latency = 1.141 * r.ceil_div(load, 2)
+    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
     return float(-time - 0.1)
 
 
@@ -1096,9 +1136,9 @@ def _tiled_score_8(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.17303000000000002 * load
-    latency = 0.63 * r.ceil_div(load, 4)
-    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    work = 0.165 * load
+    latency = 0.698 * r.ceil_div(load, 4)
+    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
     return float(-time - 0.1)
 
 
@@ -1152,9 +1192,9 @@ def _tiled_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.39 * load
-    latency = 0.157 * r.ceil_div(load, 2)
-    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    work = 1.62 * load
+    latency = 0.0753 * r.ceil_div(load, 2)
+    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
     return float(-time - 0.0)
 
 
@@ -1180,9 +1220,9 @@ def _tiled_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.272 * load
-    latency = 0.572 * r.ceil_div(load, 4)
-    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    work = 0 * load
+    latency = 0.971 * r.ceil_div(load, 2)
+    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
     return float(-time - 0.0)
 
 
@@ -1208,9 +1248,9 @@ def _tiled_score_11(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.667 * load
-    latency = 0.528 * r.ceil_div(load, 2)
-    time = 3.43 + 0.94 * load + rounds * (work + latency) + 4.04 * traffic
+    work = 0.653 * load
+    latency = 0.557 * r.ceil_div(load, 2)
+    time = 3.2 + 0.912 * load + rounds * (work + latency) + 2.46 * traffic
     return float(-time - 0.0)
 
 
@@ -1223,8 +1263,8 @@ def _tiled_score_12(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     work = 0.165 * load
-    latency = 0.478 * r.ceil_div(load, 4)
-    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    latency = 0.487 * r.ceil_div(load, 4)
+    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
     return float(-time - 0.0)
 
 
@@ -1250,9 +1290,9 @@ def _tiled_score_13(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.928 * load
-    latency = 0.157 * r.ceil_div(load, 2)
-    time = 3.86 + 2.38 * load + rounds * (work + latency) + 10.5 * traffic
+    work = 1.62 * load
+    latency = 0.7293000000000001 * r.ceil_div(load, 2)
+    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
     return float(-time - 0.1)
 
 
@@ -1278,9 +1318,9 @@ def _tiled_score_14(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.3189 * load
-    latency = 0.7649999999999999 * r.ceil_div(load, 4)
-    time = 5.93 + 0.631 * load + rounds * (work + latency) + 12.7 * traffic
+    work = 0 * load
+    latency = 1.141 * r.ceil_div(load, 2)
+    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
     return float(-time - 0.1)
 
 
@@ -1306,9 +1346,9 @@ def _tiled_score_15(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.17303000000000002 * load
-    latency = 0.63 * r.ceil_div(load, 4)
-    time = 3.99 + 0.285 * load + rounds * (work + latency) + 7.25 * traffic
+    work = 0.165 * load
+    latency = 0.698 * r.ceil_div(load, 4)
+    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
     return float(-time - 0.1)
 
 
@@ -1378,9 +1418,9 @@ def _pointwise_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.32 * load
-    latency = 0.298 * r.ceil_div(load, 2)
-    time = 2.91 + 2.38 * load + rounds * (work + latency) + 5.87 * traffic
+    work = 1.22 * load
+    latency = 0.509 * r.ceil_div(load, 2)
+    time = 2.57 + 1.93 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.0)
 
 
@@ -1406,8 +1446,8 @@ def _pointwise_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.829 * r.ceil_div(load, 2)
-    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    latency = 0.912 * r.ceil_div(load, 2)
+    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
     return float(-time - 0.0)
 
 
@@ -1432,9 +1472,9 @@ def _pointwise_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.699 * load
-    latency = 0.32 * r.ceil_div(load, 2)
-    time = 3.31 + 0.927 * load + rounds * (work + latency) + 2.3 * traffic
+    work = 0.72 * load
+    latency = 0.353 * r.ceil_div(load, 2)
+    time = 3.01 + 0.878 * load + rounds * (work + latency) + 1.42 * traffic
     return float(-time - 0.0)
 
 
@@ -1446,9 +1486,9 @@ def _pointwise_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.163 * load
-    latency = 0.411 * r.ceil_div(load, 4)
-    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    work = 0.00922 * load
+    latency = 0.538 * r.ceil_div(load, 2)
+    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
     return float(-time - 0.0)
 
 
@@ -1474,8 +1514,8 @@ def _pointwise_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.829 * r.ceil_div(load, 2)
-    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    latency = 0.912 * r.ceil_div(load, 2)
+    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
     return float(-time - 0.1)
 
 
@@ -1500,9 +1540,9 @@ def _pointwise_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.163 * load
-    latency = 0.411 * r.ceil_div(load, 4)
-    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    work = 0.00922 * load
+    latency = 0.538 * r.ceil_div(load, 2)
+    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
     return float(-time - 0.1)
 
 
@@ -1527,9 +1567,9 @@ def _pointwise_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.32 * load
-    latency = 0.298 * r.ceil_div(load, 2)
-    time = 2.91 + 2.38 * load + rounds * (work + latency) + 5.87 * traffic
+    work = 1.22 * load
+    latency = 0.509 * r.ceil_div(load, 2)
+    time = 2.57 + 1.93 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.0)
 
 
@@ -1555,8 +1595,8 @@ def _pointwise_score_8(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.829 * r.ceil_div(load, 2)
-    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    latency = 0.912 * r.ceil_div(load, 2)
+    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
     return float(-time - 0.0)
 
 
@@ -1581,9 +1621,9 @@ def _pointwise_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.699 * load
-    latency = 0.32 * r.ceil_div(load, 2)
-    time = 3.31 + 0.927 * load + rounds * (work + latency) + 2.3 * traffic
+    work = 0.72 * load
+    latency = 0.353 * r.ceil_div(load, 2)
+    time = 3.01 + 0.878 * load + rounds * (work + latency) + 1.42 * traffic
     return float(-time - 0.0)
 
 
@@ -1595,9 +1635,9 @@ def _pointwise_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.163 * load
-    latency = 0.411 * r.ceil_div(load, 4)
-    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    work = 0.00922 * load
+    latency = 0.538 * r.ceil_div(load, 2)
+    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
     return float(-time - 0.0)
 
 
@@ -1623,8 +1663,8 @@ def _pointwise_score_11(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.829 * r.ceil_div(load, 2)
-    time = 5.03 + 0.481 * load + rounds * (work + latency) + 11.1 * traffic
+    latency = 0.912 * r.ceil_div(load, 2)
+    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
     return float(-time - 0.1)
 
 
@@ -1649,9 +1689,9 @@ def _pointwise_score_12(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.163 * load
-    latency = 0.411 * r.ceil_div(load, 4)
-    time = 3.46 + 0.237 * load + rounds * (work + latency) + 5.45 * traffic
+    work = 0.00922 * load
+    latency = 0.538 * r.ceil_div(load, 2)
+    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
     return float(-time - 0.1)
 
 
@@ -1666,6 +1706,160 @@ def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
+
+
+def _sliced_score_1(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.28 * load
+    latency = 0.0 * r.ceil_div(load, 2)
+    time = 2.25 + 1.46 * load + rounds * (work + latency) + 2.99 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_score_2(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.483 * load
+    latency = 0.247 * r.ceil_div(load, 2)
+    time = 2.79 + 0.644 * load + rounds * (work + latency) + 1.82 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_score_3(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.955 * load
+    latency = 0 * r.ceil_div(load, 2)
+    time = 2.5 + 1.05 * load + rounds * (work + latency) + 3.68 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _sliced_score_4(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.5190000000000001 * load
+    latency = 0.0628 * r.ceil_div(load, 2)
+    time = 2.25 + 1.46 * load + rounds * (work + latency) + 2.99 * traffic
+    return float(-time - 0.1)
+
+
+def _sliced_score_5(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.5381 * load
+    latency = 0.3238 * r.ceil_div(load, 2)
+    time = 2.79 + 0.644 * load + rounds * (work + latency) + 1.82 * traffic
+    return float(-time - 0.1)
+
+
+def _sliced_score_6(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.076 * load
+    latency = 0 * r.ceil_div(load, 2)
+    time = 2.5 + 1.05 * load + rounds * (work + latency) + 3.68 * traffic
+    return float(-time - 0.1)
+
+
+def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    I_1 = e.I
+    channels = (I_1 + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+    )
+
+
+def _sliced_score_7(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 1.28 * load
+    latency = 0.0 * r.ceil_div(load, 2)
+    time = 2.25 + 1.46 * load + rounds * (work + latency) + 2.99 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_score_8(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.483 * load
+    latency = 0.247 * r.ceil_div(load, 2)
+    time = 2.79 + 0.644 * load + rounds * (work + latency) + 1.82 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_score_9(e: r.Env) -> float:
+    channels = r.round_up(e.I, 4)
+    depth = e.KH * e.KW * channels
+    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
+    span = depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.955 * load
+    latency = 0 * r.ceil_div(load, 2)
+    time = 2.5 + 1.05 * load + rounds * (work + latency) + 3.68 * traffic
+    return float(-time - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -1685,9 +1879,9 @@ def _split_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.361 * load
-    latency = 0.597 * r.ceil_div(load, 6)
-    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.328 * load
+    latency = 0.668 * r.ceil_div(load, 6)
+    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1763,9 +1957,9 @@ def _split_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.741 * load
-    latency = 0.488 * r.ceil_div(load, 2)
-    time = 5.24 + 1.2 * load + rounds * (work + latency) + 4.65 * traffic
+    work = 0.856 * load
+    latency = 0.272 * r.ceil_div(load, 2)
+    time = 5.55 + 0.749 * load + rounds * (work + latency) + 1.56 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1835,9 +2029,9 @@ def _split_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.265 * load
-    latency = 0.304 * r.ceil_div(load, 8)
-    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.258 * load
+    latency = 0.343 * r.ceil_div(load, 8)
+    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1907,9 +2101,9 @@ def _split_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.4067 * load
-    latency = 0.712 * r.ceil_div(load, 6)
-    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.3937 * load
+    latency = 0.898 * r.ceil_div(load, 6)
+    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -1943,9 +2137,9 @@ def _split_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.2888 * load
-    latency = 0.46099999999999997 * r.ceil_div(load, 8)
-    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.2856 * load
+    latency = 0.5760000000000001 * r.ceil_div(load, 8)
+    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -1979,9 +2173,9 @@ def _split_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.361 * load
-    latency = 0.597 * r.ceil_div(load, 6)
-    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.328 * load
+    latency = 0.668 * r.ceil_div(load, 6)
+    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -2018,9 +2212,9 @@ def _split_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.741 * load
-    latency = 0.488 * r.ceil_div(load, 2)
-    time = 5.24 + 1.2 * load + rounds * (work + latency) + 4.65 * traffic
+    work = 0.856 * load
+    latency = 0.272 * r.ceil_div(load, 2)
+    time = 5.55 + 0.749 * load + rounds * (work + latency) + 1.56 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -2057,9 +2251,9 @@ def _split_score_8(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.265 * load
-    latency = 0.304 * r.ceil_div(load, 8)
-    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.258 * load
+    latency = 0.343 * r.ceil_div(load, 8)
+    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -2096,9 +2290,9 @@ def _split_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.4067 * load
-    latency = 0.712 * r.ceil_div(load, 6)
-    time = 6.81 + 0.712 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.3937 * load
+    latency = 0.898 * r.ceil_div(load, 6)
+    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -2113,9 +2307,9 @@ def _split_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.2888 * load
-    latency = 0.46099999999999997 * r.ceil_div(load, 8)
-    time = 6.39 + 0.294 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.2856 * load
+    latency = 0.5760000000000001 * r.ceil_div(load, 8)
+    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -2154,9 +2348,9 @@ def _winograd_score_1(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.715 * load
-    latency = 0.49 * r.ceil_div(load, 2)
-    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    work = 0.731 * load
+    latency = 0.406 * r.ceil_div(load, 2)
+    time = 4.08 + 1.88 * load + rounds * (work + latency) + 0 * traffic
     return float(-time * spills - 0.0)
 
 
@@ -2189,9 +2383,9 @@ def _winograd_score_2(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.8 * load
-    latency = 0.58 * r.ceil_div(load, 2)
-    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    work = 0.799 * load
+    latency = 0.556 * r.ceil_div(load, 2)
+    time = 4.13 + 1.35 * load + rounds * (work + latency) + 0 * traffic
     return float(-time * 1 - 0.0)
 
 
@@ -2225,9 +2419,9 @@ def _winograd_score_3(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.7434 * load
-    latency = 0.752 * r.ceil_div(load, 2)
-    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    work = 0.731 * load
+    latency = 0.801 * r.ceil_div(load, 2)
+    time = 4.08 + 1.88 * load + rounds * (work + latency) + 0 * traffic
     return float(-time * spills - 0.1)
 
 
@@ -2256,9 +2450,9 @@ def _winograd_score_4(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.8031200000000001 * load
-    latency = 0.725 * r.ceil_div(load, 2)
-    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    work = 0.8561000000000001 * load
+    latency = 0.6930000000000001 * r.ceil_div(load, 2)
+    time = 4.13 + 1.35 * load + rounds * (work + latency) + 0 * traffic
     return float(-time * 1 - 0.1)
 
 
@@ -2289,9 +2483,9 @@ def _winograd_widened_score_1(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.715 * load
-    latency = 0.49 * r.ceil_div(load, 2)
-    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    work = 0.917 * load
+    latency = 0.595 * r.ceil_div(load, 2)
+    time = 3.44 + 1.4 * load + rounds * (work + latency) + 1.14 * traffic
     return float(-time * spills - widening - 0.0)
 
 
@@ -2324,9 +2518,9 @@ def _winograd_widened_score_2(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.8 * load
-    latency = 0.58 * r.ceil_div(load, 2)
-    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    work = 0.941 * load
+    latency = 0.582 * r.ceil_div(load, 2)
+    time = 3.46 + 1.11 * load + rounds * (work + latency) + 13.7 * traffic
     return float(-time * 1 - widening - 0.0)
 
 
@@ -2360,9 +2554,9 @@ def _winograd_widened_score_3(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.7434 * load
-    latency = 0.752 * r.ceil_div(load, 2)
-    time = 4.39 + 2.05 * load + rounds * (work + latency) + 15.2 * traffic
+    work = 0.917 * load
+    latency = 0.865 * r.ceil_div(load, 2)
+    time = 3.44 + 1.4 * load + rounds * (work + latency) + 1.14 * traffic
     return float(-time * spills - widening - 0.1)
 
 
@@ -2377,9 +2571,9 @@ def _winograd_widened_score_4(e: r.Env) -> float:
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.8031200000000001 * load
-    latency = 0.725 * r.ceil_div(load, 2)
-    time = 4.8 + 1.46 * load + rounds * (work + latency) + 22.3 * traffic
+    work = 1.073 * load
+    latency = 0.6457999999999999 * r.ceil_div(load, 2)
+    time = 3.46 + 1.11 * load + rounds * (work + latency) + 13.7 * traffic
     return float(-time * 1 - widening - 0.1)
 
 
@@ -2405,9 +2599,9 @@ def _fragments_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.265 * load
-    latency = 0.485 * r.ceil_div(load, 2)
-    time = 4.17 + 2.75 * load + rounds * (work + latency) + 9.44 * traffic
+    work = 0.269 * load
+    latency = 0.498 * r.ceil_div(load, 2)
+    time = 4.09 + 2.39 * load + rounds * (work + latency) + 3.94 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2443,9 +2637,9 @@ def _fragments_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.17 * load
-    latency = 0.0471 * r.ceil_div(load, 8)
-    time = 2.38 + 3.16 * load + rounds * (work + latency) + 9.21 * traffic
+    work = 1.21 * load
+    latency = 0.0283 * r.ceil_div(load, 6)
+    time = 2.11 + 2.96 * load + rounds * (work + latency) + 5.56 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2461,9 +2655,9 @@ def _fragments_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.227 * load
-    latency = 0.341 * r.ceil_div(load, 3)
-    time = 3.63 + 1.29 * load + rounds * (work + latency) + 11.5 * traffic
+    work = 0.249 * load
+    latency = 0.322 * r.ceil_div(load, 3)
+    time = 3.48 + 1.13 * load + rounds * (work + latency) + 5.61 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2491,9 +2685,9 @@ def _fragments_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.251 * load
-    latency = 0.333 * r.ceil_div(load, 2)
-    time = 3.35 + 1.01 * load + rounds * (work + latency) + 8.92 * traffic
+    work = 0.241 * load
+    latency = 0.36 * r.ceil_div(load, 2)
+    time = 2.92 + 0.985 * load + rounds * (work + latency) + 6.69 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2521,9 +2715,9 @@ def _fragments_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.23 * load
-    latency = 0.337 * r.ceil_div(load, 2)
-    time = 2.98 + 0.56 * load + rounds * (work + latency) + 4.39 * traffic
+    work = 0.251 * load
+    latency = 0.299 * r.ceil_div(load, 2)
+    time = 2.75 + 0.532 * load + rounds * (work + latency) + 12 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2555,9 +2749,9 @@ def _fragments_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.648 * load
-    latency = 0.804 * r.ceil_div(load, 2)
-    time = 3.35 + 1.01 * load + rounds * (work + latency) + 8.92 * traffic
+    work = 0.5800000000000001 * load
+    latency = 0.944 * r.ceil_div(load, 2)
+    time = 2.92 + 0.985 * load + rounds * (work + latency) + 6.69 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
@@ -2594,9 +2788,9 @@ def _fragments_split_score_1(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 32)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0 * load
-    latency = 1.01 * r.ceil_div(load, 2)
-    time = 3.42 + 4.34 * load + rounds * (work + latency) + 6.98 * traffic
+    work = 0.182 * load
+    latency = 0.694 * r.ceil_div(load, 2)
+    time = 4.29 + 3.22 * load + rounds * (work + latency) + 3.85 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
@@ -2674,9 +2868,9 @@ def _fragments_split_score_2(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 64)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.477 * load
+    work = 0.456 * load
     latency = 0.0 * r.ceil_div(load, 3)
-    time = 6.06 + 1.1 * load + rounds * (work + latency) + 7.95 * traffic
+    time = 5.68 + 1.04 * load + rounds * (work + latency) + 18.7 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
@@ -2748,9 +2942,9 @@ def _fragments_split_score_3(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 64)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.899 * load
-    latency = 0.344 * r.ceil_div(load, 3)
-    time = 6.06 + 1.1 * load + rounds * (work + latency) + 7.95 * traffic
+    work = 0.916 * load
+    latency = 0.166 * r.ceil_div(load, 3)
+    time = 5.68 + 1.04 * load + rounds * (work + latency) + 18.7 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
 
 
@@ -2781,9 +2975,9 @@ def _padded_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.32 * load
-    latency = 0.377 * r.ceil_div(load, 2)
-    time = 7.6 + 2.94 * load + rounds * (work + latency) + 104 * traffic
+    work = 0.328 * load
+    latency = 0.395 * r.ceil_div(load, 2)
+    time = 6.89 + 2.59 * load + rounds * (work + latency) + 88.5 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2827,9 +3021,9 @@ def _padded_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.273 * load
-    latency = 0.278 * r.ceil_div(load, 2)
-    time = 6.14 + 1.14 * load + rounds * (work + latency) + 89.8 * traffic
+    work = 0.292 * load
+    latency = 0.268 * r.ceil_div(load, 2)
+    time = 5.34 + 1.11 * load + rounds * (work + latency) + 74.3 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2857,9 +3051,9 @@ def _padded_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.233 * load
-    latency = 0.303 * r.ceil_div(load, 2)
-    time = 5.55 + 0.703 * load + rounds * (work + latency) + 79 * traffic
+    work = 0.243 * load
+    latency = 0.297 * r.ceil_div(load, 2)
+    time = 5.06 + 0.641 * load + rounds * (work + latency) + 69.6 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -2887,9 +3081,9 @@ def _padded_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.3661 * load
-    latency = 0.499 * r.ceil_div(load, 2)
-    time = 7.6 + 2.94 * load + rounds * (work + latency) + 104 * traffic
+    work = 0.328 * load
+    latency = 0.754 * r.ceil_div(load, 2)
+    time = 6.89 + 2.59 * load + rounds * (work + latency) + 88.5 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
@@ -2917,9 +3111,9 @@ def _padded_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.3441 * load
-    latency = 0.278 * r.ceil_div(load, 2)
-    time = 6.14 + 1.14 * load + rounds * (work + latency) + 89.8 * traffic
+    work = 0.428 * load
+    latency = 0.268 * r.ceil_div(load, 2)
+    time = 5.34 + 1.11 * load + rounds * (work + latency) + 74.3 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
@@ -2947,9 +3141,9 @@ def _padded_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.2606 * load
-    latency = 0.303 * r.ceil_div(load, 2)
-    time = 5.55 + 0.703 * load + rounds * (work + latency) + 79 * traffic
+    work = 0.2729 * load
+    latency = 0.34309999999999996 * r.ceil_div(load, 2)
+    time = 5.06 + 0.641 * load + rounds * (work + latency) + 69.6 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
@@ -2980,9 +3174,9 @@ def _padded_split_score_1(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 32)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.0534 * load
-    latency = 1.018 * r.ceil_div(load, 2)
-    time = 5.61 + 4.87 * load + rounds * (work + latency) + 34.9 * traffic
+    work = 0.1548 * load
+    latency = 0.756 * r.ceil_div(load, 2)
+    time = 5.35 + 4.76 * load + rounds * (work + latency) + 40.7 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
 
 
@@ -3040,9 +3234,9 @@ def _padded_split_score_2(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 64)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.488 * load
+    work = 0.474 * load
     latency = 0 * r.ceil_div(load, 3)
-    time = 8.5 + 1.44 * load + rounds * (work + latency) + 43.3 * traffic
+    time = 7.81 + 1.41 * load + rounds * (work + latency) + 62 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
 
 
@@ -3696,7 +3890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
         key=0xC4AC74D341996709,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [1.92, 3.66, 3.23, 0.0882, 12.5, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [1.51, 3.04, 3.15, 0.295, 4.43, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3724,7 +3918,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
         key=0xE5CCE0D04A584099,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3752,7 +3946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
         key=0xBA82589024B90A63,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3780,7 +3974,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
         key=0x546E7E52C04A46DB,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.2, 0.912, 0.653, 0.557, 2.46, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3808,7 +4002,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
         key=0xDE5765D839C888BC,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3836,7 +4030,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
         key=0x88E36B6871727808,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -3864,7 +4058,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
         key=0x9D988568290B3121,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -3892,7 +4086,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
         key=0xB866A8005F189C82,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -3920,7 +4114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
         key=0xC95ED6B2DBBAD93B,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -3948,7 +4142,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
         key=0xAAC36C72C229FA0B,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -3976,7 +4170,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
         key=0x1FE77934456C86BA,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4005,7 +4199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
         key=0x1CFFA3250DA2839E,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4034,7 +4228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
         key=0x97249E35602141A5,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.2, 0.912, 0.653, 0.557, 2.46, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4063,7 +4257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
         key=0x4C351DCC19F9DA3E,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4092,7 +4286,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
         key=0x66F903614B0A97CC,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4121,7 +4315,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
         key=0x5BCDC0175D31EF29,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4150,7 +4344,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
         key=0x3D02E98A216B9AFB,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4179,7 +4373,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
         key=0xC0D5D3C16C4580EA,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4208,7 +4402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
         key=0x149CD15F53696C52,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4237,7 +4431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
         key=0x83891C70F4A1AFA8,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.57, 1.93, 1.22, 0.509, 0, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4267,7 +4461,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
         key=0x49BCAB96AF77034F,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4297,7 +4491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
         key=0x80E5C07EBD14459D,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.01, 0.878, 0.72, 0.353, 1.42, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4327,7 +4521,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
         key=0xE16B368D355FFD7A,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4357,7 +4551,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
         key=0x4F8C5AE5B4173948,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4387,7 +4581,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
         key=0x9ACCF5C047044F93,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4417,7 +4611,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
         key=0xE9D2E5FBCD5257FE,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.57, 1.93, 1.22, 0.509, 0, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4448,7 +4642,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
         key=0xC92198970E6B7B86,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4479,7 +4673,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
         key=0xF2A403802FEA5C77,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.01, 0.878, 0.72, 0.353, 1.42, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4510,7 +4704,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
         key=0x820F34729555C595,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4541,7 +4735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
         key=0x88454B5325C9BC6D,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4572,7 +4766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
         key=0x4C210B0B955E23C3,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4600,17 +4794,272 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='conv2d_sliced_f32_channels_last_vector_32x32x128',
+        key=0xBFF02D76318F7021,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.25, 1.46, 1.28, 0, 2.99, 0.239, 0.0628]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_1,
+        scores=_scores_1, place=19,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f32_channels_last_vector_32x32x128',
+                key=0xBFF02D76318F7021,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f32_channels_last_vector_32x32x64',
+        key=0x691409CDBA0E013F,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.79, 0.644, 0.483, 0.247, 1.82, 0.0551, 0.0768]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_2,
+        scores=_scores_1, place=20,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f32_channels_last_vector_32x32x64',
+                key=0x691409CDBA0E013F,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f32_channels_last_vector_16x32x128',
+        key=0x28BC70314DE18EF0,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.5, 1.05, 0.955, 0, 3.68, 0.121, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_3,
+        scores=_scores_1, place=21,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f32_channels_last_vector_16x32x128',
+                key=0x28BC70314DE18EF0,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f32_channels_last_novector_32x32x128',
+        key=0x45BFAF43FE18B6FD,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.25, 1.46, 1.28, 0, 2.99, 0.239, 0.0628]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_sliced_score_4,
+        scores=_scores_1, place=22,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f32_channels_last_novector_32x32x128',
+                key=0x45BFAF43FE18B6FD,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f32_channels_last_novector_32x32x64',
+        key=0xA8FA6796FDDA58C3,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.79, 0.644, 0.483, 0.247, 1.82, 0.0551, 0.0768]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_sliced_score_5,
+        scores=_scores_1, place=23,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f32_channels_last_novector_32x32x64',
+                key=0xA8FA6796FDDA58C3,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f32_channels_last_novector_16x32x128',
+        key=0xC8F99D2EB009F30C,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.5, 1.05, 0.955, 0, 3.68, 0.121, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+        ),
+        score=_sliced_score_6,
+        scores=_scores_1, place=24,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f32_channels_last_novector_16x32x128',
+                key=0xC8F99D2EB009F30C,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f16_channels_last_vector_32x32x128',
+        key=0x031891937F6AB021,
+        kernel='sliced',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.25, 1.46, 1.28, 0, 2.99, 0.239, 0.0628]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_7,
+        scores=_scores_3, place=18,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f16_channels_last_vector_32x32x128',
+                key=0x031891937F6AB021,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f16_channels_last_vector_32x32x64',
+        key=0x977AD7F9EB014A71,
+        kernel='sliced',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.79, 0.644, 0.483, 0.247, 1.82, 0.0551, 0.0768]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_8,
+        scores=_scores_3, place=19,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f16_channels_last_vector_32x32x64',
+                key=0x977AD7F9EB014A71,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_sliced_f16_channels_last_vector_16x32x128',
+        key=0x3E6EC155A37184C6,
+        kernel='sliced',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.5, 1.05, 0.955, 0, 3.68, 0.121, 0]}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_9,
+        scores=_scores_3, place=20,
+        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
+        steps=(
+            r.Step(
+                name='conv2d_sliced_f16_channels_last_vector_16x32x128',
+                key=0x3E6EC155A37184C6,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+            ),
+        ),
+    ),
+    r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
         key=0x1B11635825575781,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=19,
+        scores=_scores_1, place=25,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -4643,14 +5092,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f32_channels_last_vector_64x64x32',
         key=0x355B3B4AA9693DCB,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.55, 0.749, 0.856, 0.272, 1.56, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=20,
+        scores=_scores_1, place=26,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
@@ -4683,14 +5132,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f32_channels_last_vector_32x32x32',
         key=0xBE42B6D8DF2B28A0,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=21,
+        scores=_scores_1, place=27,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -4723,14 +5172,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f32_channels_last_novector_64x64x16',
         key=0xAB93098CC9D6607B,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=22,
+        scores=_scores_1, place=28,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -4763,14 +5212,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f32_channels_last_novector_32x32x32',
         key=0x02CEF428CD77F301,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
             ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=23,
+        scores=_scores_1, place=29,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -4803,7 +5252,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f16_channels_last_vector_64x64x16',
         key=0xD50624106CDD9047,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -4811,7 +5260,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_6,
-        scores=_scores_3, place=18,
+        scores=_scores_3, place=21,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -4844,7 +5293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f16_channels_last_vector_64x64x32',
         key=0x73F4CD1ED66C54FA,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.55, 0.749, 0.856, 0.272, 1.56, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -4852,7 +5301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_7,
-        scores=_scores_3, place=19,
+        scores=_scores_3, place=22,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
@@ -4885,7 +5334,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f16_channels_last_vector_32x32x32',
         key=0x359457B47C038C58,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -4893,7 +5342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_8,
-        scores=_scores_3, place=20,
+        scores=_scores_3, place=23,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -4926,7 +5375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f16_channels_last_novector_64x64x16',
         key=0x8A584A1B7BE354C5,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -4934,7 +5383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_9,
-        scores=_scores_3, place=21,
+        scores=_scores_3, place=24,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
@@ -4967,7 +5416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_split_f16_channels_last_novector_32x32x32',
         key=0x707C5AD858F298A7,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -4975,7 +5424,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         score=_split_score_10,
-        scores=_scores_3, place=22,
+        scores=_scores_3, place=25,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
@@ -5008,7 +5457,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
         key=0xD5D01DF48C9F5B84,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.08, 1.88, 0.731, 0.406, 0, 0, 0.395]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5019,7 +5468,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
         score=_winograd_score_1,
-        scores=_scores_1, place=24,
+        scores=_scores_1, place=30,
         prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
         steps=(
             r.Step(
@@ -5041,7 +5490,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
         key=0xFEA21628FD5BEE87,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.13, 1.35, 0.799, 0.556, 0, 0.0571, 0.137]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5052,7 +5501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
         score=_winograd_score_2,
-        scores=_scores_1, place=25,
+        scores=_scores_1, place=31,
         prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
         steps=(
             r.Step(
@@ -5074,7 +5523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
         key=0xB3BDE3C3D6A0C64F,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.08, 1.88, 0.731, 0.406, 0, 0, 0.395]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5084,7 +5533,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
         ),
         score=_winograd_score_3,
-        scores=_scores_1, place=26,
+        scores=_scores_1, place=32,
         prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
         steps=(
             r.Step(
@@ -5106,7 +5555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
         key=0x47715D2AFCC68FAB,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.13, 1.35, 0.799, 0.556, 0, 0.0571, 0.137]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5116,7 +5565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
         ),
         score=_winograd_score_4,
-        scores=_scores_1, place=27,
+        scores=_scores_1, place=33,
         prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
         steps=(
             r.Step(
@@ -5138,7 +5587,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8',
         key=0xADA81E21673C7518,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [3.44, 1.4, 0.917, 0.595, 1.14, 0, 0.27]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5150,7 +5599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
         score=_winograd_widened_score_1,
-        scores=_scores_3, place=23,
+        scores=_scores_3, place=26,
         scratch=(('filters', 'f32', _winograd_widened_filters_1),),
         steps=(
             r.Step(
@@ -5182,7 +5631,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16',
         key=0x0049CA11797B23B9,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.46, 1.11, 0.941, 0.582, 13.7, 0.132, 0.0638]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5194,7 +5643,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
         score=_winograd_widened_score_2,
-        scores=_scores_3, place=24,
+        scores=_scores_3, place=27,
         scratch=(('filters', 'f32', _winograd_widened_filters_2),),
         steps=(
             r.Step(
@@ -5226,7 +5675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8',
         key=0xC5D63B1E8EA8F915,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [3.44, 1.4, 0.917, 0.595, 1.14, 0, 0.27]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5237,7 +5686,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
         ),
         score=_winograd_widened_score_3,
-        scores=_scores_3, place=25,
+        scores=_scores_3, place=28,
         scratch=(('filters', 'f32', _winograd_widened_filters_1),),
         steps=(
             r.Step(
@@ -5269,7 +5718,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16',
         key=0x2AE1B57D035CA52C,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.46, 1.11, 0.941, 0.582, 13.7, 0.132, 0.0638]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5280,7 +5729,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
         ),
         score=_winograd_widened_score_4,
-        scores=_scores_3, place=26,
+        scores=_scores_3, place=29,
         scratch=(('filters', 'f32', _winograd_widened_filters_2),),
         steps=(
             r.Step(
@@ -5312,7 +5761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
         key=0x74F7E1E3046D3E24,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.17, 2.75, 0.265, 0.485, 9.44, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.09, 2.39, 0.269, 0.498, 3.94, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5321,7 +5770,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
-        scores=_scores_3, place=27,
+        scores=_scores_3, place=30,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -5344,7 +5793,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_f16_channels_last_vector_128x128x64',
         key=0x355A0F1D60D9DB17,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 8, 'cost': [2.38, 3.16, 1.17, 0.0471, 9.21, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [2.11, 2.96, 1.21, 0.0283, 5.56, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5353,7 +5802,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
-        scores=_scores_3, place=28,
+        scores=_scores_3, place=31,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -5376,7 +5825,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
         key=0x5393C0130A3D9AA2,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.63, 1.29, 0.227, 0.341, 11.5, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.48, 1.13, 0.249, 0.322, 5.61, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5385,7 +5834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
-        scores=_scores_3, place=29,
+        scores=_scores_3, place=32,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -5408,7 +5857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
         key=0x665050C8B869E55A,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.92, 0.985, 0.241, 0.36, 6.69, 0.339, 0.584]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5417,7 +5866,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
-        scores=_scores_3, place=30,
+        scores=_scores_3, place=33,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -5440,7 +5889,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
         key=0x12F0F7B09CF47D5B,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.98, 0.56, 0.23, 0.337, 4.39, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.75, 0.532, 0.251, 0.299, 12, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5448,7 +5897,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
-        scores=_scores_3, place=31,
+        scores=_scores_3, place=34,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -5471,7 +5920,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
         key=0xB54BE5FEE4471C20,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.92, 0.985, 0.241, 0.36, 6.69, 0.339, 0.584]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5480,7 +5929,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_6,
-        scores=_scores_3, place=32,
+        scores=_scores_3, place=35,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
@@ -5503,7 +5952,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
         key=0xF9A3CD63ECCE61FB,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.42, 4.34, 0, 1.01, 6.98, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.29, 3.22, 0.182, 0.694, 3.85, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5513,7 +5962,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=33,
+        scores=_scores_3, place=36,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
@@ -5547,7 +5996,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
         key=0x5564C271317E49C1,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.68, 1.04, 0.456, 0, 18.7, 0.46, 0.166]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5557,7 +6006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=34,
+        scores=_scores_3, place=37,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
@@ -5591,7 +6040,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
         key=0x31D7BB3C430858FF,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.68, 1.04, 0.456, 0, 18.7, 0.46, 0.166]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5601,7 +6050,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=35,
+        scores=_scores_3, place=38,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
@@ -5635,7 +6084,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_f16_channels_last_vector_128x128x32',
         key=0x73F236ADB4A8107C,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [6.89, 2.59, 0.328, 0.395, 88.5, 0, 0.359]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5645,7 +6094,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=36,
+        scores=_scores_3, place=39,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
@@ -5679,7 +6128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
         key=0x5E6242799B1D59C8,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [5.34, 1.11, 0.292, 0.268, 74.3, 0.136, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5689,7 +6138,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=37,
+        scores=_scores_3, place=40,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
@@ -5723,7 +6172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_f16_channels_last_vector_32x32x128',
         key=0x2B0DC83A55919B3B,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.06, 0.641, 0.243, 0.297, 69.6, 0.0299, 0.0461]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5732,7 +6181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=38,
+        scores=_scores_3, place=41,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
@@ -5766,7 +6215,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
         key=0x9E8DA6673D5E0810,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [6.89, 2.59, 0.328, 0.395, 88.5, 0, 0.359]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5775,7 +6224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=39,
+        scores=_scores_3, place=42,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
@@ -5809,7 +6258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
         key=0x108A0EE89E0D5FE1,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [5.34, 1.11, 0.292, 0.268, 74.3, 0.136, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5818,7 +6267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_5,
-        scores=_scores_3, place=40,
+        scores=_scores_3, place=43,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
@@ -5852,7 +6301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
         key=0x02011282FD8B2F40,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.06, 0.641, 0.243, 0.297, 69.6, 0.0299, 0.0461]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5860,7 +6309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_6,
-        scores=_scores_3, place=41,
+        scores=_scores_3, place=44,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
@@ -5894,7 +6343,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
         key=0x512D8C74127047BD,
         kernel='padded_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [5.61, 4.87, 0.0267, 0.509, 34.9, 0.0267, 0.509]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [5.35, 4.76, 0.0774, 0.378, 40.7, 0.0774, 0.378]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5904,7 +6353,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_split_score_1,
-        scores=_scores_3, place=42,
+        scores=_scores_3, place=45,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_1), ('wide', 'f16', _padded_wide_1)),
         steps=(
@@ -5948,7 +6397,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
         key=0xA2215600F0D19F04,
         kernel='padded_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [8.5, 1.44, 0.244, 0, 43.3, 0.244, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [7.81, 1.41, 0.237, 0, 62, 0.237, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -5958,7 +6407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_split_score_2,
-        scores=_scores_3, place=43,
+        scores=_scores_3, place=46,
         prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         scratch=(('partial', 'f32', _fragments_split_partial_2), ('wide', 'f16', _padded_wide_1)),
         steps=(

@@ -26,7 +26,7 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 19
+    scores = [-r.inf] * 25
     K = e.K
     transpose_b = e.transpose_b
     N = e.N
@@ -43,29 +43,31 @@ def _scores_1(e: r.Env) -> list[float]:
     t1 = K * N * batches * megabytes - 0.2
     t2 = 0 if 0 > t1 else t1
     spilled = t2 * (2 if transpose_b or width >= 16 else 2.6)
+    pace = 1 + 1 / (4 * width)
     t3 = passes * K * N * megabytes
-    traffic = t3 + spilled
+    traffic = t3 * pace + spilled
     t4 = K * width
     t5 = -quads
     load = -(-(-(t5 // width) * passes) // multiprocessors)
-    work = 0.0107 * load
-    latency = 0.0936 * ((load + 7) // 8)
-    t6 = 4.35 + 0.0361 * load
+    work = 0 * load
+    latency = 0.135 * ((load + 7) // 8)
+    t6 = 3.98 + 0.118 * load
     t7 = work + latency
-    t8 = 13.2 * traffic
+    t8 = 11.3 * traffic
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
     spilled_1 = t2 * (2 if transpose_b or width_1 >= 16 else 2.6)
-    traffic_1 = passes_1 * K * N * megabytes + spilled_1
+    pace_1 = 1 + 4 / (4 * width_1)
+    traffic_1 = passes_1 * K * N * megabytes * pace_1 + spilled_1
     t9 = K * width_1
     load_1 = -(-(-(t5 // width_1) * passes_1) // multiprocessors)
     work_1 = 0 * load_1
-    latency_1 = 0.192 * ((load_1 + 1) // 2)
-    t10 = 4.13 + 1.03 * load_1
+    latency_1 = 0.234 * ((load_1 + 1) // 2)
+    t10 = 3.8 + 1.02 * load_1
     t11 = work_1 + latency_1
-    t12 = 17 * traffic_1
+    t12 = 10 * traffic_1
     rounds = (t4 + 255) // 256
     time = t6 + rounds * t7 + t8
     rounds_1 = (t9 + 255) // 256
@@ -78,137 +80,175 @@ def _scores_1(e: r.Env) -> list[float]:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load_2 = -(-tiles // multiprocessors)
     rounds_3 = (depth + 15) // 16
-    t14 = (load_2 + 2) // 3
-    t15 = 2.16 + 4 * load_2
-    t16 = 102 * traffic_2
-    tiles_1 = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t14 = (load_2 + 1) // 2
+    t15 = 3.09 + 2.9 * load_2
+    t16 = 66.1 * traffic_2
+    t17 = (columns + 63) // 64
+    tiles_1 = t17 * ((rows + 63) // 64) * batches
     load_3 = -(-tiles_1 // multiprocessors)
-    t17 = (load_3 + 3) // 4
-    t18 = 5.88 + 1.06 * load_3
-    t19 = 12.1 * traffic_2
-    t20 = (load_3 + 1) // 2
-    t21 = 4.06 + 1.5 * load_3
-    t22 = 0.575 * traffic_2
-    tiles_2 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    t18 = (load_3 + 1) // 2
+    t19 = 5.67 + 0.645 * load_3
+    t20 = 73 * traffic_2
+    t21 = 3.53 + 1.32 * load_3
+    t22 = 0 * traffic_2
+    t23 = (columns + 31) // 32
+    tiles_2 = t23 * ((rows + 31) // 32) * batches
     load_4 = -(-tiles_2 // multiprocessors)
-    t23 = (load_4 + 3) // 4
-    t24 = 4.08 + 0.254 * load_4
-    t25 = 0 * traffic_2
-    work_2 = 1.4409999999999998 * load_2
-    latency_2 = 0.412 * t14
+    t24 = (load_4 + 3) // 4
+    t25 = 3.59 + 0.227 * load_4
+    t26 = 11 * traffic_2
+    work_2 = 1.6360000000000001 * load_2
+    latency_2 = 0.2737 * t14
     time_2 = t15 + rounds_3 * (work_2 + latency_2) + t16
-    work_3 = 0.2728 * load_3
-    latency_3 = 0.73 * t17
-    time_3 = t18 + rounds_3 * (work_3 + latency_3) + t19
-    work_4 = 0.788 * load_3
-    latency_4 = 0.526 * t20
+    work_3 = 0.08360000000000001 * load_3
+    latency_3 = 0.8017 * t18
+    time_3 = t19 + rounds_3 * (work_3 + latency_3) + t20
+    work_4 = 0.752 * load_3
+    latency_4 = 0.679 * t18
     time_4 = t21 + rounds_2 * (work_4 + latency_4) + t22
-    work_5 = 0.2283 * load_4
-    latency_5 = 0.506 * t23
-    time_5 = t24 + rounds_2 * (work_5 + latency_5) + t25
-    t26 = -depth
+    work_5 = 0.2377 * load_4
+    latency_5 = 0.506 * t24
+    time_5 = t25 + rounds_2 * (work_5 + latency_5) + t26
+    tiles_3 = t17 * ((rows + 47) // 48) * batches
+    load_5 = -(-tiles_3 // multiprocessors)
+    t27 = (load_5 + 2) // 3
+    t28 = 3.76 + 0.864 * load_5
+    t29 = 22.8 * traffic_2
+    rounds_4 = (depth + 63) // 64
+    t30 = (load_4 + 1) // 2
+    t31 = 2.88 + 0.539 * load_4
+    t32 = 7.06 * traffic_2
+    rounds_5 = (depth + 127) // 128
+    tiles_4 = t23 * ((rows + 15) // 16) * batches
+    load_6 = -(-tiles_4 // multiprocessors)
+    t33 = 2.54 + 0.893 * load_6
+    t34 = 11.3 * traffic_2
+    work_6 = 0.53203 * load_5
+    latency_6 = 0.5422 * t27
+    time_6 = t28 + rounds_2 * (work_6 + latency_6) + t29
+    work_7 = 0.5508 * load_4
+    latency_7 = 0.34199999999999997 * t30
+    time_7 = t31 + rounds_4 * (work_7 + latency_7) + t32
+    work_8 = 0.5906 * load_6
+    time_8 = t33 + rounds_5 * (work_8 + work_8) + t34
+    t35 = -depth
     scores[3] = -time  # matvec
     scores[4] = -time_1  # matvec
     scores[10] = -time_2 - 0.1  # tiled
     scores[11] = -time_3 - 0.1  # tiled
     scores[12] = -time_4 - 0.1  # tiled
     scores[13] = -time_5 - 0.1  # tiled
+    scores[17] = -time_6 - 0.1  # sliced
+    scores[18] = -time_7 - 0.1  # sliced
+    scores[19] = -time_8 - 0.1  # sliced
     if K % 8 == 0 and (transpose_b or N % 4 == 0):
-        rounds_4 = (t4 + 2047) // 2048
-        time_6 = t6 + rounds_4 * t7 + t8
+        rounds_6 = (t4 + 2047) // 2048
+        time_9 = t6 + rounds_6 * t7 + t8
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
         spilled_2 = t2 * (2 if transpose_b or width_2 >= 16 else 2.6)
-        traffic_3 = t3 + spilled_2
-        rounds_5 = (K * width_2 + 8191) // 8192
-        load_5 = -(-(-(t5 // width_2) * passes) // multiprocessors)
-        work_6 = 0 * load_5
-        latency_6 = 0.607 * ((load_5 + 1) // 2)
-        time_7 = 4.93 + 0.112 * load_5 + rounds_5 * (work_6 + latency_6) + 11.2 * traffic_3
-        rounds_6 = (t9 + 2047) // 2048
-        time_8 = t10 + rounds_6 * t11 + t12
-        scores[0] = -time_6  # matvec
-        scores[1] = -time_7  # matvec
-        scores[2] = -time_8  # matvec
+        pace_2 = 1 + 1 / (4 * width_2)
+        traffic_3 = t3 * pace_2 + spilled_2
+        rounds_7 = (K * width_2 + 8191) // 8192
+        load_7 = -(-(-(t5 // width_2) * passes) // multiprocessors)
+        work_9 = 0 * load_7
+        latency_8 = 0.491 * ((load_7 + 1) // 2)
+        time_10 = 4.37 + 0.464 * load_7 + rounds_7 * (work_9 + latency_8) + 11 * traffic_3
+        rounds_8 = (t9 + 2047) // 2048
+        time_11 = t10 + rounds_8 * t11 + t12
+        scores[0] = -time_9  # matvec
+        scores[1] = -time_10  # matvec
+        scores[2] = -time_11  # matvec
     if t13:
-        work_7 = 2.84 * load_2
-        latency_7 = 0.275 * ((load_2 + 1) // 2)
-        time_9 = 2.1 + 3.69 * load_2 + rounds_2 * (work_7 + latency_7) + 70.1 * traffic_2
-        work_8 = 1.17 * load_2
-        latency_8 = 0.237 * t14
-        time_10 = t15 + rounds_3 * (work_8 + latency_8) + t16
-        work_9 = 0.239 * load_3
-        latency_9 = 0.487 * t17
-        time_11 = t18 + rounds_3 * (work_9 + latency_9) + t19
-        work_10 = 0.643 * load_3
-        latency_10 = 0.355 * t20
-        time_12 = t21 + rounds_2 * (work_10 + latency_10) + t22
-        work_11 = 0.182 * load_4
-        latency_11 = 0.325 * t23
-        time_13 = t24 + rounds_2 * (work_11 + latency_11) + t25
-        scores[5] = -time_9 - 0.0  # tiled
-        scores[6] = -time_10 - 0.0  # tiled
-        scores[7] = -time_11 - 0.0  # tiled
-        scores[8] = -time_12 - 0.0  # tiled
-        scores[9] = -time_13 - 0.0  # tiled
+        work_10 = 2.94 * load_2
+        latency_9 = 0.15 * ((load_2 + 5) // 6)
+        time_12 = 1.83 + 3.82 * load_2 + rounds_2 * (work_10 + latency_9) + 30.6 * traffic_2
+        work_11 = 1.29 * load_2
+        latency_10 = 0.224 * t14
+        time_13 = t15 + rounds_3 * (work_11 + latency_10) + t16
+        work_12 = 0.054 * load_3
+        latency_11 = 0.764 * t18
+        time_14 = t19 + rounds_3 * (work_12 + latency_11) + t20
+        work_13 = 0.652 * load_3
+        latency_12 = 0.432 * t18
+        time_15 = t21 + rounds_2 * (work_13 + latency_12) + t22
+        work_14 = 0.181 * load_4
+        latency_13 = 0.328 * t24
+        time_16 = t25 + rounds_2 * (work_14 + latency_13) + t26
+        work_15 = 0.53 * load_5
+        latency_14 = 0.515 * t27
+        time_17 = t28 + rounds_2 * (work_15 + latency_14) + t29
+        work_16 = 0.454 * load_4
+        latency_15 = 0.238 * t30
+        time_18 = t31 + rounds_4 * (work_16 + latency_15) + t32
+        work_17 = 0.501 * load_6
+        time_19 = t33 + rounds_5 * (work_17 + work_17) + t34
+        scores[5] = -time_12 - 0.0  # tiled
+        scores[6] = -time_13 - 0.0  # tiled
+        scores[7] = -time_14 - 0.0  # tiled
+        scores[8] = -time_15 - 0.0  # tiled
+        scores[9] = -time_16 - 0.0  # tiled
+        scores[14] = -time_17 - 0.0  # sliced
+        scores[15] = -time_18 - 0.0  # sliced
+        scores[16] = -time_19 - 0.0  # sliced
     if K > 16:
-        t27 = multiprocessors * 6 // tiles_1
-        t28 = depth // 32
-        t29 = t28 if t28 < t27 else t27
-        aim = 32 if 32 < t29 else t29
-        chunk = (-(t26 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_7 = (chunk + 15) // 16
-        splits = -(t26 // chunk)
-        load_6 = -(-(tiles_1 * splits) // multiprocessors)
-        t30 = (load_6 + 5) // 6
-        t31 = 7.02 + 0.887 * load_6
-        t32 = 0.05 * splits
-        work_12 = 0.3584 * load_6
-        latency_12 = 0.756 * t30
-        time_14 = t31 + rounds_7 * (work_12 + latency_12) + t25
-        scores[17] = -time_14 - t32 - 0.1  # split
+        t36 = multiprocessors * 6 // tiles_1
+        t37 = depth // 32
+        t38 = t37 if t37 < t36 else t36
+        aim = 32 if 32 < t38 else t38
+        chunk = (-(t35 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_9 = (chunk + 15) // 16
+        splits = -(t35 // chunk)
+        load_8 = -(-(tiles_1 * splits) // multiprocessors)
+        work_18 = 0.384 * load_8
+        t39 = (load_8 + 5) // 6
+        t40 = 7.14 + 0.714 * load_8
+        t41 = 0.05 * splits
+        latency_16 = 0.711 * t39
+        time_20 = t40 + rounds_9 * (work_18 + latency_16) + t22
+        scores[23] = -time_20 - t41 - 0.1  # split
         if t13:
-            work_13 = 0.321 * load_6
-            latency_13 = 0.594 * t30
-            time_15 = t31 + rounds_7 * (work_13 + latency_13) + t25
-            scores[14] = -time_15 - t32 - 0.0  # split
+            latency_17 = 0.486 * t39
+            time_21 = t40 + rounds_9 * (work_18 + latency_17) + t22
+            scores[20] = -time_21 - t41 - 0.0  # split
     if K > 32:
-        t33 = depth // 64
-        t34 = multiprocessors * 8 // tiles_2
-        t35 = t33 if t33 < t34 else t34
-        aim_1 = 32 if 32 < t35 else t35
-        chunk_1 = (-(t26 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_8 = (chunk_1 + 31) // 32
-        splits_1 = -(t26 // chunk_1)
-        load_7 = -(-(tiles_2 * splits_1) // multiprocessors)
-        t36 = (load_7 + 7) // 8
-        t37 = 6.4 + 0.343 * load_7
-        t38 = 0.05 * splits_1
-        work_14 = 0.289 * load_7
-        latency_14 = 0.46299999999999997 * t36
-        time_16 = t37 + rounds_8 * (work_14 + latency_14) + t25
-        scores[18] = -time_16 - t38 - 0.1  # split
+        t42 = depth // 64
+        t43 = multiprocessors * 8 // tiles_2
+        t44 = t42 if t42 < t43 else t43
+        aim_1 = 32 if 32 < t44 else t44
+        chunk_1 = (-(t35 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_10 = (chunk_1 + 31) // 32
+        splits_1 = -(t35 // chunk_1)
+        load_9 = -(-(tiles_2 * splits_1) // multiprocessors)
+        t45 = (load_9 + 7) // 8
+        t46 = 6.03 + 0.282 * load_9
+        t47 = 6.25 * traffic_2
+        t48 = 0.05 * splits_1
+        work_19 = 0.3023 * load_9
+        latency_18 = 0.49 * t45
+        time_22 = t46 + rounds_10 * (work_19 + latency_18) + t47
+        scores[24] = -time_22 - t48 - 0.1  # split
         if t13:
-            t39 = multiprocessors * 2 // tiles_1
-            t40 = t33 if t33 < t39 else t39
-            aim_2 = 32 if 32 < t40 else t40
-            chunk_2 = (-(t26 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_9 = (chunk_2 + 31) // 32
-            splits_2 = -(t26 // chunk_2)
-            load_8 = -(-(tiles_1 * splits_2) // multiprocessors)
-            work_15 = 0.683 * load_8
-            latency_15 = 0.547 * ((load_8 + 1) // 2)
-            time_17 = 5.22 + 1.29 * load_8 + rounds_9 * (work_15 + latency_15) + 7.59 * traffic_2
-            work_16 = 0.248 * load_7
-            latency_16 = 0.241 * t36
-            time_18 = t37 + rounds_8 * (work_16 + latency_16) + t25
-            scores[15] = -time_17 - 0.05 * splits_2 - 0.0  # split
-            scores[16] = -time_18 - t38 - 0.0  # split
+            t49 = multiprocessors * 2 // tiles_1
+            t50 = t42 if t42 < t49 else t49
+            aim_2 = 32 if 32 < t50 else t50
+            chunk_2 = (-(t35 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_11 = (chunk_2 + 31) // 32
+            splits_2 = -(t35 // chunk_2)
+            load_10 = -(-(tiles_1 * splits_2) // multiprocessors)
+            work_20 = 0.738 * load_10
+            latency_19 = 0.42 * ((load_10 + 1) // 2)
+            time_23 = 5.13 + 0.993 * load_10 + rounds_11 * (work_20 + latency_19) + 7.08 * traffic_2
+            work_21 = 0.23 * load_9
+            latency_20 = 0.282 * t45
+            time_24 = t46 + rounds_10 * (work_21 + latency_20) + t47
+            scores[21] = -time_23 - 0.05 * splits_2 - 0.0  # split
+            scores[22] = -time_24 - t48 - 0.0  # split
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 36
+    scores = [-r.inf] * 41
     K = e.K
     t1 = K % 8 == 0
     transpose_b = e.transpose_b
@@ -227,29 +267,31 @@ def _scores_2(e: r.Env) -> list[float]:
     t2 = K * N * batches * megabytes - 0.2
     t3 = 0 if 0 > t2 else t2
     spilled = t3 * (2 if transpose_b or width >= 16 else 2.6)
+    pace = 1 + 1 / (4 * width)
     t4 = passes * K * N * megabytes
-    traffic = t4 + spilled
+    traffic = t4 * pace + spilled
     t5 = K * width
     t6 = -quads
     load = -(-(-(t6 // width) * passes) // multiprocessors)
-    work = 0.0107 * load
-    latency = 0.0936 * ((load + 7) // 8)
-    t7 = 4.35 + 0.0361 * load
+    work = 0 * load
+    latency = 0.135 * ((load + 7) // 8)
+    t7 = 3.98 + 0.118 * load
     t8 = work + latency
-    t9 = 13.2 * traffic
+    t9 = 11.3 * traffic
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
     spilled_1 = t3 * (2 if transpose_b or width_1 >= 16 else 2.6)
-    traffic_1 = passes_1 * K * N * megabytes + spilled_1
+    pace_1 = 2 + 4 / (4 * width_1)
+    traffic_1 = passes_1 * K * N * megabytes * pace_1 + spilled_1
     t10 = K * width_1
     load_1 = -(-(-(t6 // width_1) * passes_1) // multiprocessors)
     work_1 = 0 * load_1
-    latency_1 = 0.192 * ((load_1 + 1) // 2)
-    t11 = 4.13 + 1.03 * load_1
+    latency_1 = 0.234 * ((load_1 + 1) // 2)
+    t11 = 3.8 + 1.02 * load_1
     t12 = work_1 + latency_1
-    t13 = 17 * traffic_1
+    t13 = 10 * traffic_1
     rounds = (t5 + 255) // 256
     time = t7 + rounds * t8 + t9
     rounds_1 = (t10 + 255) // 256
@@ -263,42 +305,45 @@ def _scores_2(e: r.Env) -> list[float]:
     t16 = (rows + 127) // 128
     tiles = t15 * t16 * batches
     load_2 = -(-tiles // multiprocessors)
-    t17 = (load_2 + 2) // 3
-    t18 = 2.16 + 4 * load_2
-    t19 = 102 * traffic_2
+    t17 = (load_2 + 1) // 2
+    t18 = 3.09 + 2.9 * load_2
+    t19 = 66.1 * traffic_2
     t20 = (columns + 63) // 64
     t21 = (rows + 63) // 64
     tiles_1 = t20 * t21 * batches
     load_3 = -(-tiles_1 // multiprocessors)
-    t22 = (load_3 + 3) // 4
-    t23 = 5.88 + 1.06 * load_3
-    t24 = 12.1 * traffic_2
+    t22 = (load_3 + 1) // 2
+    t23 = 5.67 + 0.645 * load_3
+    t24 = 73 * traffic_2
     rounds_3 = (depth + 31) // 32
-    t25 = (load_3 + 1) // 2
-    t26 = 4.06 + 1.5 * load_3
-    t27 = 0.575 * traffic_2
-    t28 = (columns + 31) // 32
-    tiles_2 = t28 * ((rows + 31) // 32) * batches
+    t25 = 3.53 + 1.32 * load_3
+    t26 = 0 * traffic_2
+    t27 = (columns + 31) // 32
+    tiles_2 = t27 * ((rows + 31) // 32) * batches
     load_4 = -(-tiles_2 // multiprocessors)
-    t29 = (load_4 + 3) // 4
-    t30 = 4.08 + 0.254 * load_4
-    t31 = 0 * traffic_2
-    work_2 = 1.4409999999999998 * load_2
-    latency_2 = 0.412 * t17
+    t28 = (load_4 + 3) // 4
+    t29 = 3.59 + 0.227 * load_4
+    t30 = 11 * traffic_2
+    work_2 = 1.6360000000000001 * load_2
+    latency_2 = 0.2737 * t17
     time_2 = t18 + rounds_2 * (work_2 + latency_2) + t19
-    work_3 = 0.2728 * load_3
-    latency_3 = 0.73 * t22
+    work_3 = 0.08360000000000001 * load_3
+    latency_3 = 0.8017 * t22
     time_3 = t23 + rounds_2 * (work_3 + latency_3) + t24
-    work_4 = 0.788 * load_3
-    latency_4 = 0.526 * t25
-    time_4 = t26 + rounds_3 * (work_4 + latency_4) + t27
-    work_5 = 0.2283 * load_4
-    latency_5 = 0.506 * t29
-    time_5 = t30 + rounds_3 * (work_5 + latency_5) + t31
-    t32 = -depth
-    t33 = K > 32
-    t34 = multiprocessors * 2
-    t35 = depth // 64
+    work_4 = 0.752 * load_3
+    latency_4 = 0.679 * t22
+    time_4 = t25 + rounds_3 * (work_4 + latency_4) + t26
+    work_5 = 0.2377 * load_4
+    latency_5 = 0.506 * t28
+    time_5 = t29 + rounds_3 * (work_5 + latency_5) + t30
+    rounds_4 = (depth + 63) // 64
+    t31 = (load_4 + 1) // 2
+    rounds_5 = (depth + 127) // 128
+    t32 = (rows + 15) // 16
+    t33 = -depth
+    t34 = K > 32
+    t35 = multiprocessors * 2
+    t36 = depth // 64
     features = device.features
     scores[3] = -time  # matvec
     scores[4] = -time_1  # matvec
@@ -307,254 +352,292 @@ def _scores_2(e: r.Env) -> list[float]:
     scores[11] = -time_4 - 0.1  # tiled
     scores[12] = -time_5 - 0.1  # tiled
     if t1 and (transpose_b or N % 4 == 0):
-        rounds_4 = (t5 + 2047) // 2048
-        time_6 = t7 + rounds_4 * t8 + t9
+        rounds_6 = (t5 + 2047) // 2048
+        time_6 = t7 + rounds_6 * t8 + t9
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
         spilled_2 = t3 * (2 if transpose_b or width_2 >= 16 else 2.6)
-        traffic_3 = t4 + spilled_2
-        rounds_5 = (K * width_2 + 8191) // 8192
+        pace_2 = 1 + 1 / (4 * width_2)
+        traffic_3 = t4 * pace_2 + spilled_2
+        rounds_7 = (K * width_2 + 8191) // 8192
         load_5 = -(-(-(t6 // width_2) * passes) // multiprocessors)
         work_6 = 0 * load_5
-        latency_6 = 0.607 * ((load_5 + 1) // 2)
-        time_7 = 4.93 + 0.112 * load_5 + rounds_5 * (work_6 + latency_6) + 11.2 * traffic_3
-        rounds_6 = (t10 + 2047) // 2048
-        time_8 = t11 + rounds_6 * t12 + t13
+        latency_6 = 0.491 * ((load_5 + 1) // 2)
+        time_7 = 4.37 + 0.464 * load_5 + rounds_7 * (work_6 + latency_6) + 11 * traffic_3
+        rounds_8 = (t10 + 2047) // 2048
+        time_8 = t11 + rounds_8 * t12 + t13
         scores[0] = -time_6  # matvec
         scores[1] = -time_7  # matvec
         scores[2] = -time_8  # matvec
     if t14:
-        work_7 = 1.17 * load_2
-        latency_7 = 0.237 * t17
+        work_7 = 1.29 * load_2
+        latency_7 = 0.224 * t17
         time_9 = t18 + rounds_2 * (work_7 + latency_7) + t19
-        work_8 = 0.239 * load_3
-        latency_8 = 0.487 * t22
+        work_8 = 0.054 * load_3
+        latency_8 = 0.764 * t22
         time_10 = t23 + rounds_2 * (work_8 + latency_8) + t24
-        work_9 = 0.643 * load_3
-        latency_9 = 0.355 * t25
-        time_11 = t26 + rounds_3 * (work_9 + latency_9) + t27
-        work_10 = 0.182 * load_4
-        latency_10 = 0.325 * t29
-        time_12 = t30 + rounds_3 * (work_10 + latency_10) + t31
+        work_9 = 0.652 * load_3
+        latency_9 = 0.432 * t22
+        time_11 = t25 + rounds_3 * (work_9 + latency_9) + t26
+        work_10 = 0.181 * load_4
+        latency_10 = 0.328 * t28
+        time_12 = t29 + rounds_3 * (work_10 + latency_10) + t30
+        tiles_3 = t20 * ((rows + 47) // 48) * batches
+        load_6 = -(-tiles_3 // multiprocessors)
+        work_11 = 0.53 * load_6
+        latency_11 = 0.515 * ((load_6 + 2) // 3)
+        time_13 = 3.76 + 0.864 * load_6 + rounds_3 * (work_11 + latency_11) + 22.8 * traffic_2
+        work_12 = 0.454 * load_4
+        latency_12 = 0.238 * t31
+        time_14 = 2.88 + 0.539 * load_4 + rounds_4 * (work_12 + latency_12) + 7.06 * traffic_2
+        tiles_4 = t27 * t32 * batches
+        load_7 = -(-tiles_4 // multiprocessors)
+        work_13 = 0.501 * load_7
+        time_15 = 2.54 + 0.893 * load_7 + rounds_5 * (work_13 + work_13) + 11.3 * traffic_2
         scores[5] = -time_9 - 0.0  # tiled
         scores[6] = -time_10 - 0.0  # tiled
         scores[7] = -time_11 - 0.0  # tiled
         scores[8] = -time_12 - 0.0  # tiled
+        scores[13] = -time_13 - 0.0  # sliced
+        scores[14] = -time_14 - 0.0  # sliced
+        scores[15] = -time_15 - 0.0  # sliced
     if K > 16:
-        t36 = multiprocessors * 6 // tiles_1
-        t37 = depth // 32
-        t38 = t37 if t37 < t36 else t36
-        aim = 32 if 32 < t38 else t38
-        chunk = (-(t32 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_7 = (chunk + 15) // 16
-        splits = -(t32 // chunk)
-        load_6 = -(-(tiles_1 * splits) // multiprocessors)
-        t39 = (load_6 + 5) // 6
-        t40 = 7.02 + 0.887 * load_6
-        t41 = 0.05 * splits
-        work_11 = 0.3584 * load_6
-        latency_11 = 0.756 * t39
-        time_13 = t40 + rounds_7 * (work_11 + latency_11) + t31
-        scores[16] = -time_13 - t41 - 0.1  # split
+        t37 = multiprocessors * 6 // tiles_1
+        t38 = depth // 32
+        t39 = t38 if t38 < t37 else t37
+        aim = 32 if 32 < t39 else t39
+        chunk = (-(t33 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        rounds_9 = (chunk + 15) // 16
+        splits = -(t33 // chunk)
+        load_8 = -(-(tiles_1 * splits) // multiprocessors)
+        work_14 = 0.384 * load_8
+        t40 = (load_8 + 5) // 6
+        t41 = 7.14 + 0.714 * load_8
+        t42 = 0.05 * splits
+        latency_13 = 0.711 * t40
+        time_16 = t41 + rounds_9 * (work_14 + latency_13) + t26
+        scores[19] = -time_16 - t42 - 0.1  # split
         if t14:
-            work_12 = 0.321 * load_6
-            latency_12 = 0.594 * t39
-            time_14 = t40 + rounds_7 * (work_12 + latency_12) + t31
-            scores[13] = -time_14 - t41 - 0.0  # split
-    if t33:
-        t42 = multiprocessors * 8 // tiles_2
-        t43 = t35 if t35 < t42 else t42
-        aim_1 = 32 if 32 < t43 else t43
-        chunk_1 = (-(t32 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_8 = (chunk_1 + 31) // 32
-        splits_1 = -(t32 // chunk_1)
-        load_7 = -(-(tiles_2 * splits_1) // multiprocessors)
-        t44 = (load_7 + 7) // 8
-        t45 = 6.4 + 0.343 * load_7
-        t46 = 0.05 * splits_1
-        work_13 = 0.289 * load_7
-        latency_13 = 0.46299999999999997 * t44
-        time_15 = t45 + rounds_8 * (work_13 + latency_13) + t31
-        scores[17] = -time_15 - t46 - 0.1  # split
+            latency_14 = 0.486 * t40
+            time_17 = t41 + rounds_9 * (work_14 + latency_14) + t26
+            scores[16] = -time_17 - t42 - 0.0  # split
+    if t34:
+        t43 = multiprocessors * 8 // tiles_2
+        t44 = t36 if t36 < t43 else t43
+        aim_1 = 32 if 32 < t44 else t44
+        chunk_1 = (-(t33 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        rounds_10 = (chunk_1 + 31) // 32
+        splits_1 = -(t33 // chunk_1)
+        load_9 = -(-(tiles_2 * splits_1) // multiprocessors)
+        t45 = (load_9 + 7) // 8
+        t46 = 6.03 + 0.282 * load_9
+        t47 = 6.25 * traffic_2
+        t48 = 0.05 * splits_1
+        work_15 = 0.3023 * load_9
+        latency_15 = 0.49 * t45
+        time_18 = t46 + rounds_10 * (work_15 + latency_15) + t47
+        scores[20] = -time_18 - t48 - 0.1  # split
         if t14:
-            t47 = t34 // tiles_1
-            t48 = t35 if t35 < t47 else t47
-            aim_2 = 32 if 32 < t48 else t48
-            chunk_2 = (-(t32 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_9 = (chunk_2 + 31) // 32
-            splits_2 = -(t32 // chunk_2)
-            load_8 = -(-(tiles_1 * splits_2) // multiprocessors)
-            work_14 = 0.683 * load_8
-            latency_14 = 0.547 * ((load_8 + 1) // 2)
-            time_16 = 5.22 + 1.29 * load_8 + rounds_9 * (work_14 + latency_14) + 7.59 * traffic_2
-            work_15 = 0.248 * load_7
-            latency_15 = 0.241 * t44
-            time_17 = t45 + rounds_8 * (work_15 + latency_15) + t31
-            scores[14] = -time_16 - 0.05 * splits_2 - 0.0  # split
-            scores[15] = -time_17 - t46 - 0.0  # split
+            t49 = t35 // tiles_1
+            t50 = t36 if t36 < t49 else t49
+            aim_2 = 32 if 32 < t50 else t50
+            chunk_2 = (-(t33 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            rounds_11 = (chunk_2 + 31) // 32
+            splits_2 = -(t33 // chunk_2)
+            load_10 = -(-(tiles_1 * splits_2) // multiprocessors)
+            work_16 = 0.738 * load_10
+            latency_16 = 0.42 * ((load_10 + 1) // 2)
+            time_19 = 5.13 + 0.993 * load_10 + rounds_11 * (work_16 + latency_16) + 7.08 * traffic_2
+            work_17 = 0.23 * load_9
+            latency_17 = 0.282 * t45
+            time_20 = t46 + rounds_10 * (work_17 + latency_17) + t47
+            scores[17] = -time_19 - 0.05 * splits_2 - 0.0  # split
+            scores[18] = -time_20 - t48 - 0.0  # split
     if 'cooperative_matrix' in features:
-        t49 = (load_2 + 1) // 2
-        rounds_10 = (depth + 63) // 64
-        tiles_3 = t20 * t16 * batches
-        load_9 = -(-tiles_3 // multiprocessors)
-        rounds_11 = (depth + 127) // 128
+        tiles_5 = t20 * t16 * batches
+        load_11 = -(-tiles_5 // multiprocessors)
         if 'subgroups' in features:
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t50 = fragment in matrix_sizes
-            t51 = fragment == 16
-            t52 = t1 and N % (4 if transpose_b else 8) == 0
-            t53 = 1000 if e.on_cpu else 1
-            if t50:
-                t54 = (load_4 + 1) // 2
-                t55 = 3.09 + 0.557 * load_4
-                t56 = 10.4 * traffic_2
-                work_16 = 0.514 * load_4
-                latency_16 = 0.6970000000000001 * t54
-                time_18 = t55 + rounds_11 * (work_16 + latency_16) + t56
-                scores[24] = -time_18 * t53 - 0.1  # fragments
-                if t51:
-                    t57 = 3.27 + 1.11 * load_3
-                    t58 = 17.4 * traffic_2
-                    work_17 = 0.637 * load_3
-                    latency_17 = 0.6659999999999999 * t25
-                    time_19 = t57 + rounds_10 * (work_17 + latency_17) + t58
-                    scores[23] = -time_19 * t53 - 0.1  # fragments
-                    if t52:
-                        work_18 = 0.316 * load_2
-                        latency_18 = 0.339 * t49
-                        time_20 = 3.79 + 3 * load_2 + rounds_3 * (work_18 + latency_18) + 24.1 * traffic_2
-                        work_19 = 1.07 * load_2
-                        latency_19 = 0.0984 * ((load_2 + 7) // 8)
-                        time_21 = 1.25 + 3.69 * load_2 + rounds_10 * (work_19 + latency_19) + t31
-                        work_20 = 0.284 * load_9
-                        latency_20 = 0.155 * ((load_9 + 2) // 3)
-                        time_22 = 3.37 + 1.34 * load_9 + rounds_3 * (work_20 + latency_20) + 12.6 * traffic_2
-                        work_21 = 0.285 * load_3
-                        latency_21 = 0.181 * t25
-                        time_23 = t57 + rounds_10 * (work_21 + latency_21) + t58
-                        scores[18] = -time_20 * t53 - 0.0  # fragments
-                        scores[19] = -time_21 * t53 - 0.0  # fragments
-                        scores[20] = -time_22 * t53 - 0.0  # fragments
-                        scores[21] = -time_23 * t53 - 0.0  # fragments
+            t51 = fragment in matrix_sizes
+            t52 = fragment == 16
+            t53 = t1 and N % (4 if transpose_b else 8) == 0
+            t54 = 1000 if e.on_cpu else 1
+            if t51:
+                t55 = 2.78 + 0.579 * load_4
+                t56 = 10.5 * traffic_2
+                work_18 = 0.521 * load_4
+                latency_18 = 0.651 * t31
+                time_21 = t55 + rounds_5 * (work_18 + latency_18) + t56
+                scores[27] = -time_21 * t54 - 0.1  # fragments
                 if t52:
-                    work_22 = 0.317 * load_4
-                    latency_22 = 0.174 * t54
-                    time_24 = t55 + rounds_11 * (work_22 + latency_22) + t56
-                    scores[22] = -time_24 * t53 - 0.0  # fragments
-            if t33:
-                if t50:
-                    if t51:
-                        if t52:
-                            t59 = t34 // tiles
-                            t60 = t35 if t35 < t59 else t59
+                    t57 = 2.9 + 1.05 * load_3
+                    t58 = 7.77 * traffic_2
+                    work_19 = 0.733 * load_3
+                    latency_19 = 0.596 * t22
+                    time_22 = t57 + rounds_4 * (work_19 + latency_19) + t58
+                    scores[26] = -time_22 * t54 - 0.1  # fragments
+                    if t53:
+                        work_20 = 0.31 * load_2
+                        latency_20 = 0.36 * t17
+                        time_23 = 3.42 + 3.22 * load_2 + rounds_3 * (work_20 + latency_20) + 20.6 * traffic_2
+                        work_21 = 1.11 * load_2
+                        latency_21 = 0.0401 * ((load_2 + 5) // 6)
+                        time_24 = 1.3 + 3.36 * load_2 + rounds_4 * (work_21 + latency_21) + 14.5 * traffic_2
+                        work_22 = 0.307 * load_11
+                        latency_22 = 0.142 * ((load_11 + 2) // 3)
+                        time_25 = 3.15 + 1.25 * load_11 + rounds_3 * (work_22 + latency_22) + 9.7 * traffic_2
+                        work_23 = 0.29 * load_3
+                        latency_23 = 0.208 * t22
+                        time_26 = t57 + rounds_4 * (work_23 + latency_23) + t58
+                        scores[21] = -time_23 * t54 - 0.0  # fragments
+                        scores[22] = -time_24 * t54 - 0.0  # fragments
+                        scores[23] = -time_25 * t54 - 0.0  # fragments
+                        scores[24] = -time_26 * t54 - 0.0  # fragments
+                if t53:
+                    work_24 = 0.313 * load_4
+                    latency_24 = 0.184 * t31
+                    time_27 = t55 + rounds_5 * (work_24 + latency_24) + t56
+                    scores[25] = -time_27 * t54 - 0.0  # fragments
+            if t34:
+                if t51:
+                    if t52:
+                        if t53:
+                            t59 = t35 // tiles
+                            t60 = t36 if t36 < t59 else t59
                             aim_3 = 32 if 32 < t60 else t60
-                            chunk_3 = (-(t32 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(t32 // chunk_3)
+                            chunk_3 = (-(t33 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(t33 // chunk_3)
                             rounds_12 = (chunk_3 + 31) // 32
-                            load_10 = -(-(tiles * splits_3) // multiprocessors)
-                            work_23 = 0.0715 * load_10
-                            latency_23 = 0.91 * ((load_10 + 1) // 2)
-                            time_25 = 3.33 + 4.15 * load_10 + rounds_12 * (work_23 + latency_23) + t31
-                            scores[25] = -time_25 * t53 - 0.05 * splits_3 - 0.0  # fragments_split
+                            load_12 = -(-(tiles * splits_3) // multiprocessors)
+                            work_25 = 0 * load_12
+                            latency_25 = 1.03 * ((load_12 + 1) // 2)
+                            time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + latency_25) + t26
+                            scores[28] = -time_28 * t54 - 0.05 * splits_3 - 0.0  # fragments_split
             if K > 64:
-                if t50:
+                if t51:
                     t61 = multiprocessors * 3
                     t62 = depth // 128
-                    if t51:
+                    if t52:
                         t63 = t61 // tiles_1
                         t64 = t62 if t62 < t63 else t63
                         aim_4 = 32 if 32 < t64 else t64
-                        chunk_4 = (-(t32 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t32 // chunk_4)
+                        chunk_4 = (-(t33 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t33 // chunk_4)
                         rounds_13 = (chunk_4 + 63) // 64
-                        load_11 = -(-(tiles_1 * splits_4) // multiprocessors)
-                        t65 = (load_11 + 2) // 3
-                        t66 = 5.82 + 1.13 * load_11
-                        t67 = 5.38 * traffic_2
+                        load_13 = -(-(tiles_1 * splits_4) // multiprocessors)
+                        t65 = (load_13 + 2) // 3
+                        t66 = 5.41 + 1.15 * load_13
+                        t67 = 15.6 * traffic_2
                         t68 = 0.05 * splits_4
-                        work_24 = 0.793 * load_11
-                        latency_24 = 0.474 * t65
-                        time_26 = t66 + rounds_13 * (work_24 + latency_24) + t67
-                        scores[28] = -time_26 * t53 - t68 - 0.1  # fragments_split
-                        if t52:
-                            work_25 = 0.461 * load_11
-                            latency_25 = 0.0 * t65
-                            time_27 = t66 + rounds_13 * (work_25 + latency_25) + t67
-                            scores[26] = -time_27 * t53 - t68 - 0.0  # fragments_split
-                    if t52:
-                        tiles_4 = t15 * ((rows + 15) // 16) * batches
-                        t69 = t61 // tiles_4
+                        work_26 = 0.8240000000000001 * load_13
+                        latency_26 = 0.296 * t65
+                        time_29 = t66 + rounds_13 * (work_26 + latency_26) + t67
+                        scores[31] = -time_29 * t54 - t68 - 0.1  # fragments_split
+                        if t53:
+                            work_27 = 0.44 * load_13
+                            latency_27 = 0.0 * t65
+                            time_30 = t66 + rounds_13 * (work_27 + latency_27) + t67
+                            scores[29] = -time_30 * t54 - t68 - 0.0  # fragments_split
+                    if t53:
+                        tiles_6 = t15 * t32 * batches
+                        t69 = t61 // tiles_6
                         t70 = t62 if t62 < t69 else t69
                         aim_5 = 32 if 32 < t70 else t70
-                        chunk_5 = (-(t32 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
-                        splits_5 = -(t32 // chunk_5)
+                        chunk_5 = (-(t33 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
+                        splits_5 = -(t33 // chunk_5)
                         rounds_14 = (chunk_5 + 63) // 64
-                        load_12 = -(-(tiles_4 * splits_5) // multiprocessors)
-                        work_26 = 0.42 * load_12
-                        latency_26 = 0 * ((load_12 + 2) // 3)
-                        time_28 = 5.95 + 0.522 * load_12 + rounds_14 * (work_26 + latency_26) + 23.6 * traffic_2
-                        scores[27] = -time_28 * t53 - 0.05 * splits_5 - 0.0  # fragments_split
+                        load_14 = -(-(tiles_6 * splits_5) // multiprocessors)
+                        work_28 = 0.458 * load_14
+                        latency_28 = 0 * ((load_14 + 2) // 3)
+                        time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (work_28 + latency_28) + 19.5 * traffic_2
+                        scores[30] = -time_31 * t54 - 0.05 * splits_5 - 0.0  # fragments_split
         if 'cooperative_matrix2' in features:
             t71 = device.subgroup_size == 32
             t72 = N % 8 == 0
             fixed = e.tall and K > 0 and (K % 64 == 0) and (N % 64 == 0)
             narrow = 0 if fixed else 1
-            t73 = N >= 64
-            t74 = batches == 1
+            t73 = narrow * 0
+            t74 = N >= 64
+            t75 = batches == 1
+            padded_width = N if transpose_b else (N + 7) // 8 * 8
+            padded_depth = (K + 63) // 64 * 64
+            copies_a = padded_depth != K
+            copies_b = copies_a or padded_width != N
+            traffic_4 = K * (rows * (1 if copies_a else 0.3) + N * (1 if copies_b else 0.3)) * megabytes
             if rows >= 128:
                 if N >= 256:
                     if t71:
                         if t1:
                             if t72:
-                                tiles_5 = (columns + 255) // 256 * t16 * batches
-                                load_13 = -(-tiles_5 // multiprocessors)
-                                work_27 = (0.342 + narrow * 0.108) * load_13
-                                time_29 = 2.25 + 10.5 * load_13 + rounds_3 * (work_27 + work_27) + 78.5 * traffic_2
-                                scores[29] = -time_29  # workgroup_matrix
+                                tiles_7 = (columns + 255) // 256 * t16 * batches
+                                load_15 = -(-tiles_7 // multiprocessors)
+                                work_29 = (0.766 + narrow * 0.224) * load_15
+                                latency_29 = (0 + t73) * ((load_15 + 1) // 2)
+                                time_32 = 0.786 + 10.3 * load_15 + rounds_3 * (work_29 + latency_29) + 31.5 * traffic_2
+                                scores[32] = -time_32  # workgroup_matrix
                 if N >= 128:
                     if t71:
                         if t1:
                             if t72:
-                                work_28 = (0.364 + narrow * 0) * load_2
-                                latency_27 = (0.148 + narrow * 0.138) * t49
-                                time_30 = 2.96 + 4.98 * load_2 + rounds_3 * (work_28 + latency_27) + 37.7 * traffic_2
-                                scores[30] = -time_30  # workgroup_matrix
-                        if t74:
-                            work_29 = 0.223 * load_2
-                            latency_28 = 0.336 * t49
-                            time_31 = 2.85 + 10.6 * load_2 + rounds_3 * (work_29 + latency_28) + 166 * traffic_2
-                            scores[34] = -time_31  # padded
-                if t73:
+                                work_30 = (0.297 + t73) * load_2
+                                latency_30 = (0.282 + narrow * 0.13) * t17
+                                time_33 = 1.64 + 5.43 * load_2 + rounds_3 * (work_30 + latency_30) + 8.64 * traffic_2
+                                scores[33] = -time_33  # workgroup_matrix
+                        if t75:
+                            padded_depth_1 = (K + 31) // 32 * 32
+                            copies_a_1 = padded_depth_1 != K
+                            copies_b_1 = copies_a_1 or padded_width != N
+                            traffic_5 = K * (rows * (1 if copies_a_1 else 0.3) + N * (1 if copies_b_1 else 0.3)) * megabytes
+                            work_31 = 0.211 * load_2
+                            latency_31 = 0.37 * t17
+                            time_34 = 1.21 + 10.1 * load_2 + rounds_3 * (work_31 + latency_31) + 180 * traffic_5
+                            scores[38] = -time_34  # padded
+                if t74:
                     if t71:
                         if t1:
                             if t72:
-                                work_30 = (0.266 + narrow * 0.133) * load_9
-                                time_32 = 3.05 + 2.7 * load_9 + rounds_10 * (work_30 + work_30) + 18.5 * traffic_2
-                                scores[31] = -time_32  # workgroup_matrix
+                                work_32 = (0.278 + narrow * 0.135) * load_11
+                                time_35 = 2.7 + 2.52 * load_11 + rounds_4 * (work_32 + work_32) + 16.4 * traffic_2
+                                scores[34] = -time_35  # workgroup_matrix
+            if rows >= 96:
+                if N >= 96:
+                    if t71:
+                        tiles_8 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
+                        load_16 = -(-tiles_8 // multiprocessors)
+                        if t1:
+                            if t72:
+                                work_33 = (0.572 + narrow * 0.283) * load_16
+                                latency_32 = (0 + narrow * 0.0033) * ((load_16 + 1) // 2)
+                                time_36 = 2.42 + 3.05 * load_16 + rounds_4 * (work_33 + latency_32) + 20.8 * traffic_2
+                                scores[35] = -time_36  # workgroup_matrix
+                        if t75:
+                            work_34 = 0.363 * load_16
+                            time_37 = 2.93 + 5.54 * load_16 + rounds_4 * (work_34 + work_34) + 169 * traffic_4
+                            scores[39] = -time_37  # padded
             if rows >= 64:
-                if t73:
+                if t74:
                     if t71:
                         if t1:
                             if t72:
-                                work_31 = (0.296 + narrow * 0.0376) * load_3
-                                latency_29 = (0.0476 + narrow * 0.127) * t25
-                                time_33 = 3.69 + 1.08 * load_3 + rounds_10 * (work_31 + latency_29) + 12 * traffic_2
-                                scores[32] = -time_33  # workgroup_matrix
-                        if t74:
-                            work_32 = 0.267 * load_3
-                            latency_30 = 0.179 * t25
-                            time_34 = 5.98 + 2.24 * load_3 + rounds_10 * (work_32 + latency_30) + t19
-                            scores[35] = -time_34  # padded
+                                work_35 = (0.204 + narrow * 0.099) * load_3
+                                latency_33 = (0.217 + t73) * t22
+                                time_38 = 3.21 + 1.19 * load_3 + rounds_4 * (work_35 + latency_33) + 8.94 * traffic_2
+                                scores[36] = -time_38  # workgroup_matrix
+                        if t75:
+                            work_36 = 0.19 * load_3
+                            latency_34 = 0.288 * t22
+                            time_39 = 3.66 + 2.36 * load_3 + rounds_4 * (work_36 + latency_34) + 158 * traffic_4
+                            scores[40] = -time_39  # padded
                 if N >= 32:
                     if t71:
                         if t1:
                             if t72:
-                                tiles_6 = t28 * t21 * batches
-                                load_14 = -(-tiles_6 // multiprocessors)
-                                work_33 = (0.53 + narrow * 0.24) * load_14
-                                latency_31 = (0.0281 + narrow * 0.00316) * ((load_14 + 7) // 8)
-                                time_35 = 2.81 + 1.39 * load_14 + rounds_11 * (work_33 + latency_31) + 3.49 * traffic_2
-                                scores[33] = -time_35  # workgroup_matrix
+                                tiles_9 = t27 * t21 * batches
+                                load_17 = -(-tiles_9 // multiprocessors)
+                                work_37 = (0.555 + narrow * 0.219) * load_17
+                                latency_35 = (0.0375 + t73) * ((load_17 + 7) // 8)
+                                time_40 = 2.25 + 1.56 * load_17 + rounds_5 * (work_37 + latency_35) + 6.11 * traffic_2
+                                scores[37] = -time_40  # workgroup_matrix
     return scores
 
 
@@ -571,15 +654,15 @@ def _scores_3(e: r.Env) -> list[float]:
     columns = e.columns
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0.2728 * load
-    latency = 0.73 * ((load + 3) // 4)
-    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    work = 0.08360000000000001 * load
+    latency = 0.8017 * ((load + 1) // 2)
+    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    work_1 = 0.2283 * load_1
+    work_1 = 0.2377 * load_1
     latency_1 = 0.506 * ((load_1 + 3) // 4)
-    time_1 = 4.08 + 0.254 * load_1 + rounds_1 * (work_1 + latency_1) + 0 * traffic
+    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + latency_1) + 11 * traffic
     scores[0] = -time - 0.1  # tiled
     scores[1] = -time_1 - 0.1  # tiled
     return scores
@@ -598,15 +681,15 @@ def _scores_4(e: r.Env) -> list[float]:
     columns = e.columns
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0.2728 * load
-    latency = 0.73 * ((load + 3) // 4)
-    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    work = 0.08360000000000001 * load
+    latency = 0.8017 * ((load + 1) // 2)
+    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    work_1 = 0.2283 * load_1
+    work_1 = 0.2377 * load_1
     latency_1 = 0.506 * ((load_1 + 3) // 4)
-    time_1 = 4.08 + 0.254 * load_1 + rounds_1 * (work_1 + latency_1) + 0 * traffic
+    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + latency_1) + 11 * traffic
     scores[0] = -time - 0.1  # tiled
     scores[1] = -time_1 - 0.1  # tiled
     return scores
@@ -624,12 +707,13 @@ def _matvec_score_1(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 1 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0.0107 * load
-    latency = 0.0936 * r.ceil_div(load, 8)
-    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    work = 0 * load
+    latency = 0.135 * r.ceil_div(load, 8)
+    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
     return float(-time)
 
 
@@ -666,12 +750,13 @@ def _matvec_score_2(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 1 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 8192)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.607 * r.ceil_div(load, 2)
-    time = 4.93 + 0.112 * load + rounds * (work + latency) + 11.2 * traffic
+    latency = 0.491 * r.ceil_div(load, 2)
+    time = 4.37 + 0.464 * load + rounds * (work + latency) + 11 * traffic
     return float(-time)
 
 
@@ -708,12 +793,13 @@ def _matvec_score_3(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 4 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.192 * r.ceil_div(load, 2)
-    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    latency = 0.234 * r.ceil_div(load, 2)
+    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
     return float(-time)
 
 
@@ -747,12 +833,13 @@ def _matvec_score_4(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 1 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0.0107 * load
-    latency = 0.0936 * r.ceil_div(load, 8)
-    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    work = 0 * load
+    latency = 0.135 * r.ceil_div(load, 8)
+    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
     return float(-time)
 
 
@@ -764,12 +851,13 @@ def _matvec_score_5(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 4 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.192 * r.ceil_div(load, 2)
-    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    latency = 0.234 * r.ceil_div(load, 2)
+    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
     return float(-time)
 
 
@@ -781,12 +869,13 @@ def _matvec_score_6(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 1 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0.0107 * load
-    latency = 0.0936 * r.ceil_div(load, 8)
-    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    work = 0 * load
+    latency = 0.135 * r.ceil_div(load, 8)
+    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
     return float(-time)
 
 
@@ -798,12 +887,13 @@ def _matvec_score_7(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 1 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 8192)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.607 * r.ceil_div(load, 2)
-    time = 4.93 + 0.112 * load + rounds * (work + latency) + 11.2 * traffic
+    latency = 0.491 * r.ceil_div(load, 2)
+    time = 4.37 + 0.464 * load + rounds * (work + latency) + 11 * traffic
     return float(-time)
 
 
@@ -815,12 +905,13 @@ def _matvec_score_8(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 2 + 4 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 2048)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.192 * r.ceil_div(load, 2)
-    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    latency = 0.234 * r.ceil_div(load, 2)
+    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
     return float(-time)
 
 
@@ -832,12 +923,13 @@ def _matvec_score_9(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 1 + 1 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0.0107 * load
-    latency = 0.0936 * r.ceil_div(load, 8)
-    time = 4.35 + 0.0361 * load + rounds * (work + latency) + 13.2 * traffic
+    work = 0 * load
+    latency = 0.135 * r.ceil_div(load, 8)
+    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
     return float(-time)
 
 
@@ -849,12 +941,13 @@ def _matvec_score_10(e: r.Env) -> float:
     busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
     spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    traffic = passes * e.K * e.N * megabytes + spilled
+    pace = 2 + 4 / (4 * width)
+    traffic = passes * e.K * e.N * megabytes * pace + spilled
     rounds = r.ceil_div(e.K * width, 256)
     load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
     work = 0 * load
-    latency = 0.192 * r.ceil_div(load, 2)
-    time = 4.13 + 1.03 * load + rounds * (work + latency) + 17 * traffic
+    latency = 0.234 * r.ceil_div(load, 2)
+    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
     return float(-time)
 
 
@@ -869,9 +962,9 @@ def _tiled_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 2.84 * load
-    latency = 0.275 * r.ceil_div(load, 2)
-    time = 2.1 + 3.69 * load + rounds * (work + latency) + 70.1 * traffic
+    work = 2.94 * load
+    latency = 0.15 * r.ceil_div(load, 6)
+    time = 1.83 + 3.82 * load + rounds * (work + latency) + 30.6 * traffic
     return float(-time - 0.0)
 
 
@@ -895,9 +988,9 @@ def _tiled_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.17 * load
-    latency = 0.237 * r.ceil_div(load, 3)
-    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    work = 1.29 * load
+    latency = 0.224 * r.ceil_div(load, 2)
+    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
     return float(-time - 0.0)
 
 
@@ -908,9 +1001,9 @@ def _tiled_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.239 * load
-    latency = 0.487 * r.ceil_div(load, 4)
-    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    work = 0.054 * load
+    latency = 0.764 * r.ceil_div(load, 2)
+    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
     return float(-time - 0.0)
 
 
@@ -938,9 +1031,9 @@ def _tiled_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.643 * load
-    latency = 0.355 * r.ceil_div(load, 2)
-    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    work = 0.652 * load
+    latency = 0.432 * r.ceil_div(load, 2)
+    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.0)
 
 
@@ -955,9 +1048,9 @@ def _tiled_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.182 * load
-    latency = 0.325 * r.ceil_div(load, 4)
-    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.181 * load
+    latency = 0.328 * r.ceil_div(load, 4)
+    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
     return float(-time - 0.0)
 
 
@@ -981,9 +1074,9 @@ def _tiled_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.4409999999999998 * load
-    latency = 0.412 * r.ceil_div(load, 3)
-    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    work = 1.6360000000000001 * load
+    latency = 0.2737 * r.ceil_div(load, 2)
+    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
     return float(-time - 0.1)
 
 
@@ -1007,9 +1100,9 @@ def _tiled_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.2728 * load
-    latency = 0.73 * r.ceil_div(load, 4)
-    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    work = 0.08360000000000001 * load
+    latency = 0.8017 * r.ceil_div(load, 2)
+    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
     return float(-time - 0.1)
 
 
@@ -1033,9 +1126,9 @@ def _tiled_score_8(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.788 * load
-    latency = 0.526 * r.ceil_div(load, 2)
-    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    work = 0.752 * load
+    latency = 0.679 * r.ceil_div(load, 2)
+    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.1)
 
 
@@ -1046,9 +1139,9 @@ def _tiled_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.2283 * load
+    work = 0.2377 * load
     latency = 0.506 * r.ceil_div(load, 4)
-    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
     return float(-time - 0.1)
 
 
@@ -1072,9 +1165,9 @@ def _tiled_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.17 * load
-    latency = 0.237 * r.ceil_div(load, 3)
-    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    work = 1.29 * load
+    latency = 0.224 * r.ceil_div(load, 2)
+    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
     return float(-time - 0.0)
 
 
@@ -1098,9 +1191,9 @@ def _tiled_score_11(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.239 * load
-    latency = 0.487 * r.ceil_div(load, 4)
-    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    work = 0.054 * load
+    latency = 0.764 * r.ceil_div(load, 2)
+    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
     return float(-time - 0.0)
 
 
@@ -1124,9 +1217,9 @@ def _tiled_score_12(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.643 * load
-    latency = 0.355 * r.ceil_div(load, 2)
-    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    work = 0.652 * load
+    latency = 0.432 * r.ceil_div(load, 2)
+    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.0)
 
 
@@ -1137,9 +1230,9 @@ def _tiled_score_13(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.182 * load
-    latency = 0.325 * r.ceil_div(load, 4)
-    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.181 * load
+    latency = 0.328 * r.ceil_div(load, 4)
+    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
     return float(-time - 0.0)
 
 
@@ -1163,9 +1256,9 @@ def _tiled_score_14(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.4409999999999998 * load
-    latency = 0.412 * r.ceil_div(load, 3)
-    time = 2.16 + 4 * load + rounds * (work + latency) + 102 * traffic
+    work = 1.6360000000000001 * load
+    latency = 0.2737 * r.ceil_div(load, 2)
+    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
     return float(-time - 0.1)
 
 
@@ -1189,9 +1282,9 @@ def _tiled_score_15(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.2728 * load
-    latency = 0.73 * r.ceil_div(load, 4)
-    time = 5.88 + 1.06 * load + rounds * (work + latency) + 12.1 * traffic
+    work = 0.08360000000000001 * load
+    latency = 0.8017 * r.ceil_div(load, 2)
+    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
     return float(-time - 0.1)
 
 
@@ -1215,9 +1308,9 @@ def _tiled_score_16(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.788 * load
-    latency = 0.526 * r.ceil_div(load, 2)
-    time = 4.06 + 1.5 * load + rounds * (work + latency) + 0.575 * traffic
+    work = 0.752 * load
+    latency = 0.679 * r.ceil_div(load, 2)
+    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.1)
 
 
@@ -1228,9 +1321,9 @@ def _tiled_score_17(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.2283 * load
+    work = 0.2377 * load
     latency = 0.506 * r.ceil_div(load, 4)
-    time = 4.08 + 0.254 * load + rounds * (work + latency) + 0 * traffic
+    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
     return float(-time - 0.1)
 
 
@@ -1247,6 +1340,175 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _sliced_score_1(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.53 * load
+    latency = 0.515 * r.ceil_div(load, 3)
+    time = 3.76 + 0.864 * load + rounds * (work + latency) + 22.8 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 47) // 48, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _sliced_score_2(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.454 * load
+    latency = 0.238 * r.ceil_div(load, 2)
+    time = 2.88 + 0.539 * load + rounds * (work + latency) + 7.06 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_score_3(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.501 * load
+    latency = 0.501 * r.ceil_div(load, 1)
+    time = 2.54 + 0.893 * load + rounds * (work + latency) + 11.3 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _sliced_score_4(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.53203 * load
+    latency = 0.5422 * r.ceil_div(load, 3)
+    time = 3.76 + 0.864 * load + rounds * (work + latency) + 22.8 * traffic
+    return float(-time - 0.1)
+
+
+def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 47) // 48, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _sliced_score_5(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.5508 * load
+    latency = 0.34199999999999997 * r.ceil_div(load, 2)
+    time = 2.88 + 0.539 * load + rounds * (work + latency) + 7.06 * traffic
+    return float(-time - 0.1)
+
+
+def _sliced_score_6(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.5906 * load
+    latency = 0.5906 * r.ceil_div(load, 1)
+    time = 2.54 + 0.893 * load + rounds * (work + latency) + 11.3 * traffic
+    return float(-time - 0.1)
+
+
+def _sliced_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+    )
+
+
+def _sliced_score_7(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 32)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.53 * load
+    latency = 0.515 * r.ceil_div(load, 3)
+    time = 3.76 + 0.864 * load + rounds * (work + latency) + 22.8 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_score_8(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.454 * load
+    latency = 0.238 * r.ceil_div(load, 2)
+    time = 2.88 + 0.539 * load + rounds * (work + latency) + 7.06 * traffic
+    return float(-time - 0.0)
+
+
+def _sliced_score_9(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 128)
+    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.501 * load
+    latency = 0.501 * r.ceil_div(load, 1)
+    time = 2.54 + 0.893 * load + rounds * (work + latency) + 11.3 * traffic
+    return float(-time - 0.0)
+
+
 def _split_when_1(e: r.Env) -> bool:
     return bool(e.K > 16)
 
@@ -1261,9 +1523,9 @@ def _split_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.321 * load
-    latency = 0.594 * r.ceil_div(load, 6)
-    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.384 * load
+    latency = 0.486 * r.ceil_div(load, 6)
+    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1333,9 +1595,9 @@ def _split_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.683 * load
-    latency = 0.547 * r.ceil_div(load, 2)
-    time = 5.22 + 1.29 * load + rounds * (work + latency) + 7.59 * traffic
+    work = 0.738 * load
+    latency = 0.42 * r.ceil_div(load, 2)
+    time = 5.13 + 0.993 * load + rounds * (work + latency) + 7.08 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1401,9 +1663,9 @@ def _split_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.248 * load
-    latency = 0.241 * r.ceil_div(load, 8)
-    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.23 * load
+    latency = 0.282 * r.ceil_div(load, 8)
+    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1469,9 +1731,9 @@ def _split_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.3584 * load
-    latency = 0.756 * r.ceil_div(load, 6)
-    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.384 * load
+    latency = 0.711 * r.ceil_div(load, 6)
+    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -1502,9 +1764,9 @@ def _split_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.289 * load
-    latency = 0.46299999999999997 * r.ceil_div(load, 8)
-    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.3023 * load
+    latency = 0.49 * r.ceil_div(load, 8)
+    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -1535,9 +1797,9 @@ def _split_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.321 * load
-    latency = 0.594 * r.ceil_div(load, 6)
-    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.384 * load
+    latency = 0.486 * r.ceil_div(load, 6)
+    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1573,9 +1835,9 @@ def _split_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.683 * load
-    latency = 0.547 * r.ceil_div(load, 2)
-    time = 5.22 + 1.29 * load + rounds * (work + latency) + 7.59 * traffic
+    work = 0.738 * load
+    latency = 0.42 * r.ceil_div(load, 2)
+    time = 5.13 + 0.993 * load + rounds * (work + latency) + 7.08 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1611,9 +1873,9 @@ def _split_score_8(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.248 * load
-    latency = 0.241 * r.ceil_div(load, 8)
-    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.23 * load
+    latency = 0.282 * r.ceil_div(load, 8)
+    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
     return float(-time - 0.05 * splits - 0.0)
 
 
@@ -1649,9 +1911,9 @@ def _split_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.3584 * load
-    latency = 0.756 * r.ceil_div(load, 6)
-    time = 7.02 + 0.887 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.384 * load
+    latency = 0.711 * r.ceil_div(load, 6)
+    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -1665,9 +1927,9 @@ def _split_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.289 * load
-    latency = 0.46299999999999997 * r.ceil_div(load, 8)
-    time = 6.4 + 0.343 * load + rounds * (work + latency) + 0 * traffic
+    work = 0.3023 * load
+    latency = 0.49 * r.ceil_div(load, 8)
+    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
     return float(-time - 0.05 * splits - 0.1)
 
 
@@ -1692,9 +1954,9 @@ def _fragments_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.316 * load
-    latency = 0.339 * r.ceil_div(load, 2)
-    time = 3.79 + 3 * load + rounds * (work + latency) + 24.1 * traffic
+    work = 0.31 * load
+    latency = 0.36 * r.ceil_div(load, 2)
+    time = 3.42 + 3.22 * load + rounds * (work + latency) + 20.6 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -1724,9 +1986,9 @@ def _fragments_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 1.07 * load
-    latency = 0.0984 * r.ceil_div(load, 8)
-    time = 1.25 + 3.69 * load + rounds * (work + latency) + 0 * traffic
+    work = 1.11 * load
+    latency = 0.0401 * r.ceil_div(load, 6)
+    time = 1.3 + 3.36 * load + rounds * (work + latency) + 14.5 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -1741,9 +2003,9 @@ def _fragments_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.284 * load
-    latency = 0.155 * r.ceil_div(load, 3)
-    time = 3.37 + 1.34 * load + rounds * (work + latency) + 12.6 * traffic
+    work = 0.307 * load
+    latency = 0.142 * r.ceil_div(load, 3)
+    time = 3.15 + 1.25 * load + rounds * (work + latency) + 9.7 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -1769,9 +2031,9 @@ def _fragments_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.285 * load
-    latency = 0.181 * r.ceil_div(load, 2)
-    time = 3.27 + 1.11 * load + rounds * (work + latency) + 17.4 * traffic
+    work = 0.29 * load
+    latency = 0.208 * r.ceil_div(load, 2)
+    time = 2.9 + 1.05 * load + rounds * (work + latency) + 7.77 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -1797,9 +2059,9 @@ def _fragments_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.317 * load
-    latency = 0.174 * r.ceil_div(load, 2)
-    time = 3.09 + 0.557 * load + rounds * (work + latency) + 10.4 * traffic
+    work = 0.313 * load
+    latency = 0.184 * r.ceil_div(load, 2)
+    time = 2.78 + 0.579 * load + rounds * (work + latency) + 10.5 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.0)
 
 
@@ -1825,9 +2087,9 @@ def _fragments_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(span, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.637 * load
-    latency = 0.6659999999999999 * r.ceil_div(load, 2)
-    time = 3.27 + 1.11 * load + rounds * (work + latency) + 17.4 * traffic
+    work = 0.733 * load
+    latency = 0.596 * r.ceil_div(load, 2)
+    time = 2.9 + 1.05 * load + rounds * (work + latency) + 7.77 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
@@ -1853,9 +2115,9 @@ def _fragments_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(span, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.514 * load
-    latency = 0.6970000000000001 * r.ceil_div(load, 2)
-    time = 3.09 + 0.557 * load + rounds * (work + latency) + 10.4 * traffic
+    work = 0.521 * load
+    latency = 0.651 * r.ceil_div(load, 2)
+    time = 2.78 + 0.579 * load + rounds * (work + latency) + 10.5 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.1)
 
 
@@ -1884,9 +2146,9 @@ def _fragments_split_score_1(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 32)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.0715 * load
-    latency = 0.91 * r.ceil_div(load, 2)
-    time = 3.33 + 4.15 * load + rounds * (work + latency) + 0 * traffic
+    work = 0 * load
+    latency = 1.03 * r.ceil_div(load, 2)
+    time = 2.75 + 4.36 * load + rounds * (work + latency) + 0 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
@@ -1958,9 +2220,9 @@ def _fragments_split_score_2(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 64)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.461 * load
+    work = 0.44 * load
     latency = 0.0 * r.ceil_div(load, 3)
-    time = 5.82 + 1.13 * load + rounds * (work + latency) + 5.38 * traffic
+    time = 5.41 + 1.15 * load + rounds * (work + latency) + 15.6 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
@@ -2028,9 +2290,9 @@ def _fragments_split_score_3(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 64)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.42 * load
+    work = 0.458 * load
     latency = 0 * r.ceil_div(load, 3)
-    time = 5.95 + 0.522 * load + rounds * (work + latency) + 23.6 * traffic
+    time = 5.34 + 0.555 * load + rounds * (work + latency) + 19.5 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
 
 
@@ -2098,9 +2360,9 @@ def _fragments_split_score_4(e: r.Env) -> float:
     span = chunk
     rounds = r.ceil_div(span, 64)
     load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0.793 * load
-    latency = 0.474 * r.ceil_div(load, 3)
-    time = 5.82 + 1.13 * load + rounds * (work + latency) + 5.38 * traffic
+    work = 0.8240000000000001 * load
+    latency = 0.296 * r.ceil_div(load, 3)
+    time = 5.41 + 1.15 * load + rounds * (work + latency) + 15.6 * traffic
     return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
 
 
@@ -2150,9 +2412,9 @@ def _workgroup_matrix_score_1(e: r.Env) -> float:
     load = r.ceil_div(tiles, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = 0 if fixed else 1
-    work = (0.342 + narrow * 0.108) * load
-    latency = (0.342 + narrow * 0.108) * r.ceil_div(load, 1)
-    time = 2.25 + 10.5 * load + rounds * (work + latency) + 78.5 * traffic
+    work = (0.766 + narrow * 0.224) * load
+    latency = (0 + narrow * 0) * r.ceil_div(load, 2)
+    time = 0.786 + 10.3 * load + rounds * (work + latency) + 31.5 * traffic
     return float(-time)
 
 
@@ -2188,9 +2450,9 @@ def _workgroup_matrix_score_2(e: r.Env) -> float:
     load = r.ceil_div(tiles, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = 0 if fixed else 1
-    work = (0.364 + narrow * 0) * load
-    latency = (0.148 + narrow * 0.138) * r.ceil_div(load, 2)
-    time = 2.96 + 4.98 * load + rounds * (work + latency) + 37.7 * traffic
+    work = (0.297 + narrow * 0) * load
+    latency = (0.282 + narrow * 0.13) * r.ceil_div(load, 2)
+    time = 1.64 + 5.43 * load + rounds * (work + latency) + 8.64 * traffic
     return float(-time)
 
 
@@ -2226,9 +2488,9 @@ def _workgroup_matrix_score_3(e: r.Env) -> float:
     load = r.ceil_div(tiles, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = 0 if fixed else 1
-    work = (0.266 + narrow * 0.133) * load
-    latency = (0.266 + narrow * 0.133) * r.ceil_div(load, 1)
-    time = 3.05 + 2.7 * load + rounds * (work + latency) + 18.5 * traffic
+    work = (0.278 + narrow * 0.135) * load
+    latency = (0.278 + narrow * 0.135) * r.ceil_div(load, 1)
+    time = 2.7 + 2.52 * load + rounds * (work + latency) + 16.4 * traffic
     return float(-time)
 
 
@@ -2252,10 +2514,52 @@ def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 
 def _workgroup_matrix_when_8(e: r.Env) -> bool:
-    return bool(e.rows >= 64)
+    return bool(e.rows >= 96)
+
+
+def _workgroup_matrix_when_9(e: r.Env) -> bool:
+    return bool(e.N >= 96)
 
 
 def _workgroup_matrix_score_4(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 96) * r.ceil_div(e.rows, 96) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    narrow = 0 if fixed else 1
+    work = (0.572 + narrow * 0.283) * load
+    latency = (0 + narrow * 0.0033) * r.ceil_div(load, 2)
+    time = 2.42 + 3.05 * load + rounds * (work + latency) + 20.8 * traffic
+    return float(-time)
+
+
+def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed_depth = e.K if fixed else 0
+    fixed_width = e.N if fixed else 0
+    rounds = (e.depth + 63) // 64
+    unroll = max(e.K // 64 // ((rounds + 15) // 16), 1) if fixed else 4
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    N = e.N
+    return r.Launch(
+        ((e.columns + 95) // 96, (rows + 95) // 96, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
+    )
+
+
+def _workgroup_matrix_when_10(e: r.Env) -> bool:
+    return bool(e.rows >= 64)
+
+
+def _workgroup_matrix_score_5(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
     traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = e.depth
@@ -2264,13 +2568,13 @@ def _workgroup_matrix_score_4(e: r.Env) -> float:
     load = r.ceil_div(tiles, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = 0 if fixed else 1
-    work = (0.296 + narrow * 0.0376) * load
-    latency = (0.0476 + narrow * 0.127) * r.ceil_div(load, 2)
-    time = 3.69 + 1.08 * load + rounds * (work + latency) + 12 * traffic
+    work = (0.204 + narrow * 0.099) * load
+    latency = (0.217 + narrow * 0) * r.ceil_div(load, 2)
+    time = 3.21 + 1.19 * load + rounds * (work + latency) + 8.94 * traffic
     return float(-time)
 
 
-def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
@@ -2289,11 +2593,11 @@ def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     )
 
 
-def _workgroup_matrix_when_9(e: r.Env) -> bool:
+def _workgroup_matrix_when_11(e: r.Env) -> bool:
     return bool(e.N >= 32)
 
 
-def _workgroup_matrix_score_5(e: r.Env) -> float:
+def _workgroup_matrix_score_6(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
     traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     span = e.depth
@@ -2302,13 +2606,13 @@ def _workgroup_matrix_score_5(e: r.Env) -> float:
     load = r.ceil_div(tiles, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = 0 if fixed else 1
-    work = (0.53 + narrow * 0.24) * load
-    latency = (0.0281 + narrow * 0.00316) * r.ceil_div(load, 8)
-    time = 2.81 + 1.39 * load + rounds * (work + latency) + 3.49 * traffic
+    work = (0.555 + narrow * 0.219) * load
+    latency = (0.0375 + narrow * 0) * r.ceil_div(load, 8)
+    time = 2.25 + 1.56 * load + rounds * (work + latency) + 6.11 * traffic
     return float(-time)
 
 
-def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _workgroup_matrix_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
@@ -2333,111 +2637,183 @@ def _padded_when_1(e: r.Env) -> bool:
 
 def _padded_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    padded_depth = r.round_up(e.K, 32)
+    copies_a = padded_depth != e.K
+    padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
+    copies_b = copies_a or padded_width != e.N
+    traffic = e.K * (e.rows * (1 if copies_a else 0.3) + e.N * (1 if copies_b else 0.3)) * megabytes
     span = e.depth
     rounds = r.ceil_div(span, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.223 * load
-    latency = 0.336 * r.ceil_div(load, 2)
-    time = 2.85 + 10.6 * load + rounds * (work + latency) + 166 * traffic
+    work = 0.211 * load
+    latency = 0.37 * r.ceil_div(load, 2)
+    time = 1.21 + 10.1 * load + rounds * (work + latency) + 180 * traffic
     return float(-time)
 
 
 def _padded_left_1(e: r.Env) -> r.Shape:
-    padded_depth = (e.K + 31) // 32 * 32
-    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    K = e.K
+    padded_depth = (K + 31) // 32 * 32
+    copies_a = padded_depth != K
+    left = (e.rows if copies_a else 0, padded_depth)
     return tuple(left)
 
 
 def _padded_right_1(e: r.Env) -> r.Shape:
-    padded_width = (e.N + 7) // 8 * 8
-    padded_depth = (e.K + 31) // 32 * 32
-    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    K = e.K
+    padded_depth = (K + 31) // 32 * 32
+    copies_a = padded_depth != K
+    transpose_b = e.transpose_b
+    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
+    copies_b = copies_a or padded_width != e.N
+    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
     return tuple(right)
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = (e.K + 31) // 32 * 32
-    a = e.a
-    left = (r.prod(a[:-2]), e.M, padded_depth)
-    padded_width = (e.N + 7) // 8 * 8
-    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
-    t1 = (r.prod(left) + 3) // 4
-    t2 = (r.prod(right) + 3) // 4
+    K = e.K
+    padded_depth = (K + 31) // 32 * 32
+    copies_a = padded_depth != K
+    left = (e.rows if copies_a else 0, padded_depth)
+    transpose_b = e.transpose_b
+    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
+    copies_b = copies_a or padded_width != e.N
+    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
+    t1 = r.prod(left)
+    t2 = r.prod(right)
+    rows = e.rows
     return r.Launch(
-        ((t1 + t2 + 255) // 256, 1, 1),
-        (*r.nchw(a), *r.nchw(e.b), *r.nchw(left), *r.nchw(right), t1, t2),
+        ((t1 + t2 + 2047) // 2048, 1, 1),
+        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t1, t2, rows),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = (e.K + 31) // 32 * 32
-    N = e.N
-    padded_width = (N + 7) // 8 * 8
+    K = e.K
+    padded_depth = (K + 31) // 32 * 32
+    transpose_b = e.transpose_b
+    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
+    copies_a = padded_depth != K
+    copies_b = copies_a or padded_width != e.N
     rows = e.rows
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
+    N = e.N
     return r.Launch(
         ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, 16),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, copies_a, copies_b, 16),
     )
 
 
 def _padded_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
+    padded_depth = r.round_up(e.K, 64)
+    copies_a = padded_depth != e.K
+    padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
+    copies_b = copies_a or padded_width != e.N
+    traffic = e.K * (e.rows * (1 if copies_a else 0.3) + e.N * (1 if copies_b else 0.3)) * megabytes
     span = e.depth
     rounds = r.ceil_div(span, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    tiles = r.ceil_div(e.columns, 96) * r.ceil_div(e.rows, 96) * e.batches
     load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0.267 * load
-    latency = 0.179 * r.ceil_div(load, 2)
-    time = 5.98 + 2.24 * load + rounds * (work + latency) + 102 * traffic
+    work = 0.363 * load
+    latency = 0.363 * r.ceil_div(load, 1)
+    time = 2.93 + 5.54 * load + rounds * (work + latency) + 169 * traffic
     return float(-time)
 
 
 def _padded_left_2(e: r.Env) -> r.Shape:
-    padded_depth = (e.K + 63) // 64 * 64
-    left = (r.prod(e.a[:-2]), e.M, padded_depth)
+    K = e.K
+    padded_depth = (K + 63) // 64 * 64
+    copies_a = padded_depth != K
+    left = (e.rows if copies_a else 0, padded_depth)
     return tuple(left)
 
 
 def _padded_right_2(e: r.Env) -> r.Shape:
-    padded_width = (e.N + 7) // 8 * 8
-    padded_depth = (e.K + 63) // 64 * 64
-    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
+    K = e.K
+    padded_depth = (K + 63) // 64 * 64
+    copies_a = padded_depth != K
+    transpose_b = e.transpose_b
+    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
+    copies_b = copies_a or padded_width != e.N
+    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
     return tuple(right)
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = (e.K + 63) // 64 * 64
-    a = e.a
-    left = (r.prod(a[:-2]), e.M, padded_depth)
-    padded_width = (e.N + 7) // 8 * 8
-    right = (padded_width, padded_depth) if e.transpose_b else (padded_depth, padded_width)
-    t1 = (r.prod(left) + 3) // 4
-    t2 = (r.prod(right) + 3) // 4
+    K = e.K
+    padded_depth = (K + 63) // 64 * 64
+    copies_a = padded_depth != K
+    left = (e.rows if copies_a else 0, padded_depth)
+    transpose_b = e.transpose_b
+    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
+    copies_b = copies_a or padded_width != e.N
+    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
+    t1 = r.prod(left)
+    t2 = r.prod(right)
+    rows = e.rows
     return r.Launch(
-        ((t1 + t2 + 255) // 256, 1, 1),
-        (*r.nchw(a), *r.nchw(e.b), *r.nchw(left), *r.nchw(right), t1, t2),
+        ((t1 + t2 + 2047) // 2048, 1, 1),
+        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t1, t2, rows),
     )
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    padded_depth = (e.K + 63) // 64 * 64
-    N = e.N
-    padded_width = (N + 7) // 8 * 8
+    K = e.K
+    padded_depth = (K + 63) // 64 * 64
+    transpose_b = e.transpose_b
+    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
+    copies_a = padded_depth != K
+    copies_b = copies_a or padded_width != e.N
     rows = e.rows
     _lead = e._lead
     t1 = r.broadcast_runs(e.a[:-2], _lead)
     t2 = r.broadcast_runs(e.b[:-2], _lead)
+    N = e.N
+    return r.Launch(
+        ((e.columns + 95) // 96, (rows + 95) // 96, e.batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, copies_a, copies_b, 4),
+    )
+
+
+def _padded_score_3(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    padded_depth = r.round_up(e.K, 64)
+    copies_a = padded_depth != e.K
+    padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
+    copies_b = copies_a or padded_width != e.N
+    traffic = e.K * (e.rows * (1 if copies_a else 0.3) + e.N * (1 if copies_b else 0.3)) * megabytes
+    span = e.depth
+    rounds = r.ceil_div(span, 64)
+    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
+    load = r.ceil_div(tiles, e.device.multiprocessors)
+    work = 0.19 * load
+    latency = 0.288 * r.ceil_div(load, 2)
+    time = 3.66 + 2.36 * load + rounds * (work + latency) + 158 * traffic
+    return float(-time)
+
+
+def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    K = e.K
+    padded_depth = (K + 63) // 64 * 64
+    transpose_b = e.transpose_b
+    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
+    copies_a = padded_depth != K
+    copies_b = copies_a or padded_width != e.N
+    rows = e.rows
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    N = e.N
     return r.Launch(
         ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, 8),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, copies_a, copies_b, 8),
     )
 
 
@@ -2475,7 +2851,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f32_row_major_vector_1x256',
         key=0xB825647131BA9808,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
@@ -2502,7 +2878,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f32_row_major_vector_1x1024',
         key=0xEB6B431E87EC0F29,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.93, 0.112, 0, 0.607, 11.2, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.37, 0.464, 0, 0.491, 11, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
@@ -2529,7 +2905,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f32_row_major_vector_4x256',
         key=0x9E55272D712B93D6,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
@@ -2556,7 +2932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f32_row_major_novector_1x256',
         key=0xDEF53FDA9EA65D8C,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_matvec_score_4,
         scores=_scores_1, place=3,
@@ -2580,7 +2956,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f32_row_major_novector_4x256',
         key=0x1F63B5898F28D186,
         kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_matvec_score_5,
         scores=_scores_1, place=4,
@@ -2604,7 +2980,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f16_row_major_vector_1x256',
         key=0xAA6AC7121D11DE0A,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -2633,7 +3009,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f16_row_major_vector_1x1024',
         key=0x6D5534C0D76C5F3B,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.93, 0.112, 0, 0.607, 11.2, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.37, 0.464, 0, 0.491, 11, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -2662,7 +3038,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f16_row_major_vector_4x256',
         key=0xF419A4A19D44C68D,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -2691,7 +3067,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f16_row_major_novector_1x256',
         key=0x9D0E2FECBF52E371,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_9,
@@ -2716,7 +3092,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_matvec_f16_row_major_novector_4x256',
         key=0x52157EB094208F62,
         kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [4.13, 1.03, 0, 0.192, 17, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_10,
@@ -2741,7 +3117,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_vector_128x128x32',
         key=0xB3B514A1FFAC407C,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.1, 3.69, 2.84, 0.275, 70.1, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [1.83, 3.82, 2.94, 0.15, 30.6, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
@@ -2769,7 +3145,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_vector_128x128x16',
         key=0xF549CE01FB285E3F,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
@@ -2797,7 +3173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_vector_64x64x16',
         key=0x03BE51BEC8F3E4C9,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
@@ -2825,7 +3201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_vector_64x64x32',
         key=0xDE7E61EA0FD430D9,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
@@ -2853,7 +3229,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_vector_32x32x32',
         key=0xB11EB2E46AB1211D,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
@@ -2881,7 +3257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_novector_128x128x16',
         key=0x7705C99AEF91441F,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=10,
@@ -2906,7 +3282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_novector_64x64x16',
         key=0xB02D4E441A2D867A,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=11,
@@ -2931,7 +3307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_novector_64x64x32',
         key=0x0C8CB50F30F843CE,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=12,
@@ -2956,7 +3332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_row_major_novector_32x32x32',
         key=0xC02284C6F5FE0D29,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
         scores=_scores_1, place=13,
@@ -2981,7 +3357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
         key=0x5CC551A8CEE15FC8,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_3, place=0,
@@ -3006,7 +3382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
         key=0x8B26C516E01AFCA0,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_3, place=1,
@@ -3031,7 +3407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_vector_128x128x16',
         key=0xA5682E819256BE4A,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -3060,7 +3436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_vector_64x64x16',
         key=0xBDCAB2A92EEF58D4,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -3089,7 +3465,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_vector_64x64x32',
         key=0xFEF2B4487661025E,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -3118,7 +3494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_vector_32x32x32',
         key=0x174E2A9103876D94,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -3147,7 +3523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_novector_128x128x16',
         key=0x765A07D721E935B2,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 3, 'cost': [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_14,
@@ -3173,7 +3549,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_novector_64x64x16',
         key=0xF9BCDB6DB40F14EA,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_15,
@@ -3199,7 +3575,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_novector_64x64x32',
         key=0x624645D037848EE2,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_16,
@@ -3225,7 +3601,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_row_major_novector_32x32x32',
         key=0xBF02305F9ECAF60F,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_17,
@@ -3251,7 +3627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
         key=0x5D0986157F939F2F,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}},
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_15,
@@ -3277,7 +3653,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
         key=0x8738D2CCB1318F6B,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}},
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_17,
@@ -3300,17 +3676,254 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='matmul_sliced_f32_row_major_vector_48x64x32',
+        key=0x4FDB9E9014895279,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2, 'resident': 3, 'cost': [3.76, 0.864, 0.53, 0.515, 22.8, 0.00203, 0.0272]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_1,
+        scores=_scores_1, place=14,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f32_row_major_vector_48x64x32',
+                key=0x4FDB9E9014895279,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f32_row_major_vector_32x32x64',
+        key=0xCF976CD8924001E7,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_2,
+        scores=_scores_1, place=15,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f32_row_major_vector_32x32x64',
+                key=0xCF976CD8924001E7,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16896,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f32_row_major_vector_16x32x128',
+        key=0x338F6B0646BFEA1C,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 1, 'cost': [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_3,
+        scores=_scores_1, place=16,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f32_row_major_vector_16x32x128',
+                key=0x338F6B0646BFEA1C,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f32_row_major_novector_48x64x32',
+        key=0xF2F2FFF2362A0883,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2, 'resident': 3, 'cost': [3.76, 0.864, 0.53, 0.515, 22.8, 0.00203, 0.0272]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_sliced_score_4,
+        scores=_scores_1, place=17,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f32_row_major_novector_48x64x32',
+                key=0xF2F2FFF2362A0883,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f32_row_major_novector_32x32x64',
+        key=0x522A0A5894BB697D,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_sliced_score_5,
+        scores=_scores_1, place=18,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f32_row_major_novector_32x32x64',
+                key=0x522A0A5894BB697D,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16896,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f32_row_major_novector_16x32x128',
+        key=0xA1D223F58520601C,
+        kernel='sliced',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 1, 'cost': [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_sliced_score_6,
+        scores=_scores_1, place=19,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f32_row_major_novector_16x32x128',
+                key=0xA1D223F58520601C,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f16_row_major_vector_48x64x32',
+        key=0x5738C0CD6B00A713,
+        kernel='sliced',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2, 'resident': 3, 'cost': [3.76, 0.864, 0.53, 0.515, 22.8, 0.00203, 0.0272]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_7,
+        scores=_scores_2, place=13,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f16_row_major_vector_48x64x32',
+                key=0x5738C0CD6B00A713,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f16_row_major_vector_32x32x64',
+        key=0x4AF7A8DDF61EA7A2,
+        kernel='sliced',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_8,
+        scores=_scores_2, place=14,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f16_row_major_vector_32x32x64',
+                key=0x4AF7A8DDF61EA7A2,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16896,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_sliced_f16_row_major_vector_16x32x128',
+        key=0x66E15D09F8ADF779,
+        kernel='sliced',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 1, 'cost': [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+        ),
+        score=_sliced_score_9,
+        scores=_scores_2, place=15,
+        steps=(
+            r.Step(
+                name='matmul_sliced_f16_row_major_vector_16x32x128',
+                key=0x66E15D09F8ADF779,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+            ),
+        ),
+    ),
+    r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
         key=0xCA716F7891DC95E1,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_1),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=14,
+        scores=_scores_1, place=20,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -3342,14 +3955,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f32_row_major_vector_64x64x32',
         key=0x552227DABBD35D29,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.13, 0.993, 0.738, 0.42, 7.08, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=15,
+        scores=_scores_1, place=21,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -3381,14 +3994,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f32_row_major_vector_32x32x32',
         key=0xF381710C2B115E05,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=16,
+        scores=_scores_1, place=22,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -3420,13 +4033,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f32_row_major_novector_64x64x16',
         key=0xDDFC4F2D967115E6,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_1),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=17,
+        scores=_scores_1, place=23,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -3458,13 +4071,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f32_row_major_novector_32x32x32',
         key=0x4686014AF3307120,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
             ('K > tile.k', _split_when_2),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=18,
+        scores=_scores_1, place=24,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -3496,7 +4109,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f16_row_major_vector_64x64x16',
         key=0x3F1125448F9FD9E1,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -3504,7 +4117,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_6,
-        scores=_scores_2, place=13,
+        scores=_scores_2, place=16,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -3536,7 +4149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f16_row_major_vector_64x64x32',
         key=0x6FD136284C35A47D,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.13, 0.993, 0.738, 0.42, 7.08, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -3544,7 +4157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_7,
-        scores=_scores_2, place=14,
+        scores=_scores_2, place=17,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -3576,7 +4189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f16_row_major_vector_32x32x32',
         key=0xBD2E78C52E30D0A5,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
@@ -3584,7 +4197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_split_score_8,
-        scores=_scores_2, place=15,
+        scores=_scores_2, place=18,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -3616,14 +4229,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f16_row_major_novector_64x64x16',
         key=0x3E79EC3349E3EFB1,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('K > tile.k', _split_when_1),
         ),
         score=_split_score_9,
-        scores=_scores_2, place=16,
+        scores=_scores_2, place=19,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -3655,14 +4268,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_split_f16_row_major_novector_32x32x32',
         key=0x733BF4A166141657,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
             ('K > tile.k', _split_when_2),
         ),
         score=_split_score_10,
-        scores=_scores_2, place=17,
+        scores=_scores_2, place=20,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -3694,7 +4307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_128x128x32',
         key=0x1776DD0B8767C325,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.79, 3, 0.316, 0.339, 24.1, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.42, 3.22, 0.31, 0.36, 20.6, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3703,7 +4316,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=18,
+        scores=_scores_2, place=21,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
@@ -3725,7 +4338,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_128x128x64',
         key=0x57E0D90E5ECB3B60,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 8, 'cost': [1.25, 3.69, 1.07, 0.0984, 0, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [1.3, 3.36, 1.11, 0.0401, 14.5, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3734,7 +4347,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_2,
-        scores=_scores_2, place=19,
+        scores=_scores_2, place=22,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
@@ -3756,7 +4369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_128x64x32',
         key=0x8776F318AE364499,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.37, 1.34, 0.284, 0.155, 12.6, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.15, 1.25, 0.307, 0.142, 9.7, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3765,7 +4378,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_3,
-        scores=_scores_2, place=20,
+        scores=_scores_2, place=23,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
@@ -3787,7 +4400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_64x64x64',
         key=0x8E9CF26223D2BC96,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.27, 1.11, 0.285, 0.181, 17.4, 0.352, 0.485]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.9, 1.05, 0.29, 0.208, 7.77, 0.443, 0.388]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3796,7 +4409,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_4,
-        scores=_scores_2, place=21,
+        scores=_scores_2, place=24,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
@@ -3818,7 +4431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_vector_32x32x128',
         key=0x0FD17E679ACF55C4,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [3.09, 0.557, 0.317, 0.174, 10.4, 0.197, 0.523]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3826,7 +4439,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_score_5,
-        scores=_scores_2, place=22,
+        scores=_scores_2, place=25,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
@@ -3848,7 +4461,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_novector_64x64x64',
         key=0xBA4F761998EA253B,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [3.27, 1.11, 0.285, 0.181, 17.4, 0.352, 0.485]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.9, 1.05, 0.29, 0.208, 7.77, 0.443, 0.388]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3856,7 +4469,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_score_6,
-        scores=_scores_2, place=23,
+        scores=_scores_2, place=26,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
@@ -3878,14 +4491,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_f16_row_major_novector_32x32x128',
         key=0x7D35233FBDF055CD,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [3.09, 0.557, 0.317, 0.174, 10.4, 0.197, 0.523]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('fragment in device.matrix_sizes', _fragments_when_1),
         ),
         score=_fragments_score_7,
-        scores=_scores_2, place=24,
+        scores=_scores_2, place=27,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
@@ -3907,7 +4520,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
         key=0xD0FFB64C17D3BECF,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.33, 4.15, 0.0715, 0.91, 0, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [2.75, 4.36, 0, 1.03, 0, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3917,7 +4530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_2, place=25,
+        scores=_scores_2, place=28,
         scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
             r.Step(
@@ -3950,7 +4563,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
         key=0x3D89ECE4E77A3AEA,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.82, 1.13, 0.461, 0, 5.38, 0.332, 0.474]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.41, 1.15, 0.44, 0, 15.6, 0.384, 0.296]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -3960,7 +4573,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_2, place=26,
+        scores=_scores_2, place=29,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -3993,7 +4606,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
         key=0xC62E58C79AD9EFD2,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [5.95, 0.522, 0.42, 0, 23.6, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [5.34, 0.555, 0.458, 0, 19.5, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -4002,7 +4615,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_2, place=27,
+        scores=_scores_2, place=30,
         scratch=(('partial', 'f32', _fragments_split_partial_3),),
         steps=(
             r.Step(
@@ -4035,7 +4648,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
         key=0x1098B89C24AA649B,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.82, 1.13, 0.461, 0, 5.38, 0.332, 0.474]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.41, 1.15, 0.44, 0, 15.6, 0.384, 0.296]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -4044,7 +4657,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
         ),
         score=_fragments_split_score_4,
-        scores=_scores_2, place=28,
+        scores=_scores_2, place=31,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -4077,7 +4690,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
         key=0x181018619C9F3F2F,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 1, 'cost': [2.25, 10.5, 0.342, 0.342, 78.5, 0.108, 0.108]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 2, 'cost': [0.786, 10.3, 0.766, 0, 31.5, 0.224, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -4088,7 +4701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_1,
-        scores=_scores_2, place=29,
+        scores=_scores_2, place=32,
         basis=0x77DE1494CC5C86D7,
         steps=(
             r.Step(
@@ -4111,7 +4724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_workgroup_matrix_f16_row_major_128x128x32',
         key=0xD0AA5D36FE725676,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [2.96, 4.98, 0.364, 0.148, 37.7, 0, 0.138]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [1.64, 5.43, 0.297, 0.282, 8.64, 0, 0.13]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -4122,7 +4735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_2,
-        scores=_scores_2, place=30,
+        scores=_scores_2, place=33,
         basis=0x0AE8158DA378531E,
         steps=(
             r.Step(
@@ -4145,7 +4758,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
         key=0xD18E11F43C2577F6,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 1, 'cost': [3.05, 2.7, 0.266, 0.266, 18.5, 0.133, 0.133]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 1, 'cost': [2.7, 2.52, 0.278, 0.278, 16.4, 0.135, 0.135]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -4156,7 +4769,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_3,
-        scores=_scores_2, place=31,
+        scores=_scores_2, place=34,
         basis=0xAE65A1C66E0C2BDF,
         steps=(
             r.Step(
@@ -4176,26 +4789,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-        key=0x21C3F8403AB24D80,
+        name='matmul_workgroup_matrix_f16_row_major_96x96x64',
+        key=0xBE71EED6E6485485,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [3.69, 1.08, 0.296, 0.0476, 12, 0.0376, 0.127]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 2, 'cost': [2.42, 3.05, 0.572, 0, 20.8, 0.283, 0.0033]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('rows >= tile.m', _workgroup_matrix_when_8),
-            ('N >= tile.n', _workgroup_matrix_when_7),
+            ('N >= tile.n', _workgroup_matrix_when_9),
             ('device.subgroup_size == 32', _workgroup_matrix_when_3),
             ('K % 8 == 0', _workgroup_matrix_when_4),
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_4,
-        scores=_scores_2, place=32,
-        basis=0x7D915ED4752CA96A,
+        scores=_scores_2, place=35,
+        basis=0x03DCC9B34F279A48,
         steps=(
             r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-                key=0x21C3F8403AB24D80,
+                name='matmul_workgroup_matrix_f16_row_major_96x96x64',
+                key=0xBE71EED6E6485485,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4210,26 +4823,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-        key=0x9010F066D122DDFB,
+        name='matmul_workgroup_matrix_f16_row_major_64x64x64',
+        key=0x21C3F8403AB24D80,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 8, 'cost': [2.81, 1.39, 0.53, 0.0281, 3.49, 0.24, 0.00316]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [3.21, 1.19, 0.204, 0.217, 8.94, 0.099, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('rows >= tile.m', _workgroup_matrix_when_8),
-            ('N >= tile.n', _workgroup_matrix_when_9),
+            ('rows >= tile.m', _workgroup_matrix_when_10),
+            ('N >= tile.n', _workgroup_matrix_when_7),
             ('device.subgroup_size == 32', _workgroup_matrix_when_3),
             ('K % 8 == 0', _workgroup_matrix_when_4),
             ('N % 8 == 0', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_5,
-        scores=_scores_2, place=33,
-        basis=0x7A9926F3E6731160,
+        scores=_scores_2, place=36,
+        basis=0x7D915ED4752CA96A,
         steps=(
             r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-                key=0x9010F066D122DDFB,
+                name='matmul_workgroup_matrix_f16_row_major_64x64x64',
+                key=0x21C3F8403AB24D80,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4244,10 +4857,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_64x32x128',
+        key=0x9010F066D122DDFB,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 8, 'cost': [2.25, 1.56, 0.555, 0.0375, 6.11, 0.219, 0]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_10),
+            ('N >= tile.n', _workgroup_matrix_when_11),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('K % 8 == 0', _workgroup_matrix_when_4),
+            ('N % 8 == 0', _workgroup_matrix_when_5),
+        ),
+        score=_workgroup_matrix_score_6,
+        scores=_scores_2, place=37,
+        basis=0x7A9926F3E6731160,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_64x32x128',
+                key=0x9010F066D122DDFB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
         name='matmul_padded_f16_row_major_128x128x32',
-        key=0xCFB439EA448FCCF1,
+        key=0x07C0B64B267D71F0,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [2.85, 10.6, 0.223, 0.336, 166, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [1.21, 10.1, 0.211, 0.37, 180, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
@@ -4257,78 +4904,129 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('batches == 1', _padded_when_1),
         ),
         score=_padded_score_1,
-        scores=_scores_2, place=34,
+        scores=_scores_2, place=38,
         scratch=(('left', 'f16', _padded_left_1), ('right', 'f16', _padded_right_1)),
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_pad',
-                key=0xF6E2F401591E8A8E,
+                key=0x8CE11006EB2DE4B1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left', 'f16', writable=True),
                     r.Binding(4, 'right', 'f16', writable=True),
                 ),
-                params='<4I4I4I4I4III8x',
+                params='<4I4I4I4IIIII',
                 workgroup=_workgroup_1, launch=_padded_launch_1,
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_product',
-                key=0x3D71F717F71C3E60,
+                key=0xA41C2383353F58A7,
                 bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'residual', 'f16'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'left', 'f16', writable=True),
-                    r.Binding(5, 'right', 'f16', writable=True),
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'left', 'f16', writable=True),
+                    r.Binding(7, 'right', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_4, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_4, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_96x96x64',
+        key=0xCECFA3AFD702E8EC,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 1, 'cost': [2.93, 5.54, 0.363, 0.363, 169, 0, 0]}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('rows >= tile.m', _workgroup_matrix_when_8),
+            ('N >= tile.n', _workgroup_matrix_when_9),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
+            ('batches == 1', _padded_when_1),
+        ),
+        score=_padded_score_2,
+        scores=_scores_2, place=39,
+        scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_96x96x64_pad',
+                key=0xCF27D8DCA4054E0E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left', 'f16', writable=True),
+                    r.Binding(4, 'right', 'f16', writable=True),
+                ),
+                params='<4I4I4I4IIIII',
+                workgroup=_workgroup_1, launch=_padded_launch_3,
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_96x96x64_product',
+                key=0x6603817A79CBBCB9,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'left', 'f16', writable=True),
+                    r.Binding(7, 'right', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
+                workgroup=_workgroup_4, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_64x64x64',
-        key=0x5820EB44122258F7,
+        key=0xB10AA91F4209D664,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [5.98, 2.24, 0.267, 0.179, 102, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [3.66, 2.36, 0.19, 0.288, 158, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('rows >= tile.m', _workgroup_matrix_when_8),
+            ('rows >= tile.m', _workgroup_matrix_when_10),
             ('N >= tile.n', _workgroup_matrix_when_7),
             ('device.subgroup_size == 32', _workgroup_matrix_when_3),
             ('batches == 1', _padded_when_1),
         ),
-        score=_padded_score_2,
-        scores=_scores_2, place=35,
+        score=_padded_score_3,
+        scores=_scores_2, place=40,
         scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_pad',
-                key=0x0461AEBE641F4982,
+                key=0xD93127BCF99112DC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left', 'f16', writable=True),
                     r.Binding(4, 'right', 'f16', writable=True),
                 ),
-                params='<4I4I4I4I4III8x',
+                params='<4I4I4I4IIIII',
                 workgroup=_workgroup_1, launch=_padded_launch_3,
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_product',
-                key=0xFDFF4D63B575AE89,
+                key=0xF642083E6AD7F10D,
                 bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'residual', 'f16'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'left', 'f16', writable=True),
-                    r.Binding(5, 'right', 'f16', writable=True),
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'left', 'f16', writable=True),
+                    r.Binding(7, 'right', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_4, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_4, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),

@@ -107,11 +107,11 @@ kernels:
       layout: [channels_last, texture_channels]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 8, tn: 8, resident: 4, cost: [1.92, 3.66, 3.23, 0.0882, 12.5, 0, 0]}
-        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [3.86, 2.38, 1.39, 0.157, 10.5, 0.538, 0]}
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 4, cost: [5.93, 0.631, 0.272, 0.572, 12.7, 0.0469, 0.193]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [3.43, 0.94, 0.667, 0.528, 4.04, 0, 0]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 4, cost: [3.99, 0.285, 0.165, 0.478, 7.25, 0.00803, 0.152]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 8, tn: 8, resident: 4, cost: [1.51, 3.04, 3.15, 0.295, 4.43, 0, 0]}
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 2, cost: [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [3.2, 0.912, 0.653, 0.557, 2.46, 0, 0]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 4, cost: [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}
     exclude:
       - not vector and tile.name in ('128x128x32', '64x64x32')
       - dtype == 'f16' and tile.name == '128x128x32'
@@ -143,10 +143,10 @@ kernels:
       layout: [channels_last, texture_channels]
       vector: [true, false]
       tile:
-        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [2.91, 2.38, 1.32, 0.298, 5.87, 0, 0]}
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 2, cost: [5.03, 0.481, 0, 0.829, 11.1, 0, 0]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [3.31, 0.927, 0.699, 0.32, 2.3, 0, 0]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 4, cost: [3.46, 0.237, 0.163, 0.411, 5.45, 0, 0]}
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [2.57, 1.93, 1.22, 0.509, 0, 0, 0]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 2, cost: [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [3.01, 0.878, 0.72, 0.353, 1.42, 0, 0]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 2, cost: [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}
     exclude:
       - vector != (layout == 'channels_last')
       - layout == 'texture_channels' and tile.name not in ('64x64x16', '32x32x32')
@@ -156,15 +156,29 @@ kernels:
       pointwise: true
     prepack: {}
 
+  sliced:
+    <<: *tiled
+    doc: Teams in a workgroup share out the depth, so that few tiles still keep many threads busy.
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile:
+        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 8, tn: 4, slices: 8, resident: 2, cost: [2.25, 1.46, 1.28, 0, 2.99, 0.239, 0.0628]}
+        - {name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4, resident: 2, cost: [2.79, 0.644, 0.483, 0.247, 1.82, 0.0551, 0.0768]}
+        - {name: 16x32x128, m: 16, n: 32, k: 128, tm: 4, tn: 4, slices: 8, resident: 2, cost: [2.5, 1.05, 0.955, 0, 3.68, 0.121, 0]}
+    exclude: not vector and dtype == 'f16'
+    workgroup: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices
+
   split:
     axes:
       dtype: [f32, f16]
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 6, cost: [6.81, 0.712, 0.361, 0.597, 0, 0.0457, 0.115]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4, resident: 2, cost: [5.24, 1.2, 0.741, 0.488, 4.65, 0, 0]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 8, cost: [6.39, 0.294, 0.265, 0.304, 0, 0.0238, 0.157]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 6, cost: [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4, resident: 2, cost: [5.55, 0.749, 0.856, 0.272, 1.56, 0, 0]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 8, cost: [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}
     exclude: not vector and tile.name == '64x64x32'
     when: [depth > tile.k, *fours]
     params: &split_estimate
@@ -198,8 +212,8 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 16x64x8, m: 16, n: 64, k: 8, tm: 8, tn: 16, resident: 2, cost: [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}
-        - {name: 16x32x16, m: 16, n: 32, k: 16, tm: 8, tn: 8, resident: 2, cost: [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}
+        - {name: 16x64x8, m: 16, n: 64, k: 8, tm: 8, tn: 16, resident: 2, cost: [4.08, 1.88, 0.731, 0.406, 0, 0, 0.395]}
+        - {name: 16x32x16, m: 16, n: 32, k: 16, tm: 8, tn: 8, resident: 2, cost: [4.13, 1.35, 0.799, 0.556, 0, 0.0571, 0.137]}
     when: &three_by_three
       - KH == 3 and KW == 3 and max(stride + dilation) == 1 and groups == 1 and x.size > 0
       - not vector or O % 4 == 0
@@ -226,8 +240,8 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 16x64x8, m: 16, n: 64, k: 8, tm: 8, tn: 16, resident: 2, cost: [4.39, 2.05, 0.715, 0.49, 15.2, 0.0284, 0.262]}
-        - {name: 16x32x16, m: 16, n: 32, k: 16, tm: 8, tn: 8, resident: 2, cost: [4.8, 1.46, 0.8, 0.58, 22.3, 0.00312, 0.145]}
+        - {name: 16x64x8, m: 16, n: 64, k: 8, tm: 8, tn: 16, resident: 2, cost: [3.44, 1.4, 0.917, 0.595, 1.14, 0, 0.27]}
+        - {name: 16x32x16, m: 16, n: 32, k: 16, tm: 8, tn: 8, resident: 2, cost: [3.46, 1.11, 0.941, 0.582, 13.7, 0.132, 0.0638]}
     when: *three_by_three
     params:
       <<: *strips
@@ -257,11 +271,11 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [4.17, 2.75, 0.265, 0.485, 9.44, 0, 0]}
-        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 64, tn: 32, resident: 8, cost: [2.38, 3.16, 1.17, 0.0471, 9.21, 0, 0]}
-        - {name: 128x64x32, m: 128, n: 64, k: 32, tm: 64, tn: 32, resident: 3, cost: [3.63, 1.29, 0.227, 0.341, 11.5, 0, 0]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [3.35, 1.01, 0.251, 0.333, 8.92, 0.397, 0.471]}
-        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [2.98, 0.56, 0.23, 0.337, 4.39, 0, 0]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [4.09, 2.39, 0.269, 0.498, 3.94, 0, 0]}
+        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 64, tn: 32, resident: 6, cost: [2.11, 2.96, 1.21, 0.0283, 5.56, 0, 0]}
+        - {name: 128x64x32, m: 128, n: 64, k: 32, tm: 64, tn: 32, resident: 3, cost: [3.48, 1.13, 0.249, 0.322, 5.61, 0, 0]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [2.92, 0.985, 0.241, 0.36, 6.69, 0.339, 0.584]}
+        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [2.75, 0.532, 0.251, 0.299, 12, 0, 0]}
     exclude: not vector and tile.m != 64
     when:
       - &fits fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
@@ -284,8 +298,8 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [3.42, 4.34, 0, 1.01, 6.98, 0, 0]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [6.06, 1.1, 0.477, 0, 7.95, 0.422, 0.344]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [4.29, 3.22, 0.182, 0.694, 3.85, 0, 0]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [5.68, 1.04, 0.456, 0, 18.7, 0.46, 0.166]}
     exclude: not vector and tile.m != 64
     when: [depth > tile.k, *fits, *eights]
     params:
@@ -311,9 +325,9 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [7.6, 2.94, 0.32, 0.377, 104, 0.0461, 0.122]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [6.14, 1.14, 0.273, 0.278, 89.8, 0.0711, 0]}
-        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [5.55, 0.703, 0.233, 0.303, 79, 0.0276, 0]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [6.89, 2.59, 0.328, 0.395, 88.5, 0, 0.359]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [5.34, 1.11, 0.292, 0.268, 74.3, 0.136, 0]}
+        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [5.06, 0.641, 0.243, 0.297, 69.6, 0.0299, 0.0461]}
     when: [*fits, &whole groups == 1 and (not vector or O % 4 == 0)]
     params:
       <<: *estimate
@@ -341,8 +355,8 @@ kernels:
       layout: [channels_last]
       vector: [false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [5.61, 4.87, 0.0267, 0.509, 34.9, 0.0267, 0.509]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [8.5, 1.44, 0.244, 0, 43.3, 0.244, 0]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [5.35, 4.76, 0.0774, 0.378, 40.7, 0.0774, 0.378]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [7.81, 1.41, 0.237, 0, 62, 0.237, 0]}
     when: [depth > tile.k, *fits, *whole]
     params:
       <<: *split_estimate

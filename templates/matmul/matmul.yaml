@@ -56,9 +56,9 @@ kernels:
       layout: [row_major]
       vector: [true, false]
       tile:
-        - {name: 1x256, rows: 1, threads: 256, resident: 8, cost: [4.35, 0.0361, 0.0107, 0.0936, 13.2, 0, 0]}
-        - {name: 1x1024, rows: 1, threads: 1024, resident: 2, cost: [4.93, 0.112, 0, 0.607, 11.2, 0, 0]}
-        - {name: 4x256, rows: 4, threads: 256, resident: 2, cost: [4.13, 1.03, 0, 0.192, 17, 0, 0]}
+        - {name: 1x256, rows: 1, threads: 256, resident: 8, cost: [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}
+        - {name: 1x1024, rows: 1, threads: 1024, resident: 2, cost: [4.37, 0.464, 0, 0.491, 11, 0, 0]}
+        - {name: 4x256, rows: 4, threads: 256, resident: 2, cost: [3.8, 1.02, 0, 0.234, 10, 0, 0]}
     exclude: not vector and tile.threads > 256
     when: not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))
     params:
@@ -79,7 +79,9 @@ kernels:
       megabytes: &megabytes (2e-6 if dtype == 'f16' else 4e-6) / device.multiprocessors
       # What the cache cannot hold costs three times as much, and more in short pieces.
       spilled: max(K * N * batches * megabytes - 0.2, 0) * (2 if transpose_b or width >= 16 else 2.6)
-      traffic: passes * K * N * megabytes + spilled
+      # With several rows the sums set the pace, and f16 has twice as many for each byte.
+      pace: (2 if dtype == 'f16' and tile.rows > 1 else 1) + tile.rows / (4 * width)
+      traffic: passes * K * N * megabytes * pace + spilled
       time: &time tile.cost[0] + tile.cost[1] * load + rounds * (work + latency) + tile.cost[4] * traffic
     score: -time
     specialize: [activation, transpose_b, width]
@@ -93,11 +95,11 @@ kernels:
       layout: [row_major, texture_width]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 8, tn: 8, resident: 2, cost: [2.1, 3.69, 2.84, 0.275, 70.1, 0, 0]}
-        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 3, cost: [2.16, 4, 1.17, 0.237, 102, 0.271, 0.175]}
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 4, cost: [5.88, 1.06, 0.239, 0.487, 12.1, 0.0338, 0.243]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [4.06, 1.5, 0.643, 0.355, 0.575, 0.145, 0.171]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 4, cost: [4.08, 0.254, 0.182, 0.325, 0, 0.0463, 0.181]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 8, tn: 8, resident: 6, cost: [1.83, 3.82, 2.94, 0.15, 30.6, 0, 0]}
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8, resident: 2, cost: [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 2, cost: [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4, resident: 2, cost: [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 4, cost: [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}
     exclude:
       - not vector and tile.name == '128x128x32'
       - dtype == 'f16' and tile.name == '128x128x32'
@@ -122,15 +124,34 @@ kernels:
       tile:
         - {m: [64, 128], n: [64, 128], k: 32, tm: [4, 8], tn: 4}
 
+  sliced:
+    doc: Teams in a workgroup share out K, so that few tiles still keep many threads busy.
+    template: tiled.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [row_major]
+      vector: [true, false]
+      tile:
+        - {name: 48x64x32, m: 48, n: 64, k: 32, tm: 12, tn: 4, slices: 2, resident: 3, cost: [3.76, 0.864, 0.53, 0.515, 22.8, 0.00203, 0.0272]}
+        - {name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4, resident: 2, cost: [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}
+        - {name: 16x32x128, m: 16, n: 32, k: 128, tm: 4, tn: 4, slices: 8, resident: 1, cost: [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}
+    exclude: not vector and dtype == 'f16'
+    when: *fours
+    params: *estimate
+    score: -time - 0.1 * narrow
+    specialize: [activation, transpose_b, on_cpu]
+    workgroup: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices
+    grid: *grid
+
   split:
     axes:
       dtype: [f32, f16]
       layout: [row_major]
       vector: [true, false]
       tile:
-        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 6, cost: [7.02, 0.887, 0.321, 0.594, 0, 0.0374, 0.162]}
-        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4, resident: 2, cost: [5.22, 1.29, 0.683, 0.547, 7.59, 0, 0]}
-        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 8, cost: [6.4, 0.343, 0.248, 0.241, 0, 0.041, 0.222]}
+        - {name: 64x64x16, m: 64, n: 64, k: 16, tm: 8, tn: 8, resident: 6, cost: [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4, resident: 2, cost: [5.13, 0.993, 0.738, 0.42, 7.08, 0, 0]}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4, resident: 8, cost: [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}
     exclude: not vector and tile.name == '64x64x32'
     when: [K > tile.k, *fours]
     params: &split_estimate
@@ -162,11 +183,11 @@ kernels:
       layout: [row_major]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [3.79, 3, 0.316, 0.339, 24.1, 0, 0]}
-        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 64, tn: 32, resident: 8, cost: [1.25, 3.69, 1.07, 0.0984, 0, 0, 0]}
-        - {name: 128x64x32, m: 128, n: 64, k: 32, tm: 64, tn: 32, resident: 3, cost: [3.37, 1.34, 0.284, 0.155, 12.6, 0, 0]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [3.27, 1.11, 0.285, 0.181, 17.4, 0.352, 0.485]}
-        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [3.09, 0.557, 0.317, 0.174, 10.4, 0.197, 0.523]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [3.42, 3.22, 0.31, 0.36, 20.6, 0, 0]}
+        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 64, tn: 32, resident: 6, cost: [1.3, 3.36, 1.11, 0.0401, 14.5, 0, 0]}
+        - {name: 128x64x32, m: 128, n: 64, k: 32, tm: 64, tn: 32, resident: 3, cost: [3.15, 1.25, 0.307, 0.142, 9.7, 0, 0]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 2, cost: [2.9, 1.05, 0.29, 0.208, 7.77, 0.443, 0.388]}
+        - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}
     exclude: not vector and tile.m == 128
     when:
       - &fits fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
@@ -186,9 +207,9 @@ kernels:
       layout: [row_major]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [3.33, 4.15, 0.0715, 0.91, 0, 0, 0]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [5.82, 1.13, 0.461, 0, 5.38, 0.332, 0.474]}
-        - {name: 16x128x64, m: 16, n: 128, k: 64, tm: 16, tn: 32, resident: 3, cost: [5.95, 0.522, 0.42, 0, 23.6, 0, 0]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64, resident: 2, cost: [2.75, 4.36, 0, 1.03, 0, 0, 0]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32, resident: 3, cost: [5.41, 1.15, 0.44, 0, 15.6, 0.384, 0.296]}
+        - {name: 16x128x64, m: 16, n: 128, k: 64, tm: 16, tn: 32, resident: 3, cost: [5.34, 0.555, 0.458, 0, 19.5, 0, 0]}
     exclude: not vector and tile.m != 64
     when: [K > tile.k, *fits, *eights]
     params:
@@ -211,11 +232,12 @@ kernels:
       dtype: [f16]
       layout: [row_major]
       tile:
-        - {name: 128x256x32, m: 128, n: 256, k: 32, threads: 256, unroll: 16, resident: 1, cost: [2.25, 10.5, 0.342, 0.342, 78.5, 0.108, 0.108]}
-        - {name: 128x128x32, m: 128, n: 128, k: 32, threads: 128, unroll: 16, resident: 2, cost: [2.96, 4.98, 0.364, 0.148, 37.7, 0, 0.138]}
-        - {name: 128x64x64, m: 128, n: 64, k: 64, threads: 128, unroll: 4, resident: 1, cost: [3.05, 2.7, 0.266, 0.266, 18.5, 0.133, 0.133]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, threads: 128, unroll: 8, resident: 2, cost: [3.69, 1.08, 0.296, 0.0476, 12, 0.0376, 0.127]}
-        - {name: 64x32x128, m: 64, n: 32, k: 128, threads: 128, unroll: 2, resident: 8, cost: [2.81, 1.39, 0.53, 0.0281, 3.49, 0.24, 0.00316]}
+        - {name: 128x256x32, m: 128, n: 256, k: 32, threads: 256, unroll: 16, resident: 2, cost: [0.786, 10.3, 0.766, 0, 31.5, 0.224, 0]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, threads: 128, unroll: 16, resident: 2, cost: [1.64, 5.43, 0.297, 0.282, 8.64, 0, 0.13]}
+        - {name: 128x64x64, m: 128, n: 64, k: 64, threads: 128, unroll: 4, resident: 1, cost: [2.7, 2.52, 0.278, 0.278, 16.4, 0.135, 0.135]}
+        - {name: 96x96x64, m: 96, n: 96, k: 64, threads: 128, unroll: 4, resident: 2, cost: [2.42, 3.05, 0.572, 0, 20.8, 0.283, 0.0033]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, threads: 128, unroll: 8, resident: 2, cost: [3.21, 1.19, 0.204, 0.217, 8.94, 0.099, 0]}
+        - {name: 64x32x128, m: 64, n: 32, k: 128, threads: 128, unroll: 2, resident: 8, cost: [2.25, 1.56, 0.555, 0.0375, 6.11, 0.219, 0]}
     when:
       - &inside rows >= tile.m and N >= tile.n and device.subgroup_size == 32
       - K % 8 == 0 and N % 8 == 0
@@ -241,28 +263,34 @@ kernels:
       dtype: [f16]
       layout: [row_major]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, threads: 128, unroll: 16, resident: 2, cost: [2.85, 10.6, 0.223, 0.336, 166, 0, 0]}
-        - {name: 64x64x64, m: 64, n: 64, k: 64, threads: 128, unroll: 8, resident: 2, cost: [5.98, 2.24, 0.267, 0.179, 102, 0, 0]}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, threads: 128, unroll: 16, resident: 2, cost: [1.21, 10.1, 0.211, 0.37, 180, 0, 0]}
+        - {name: 96x96x64, m: 96, n: 96, k: 64, threads: 128, unroll: 4, resident: 1, cost: [2.93, 5.54, 0.363, 0.363, 169, 0, 0]}
+        - {name: 64x64x64, m: 64, n: 64, k: 64, threads: 128, unroll: 8, resident: 2, cost: [3.66, 2.36, 0.19, 0.288, 158, 0, 0]}
     when: [*inside, batches == 1]
     params:
       <<: *estimate
       narrow: 0
       padded_depth: round_up(K, tile.k)
-      padded_width: round_up(N, 8)
+      padded_width: N if transpose_b else round_up(N, 8)
+      copies_a: padded_depth != K
+      copies_b: copies_a or padded_width != N
+      traffic: K * (rows * (1 if copies_a else 0.3) + N * (1 if copies_b else 0.3)) * megabytes
       unroll: tile.unroll
     score: -time
     scratch:
-      left: {shape: "prod(a.lead), M, padded_depth", dtype: f16}
+      left: {shape: "rows if copies_a else 0, padded_depth", dtype: f16}
       right:
-        shape: "...[padded_width, padded_depth] if transpose_b else [padded_depth, padded_width]"
+        shape: >-
+          (N if transpose_b else padded_depth) if copies_b else 0,
+          padded_depth if transpose_b else padded_width
         dtype: f16
     steps:
       pad:
         template: pad.wgsl.j2
         workgroup: 256
-        grid: ceil_div(left.vectors + right.vectors, 256)
+        grid: ceil_div(left.size + right.size, 8 * 256)
       product:
         template: workgroup_matrix.glsl.j2
-        specialize: [activation, transpose_b, unroll]
+        specialize: [activation, transpose_b, copies_a, copies_b, unroll]
         workgroup: tile.threads
         grid: *grid

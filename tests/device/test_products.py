@@ -124,7 +124,18 @@ def test_workgroup_matrices_with_fixed_and_free_strides(device, rng, k, n, trans
         pytest.skip("the device lacks cooperative_matrix2")
     a, b = (np.float16(rng.integers(-2, 3, shape)) for shape in ((130, k), (k, n)))
     tensors = device.tensor(a), device.tensor(b.T if transposed else b)
-    for tile in ("128x256x32", "128x128x32", "128x64x64", "64x64x64", "64x32x128"):
+    for tile in ("128x256x32", "128x128x32", "128x64x64", "96x96x64", "64x64x64", "64x32x128"):
         variant = f"matmul_workgroup_matrix_*_{tile}"
         y = sl.ops.matmul(*tensors, transpose_b=bool(transposed), variant=variant)
         np.testing.assert_array_equal(y.numpy(), np.float32(a) @ np.float32(b), err_msg=tile)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("k", "n"), [(128, 131), (131, 136), (131, 131)])
+def test_padding_with_each_operand_copied_or_read_in_place(device, rng, k, n, transposed):
+    if "cooperative_matrix2" not in device.info.features:
+        pytest.skip("the device lacks cooperative_matrix2")
+    a, b, bias = (np.float16(rng.integers(-2, 3, shape)) for shape in ((2, 67, k), (k, n), n))
+    tensors = map(device.tensor, (a, b.T if transposed else b, bias))
+    y = sl.ops.matmul(*tensors, transpose_b=transposed, variant="matmul_padded_*_96x96x64")
+    np.testing.assert_array_equal(y.numpy(), np.float32(a) @ np.float32(b) + bias)

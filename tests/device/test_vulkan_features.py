@@ -146,6 +146,7 @@ def test_the_driver_fills_the_structs_of_flexible_products():
     [
         ({}, 1024, True),
         ({}, 128, False),
+        ({"m": 64}, 1024, False),
         ({"n": 64}, 1024, False),
         ({"threads": 512}, 1024, False),
         ({"CType": 0, "ResultType": 0}, 1024, False),

@@ -8,12 +8,13 @@ layout(local_size_x = 256, local_size_y = 1, local_size_z = 1) in;
 
 struct Params {
   uvec4 grid;
-  uvec4 a_dims;
   uvec4 b_dims;
   uvec4 left_dims;
   uvec4 right_dims;
-  uint left_vectors;
-  uint right_vectors;
+  uint K;
+  uint left_size;
+  uint right_size;
+  uint rows;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t a_data[]; };
@@ -21,52 +22,12 @@ layout(set = 0, binding = 2, std430) readonly buffer wgsl_block3 { float16_t b_d
 layout(set = 0, binding = 3, std430) buffer wgsl_block4 { f16vec4 left_data4[]; };
 layout(set = 0, binding = 4, std430) buffer wgsl_block5 { f16vec4 right_data4[]; };
 
-uint a_index(const uvec4 at) {
-  uvec4 dims = params.a_dims;
-  return ((at.x * dims.y + at.y) * dims.z + at.z) * dims.w + at.w;
+float load_a(const uint i) {
+  return float(a_data[i]);
 }
 
-vec4 load4_a_at(const uvec4 at) {
-  uint first = a_index(at);
-  uint room = params.a_dims.w - at.w;
-  vec4 value = vec4(0.0);
-  if (room > 0u) {
-    value.x = float(a_data[first + 0u]);
-  }
-  if (room > 1u) {
-    value.y = float(a_data[first + 1u]);
-  }
-  if (room > 2u) {
-    value.z = float(a_data[first + 2u]);
-  }
-  if (room > 3u) {
-    value.w = float(a_data[first + 3u]);
-  }
-  return value;
-}
-
-uint b_index(const uvec4 at) {
-  uvec4 dims = params.b_dims;
-  return ((at.x * dims.y + at.y) * dims.z + at.z) * dims.w + at.w;
-}
-
-vec4 load4_b_at(const uvec4 at) {
-  uint first = b_index(at);
-  uint room = params.b_dims.w - at.w;
-  vec4 value = vec4(0.0);
-  if (room > 0u) {
-    value.x = float(b_data[first + 0u]);
-  }
-  if (room > 1u) {
-    value.y = float(b_data[first + 1u]);
-  }
-  if (room > 2u) {
-    value.z = float(b_data[first + 2u]);
-  }
-  if (room > 3u) {
-    value.w = float(b_data[first + 3u]);
-  }
-  return value;
+float load_b(const uint i) {
+  return float(b_data[i]);
 }
 
 void store4_left(const uint v, const vec4 value) {
@@ -77,34 +38,45 @@ void store4_right(const uint v, const vec4 value) {
   right_data4[v] = f16vec4(value);
 }
 
-// Copies both matrices into scratch whose sides are padded with zeros, so that wide loads are aligned.
+// Copies the matrices into scratch whose sides are padded with zeros, so that wide loads are aligned.
+// A thread takes eight elements, and reads with no branch, so that all are in flight at once.
 void copy_a(const uint index) {
-  uvec4 dims = params.left_dims;
-  uint line = index / max(dims.w / 4u, 1u);
-  uvec4 at = uvec4(0u, line / max(dims.z, 1u), line % max(dims.z, 1u), index % max(dims.w / 4u, 1u) * 4u);
-  vec4 quad = vec4(0.0);
-  if (at.z < params.a_dims.z && at.w < params.a_dims.w) {
-    quad = load4_a_at(at);
-  }
-  store4_left(index, quad);
+  uvec2 size = uvec2(params.rows, params.K);
+  uint eights = params.left_dims.w / 8u;
+  uint line = index / max(eights, 1u);
+  uint start = min(line, size.x - 1u) * size.y;
+  uvec4 length_ = uvec4(line < size.x ? size.y : 0u);
+  uvec4 places0 = index % max(eights, 1u) * 8u + uvec4(0u, 1u, 2u, 3u) + 0u;
+  uvec4 at0 = start + min(places0, uvec4(size.y - 1u));
+  vec4 read0 = vec4(load_a(at0.x), load_a(at0.y), load_a(at0.z), load_a(at0.w));
+  uvec4 places1 = index % max(eights, 1u) * 8u + uvec4(0u, 1u, 2u, 3u) + 4u;
+  uvec4 at1 = start + min(places1, uvec4(size.y - 1u));
+  vec4 read1 = vec4(load_a(at1.x), load_a(at1.y), load_a(at1.z), load_a(at1.w));
+  store4_left(2u * index + 0u, mix(vec4(0.0), read0, lessThan(places0, length_)));
+  store4_left(2u * index + 1u, mix(vec4(0.0), read1, lessThan(places1, length_)));
 }
 
 void copy_b(const uint index) {
-  uvec4 dims = params.right_dims;
-  uint line = index / max(dims.w / 4u, 1u);
-  uvec4 at = uvec4(0u, line / max(dims.z, 1u), line % max(dims.z, 1u), index % max(dims.w / 4u, 1u) * 4u);
-  vec4 quad = vec4(0.0);
-  if (at.z < params.b_dims.z && at.w < params.b_dims.w) {
-    quad = load4_b_at(at);
-  }
-  store4_right(index, quad);
+  uvec2 size = params.b_dims.zw;
+  uint eights = params.right_dims.w / 8u;
+  uint line = index / max(eights, 1u);
+  uint start = min(line, size.x - 1u) * size.y;
+  uvec4 length_ = uvec4(line < size.x ? size.y : 0u);
+  uvec4 places0 = index % max(eights, 1u) * 8u + uvec4(0u, 1u, 2u, 3u) + 0u;
+  uvec4 at0 = start + min(places0, uvec4(size.y - 1u));
+  vec4 read0 = vec4(load_b(at0.x), load_b(at0.y), load_b(at0.z), load_b(at0.w));
+  uvec4 places1 = index % max(eights, 1u) * 8u + uvec4(0u, 1u, 2u, 3u) + 4u;
+  uvec4 at1 = start + min(places1, uvec4(size.y - 1u));
+  vec4 read1 = vec4(load_b(at1.x), load_b(at1.y), load_b(at1.z), load_b(at1.w));
+  store4_right(2u * index + 0u, mix(vec4(0.0), read0, lessThan(places0, length_)));
+  store4_right(2u * index + 1u, mix(vec4(0.0), read1, lessThan(places1, length_)));
 }
 
 void run(const uvec3 global) {
-  if (global.x < params.left_vectors) {
+  if (global.x < params.left_size / 8u) {
     copy_a(global.x);
-  } else if (global.x - params.left_vectors < params.right_vectors) {
-    copy_b(global.x - params.left_vectors);
+  } else if (global.x < (params.left_size + params.right_size) / 8u) {
+    copy_b(global.x - params.left_size / 8u);
   }
 }
 

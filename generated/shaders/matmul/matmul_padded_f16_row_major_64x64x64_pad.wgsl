@@ -5,12 +5,13 @@ enable f16;
 
 struct Params {
   grid: vec4u,
-  a_dims: vec4<u32>,
   b_dims: vec4<u32>,
   left_dims: vec4<u32>,
   right_dims: vec4<u32>,
-  left_vectors: u32,
-  right_vectors: u32,
+  K: u32,
+  left_size: u32,
+  right_size: u32,
+  rows: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -19,36 +20,12 @@ struct Params {
 @group(0) @binding(3) var<storage, read_write> left_data4: array<vec4<f16>>;
 @group(0) @binding(4) var<storage, read_write> right_data4: array<vec4<f16>>;
 
-fn a_index(at: vec4u) -> u32 {
-  let dims = params.a_dims;
-  return ((at.x * dims.y + at.y) * dims.z + at.z) * dims.w + at.w;
+fn load_a(i: u32) -> f32 {
+  return f32(a_data[i]);
 }
 
-fn load4_a_at(at: vec4u) -> vec4<f32> {
-  let first = a_index(at);
-  let room = params.a_dims.w - at.w;
-  var value = vec4<f32>();
-  if room > 0u { value.x = f32(a_data[first + 0u]); }
-  if room > 1u { value.y = f32(a_data[first + 1u]); }
-  if room > 2u { value.z = f32(a_data[first + 2u]); }
-  if room > 3u { value.w = f32(a_data[first + 3u]); }
-  return value;
-}
-
-fn b_index(at: vec4u) -> u32 {
-  let dims = params.b_dims;
-  return ((at.x * dims.y + at.y) * dims.z + at.z) * dims.w + at.w;
-}
-
-fn load4_b_at(at: vec4u) -> vec4<f32> {
-  let first = b_index(at);
-  let room = params.b_dims.w - at.w;
-  var value = vec4<f32>();
-  if room > 0u { value.x = f32(b_data[first + 0u]); }
-  if room > 1u { value.y = f32(b_data[first + 1u]); }
-  if room > 2u { value.z = f32(b_data[first + 2u]); }
-  if room > 3u { value.w = f32(b_data[first + 3u]); }
-  return value;
+fn load_b(i: u32) -> f32 {
+  return f32(b_data[i]);
 }
 
 fn store4_left(v: u32, value: vec4<f32>) {
@@ -59,35 +36,46 @@ fn store4_right(v: u32, value: vec4<f32>) {
   right_data4[v] = vec4<f16>(value);
 }
 
-// Copies both matrices into scratch whose sides are padded with zeros, so that wide loads are aligned.
+// Copies the matrices into scratch whose sides are padded with zeros, so that wide loads are aligned.
+// A thread takes eight elements, and reads with no branch, so that all are in flight at once.
 
 fn copy_a(index: u32) {
-  let dims = params.left_dims;
-  let line = index / (dims.w / 4u);
-  let at = vec4u(0u, line / dims.z, line % dims.z, index % (dims.w / 4u) * 4u);
-  var quad = vec4f();
-  if at.z < params.a_dims.z && at.w < params.a_dims.w {
-    quad = load4_a_at(at);
-  }
-  store4_left(index, quad);
+  let size = vec2u(params.rows, params.K);
+  let eights = params.left_dims.w / 8u;
+  let line = index / eights;
+  let start = min(line, size.x - 1u) * size.y;
+  let length = vec4u(select(0u, size.y, line < size.x));
+  let places0 = index % eights * 8u + vec4u(0u, 1u, 2u, 3u) + 0u;
+  let at0 = start + min(places0, vec4u(size.y - 1u));
+  let read0 = vec4f(load_a(at0.x), load_a(at0.y), load_a(at0.z), load_a(at0.w));
+  let places1 = index % eights * 8u + vec4u(0u, 1u, 2u, 3u) + 4u;
+  let at1 = start + min(places1, vec4u(size.y - 1u));
+  let read1 = vec4f(load_a(at1.x), load_a(at1.y), load_a(at1.z), load_a(at1.w));
+  store4_left(2u * index + 0u, select(vec4f(), read0, places0 < length));
+  store4_left(2u * index + 1u, select(vec4f(), read1, places1 < length));
 }
 
 fn copy_b(index: u32) {
-  let dims = params.right_dims;
-  let line = index / (dims.w / 4u);
-  let at = vec4u(0u, line / dims.z, line % dims.z, index % (dims.w / 4u) * 4u);
-  var quad = vec4f();
-  if at.z < params.b_dims.z && at.w < params.b_dims.w {
-    quad = load4_b_at(at);
-  }
-  store4_right(index, quad);
+  let size = params.b_dims.zw;
+  let eights = params.right_dims.w / 8u;
+  let line = index / eights;
+  let start = min(line, size.x - 1u) * size.y;
+  let length = vec4u(select(0u, size.y, line < size.x));
+  let places0 = index % eights * 8u + vec4u(0u, 1u, 2u, 3u) + 0u;
+  let at0 = start + min(places0, vec4u(size.y - 1u));
+  let read0 = vec4f(load_b(at0.x), load_b(at0.y), load_b(at0.z), load_b(at0.w));
+  let places1 = index % eights * 8u + vec4u(0u, 1u, 2u, 3u) + 4u;
+  let at1 = start + min(places1, vec4u(size.y - 1u));
+  let read1 = vec4f(load_b(at1.x), load_b(at1.y), load_b(at1.z), load_b(at1.w));
+  store4_right(2u * index + 0u, select(vec4f(), read0, places0 < length));
+  store4_right(2u * index + 1u, select(vec4f(), read1, places1 < length));
 }
 
 fn run(global: vec3u) {
-  if global.x < params.left_vectors {
+  if global.x < params.left_size / 8u {
     copy_a(global.x);
-  } else if global.x - params.left_vectors < params.right_vectors {
-    copy_b(global.x - params.left_vectors);
+  } else if global.x < (params.left_size + params.right_size) / 8u {
+    copy_b(global.x - params.left_size / 8u);
   }
 }
 

@@ -29,14 +29,18 @@ struct Params {
   uint rows;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
-layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t bias_data[]; };
-layout(set = 0, binding = 2, std430) readonly buffer wgsl_block3 { float16_t residual_data[]; };
-layout(set = 0, binding = 3, std430) buffer wgsl_block4 { float16_t y_data[]; };
-layout(set = 0, binding = 4, std430) buffer wgsl_block5 { float16_t left_data[]; };
-layout(set = 0, binding = 5, std430) buffer wgsl_block6 { float16_t right_data[]; };
+layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { float16_t a_data[]; };
+layout(set = 0, binding = 2, std430) readonly buffer wgsl_block3 { float16_t b_data[]; };
+layout(set = 0, binding = 3, std430) readonly buffer wgsl_block4 { float16_t bias_data[]; };
+layout(set = 0, binding = 4, std430) readonly buffer wgsl_block5 { float16_t residual_data[]; };
+layout(set = 0, binding = 5, std430) buffer wgsl_block6 { float16_t y_data[]; };
+layout(set = 0, binding = 6, std430) buffer wgsl_block7 { float16_t left_data[]; };
+layout(set = 0, binding = 7, std430) buffer wgsl_block8 { float16_t right_data[]; };
 layout(constant_id = 3) const uint fixed_activation = 1u;
 layout(constant_id = 4) const uint fixed_transpose_b = 1u;
-layout(constant_id = 5) const uint fixed_unroll = 1u;
+layout(constant_id = 5) const uint fixed_copies_a = 1u;
+layout(constant_id = 6) const uint fixed_copies_b = 1u;
+layout(constant_id = 7) const uint fixed_unroll = 1u;
 const uint activation_none = 0u;
 const uint activation_relu = 1u;
 const uint activation_clip = 2u;
@@ -145,9 +149,10 @@ float finish(const in uint row, const in uint column, const in float sum, const 
 
 void run(uvec3 group) {
   const uint depth = params.padded_depth & ~7u;
-  const uint width = params.padded_width & ~7u;
+  const uint mask = fixed_transpose_b != 0u ? ~0u : ~7u;
+  const uint width = params.padded_width & mask;
   const uint first_row = min(group.y * 64u, params.rows - 64u);
-  const uint first_column = min(group.x * 64u, width - 64u) & ~7u;
+  const uint first_column = min(group.x * 64u, width - 64u) & mask;
   const uint a_start = broadcast_a(group.z) * params.M * depth & ~7u;
   const uint b_start = broadcast_b(group.z) * depth * width & ~7u;
   tensorViewNV<2, false, 1, 0> flip = createTensorViewNV(2, false, 1, 0);
@@ -158,11 +163,14 @@ void run(uvec3 group) {
     [[unroll]] for (uint i = 0u; i < fixed_unroll; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
-      coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
+      if (fixed_copies_a != 0u) coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
+      else coopMatLoadTensorNV(a, a_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
       if (fixed_transpose_b != 0u) {
-        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
+        if (fixed_copies_b != 0u) coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
+        else coopMatLoadTensorNV(b, b_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
       } else {
-        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
+        if (fixed_copies_b != 0u) coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
+        else coopMatLoadTensorNV(b, b_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
       }
       sums = coopMatMulAdd(a, b, sums);
     }
@@ -171,11 +179,14 @@ void run(uvec3 group) {
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
-      coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
+      if (fixed_copies_a != 0u) coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
+      else coopMatLoadTensorNV(a, a_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
       if (fixed_transpose_b != 0u) {
-        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
+        if (fixed_copies_b != 0u) coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
+        else coopMatLoadTensorNV(b, b_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
       } else {
-        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
+        if (fixed_copies_b != 0u) coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
+        else coopMatLoadTensorNV(b, b_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
       }
       sums = coopMatMulAdd(a, b, sums);
     }
@@ -184,11 +195,14 @@ void run(uvec3 group) {
     [[unroll]] for (uint i = 0u; i < 1u; i++) {
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeWorkgroup, 64, 64, gl_MatrixUseB> b;
-      coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
+      if (fixed_copies_a != 0u) coopMatLoadTensorNV(a, left_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
+      else coopMatLoadTensorNV(a, a_data, a_start, sliceTensorLayoutNV(MATRIX(OPEN, params.rows, depth), first_row, 64, (k & ~7u) + i * 64u, 64));
       if (fixed_transpose_b != 0u) {
-        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
+        if (fixed_copies_b != 0u) coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
+        else coopMatLoadTensorNV(b, b_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, width, depth), first_column, 64, (k & ~7u) + i * 64u, 64), flip);
       } else {
-        coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
+        if (fixed_copies_b != 0u) coopMatLoadTensorNV(b, right_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
+        else coopMatLoadTensorNV(b, b_data, b_start, sliceTensorLayoutNV(MATRIX(OPEN, depth, width), (k & ~7u) + i * 64u, 64, first_column, 64));
       }
       sums = coopMatMulAdd(a, b, sums);
     }

@@ -12,7 +12,7 @@ _PRODUCT_TYPE, _LIMITS_TYPE = 1000593001, 1000593002
 
 # What `cooperative_matrix2` promises a shader: the threads, and its tiles' steps and longest side.
 _THREADS = (128, 256)
-_STEPS = (64, 32, 32)
+_STEPS = (32, 32, 32)
 _LONGEST = 256
 
 
