@@ -108,6 +108,20 @@ def test_validation_sees_a_missing_barrier():
         assert "SYNC-HAZARD" in device.messages[0]
 
 
+@pytest.mark.needs("layers")
+def test_validation_ignores_what_another_layer_looks_up(device):
+    name = b"vkGetPhysicalDeviceVideoEncodeQualityLevelPropertiesKHR"
+    lib.vkGetDeviceProcAddr(device._device.handle, name)
+    assert device.messages == []
+
+
+@pytest.mark.needs("layers")
+def test_a_loader_that_is_older_than_the_layers_is_named(driver):
+    driver.vkCreateInstance = lambda *_: vk.VK_ERROR_EXTENSION_NOT_PRESENT
+    with pytest.raises(Error, match="VK_LOADER_DISABLE_INST_EXT_FILTER=1"):
+        vulkan.open_adapter(0, validate=True)
+
+
 def test_write_run_and_read_share_one_submission_and_one_wait(device, driver):
     pipeline, x, y = device.create_pipeline(source()), device.create_buffer(8192), filled(device, 0)
     program = device.record([add(pipeline, x, y, 0)], resizable=True)

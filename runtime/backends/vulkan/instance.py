@@ -35,6 +35,8 @@ _SETTINGS = {
 # The layer does not see cooperative matrix loads and stores. It records a buffer that has no other
 # use as an access of no kind, which no barrier can cover, and so reports a hazard that is not one.
 _NO_ACCESS = "access = VK_PIPELINE_STAGE_2_NONE(VK_ACCESS_2_NONE)"
+# We never make this call. Layers that come with a driver do, for every function that they know.
+_NOT_OURS = "WARNING-vkGetDeviceProcAddr-device"
 _MAX_MESSAGES = 1000
 _NO_DRIVER = (
     "Vulkan: no driver offers a Vulkan 1.1 device. Install or update your GPU's driver; with no "
@@ -44,6 +46,10 @@ _NO_LAYER = (
     f"Vulkan: validation needs {_LAYER}, which is missing or does not load. Install "
     "vulkan-validationlayers (Debian, Ubuntu), vulkan-validation-layers (conda-forge) or the "
     "Vulkan SDK. If it is in a folder of its own, set VK_ADD_LAYER_PATH and the library path."
+)
+_OLD_LOADER = (
+    f"Vulkan: the loader is older than {_LAYER}, and refuses the extension that sets it up. "
+    "Update the loader, or set VK_LOADER_DISABLE_INST_EXT_FILTER=1."
 )
 
 
@@ -81,6 +87,8 @@ class Instance:
         result = lib.vkCreateInstance(info, NULL, handle)
         if result == vk.VK_ERROR_LAYER_NOT_PRESENT and validate:
             raise Error(_NO_LAYER)
+        if result == vk.VK_ERROR_EXTENSION_NOT_PRESENT and validate:
+            raise Error(_OLD_LOADER)
         if result in (vk.VK_ERROR_INCOMPATIBLE_DRIVER, vk.VK_ERROR_INITIALIZATION_FAILED):
             raise Error(_NO_DRIVER)
         check(result, "create an instance")
@@ -101,7 +109,7 @@ class Instance:
         def report(severity: int, kind: int, data: CData, user_data: CData) -> int:
             name = text(data.pMessageIdName) if data.pMessageIdName else "validation"
             message = text(data.pMessage) if data.pMessage else ""
-            if _NO_ACCESS not in message and len(messages) < _MAX_MESSAGES:
+            if name != _NOT_OURS and _NO_ACCESS not in message and len(messages) < _MAX_MESSAGES:
                 messages.append(f"{name}: {message.partition('[Extra properties]')[0].strip()}")
             return 0
 
