@@ -47,7 +47,7 @@ def check_input(declared: Input, given: Any, device: "Device") -> Array | Tensor
     if isinstance(given, Tensor):
         if given._device is not device:
             raise Error(f"input `{name}` is on another device: feed tensor.numpy() instead")
-        found, dtype, fix = given, given.dtype, "ops.cast"
+        found, dtype = given, given.dtype
     else:
         try:
             found = np.asarray(given)
@@ -55,10 +55,11 @@ def check_input(declared: Input, given: Any, device: "Device") -> Array | Tensor
             raise Error(f"input `{name}` is not an array of numbers: {error}") from None
         if found.dtype.kind not in "biuf":
             raise Error(f"input `{name}` must be an array of {wanted}, not of {found.dtype}")
-        dtype, fix = layouts.natural_dtype(found), f"astype(np.{NUMPY[wanted]})"
+        dtype = layouts.natural_dtype(found)
         if dtype == "f32" and wanted == "f16" and not hasattr(given, "dtype"):
             dtype = wanted  # Python's floats have no width
     if dtype != wanted:
+        fix = "ops.cast" if isinstance(found, Tensor) else f"astype(np.{NUMPY[wanted]})"
         raise Error(f"input `{name}` is {found.dtype} and must be {wanted}: convert it with {fix}")
     return found
 
