@@ -143,7 +143,7 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (e.M, (N + 7) // 8, 1),
-        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low, 0),
         (group_loads, e.has_zeros),
     )
 
@@ -158,7 +158,7 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (e.M, (N + 15) // 16, 1),
-        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low, 0),
         (group_loads, e.has_zeros),
     )
 
@@ -189,7 +189,7 @@ def _vector_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (e.M, (N + 7) // 8, 1),
-        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low, 0),
         (group_loads, e.has_zeros),
     )
 
@@ -200,7 +200,7 @@ def _vector_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (e.M, (N + 15) // 16, 1),
-        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, loads, e.low, 0),
         (group_loads, e.has_zeros),
     )
 
@@ -218,7 +218,7 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((M + 63) // 64, (N + 63) // 64, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
+        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words, 0),
     )
 
 
@@ -317,7 +317,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x2',
-        key=0x3068EEB444C7083F,
+        key=0x40C98E0C375D5150,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -330,7 +330,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x2',
-                key=0x3068EEB444C7083F,
+                key=0x40C98E0C375D5150,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -340,14 +340,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1056,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x4',
-        key=0xFF80FF0E8B7F18D9,
+        key=0x86BFEAF9BF03504B,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -360,7 +360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x4',
-                key=0xFF80FF0E8B7F18D9,
+                key=0x86BFEAF9BF03504B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -370,14 +370,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x4',
-        key=0xA451D37F9D00693E,
+        key=0x6DF9D8D3349A1E76,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -390,7 +390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x4',
-                key=0xA451D37F9D00693E,
+                key=0x6DF9D8D3349A1E76,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -400,14 +400,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2080,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x8',
-        key=0x7F7C7E3746AC2A60,
+        key=0x51B366C8C07F8DA1,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -420,7 +420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x8',
-                key=0x7F7C7E3746AC2A60,
+                key=0x51B366C8C07F8DA1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -430,14 +430,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4160,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x2',
-        key=0xBE8ADA9644ADCAD3,
+        key=0x475B1E5765344DE6,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -450,7 +450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x2',
-                key=0xBE8ADA9644ADCAD3,
+                key=0x475B1E5765344DE6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -460,14 +460,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1056,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x4',
-        key=0x5E0F0A3BADC27DA1,
+        key=0xC0AD21123ED0D413,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -480,7 +480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x4',
-                key=0x5E0F0A3BADC27DA1,
+                key=0xC0AD21123ED0D413,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -490,14 +490,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x4',
-        key=0xD78410B9162FB390,
+        key=0x0EDA1ACA9386F3DC,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -510,7 +510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x4',
-                key=0xD78410B9162FB390,
+                key=0x0EDA1ACA9386F3DC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -520,14 +520,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2080,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x8',
-        key=0x86C041770505356C,
+        key=0xCE58FCC27FA07351,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -540,7 +540,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x8',
-                key=0x86C041770505356C,
+                key=0xCE58FCC27FA07351,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -550,14 +550,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4160,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x2',
-        key=0xF508B17A74FBD6D1,
+        key=0x06A9FD681D6F34CF,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -571,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x2',
-                key=0xF508B17A74FBD6D1,
+                key=0x06A9FD681D6F34CF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -581,14 +581,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1056,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x4',
-        key=0x594F7AC49C21C471,
+        key=0x5D39D1566D13D620,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -602,7 +602,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x4',
-                key=0x594F7AC49C21C471,
+                key=0x5D39D1566D13D620,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -612,14 +612,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x4',
-        key=0xE4C227C7D11F5BB0,
+        key=0x2517E77F28866EA9,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -633,7 +633,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x4',
-                key=0xE4C227C7D11F5BB0,
+                key=0x2517E77F28866EA9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -643,14 +643,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2080,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x8',
-        key=0xB5F3E14DDBCC1E29,
+        key=0x3DB663944D8575F3,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -664,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x8',
-                key=0xB5F3E14DDBCC1E29,
+                key=0x3DB663944D8575F3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -674,14 +674,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4160,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x2',
-        key=0x775CFDA78A73C0F7,
+        key=0x3BA6EF3240D0A82C,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -695,7 +695,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x2',
-                key=0x775CFDA78A73C0F7,
+                key=0x3BA6EF3240D0A82C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -705,14 +705,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1056,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x4',
-        key=0x571C7C2EF41F920A,
+        key=0x4D7ABE86755C260E,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -726,7 +726,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x4',
-                key=0x571C7C2EF41F920A,
+                key=0x4D7ABE86755C260E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -736,14 +736,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x4',
-        key=0x7D7810D4966B634E,
+        key=0xA8F7336E3F49290C,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -757,7 +757,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x4',
-                key=0x7D7810D4966B634E,
+                key=0xA8F7336E3F49290C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -767,14 +767,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2080,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x8',
-        key=0x5E9A6130FC55D985,
+        key=0x09FE568704D259EE,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x8',
-                key=0x5E9A6130FC55D985,
+                key=0x09FE568704D259EE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -798,14 +798,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIfIf',
+                params='<4IIIIIIfIfI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4160,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_4',
-        key=0xBD535D23F78D237F,
+        key=0x73CA02E361B8D480,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -817,7 +817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_4',
-                key=0xBD535D23F78D237F,
+                key=0x73CA02E361B8D480,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -827,14 +827,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIIIffI',
+                params='<4IIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_8',
-        key=0x63C9D3B9E3C9976A,
+        key=0x3846B9F2DA60511A,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -846,7 +846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_8',
-                key=0x63C9D3B9E3C9976A,
+                key=0x3846B9F2DA60511A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -856,14 +856,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIIIffI',
+                params='<4IIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_4',
-        key=0x5247EE2A1591C5D4,
+        key=0x24DE2F5E8630D3AD,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -876,7 +876,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_4',
-                key=0x5247EE2A1591C5D4,
+                key=0x24DE2F5E8630D3AD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -886,14 +886,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIIIffI',
+                params='<4IIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_8',
-        key=0x72DB86F4555FEAD4,
+        key=0x18C9D119AD2C6858,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -906,7 +906,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_8',
-                key=0x72DB86F4555FEAD4,
+                key=0x18C9D119AD2C6858,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -916,7 +916,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIIIffI',
+                params='<4IIIIIIIIIIffII12x',
                 workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),

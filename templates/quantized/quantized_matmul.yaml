@@ -30,6 +30,7 @@ fuse:
   - {op: tanh, set: {activation: tanh}}
 values:
   M: prod(...)
+  zero: 0
   group_size: max(K // max(groups, 1), 8)
 assert:
   - {that: "bits in [4, 8]", else: "`bits` must be 4 or 8"}

@@ -17,6 +17,7 @@ struct Params {
   high: f32,
   low: f32,
   words: u32,
+  zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -108,7 +109,9 @@ const MIDDLE = 128.0;
 fn centred(word: u32) -> vec4f {
   let codes = vec4u(word, word, word >> 16u, word >> 16u) & vec4u(0xffu, 0xff00u, 0xffu, 0xff00u);
   let powers = vec4f(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);
-  return bitcast<vec4f>(codes | bitcast<vec4u>(powers)) - (powers + MIDDLE);
+  // One instruction can mask and merge if only one of its operands is a constant.
+  let exponents = bitcast<vec4u>(powers) + params.zero;
+  return bitcast<vec4f>(codes | exponents) - (powers + MIDDLE);
 }
 
 fn activate(v: f32) -> f32 {

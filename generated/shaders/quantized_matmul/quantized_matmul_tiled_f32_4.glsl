@@ -18,6 +18,7 @@ struct Params {
   float high;
   float low;
   uint words;
+  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { vec4 a_data4[]; };
@@ -100,7 +101,9 @@ void store_y(const uint i, const float value) {
 vec4 centred(const uint word) {
   uvec4 codes = uvec4(word) & uvec4(15u, 240u, 3840u, 61440u);
   vec4 powers = vec4(8388608.0, 524288.0, 32768.0, 2048.0);
-  return uintBitsToFloat(codes | floatBitsToUint(powers)) - (powers + MIDDLE);
+  // One instruction can mask and merge if only one of its operands is a constant.
+  uvec4 exponents = floatBitsToUint(powers) + params.zero;
+  return uintBitsToFloat(codes | exponents) - (powers + MIDDLE);
 }
 
 float activate(const float v) {

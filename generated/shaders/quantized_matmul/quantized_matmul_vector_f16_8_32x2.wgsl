@@ -13,6 +13,7 @@ struct Params {
   high: f32,
   loads: u32,
   low: f32,
+  zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -107,7 +108,9 @@ const MIDDLE = 128.0;
 fn centred(word: u32) -> vec4f {
   let codes = vec4u(word, word, word >> 16u, word >> 16u) & vec4u(0xffu, 0xff00u, 0xffu, 0xff00u);
   let powers = vec4f(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);
-  return bitcast<vec4f>(codes | bitcast<vec4u>(powers)) - (powers + MIDDLE);
+  // One instruction can mask and merge if only one of its operands is a constant.
+  let exponents = bitcast<vec4u>(powers) + params.zero;
+  return bitcast<vec4f>(codes | exponents) - (powers + MIDDLE);
 }
 
 fn activate(v: f32) -> f32 {
@@ -149,6 +152,10 @@ const PITCH = LANES + 1u;  // keeps the outputs on different banks
 
 var<workgroup> partial: array<f32, OUTPUTS * PITCH>;
 
+fn add_products(sum: f32, a: vec4f, b: vec4f) -> f32 {
+  return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
 fn run(group: vec3u, local: vec3u, local_index: u32) {
   let m = group.x;
   let n0 = min(group.y * OUTPUTS + local.y * ROWS + 0u, params.N - 1u);
@@ -170,19 +177,19 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
       sum1 += (MIDDLE - load_zeros(n1 * params.groups + block)) * scale1 * total;
     }
 
-    var products0 = vec4f();
-    products0 += centred(words0[0]) * a0[0];
-    products0 += centred(words0[1]) * a0[1];
-    products0 += centred(words0[2]) * a1[0];
-    products0 += centred(words0[3]) * a1[1];
-    sum0 += dot(products0, vec4f(scale0));
+    var products0 = 0.0;
+    products0 = add_products(products0, centred(words0[0]), a0[0]);
+    products0 = add_products(products0, centred(words0[1]), a0[1]);
+    products0 = add_products(products0, centred(words0[2]), a1[0]);
+    products0 = add_products(products0, centred(words0[3]), a1[1]);
+    sum0 += products0 * scale0;
 
-    var products1 = vec4f();
-    products1 += centred(words1[0]) * a0[0];
-    products1 += centred(words1[1]) * a0[1];
-    products1 += centred(words1[2]) * a1[0];
-    products1 += centred(words1[3]) * a1[1];
-    sum1 += dot(products1, vec4f(scale1));
+    var products1 = 0.0;
+    products1 = add_products(products1, centred(words1[0]), a0[0]);
+    products1 = add_products(products1, centred(words1[1]), a0[1]);
+    products1 = add_products(products1, centred(words1[2]), a1[0]);
+    products1 = add_products(products1, centred(words1[3]), a1[1]);
+    sum1 += products1 * scale1;
   }
 
   partial[(local.y * ROWS + 0u) * PITCH + local.x] = sum0;

@@ -14,6 +14,7 @@ struct Params {
   float high;
   uint loads;
   float low;
+  uint zero;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { vec4 a_data4[]; };
@@ -102,7 +103,9 @@ void store_y(const uint i, const float value) {
 vec4 centred(const uint word) {
   uvec4 codes = uvec4(word) & uvec4(15u, 240u, 3840u, 61440u);
   vec4 powers = vec4(8388608.0, 524288.0, 32768.0, 2048.0);
-  return uintBitsToFloat(codes | floatBitsToUint(powers)) - (powers + MIDDLE);
+  // One instruction can mask and merge if only one of its operands is a constant.
+  uvec4 exponents = floatBitsToUint(powers) + params.zero;
+  return uintBitsToFloat(codes | exponents) - (powers + MIDDLE);
 }
 
 float activate(const float v) {
@@ -145,6 +148,10 @@ void finish(const uint m, const uint n, const float product) {
   store_y(m * params.N + n, activate(sum));
 }
 
+float add_products(const float sum, const vec4 a, const vec4 b) {
+  return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
 void run(const uvec3 group, const uvec3 local, const uint local_index) {
   uint m = group.x;
   uint n0 = min(group.y * OUTPUTS + local.y * ROWS + 0u, params.N - 1u);
@@ -167,26 +174,26 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
       sum0 += (MIDDLE - load_zeros(n0 * params.groups + block)) * scale0 * total;
       sum1 += (MIDDLE - load_zeros(n1 * params.groups + block)) * scale1 * total;
     }
-    vec4 products0 = vec4(0.0);
-    products0 += centred(words0[0]) * a0[0];
-    products0 += centred(words0[0] >> 16u) * a0[1];
-    products0 += centred(words0[1]) * a1[0];
-    products0 += centred(words0[1] >> 16u) * a1[1];
-    products0 += centred(words0[2]) * a2[0];
-    products0 += centred(words0[2] >> 16u) * a2[1];
-    products0 += centred(words0[3]) * a3[0];
-    products0 += centred(words0[3] >> 16u) * a3[1];
-    sum0 += dot(products0, vec4(scale0));
-    vec4 products1 = vec4(0.0);
-    products1 += centred(words1[0]) * a0[0];
-    products1 += centred(words1[0] >> 16u) * a0[1];
-    products1 += centred(words1[1]) * a1[0];
-    products1 += centred(words1[1] >> 16u) * a1[1];
-    products1 += centred(words1[2]) * a2[0];
-    products1 += centred(words1[2] >> 16u) * a2[1];
-    products1 += centred(words1[3]) * a3[0];
-    products1 += centred(words1[3] >> 16u) * a3[1];
-    sum1 += dot(products1, vec4(scale1));
+    float products0 = 0.0;
+    products0 = add_products(products0, centred(words0[0]), a0[0]);
+    products0 = add_products(products0, centred(words0[0] >> 16u), a0[1]);
+    products0 = add_products(products0, centred(words0[1]), a1[0]);
+    products0 = add_products(products0, centred(words0[1] >> 16u), a1[1]);
+    products0 = add_products(products0, centred(words0[2]), a2[0]);
+    products0 = add_products(products0, centred(words0[2] >> 16u), a2[1]);
+    products0 = add_products(products0, centred(words0[3]), a3[0]);
+    products0 = add_products(products0, centred(words0[3] >> 16u), a3[1]);
+    sum0 += products0 * scale0;
+    float products1 = 0.0;
+    products1 = add_products(products1, centred(words1[0]), a0[0]);
+    products1 = add_products(products1, centred(words1[0] >> 16u), a0[1]);
+    products1 = add_products(products1, centred(words1[1]), a1[0]);
+    products1 = add_products(products1, centred(words1[1] >> 16u), a1[1]);
+    products1 = add_products(products1, centred(words1[2]), a2[0]);
+    products1 = add_products(products1, centred(words1[2] >> 16u), a2[1]);
+    products1 = add_products(products1, centred(words1[3]), a3[0]);
+    products1 = add_products(products1, centred(words1[3] >> 16u), a3[1]);
+    sum1 += products1 * scale1;
   }
   partial[(local.y * ROWS + 0u) * PITCH + local.x] = sum0;
   partial[(local.y * ROWS + 1u) * PITCH + local.x] = sum1;

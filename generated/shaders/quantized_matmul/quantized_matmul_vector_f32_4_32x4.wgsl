@@ -11,6 +11,7 @@ struct Params {
   high: f32,
   loads: u32,
   low: f32,
+  zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
@@ -103,7 +104,9 @@ const MIDDLE = 8.0;
 fn centred(word: u32) -> vec4f {
   let codes = vec4u(word) & vec4u(0xfu, 0xf0u, 0xf00u, 0xf000u);
   let powers = vec4f(0x1p23f, 0x1p19f, 0x1p15f, 0x1p11f);
-  return bitcast<vec4f>(codes | bitcast<vec4u>(powers)) - (powers + MIDDLE);
+  // One instruction can mask and merge if only one of its operands is a constant.
+  let exponents = bitcast<vec4u>(powers) + params.zero;
+  return bitcast<vec4f>(codes | exponents) - (powers + MIDDLE);
 }
 
 fn activate(v: f32) -> f32 {
@@ -145,6 +148,10 @@ const PITCH = LANES + 1u;  // keeps the outputs on different banks
 
 var<workgroup> partial: array<f32, OUTPUTS * PITCH>;
 
+fn add_products(sum: f32, a: vec4f, b: vec4f) -> f32 {
+  return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
 fn run(group: vec3u, local: vec3u, local_index: u32) {
   let m = group.x;
   let n0 = min(group.y * OUTPUTS + local.y * ROWS + 0u, params.N - 1u);
@@ -178,49 +185,49 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
       sum3 += (MIDDLE - load_zeros(n3 * params.groups + block)) * scale3 * total;
     }
 
-    var products0 = vec4f();
-    products0 += centred(words0[0]) * a0[0];
-    products0 += centred(words0[0] >> 16u) * a0[1];
-    products0 += centred(words0[1]) * a1[0];
-    products0 += centred(words0[1] >> 16u) * a1[1];
-    products0 += centred(words0[2]) * a2[0];
-    products0 += centred(words0[2] >> 16u) * a2[1];
-    products0 += centred(words0[3]) * a3[0];
-    products0 += centred(words0[3] >> 16u) * a3[1];
-    sum0 += dot(products0, vec4f(scale0));
+    var products0 = 0.0;
+    products0 = add_products(products0, centred(words0[0]), a0[0]);
+    products0 = add_products(products0, centred(words0[0] >> 16u), a0[1]);
+    products0 = add_products(products0, centred(words0[1]), a1[0]);
+    products0 = add_products(products0, centred(words0[1] >> 16u), a1[1]);
+    products0 = add_products(products0, centred(words0[2]), a2[0]);
+    products0 = add_products(products0, centred(words0[2] >> 16u), a2[1]);
+    products0 = add_products(products0, centred(words0[3]), a3[0]);
+    products0 = add_products(products0, centred(words0[3] >> 16u), a3[1]);
+    sum0 += products0 * scale0;
 
-    var products1 = vec4f();
-    products1 += centred(words1[0]) * a0[0];
-    products1 += centred(words1[0] >> 16u) * a0[1];
-    products1 += centred(words1[1]) * a1[0];
-    products1 += centred(words1[1] >> 16u) * a1[1];
-    products1 += centred(words1[2]) * a2[0];
-    products1 += centred(words1[2] >> 16u) * a2[1];
-    products1 += centred(words1[3]) * a3[0];
-    products1 += centred(words1[3] >> 16u) * a3[1];
-    sum1 += dot(products1, vec4f(scale1));
+    var products1 = 0.0;
+    products1 = add_products(products1, centred(words1[0]), a0[0]);
+    products1 = add_products(products1, centred(words1[0] >> 16u), a0[1]);
+    products1 = add_products(products1, centred(words1[1]), a1[0]);
+    products1 = add_products(products1, centred(words1[1] >> 16u), a1[1]);
+    products1 = add_products(products1, centred(words1[2]), a2[0]);
+    products1 = add_products(products1, centred(words1[2] >> 16u), a2[1]);
+    products1 = add_products(products1, centred(words1[3]), a3[0]);
+    products1 = add_products(products1, centred(words1[3] >> 16u), a3[1]);
+    sum1 += products1 * scale1;
 
-    var products2 = vec4f();
-    products2 += centred(words2[0]) * a0[0];
-    products2 += centred(words2[0] >> 16u) * a0[1];
-    products2 += centred(words2[1]) * a1[0];
-    products2 += centred(words2[1] >> 16u) * a1[1];
-    products2 += centred(words2[2]) * a2[0];
-    products2 += centred(words2[2] >> 16u) * a2[1];
-    products2 += centred(words2[3]) * a3[0];
-    products2 += centred(words2[3] >> 16u) * a3[1];
-    sum2 += dot(products2, vec4f(scale2));
+    var products2 = 0.0;
+    products2 = add_products(products2, centred(words2[0]), a0[0]);
+    products2 = add_products(products2, centred(words2[0] >> 16u), a0[1]);
+    products2 = add_products(products2, centred(words2[1]), a1[0]);
+    products2 = add_products(products2, centred(words2[1] >> 16u), a1[1]);
+    products2 = add_products(products2, centred(words2[2]), a2[0]);
+    products2 = add_products(products2, centred(words2[2] >> 16u), a2[1]);
+    products2 = add_products(products2, centred(words2[3]), a3[0]);
+    products2 = add_products(products2, centred(words2[3] >> 16u), a3[1]);
+    sum2 += products2 * scale2;
 
-    var products3 = vec4f();
-    products3 += centred(words3[0]) * a0[0];
-    products3 += centred(words3[0] >> 16u) * a0[1];
-    products3 += centred(words3[1]) * a1[0];
-    products3 += centred(words3[1] >> 16u) * a1[1];
-    products3 += centred(words3[2]) * a2[0];
-    products3 += centred(words3[2] >> 16u) * a2[1];
-    products3 += centred(words3[3]) * a3[0];
-    products3 += centred(words3[3] >> 16u) * a3[1];
-    sum3 += dot(products3, vec4f(scale3));
+    var products3 = 0.0;
+    products3 = add_products(products3, centred(words3[0]), a0[0]);
+    products3 = add_products(products3, centred(words3[0] >> 16u), a0[1]);
+    products3 = add_products(products3, centred(words3[1]), a1[0]);
+    products3 = add_products(products3, centred(words3[1] >> 16u), a1[1]);
+    products3 = add_products(products3, centred(words3[2]), a2[0]);
+    products3 = add_products(products3, centred(words3[2] >> 16u), a2[1]);
+    products3 = add_products(products3, centred(words3[3]), a3[0]);
+    products3 = add_products(products3, centred(words3[3] >> 16u), a3[1]);
+    sum3 += products3 * scale3;
   }
 
   partial[(local.y * ROWS + 0u) * PITCH + local.x] = sum0;
