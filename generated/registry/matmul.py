@@ -68,11 +68,12 @@ def _scores_1(e: r.Env) -> list[float]:
     t10 = 3.8 + 1.02 * load_1
     t11 = work_1 + latency_1
     t12 = 10 * traffic_1
+    t13 = 2 if rows == 1 else 1
     rounds = (t4 + 255) // 256
     time = t6 + rounds * t7 + t8
     rounds_1 = (t9 + 255) // 256
     time_1 = t10 + rounds_1 * t11 + t12
-    t13 = K % 4 == 0 and N % 4 == 0
+    t14 = K % 4 == 0 and N % 4 == 0
     traffic_2 = K * (rows + N) * batches * megabytes
     depth = e.depth
     rounds_2 = (depth + 31) // 32
@@ -80,60 +81,60 @@ def _scores_1(e: r.Env) -> list[float]:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load_2 = -(-tiles // multiprocessors)
     rounds_3 = (depth + 15) // 16
-    t14 = (load_2 + 1) // 2
-    t15 = 3.09 + 2.9 * load_2
-    t16 = 66.1 * traffic_2
-    t17 = (columns + 63) // 64
-    tiles_1 = t17 * ((rows + 63) // 64) * batches
+    t15 = (load_2 + 1) // 2
+    t16 = 3.09 + 2.9 * load_2
+    t17 = 66.1 * traffic_2
+    t18 = (columns + 63) // 64
+    tiles_1 = t18 * ((rows + 63) // 64) * batches
     load_3 = -(-tiles_1 // multiprocessors)
-    t18 = (load_3 + 1) // 2
-    t19 = 5.67 + 0.645 * load_3
-    t20 = 73 * traffic_2
-    t21 = 3.53 + 1.32 * load_3
-    t22 = 0 * traffic_2
-    t23 = (columns + 31) // 32
-    tiles_2 = t23 * ((rows + 31) // 32) * batches
+    t19 = (load_3 + 1) // 2
+    t20 = 5.67 + 0.645 * load_3
+    t21 = 73 * traffic_2
+    t22 = 3.53 + 1.32 * load_3
+    t23 = 0 * traffic_2
+    t24 = (columns + 31) // 32
+    tiles_2 = t24 * ((rows + 31) // 32) * batches
     load_4 = -(-tiles_2 // multiprocessors)
-    t24 = (load_4 + 3) // 4
-    t25 = 3.59 + 0.227 * load_4
-    t26 = 11 * traffic_2
+    t25 = (load_4 + 3) // 4
+    t26 = 3.59 + 0.227 * load_4
+    t27 = 11 * traffic_2
     work_2 = 1.6360000000000001 * load_2
-    latency_2 = 0.2737 * t14
-    time_2 = t15 + rounds_3 * (work_2 + latency_2) + t16
+    latency_2 = 0.2737 * t15
+    time_2 = t16 + rounds_3 * (work_2 + latency_2) + t17
     work_3 = 0.08360000000000001 * load_3
-    latency_3 = 0.8017 * t18
-    time_3 = t19 + rounds_3 * (work_3 + latency_3) + t20
+    latency_3 = 0.8017 * t19
+    time_3 = t20 + rounds_3 * (work_3 + latency_3) + t21
     work_4 = 0.752 * load_3
-    latency_4 = 0.679 * t18
-    time_4 = t21 + rounds_2 * (work_4 + latency_4) + t22
+    latency_4 = 0.679 * t19
+    time_4 = t22 + rounds_2 * (work_4 + latency_4) + t23
     work_5 = 0.2377 * load_4
-    latency_5 = 0.506 * t24
-    time_5 = t25 + rounds_2 * (work_5 + latency_5) + t26
-    tiles_3 = t17 * ((rows + 47) // 48) * batches
+    latency_5 = 0.506 * t25
+    time_5 = t26 + rounds_2 * (work_5 + latency_5) + t27
+    tiles_3 = t18 * ((rows + 47) // 48) * batches
     load_5 = -(-tiles_3 // multiprocessors)
-    t27 = (load_5 + 2) // 3
-    t28 = 3.76 + 0.864 * load_5
-    t29 = 22.8 * traffic_2
+    t28 = (load_5 + 2) // 3
+    t29 = 3.76 + 0.864 * load_5
+    t30 = 22.8 * traffic_2
     rounds_4 = (depth + 63) // 64
-    t30 = (load_4 + 1) // 2
-    t31 = 2.88 + 0.539 * load_4
-    t32 = 7.06 * traffic_2
+    t31 = (load_4 + 1) // 2
+    t32 = 2.88 + 0.539 * load_4
+    t33 = 7.06 * traffic_2
     rounds_5 = (depth + 127) // 128
-    tiles_4 = t23 * ((rows + 15) // 16) * batches
+    tiles_4 = t24 * ((rows + 15) // 16) * batches
     load_6 = -(-tiles_4 // multiprocessors)
-    t33 = 2.54 + 0.893 * load_6
-    t34 = 11.3 * traffic_2
+    t34 = 2.54 + 0.893 * load_6
+    t35 = 11.3 * traffic_2
     work_6 = 0.53203 * load_5
-    latency_6 = 0.5422 * t27
-    time_6 = t28 + rounds_2 * (work_6 + latency_6) + t29
+    latency_6 = 0.5422 * t28
+    time_6 = t29 + rounds_2 * (work_6 + latency_6) + t30
     work_7 = 0.5508 * load_4
-    latency_7 = 0.34199999999999997 * t30
-    time_7 = t31 + rounds_4 * (work_7 + latency_7) + t32
+    latency_7 = 0.34199999999999997 * t31
+    time_7 = t32 + rounds_4 * (work_7 + latency_7) + t33
     work_8 = 0.5906 * load_6
-    time_8 = t33 + rounds_5 * (work_8 + work_8) + t34
-    t35 = -depth
+    time_8 = t34 + rounds_5 * (work_8 + work_8) + t35
+    t36 = -depth
     scores[3] = -time  # matvec
-    scores[4] = -time_1  # matvec
+    scores[4] = -time_1 * t13  # matvec
     scores[10] = -time_2 - 0.1  # tiled
     scores[11] = -time_3 - 0.1  # tiled
     scores[12] = -time_4 - 0.1  # tiled
@@ -157,31 +158,31 @@ def _scores_1(e: r.Env) -> list[float]:
         time_11 = t10 + rounds_8 * t11 + t12
         scores[0] = -time_9  # matvec
         scores[1] = -time_10  # matvec
-        scores[2] = -time_11  # matvec
-    if t13:
+        scores[2] = -time_11 * t13  # matvec
+    if t14:
         work_10 = 2.94 * load_2
         latency_9 = 0.15 * ((load_2 + 5) // 6)
         time_12 = 1.83 + 3.82 * load_2 + rounds_2 * (work_10 + latency_9) + 30.6 * traffic_2
         work_11 = 1.29 * load_2
-        latency_10 = 0.224 * t14
-        time_13 = t15 + rounds_3 * (work_11 + latency_10) + t16
+        latency_10 = 0.224 * t15
+        time_13 = t16 + rounds_3 * (work_11 + latency_10) + t17
         work_12 = 0.054 * load_3
-        latency_11 = 0.764 * t18
-        time_14 = t19 + rounds_3 * (work_12 + latency_11) + t20
+        latency_11 = 0.764 * t19
+        time_14 = t20 + rounds_3 * (work_12 + latency_11) + t21
         work_13 = 0.652 * load_3
-        latency_12 = 0.432 * t18
-        time_15 = t21 + rounds_2 * (work_13 + latency_12) + t22
+        latency_12 = 0.432 * t19
+        time_15 = t22 + rounds_2 * (work_13 + latency_12) + t23
         work_14 = 0.181 * load_4
-        latency_13 = 0.328 * t24
-        time_16 = t25 + rounds_2 * (work_14 + latency_13) + t26
+        latency_13 = 0.328 * t25
+        time_16 = t26 + rounds_2 * (work_14 + latency_13) + t27
         work_15 = 0.53 * load_5
-        latency_14 = 0.515 * t27
-        time_17 = t28 + rounds_2 * (work_15 + latency_14) + t29
+        latency_14 = 0.515 * t28
+        time_17 = t29 + rounds_2 * (work_15 + latency_14) + t30
         work_16 = 0.454 * load_4
-        latency_15 = 0.238 * t30
-        time_18 = t31 + rounds_4 * (work_16 + latency_15) + t32
+        latency_15 = 0.238 * t31
+        time_18 = t32 + rounds_4 * (work_16 + latency_15) + t33
         work_17 = 0.501 * load_6
-        time_19 = t33 + rounds_5 * (work_17 + work_17) + t34
+        time_19 = t34 + rounds_5 * (work_17 + work_17) + t35
         scores[5] = -time_12 - 0.0  # tiled
         scores[6] = -time_13 - 0.0  # tiled
         scores[7] = -time_14 - 0.0  # tiled
@@ -191,58 +192,58 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[15] = -time_18 - 0.0  # sliced
         scores[16] = -time_19 - 0.0  # sliced
     if K > 16:
-        t36 = multiprocessors * 6 // tiles_1
-        t37 = depth // 32
-        t38 = t37 if t37 < t36 else t36
-        aim = 32 if 32 < t38 else t38
-        chunk = (-(t35 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        t37 = multiprocessors * 6 // tiles_1
+        t38 = depth // 32
+        t39 = t38 if t38 < t37 else t37
+        aim = 32 if 32 < t39 else t39
+        chunk = (-(t36 // (2 if 2 > aim else aim)) + 15) // 16 * 16
         rounds_9 = (chunk + 15) // 16
-        splits = -(t35 // chunk)
+        splits = -(t36 // chunk)
         load_8 = -(-(tiles_1 * splits) // multiprocessors)
         work_18 = 0.384 * load_8
-        t39 = (load_8 + 5) // 6
-        t40 = 7.14 + 0.714 * load_8
-        t41 = 0.05 * splits
-        latency_16 = 0.711 * t39
-        time_20 = t40 + rounds_9 * (work_18 + latency_16) + t22
-        scores[23] = -time_20 - t41 - 0.1  # split
-        if t13:
-            latency_17 = 0.486 * t39
-            time_21 = t40 + rounds_9 * (work_18 + latency_17) + t22
-            scores[20] = -time_21 - t41 - 0.0  # split
+        t40 = (load_8 + 5) // 6
+        t41 = 7.14 + 0.714 * load_8
+        t42 = 0.05 * splits
+        latency_16 = 0.711 * t40
+        time_20 = t41 + rounds_9 * (work_18 + latency_16) + t23
+        scores[23] = -time_20 - t42 - 0.1  # split
+        if t14:
+            latency_17 = 0.486 * t40
+            time_21 = t41 + rounds_9 * (work_18 + latency_17) + t23
+            scores[20] = -time_21 - t42 - 0.0  # split
     if K > 32:
-        t42 = depth // 64
-        t43 = multiprocessors * 8 // tiles_2
-        t44 = t42 if t42 < t43 else t43
-        aim_1 = 32 if 32 < t44 else t44
-        chunk_1 = (-(t35 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        t43 = depth // 64
+        t44 = multiprocessors * 8 // tiles_2
+        t45 = t43 if t43 < t44 else t44
+        aim_1 = 32 if 32 < t45 else t45
+        chunk_1 = (-(t36 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
         rounds_10 = (chunk_1 + 31) // 32
-        splits_1 = -(t35 // chunk_1)
+        splits_1 = -(t36 // chunk_1)
         load_9 = -(-(tiles_2 * splits_1) // multiprocessors)
-        t45 = (load_9 + 7) // 8
-        t46 = 6.03 + 0.282 * load_9
-        t47 = 6.25 * traffic_2
-        t48 = 0.05 * splits_1
+        t46 = (load_9 + 7) // 8
+        t47 = 6.03 + 0.282 * load_9
+        t48 = 6.25 * traffic_2
+        t49 = 0.05 * splits_1
         work_19 = 0.3023 * load_9
-        latency_18 = 0.49 * t45
-        time_22 = t46 + rounds_10 * (work_19 + latency_18) + t47
-        scores[24] = -time_22 - t48 - 0.1  # split
-        if t13:
-            t49 = multiprocessors * 2 // tiles_1
-            t50 = t42 if t42 < t49 else t49
-            aim_2 = 32 if 32 < t50 else t50
-            chunk_2 = (-(t35 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+        latency_18 = 0.49 * t46
+        time_22 = t47 + rounds_10 * (work_19 + latency_18) + t48
+        scores[24] = -time_22 - t49 - 0.1  # split
+        if t14:
+            t50 = multiprocessors * 2 // tiles_1
+            t51 = t43 if t43 < t50 else t50
+            aim_2 = 32 if 32 < t51 else t51
+            chunk_2 = (-(t36 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
             rounds_11 = (chunk_2 + 31) // 32
-            splits_2 = -(t35 // chunk_2)
+            splits_2 = -(t36 // chunk_2)
             load_10 = -(-(tiles_1 * splits_2) // multiprocessors)
             work_20 = 0.738 * load_10
             latency_19 = 0.42 * ((load_10 + 1) // 2)
             time_23 = 5.13 + 0.993 * load_10 + rounds_11 * (work_20 + latency_19) + 7.08 * traffic_2
             work_21 = 0.23 * load_9
-            latency_20 = 0.282 * t45
-            time_24 = t46 + rounds_10 * (work_21 + latency_20) + t47
+            latency_20 = 0.282 * t46
+            time_24 = t47 + rounds_10 * (work_21 + latency_20) + t48
             scores[21] = -time_23 - 0.05 * splits_2 - 0.0  # split
-            scores[22] = -time_24 - t48 - 0.0  # split
+            scores[22] = -time_24 - t49 - 0.0  # split
     return scores
 
 
@@ -292,61 +293,62 @@ def _scores_2(e: r.Env) -> list[float]:
     t11 = 3.8 + 1.02 * load_1
     t12 = work_1 + latency_1
     t13 = 10 * traffic_1
+    t14 = 2 if rows == 1 else 1
     rounds = (t5 + 255) // 256
     time = t7 + rounds * t8 + t9
     rounds_1 = (t10 + 255) // 256
     time_1 = t11 + rounds_1 * t12 + t13
-    t14 = K % 4 == 0 and N % 4 == 0
+    t15 = K % 4 == 0 and N % 4 == 0
     traffic_2 = K * (rows + N) * batches * megabytes
     depth = e.depth
     rounds_2 = (depth + 15) // 16
     columns = e.columns
-    t15 = (columns + 127) // 128
-    t16 = (rows + 127) // 128
-    tiles = t15 * t16 * batches
+    t16 = (columns + 127) // 128
+    t17 = (rows + 127) // 128
+    tiles = t16 * t17 * batches
     load_2 = -(-tiles // multiprocessors)
-    t17 = (load_2 + 1) // 2
-    t18 = 3.09 + 2.9 * load_2
-    t19 = 66.1 * traffic_2
-    t20 = (columns + 63) // 64
-    t21 = (rows + 63) // 64
-    tiles_1 = t20 * t21 * batches
+    t18 = (load_2 + 1) // 2
+    t19 = 3.09 + 2.9 * load_2
+    t20 = 66.1 * traffic_2
+    t21 = (columns + 63) // 64
+    t22 = (rows + 63) // 64
+    tiles_1 = t21 * t22 * batches
     load_3 = -(-tiles_1 // multiprocessors)
-    t22 = (load_3 + 1) // 2
-    t23 = 5.67 + 0.645 * load_3
-    t24 = 73 * traffic_2
+    t23 = (load_3 + 1) // 2
+    t24 = 5.67 + 0.645 * load_3
+    t25 = 73 * traffic_2
     rounds_3 = (depth + 31) // 32
-    t25 = 3.53 + 1.32 * load_3
-    t26 = 0 * traffic_2
-    t27 = (columns + 31) // 32
-    tiles_2 = t27 * ((rows + 31) // 32) * batches
+    t26 = 3.53 + 1.32 * load_3
+    t27 = 0 * traffic_2
+    t28 = (columns + 31) // 32
+    tiles_2 = t28 * ((rows + 31) // 32) * batches
     load_4 = -(-tiles_2 // multiprocessors)
-    t28 = (load_4 + 3) // 4
-    t29 = 3.59 + 0.227 * load_4
-    t30 = 11 * traffic_2
+    t29 = (load_4 + 3) // 4
+    t30 = 3.59 + 0.227 * load_4
+    t31 = 11 * traffic_2
     work_2 = 1.6360000000000001 * load_2
-    latency_2 = 0.2737 * t17
-    time_2 = t18 + rounds_2 * (work_2 + latency_2) + t19
+    latency_2 = 0.2737 * t18
+    time_2 = t19 + rounds_2 * (work_2 + latency_2) + t20
     work_3 = 0.08360000000000001 * load_3
-    latency_3 = 0.8017 * t22
-    time_3 = t23 + rounds_2 * (work_3 + latency_3) + t24
+    latency_3 = 0.8017 * t23
+    time_3 = t24 + rounds_2 * (work_3 + latency_3) + t25
     work_4 = 0.752 * load_3
-    latency_4 = 0.679 * t22
-    time_4 = t25 + rounds_3 * (work_4 + latency_4) + t26
+    latency_4 = 0.679 * t23
+    time_4 = t26 + rounds_3 * (work_4 + latency_4) + t27
     work_5 = 0.2377 * load_4
-    latency_5 = 0.506 * t28
-    time_5 = t29 + rounds_3 * (work_5 + latency_5) + t30
+    latency_5 = 0.506 * t29
+    time_5 = t30 + rounds_3 * (work_5 + latency_5) + t31
     rounds_4 = (depth + 63) // 64
-    t31 = (load_4 + 1) // 2
+    t32 = (load_4 + 1) // 2
     rounds_5 = (depth + 127) // 128
-    t32 = (rows + 15) // 16
-    t33 = -depth
-    t34 = K > 32
-    t35 = multiprocessors * 2
-    t36 = depth // 64
+    t33 = (rows + 15) // 16
+    t34 = -depth
+    t35 = K > 32
+    t36 = multiprocessors * 2
+    t37 = depth // 64
     features = device.features
     scores[3] = -time  # matvec
-    scores[4] = -time_1  # matvec
+    scores[4] = -time_1 * t14  # matvec
     scores[9] = -time_2 - 0.1  # tiled
     scores[10] = -time_3 - 0.1  # tiled
     scores[11] = -time_4 - 0.1  # tiled
@@ -367,29 +369,29 @@ def _scores_2(e: r.Env) -> list[float]:
         time_8 = t11 + rounds_8 * t12 + t13
         scores[0] = -time_6  # matvec
         scores[1] = -time_7  # matvec
-        scores[2] = -time_8  # matvec
-    if t14:
+        scores[2] = -time_8 * t14  # matvec
+    if t15:
         work_7 = 1.29 * load_2
-        latency_7 = 0.224 * t17
-        time_9 = t18 + rounds_2 * (work_7 + latency_7) + t19
+        latency_7 = 0.224 * t18
+        time_9 = t19 + rounds_2 * (work_7 + latency_7) + t20
         work_8 = 0.054 * load_3
-        latency_8 = 0.764 * t22
-        time_10 = t23 + rounds_2 * (work_8 + latency_8) + t24
+        latency_8 = 0.764 * t23
+        time_10 = t24 + rounds_2 * (work_8 + latency_8) + t25
         work_9 = 0.652 * load_3
-        latency_9 = 0.432 * t22
-        time_11 = t25 + rounds_3 * (work_9 + latency_9) + t26
+        latency_9 = 0.432 * t23
+        time_11 = t26 + rounds_3 * (work_9 + latency_9) + t27
         work_10 = 0.181 * load_4
-        latency_10 = 0.328 * t28
-        time_12 = t29 + rounds_3 * (work_10 + latency_10) + t30
-        tiles_3 = t20 * ((rows + 47) // 48) * batches
+        latency_10 = 0.328 * t29
+        time_12 = t30 + rounds_3 * (work_10 + latency_10) + t31
+        tiles_3 = t21 * ((rows + 47) // 48) * batches
         load_6 = -(-tiles_3 // multiprocessors)
         work_11 = 0.53 * load_6
         latency_11 = 0.515 * ((load_6 + 2) // 3)
         time_13 = 3.76 + 0.864 * load_6 + rounds_3 * (work_11 + latency_11) + 22.8 * traffic_2
         work_12 = 0.454 * load_4
-        latency_12 = 0.238 * t31
+        latency_12 = 0.238 * t32
         time_14 = 2.88 + 0.539 * load_4 + rounds_4 * (work_12 + latency_12) + 7.06 * traffic_2
-        tiles_4 = t27 * t32 * batches
+        tiles_4 = t28 * t33 * batches
         load_7 = -(-tiles_4 // multiprocessors)
         work_13 = 0.501 * load_7
         time_15 = 2.54 + 0.893 * load_7 + rounds_5 * (work_13 + work_13) + 11.3 * traffic_2
@@ -401,84 +403,84 @@ def _scores_2(e: r.Env) -> list[float]:
         scores[14] = -time_14 - 0.0  # sliced
         scores[15] = -time_15 - 0.0  # sliced
     if K > 16:
-        t37 = multiprocessors * 6 // tiles_1
-        t38 = depth // 32
-        t39 = t38 if t38 < t37 else t37
-        aim = 32 if 32 < t39 else t39
-        chunk = (-(t33 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+        t38 = multiprocessors * 6 // tiles_1
+        t39 = depth // 32
+        t40 = t39 if t39 < t38 else t38
+        aim = 32 if 32 < t40 else t40
+        chunk = (-(t34 // (2 if 2 > aim else aim)) + 15) // 16 * 16
         rounds_9 = (chunk + 15) // 16
-        splits = -(t33 // chunk)
+        splits = -(t34 // chunk)
         load_8 = -(-(tiles_1 * splits) // multiprocessors)
         work_14 = 0.384 * load_8
-        t40 = (load_8 + 5) // 6
-        t41 = 7.14 + 0.714 * load_8
-        t42 = 0.05 * splits
-        latency_13 = 0.711 * t40
-        time_16 = t41 + rounds_9 * (work_14 + latency_13) + t26
-        scores[19] = -time_16 - t42 - 0.1  # split
-        if t14:
-            latency_14 = 0.486 * t40
-            time_17 = t41 + rounds_9 * (work_14 + latency_14) + t26
-            scores[16] = -time_17 - t42 - 0.0  # split
-    if t34:
-        t43 = multiprocessors * 8 // tiles_2
-        t44 = t36 if t36 < t43 else t43
-        aim_1 = 32 if 32 < t44 else t44
-        chunk_1 = (-(t33 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+        t41 = (load_8 + 5) // 6
+        t42 = 7.14 + 0.714 * load_8
+        t43 = 0.05 * splits
+        latency_13 = 0.711 * t41
+        time_16 = t42 + rounds_9 * (work_14 + latency_13) + t27
+        scores[19] = -time_16 - t43 - 0.1  # split
+        if t15:
+            latency_14 = 0.486 * t41
+            time_17 = t42 + rounds_9 * (work_14 + latency_14) + t27
+            scores[16] = -time_17 - t43 - 0.0  # split
+    if t35:
+        t44 = multiprocessors * 8 // tiles_2
+        t45 = t37 if t37 < t44 else t44
+        aim_1 = 32 if 32 < t45 else t45
+        chunk_1 = (-(t34 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
         rounds_10 = (chunk_1 + 31) // 32
-        splits_1 = -(t33 // chunk_1)
+        splits_1 = -(t34 // chunk_1)
         load_9 = -(-(tiles_2 * splits_1) // multiprocessors)
-        t45 = (load_9 + 7) // 8
-        t46 = 6.03 + 0.282 * load_9
-        t47 = 6.25 * traffic_2
-        t48 = 0.05 * splits_1
+        t46 = (load_9 + 7) // 8
+        t47 = 6.03 + 0.282 * load_9
+        t48 = 6.25 * traffic_2
+        t49 = 0.05 * splits_1
         work_15 = 0.3023 * load_9
-        latency_15 = 0.49 * t45
-        time_18 = t46 + rounds_10 * (work_15 + latency_15) + t47
-        scores[20] = -time_18 - t48 - 0.1  # split
-        if t14:
-            t49 = t35 // tiles_1
-            t50 = t36 if t36 < t49 else t49
-            aim_2 = 32 if 32 < t50 else t50
-            chunk_2 = (-(t33 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+        latency_15 = 0.49 * t46
+        time_18 = t47 + rounds_10 * (work_15 + latency_15) + t48
+        scores[20] = -time_18 - t49 - 0.1  # split
+        if t15:
+            t50 = t36 // tiles_1
+            t51 = t37 if t37 < t50 else t50
+            aim_2 = 32 if 32 < t51 else t51
+            chunk_2 = (-(t34 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
             rounds_11 = (chunk_2 + 31) // 32
-            splits_2 = -(t33 // chunk_2)
+            splits_2 = -(t34 // chunk_2)
             load_10 = -(-(tiles_1 * splits_2) // multiprocessors)
             work_16 = 0.738 * load_10
             latency_16 = 0.42 * ((load_10 + 1) // 2)
             time_19 = 5.13 + 0.993 * load_10 + rounds_11 * (work_16 + latency_16) + 7.08 * traffic_2
             work_17 = 0.23 * load_9
-            latency_17 = 0.282 * t45
-            time_20 = t46 + rounds_10 * (work_17 + latency_17) + t47
+            latency_17 = 0.282 * t46
+            time_20 = t47 + rounds_10 * (work_17 + latency_17) + t48
             scores[17] = -time_19 - 0.05 * splits_2 - 0.0  # split
-            scores[18] = -time_20 - t48 - 0.0  # split
+            scores[18] = -time_20 - t49 - 0.0  # split
     if 'cooperative_matrix' in features:
-        tiles_5 = t20 * t16 * batches
+        tiles_5 = t21 * t17 * batches
         load_11 = -(-tiles_5 // multiprocessors)
         if 'subgroups' in features:
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t51 = fragment in matrix_sizes
-            t52 = fragment == 16
-            t53 = t1 and N % (4 if transpose_b else 8) == 0
-            t54 = 1000 if e.on_cpu else 1
-            if t51:
-                t55 = 2.78 + 0.579 * load_4
-                t56 = 10.5 * traffic_2
+            t52 = fragment in matrix_sizes
+            t53 = fragment == 16
+            t54 = t1 and N % (4 if transpose_b else 8) == 0
+            t55 = 1000 if e.on_cpu else 1
+            if t52:
+                t56 = 2.78 + 0.579 * load_4
+                t57 = 10.5 * traffic_2
                 work_18 = 0.521 * load_4
-                latency_18 = 0.651 * t31
-                time_21 = t55 + rounds_5 * (work_18 + latency_18) + t56
-                scores[27] = -time_21 * t54 - 0.1  # fragments
-                if t52:
-                    t57 = 2.9 + 1.05 * load_3
-                    t58 = 7.77 * traffic_2
+                latency_18 = 0.651 * t32
+                time_21 = t56 + rounds_5 * (work_18 + latency_18) + t57
+                scores[27] = -time_21 * t55 - 0.1  # fragments
+                if t53:
+                    t58 = 2.9 + 1.05 * load_3
+                    t59 = 7.77 * traffic_2
                     work_19 = 0.733 * load_3
-                    latency_19 = 0.596 * t22
-                    time_22 = t57 + rounds_4 * (work_19 + latency_19) + t58
-                    scores[26] = -time_22 * t54 - 0.1  # fragments
-                    if t53:
+                    latency_19 = 0.596 * t23
+                    time_22 = t58 + rounds_4 * (work_19 + latency_19) + t59
+                    scores[26] = -time_22 * t55 - 0.1  # fragments
+                    if t54:
                         work_20 = 0.31 * load_2
-                        latency_20 = 0.36 * t17
+                        latency_20 = 0.36 * t18
                         time_23 = 3.42 + 3.22 * load_2 + rounds_3 * (work_20 + latency_20) + 20.6 * traffic_2
                         work_21 = 1.11 * load_2
                         latency_21 = 0.0401 * ((load_2 + 5) // 6)
@@ -487,78 +489,78 @@ def _scores_2(e: r.Env) -> list[float]:
                         latency_22 = 0.142 * ((load_11 + 2) // 3)
                         time_25 = 3.15 + 1.25 * load_11 + rounds_3 * (work_22 + latency_22) + 9.7 * traffic_2
                         work_23 = 0.29 * load_3
-                        latency_23 = 0.208 * t22
-                        time_26 = t57 + rounds_4 * (work_23 + latency_23) + t58
-                        scores[21] = -time_23 * t54 - 0.0  # fragments
-                        scores[22] = -time_24 * t54 - 0.0  # fragments
-                        scores[23] = -time_25 * t54 - 0.0  # fragments
-                        scores[24] = -time_26 * t54 - 0.0  # fragments
-                if t53:
+                        latency_23 = 0.208 * t23
+                        time_26 = t58 + rounds_4 * (work_23 + latency_23) + t59
+                        scores[21] = -time_23 * t55 - 0.0  # fragments
+                        scores[22] = -time_24 * t55 - 0.0  # fragments
+                        scores[23] = -time_25 * t55 - 0.0  # fragments
+                        scores[24] = -time_26 * t55 - 0.0  # fragments
+                if t54:
                     work_24 = 0.313 * load_4
-                    latency_24 = 0.184 * t31
-                    time_27 = t55 + rounds_5 * (work_24 + latency_24) + t56
-                    scores[25] = -time_27 * t54 - 0.0  # fragments
-            if t34:
-                if t51:
-                    if t52:
-                        if t53:
-                            t59 = t35 // tiles
-                            t60 = t36 if t36 < t59 else t59
-                            aim_3 = 32 if 32 < t60 else t60
-                            chunk_3 = (-(t33 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(t33 // chunk_3)
+                    latency_24 = 0.184 * t32
+                    time_27 = t56 + rounds_5 * (work_24 + latency_24) + t57
+                    scores[25] = -time_27 * t55 - 0.0  # fragments
+            if t35:
+                if t52:
+                    if t53:
+                        if t54:
+                            t60 = t36 // tiles
+                            t61 = t37 if t37 < t60 else t60
+                            aim_3 = 32 if 32 < t61 else t61
+                            chunk_3 = (-(t34 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(t34 // chunk_3)
                             rounds_12 = (chunk_3 + 31) // 32
                             load_12 = -(-(tiles * splits_3) // multiprocessors)
                             work_25 = 0 * load_12
                             latency_25 = 1.03 * ((load_12 + 1) // 2)
-                            time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + latency_25) + t26
-                            scores[28] = -time_28 * t54 - 0.05 * splits_3 - 0.0  # fragments_split
+                            time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + latency_25) + t27
+                            scores[28] = -time_28 * t55 - 0.05 * splits_3 - 0.0  # fragments_split
             if K > 64:
-                if t51:
-                    t61 = multiprocessors * 3
-                    t62 = depth // 128
-                    if t52:
-                        t63 = t61 // tiles_1
-                        t64 = t62 if t62 < t63 else t63
-                        aim_4 = 32 if 32 < t64 else t64
-                        chunk_4 = (-(t33 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t33 // chunk_4)
+                if t52:
+                    t62 = multiprocessors * 3
+                    t63 = depth // 128
+                    if t53:
+                        t64 = t62 // tiles_1
+                        t65 = t63 if t63 < t64 else t64
+                        aim_4 = 32 if 32 < t65 else t65
+                        chunk_4 = (-(t34 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                        splits_4 = -(t34 // chunk_4)
                         rounds_13 = (chunk_4 + 63) // 64
                         load_13 = -(-(tiles_1 * splits_4) // multiprocessors)
-                        t65 = (load_13 + 2) // 3
-                        t66 = 5.41 + 1.15 * load_13
-                        t67 = 15.6 * traffic_2
-                        t68 = 0.05 * splits_4
+                        t66 = (load_13 + 2) // 3
+                        t67 = 5.41 + 1.15 * load_13
+                        t68 = 15.6 * traffic_2
+                        t69 = 0.05 * splits_4
                         work_26 = 0.8240000000000001 * load_13
-                        latency_26 = 0.296 * t65
-                        time_29 = t66 + rounds_13 * (work_26 + latency_26) + t67
-                        scores[31] = -time_29 * t54 - t68 - 0.1  # fragments_split
-                        if t53:
+                        latency_26 = 0.296 * t66
+                        time_29 = t67 + rounds_13 * (work_26 + latency_26) + t68
+                        scores[31] = -time_29 * t55 - t69 - 0.1  # fragments_split
+                        if t54:
                             work_27 = 0.44 * load_13
-                            latency_27 = 0.0 * t65
-                            time_30 = t66 + rounds_13 * (work_27 + latency_27) + t67
-                            scores[29] = -time_30 * t54 - t68 - 0.0  # fragments_split
-                    if t53:
-                        tiles_6 = t15 * t32 * batches
-                        t69 = t61 // tiles_6
-                        t70 = t62 if t62 < t69 else t69
-                        aim_5 = 32 if 32 < t70 else t70
-                        chunk_5 = (-(t33 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
-                        splits_5 = -(t33 // chunk_5)
+                            latency_27 = 0.0 * t66
+                            time_30 = t67 + rounds_13 * (work_27 + latency_27) + t68
+                            scores[29] = -time_30 * t55 - t69 - 0.0  # fragments_split
+                    if t54:
+                        tiles_6 = t16 * t33 * batches
+                        t70 = t62 // tiles_6
+                        t71 = t63 if t63 < t70 else t70
+                        aim_5 = 32 if 32 < t71 else t71
+                        chunk_5 = (-(t34 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
+                        splits_5 = -(t34 // chunk_5)
                         rounds_14 = (chunk_5 + 63) // 64
                         load_14 = -(-(tiles_6 * splits_5) // multiprocessors)
                         work_28 = 0.458 * load_14
                         latency_28 = 0 * ((load_14 + 2) // 3)
                         time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (work_28 + latency_28) + 19.5 * traffic_2
-                        scores[30] = -time_31 * t54 - 0.05 * splits_5 - 0.0  # fragments_split
+                        scores[30] = -time_31 * t55 - 0.05 * splits_5 - 0.0  # fragments_split
         if 'cooperative_matrix2' in features:
-            t71 = device.subgroup_size == 32
-            t72 = N % 8 == 0
+            t72 = device.subgroup_size == 32
+            t73 = N % 8 == 0
             fixed = e.tall and K > 0 and (K % 64 == 0) and (N % 64 == 0)
             narrow = 0 if fixed else 1
-            t73 = narrow * 0
-            t74 = N >= 64
-            t75 = batches == 1
+            t74 = narrow * 0
+            t75 = N >= 64
+            t76 = batches == 1
             padded_width = N if transpose_b else (N + 7) // 8 * 8
             padded_depth = (K + 63) // 64 * 64
             copies_a = padded_depth != K
@@ -566,76 +568,76 @@ def _scores_2(e: r.Env) -> list[float]:
             traffic_4 = K * (rows * (1 if copies_a else 0.3) + N * (1 if copies_b else 0.3)) * megabytes
             if rows >= 128:
                 if N >= 256:
-                    if t71:
+                    if t72:
                         if t1:
-                            if t72:
-                                tiles_7 = (columns + 255) // 256 * t16 * batches
+                            if t73:
+                                tiles_7 = (columns + 255) // 256 * t17 * batches
                                 load_15 = -(-tiles_7 // multiprocessors)
                                 work_29 = (0.766 + narrow * 0.224) * load_15
-                                latency_29 = (0 + t73) * ((load_15 + 1) // 2)
+                                latency_29 = (0 + t74) * ((load_15 + 1) // 2)
                                 time_32 = 0.786 + 10.3 * load_15 + rounds_3 * (work_29 + latency_29) + 31.5 * traffic_2
                                 scores[32] = -time_32  # workgroup_matrix
                 if N >= 128:
-                    if t71:
+                    if t72:
                         if t1:
-                            if t72:
-                                work_30 = (0.297 + t73) * load_2
-                                latency_30 = (0.282 + narrow * 0.13) * t17
+                            if t73:
+                                work_30 = (0.297 + t74) * load_2
+                                latency_30 = (0.282 + narrow * 0.13) * t18
                                 time_33 = 1.64 + 5.43 * load_2 + rounds_3 * (work_30 + latency_30) + 8.64 * traffic_2
                                 scores[33] = -time_33  # workgroup_matrix
-                        if t75:
+                        if t76:
                             padded_depth_1 = (K + 31) // 32 * 32
                             copies_a_1 = padded_depth_1 != K
                             copies_b_1 = copies_a_1 or padded_width != N
                             traffic_5 = K * (rows * (1 if copies_a_1 else 0.3) + N * (1 if copies_b_1 else 0.3)) * megabytes
                             work_31 = 0.211 * load_2
-                            latency_31 = 0.37 * t17
+                            latency_31 = 0.37 * t18
                             time_34 = 1.21 + 10.1 * load_2 + rounds_3 * (work_31 + latency_31) + 180 * traffic_5
                             scores[38] = -time_34  # padded
-                if t74:
-                    if t71:
+                if t75:
+                    if t72:
                         if t1:
-                            if t72:
+                            if t73:
                                 work_32 = (0.278 + narrow * 0.135) * load_11
                                 time_35 = 2.7 + 2.52 * load_11 + rounds_4 * (work_32 + work_32) + 16.4 * traffic_2
                                 scores[34] = -time_35  # workgroup_matrix
             if rows >= 96:
                 if N >= 96:
-                    if t71:
+                    if t72:
                         tiles_8 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
                         load_16 = -(-tiles_8 // multiprocessors)
                         if t1:
-                            if t72:
+                            if t73:
                                 work_33 = (0.572 + narrow * 0.283) * load_16
                                 latency_32 = (0 + narrow * 0.0033) * ((load_16 + 1) // 2)
                                 time_36 = 2.42 + 3.05 * load_16 + rounds_4 * (work_33 + latency_32) + 20.8 * traffic_2
                                 scores[35] = -time_36  # workgroup_matrix
-                        if t75:
+                        if t76:
                             work_34 = 0.363 * load_16
                             time_37 = 2.93 + 5.54 * load_16 + rounds_4 * (work_34 + work_34) + 169 * traffic_4
                             scores[39] = -time_37  # padded
             if rows >= 64:
-                if t74:
-                    if t71:
+                if t75:
+                    if t72:
                         if t1:
-                            if t72:
+                            if t73:
                                 work_35 = (0.204 + narrow * 0.099) * load_3
-                                latency_33 = (0.217 + t73) * t22
+                                latency_33 = (0.217 + t74) * t23
                                 time_38 = 3.21 + 1.19 * load_3 + rounds_4 * (work_35 + latency_33) + 8.94 * traffic_2
                                 scores[36] = -time_38  # workgroup_matrix
-                        if t75:
+                        if t76:
                             work_36 = 0.19 * load_3
-                            latency_34 = 0.288 * t22
+                            latency_34 = 0.288 * t23
                             time_39 = 3.66 + 2.36 * load_3 + rounds_4 * (work_36 + latency_34) + 158 * traffic_4
                             scores[40] = -time_39  # padded
                 if N >= 32:
-                    if t71:
+                    if t72:
                         if t1:
-                            if t72:
-                                tiles_9 = t27 * t21 * batches
+                            if t73:
+                                tiles_9 = t28 * t22 * batches
                                 load_17 = -(-tiles_9 // multiprocessors)
                                 work_37 = (0.555 + narrow * 0.219) * load_17
-                                latency_35 = (0.0375 + t73) * ((load_17 + 7) // 8)
+                                latency_35 = (0.0375 + t74) * ((load_17 + 7) // 8)
                                 time_40 = 2.25 + 1.56 * load_17 + rounds_5 * (work_37 + latency_35) + 6.11 * traffic_2
                                 scores[37] = -time_40  # workgroup_matrix
     return scores
@@ -714,7 +716,7 @@ def _matvec_score_1(e: r.Env) -> float:
     work = 0 * load
     latency = 0.135 * r.ceil_div(load, 8)
     time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time)
+    return float(-time * 1)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -757,7 +759,7 @@ def _matvec_score_2(e: r.Env) -> float:
     work = 0 * load
     latency = 0.491 * r.ceil_div(load, 2)
     time = 4.37 + 0.464 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time)
+    return float(-time * 1)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -800,7 +802,7 @@ def _matvec_score_3(e: r.Env) -> float:
     work = 0 * load
     latency = 0.234 * r.ceil_div(load, 2)
     time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time)
+    return float(-time * (2 if e.rows == 1 else 1))
 
 
 def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -840,7 +842,7 @@ def _matvec_score_4(e: r.Env) -> float:
     work = 0 * load
     latency = 0.135 * r.ceil_div(load, 8)
     time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time)
+    return float(-time * 1)
 
 
 def _matvec_score_5(e: r.Env) -> float:
@@ -858,7 +860,7 @@ def _matvec_score_5(e: r.Env) -> float:
     work = 0 * load
     latency = 0.234 * r.ceil_div(load, 2)
     time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time)
+    return float(-time * (2 if e.rows == 1 else 1))
 
 
 def _matvec_score_6(e: r.Env) -> float:
@@ -876,7 +878,7 @@ def _matvec_score_6(e: r.Env) -> float:
     work = 0 * load
     latency = 0.135 * r.ceil_div(load, 8)
     time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time)
+    return float(-time * 1)
 
 
 def _matvec_score_7(e: r.Env) -> float:
@@ -894,7 +896,7 @@ def _matvec_score_7(e: r.Env) -> float:
     work = 0 * load
     latency = 0.491 * r.ceil_div(load, 2)
     time = 4.37 + 0.464 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time)
+    return float(-time * 1)
 
 
 def _matvec_score_8(e: r.Env) -> float:
@@ -912,7 +914,7 @@ def _matvec_score_8(e: r.Env) -> float:
     work = 0 * load
     latency = 0.234 * r.ceil_div(load, 2)
     time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time)
+    return float(-time * (2 if e.rows == 1 else 1))
 
 
 def _matvec_score_9(e: r.Env) -> float:
@@ -930,7 +932,7 @@ def _matvec_score_9(e: r.Env) -> float:
     work = 0 * load
     latency = 0.135 * r.ceil_div(load, 8)
     time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time)
+    return float(-time * 1)
 
 
 def _matvec_score_10(e: r.Env) -> float:
@@ -948,7 +950,7 @@ def _matvec_score_10(e: r.Env) -> float:
     work = 0 * load
     latency = 0.234 * r.ceil_div(load, 2)
     time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time)
+    return float(-time * (2 if e.rows == 1 else 1))
 
 
 def _tiled_when_1(e: r.Env) -> bool:

@@ -83,7 +83,8 @@ kernels:
       pace: (2 if dtype == 'f16' and tile.rows > 1 else 1) + tile.rows / (4 * width)
       traffic: passes * K * N * megabytes * pace + spilled
       time: &time tile.cost[0] + tile.cost[1] * load + rounds * (work + latency) + tile.cost[4] * traffic
-    score: -time
+    # Idle rows cost a large GPU nothing, so the fit cannot see what they cost a small one.
+    score: -time * (2 if rows == 1 and tile.rows > 1 else 1)
     specialize: [activation, transpose_b, width]
     workgroup: tile.threads
     grid: ceil_div(quads, width), ceil_div(rows, tile.rows), batches
