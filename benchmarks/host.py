@@ -245,7 +245,7 @@ def _peak(plan: Plan, blocks: Collection[Block]) -> float:
 
 
 def activations(device: sl.Device) -> Iterator[Row]:
-    """What a plan holds, against the most that its tensors and scratch need at one time."""
+    """What a plan holds, scratch included, against the most that its tensors need at one time."""
     resnet = runpy.run_path(str(_EXAMPLES / "resnet.py"))
     state = resnet["random_state"](50)
     for batch in (1, 32):
@@ -254,10 +254,9 @@ def activations(device: sl.Device) -> Iterator[Row]:
             plan = graph._runner.plan
             held = sum(slot.storage.resource.nbytes for slot in plan.slots)
             scratch = {t.bound[name].block for t in plan.tasks for name in t.group.choice.scratch}
-            whole, tensors = _peak(plan, plan.blocks), _peak(plan, set(plan.blocks) - scratch)
+            peak = _peak(plan, set(plan.blocks) - scratch)
         what = f"ResNet-50's activations at batch {batch}, {held / 2**20:.1f} MiB, against the peak"
-        yield what, f"{held / whole:.2f}x", "1.3x"
-        yield "  with scratch left out of the peak", f"{held / tensors:.2f}x", "1.3x"
+        yield what, f"{held / peak:.2f}x", "1.3x"
 
 
 def main() -> None:
