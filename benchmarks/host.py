@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -27,8 +27,6 @@ import numpy as np
 import shaderloom as sl
 from shaderloom._generate import BUILTIN
 from shaderloom.generated import LIBRARY
-from shaderloom.runtime.graph.plan import Plan
-from shaderloom.runtime.graph.tasks import Block
 from shaderloom.runtime.layouts import Form
 
 Row = tuple[str, str, str]  # what, the figure, the target
@@ -237,13 +235,6 @@ def replays(device: sl.Device) -> Iterator[Row]:
             yield what, "{:.0f}, {:.0f} µs".format(*times), "30 µs" * (work is replay)
 
 
-def _peak(plan: Plan, blocks: Collection[Block]) -> float:
-    live = np.zeros(max(block.last for block in blocks) + 1)
-    for block in blocks:
-        live[block.first : block.last + 1] += plan.values.resolve(block.form).nbytes
-    return float(live.max())
-
-
 def activations(device: sl.Device) -> Iterator[Row]:
     """What a plan holds, scratch included, against the most that its tensors need at one time."""
     resnet = runpy.run_path(str(_EXAMPLES / "resnet.py"))
@@ -254,9 +245,11 @@ def activations(device: sl.Device) -> Iterator[Row]:
             plan = graph._runner.plan
             held = sum(slot.storage.resource.nbytes for slot in plan.slots)
             scratch = {t.bound[name].block for t in plan.tasks for name in t.group.choice.scratch}
-            peak = _peak(plan, set(plan.blocks) - scratch)
+            live = np.zeros(max(block.last for block in plan.blocks) + 1)
+            for block in set(plan.blocks) - scratch:
+                live[block.first : block.last + 1] += plan.values.resolve(block.form).nbytes
         what = f"ResNet-50's activations at batch {batch}, {held / 2**20:.1f} MiB, against the peak"
-        yield what, f"{held / peak:.2f}x", "1.3x"
+        yield what, f"{held / live.max():.2f}x", "1.3x"
 
 
 def main() -> None:

@@ -89,7 +89,7 @@ kernels:
     workgroup: tile.threads
     grid: ceil_div(quads, width), ceil_div(rows, tile.rows), batches
 
-  tiled:
+  tiled: &tiled
     template: tiled.wgsl.j2
     axes:
       dtype: [f32, f16]
@@ -126,8 +126,8 @@ kernels:
         - {m: [64, 128], n: [64, 128], k: 32, tm: [4, 8], tn: 4}
 
   sliced:
+    <<: *tiled
     doc: Teams in a workgroup share out K, so that few tiles still keep many threads busy.
-    template: tiled.wgsl.j2
     axes:
       dtype: [f32, f16]
       layout: [row_major]
@@ -137,12 +137,8 @@ kernels:
         - {name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4, resident: 2, cost: [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}
         - {name: 16x32x128, m: 16, n: 32, k: 128, tm: 4, tn: 4, slices: 8, resident: 1, cost: [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}
     exclude: not vector and dtype == 'f16'
-    when: *fours
-    params: *estimate
-    score: -time - 0.1 * narrow
-    specialize: [activation, transpose_b, on_cpu]
     workgroup: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices
-    grid: *grid
+    tune: {}
 
   split:
     axes:
