@@ -63,7 +63,7 @@ def browser(session: nox.Session) -> None:
     provide_chromium(session)
     env = Environment(session, groups=["tests", "browser"], tools=True)
     env.run("shaderloom", "check", "--browser", *session.posargs)
-    env.run("pytest", "-m", "browser", "tests/device/test_browser.py")
+    env.run("pytest", "-m", "browser", "tests/device/tools/test_browser.py")
 
 
 @nox.session(default=False)
@@ -71,7 +71,7 @@ def swiftshader(session: nox.Session) -> None:
     """Check the built-in library on Chromium's Vulkan driver. Arguments go to pytest."""
     driver = provide_swiftshader(session)
     env = Environment(session, groups=["tests"], tools=True, validation=True)
-    arguments = ["-n", "2", "-m", "swiftshader", "tests/device/test_swiftshader.py"]
+    arguments = ["-n", "2", "-m", "swiftshader", "tests/device/templates/test_swiftshader.py"]
     env.run("pytest", *arguments, *session.posargs, VK_DRIVER_FILES=str(driver))
 
 

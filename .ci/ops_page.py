@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shaderloom import generated
 from shaderloom.generated import ops
-from shaderloom.runtime.layouts import LAYOUTS, NUMPY
+from shaderloom.runtime.formats import LAYOUTS, NUMPY
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
 HEAD = """\

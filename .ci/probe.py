@@ -5,8 +5,8 @@ import ctypes
 import shutil
 import sys
 
-from shaderloom.codegen.shaderc import compile_glsl, describe
-from shaderloom.codegen.tools import ToolMissing
+from shaderloom.codegen.compilers.errors import ToolMissing
+from shaderloom.codegen.compilers.shaderc import compile_glsl, describe
 from shaderloom.runtime.backends import list_adapters, open_backend
 from shaderloom.runtime.errors import Error
 

@@ -7,19 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._check import check
-    from ._generate import generate
-    from ._onnx import load_onnx
-    from ._quantize import quantize
-    from ._shader import Shader
-    from ._tune import tune
     from .generated import ops
+    from .importers.onnx import load_onnx
     from .runtime.device import Device
     from .runtime.errors import Error
     from .runtime.graph.graph import Graph
     from .runtime.graph.nodes import Value
     from .runtime.graph.symbols import Symbol
-    from .runtime.tensor import Tensor
+    from .runtime.tensors.tensor import Tensor
+    from .tools.check import check
+    from .tools.generate import generate
+    from .tools.quantize import quantize
+    from .tools.shader import Shader
+    from .tools.tune import tune
 
 __all__ = [
     "Device",
@@ -41,16 +41,16 @@ _HOMES = {
     "Device": ".runtime.device",
     "Error": ".runtime.errors",
     "Graph": ".runtime.graph.graph",
-    "Shader": "._shader",
+    "Shader": ".tools.shader",
     "Symbol": ".runtime.graph.symbols",
-    "Tensor": ".runtime.tensor",
+    "Tensor": ".runtime.tensors.tensor",
     "Value": ".runtime.graph.nodes",
-    "check": "._check",
-    "generate": "._generate",
-    "load_onnx": "._onnx",
+    "check": ".tools.check",
+    "generate": ".tools.generate",
+    "load_onnx": ".importers.onnx",
     "ops": ".generated",
-    "quantize": "._quantize",
-    "tune": "._tune",
+    "quantize": ".tools.quantize",
+    "tune": ".tools.tune",
 }
 
 if not TYPE_CHECKING:

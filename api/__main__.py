@@ -1,5 +1,5 @@
 """`python -m shaderloom`."""
 
-from ._cli import main
+from .tools.cli import main
 
 raise SystemExit(main())

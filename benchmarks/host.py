@@ -25,9 +25,9 @@ from unittest import mock
 import numpy as np
 
 import shaderloom as sl
-from shaderloom._generate import BUILTIN
 from shaderloom.generated import LIBRARY
-from shaderloom.runtime.layouts import Form
+from shaderloom.runtime.formats import Form
+from shaderloom.tools.generate import BUILTIN
 
 Row = tuple[str, str, str]  # what, the figure, the target
 

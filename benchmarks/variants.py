@@ -6,14 +6,14 @@ from statistics import median
 from typing import Any
 
 import shaderloom as sl
-from shaderloom._tune import timing
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.backends.protocol import DeviceInfo
-from shaderloom.runtime.calls import Call, bind
-from shaderloom.runtime.dispatcher import matches
-from shaderloom.runtime.launches import Choice
-from shaderloom.runtime.layouts import Form
-from shaderloom.runtime.ranking import score
+from shaderloom.runtime.dispatch.calls import Call, bind
+from shaderloom.runtime.dispatch.dispatcher import matches
+from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.dispatch.ranking import score
+from shaderloom.runtime.formats import Form
+from shaderloom.tools.tune import timing
 
 from .cases import draw
 

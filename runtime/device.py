@@ -10,18 +10,18 @@ from typing import Any, Self
 
 import numpy.typing as npt
 
-from . import layouts
+from . import formats
 from .backends import FORKED, open_backend
 from .backends.protocol import DeviceInfo
-from .dispatcher import Dispatcher
-from .eager import Eager
+from .dispatch.dispatcher import Dispatcher
+from .dispatch.eager import Eager
+from .dispatch.pipelines import Pipelines
 from .errors import Error
-from .memory import Memory
-from .pipelines import Pipelines
 from .registry_v1 import Library
-from .tensor import Tensor, check_bound
+from .tensors.memory import Memory
+from .tensors.tensor import Tensor, check_bound
+from .tensors.weights import Weights
 from .tuning import Where, folder_of, open_table
-from .weights import Weights
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Device:
         tuning: Where = None,
         validate: bool = False,
     ) -> None:
-        from ..generated import LIBRARY
+        from shaderloom.generated import LIBRARY
 
         if isinstance(libraries, ModuleType | str):
             raise Error("`libraries` takes a list of generated packages: `libraries=[my_kernels]`")
@@ -97,13 +97,13 @@ class Device:
         By default floats become f32, unless they are f16, and integers become i32. A value that
         does not fit is an error. With `max_shape`, the tensor has room to be resized up to that.
         """
-        layouts.check_choice("layout", layout, layouts.LAYOUTS)
-        array, dtype = layouts.as_array(data, dtype)
+        formats.check_choice("layout", layout, formats.LAYOUTS)
+        array, dtype = formats.as_array(data, dtype)
         most = array.shape
         if max_shape is not None:
-            check_bound(array.shape, most := layouts.as_shape(max_shape))
-        room = layouts.settle(most, dtype, layout, self.info)
-        form = layouts.Form(array.shape, dtype, room.layout)
+            check_bound(array.shape, most := formats.as_shape(max_shape))
+        room = formats.settle(most, dtype, layout, self.info)
+        form = formats.Form(array.shape, dtype, room.layout)
         with self._session():
             storage = self._memory.allocate(room)
             self._memory.write(storage, array, form)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shaderloom.templates.elementwise.reference import sigmoid
+from .elementwise.reference import sigmoid
 
 
 def finish(

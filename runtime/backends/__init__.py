@@ -7,8 +7,9 @@ import threading
 import warnings
 from typing import Protocol, cast
 
-from shaderloom.runtime.backends.protocol import Backend, DeviceInfo
 from shaderloom.runtime.errors import Error
+
+from .protocol import Backend, DeviceInfo
 
 #: The backends in order of preference, and their modules.
 BACKENDS = {"vulkan": "vulkan", "wgpu": "webgpu"}

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from math import prod
 from operator import attrgetter
 
-from ..errors import OutOfMemory
-from ..layouts import Form
-from ..memory import GROWTH, Kind, Memory, Storage, fits
+from shaderloom.runtime.errors import OutOfMemory
+from shaderloom.runtime.formats import Form
+from shaderloom.runtime.tensors.memory import GROWTH, Kind, Memory, Storage, fits
+
 from .tasks import Block
 
 _TRIES = 32  # a block looks at this many slots from each end, so planning stays linear

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import layouts
-from ..errors import Error
-from ..layouts import NUMPY, Array
-from ..registry_v1 import Shape
-from ..tensor import Tensor
+from shaderloom.runtime import formats
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import NUMPY, Array
+from shaderloom.runtime.registry_v1 import Shape
+from shaderloom.runtime.tensors.tensor import Tensor
+
 from .nodes import Value
 from .symbols import Symbol
 
 if TYPE_CHECKING:
-    from ..device import Device
+    from shaderloom.runtime.device import Device
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ def check_input(declared: Input, given: Any, device: "Device") -> Array | Tensor
             raise Error(f"input `{name}` is not an array of numbers: {error}") from None
         if found.dtype.kind not in "biuf":
             raise Error(f"input `{name}` must be an array of {wanted}, not of {found.dtype}")
-        dtype = layouts.natural_dtype(found)
+        dtype = formats.natural_dtype(found)
         if dtype == "f32" and wanted == "f16" and not hasattr(given, "dtype"):
             dtype = wanted  # Python's floats have no width
     if dtype != wanted:
@@ -66,7 +67,7 @@ def check_input(declared: Input, given: Any, device: "Device") -> Array | Tensor
 
 def narrow(declared: Input, array: Array) -> Array:
     try:
-        return layouts.as_array(array, declared.value.dtype)[0]
+        return formats.as_array(array, declared.value.dtype)[0]
     except Error as error:
         raise Error(f"input `{declared.name}`: {error}") from None
 

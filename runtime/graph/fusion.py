@@ -6,9 +6,10 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from ..calls import check_attr
-from ..operands import flat
-from ..registry_v1 import Attr, Fuse, Library, Shape
+from shaderloom.runtime.dispatch.calls import check_attr
+from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.registry_v1 import Attr, Fuse, Library, Shape
+
 from .nodes import Node, Value
 from .symbols import symbols_in
 

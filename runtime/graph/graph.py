@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import numpy.typing as npt
 
-from .. import layouts
-from ..device import Device
-from ..dispatcher import Forced
-from ..eager import CONVERT
-from ..errors import Error
-from ..registry_v1 import Library
-from ..tensor import Tensor
-from ..weights import Hold
+from shaderloom.runtime import formats
+from shaderloom.runtime.device import Device
+from shaderloom.runtime.dispatch.dispatcher import Forced
+from shaderloom.runtime.dispatch.eager import CONVERT
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.registry_v1 import Library
+from shaderloom.runtime.tensors.tensor import Tensor
+from shaderloom.runtime.tensors.weights import Hold
+
 from .feeds import Input, Sizes
 from .nodes import Value
 from .plan import Plan
@@ -83,9 +84,9 @@ class Graph:
         with self._device._session():
             recorder = self._edit()
             _check_name("an input", name, self._declared)
-            layouts.check_choice("dtype", dtype, tuple(layouts.NUMPY))
+            formats.check_choice("dtype", dtype, tuple(formats.NUMPY))
             if layout is not None:
-                layouts.check_choice("layout", layout, layouts.LAYOUTS)
+                formats.check_choice("layout", layout, formats.LAYOUTS)
             value = recorder.value(recorder.pattern(f"`{name}`", shape), dtype)
             value._pinned = layout
             declared = Input(name, value, recorder.scope.leaf(name))
@@ -97,7 +98,7 @@ class Graph:
         with self._device._session():
             scope = self._edit().scope
             _check_name("an input", name, self._declared)
-            layouts.check_choice("scalar's dtype", dtype, ("i32", "f32"))
+            formats.check_choice("scalar's dtype", dtype, ("i32", "f32"))
             self._declared[name] = symbol = scope.leaf(name, int if dtype == "i32" else float)
             return symbol
 
@@ -157,7 +158,7 @@ class Graph:
         """
         with self._device._session():
             recorder = self._edit()
-            layouts.check_choice("dtype", dtype, tuple(layouts.NUMPY))
+            formats.check_choice("dtype", dtype, tuple(formats.NUMPY))
             if not symbols_in(source):
                 return recorder.weight(source, dtype)
             return recorder.computed(source, dtype, shape)

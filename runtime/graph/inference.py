@@ -11,13 +11,21 @@ from math import sqrt
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from .. import registry_v1
-from ..backends.protocol import DeviceInfo
-from ..calls import Given, bind, bind_dtypes, bind_shapes, check_attr, describe
-from ..errors import Error
-from ..layouts import Form
-from ..operands import flat, mapped
-from ..registry_v1 import Attr, Env, Op, Shape
+from shaderloom.runtime import registry_v1
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.dispatch.calls import (
+    Given,
+    bind,
+    bind_dtypes,
+    bind_shapes,
+    check_attr,
+    describe,
+)
+from shaderloom.runtime.dispatch.operands import flat, mapped
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form
+from shaderloom.runtime.registry_v1 import Attr, Env, Op, Shape
+
 from .symbols import Scope, Symbol, combine, freeze, natural, symbols_in
 
 _MOST_RUNS = 128

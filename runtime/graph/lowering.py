@@ -5,17 +5,18 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .. import layouts
-from ..backends.protocol import DeviceInfo
-from ..calls import Call
-from ..dispatcher import Forced
-from ..eager import CONVERT
-from ..errors import Error
-from ..layouts import Form, same_bytes
-from ..operands import flat, mapped
-from ..registry_v1 import Env, Library, Shape, Variant
-from ..tensor import Tensor
-from ..weights import Constant, Recipe, Source
+from shaderloom.runtime import formats
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.dispatch.calls import Call
+from shaderloom.runtime.dispatch.dispatcher import Forced
+from shaderloom.runtime.dispatch.eager import CONVERT
+from shaderloom.runtime.dispatch.operands import flat, mapped
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form, same_bytes
+from shaderloom.runtime.registry_v1 import Env, Library, Shape, Variant
+from shaderloom.runtime.tensors.tensor import Tensor
+from shaderloom.runtime.tensors.weights import Constant, Recipe, Source
+
 from . import fusion, placement
 from .feeds import Input
 from .inference import Inference
@@ -24,7 +25,7 @@ from .symbols import Symbol, Table, Values, freeze, symbols_in
 from .tasks import Block, Bound, Group, Guard, Lowered, Place, Request, Task
 
 if TYPE_CHECKING:
-    from ..device import Device
+    from shaderloom.runtime.device import Device
 
 #: Where a value that no node computes comes from: a feed, a weight, state, or the host.
 Origin = Input | Constant | Tensor | Symbol
@@ -99,7 +100,7 @@ class _Lowering:
         """A value's pinned layout, unless its rank or size rules that out."""
         if (layout := value._pinned or "row_major") != "row_major":
             info, pinned = self._device.info, layout
-            layout = layouts.settle(self._shape(value), value.dtype, pinned, info).layout
+            layout = formats.settle(self._shape(value), value.dtype, pinned, info).layout
             self._assume(_settles, value.shape, pinned, layout, info)
         return layout
 
@@ -249,4 +250,4 @@ class _Lowering:
 
 
 def _settles(shape: Shape, pinned: str, layout: str, device: DeviceInfo) -> bool:
-    return layouts.settle(shape, "f32", pinned, device).layout == layout
+    return formats.settle(shape, "f32", pinned, device).layout == layout

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..dispatcher import Forced
-from ..errors import Error
-from ..operands import flat
-from ..registry_v1 import Library, Op
+from shaderloom.runtime.dispatch.dispatcher import Forced
+from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.registry_v1 import Library, Op
+
 from .symbols import Symbol
 
 if TYPE_CHECKING:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from ..layouts import BUFFERS, LAYOUTS, TEXTURES, same_bytes
-from ..operands import flat
-from ..registry_v1 import Shape, Variant
+from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.formats import BUFFERS, LAYOUTS, TEXTURES, same_bytes
+from shaderloom.runtime.registry_v1 import Shape, Variant
+
 from .nodes import Node, Value
 
 #: A layout, or the free node whose layout it is.

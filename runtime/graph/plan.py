@@ -4,19 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Error
-from ..launches import Choice, Dispatch
-from ..layouts import Form
-from ..memory import fits
-from ..operands import bound_to, command, flat
-from ..weights import Constant
+from shaderloom.runtime.dispatch.launches import Choice, Dispatch
+from shaderloom.runtime.dispatch.operands import bound_to, command, flat
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form
+from shaderloom.runtime.tensors.memory import fits
+from shaderloom.runtime.tensors.weights import Constant
+
 from . import programs
 from .arena import Slot
 from .symbols import Symbol, Values, freeze, symbols_in
 from .tasks import Block, Group, Guard, Lowered, Place, Task
 
 if TYPE_CHECKING:
-    from ..device import Device
+    from shaderloom.runtime.device import Device
 
 
 class Plan:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-from ..errors import Error
-from ..layouts import Form
-from ..memory import GROWTH
-from ..weights import Hold
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form
+from shaderloom.runtime.tensors.memory import GROWTH
+from shaderloom.runtime.tensors.weights import Hold
+
 from .arena import Arena, Claim, Slot
 from .lowering import Outline, lower
 from .plan import Plan
@@ -14,7 +15,7 @@ from .symbols import Values
 from .tasks import Block
 
 if TYPE_CHECKING:
-    from ..device import Device
+    from shaderloom.runtime.device import Device
 
 CACHED_PLANS = 8
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from ..backends.protocol import Command, Program
-from ..launches import Dispatch
+from shaderloom.runtime.backends.protocol import Command, Program
+from shaderloom.runtime.dispatch.launches import Dispatch
+
 from .tasks import Group
 
 if TYPE_CHECKING:
-    from ..device import Device
+    from shaderloom.runtime.device import Device
 
 #: A submission's budget counts 1 for a dispatch, and 1 more for each this many bytes that it
 #: binds for each of the device's multiprocessors.

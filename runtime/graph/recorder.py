@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from .. import layouts
-from ..dispatcher import Forced
-from ..eager import CONVERT
-from ..errors import Error
-from ..layouts import MAX_RANK, Array, Form
-from ..operands import NUMBERS, flat, gather, mapped, scalar_dtype
-from ..registry_v1 import Input, Library, Op
-from ..tensor import Tensor
+from shaderloom.runtime import formats
+from shaderloom.runtime.dispatch.dispatcher import Forced
+from shaderloom.runtime.dispatch.eager import CONVERT
+from shaderloom.runtime.dispatch.operands import NUMBERS, flat, gather, mapped, scalar_dtype
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import MAX_RANK, Array, Form
+from shaderloom.runtime.registry_v1 import Input, Library, Op
+from shaderloom.runtime.tensors.tensor import Tensor
+
 from . import feeds
 from .inference import Inference
 from .lowering import Origin, Outline
@@ -23,7 +24,8 @@ from .nodes import Node, Value, live
 from .symbols import Scope, Symbol, Table, plain, symbols_in
 
 if TYPE_CHECKING:
-    from ..device import Device
+    from shaderloom.runtime.device import Device
+
     from .graph import Graph
 
 
@@ -81,11 +83,11 @@ class Recorder:
                 sizes.append(int(dim))
             else:
                 raise Error(f"a dimension of {what} is {dim!r}: give a size, a name or None")
-        layouts.check_shape(tuple(1 if isinstance(size, Symbol) else size for size in sizes))
+        formats.check_shape(tuple(1 if isinstance(size, Symbol) else size for size in sizes))
         return tuple(sizes)
 
     def weight(self, data: npt.ArrayLike, dtype: str | None) -> Value:
-        array, dtype = layouts.as_array(data, dtype)
+        array, dtype = formats.as_array(data, dtype)
         value = self.value(array.shape, dtype)
         value._constant = True
         self.origins[value] = self._device._weights.add(array, dtype, self.unplanned)
@@ -154,7 +156,7 @@ class Recorder:
                 raise Error(f"{op.name}: a view is of one tensor")
             outputs[0]._state = inputs[0]._state
         elif name == CONVERT and library is dispatcher.builtin:
-            layouts.check_choice("layout", attrs[0], layouts.LAYOUTS)
+            formats.check_choice("layout", attrs[0], formats.LAYOUTS)
             outputs[0]._pinned = attrs[0]
             kind = "pin" if forced is None else kind
         node = Node(kind, library, op, inputs, attrs, forced, outputs, dtypes, check, self._era)
@@ -189,7 +191,7 @@ def _is_number(item: Any) -> bool:
 
 
 def _as_array(data: Any, dtype: str, declared: tuple[int | None, ...] | None) -> Array:
-    array = layouts.as_array(data, dtype)[0].copy()
+    array = formats.as_array(data, dtype)[0].copy()
     if declared is not None:
         pairs = zip(declared, array.shape, strict=False)
         if array.ndim != len(declared) or any(size not in (None, had) for size, had in pairs):

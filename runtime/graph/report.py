@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..backends.protocol import Extent
-from ..errors import Error
-from ..operands import flat
+from shaderloom.runtime.backends.protocol import Extent
+from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.errors import Error
+
 from .nodes import Value
 from .plan import Plan
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import layouts
-from ..errors import Error
-from ..layouts import NUMPY, Array, Form
-from ..tensor import Tensor
+from shaderloom.runtime import formats
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import NUMPY, Array, Form
+from shaderloom.runtime.tensors.tensor import Tensor
+
 from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
 from .lowering import Outline
 from .plan import Plan
@@ -18,7 +19,7 @@ from .planner import Planner
 from .symbols import Symbol, Values, freeze, symbols_in
 
 if TYPE_CHECKING:
-    from ..device import Device
+    from shaderloom.runtime.device import Device
 
 CACHED_SHAPES = 16
 
@@ -80,7 +81,7 @@ class Runner:
         for name, place in plan.outputs.items():
             storage = memory.allocate(forms[name])
             memory.copy(place._storage, storage, forms[name])
-            results[name] = Tensor(self._device, layouts.plain(forms[name]), storage)
+            results[name] = Tensor(self._device, formats.plain(forms[name]), storage)
         return results
 
     def load(self, feeds: Mapping[str, Any]) -> tuple[Plan, Fed]:
@@ -158,7 +159,7 @@ class Runner:
             if isinstance(shapes[name], tuple):
                 if host:
                     raise Error(f"the host reads input `{name}`: give its array, not its shape")
-                feeds[name] = np.broadcast_to(np.zeros((), dtype), layouts.as_shape(shapes[name]))
+                feeds[name] = np.broadcast_to(np.zeros((), dtype), formats.as_shape(shapes[name]))
         return feeds
 
     def _check(self, feeds: Mapping[str, Any]) -> tuple[Fed, Hashable]:
@@ -185,7 +186,7 @@ class Runner:
         sizes = Sizes(self._state_sizes)
         leaves: dict[Symbol, Any] = {}
         for name, declared, _, host, _ in self._inputs:
-            layouts.check_shape(fed[name].shape)
+            formats.check_shape(fed[name].shape)
             sizes.bind(f"input `{name}`", declared.value.shape, fed[name].shape)
             if host:
                 leaves[declared.elements] = array = np.asarray(feeds[name]).copy()

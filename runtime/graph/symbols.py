@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..errors import Error
-from ..layouts import Form
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form
 
 _serials = itertools.count()
 _LONGEST_TEXT = 40

@@ -4,14 +4,15 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..calls import Given
-from ..dispatcher import Dispatcher, Forced
-from ..launches import Choice
-from ..layouts import Form
-from ..memory import Storage
-from ..registry_v1 import Library
-from ..tensor import Tensor
-from ..weights import Constant
+from shaderloom.runtime.dispatch.calls import Given
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher, Forced
+from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.formats import Form
+from shaderloom.runtime.registry_v1 import Library
+from shaderloom.runtime.tensors.memory import Storage
+from shaderloom.runtime.tensors.tensor import Tensor
+from shaderloom.runtime.tensors.weights import Constant
+
 from .nodes import Value
 from .symbols import Symbol, Values
 

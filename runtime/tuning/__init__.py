@@ -10,9 +10,9 @@ import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ..backends.protocol import DeviceInfo
-from ..cache_dir import cache_dir
-from ..errors import Error
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.cache_dir import cache_dir
+from shaderloom.runtime.errors import Error
 
 if TYPE_CHECKING:
     from .table import Table

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..backends.protocol import DeviceInfo
-from ..launches import Choice, Workgroups
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.dispatch.launches import Choice, Workgroups
 
 FORMAT = 1
 

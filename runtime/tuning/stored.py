@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..registry_v1 import Variant
+from shaderloom.runtime.registry_v1 import Variant
 
 RULES = "rules.py"
 

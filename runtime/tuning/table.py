@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..backends.protocol import DeviceInfo
-from ..launches import Choice
-from ..registry_v1 import Library, Variant
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.registry_v1 import Library, Variant
+
 from . import entries, stored, warn
 from .entries import Entry
 
 if TYPE_CHECKING:
-    from ..dispatcher import Candidate, Dispatcher
+    from shaderloom.runtime.dispatch.dispatcher import Candidate, Dispatcher
 
 #: The folder, beside the tables, of the winners that no library ships.
 STORE = "variants"

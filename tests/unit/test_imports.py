@@ -75,7 +75,7 @@ def test_running_loads_no_generator_and_only_the_ops_that_run(tmp_path, backend,
 def test_generate_needs_no_built_in_package(tmp_path, state):
     package, caches = tmp_path / "shaderloom", shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "api", package, ignore=caches)
-    for folder in ("codegen", "runtime", "templates"):
+    for folder in ("codegen", "runtime", "templates", "tools"):
         shutil.copytree(ROOT / folder, package / folder, ignore=caches)
     if state == "broken":
         (package / "generated").mkdir()
@@ -83,8 +83,8 @@ def test_generate_needs_no_built_in_package(tmp_path, state):
     code = f"""if True:
         import sys
         sys.meta_path[:] = [f for f in sys.meta_path if "editable" not in f.__module__]
-        from shaderloom import _cli
-        assert _cli.main(["generate", {str(ROOT / "examples" / "library")!r}, "-o", "out"]) == 0
-        print(_cli.__file__)"""
+        from shaderloom.tools import cli
+        assert cli.main(["generate", {str(ROOT / "examples" / "library")!r}, "-o", "out"]) == 0
+        print(cli.__file__)"""
     assert Path(python(code, tmp_path)[-1]).resolve().is_relative_to(package.resolve())
     assert (tmp_path / "out" / "ops.py").exists()

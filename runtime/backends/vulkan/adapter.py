@@ -6,18 +6,7 @@ from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendo
 from shaderloom.runtime.backends.protocol import DeviceInfo
 
 from . import features, matrices
-from .api import (
-    NULL,
-    CData,
-    extension_names,
-    ffi,
-    lib,
-    listed,
-    new,
-    text,
-    version,
-    vk,
-)
+from .api import NULL, CData, extension_names, ffi, lib, listed, new, text, version, vk
 
 _BEST_FIRST = ("discrete", "integrated", "other", "cpu")
 _KINDS = {

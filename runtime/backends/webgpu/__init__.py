@@ -5,8 +5,9 @@ classes cost several times as much for a dispatch, and hide which calls abort th
 """
 
 from shaderloom.runtime.backends.protocol import Backend, DeviceInfo
-from shaderloom.runtime.backends.webgpu.adapter import find_adapters
-from shaderloom.runtime.backends.webgpu.backend import WgpuBackend
+
+from .adapter import find_adapters
+from .backend import WgpuBackend
 
 
 def adapters() -> list[DeviceInfo]:

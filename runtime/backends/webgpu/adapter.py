@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendor_name
 from shaderloom.runtime.backends.protocol import DeviceInfo
-from shaderloom.runtime.backends.webgpu.native import Handle, ffi, lib, read_text
+
+from .native import Handle, ffi, lib, read_text
 
 _FEATURES = {
     "f16": lib.WGPUFeatureName_ShaderF16,

@@ -14,15 +14,16 @@ from shaderloom.runtime.backends.protocol import (
     Resizable,
     Resource,
 )
-from shaderloom.runtime.backends.webgpu.adapter import Adapter
-from shaderloom.runtime.backends.webgpu.eager import Dispatcher
-from shaderloom.runtime.backends.webgpu.native import Device, Handle, ffi, lib, round_up
-from shaderloom.runtime.backends.webgpu.pipeline import WgpuPipeline
-from shaderloom.runtime.backends.webgpu.program import WgpuProgram
-from shaderloom.runtime.backends.webgpu.queue import Queue
-from shaderloom.runtime.backends.webgpu.resources import STORAGE, Buffer, Storage, Texture
-from shaderloom.runtime.backends.webgpu.transfer import Transfers
 from shaderloom.runtime.errors import Error, OutOfMemory
+
+from .adapter import Adapter
+from .eager import Dispatcher
+from .native import Device, Handle, ffi, lib, round_up
+from .pipeline import WgpuPipeline
+from .program import WgpuProgram
+from .queue import Queue
+from .resources import STORAGE, Buffer, Storage, Texture
+from .transfer import Transfers
 
 _BATCH_COPIES = 256
 _DESTROYED = "a resource was used after it was destroyed, or on another device"

@@ -4,10 +4,11 @@ from functools import partial
 from typing import cast
 
 from shaderloom.runtime.backends.protocol import Command
-from shaderloom.runtime.backends.webgpu.native import Handle, ffi, lib, round_up
-from shaderloom.runtime.backends.webgpu.pipeline import WgpuPipeline
-from shaderloom.runtime.backends.webgpu.queue import Queue
-from shaderloom.runtime.backends.webgpu.resources import UNIFORM, Buffer, Storage
+
+from .native import Handle, ffi, lib, round_up
+from .pipeline import WgpuPipeline
+from .queue import Queue
+from .resources import UNIFORM, Buffer, Storage
 
 _BATCH_COMMANDS = 64
 _PARAMS_BYTES = 64 << 10

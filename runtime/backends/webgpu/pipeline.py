@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from shaderloom.runtime.backends.protocol import Extent, PipelineSource, Slot
-from shaderloom.runtime.backends.webgpu.native import Device, Handle, Text, ffi, lib, round_up
-from shaderloom.runtime.backends.webgpu.resources import FORMATS, Buffer, Storage, Texture
 from shaderloom.runtime.errors import Error
+
+from .native import Device, Handle, Text, ffi, lib, round_up
+from .resources import FORMATS, Buffer, Storage, Texture
 
 _SAMPLE_TYPES = {
     "f32": lib.WGPUTextureSampleType_UnfilterableFloat,

@@ -9,12 +9,13 @@ from typing import cast
 import numpy as np
 
 from shaderloom.runtime.backends.protocol import Command, Extent
-from shaderloom.runtime.backends.webgpu.native import Handle, ffi, lib, round_up
-from shaderloom.runtime.backends.webgpu.pipeline import WgpuPipeline
-from shaderloom.runtime.backends.webgpu.queue import Action, Queue, Step, encode_pass
-from shaderloom.runtime.backends.webgpu.resources import UNIFORM, Buffer, Storage
-from shaderloom.runtime.backends.webgpu.transfer import Transfers
 from shaderloom.runtime.errors import Error
+
+from .native import Handle, ffi, lib, round_up
+from .pipeline import WgpuPipeline
+from .queue import Action, Queue, Step, encode_pass
+from .resources import UNIFORM, Buffer, Storage
+from .transfer import Transfers
 
 # A run goes in growing submissions, so that the device works while the host encodes the rest.
 _FIRST_STEPS = 16

@@ -9,10 +9,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from shaderloom.runtime.backends.protocol import Extent
-from shaderloom.runtime.backends.webgpu.native import Device, Handle, ffi, lib
-from shaderloom.runtime.backends.webgpu.pipeline import WgpuPipeline
-from shaderloom.runtime.backends.webgpu.resources import Storage
 from shaderloom.runtime.errors import Error
+
+from .native import Device, Handle, ffi, lib
+from .pipeline import WgpuPipeline
+from .resources import Storage
 
 #: A dispatch: its pipeline, bind group, the offset of its uniform params (an array of one, or
 #: None), its push constants and its grid.

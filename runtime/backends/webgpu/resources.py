@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 
 from shaderloom.runtime.backends.protocol import TEXEL_BYTES, Extent
-from shaderloom.runtime.backends.webgpu.native import Device, Handle, ffi, lib
+
+from .native import Device, Handle, ffi, lib
 
 FORMATS = {
     "f32": lib.WGPUTextureFormat_RGBA32Float,

@@ -3,10 +3,11 @@
 import numpy as np
 
 from shaderloom.runtime.backends.protocol import Bytes, Extent
-from shaderloom.runtime.backends.webgpu.native import Handle, ffi, lib, round_up
-from shaderloom.runtime.backends.webgpu.queue import Action, Queue
-from shaderloom.runtime.backends.webgpu.resources import Buffer, Storage, Texture, split_rows
 from shaderloom.runtime.errors import Error
+
+from .native import Handle, ffi, lib, round_up
+from .queue import Action, Queue
+from .resources import Buffer, Storage, Texture, split_rows
 
 # The device takes in one piece while the host stages the next.
 _WRITE_BYTES = 4 << 20

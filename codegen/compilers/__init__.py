@@ -1,0 +1,1 @@
+"""Shader source to validated WGSL, GLSL and SPIR-V."""

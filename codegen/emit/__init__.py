@@ -1,0 +1,1 @@
+"""A library as code for each host language."""

@@ -1,0 +1,288 @@
+"""The model as ES modules: one for each op, with its rules, its WGSL and its types."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from shaderloom.codegen import model
+from shaderloom.codegen.emit.spelling import BANNER, Definitions, Speller, indent, plain, support
+from shaderloom.codegen.files import MARK
+from shaderloom.codegen.package.export.tuning import family
+
+_TYPES = {"f32": "number", "i32": "number", "u32": "number", "bool": "boolean"}
+_PUBLIC = ("webgpu.js", "webgpu.d.ts", "types.d.ts")
+
+
+class _Js(Speller):
+    operators = Speller.operators | {"==": "===", "!=": "!=="}
+    prefix = "r."
+
+    def whole(self, number: int) -> str:
+        return f"{number}n"
+
+    def real(self, number: float) -> str:
+        return repr(number) if math.isfinite(number) else json.dumps(number)
+
+    def name(self, name: str) -> str:
+        return "e._lead" if name == "..." else f"e.{name}"
+
+    def word(self, word: str) -> str:
+        return json.dumps(word)
+
+    def device(self, field: str) -> str:
+        return f"e.device.{field}"
+
+    def listed(self, kind: str, items: str) -> str:
+        return f"[{items}]"
+
+    def closure(self, parameter: str, body: str) -> str:
+        return f"({parameter}) => {body}"
+
+
+_spell = _Js()
+
+
+def files(library: model.Library) -> dict[str, str]:
+    texts = {
+        name if name in _PUBLIC else f"dispatch/{name}": text
+        for name, text in support("js").items()
+    }
+    for op in library.ops:
+        texts[f"ops/{op.name}.js"] = _Module(op, library).text()
+        texts[f"ops/{op.name}.d.ts"] = _declarations(op)
+    index = "".join(f'export * as {op.name} from "./ops/{op.name}.js";\n' for op in library.ops)
+    texts["index.js"] = BANNER + index
+    texts["index.d.ts"] = f'{BANNER}export type * from "./types.js";\n{index}'
+    package = {"description": f"{MARK}. Do not edit.", "private": True, "type": "module"}
+    package |= {"main": "index.js", "types": "index.d.ts", "sideEffects": False}
+    return texts | {"package.json": json.dumps(package, indent=2) + "\n"}
+
+
+def _value(value: Any) -> str:
+    """A value as the rules hold it."""
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return _spell.whole(value)
+    return _spell.real(value) if isinstance(value, float) else json.dumps(value)
+
+
+def _object(fields: Mapping[str, str | None]) -> str:
+    listed = ", ".join(f"{name}: {text}" for name, text in fields.items() if text is not None)
+    return f"{{ {listed} }}" if listed else "{}"
+
+
+def _block(opening: str, items: Iterable[str], closing: str) -> str:
+    lines = indent(f"{item}," for item in items)
+    return f"{opening}\n{lines}{closing}" if lines else opening + closing
+
+
+def _record(fields: Mapping[str, str | None]) -> str:
+    return _block("{", (f"{name}: {t}" for name, t in fields.items() if t is not None), "}")
+
+
+def _template(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace("`", "\\`").replace("${", "\\${")
+    return "`" + escaped.replace("\r", "\\r") + "`"
+
+
+class _Module:
+    def __init__(self, op: model.Op, library: model.Library) -> None:
+        self.op, self.library = op, library
+        self.shared, self.imports = Definitions(), set[str]()
+
+    def text(self) -> str:
+        op = self.op
+        table = _record(
+            {
+                "name": _value(op.name),
+                "inputs": _block("[", map(_input, op.inputs), "]"),
+                "outputs": json.dumps([{"name": o.name, "dtype": o.dtype} for o in op.outputs]),
+                "attrs": _block("[", map(_attr, op.attrs), "]"),
+                "prefer": op.prefer and _value(op.prefer),
+                "view": op.view and _value(op.view),
+                "convert": self._other(model.CONVERT) if self.library.converts() else None,
+                "derive": self._derive(),
+                "variants": _block("[", map(self._variant, op.variants), "]"),
+                "tuning": _block("[", map(self._tuned, op.tuning), "]"),
+            }
+        )
+        head = [
+            'import { makePlan } from "../dispatch/plans.js";',
+            'import * as r from "../dispatch/rules.js";',
+            *(f'import {{ _op as op_{n} }} from "./{n}.js";' for n in sorted(self.imports)),
+        ]
+        select = (
+            "export function select(shapes, dtypes, attrs, device, options) {\n"
+            "  return makePlan(_op, shapes, dtypes, attrs, device, options);\n}"
+        )
+        sources = [
+            f"const wgsl_{step.name} = {_template(self.library.code[step.name].wgsl or '')};"
+            for variant in op.variants
+            for step in variant.steps
+        ]
+        parts = ["\n".join(head), select, *sources, *self.shared.texts()]
+        return BANNER + "\n\n".join([*parts, f"export const _op = {table};"]) + "\n"
+
+    def _other(self, name: str) -> str:
+        """A function, since two modules may import each other."""
+        if name == self.op.name:
+            return "() => _op"
+        self.imports.add(name)
+        return f"() => op_{name}"
+
+    def _function(self, stem: str, head: str, lets: model.Lets, *lines: str) -> str:
+        first = [f"const {_spell.local(name)} = {_spell(value)};" for name, value in lets]
+        return self.shared.add(stem, "function ", f"({head}) {{\n{indent([*first, *lines])}}}")
+
+    def _rule(self, stem: str, rule: model.Rule) -> str:
+        return self._function(stem, "e", rule.let, f"return {_spell(rule.value)};")
+
+    def _table(self, stem: str, items: Iterable[str]) -> str | None:
+        listed = _block("[", items, "]")
+        return None if listed == "[]" else self.shared.add(stem, "const ", f" = {listed};")
+
+    def _derive(self) -> str:
+        lines = []
+        for stage in self.op.derive:
+            lines += [f"{_spell(name)} = {_spell(value)};" for name, value in stage.let]
+            if stage.test is not None:
+                shown = ", ".join(f"{name} = ${{r.text({_spell(name)})}}" for name in stage.show)
+                message = _value(stage.message) + f" + ` ({shown})`" * bool(shown)
+                lines.append(f"if ({_spell(('not', stage.test))}) return {message};")
+        return self._function("derive", "e", (), *lines)
+
+    def _variant(self, variant: model.Variant) -> str:
+        operands = [i.name for i in self.op.inputs] + [o.name for o in self.op.outputs]
+        when = (f"[{_value(c.text)}, {self._rule('when', c.rule)}]" for c in variant.when)
+        scratch = (
+            _object({"name": _value(s.name), "dtype": _value(s.dtype), "shape": shape})
+            for s in variant.scratch
+            for shape in [self._rule("shape", s.shape)]
+        )
+        return _record(
+            {
+                "name": _value(variant.name),
+                "key": _value(variant.key),
+                "layout": _value(variant.layout),
+                "dtypes": _object({name: _value(dtype) for name, dtype in variant.dtypes.items()}),
+                "layouts": _value(tuple(variant.layouts[name] for name in operands)),
+                "features": _value(variant.requires) if variant.requires else None,
+                "tuned_only": "true" if variant.tuned_only else None,
+                "extension": "true" if variant.extension else None,
+                "heeds": None if variant.heeds is None else _value(variant.heeds),
+                "when": self._table("conditions", when),
+                "score": self._rule("score", variant.score),
+                "prepack": self._table("prepacks", map(self._prepack, variant.prepack)),
+                "scratch": self._table("scratch", scratch),
+                "stages": _block("[", map(self._stage, variant.steps), "]"),
+            }
+        )
+
+    def _tuned(self, entry: model.Tuned) -> str:
+        fields = {
+            "device": entry.device,
+            "family": family(self.op, entry),
+            "sizes": tuple(size for tensor in entry.tensors for size in tensor.shape),
+            "default": entry.default,
+            "variant": entry.variant,
+            "workgroups": entry.workgroups,
+        }
+        return _object({name: _value(value) for name, value in fields.items()})
+
+    def _prepack(self, prepack: model.Prepack) -> str:
+        values = _object({name: _spell(value) for name, value in prepack.attrs})
+        attrs = self._function("attrs", "e", prepack.let, f"return {values};")
+        operand = _value(prepack.operand)
+        return _object({"operand": operand, "op": self._other(prepack.op), "attrs": attrs})
+
+    def _stage(self, step: model.Step) -> str:
+        slots = (_object({k: json.dumps(v) for k, v in vars(b).items()}) for b in step.bindings)
+        shader = {
+            "name": _value(step.name),
+            "key": _value(step.key),
+            "wgsl": f"wgsl_{step.name}",
+            "slots": self._table("slots", slots) or "[]",
+            "params_binding": str(step.params_binding),
+            "params_bytes": str(step.params_bytes),
+            "workgroup_bytes": str(step.workgroup_bytes),
+        }
+        return _record(
+            {
+                "shader": _record(shader),
+                "raw": "true" if step.raw else None,
+                "each": step.each and _value(step.each),
+                "workgroup": self._rule("workgroup", step.workgroup),
+                "launch": self._launch(step.launch),
+            }
+        )
+
+    def _launch(self, launch: model.Launch) -> str:
+        lines = [f"launch.grid = {_spell(launch.grid)};"]
+        for p in launch.params:
+            value = f'"{p.type}", {_spell(p.value)}'
+            one = f"put({p.offsets[0]}, {value})"
+            many = f"putList({list(p.offsets)}, {value}, {_spell(p.padded)})"
+            lines.append(f"launch.{many if p.listed else one}; // {plain(p.name)}")
+        lines += [
+            f'launch.specialize({c.id}, "{c.type}", {_spell(c.value)}); // {plain(c.name)}'
+            for c in launch.constants
+        ]
+        return self._function("launch", "e, launch", launch.let, *lines)
+
+
+def _input(operand: model.Input) -> str:
+    fields = {name: _value(getattr(operand, name)) for name in ("name", "pattern", "dims", "dtype")}
+    flags = ("lead", "optional", "variadic", "broadcast", "independent", "update")
+    return _object(fields | {flag: "true" for flag in flags if getattr(operand, flag)})
+
+
+def _attr(attr: model.Attr) -> str:
+    return _object(
+        {
+            "name": _value(attr.name),
+            "type": _value(attr.type),
+            "default": None if attr.default is None else _value(attr.default),
+            "values": _value(attr.values) if attr.values else None,
+        }
+        | {
+            name: json.dumps(value)
+            for name in ("length", "max_length", "min", "max")
+            if (value := getattr(attr, name)) is not None
+        }
+    )
+
+
+def _declarations(op: model.Op) -> str:
+    def field(name: str, optional: bool, kind: str, doc: str) -> str:
+        return f"/** {plain(doc)} */\n" * bool(plain(doc)) + f"{name}{'?' * optional}: {kind};"
+
+    shapes = [
+        field(i.name, i.optional, "readonly Shape[]" if i.variadic else "Shape", doc)
+        for i in op.inputs
+        for doc in [f"[{i.pattern}]{', updated in place' * i.update}. {i.doc}"]
+    ]
+    attrs = []
+    for attr in op.attrs:
+        kind = " | ".join(map(json.dumps, attr.values)) or _TYPES[attr.type]
+        kind += f" | readonly {kind}[]" * bool(attr.length or attr.max_length)
+        default = "" if attr.default is None else f" Default: {json.dumps(attr.default)}."
+        attrs.append(field(attr.name, attr.default is not None, kind, attr.doc + default))
+    required = any(attr.default is None for attr in op.attrs)
+    parameters = [
+        "shapes: Shapes",
+        "dtypes: PerInput<Shapes, Dtype>",
+        f"attrs{'?' * (not required)}: Attrs",
+        "device?: Device",
+        "options?: Options<Shapes>",
+    ]
+    names = "Device, Dtype, Options, PerInput, Plan, Refused, Shape"
+    parts = [
+        f'import type {{ {names} }} from "../types.js";',
+        f"export interface Shapes {{\n{indent(shapes)}}}",
+        f"export type Attrs = {{\n{indent(attrs or ['[name: string]: never;'])}}};",
+        f"/** {plain(op.doc) or op.name} */\n"
+        + _block("export function select(", parameters, "): Plan | Refused;"),
+    ]
+    return BANNER + "\n\n".join(parts) + "\n"

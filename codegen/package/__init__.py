@@ -1,0 +1,1 @@
+"""Running the stages in order, and writing what they make to disk."""

@@ -1,0 +1,115 @@
+"""Cutting the model down to what a host asks for, and to what that relies on."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+
+from shaderloom.codegen import model
+from shaderloom.codegen.shader.source import Shader
+from shaderloom.codegen.spec import schema
+
+
+@dataclass(frozen=True)
+class Filters:
+    """None lets everything through."""
+
+    dtypes: Collection[str] | None = None
+    layouts: Collection[str] | None = None
+    features: Collection[str] | None = None
+    vulkan: str | None = None
+    wgsl: bool = False  # only what a browser can run
+
+    def usable(self, shader: Shader) -> bool:
+        """What can be told before compiling, so that no tool is needed for what is left out."""
+        source = shader.source
+        return (
+            self.supports(shader.requires)
+            and (source.is_wgsl or source.by_naga or not self.wgsl)
+            and source.vulkan <= (self.vulkan or source.vulkan)
+        )
+
+    def supports(self, requires: Collection[str]) -> bool:
+        return self.features is None or {*requires} <= {*self.features}
+
+    def stores(self, variant: model.Variant) -> bool:
+        """Weights and biases stay row_major beside any other layout."""
+        return {*variant.layouts.values()} <= {*(self.layouts or schema.LAYOUTS), "row_major"}
+
+    def keeps(self, variant: model.Variant) -> bool:
+        dtypes = {*variant.dtypes.values()} <= {*(self.dtypes or schema.DTYPES)}
+        return dtypes and variant.layout in (self.layouts or schema.LAYOUTS)
+
+
+def narrow(
+    library: model.Library,
+    wanted: Collection[str],
+    filters: Filters,
+    needed: Callable[[model.Op, model.Variant], bool] | None = None,
+) -> model.Library:
+    """The variants of `wanted` that pass, with those that prepack and convert their inputs."""
+    ops = {op.name: op for op in library.ops}
+    pool = {
+        op.name: [v for v in op.variants if filters.supports(v.requires) and filters.stores(v)]
+        for op in library.ops
+    }
+
+    def serving(name: str, dtype: str) -> list[model.Variant]:
+        first = ops[name].inputs[0]
+        return [v for v in pool[name] if _dtype_of(first, v) == dtype]
+
+    def helpers(op: model.Op, variant: model.Variant) -> Iterator[tuple[str, str]]:
+        inputs = {operand.name: operand for operand in op.inputs}
+        return ((how.op, _dtype_of(inputs[how.operand], variant)) for how in variant.prepack)
+
+    def whole(op: model.Op, variant: model.Variant) -> bool:
+        return all(ops[name].view or serving(name, dtype) for name, dtype in helpers(op, variant))
+
+    queue = [
+        (ops[name], variant)
+        for name in wanted
+        for variant in pool[name]
+        if filters.keeps(variant) and whole(ops[name], variant)
+        if needed is None or needed(ops[name], variant)
+    ]
+    kept = {variant.name for _, variant in queue}
+    present = {name for name in wanted if ops[name].view}
+    reads: set[tuple[str, str]] = set()  # the dtypes and layouts that inputs are converted to
+    for op, variant in queue:
+        present.add(op.name)
+        reads |= {(_dtype_of(i, variant), variant.layouts[i.name]) for i in op.inputs}
+        for name, dtype in helpers(op, variant):
+            present.add(name)
+            fresh = [v for v in serving(name, dtype) if v.name not in kept and whole(ops[name], v)]
+            kept |= {v.name for v in fresh}
+            queue += [(ops[name], v) for v in fresh]
+    if any(ops[name].view for name in present):
+        reads |= {(dtype, "row_major") for dtype in filters.dtypes or schema.DTYPES}
+    if conversions := _conversions(ops[model.CONVERT], pool[model.CONVERT], reads):
+        present.add(model.CONVERT)
+        kept |= conversions
+
+    cut = tuple(_cut(op, kept) for op in library.ops if op.name in present)
+    steps = model.Library(cut, {}).steps()
+    return model.Library(cut, {step.name: library.code[step.name] for step in steps})
+
+
+def _conversions(
+    op: model.Op, pool: Collection[model.Variant], reads: Collection[tuple[str, str]]
+) -> set[str]:
+    """The variants that give these dtypes and layouts, by way of row_major where they must."""
+    x, y = op.inputs[0], op.outputs[0]
+    routes = {v.name: (_dtype_of(x, v), v.layouts[x.name], v.layouts[y.name]) for v in pool}
+    wanted = {(d, a, b) for d, b in reads for a in schema.LAYOUTS if a != b}
+    wanted |= {(d, a, "row_major") for d, a, _ in wanted - {*routes.values()} if a != "row_major"}
+    return {name for name, route in routes.items() if route in wanted}
+
+
+def _cut(op: model.Op, kept: Collection[str]) -> model.Op:
+    tuning = (
+        e if e.variant in kept else replace(e, variant=None, workgroups=()) for e in op.tuning
+    )
+    variants = (variant for variant in op.variants if variant.name in kept)
+    return replace(op, variants=tuple(variants), tuning=tuple(tuning))
+
+
+def _dtype_of(operand: model.Input, variant: model.Variant) -> str:
+    return variant.dtypes.get(operand.dtype, operand.dtype)

@@ -1,0 +1,229 @@
+"""The stages in order: specs, signatures, variants, shaders, binaries, registry, files."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shaderloom.codegen.compilers import binaries, diagnostics
+from shaderloom.codegen.compilers.binaries import Binary, Failure, Job
+from shaderloom.codegen.emit.python import functions, registry
+from shaderloom.codegen.emit.python.registry import Built
+from shaderloom.codegen.errors import BuildError, Problem, suggest
+from shaderloom.codegen.files import MANIFEST, noting
+from shaderloom.codegen.shader.jinja import Renderer
+from shaderloom.codegen.shader.render import finish_steps, render_steps
+from shaderloom.codegen.shader.source import Shader
+from shaderloom.codegen.spec import candidates, checks, signatures, specs, variants
+from shaderloom.codegen.spec.signatures import Signature, collecting
+from shaderloom.codegen.spec.variants import Variant
+
+from . import output
+from .build_cache import Made
+
+MAX_SOURCE = 100_000_000
+
+Progress = Callable[[int, int], None]
+Pick = Callable[[list[specs.Spec]], list[specs.Spec]]
+
+
+@dataclass(frozen=True)
+class Library:
+    """A spec folder, expanded and rendered."""
+
+    signatures: tuple[Signature, ...]
+    rendered: tuple[tuple[Variant, tuple[Shader, ...]], ...]
+    loaded: tuple[specs.Spec, ...]  # those that were not picked too
+    made: dict[str, Made]
+
+
+def render(
+    root: Path, builtin: Path | None, pick: Pick = list, kept: Mapping[str, Made] = {}
+) -> Library:
+    """Load, expand and render the specs that `pick` keeps, or raise with all that is wrong.
+
+    `kept` has the library's ops that are built already, whose names are taken.
+    """
+    problems: list[Problem] = []
+    sound: list[Signature] = []
+    expanded: list[Variant] = []
+    reads = defaultdict[str, set[str]](set)
+    loaded = specs.load(root, builtin, problems)
+    try:
+        variants.check_count(loaded)
+        for spec in pick(loaded):
+            found: list[Problem] = []
+            reads[spec.name] |= {str(spec.document.path), str(spec.op_document.path)}
+            with noting(reads[spec.name]):
+                signature = signatures.analyse(spec, found)
+            if not found:
+                sound.append(signature)
+                expanded += variants.expand(signature, found)
+                found += checks.problems(signature)
+                for name in spec.kernels:
+                    with collecting(found):
+                        candidates.further_values(signature, name)
+            problems += found
+        variants.check_names(expanded, (name for op in kept.values() for name in op.names))
+    except BuildError as error:
+        raise BuildError(*problems, *error.problems) from None
+    problems += _unknown_prepacks(loaded, root, builtin)
+    rendered = tuple(_assemble(expanded, Renderer(root, builtin), reads, problems))
+    if problems:
+        raise BuildError(*problems)
+
+    members = defaultdict[str, list[Variant]](list)
+    for variant in expanded:
+        members[variant.signature.spec.name].append(variant)
+    made = {
+        op: Made(sorted(files), len(members[op]), [n for v in members[op] for n in v.names])
+        for op, files in reads.items()
+    }
+    return Library(tuple(sound), rendered, tuple(loaded), made)
+
+
+def _assemble(
+    expanded: list[Variant],
+    renderer: Renderer,
+    reads: Mapping[str, set[str]],
+    problems: list[Problem],
+) -> Iterator[tuple[Variant, tuple[Shader, ...]]]:
+    failed: set[tuple[str, str]] = set()
+    size = 0
+    for variant in expanded:
+        op = variant.signature.spec.name
+        if (op, variant.kernel) in failed:
+            continue
+        try:
+            with noting(reads[op]):
+                shaders = render_steps(variant, renderer)
+        except BuildError as error:
+            failed.add((op, variant.kernel))
+            problems += error.problems
+            continue
+        size += sum(len(shader.source.glsl or shader.source.wgsl) for shader in shaders)
+        if size > MAX_SOURCE:
+            cause = f"the library's shaders are over the limit of {MAX_SOURCE} characters"
+            problems.append(Problem(variant.place("kernels", variant.kernel), cause, "split it"))
+            return
+        yield variant, shaders
+
+
+def _unknown_prepacks(
+    loaded: list[specs.Spec], root: Path, builtin: Path | None
+) -> Iterator[Problem]:
+    known = {spec.name for spec in loaded}
+    wanted = [
+        (how.op, spec.document.place("kernels", name, "prepack", operand))
+        for spec in loaded
+        for name, kernel in spec.kernels.items()
+        for operand, how in kernel.prepack.items()
+    ]
+    if builtin and builtin != root and any(op not in known for op, _ in wanted):
+        known |= {spec.name for spec in specs.load(builtin, None, [])}
+    for op, place in wanted:
+        if op not in known:
+            yield Problem(place, f"there is no op `{op}` to prepack with", suggest(op, known))
+
+
+def compile_all(
+    library: Library,
+    folder: output.Folder | None = None,
+    *,
+    compile: bool = True,
+    same_toolkit: bool = False,
+    progress: Progress = lambda done, total: None,
+) -> list[Built]:
+    """Translate and compile what `folder` does not already hold.
+
+    With `same_toolkit`, this toolkit wrote the folder, so the same WGSL would give the same GLSL.
+    """
+    owners = {s.source.name: (v, s) for v, steps in library.rendered for s in steps}
+    done: dict[str, Binary] = {}
+    jobs = []
+    for name, (variant, shader) in owners.items():
+        previous = _previous(folder, _stem(variant, name)) if folder else None
+        if same_toolkit and previous and previous.wgsl == shader.source.wgsl:
+            done[name] = previous
+        else:
+            jobs.append(Job(shader.source, previous, compile))
+    failures: dict[str, Failure] = {}
+    for count, (name, result) in enumerate(binaries.build_all(jobs), 1):
+        progress(count, len(jobs))
+        if isinstance(result, Failure):
+            failures[name] = result
+        else:
+            done[name] = result
+    if failures:
+        raise BuildError(
+            *(diagnostics.problem(*owners[n], failures[n]) for n in owners if n in failures)
+        )
+    built, problems = [], list[Problem]()
+    for variant, steps in library.rendered:
+        results = tuple(done[shader.source.name] for shader in steps)
+        with collecting(problems):
+            codes = [binary.spirv for binary in results]
+            built.append(Built(variant, finish_steps(variant, steps, codes), results))
+    if problems:
+        raise BuildError(*problems)
+    return built
+
+
+def _stem(variant: Variant, shader: str) -> str:
+    return f"shaders/{variant.signature.spec.name}/{shader}"
+
+
+def _record(binary: Binary) -> dict[str, str | int]:
+    source = f"{binary.wgsl or ''}\0{binary.glsl}".encode()
+    return {
+        "source": output.digest(source),
+        "spirv": output.digest(binary.spirv or b""),
+        "workgroup_bytes": binary.workgroup_bytes,
+    }
+
+
+def _previous(folder: output.Folder, stem: str) -> Binary | None:
+    """The last build of a shader, if its files are still as the manifest recorded them."""
+    wgsl, glsl, spirv = (folder.read(f"{stem}.{suffix}") for suffix in ("wgsl", "glsl", "spv"))
+    record = folder.binaries.get(f"{stem}.spv")
+    if glsl is None or spirv is None or not isinstance(record, dict):
+        return None
+    text = wgsl.decode(errors="replace") if wgsl else None
+    binary = Binary(text, glsl.decode(errors="replace"), spirv, record.get("workgroup_bytes", 0))
+    return binary if _record(binary) == record else None
+
+
+def package(
+    library: Library, built: Sequence[Built], kept: Mapping[str, Any] = {}
+) -> dict[str, bytes | None]:
+    """The package's shared files, and those of the ops that were rendered.
+
+    A binary that was not compiled is None. `kept` has the manifest's records for the other ops.
+    """
+    by_op: dict[str, list[Signature]] = {}
+    for signature in sorted(library.signatures, key=lambda s: (s.spec.name, s.spec.extends)):
+        by_op.setdefault(signature.spec.name, []).append(signature)
+    own = sorted((spec.op for spec in library.loaded if not spec.extends), key=lambda op: op.op)
+    extended = sorted({spec.name for spec in library.loaded} - {op.op for op in own})
+    texts = {
+        "__init__.py": functions.package_module(),
+        "py.typed": registry.banner(""),
+        "ops.py": functions.ops_module(own),
+        "registry/__init__.py": registry.index_module([op.op for op in own], extended),
+    }
+    members: dict[str, list[Built]] = {name: [] for name in by_op}
+    files: dict[str, bytes | None] = {}
+    records = dict(kept)
+    for item in built:
+        members[item.variant.signature.spec.name].append(item)
+        for shader, binary in zip(item.shaders, item.binaries, strict=True):
+            stem = _stem(item.variant, shader.source.name)
+            texts |= {f"{stem}.wgsl": binary.wgsl} if binary.wgsl else {}
+            texts[f"{stem}.glsl"], files[f"{stem}.spv"] = binary.glsl, binary.spirv
+            records[f"{stem}.spv"] = _record(binary)
+    for name, found in by_op.items():
+        sources = [s.spec.document.path.relative_to(s.spec.root).as_posix() for s in found]
+        texts[f"registry/{name}.py"] = registry.op_module(found[0], members[name], sources)
+    files |= {name: text.encode() for name, text in texts.items()}
+    return dict(sorted(files.items())) | {MANIFEST: output.manifest(records)}

@@ -1,0 +1,207 @@
+"""The WGSL that reads and writes an operand, whatever its dtype and layout.
+
+Coordinates are a `vec4u` of (n, c, h, w). Each width of access has a binding of its own, named
+`NAME_data`, `NAME_data4` or `NAME_data8`.
+"""
+
+from dataclasses import dataclass
+
+from shaderloom.codegen.spec.variants import Operand
+
+COMPUTE = {"f32": "f32", "f16": "f32", "i32": "i32", "bool": "bool"}
+_STORED = {"f32": "f32", "f16": "f16", "i32": "i32", "bool": "u32"}
+_TEXEL = {"f32": "f32", "f16": "f32", "i32": "i32", "bool": "u32"}
+_FORMAT = {"f32": "rgba32float", "f16": "rgba16float", "i32": "rgba32sint", "bool": "rgba32uint"}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A name that looks like an accessor and cannot be one."""
+
+    cause: str
+    fix: str
+
+
+def bindings(operand: Operand) -> dict[str, int]:
+    """The names of an operand's bindings, and the elements in one item of each."""
+    widths = {"": 1} if operand.texture else {"": 1, "4": 4}
+    if operand.dtype == "f16" and not operand.texture:
+        widths["8"] = 8
+    return {f"{operand.name}_data{suffix}": width for suffix, width in widths.items()}
+
+
+def declaration(operand: Operand, name: str, writable: bool) -> str:
+    if operand.texture and writable:
+        return f"var {name}: texture_storage_3d<{_FORMAT[operand.dtype]}, write>;"
+    if operand.texture:
+        return f"var {name}: texture_3d<{_TEXEL[operand.dtype]}>;"
+    stored = _STORED[operand.dtype]
+    item = {1: stored, 4: f"vec4<{stored}>", 8: "vec4u"}[bindings(operand)[name]]
+    return f"var<storage, {'read_write' if writable else 'read'}> {name}: array<{item}>;"
+
+
+def functions(operand: Operand) -> dict[str, str | Refusal]:
+    """Every accessor of an operand, by name. A shader gets those that it calls."""
+    writer = _Texture(operand) if operand.texture else _Buffer(operand)
+    writer.write()
+    found = writer.found
+    for name in found:
+        if name.startswith("store") and operand.role == "input":
+            fix = "store to an output, or mark the input `update: true`"
+            found[name] = Refusal(f"`{operand.name}` is an input, so it is read-only", fix)
+        elif name.startswith("load") and operand.texture and operand.role != "input":
+            found[name] = Refusal("a texture that is written cannot be read", "use a buffer layout")
+    return found
+
+
+class _Writer:
+    def __init__(self, operand: Operand, stored: str) -> None:
+        self.operand, self.stored = operand, stored
+        self.type = COMPUTE[operand.dtype]
+        self.type4 = f"vec4<{self.type}>"
+        self.by_channel = "channels" in operand.layout
+        self.axis = "y" if self.by_channel else "w"  # the coordinate that vectors run along
+        self.found: dict[str, str | Refusal] = {}
+
+    def define(self, head: str, *body: str) -> None:
+        """Add a function. `$` stands for the operand's name."""
+        lines = [f"fn {head} {{", *(f"  {line}" for line in body), "}\n"]
+        name = head.partition("(")[0].replace("$", self.operand.name)
+        self.found[name] = "\n".join(lines).replace("$", self.operand.name)
+
+    def widen(self, value: str, vector: bool = False) -> str:
+        kind = self.type4 if vector else self.type
+        return value if self.stored == self.type else f"{kind}({value})"
+
+    def narrow(self, value: str, vector: bool = False) -> str:
+        kind = f"vec4<{self.stored}>" if vector else self.stored
+        return value if self.stored == self.type else f"{kind}({value})"
+
+    def write(self) -> None:
+        self.define(
+            "$_coords(i: u32) -> vec4u",
+            "let dims = params.$_dims;",
+            "let row = i / dims.w;",
+            "let plane = row / dims.z;",
+            "return vec4u(plane / dims.y, plane % dims.y, row % dims.z, i % dims.w);",
+        )
+        self.define(
+            "$_index(at: vec4u) -> u32",
+            "let dims = params.$_dims;",
+            "return ((at.x * dims.y + at.y) * dims.z + at.z) * dims.w + at.w;",
+        )
+        if self.operand.broadcast:
+            self.define(
+                "broadcast_$(i: u32) -> u32",
+                "var index = 0u;",
+                *(
+                    line
+                    for run in (f"params.$_run{n}" for n in range(3))
+                    for line in (
+                        f"if {run}.z != 0u {{",
+                        f"  index += i / {run}.x % {run}.y * {run}.z;",
+                        "}",
+                    )
+                ),
+                "return index;",
+            )
+
+
+class _Buffer(_Writer):
+    def __init__(self, operand: Operand) -> None:
+        super().__init__(operand, _STORED[operand.dtype])
+
+    def write(self) -> None:
+        super().write()
+        one, four = self.type, self.type4
+        offset, of_index = "$_index(at)", "i"
+        if self.by_channel:
+            offset, of_index = "$_offset(at)", "$_offset($_coords(i))"
+            self.define(
+                "$_offset(at: vec4u) -> u32",
+                "let dims = params.$_dims;",
+                "return ((at.x * dims.z + at.z) * dims.w + at.w) * dims.y + at.y;",
+            )
+        for suffix, argument, where in (("", "i: u32", of_index), ("_at", "at: vec4u", offset)):
+            value = self.widen(f"$_data[{where}]")
+            self.define(f"load_${suffix}({argument}) -> {one}", f"return {value};")
+            self.define(
+                f"store_${suffix}({argument}, value: {one})",
+                f"$_data[{where}] = {self.narrow('value')};",
+            )
+        self.define(f"load4_$(v: u32) -> {four}", f"return {self.widen('$_data4[v]', True)};")
+        self.define(
+            f"store4_$(v: u32, value: {four})", f"$_data4[v] = {self.narrow('value', True)};"
+        )
+        self._eight()
+        room = (f"let first = {offset};", f"let room = params.$_dims.{self.axis} - at.{self.axis};")
+        lanes = [(f"room > {n}u", f"$_data[first + {n}u]", lane) for n, lane in enumerate("xyzw")]
+        self.define(
+            f"load4_$_at(at: vec4u) -> {four}",
+            *room,
+            f"var value = {four}();",
+            *(f"if {fits} {{ value.{lane} = {self.widen(item)}; }}" for fits, item, lane in lanes),
+            "return value;",
+        )
+        self.define(
+            f"store4_$_at(at: vec4u, value: {four})",
+            *room,
+            *(f"if {f} {{ {item} = {self.narrow(f'value.{lane}')}; }}" for f, item, lane in lanes),
+        )
+
+    def _eight(self) -> None:
+        if self.operand.dtype == "f32":
+            body = ["return mat2x4f($_data4[2u * v], $_data4[2u * v + 1u]);"]
+        elif self.operand.dtype == "f16":
+            body = [
+                "let words = $_data8[v];",
+                "let low = vec4f(unpack2x16float(words.x), unpack2x16float(words.y));",
+                "return mat2x4f(low, vec4f(unpack2x16float(words.z), unpack2x16float(words.w)));",
+            ]
+        else:
+            return
+        self.define("load8_$(v: u32) -> mat2x4f", *body)
+
+
+class _Texture(_Writer):
+    def __init__(self, operand: Operand) -> None:
+        super().__init__(operand, _TEXEL[operand.dtype])
+
+    def write(self) -> None:
+        super().write()
+        one, four, axis = self.type, self.type4, self.axis
+        texel = "vec3u(at.w / 4u, at.z, at.x * params.$_dims.y + at.y)"
+        if self.by_channel:
+            texel = "vec3u(at.w, at.z, at.x * ((params.$_dims.y + 3u) / 4u) + at.y / 4u)"
+        self.define("$_texel(at: vec4u) -> vec3u", f"return {texel};")
+        self.define(
+            "$_texel_of(v: u32) -> vec3u",
+            "let extent = params.$_extent;",
+            "let row = v / extent.x;",
+            "return vec3u(v % extent.x, row % extent.y, row / extent.y);",
+        )
+        fetch = "textureLoad($_data, $_texel(at), 0)"
+        self.define(
+            f"load_$_at(at: vec4u) -> {one}", f"return {self.widen(f'{fetch}[at.{axis} % 4u]')};"
+        )
+        self.define(f"load_$(i: u32) -> {one}", "return load_$_at($_coords(i));")
+        self.define(
+            f"load4_$(v: u32) -> {four}",
+            f"return {self.widen('textureLoad($_data, $_texel_of(v), 0)', True)};",
+        )
+        self.define(
+            f"load4_$_at(at: vec4u) -> {four}",
+            f"let inside = at.{axis} + vec4u(0u, 1u, 2u, 3u) < vec4u(params.$_dims.{axis});",
+            f"return select({four}(), {self.widen(fetch, True)}, inside);",
+        )
+        value = self.narrow("value", True)
+        for head, where in (("$(v: u32", "$_texel_of(v)"), ("$_at(at: vec4u", "$_texel(at)")):
+            self.define(
+                f"store4_{head}, value: {four})", f"textureStore($_data, {where}, {value});"
+            )
+        name = self.operand.name
+        for scalar in (f"store_{name}", f"store_{name}_at"):
+            self.found[scalar] = Refusal(
+                f"`{scalar}` would race with its neighbours in a texel of {self.operand.layout}",
+                f"write `fn element`, or whole texels with store4_{name}_at, or drop the layout",
+            )

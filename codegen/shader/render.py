@@ -1,0 +1,100 @@
+"""A variant to its shaders: each template is rendered, then framed or, if it is raw, adopted."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from shaderloom.codegen.errors import BuildError, fail
+from shaderloom.codegen.spec.documents import read_text
+from shaderloom.codegen.spec.variants import Step, Variant
+
+from . import accessors
+from .jinja import Renderer, wrap
+from .raw import adoption, text
+from .source import Shader
+from .wrapper import frame
+
+
+def render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
+    with _naming(variant):
+        shaders = tuple(assemble(variant, step, renderer) for step in variant.steps)
+        _check_outputs(variant, shaders)
+    return shaders
+
+
+def finish_steps(
+    variant: Variant, shaders: Sequence[Shader], codes: Sequence[bytes | None]
+) -> tuple[Shader, ...]:
+    """Complete the raw GLSL shaders from their SPIR-V."""
+    if not any(shader.finish for shader in shaders):
+        return tuple(shaders)
+    with _naming(variant):
+        pairs = zip(shaders, codes, strict=True)
+        finished = tuple(s.finish(code) if s.finish and code else s for s, code in pairs)
+        _check_outputs(variant, finished)
+    return finished
+
+
+def assemble(variant: Variant, step: Step, renderer: Renderer) -> Shader:
+    at = partial(variant.place, *step.keys)
+    path = renderer.find(str(step.model.template), at("template"))
+    suffixes = path.name.split(".")[1:]
+    if not {"wgsl", "glsl", "comp"} & set(suffixes):
+        raise fail(at("template"), "a template's name ends in .wgsl.j2 or .glsl.j2")
+    language = "wgsl" if "wgsl" in suffixes else "glsl"
+    root = variant.signature.spec.root
+    # Without .j2 a raw shader is not Jinja's, to which `{{1, 2}, {3, 4}}` means something else.
+    if suffixes[-1] != "j2":
+        whole = text.expand(language, read_text(path), path, root)
+        if whole.has_entry:
+            return adoption.adopt(variant, step, whole)
+    context = _context(variant, step)
+    body, locate = renderer.render(path, context), partial(renderer.locate, path, context)
+    if any(word in body for word in ("main", "@compute", "#include")):
+        whole = text.expand(language, body, path, root, locate)
+        if whole.has_entry:
+            return adoption.adopt(variant, step, whole)
+    for field in adoption.FIELDS:
+        if getattr(step.model, field):
+            cause = f"`{field}` is for a shader with its own `main`, and {path.name} has none"
+            raise fail(at(field), cause, "remove it")
+    return frame(variant, step, path, language, body, locate)
+
+
+def _context(variant: Variant, step: Step) -> dict[str, Any]:
+    context: dict[str, Any] = {"op": variant.signature.spec.name, "variant": variant.name}
+    context |= variant.signature.spec.vars | variant.axes
+    for name in (*variant.signature.spec.op.values, *variant.model.params, *step.model.params):
+        if name in step.scope and (use := step.scope.symbol(name).use).static:
+            context[name] = use.value
+    for name, operand in step.operands.items():
+        kind = accessors.COMPUTE[operand.dtype]
+        context[name] = {"name": name, "type": kind, "texture": operand.texture}
+        context[name] |= {"dtype": operand.dtype, "layout": operand.layout}
+    if step.workgroup and not step.sizes and all(size.static for size in step.workgroup):
+        a, b, c = (size.value for size in step.workgroup)
+        context["workgroup"] = {"x": a, "y": b, "z": c, "threads": a * b * c}
+    return {name: wrap(value) for name, value in context.items()}
+
+
+def _check_outputs(variant: Variant, shaders: Sequence[Shader]) -> None:
+    """Between them, the steps must write every output."""
+    if any(shader.finish for shader in shaders):
+        return
+    written = {b.operand.source for shader in shaders for b in shader.bindings if b.writable}
+    for name in variant.signature.spec.op.outputs:
+        if name not in written:
+            fix = f"call store_{name}(index, value)"
+            if shaders[-1].raw:
+                fix = "in `bindings`, name it for the buffer that the shader writes"
+            raise fail(shaders[-1].locate(0), f"nothing writes the output `{name}`", fix)
+
+
+@contextmanager
+def _naming(variant: Variant) -> Iterator[None]:
+    try:
+        yield
+    except BuildError as error:
+        raise BuildError(*(replace(p, variant=variant.name) for p in error.problems)) from None

@@ -1,0 +1,1 @@
+"""YAML to validated specs, each op's signature, and its variants."""

@@ -1,0 +1,47 @@
+"""ONNX import: read a model, tidy its nodes, and record each one in a graph.
+
+`table` says which ops there are, and the `ops_*` modules map them. `host` does shape arithmetic,
+and `fusions` finds what exporters decompose.
+"""
+
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from shaderloom.runtime.device import Device
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import check_choice
+from shaderloom.runtime.graph.graph import Graph
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def load_onnx(
+    model: "str | os.PathLike[str] | ModelProto", device: Device, *, precision: str = "f32"
+) -> Graph:
+    """An ONNX model as a graph. Its named and unnamed dimensions stay dynamic.
+
+    Args:
+        model: A file, or an `onnx.ModelProto`, which is left as it is.
+        device: Where the graph runs.
+        precision: "f32" keeps the model's own dtypes. "f16" stores its weights and activations
+            as f16, while its inputs and outputs keep theirs.
+
+    Raises:
+        Error: The file cannot be read, or the model has unsupported parts, which are all listed.
+    """
+    if find_spec("onnx") is None:
+        raise Error("loading a model needs the onnx package\n  fix: pip install 'shaderloom[onnx]'")
+    from .building import build
+    from .files import open_model
+    from .model import read
+
+    check_choice("precision", precision, ("f32", "f16"))
+    graph = Graph(device)
+    try:
+        build(read(*open_model(model)), graph, half=precision == "f16")
+    except BaseException:
+        graph.close()
+        raise
+    return graph

@@ -1,0 +1,89 @@
+"""Opening a model and its external data, with the cause if that fails."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Array
+
+_LFS = b"version https://git-lfs"
+_LFS_CAUSE = "a Git LFS pointer, not the data\n  fix: run `git lfs pull`, or download the file"
+
+ReadTensor = Callable[[onnx.TensorProto], Array]
+
+
+def open_model(model: object) -> tuple[onnx.ModelProto, str, ReadTensor]:
+    """The model, what errors call it, and how to read its tensors."""
+    if isinstance(model, onnx.ModelProto):
+        proto, label, folder = model, "the model", None
+    elif isinstance(model, str | os.PathLike):
+        path = Path(model)
+        proto, label, folder = _parse(path), str(path), path.parent
+    else:
+        raise Error(f"load_onnx takes a path or an onnx.ModelProto, not {type(model).__name__}")
+    # A file that ends between two fields still parses.
+    if not proto.graph.output or not proto.opset_import:
+        lacks = "opset" if proto.graph.output else "outputs"
+        raise Error(f"{label}: it has no {lacks}, so it is cut short or is not an ONNX model")
+    return proto, label, partial(_tensor, label, folder)
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise Error(f"{path}: cannot read the model: {error.strerror}") from None
+    if data.startswith(_LFS):
+        raise Error(f"{path}: this is {_LFS_CAUSE}")
+    try:
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise Error(
+            f"{path}: its {len(data)} bytes are cut short, damaged or not an ONNX model"
+            "\n  fix: download or export it again"
+        ) from None
+    return model
+
+
+def _tensor(label: str, folder: Path | None, tensor: onnx.TensorProto) -> Array:
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            data = _external(label, folder, tensor)
+            tensor = onnx.TensorProto(
+                name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+            )
+        return np.asarray(numpy_helper.to_array(tensor))
+    except (ValueError, TypeError, KeyError) as error:
+        raise Error(f"{label}: the tensor `{tensor.name}` is damaged: {error}") from None
+
+
+def _external(label: str, folder: Path | None, tensor: onnx.TensorProto) -> bytes:
+    """onnx's own loader refuses links, which is what a model hub's cache is made of."""
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    location = Path(fields["location"])
+    where = f"{label}: the data of `{tensor.name}` is in {(folder or Path()) / location}"
+    if folder is None:
+        raise Error(f"{where}, which was not loaded\n  fix: give load_onnx the model's path")
+    if location.anchor or ".." in location.parts:
+        raise Error(f"{where}, which is outside the model's folder")
+    offset = int(fields.get("offset", 0))
+    try:
+        with (folder / location).open("rb") as file:
+            if file.read(len(_LFS)) == _LFS:
+                raise Error(f"{where}, which is {_LFS_CAUSE}")
+            size = file.seek(0, os.SEEK_END)
+            end = offset + int(fields["length"]) if "length" in fields else max(size, offset)
+            if end > size:
+                raise Error(f"{where}, which is cut short: it has {size} bytes and needs {end}")
+            file.seek(offset)
+            return file.read(end - offset)
+    except OSError as error:
+        fix = "put the model's data files beside it"
+        raise Error(f"{where}, which cannot be read: {error.strerror}\n  fix: {fix}") from None

@@ -1,0 +1,151 @@
+"""Attention and rotary embedding."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import Any, Literal
+
+from shaderloom.generated import ops
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.graph.nodes import Value
+
+from .model import Node
+from .table import Flag, Precision, maps
+from .terms import Context, Term, cast, value_of
+
+SWAP = (0, 2, 1, 3)  # between [B, H, T, D] and [B, T, H, D]
+
+
+def attend(context: Context, q: Value, k: Value, v: Value, **settings: Any) -> Value:
+    """Attention on [B, H, T, D], which runs on [B, T, H, D] where that saves permutes."""
+    if sum(x in context.permuted and context.undoes(x, SWAP) for x in (q, k, v)) < 2:
+        return ops.attention(q, k, v, **settings)
+    q, k, v = (context.permute(x, SWAP) for x in (q, k, v))
+    return context.permute(ops.attention(q, k, v, heads_first=False, **settings), SWAP)
+
+
+def _heads(x: Term, count: int | None, name: str) -> Value:
+    """[B, H, T, D], from that or from [B, T, H * D]."""
+    if x.rank == 4:
+        if isinstance(x.shape[1], int) and count and count != x.shape[1]:
+            raise Error(f"`{name}` is {count}, and `{x.name}` has {x.shape[1]} heads")
+        return x.value
+    if x.rank != 3 or not count:
+        raise Error(f"`{x.name}` must have rank 4, or rank 3 with `{name}`")
+    batch, tokens, width = x.shape
+    return x.context.permute(ops.reshape(x.value, [batch, tokens, count, width // count]), SWAP)
+
+
+def _as_given(x: Term, y: Value) -> Value:
+    return y if x.rank == 4 else ops.flatten(x.context.permute(y, SWAP), start=2)
+
+
+@maps("Attention")
+def _attention(
+    query: Term,
+    key: Term,
+    value: Term,
+    mask: Term | None = None,
+    past_key: Term | None = None,
+    past_value: Term | None = None,
+    lengths: Term | None = None,
+    *,
+    is_causal: Flag = 0,
+    kv_num_heads: int | None = None,
+    left_window_size: int = -1,
+    q_num_heads: int | None = None,
+    qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: Precision = 1,
+    node: Node,
+) -> list[Value]:
+    context = query.context
+    q = _heads(query, q_num_heads, "q_num_heads")
+    k, v = (_heads(x, kv_num_heads, "kv_num_heads") for x in (key, value))
+    window = left_window_size, right_window_size
+    settings: dict[str, Any] = {"causal": bool(is_causal), "window": window}
+    if past_key and past_value and not lengths:
+        k, v = ops.concat([past_key.value, k], axis=2), ops.concat([past_value.value, v], axis=2)
+        settings["offset"] = past_key.shape[2]
+    elif past_key or past_value:
+        raise Error("`past_key` and `past_value` go together, and without `nonpad_kv_seqlen`")
+    elif lengths:
+        settings |= {"position": lengths.value, "offset": -q.shape[2]}
+    if mask and mask.value.dtype == "bool":
+        settings["keep"] = mask.value
+    added = cast(mask.value, q.dtype) if mask and "keep" not in settings else None
+    if scale == 0:  # which the op takes for its default
+        q = ops.mul(q, 0.0)
+    scoring = {"mask": added, "scale": scale or 0.0, "softcap": softcap}
+    y = attend(context, q, k, cast(v, q.dtype), **settings, **scoring)
+    results = [_as_given(query, y), k, v]
+    if len(node.outputs) > 3:
+        weigh = partial(ops.attention, **settings)
+        results.append(_scores(context, q, k, weigh, qk_matmul_output_mode, **scoring))
+    return results
+
+
+def _scores(
+    context: Context, q: Value, k: Value, weigh: Callable[..., Value], stage: int, **scoring: Any
+) -> Value:
+    """The scores, which the fused op never stores: raw, capped, masked or after softmax."""
+    (batch, heads, tokens, size), (_, groups, keys, _) = q.shape, k.shape
+    # Attention to an identity matrix gives the weights themselves.
+    ones = ops.expand(context.graph.weight(1.0, dtype=q.dtype), [batch, groups, keys, keys])
+    identity = ops.trilu(ops.trilu(ones), upper=False)
+    if stage == 3:
+        return weigh(q, k, identity, **scoring)
+    shared = ops.reshape(cast(q, "f32"), [batch, groups, heads // groups * tokens, size])
+    scores = ops.matmul(shared, cast(k, "f32"), transpose_b=True)
+    scores = ops.mul(
+        ops.reshape(scores, [batch, heads, tokens, keys]), scoring["scale"] or size**-0.5
+    )
+    if stage > 0 and (cap := scoring["softcap"]):
+        scores = ops.mul(ops.tanh(ops.div(scores, cap)), cap)
+    if stage == 2:
+        if (mask := scoring["mask"]) is not None:
+            if mask.rank and mask.shape[-1] not in (1, keys):
+                pads = [0] * (2 * mask.rank - 1) + [keys - mask.shape[-1]]
+                mask = ops.sub(ops.pad(mask, pads), _past(mask, pads))
+            scores = ops.add(scores, cast(mask, "f32"))
+        visible = ops.greater(weigh(ops.mul(q, 0.0), k, identity), 0.0)
+        scores = ops.where(visible, scores, -inf)
+    return cast(scores, q.dtype)
+
+
+def _past(mask: Value, pads: list[Any]) -> Value:
+    """Infinity at the keys that a short mask does not reach, and 0 at the others."""
+    covered = ops.pad(ops.equal(mask, mask), pads)
+    return cast(ops.where(covered, 0.0, inf), mask.dtype)
+
+
+@maps("RotaryEmbedding")
+def _rotary_embedding(
+    x: Term,
+    cos: Term,
+    sin: Term,
+    position_ids: Term | None = None,
+    *,
+    interleaved: Flag = 0,
+    num_heads: int | None = None,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    heads, tables = _heads(x, num_heads, "num_heads"), [cos.value, sin.value]
+    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    if cos.shape[-1] != pairs:
+        width = x.context.graph.host(_pairs, cos.shape[-1], pairs)
+        tables = [ops.slice(table, [0], [width], axes=[-1]) for table in tables]
+    op = partial(ops.rotary_embedding, interleaved=bool(interleaved))
+    ids = value_of(position_ids)
+    if heads in x.context.permuted and x.context.undoes(heads, SWAP):
+        y = op(x.context.permute(heads, SWAP), tables[0], tables[1], ids, heads_first=False)
+        return _as_given(x, x.context.permute(y, SWAP))
+    return _as_given(x, op(heads, tables[0], tables[1], ids))
+
+
+def _pairs(width: int, pairs: int) -> int:
+    if width < pairs:
+        raise Error(f"the tables have {width} columns, and {pairs} pairs are to be turned")
+    return pairs

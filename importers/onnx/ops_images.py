@@ -1,0 +1,295 @@
+"""Convolution, pooling and resizing. The kernels are 2D, and other ranks are made of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from shaderloom.generated import ops
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.graph.nodes import Value
+from shaderloom.runtime.graph.symbols import Symbol
+
+from .model import Node
+from .table import Flag, maps
+from .terms import Term, value_of
+
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Ints = Sequence[int]
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How a window moves along one spatial axis."""
+
+    window: Any = 1
+    stride: int = 1
+    dilation: int = 1
+    before: Any = 0
+    after: Any = 0
+
+    @property
+    def span(self) -> Any:
+        return (self.window - 1) * self.dilation + 1
+
+    def padded(self, total: Any, upper: bool) -> "_Axis":
+        less, more = total // 2, total - total // 2
+        sides = (less, more) if upper else (more, less)
+        return _Axis(self.window, self.stride, self.dilation, *sides)
+
+
+def _axes(
+    x: Term, window: Sequence[Any], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> list[_Axis]:
+    count = x.rank - 2
+    lists = window, strides or [1] * count, dilations or [1] * count
+    pads = pads or [0] * 2 * count
+    if count < 1 or any(len(each) != count for each in lists) or len(pads) != 2 * count:
+        raise Error(f"its window, strides, dilations or pads do not suit an input of rank {x.rank}")
+    if auto_pad != "NOTSET" and any(pads):
+        raise Error("`pads` and `auto_pad` exclude each other")
+    return [_Axis(*each) for each in zip(*lists, pads[:count], pads[count:], strict=True)]
+
+
+def _same(x: Term, axes: list[_Axis], auto_pad: str) -> list[_Axis]:
+    if not auto_pad.startswith("SAME"):
+        return axes
+    padded = []
+    for axis, size in zip(axes, x.shape[2:], strict=True):
+        total = axis.span - 1
+        if axis.stride > 1:
+            total = x.context.graph.host(max, 0, total - (size - 1) % axis.stride)
+        padded.append(axis.padded(total, auto_pad == "SAME_UPPER"))
+    return padded
+
+
+def _settings(axes: Sequence[_Axis]) -> dict[str, Any]:
+    down, across = [_Axis(), *axes][-2:]
+    return {
+        "stride": (down.stride, across.stride),
+        "dilation": (down.dilation, across.dilation),
+        "padding": (down.before, across.before, down.after, across.after),
+    }
+
+
+def _filter(weight: Term, kernel_shape: Ints) -> Sequence[Any]:
+    window: Sequence[Any] = weight.shape[2:]
+    pairs = zip(window, kernel_shape or window, strict=True)
+    if any(size != stated and not isinstance(size, Symbol) for size, stated in pairs):
+        raise Error(f"`kernel_shape` is {list(kernel_shape)}, and the weight's is {list(window)}")
+    return window
+
+
+def _planar(op: Callable[..., Value], x: Value, weight: Value) -> Value:
+    """A 1D or 2D convolution."""
+    if x.rank == 4:
+        return op(x, weight)
+    return ops.squeeze(op(ops.unsqueeze(x, [2]), ops.unsqueeze(weight, [2])), axes=[2])
+
+
+def _by_planes(op: Callable[..., Value], x: Value, weight: Value, tap: int) -> Value:
+    """A 2D convolution of each plane of a volume by one plane of the filter, as [N, D, O, H, W]."""
+    planes = ops.flatten(ops.permute(x, axes=(0, 2, 1, 3, 4)), end=1)
+    y = op(planes, ops.squeeze(ops.slice(weight, [tap], [tap + 1], axes=[2]), axes=[2]))
+    return ops.reshape(y, [x.shape[0], x.shape[2], *y.shape[1:]])
+
+
+def _volume(parts: Sequence[Value], bias: Term | None) -> Value:
+    total = reduce(ops.add, parts)
+    if bias:
+        total = ops.add(total, ops.unsqueeze(bias.value, [1, 2]))
+    return ops.permute(total, axes=(0, 2, 1, 3, 4))
+
+
+def _depth(axes: Sequence[_Axis]) -> _Axis:
+    if len(axes) > 3 or isinstance(axes[0].window, Symbol):
+        raise Error("only 1D, 2D and 3D filters are supported, the last with a fixed depth")
+    return axes[0]
+
+
+@maps("Conv")
+def _conv(
+    x: Term,
+    weight: Term,
+    bias: Term | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    axes = _axes(x, _filter(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    axes = _same(x, axes, auto_pad)
+    op = partial(ops.conv2d, groups=group, **_settings(axes))
+    if len(axes) < 3:
+        return _planar(partial(op, bias=value_of(bias)), x.value, weight.value)
+    depth, parts = _depth(axes), []
+    padded = ops.pad(x.value, [0, 0, depth.before, 0, 0, 0, 0, depth.after, 0, 0])
+    for tap in range(depth.window):
+        first = tap * depth.dilation
+        end = first + padded.shape[2] - depth.span + 1
+        read = ops.slice(padded, [first], [end], axes=[2], steps=[depth.stride])
+        parts.append(_by_planes(op, read, weight.value, tap))
+    return _volume(parts, bias)
+
+
+@maps("ConvTranspose")
+def _conv_transpose(
+    x: Term,
+    weight: Term,
+    bias: Term | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    axes = _axes(x, _filter(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    extra = list(output_padding or [0] * len(axes))
+    for i, (axis, size, more) in enumerate(zip(axes, x.shape[2:], extra, strict=True)):
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[i - len(axes)] if output_shape else size * axis.stride
+            total = (size - 1) * axis.stride + axis.span + more - wanted
+            # An output that is larger than the full result grows at its end.
+            cropped = x.context.graph.host(max, 0, total)
+            axes[i], extra[i] = (
+                axis.padded(cropped, auto_pad == "SAME_UPPER"),
+                more + cropped - total,
+            )
+    grown = [0, *extra][-2:]
+    op = partial(ops.conv_transpose2d, groups=group, output_padding=grown, **_settings(axes))
+    if len(axes) < 3:
+        return _planar(partial(op, bias=value_of(bias)), x.value, weight.value)
+    depth, parts = _depth(axes), []
+    for tap in range(depth.window):
+        y = ops.unsqueeze(_by_planes(op, x.value, weight.value, tap), [2])
+        y = ops.flatten(ops.pad(y, [0] * 8 + [depth.stride - 1, 0, 0, 0]), start=1, end=2)
+        first = tap * depth.dilation
+        y = ops.pad(y, [0, first, 0, 0, 0, 0, depth.span - 1 - first + extra[0], 0, 0, 0])
+        end = y.shape[1] - (depth.stride - 1) - depth.after
+        parts.append(ops.slice(y, [depth.before], [end], axes=[1]))
+    return _volume(parts, bias)
+
+
+@maps("MaxPool", "AveragePool")
+def _pool(
+    x: Term,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    storage_order: Flag = 0,  # it orders the indices, which are refused
+    strides: Ints = (),
+    node: Node,
+) -> Value:
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        raise Error(
+            "`ceil_mode` with `count_include_pad` and `dilations` is not supported: "
+            "ONNX's reference and ONNX Runtime disagree on the last window"
+        )
+    axes = _same(x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad)
+    op: Callable[..., Value] = ops.max_pool2d
+    if node.op == "AveragePool":
+        op = partial(ops.avg_pool2d, count_include_pad=bool(count_include_pad))
+    op = partial(op, ceil_mode=bool(ceil_mode) and not auto_pad.startswith("SAME"))
+    if len(axes) == 2:
+        return op(x.value, kernel_shape, **_settings(axes))
+    # A box's maximum or mean can be taken one axis at a time.
+    y = x.value
+    for index, axis in enumerate(axes, 2):
+        outer, inner = y.shape[:index], y.shape[index + 1 :]
+        lines = ops.reshape(y, [1, prod(outer), y.shape[index], prod(inner)])
+        lines = op(lines, (axis.window, 1), **_settings([axis, _Axis()]))
+        y = ops.reshape(lines, [*outer, lines.shape[2], *inner])
+    return y
+
+
+@maps("GlobalAveragePool")
+def _global_average_pool(x: Term) -> Value:
+    return ops.mean(x.value, axes=range(2, x.rank), keepdims=True) if x.rank > 2 else x.value
+
+
+@maps("Resize")
+def _resize(
+    x: Term,
+    roi: Term | None = None,
+    scales: Term | None = None,
+    sizes: Term | None = None,
+    *,
+    antialias: Flag = 0,
+    axes: Ints = (),
+    coordinate_transformation_mode: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+        "tf_crop_and_resize",
+    ] = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: Flag = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    nearest_mode: Literal[
+        "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    ] = "round_prefer_floor",
+) -> Value:
+    context, chosen = x.context, [x.axis(axis) for axis in axes or range(x.rank)]
+    count, old = len(chosen), [x.shape[axis] for axis in chosen]
+    ratios, new = (term.listed if term else [] for term in (scales, sizes))
+    if sorted((len(ratios), len(new))) != [0, count]:
+        raise Error(f"it needs either `scales` or `sizes`, with {count} values")
+    if new and keep_aspect_ratio_policy != "stretch":
+        both = context.sizes(count + 1, _keep_aspect, old, new, keep_aspect_ratio_policy)
+        ratios, new = both[:1] * count, both[1:]
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    box = (roi.listed if roi and crops else []) or [0.0] * count + [1.0] * count
+    # For each axis that may change: its size, its scale, and where its box starts and ends.
+    rows = zip(new or [0] * count, ratios or [0.0] * count, box[:count], box[count:], strict=True)
+    moves = {
+        axis: row
+        for axis, row in sorted(zip(chosen, rows, strict=True))
+        if row[0] not in (0, x.shape[axis]) or row[1] not in (0, 1) or row[2:] != (0, 1)
+    }
+    if 0 in (*ratios, *new):
+        raise Error("a scale or a size is 0")
+    op = partial(
+        ops.resize,
+        mode=mode,
+        coordinates=coordinate_transformation_mode,
+        rounding=nearest_mode,
+        cubic_a=cubic_coeff_a,
+        exclude_outside=bool(exclude_outside),
+        antialias=bool(antialias),
+        fill=extrapolation_value,
+    )
+    y, pending = x.value, list(moves)
+    while pending:
+        pending, pair = pending[:-2], pending[-2:]
+        order = [axis for axis in range(x.rank) if axis not in pair] + pair
+        y = context.permute(y, order)
+        alone = [(1, 0.0, 0.0, 1.0)] * (len(pair) == 1)
+        size, scale, starts, ends = zip(*alone, *(moves[axis] for axis in pair), strict=True)
+        y = op(ops.unsqueeze(y, [-2]) if alone else y, size=size, scale=scale, roi=starts + ends)
+        y = context.permute(ops.squeeze(y, axes=[-2]) if alone else y, np.argsort(order).tolist())
+    return y
+
+
+def _keep_aspect(old: Ints, new: Ints, policy: str) -> list[float]:
+    """The common scale, and then the sizes."""
+    ratio = (min if policy == "not_larger" else max)(b / a for a, b in zip(old, new, strict=True))
+    return [ratio, *(int(ratio * size + 0.5) for size in old)]

@@ -1,0 +1,257 @@
+"""Ops that make, view and move tensors."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from shaderloom.generated import ops
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Array
+from shaderloom.runtime.graph.nodes import Value
+from shaderloom.runtime.graph.symbols import Symbol, natural
+
+from . import host
+from .model import Node
+from .ops_math import as_attr
+from .table import Flag, Precision, maps
+from .terms import INT64, Term, ranked
+
+_I32_MAX = 2**31 - 1
+
+
+@maps("Shape")
+def _shape(x: Term, *, start: int = 0, end: int | None = None) -> Term:
+    sizes = x.shape[start:end]
+    if isinstance(sizes, Symbol):
+        return Term(x.context, "", INT64, x.context.graph.host(np.array, sizes, "int64"))
+    return Term(x.context, "", INT64, host.gathered(sizes, (len(sizes),)))
+
+
+@maps("ConstantOfShape")
+def _constant_of_shape(shape: Term, *, value: Array | None = None) -> Value:
+    fill = np.zeros((), np.float32) if value is None else value.reshape(())
+    return _expand(Term(shape.context, "value", fill.dtype, fill), shape)
+
+
+@maps("Range")
+def _range(
+    start: Term, limit: Term, delta: Term, *, stash_type: Precision = 1, node: Node
+) -> Value:
+    for term in (start, limit, delta):
+        term.item  # noqa: B018 - it raises unless the host knows it
+    steps = host.evaluate(node, (start, limit, delta), start.dtype)
+    counts = start.dtype == INT64 and (start.item, delta.item) == (0, 1) and natural(limit.item)
+    return start.context.upload(steps, start.dtype, (limit.item if counts else None,))
+
+
+@maps("Reshape")
+def _reshape(x: Term, shape: Term, *, allowzero: Flag = 0) -> Value:
+    sizes, graph = shape.items, x.context.graph
+    if isinstance(sizes, Symbol):
+        return ops.reshape(x.value, graph.host(_copy_zeros, sizes, x.shape, allowzero))
+    for axis, size in enumerate(sizes):
+        if allowzero:
+            break
+        if size == 0:
+            sizes[axis] = x.shape[axis]
+        elif isinstance(size, Symbol) and not natural(size):
+            sizes[axis] = graph.host(_copy_zero, size, x.shape, axis)
+    result = ranked(ops.reshape(x.value, sizes), len(sizes))
+    return x.value if result.shape == x.shape else result  # which lets permutes meet and cancel
+
+
+def _copy_zero(size: int, shape: Sequence[int], axis: int) -> int:
+    return int(size) or shape[axis]
+
+
+def _copy_zeros(sizes: Array, shape: Sequence[int], allowzero: int) -> list[int]:
+    return [
+        int(size) if allowzero else _copy_zero(size, shape, axis) for axis, size in enumerate(sizes)
+    ]
+
+
+@maps("Flatten")
+def _flatten(x: Term, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.rank else x.axis(axis)
+    return ops.reshape(x.value, [prod(x.shape[:axis]), prod(x.shape[axis:])])
+
+
+@maps("Squeeze")
+def _squeeze(x: Term, axes: Term | None = None) -> Value:
+    if axes is None or not axes.listed:
+        return ops.squeeze(x.value)
+    rank = x.value.rank and x.rank - len(axes.listed)
+    return ranked(ops.squeeze(x.value, axes=_opaque(axes)), rank)
+
+
+@maps("Unsqueeze")
+def _unsqueeze(x: Term, axes: Term) -> Value:
+    rank = None if x.value.rank is None else x.rank + len(axes.listed)
+    return ranked(ops.unsqueeze(x.value, _opaque(axes)), rank)
+
+
+def _opaque(axes: Term) -> Any:
+    """Axes that are fed, as one symbol: no size can be inferred from them one by one."""
+    return axes.context.graph.host(np.ravel, axes.array)
+
+
+@maps("Transpose")
+def _transpose(x: Term, *, perm: Sequence[int] | None = None) -> Value:
+    if x.value.rank is None:
+        return ops.permute(x.value, axes=perm or ())
+    order = list(range(x.rank))
+    if perm is not None and sorted(perm) != order:
+        raise Error(f"`perm` must name each of the {x.rank} axes once")
+    return x.context.permute(x.value, order[::-1] if perm is None else perm)
+
+
+@maps("Expand")
+def _expand(x: Term, shape: Term) -> Value:
+    sizes = shape.items
+    if isinstance(sizes, Symbol) or x.value.rank is None:
+        return ops.expand(x.value, sizes)
+    pairs = zip(sizes[::-1], x.shape[::-1], strict=False)
+    if len(sizes) <= x.rank and all(size in (1, own) for size, own in pairs):
+        return x.value
+    return ranked(ops.expand(x.value, sizes), max(x.rank, len(sizes)))
+
+
+@maps("Concat")
+def _concat(*parts: Term, axis: int) -> Value:
+    return ops.concat([part.value for part in parts], axis=axis)
+
+
+@maps("Gather")
+def _gather(x: Term, indices: Term, *, axis: int = 0) -> Value:
+    return ops.gather(x.value, indices.value, axis=axis)
+
+
+@maps("GatherElements")
+def _gather_elements(x: Term, indices: Term, *, axis: int = 0) -> Value:
+    axis, context = x.axis(axis), x.context
+    starts = context.graph.host(_line_starts, x.shape, indices.shape, axis)
+    steps = ops.mul(ops.mod(indices.value, x.shape[axis]), prod(x.shape[axis + 1 :]))
+    places = ops.add(context.upload(starts, INT64, indices.shape), steps)
+    return ops.gather(ops.flatten(x.value), places)
+
+
+def _line_starts(shape: Sequence[int], picked: Sequence[int], axis: int) -> Array:
+    """For each index, the flat place in the data at which its line along `axis` starts."""
+    at = list(np.indices(picked))
+    at[axis] *= 0
+    return np.asarray(np.ravel_multi_index(at, shape))
+
+
+@maps("GatherND")
+def _gather_nd(x: Term, indices: Term, *, batch_dims: Literal[0] = 0) -> Value:
+    context, depth = x.context, indices.shape[-1]
+    if isinstance(depth, Symbol) or not 0 < depth <= x.rank:
+        raise Error(f"the last axis of `{indices.name}` must have a fixed size from 1 to {x.rank}")
+    sizes, rows = x.shape[:depth], ops.flatten(x.value, end=depth - 1)
+    if indices.host is not None and not indices.fed:
+        places = context.graph.host(_flat_places, indices.array, sizes)
+        return ops.gather(rows, context.upload(places, INT64, indices.shape[:-1]))
+    strides = context.graph.tensor([prod(sizes[i + 1 :]) for i in range(depth)], "i32")
+    steps = ops.mul(ops.mod(indices.value, context.graph.tensor(sizes, "i32")), strides)
+    return ops.gather(rows, ops.sum(steps, axes=[-1]))
+
+
+def _flat_places(indices: Array, sizes: Sequence[int]) -> Array:
+    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), sizes, "wrap"))
+
+
+@maps("Split")
+def _split(
+    x: Term, split: Term | None = None, *, axis: int = 0, num_outputs: int | None = None, node: Node
+) -> list[Value]:
+    count, length = len(node.outputs), x.shape[axis]
+    if num_outputs not in (None, count) or (split and len(split.listed) != count):
+        raise Error(f"its parts do not match its {count} outputs")
+    if split:
+        ends = x.context.sizes(count, _ends, split.listed, length)
+    else:
+        ends = [(length + count - 1) // count * (index + 1) for index in range(count)]
+    return [
+        ranked(ops.slice(x.value, [start], [end], axes=[axis]), x.value.rank)
+        for start, end in zip([0, *ends], ends, strict=False)
+    ]
+
+
+def _ends(sizes: Sequence[int], length: int) -> list[int]:
+    if sum(sizes) != length or min(sizes) < 0:
+        raise Error(f"an axis of {length} cannot be split into {list(sizes)}")
+    return list(accumulate(sizes))
+
+
+@maps("Slice")
+def _slice(
+    x: Term, starts: Term, ends: Term, axes: Term | None = None, steps: Term | None = None
+) -> Value:
+    def narrowed(term: Term | None) -> Any:
+        """Exporters write "to the end" as the largest int64."""
+        if term is None:
+            return ()
+        if isinstance(items := term.items, Symbol) or term.fed:
+            return x.context.graph.host(_narrow, term.array)
+        return [
+            item
+            if isinstance(item, Symbol) and natural(item)
+            else x.context.graph.host(_narrow, item)
+            for item in items
+        ]
+
+    first, last = narrowed(starts), narrowed(ends)
+    if steps and not (_at_least(steps, 1) or _at_least(starts, -1)):
+        clamped = x.context.graph.host(host.slice_starts, x.shape, first, axes and axes.array)
+        first = [clamped[i] for i in range(len(first))] if isinstance(first, list) else clamped
+    result = ops.slice(x.value, first, last, axes=narrowed(axes), steps=narrowed(steps))
+    return ranked(result, x.value.rank)
+
+
+def _at_least(term: Term, least: int) -> bool:
+    return term.constant is not None and bool((term.constant >= least).all())
+
+
+def _narrow(numbers: Any) -> Any:
+    return np.clip(numbers, -_I32_MAX, _I32_MAX).tolist()
+
+
+@maps("Pad")
+def _pad(
+    x: Term,
+    pads: Term,
+    fill: Term | None = None,
+    axes: Term | None = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+) -> Value:
+    amounts = pads.items
+    if axes and axes.constant is not None:
+        amounts = _every_axis(pads.listed, axes.listed, x.rank)
+    elif axes:
+        amounts = x.context.sizes(2 * x.rank, _every_axis, pads.items, axes.items, x.rank)
+    value = as_attr(fill) if fill and mode == "constant" and fill.shape != (0,) else 0.0
+    if value is not None and x.value.dtype == "f16" and abs(value) > np.finfo(np.float16).max:
+        value = None
+    result = ranked(ops.pad(x.value, amounts, mode=mode, value=value or 0.0), x.value.rank)
+    if fill and value is None:
+        inside = ops.pad(ops.expand(x.context.graph.weight(True), x.shape), amounts)
+        return ranked(ops.where(inside, result, fill.value), x.value.rank)
+    return result
+
+
+def _every_axis(pads: Sequence[Any], axes: Sequence[int], rank: int) -> list[Any]:
+    before: list[Any] = [0] * rank
+    after = before.copy()
+    for axis, first, last in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        before[axis], after[axis] = first, last
+    return before + after
+
+
+@maps("Trilu")
+def _trilu(x: Term, k: Term | None = None, *, upper: Flag = 1) -> Value:
+    diagonal = x.context.graph.host(_narrow, k.item) if k else 0
+    return ops.trilu(x.value, k=diagonal, upper=bool(upper))

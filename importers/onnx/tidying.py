@@ -1,0 +1,96 @@
+"""Rewrites of the node list, which need no shapes."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from shaderloom.runtime.graph.symbols import freeze
+
+from .model import Model, Node
+
+_SMALL = 64
+
+
+def tidy(model: Model) -> Model:
+    for rewrite in (_merge_repeats, _fold_batch_norms, _prune, _sort_by_depth):
+        model = rewrite(model)
+    return model
+
+
+def _merge_repeats(model: Model) -> Model:
+    """Drop identities, and nodes that repeat another, as each layer's copy of a mask does."""
+    first: dict[Hashable, list[str]] = {}
+    alias: dict[str, str] = {}
+    for name, array in model.constants.items():
+        if array.size <= _SMALL:
+            alias[name] = first.setdefault(freeze(array), [name])[0]
+    nodes = []
+    for node in model.nodes:
+        node = replace(node, inputs=[alias.get(name, name) for name in node.inputs])
+        asked = [bool(name) for name in node.outputs]
+        key = freeze((node.op, node.inputs, sorted(node.attrs.items()), asked))
+        if node.faults:
+            same = node.outputs
+        else:
+            same = node.inputs if node.op == "Identity" else first.setdefault(key, node.outputs)
+        if same is node.outputs:
+            nodes.append(node)
+        else:
+            alias.update(zip(node.outputs, same, strict=True))
+    outputs = [(port, alias.get(name, name)) for port, name in model.outputs]
+    return replace(model, nodes=nodes, outputs=outputs)
+
+
+def _fold_batch_norms(model: Model) -> Model:
+    """A batch norm that alone reads a conv becomes part of its weight and bias."""
+    constants = dict(model.constants)
+    readers = Counter(name for node in model.nodes for name in node.inputs)
+    readers.update(name for _, name in model.outputs)
+    nodes = {next(iter(node.outputs), ""): node for node in model.nodes}
+    for norm in model.nodes:
+        if norm.op != "BatchNormalization" or norm.faults or len(norm.outputs) > 1:
+            continue
+        conv = nodes.get(norm.inputs[0])
+        if not conv or conv.op != "Conv" or conv.faults or readers[norm.inputs[0]] > 1:
+            continue
+        names = conv.inputs[1:] + norm.inputs[1:]
+        if norm.attrs.get("training_mode") or not all(name in constants for name in names):
+            continue
+        weight, *vectors = (constants[name] for name in names)
+        if any(vector.shape != weight.shape[:1] for vector in vectors):
+            continue
+        *bias, scale, shift, mean, variance = (vector.astype(np.float64) for vector in vectors)
+        with np.errstate(all="ignore"):
+            scale = scale / np.sqrt(variance + norm.attrs.get("epsilon", 1e-5))
+            folded = {
+                "weight": weight * scale.astype(np.float32).reshape(-1, *[1] * (weight.ndim - 1)),
+                "bias": shift + (sum(bias) - mean) * scale,
+            }
+            folded = {f"{norm.outputs[0]} ({k})": v.astype(weight.dtype) for k, v in folded.items()}
+        constants |= folded
+        inputs = [conv.inputs[0], *folded]
+        nodes[norm.outputs[0]] = replace(conv, inputs=inputs, outputs=norm.outputs)
+    return replace(model, constants=constants, nodes=list(nodes.values()))
+
+
+def _prune(model: Model) -> Model:
+    needed = {name for _, name in model.outputs}
+    kept: list[Node] = []
+    for node in reversed(model.nodes):
+        if not needed.isdisjoint(node.outputs):
+            kept.append(node)
+            needed.update(filter(None, node.inputs))
+    constants = {name: array for name, array in model.constants.items() if name in needed}
+    return replace(model, constants=constants, nodes=kept[::-1])
+
+
+def _sort_by_depth(model: Model) -> Model:
+    """Put independent branches side by side, so that their dispatches share barriers."""
+    depths: dict[str, int] = {}
+    order: dict[Node, int] = {}
+    for node in model.nodes:
+        order[node] = 1 + max((depths.get(name, 0) for name in node.inputs), default=0)
+        depths.update(dict.fromkeys(filter(None, node.outputs), order[node]))
+    return replace(model, nodes=sorted(order, key=order.__getitem__))

@@ -1,0 +1,166 @@
+"""Device memory: who holds what, and a bounded pool of what was let go."""
+
+from collections import deque
+from operator import le
+from typing import Any
+
+import numpy as np
+
+from shaderloom.runtime import formats
+from shaderloom.runtime.backends.protocol import TEXEL_BYTES, Backend, Extent, Program, Resource
+from shaderloom.runtime.errors import Error, OutOfMemory
+from shaderloom.runtime.formats import TEXTURES, Array, Form
+
+POOL_BYTES = 256 << 20  # or twice what is live, if that is more
+POOL_ITEMS = 1024
+GROWTH = 2  # storage that is outgrown grows by at least this factor
+POISON = 0xFF  # a NaN in every float type
+
+#: What makes two resources interchangeable: a buffer's bytes, or a texture's extent and dtype.
+Kind = int | tuple[Extent, str]
+
+
+def fits(form: Form, kind: Kind) -> bool:
+    """Whether storage of this kind can hold a tensor, in its first bytes or at its origin."""
+    if isinstance(kind, int):
+        return form.layout not in TEXTURES and form.nbytes <= kind
+    extent = form.extent
+    return extent is not None and form.dtype == kind[1] and all(map(le, extent, kind[0]))
+
+
+class Storage:
+    """A buffer or texture. It goes back to the pool when the last tensor over it is dropped."""
+
+    __slots__ = ("__weakref__", "_released", "derived", "kind", "resource")
+
+    def __init__(self, resource: Resource, kind: Kind, released: deque[tuple[Kind, Resource]]):
+        self.resource, self.kind, self._released = resource, kind, released
+        self.derived: dict[Any, Any] = {}  # its prepacked forms, until its contents change
+
+    def __del__(self) -> None:
+        # A finalizer runs on any thread, at any point: it takes no lock and calls no driver.
+        self._released.append((self.kind, self.resource))
+
+
+class Memory:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.allocations = 0
+        self.poison = False  # fill new storage and padding with NaN, so that a check sees them
+        self._live_bytes = self._pooled_bytes = 0
+        self._released: deque[tuple[Kind, Resource]] = deque()
+        self.resizes = 0  # of tensors; graphs look at their state when it moves
+        self.dropped: deque[Program] = deque()  # by finalizers, to destroy
+        self._pool: dict[Kind, list[Resource]] = {}
+        self._placeholders: dict[str | None, Resource] = {}
+
+    @property
+    def live_bytes(self) -> int:
+        self.collect()
+        return self._live_bytes
+
+    def allocate(self, form: Form) -> Storage:
+        return self.take(self.kind(form))
+
+    def take(self, kind: Kind) -> Storage:
+        self.collect()
+        if spare := self._pool.get(kind):
+            resource = spare.pop()
+            self._pooled_bytes -= resource.nbytes
+            if not spare:
+                del self._pool[kind]
+        else:
+            resource = self._create(kind)
+        self.allocations += 1
+        self._live_bytes += resource.nbytes
+        storage = Storage(resource, kind, self._released)
+        if self.poison:
+            extent = None if isinstance(kind, int) else kind[0]
+            nbytes = kind if isinstance(kind, int) else int(np.prod(kind[0])) * TEXEL_BYTES[kind[1]]
+            self.backend.write(resource, np.full(nbytes, POISON, np.uint8), extent)
+        return storage
+
+    def write(self, storage: Storage, array: Array, form: Form) -> None:
+        storage.derived.clear()
+        if array.size:
+            data = formats.pack(array, form, POISON * self.poison)
+            self.backend.write(storage.resource, data, form.extent)
+
+    def read(self, storage: Storage, form: Form) -> Array:
+        if not (nbytes := form.nbytes):
+            return np.empty(form.shape, formats.NUMPY[form.dtype])
+        data = self.backend.read(storage.resource, nbytes + -nbytes % 4, form.extent)
+        return formats.unpack(data, form)
+
+    def copy(self, source: Storage, target: Storage, form: Form) -> None:
+        target.derived.clear()
+        if nbytes := form.nbytes:
+            self.backend.copy(source.resource, target.resource, nbytes + -nbytes % 4, form.extent)
+
+    def placeholder(self, texture_dtype: str | None) -> Resource:
+        """What to bind for an optional input that was left out."""
+        if texture_dtype not in self._placeholders:
+            kind = ((1, 1, 1), texture_dtype) if texture_dtype else 16
+            self._placeholders[texture_dtype] = self._create(kind)
+        return self._placeholders[texture_dtype]
+
+    def collect(self) -> None:
+        """Pool what was dropped. The queue is in order, so it can be handed out again at once."""
+        while self.dropped:
+            self.dropped.popleft().destroy()
+        if not self._released:
+            return
+        while self._released:
+            kind, resource = self._released.popleft()
+            self._pool.setdefault(kind, []).append(resource)
+            self._live_bytes -= resource.nbytes
+            self._pooled_bytes += resource.nbytes
+        self._trim(max(POOL_BYTES, 2 * self._live_bytes))
+
+    def trim(self) -> None:
+        """Give the pool back to the driver."""
+        self.collect()
+        self._trim(0)
+
+    def _trim(self, limit: int) -> None:
+        while self._pooled_bytes > limit or len(self._pool) > POOL_ITEMS:
+            for resource in self._pool.pop(next(iter(self._pool))):
+                self._pooled_bytes -= resource.nbytes
+                self.backend.destroy(resource)
+
+    def grown(self, old: Kind, form: Form, factor: int = GROWTH) -> Kind:
+        """What replaces storage that a tensor has outgrown. It still holds all that `old` did."""
+        new, info = self.kind(form), self.backend.info
+        if isinstance(old, int) and isinstance(new, int):
+            most = min(info.max_binding_bytes, info.max_buffer_bytes) // 16 * 16
+            return max(new, min(old * factor, most))
+        if isinstance(old, int) or isinstance(new, int):
+            return new
+        width, height, depth = (
+            had if side <= had else max(side, min(had * factor, info.max_texture_extent))
+            for had, side in zip(old[0], new[0], strict=True)
+        )
+        return (width, height, depth), form.dtype
+
+    def kind(self, form: Form) -> Kind:
+        if extent := form.extent:
+            width, height, depth = (max(side, 1) for side in extent)
+            return (width, height, depth), form.dtype
+        nbytes, limit = max(form.nbytes, 1), self.backend.info.max_buffer_bytes // 16 * 16
+        if nbytes > limit:
+            raise Error(f"{form.dtype}{list(form.shape)} is past max_buffer_bytes = {limit}")
+        # Sixteen sizes to each doubling: little waste, and near sizes share their buffers.
+        step = max(1 << max(nbytes.bit_length() - 5, 0), 16)
+        return min(nbytes + -nbytes % step, limit)
+
+    def _create(self, kind: Kind, *, retry: bool = True) -> Resource:
+        try:
+            if isinstance(kind, int):
+                return self.backend.create_buffer(kind)
+            return self.backend.create_texture(*kind)
+        except OutOfMemory:
+            if not retry:
+                raise
+        self._trim(0)
+        self.backend.wait()
+        return self._create(kind, retry=False)

@@ -1,0 +1,186 @@
+"""A device's constants, each held once: weights by content, and what is computed from them alone.
+
+A constant lives while some graph can reach it, and is on the device while some graph holds it.
+So a weight that is only read prepacked waits on the host, in case another variant wants it.
+"""
+
+import hashlib
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from shaderloom.runtime import formats
+from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.dispatch.operands import flat, mapped
+from shaderloom.runtime.formats import Array, Form
+
+from .memory import Storage
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from shaderloom.runtime.device import Device
+
+
+class Constant:
+    __slots__ = ("__weakref__", "array", "form", "holders", "recipe", "serial", "storage")
+    _serials = itertools.count()
+
+    def __init__(self, form: Form, recipe: "Recipe | None" = None) -> None:
+        self.form, self.recipe = form, recipe
+        self.serial = next(self._serials)
+        self.storage: Storage | None = None
+        self.array: Array | None = None  # a weight's elements, while it is off the device
+        self.holders = 0
+
+
+class Source(NamedTuple):
+    """A constant as one op reads it, which may be under another shape."""
+
+    constant: Constant
+    form: Form
+
+
+class Recipe(NamedTuple):
+    choice: Choice
+    inputs: Mapping[str, Source | list[Source] | None]
+    output: int
+
+
+class Hold:
+    """Keeps constants on the device, until it lets go or is dropped."""
+
+    def __init__(self, released: deque["weakref.ref[Constant]"]) -> None:
+        self._released = released
+        self._constants: set[Constant] = set()
+
+    def add(self, constant: Constant) -> None:
+        if constant not in self._constants:
+            self._constants.add(constant)
+            constant.holders += 1
+
+    def clear(self) -> None:
+        # Also a finalizer, so it takes no lock and calls no driver.
+        constants, self._constants = self._constants, set()
+        self._released.extend(map(weakref.ref, constants))
+
+    def __del__(self) -> None:
+        self.clear()
+
+
+class Weights:
+    """Its caller holds the device's lock."""
+
+    def __init__(self, device: "Device") -> None:
+        self._device = device
+        self._memory = device._memory
+        self._known: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
+        self._released: deque[weakref.ref[Constant]] = deque()
+
+    @property
+    def nbytes(self) -> int:
+        self.collect()
+        return sum(constant.form.nbytes for constant in self._known.values() if constant.storage)
+
+    def hold(self) -> Hold:
+        return Hold(self._released)
+
+    def add(self, array: Array, dtype: str, hold: Hold) -> Constant:
+        """The constant with these elements. A new one goes to the device at once."""
+        form = Form(array.shape, dtype, "row_major")
+        array = array if array.flags.c_contiguous else array.copy()
+        key = (dtype, hashlib.sha256(array.reshape(-1).view("u1").data).digest())
+        if (constant := self._known.get(key)) is None:
+            constant = Constant(form)
+            self._upload(constant, array)
+            self._known[key] = constant
+        hold.add(constant)
+        return constant
+
+    def derive(self, call: Hashable, recipe: Recipe) -> Constant:
+        """The result of an op on constants. `call` tells the op and its attrs from all others."""
+        form = formats.plain(recipe.choice.outputs[recipe.output])
+        serials = tuple(source.constant.serial for source in flat(recipe.inputs.values()))
+        key = (call, recipe.output, form.layout, serials)
+        if (constant := self._known.get(key)) is None:
+            constant = self._known[key] = Constant(form, recipe)
+        return constant
+
+    def place(self, constants: Iterable[Constant], hold: Hold) -> None:
+        """Put constants on the device, computing those that are not there."""
+        wanted = list(constants)
+        for constant in wanted:
+            hold.add(constant)
+        idle = self._let_go()  # each leaves the device as soon as its last reader has run
+        missing = {constant for constant in wanted if not constant.storage}
+        last_reader: dict[Constant, int] = {}
+        stack = list(missing)
+        while stack:
+            reader = stack.pop()
+            for source in _sources(reader):
+                last_reader[source] = max(last_reader.get(source, 0), reader.serial)
+                if not source.storage and source not in missing:
+                    missing.add(source)
+                    stack.append(source)
+        try:
+            # A constant is newer than its sources.
+            for constant in sorted(missing, key=lambda constant: constant.serial):
+                if constant.recipe:
+                    self._compute(constant, constant.recipe)
+                    for source in _sources(constant):
+                        if last_reader[source] == constant.serial:
+                            self._evict(source)
+                elif constant.holders:
+                    self._restore(constant)
+        finally:
+            for constant in (*missing, *idle):
+                self._evict(constant)
+            if missing:
+                self._memory.trim()
+
+    def collect(self) -> None:
+        """Take off the device what no graph holds any more."""
+        for constant in self._let_go():
+            self._evict(constant)
+
+    def _let_go(self) -> list[Constant]:
+        idle = []
+        while self._released:
+            if constant := self._released.popleft()():
+                constant.holders -= 1
+                idle.append(constant)
+        return idle
+
+    def _evict(self, constant: Constant) -> None:
+        if constant.storage and not constant.holders:
+            if not constant.recipe and constant.array is None:
+                constant.array = self._memory.read(constant.storage, constant.form)
+            constant.storage = None
+
+    def _upload(self, constant: Constant, array: Array) -> None:
+        storage = self._memory.allocate(constant.form)
+        self._memory.write(storage, array, constant.form)
+        constant.storage = storage
+
+    def _restore(self, constant: Constant) -> Storage:
+        if not constant.storage and constant.array is not None:
+            self._upload(constant, constant.array)
+        if constant.holders:
+            constant.array = None
+        assert constant.storage
+        return constant.storage
+
+    def _compute(self, constant: Constant, recipe: Recipe) -> None:
+        def tensor(source: Source) -> Tensor:
+            return Tensor(self._device, source.form, self._restore(source.constant))
+
+        inputs = {name: mapped(tensor, given) for name, given in recipe.inputs.items()}
+        constant.storage = self._device._eager.run(recipe.choice, inputs)[recipe.output]._storage
+        for given in flat(inputs.values()):
+            given._storage.derived.clear()  # the op will not run again
+
+
+def _sources(constant: Constant) -> list[Constant]:
+    recipe = constant.recipe
+    return [source.constant for source in flat(recipe.inputs.values())] if recipe else []

@@ -1,0 +1,147 @@
+"""Files, refusals and `shaderloom run`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_fixtures import model_of
+
+import shaderloom as sl
+from shaderloom.importers.onnx.building import table
+from shaderloom.tools.cli import main
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+WEIGHT = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.fixture
+def path(tmp_path):
+    """A model whose weight is in a file beside it."""
+    text = "(float[N, 3] x, float[N, 1] b) => (float[N, 4] y) { p = MatMul(x, w) y = Add(p, b) }"
+    options = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    onnx.save(model_of(text, w=WEIGHT), tmp_path / "model.onnx", **options)
+    return tmp_path / "model.onnx"
+
+
+def refusal(model, device, **options):
+    with pytest.raises(sl.Error) as caught:
+        sl.load_onnx(model, device, **options)
+    return str(caught.value)
+
+
+def test_external_data_may_be_a_link(device, path):
+    data = path.with_name("weights.bin")
+    data.symlink_to(data.rename(path.with_name("blob")))
+    with sl.load_onnx(str(path), device) as graph:
+        assert type(graph) is sl.Graph
+        y = graph.run({"x": np.eye(3), "b": np.ones((3, 1))})["y"]
+    np.testing.assert_array_equal(y, WEIGHT + 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("model.onnx", lambda data: data[: len(data) // 2], "cut short"),
+        ("model.onnx", lambda data: b"", "cut short"),
+        ("model.onnx", lambda data: POINTER, "Git LFS pointer"),
+        ("model.onnx", None, "No such file"),
+        ("weights.bin", lambda data: data[:-1], "cut short"),
+        ("weights.bin", lambda data: POINTER, "Git LFS pointer"),
+        ("weights.bin", None, "No such file"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(device, path, name, damage, cause):
+    file = path.with_name(name)
+    file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
+    message = refusal(path, device)
+    assert str(file) in message and cause in message
+
+
+def test_external_data_must_be_found_in_the_models_folder(device, path):
+    model = onnx.load(path, load_external_data=False)
+    assert "give load_onnx the model's path" in refusal(model, device)
+    model.graph.initializer[0].external_data[0].value = "../weights.bin"
+    inner = path.parent / "inner" / "model.onnx"
+    inner.parent.mkdir()
+    inner.write_bytes(model.SerializeToString())
+    assert "outside the model's folder" in refusal(inner, device)
+
+
+def test_all_that_is_unsupported_is_listed_at_once(device):
+    model = model_of("""(float[1, 1, 4, 4] x, uint8[2] bytes)
+    => (float[?] y, int64[?] at, float[?] z) {
+        a = Hardmax(x)  b = custom.Thing(a)  c = Relu<slope = 2.0>(b)
+        d = Resize<mode = "sinc">(c, "", x)  e = Cast<to = 16>(d)
+        y, at = MaxPool<kernel_shape = [2, 2]>(e)
+        top = ArgMax(x)  z = Reshape(x, top)
+    }""")
+    before = device.stats.weight_bytes
+    lines = refusal(model, device).splitlines()[1:]
+    causes = ["Hardmax", "custom.Thing", "`slope`", "sinc", "`to` = 16", "`Indices`", "uint8"]
+    causes.append("`top` sets a shape")
+    assert [sum(cause in line for line in lines) for cause in causes] == [1] * len(lines), lines
+    assert device.stats.weight_bytes == before
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "cause"),
+    [
+        ("y = Softmax(x)", 10, "opset 10 is too old"),
+        ("y = Relu(x)", 99, "opset 99 is past"),
+        ("y = Gelu(x)", 17, "opset 17 has no such op"),
+        ("y = Softmax<axis = 1.5>(x)", 18, "`axis` must be of type INT"),
+        ("y = Concat(x, x)", 18, "lacks `axis`"),
+        ("y = Add(x)", 18, "lacks an input"),
+        ("y = Add(x, nowhere)", 18, "no earlier node computes `nowhere`"),
+        ("y = MatMul(x, x)", 18, "inner dimensions"),
+    ],
+)
+def test_a_malformed_node_is_refused(device, body, opset, cause):
+    model = model_of(f"(float[2, 3] x) => (float[2, 3] y) {{ {body} }}", opset)
+    assert cause in refusal(model, device)
+
+
+def test_bad_arguments(device, path):
+    assert "f32, f16" in refusal(path, device, precision="int8")
+    assert "takes a path" in refusal(b"model", device)
+    assert "sl.Device" in refusal(path, "vulkan")
+
+
+def test_the_docs_list_every_op():
+    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text("utf-8")
+    rows = page.partition("| kind | ops |")[2].partition("\n\n")[0]
+    assert set(" ".join(re.findall(r"\| ([\w ]+) \|$", rows, re.M)).split()) == {
+        *table.MAPPINGS,
+        "Constant",
+    }
+
+
+def test_run_takes_files_and_shapes(path, capsys, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    np.save("x.npy", np.eye(3, dtype=np.float32))
+    np.save("b.npy", np.ones((3, 1), np.float32))
+    assert main(["run", "model.onnx", "b=b.npy", "x.npy", "-o", "out.npz", "--plan"]) == 0
+    np.testing.assert_array_equal(np.load("out.npz")["y"], WEIGHT + 1)
+    printed = capsys.readouterr().out
+    assert "y: float32[3, 4] from 1 to 12" in printed and "matmul" in printed
+    assert main(["run", "model.onnx", "5x3", "--profile", "--precision", "f16"]) == 0
+    printed = capsys.readouterr().out
+    assert "y: float32[5, 4]" in printed and "total" in printed and "f16[5, 4]" in printed
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([], "`x` has the dynamic shape [N, 3]"),
+        (["xx=1x3"], "no input `xx`"),
+        (["x=1x3", "x=1x3"], "given twice"),
+        (["1x3", "1x1", "2"], "one input too many"),
+        (["1x4"], "must have [N, 3]"),
+        (["absent.npy"], "absent.npy: cannot read"),
+    ],
+)
+def test_run_explains_bad_inputs(path, capsys, words, cause):
+    assert main(["run", str(path), *words]) == 1
+    assert cause in capsys.readouterr().err

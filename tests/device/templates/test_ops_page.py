@@ -1,0 +1,45 @@
+"""docs/ops.md is fresh, and what it lists is there."""
+
+import re
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+from shaderloom.runtime.formats import LAYOUTS
+from shaderloom.tools import library
+from shaderloom.tools.check.plans import EFFORTS, Planner
+from shaderloom.tools.check.subjects import subjects
+
+SCRIPT = runpy.run_path(Path(__file__).parents[3] / ".ci" / "ops_page.py")
+PAGE = SCRIPT["PAGE"].read_text("utf-8")
+
+
+def test_the_page_is_fresh():
+    assert SCRIPT["render"]() == PAGE, "run ./nox -s generate"
+
+
+def calls(variants, dtype, layout, dispatcher):
+    """Valid calls with this dtype, from the spec's cases or else from the checker's search."""
+    effort = replace(EFFORTS["quick"], cases=1)
+    for subject in variants:
+        if (subject.variant.axes["dtype"], subject.variant.axes["layout"]) == (dtype, layout):
+            planner = Planner(subject, dispatcher, effort, 0)
+            if not planner.ruled_out():
+                yield from (each.choice.call for each in planner.stated() or planner.plan())
+
+
+def test_every_listed_combination_resolves(device):
+    source, dispatcher = library.open_library(None), device._dispatcher
+    rows = re.findall(r"^\| `(\w+)` \|" + r"([\w ]*)\|" * len(LAYOUTS), PAGE, re.M)
+    assert [op for op, *_ in rows] == sorted(source.library.ops)
+    for op, *cells in rows:
+        assert any(cell.strip() for cell in cells), op
+        if source.library.op(op).view:
+            continue
+        variants = subjects(source, op)
+        for layout, cell in zip(LAYOUTS, cells, strict=True):
+            for dtype in cell.split():
+                call = next(calls(variants, dtype, layout, dispatcher), None)
+                assert call, f"{op} takes no call in {dtype} and {layout}"
+                axes = dispatcher.untuned(source.library, call, layout).variant.axes
+                assert (axes["dtype"], axes["layout"]) == (dtype, layout), call

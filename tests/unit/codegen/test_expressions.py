@@ -1,0 +1,234 @@
+"""The expression language gives Python's own results, folded at build time or not."""
+
+import ast
+import contextlib
+import itertools
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shaderloom.codegen import expressions as x
+from shaderloom.codegen.emit.python import streamlining
+from shaderloom.codegen.emit.python.registry import _Python
+from shaderloom.codegen.errors import BuildError, Place
+from shaderloom.codegen.spec.scopes import Scope, Symbol
+from shaderloom.runtime import registry_v1 as r
+
+PLACE = Place(Path("op.yaml"), 1)
+KINDS = {"a": x.INT, "b": x.INT, "f": x.FLOAT, "p": x.BOOL, "s": x.INTS, "w": x.STR}
+ORACLE = {
+    "ceil_div": lambda a, b: (a + b - (1 if b > 0 else -1)) // b,
+    "round_up": lambda a, b: a + -a % b,
+    "prod": math.prod,
+    "sqrt": math.sqrt,
+    "range": lambda *bounds: list(range(*bounds)),
+}
+# For each type its leaves, then its forms. A capital letter stands for an expression of a type.
+GRAMMAR = {
+    "I": (
+        "a; b; 0; 1; 3; 7; -2; 256",
+        "I + I; I - I; I * I; I // I; I % I; -I; I if B else I; min(I, I); max(I, I, I); abs(I); "
+        "int(F); ceil_div(I, I); round_up(I, I); len(L); sum(L); prod(L); max(L); L[I]; B + I; "
+        "(-2) ** 3 * I; sum(k * I for k in L)",
+    ),
+    "F": (
+        "f; 0.5; -0.0; -2.25; 1e3",
+        "F + I; F * F; I - F; I / I; F / F; -F; float(I); sqrt(F); abs(F); F if B else I; "
+        "min(F, I)",
+    ),
+    "B": (
+        "p; True; False; w == 'on'; w in ['off', 'auto']",
+        "I < I; I <= F; I == I; F != F; I < I <= I; I in L; I not in L; not B; B and B; B or B; "
+        "L == L; any([k > I for k in L]); all(k != I for k in L)",
+    ),
+    "L": (
+        "s; []; [4, -1, 2]",
+        "[I, I]; L + L; L[I:]; L[:I]; L[I:I]; sorted(L); range(I % 5); range(I % 9, -3, -2); "
+        "L if B else L; [k + I for k in L]; [k for k in L if k % 2 == 1]",
+    ),
+}
+
+
+def expression(random, kind, depth):
+    leaves, forms = (part.split("; ") for part in GRAMMAR[kind])
+    if not depth or random.random() < 0.15:
+        return random.choice(leaves)
+    form = random.choice(forms).replace("k", f"k{depth}")
+    return "".join(f"({expression(random, c, depth - 1)})" if c in GRAMMAR else c for c in form)
+
+
+def scope_of(values, static):
+    scope = Scope()
+    for name, kind in KINDS.items():
+        use = x.constant(values[name]) if name in static else x.named(name, kind)
+        scope.add(Symbol(name, PLACE, use))
+    return scope
+
+
+def evaluate(text, values, static=()):
+    scope, env = scope_of(values, static), r.Env()
+    vars(env).update(values | {"s": tuple(values["s"])})
+    result = eval(_Python(scope)(scope.compile(text, PLACE)), {"e": env, "r": r})
+    return list(result) if isinstance(result, tuple) else result
+
+
+VALUES = st.fixed_dictionaries(
+    {
+        "a": st.integers(-9, 9),
+        "b": st.integers(1, 100),
+        "f": st.floats(-8, 8, width=16),
+        "p": st.booleans(),
+        "s": st.lists(st.integers(-3, 6), max_size=4),
+        "w": st.sampled_from(["on", "off"]),
+    }
+)
+
+
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True), VALUES)
+def test_results_are_pythons(random, values):
+    compared = 0
+    for kind in "IFBL" * 5:
+        text = expression(random, kind, 3)
+        try:
+            expected = eval(text, ORACLE | values)
+        except (ArithmeticError, IndexError, ValueError):
+            continue
+        for static in ("", "afw", "abfpsw"):
+            try:
+                found = evaluate(text, values, static)
+            except BuildError as error:
+                # A constant fault is refused even in a branch that Python does not take.
+                causes = ("by zero", "past the end", "domain error", "empty sequence", "64 bits")
+                assert any(cause in str(error) for cause in causes), text
+            else:
+                assert found == expected, text
+                if isinstance(found, float) and isinstance(expected, float):
+                    assert math.copysign(1, found) == math.copysign(1, expected), text
+                compared += 1
+    assert compared >= 15
+
+
+def rules(random, values, kinds):
+    """Rules that share terms, and their named values, with an environment to run them in."""
+    scope, env = scope_of(values, ()), r.Env()
+    vars(env).update(values | {"s": tuple(values["s"])})
+
+    def spelt(kind):
+        while True:
+            with contextlib.suppress(BuildError):
+                return _Python(scope)(scope.compile(expression(random, kind, 2), PLACE))
+
+    named = (("t1", spelt("I")), ("scores", spelt("I").replace("e.a", "t1")))
+    pool = {kind: [spelt(kind) for _ in range(3)] for kind in set(kinds)}
+    texts = [random.choice(pool[kind]) for kind in kinds]
+    texts = [text.replace("e.b", random.choice(["e.b", "scores"])) for text in texts]
+    return [streamlining.Rule(named * ("scores" in text), text) for text in texts], env
+
+
+def outcome(lines, env):
+    names = {"r": r}
+    exec("def rule(e):\n" + "".join(f"    {line}\n" for line in lines), names)
+    with contextlib.suppress(ArithmeticError, IndexError, ValueError, r.Error):
+        return names["rule"](env)
+
+
+def as_written(rule, env):
+    return outcome([*map(" = ".join, rule.values), f"return {rule.result}"], env)
+
+
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True), VALUES)
+def test_a_streamlined_rule_gives_and_fails_as_the_rule_does(random, values):
+    parts, env = rules(random, values, "IFBLIFBL")
+    for first, second in itertools.pairwise(parts):
+        result = f"({first.result}, {second.result}, {first.result})"
+        rule = streamlining.Rule(first.values or second.values, result)
+        lines, quick = streamlining.body(rule)
+        assert outcome([*lines, f"return {ast.unparse(quick)}"], env) == as_written(rule, env), rule
+
+
+@settings(max_examples=100)
+@given(st.randoms(use_true_random=True), VALUES)
+def test_fused_scores_are_each_variants_own_unless_they_fail(random, values):
+    parts, env = rules(random, values, "BBF" * 4)
+    variants = [streamlining.Standing("k", parts[i : i + 2], parts[i + 2]) for i in (0, 3, 6, 9)]
+    expected = []
+    for _, conditions, score in variants:
+        verdict = next((v for v in (as_written(c, env) for c in conditions) if not v), True)
+        expected.append(as_written(score, env) if verdict else {False: -math.inf}.get(verdict))
+    found = outcome(streamlining.scores(variants), env)
+    if found is None:
+        assert any(as_written(part, env) is None for part in parts)
+    else:
+        assert found == expected
+
+
+@settings(max_examples=40)
+@given(st.randoms(use_true_random=True), VALUES)
+def test_an_ill_typed_expression_is_refused_or_runs_without_a_type_error(random, values):
+    for _ in range(25):
+        form = random.choice(GRAMMAR[random.choice("IFBL")][1].split("; "))
+        parts = (
+            f"({random.choice([expression(random, random.choice('IFBL'), 1), 'w', '[]', '[f]'])})"
+            if c in GRAMMAR
+            else c
+            for c in form
+        )
+        with contextlib.suppress(BuildError, ArithmeticError, IndexError, ValueError, r.Error):
+            evaluate("".join(parts), values, random.choice(["", "abfpsw"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("9**9**9", "limit of 64"),
+        ("4611686018427387904 * 4", "limit of 64 bits"),
+        ("-" * 60 + "a", "limit of 50 levels"),
+        ("~" * 1900 + "a", "limit of 50 levels"),
+        ("a + " * 600 + "a", "limit of 2000 characters"),
+        ("0 < (" * 24 + "a" + ") < 2" * 24, "limit of 8000 terms"),
+        ("__import__('os')", "no function"),
+        ("a.__class__", "has no `__class__`"),
+        ("(lambda: 1)", "outside the expression language"),
+        ("f'{a}'", "outside the expression language"),
+        ("(k := 1)", "outside the expression language"),
+        ("[] if p else 3", "mixes the types"),
+        ("[] + 3", "mixes the types"),
+        ("a & 1", "the operators are"),
+        ("a ** 2", "takes constants"),
+        ("f % 2", "whole numbers"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_refusal_names_the_cause(text, cause):
+    with pytest.raises(BuildError, match=f"op.yaml:1: .*{cause}"):
+        scope_of({}, "").compile(text, PLACE)
+
+
+SHAPES = st.lists(st.integers(1, 4), max_size=6).map(tuple)
+
+
+@given(SHAPES)
+def test_strides_nchw_and_texels(shape):
+    array = np.empty(shape, np.uint8)
+    assert r.strides(shape) == array.strides
+    n, c, h, w = r.nchw(shape)
+    assert n * c * h * w == array.size and (c, h, w) == (1, 1, 1, *shape)[-3:]
+    assert r.texels(shape, "texture_width") == (math.ceil(w / 4), h, n * c)
+    assert r.texels(shape, "texture_channels") == (w, h, n * math.ceil(c / 4))
+
+
+@pytest.mark.parametrize("full", [(2, 3, 2, 3, 2, 3), (3, 1, 2, 1, 2)])
+def test_broadcast_runs_index_as_numpy_does(full):
+    for keep in itertools.product([False, True], repeat=len(full)):
+        own = tuple(size if kept else 1 for size, kept in zip(full, keep, strict=True))
+        own = own[not keep[0] :]
+        runs, i = np.reshape(r.broadcast_runs(own, full), (3, 3)), np.arange(math.prod(full))
+        found = sum(i // divisor % extent * stride for divisor, extent, stride in runs)
+        expected = np.broadcast_to(np.arange(math.prod(own)).reshape(own), full)
+        assert found.tolist() == expected.ravel().tolist()

@@ -1,0 +1,1 @@
+"""What needs both the generator and the runtime: check, tune, export and the command line."""

@@ -1,0 +1,155 @@
+"""Checking variants on one device."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
+from shaderloom.runtime.dispatch.calls import Call
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher
+from shaderloom.runtime.dispatch.launches import Choice, workgroup_problem
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.registry_v1 import Env
+from shaderloom.tools.library import Source, open_library
+
+from .oracle import BadReference, Oracle, Undefined
+from .plans import Effort, Planned, Planner
+from .report import Outcome
+from .shrinking import shrink
+from .subjects import Subject
+from .trials import Runner
+
+_REAL_SIZE = 8  # a case whose operands are all smaller proves little
+_GAPS_SHOWN = 3
+
+
+class Session:
+    def __init__(self, bench: Runner, source: Source, effort: Effort, seed: int) -> None:
+        self._bench, self.source, self.effort, self.seed = bench, source, effort, seed
+        extensions = [source.library] * bool(source.library.extends)
+        self._dispatcher = Dispatcher(bench.info, open_library(None).library, extensions)
+        self._gaps: dict[str, dict[str, int]] = {}
+
+    def check(self, subjects: list[Subject]) -> Iterator[Outcome]:
+        """Check some variants of one op."""
+        op = subjects[0].op.name
+        candidates = self._dispatcher.candidates(self.source.home(op), op)
+        unsupported = {candidate.variant: candidate.unsupported for candidate in candidates}
+        planners: dict[Subject, Planner] = {}
+        for subject in subjects:
+            if reason := unsupported[subject.variant] or self._too_wide(subject):
+                yield self._outcome(subject, "unsupported", reason)
+            elif subject.reference is None:
+                fix = "fix: add `reference: FILE.py:FUNCTION` to its spec"
+                yield self._outcome(subject, "untested", f"`{op}` has no reference\n{fix}")
+            elif rule := (planner := self._planner(subject)).ruled_out():
+                yield self._outcome(subject, "unsupported", f"`{rule}` is false on this device")
+            else:
+                planner.plan()
+                planners[subject] = planner
+        for planner in () if self.effort.cases else planners.values():
+            self._look_outside(planner, planners)
+        for planner in planners.values():
+            with self._bench.holding():
+                outcome = self._run(planner)
+            yield outcome
+
+    def uncovered(self) -> list[str]:
+        """For each op, the smallest of the calls that nothing served."""
+        return [
+            call
+            for calls in self._gaps.values()
+            for call in sorted(calls, key=calls.__getitem__)[:_GAPS_SHOWN]
+        ]
+
+    def _planner(self, subject: Subject) -> Planner:
+        return Planner(subject, self._dispatcher, self.effort, self.seed)
+
+    def _look_outside(self, planner: Planner, planners: dict[Subject, Planner]) -> None:
+        """A call past a variant's `when` goes to the variant that would get it, or is a gap."""
+        op = planner.subject.op.name
+        for case in planner.outside():
+            try:
+                call = planner.space.bind(case)
+            except Error:
+                continue
+            try:
+                choice = self._dispatcher.choose(self.source.home(op), op, call.inputs, case.attrs)
+            except Error:
+                size = sum(map(prod, planner.space.shapes(call.env)))
+                self._gaps.setdefault(op, {})[describe(call)] = size
+                continue
+            for subject, heir in planners.items():
+                if subject.variant is choice.variant and self.effort.exhaustive:
+                    heir.adopt(case)
+
+    def _run(self, planner: Planner) -> Outcome:
+        subject, cases, real, obstacle = planner.subject, 0, False, planner.obstacle
+        for planned in planner.planned.values():
+            call = planned.choice.call
+            try:
+                oracle = Oracle(subject, call, self.seed + cases)
+                fault = self._fault(planned.choice, oracle)
+            except Undefined as error:
+                obstacle = f"{describe(call)}: {error}"
+                continue
+            except Error as error:
+                return self._outcome(subject, "failed", f"{describe(call)}\n{error}", cases)
+            cases += 1
+            if fault:
+                choice, fault = shrink(planner, planned, fault, lambda c: self._retry(subject, c))
+                return self._outcome(subject, "failed", f"{describe(choice.call)}\n{fault}", cases)
+            real |= _is_real(planned, oracle)
+        if real:
+            return self._outcome(subject, "passed", "", cases)
+        reason = "it ran only on empty or tiny calls, or gave only NaN" if cases else obstacle
+        fix = "fix: give it a call under `check: cases`, or inputs under `check: ranges`"
+        return self._outcome(subject, "untested", f"{reason}\n{fix}", cases)
+
+    def _fault(self, choice: Choice, oracle: Oracle) -> str | None:
+        # Races hide on a CPU, so more repeats buy nothing there.
+        repeats = 2 if self._bench.info.kind == "cpu" else self.effort.repeats
+        fault = self._bench.fault(choice, oracle, repeats)
+        self._bench.wait()
+        return fault
+
+    def _retry(self, subject: Subject, choice: Choice) -> str | None:
+        try:
+            return self._fault(choice, Oracle(subject, choice.call, self.seed))
+        except (Undefined, BadReference):
+            return None
+
+    def _too_wide(self, subject: Subject) -> str | None:
+        """Why no call can run a variant here, if it has a fixed workgroup that is past a limit."""
+        fixed = [step for step in subject.variant.steps if not (step.flexible or step.raw)]
+        problems = (workgroup_problem(step.workgroup(Env()), self._bench.info) for step in fixed)
+        return next(filter(None, problems), None)
+
+    def _outcome(self, subject: Subject, status: str, detail: str, cases: int = 0) -> Outcome:
+        backend = self._bench.info.backend
+        return Outcome(subject.op.name, subject.variant.name, backend, status, cases, detail)
+
+
+def _is_real(planned: Planned, oracle: Oracle) -> bool:
+    if not any(dispatch.grid[0] for dispatch in planned.choice.dispatches):
+        return False
+    if not any(np.isfinite(array).any() for array in oracle.expected):
+        return False
+    lists = [data if isinstance(data, list) else [data] for data in oracle.inputs]
+    sizes = [array.size for arrays in lists for array in arrays if array is not None]
+    largest = max(*sizes, *(array.size for array in oracle.expected))
+    return (largest >= _REAL_SIZE and min(sizes) > 0) or (planned.stated and max(sizes) > 0)
+
+
+def describe(call: Call) -> str:
+    """A call, with the attrs that are not at their defaults."""
+    values = ((attr, getattr(call.env, attr.name)) for attr in call.op.attrs)
+    unusual = "".join(f", {attr.name}={_short(v)!r}" for attr, v in values if v != attr.default)
+    return f"{str(call)[:-1]}{unusual})"
+
+
+def _short(value: object) -> object:
+    """Floats with the fewest digits that give the same f32."""
+    if isinstance(value, tuple):
+        return tuple(map(_short, value))
+    return float(str(np.float32(value))) if isinstance(value, float) else value

@@ -1,0 +1,180 @@
+"""Running one case in poisoned, guarded memory."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from shaderloom.runtime import formats
+from shaderloom.runtime.backends.protocol import TEXEL_BYTES, Backend, Bytes, DeviceInfo, Resource
+from shaderloom.runtime.device import Device
+from shaderloom.runtime.dispatch.eager import Eager, Operand
+from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.formats import Array, Form
+from shaderloom.runtime.tensors.memory import Kind, Memory, Storage
+from shaderloom.runtime.tensors.tensor import Tensor
+
+from .oracle import Data, Oracle, first
+from .verdicts import GUARD_BYTES, POISONS, bits, judge, overrun, padded, unpacked
+
+
+class Runner(Protocol):
+    """Where cases run: on a device, or in a browser."""
+
+    @property
+    def info(self) -> DeviceInfo: ...
+
+    def holding(self) -> AbstractContextManager[None]:
+        """Surrounds the cases of one variant."""
+
+    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> str | None: ...
+
+    def wait(self) -> None:
+        """Raise what the validation layers found."""
+
+
+class _GuardedMemory(Memory):
+    """Every buffer is longer than its tensor, and starts out full of one byte."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self.fill = POISONS[0]
+        self.held: list[tuple[Storage, Form]] = []
+
+    def allocate(self, form: Form) -> Storage:
+        storage = super().allocate(form)
+        self._poison(storage.resource, storage.kind)
+        self.held.append((storage, form))
+        return storage
+
+    def poison_placeholders(self, memory: Memory, choice: Choice) -> None:
+        """Poison what is bound for the optional inputs that a call leaves out."""
+        pairs = zip(choice.call.op.inputs, choice.call.inputs, strict=True)
+        absent = {operand.name for operand, given in pairs if given is None}
+        bindings = [b for d in choice.dispatches for b in d.step.bindings if b.operand in absent]
+        for dtype in {binding.dtype if binding.texture else None for binding in bindings}:
+            self._poison(memory.placeholder(dtype), ((1, 1, 1), dtype) if dtype else 16)
+
+    def raw(self, storage: Storage, form: Form) -> Bytes:
+        """A texture's texels, or a buffer's bytes up to the end of its guard."""
+        if form.extent and not form.nbytes:
+            return np.empty(0, np.uint8)
+        nbytes = form.nbytes if form.extent else padded(form) + GUARD_BYTES
+        return self.backend.read(storage.resource, nbytes, form.extent)
+
+    def free(self) -> None:
+        self.held.clear()
+        self.trim()
+
+    def _poison(self, resource: Resource, kind: Kind) -> None:
+        if isinstance(kind, int):
+            self.backend.write(resource, np.full(kind, self.fill, np.uint8))
+        else:
+            nbytes = int(np.prod(kind[0])) * TEXEL_BYTES[kind[1]]
+            self.backend.write(resource, np.full(nbytes, self.fill, np.uint8), kind[0])
+
+    def kind(self, form: Form) -> Kind:
+        if form.extent:
+            return super().kind(form)
+        return super().kind(Form(((padded(form) + GUARD_BYTES) // 4,), "f32", "row_major"))
+
+
+class Bench:
+    """Runs cases on a device, in memory of its own. Its user holds the device's lock."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._memory = _GuardedMemory(device._backend)
+        self._eager = Eager(device)
+        self._eager._memory = self._memory
+
+    @property
+    def info(self) -> DeviceInfo:
+        return self._device.info
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        with self._device._session():
+            try:
+                yield
+            finally:
+                self.free()
+
+    def wait(self) -> None:
+        self._device.wait()
+
+    def free(self) -> None:
+        self._memory.free()
+
+    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> str | None:
+        """What is wrong with a variant on one case, or None."""
+        runs: list[list[Array]] = []
+        for repeat in range(repeats):
+            self._memory.fill = POISONS[repeat % len(POISONS)]
+            try:
+                results, damage = self._run(choice, oracle, audit=repeat < 2, inputs=not repeat)
+            finally:
+                self._memory.held.clear()
+            if damage:
+                return damage
+            runs.append(results)
+        return judge(runs, oracle)
+
+    def _run(
+        self, choice: Choice, oracle: Oracle, *, audit: bool, inputs: bool
+    ) -> tuple[list[Array], str | None]:
+        """What the call wrote, and any harm that it did elsewhere."""
+        memory, call = self._memory, choice.call
+        tensors = {
+            operand.name: self._upload(data, given)
+            for operand, given, data in zip(call.op.inputs, call.inputs, oracle.inputs, strict=True)
+        }
+        arrays = dict(zip(tensors, oracle.inputs, strict=True))
+        memory.poison_placeholders(self._device._memory, choice)
+        outputs = self._eager.run(choice, tensors)
+        tensors |= zip((name for name, _ in call.op.outputs), outputs, strict=True)
+
+        results: dict[str, Array] = {}
+        unnamed = {id(storage): (storage, form) for storage, form in memory.held}
+        for name, operand in tensors.items():
+            for item, tensor in enumerate(flat([operand])):
+                form = tensor._form
+                unnamed.pop(id(tensor._storage), None)
+                if name not in oracle.forms and not inputs:
+                    continue
+                data = memory.raw(tensor._storage, form)
+                if fault := overrun(f"`{name}`", data, form, memory.fill):
+                    return [], fault
+                array = unpacked(data, form)
+                if name in oracle.forms:
+                    results[name] = array
+                    continue
+                sent = flat([arrays[name]])[item]
+                changed = bits(array) != bits(sent.astype(array.dtype))
+                if changed.any():
+                    return [], f"it changed its input: {first(name, changed)[1]}"
+        for storage, form in unnamed.values() if audit else ():
+            scratch = [f"`{name}`" for name, other in choice.scratch.items() if other == form]
+            label = " or ".join(scratch) or "a prepacked or converted input"
+            if form.extent:
+                continue
+            if fault := overrun(label, memory.raw(storage, form), form, memory.fill):
+                return [], fault
+        return [results[name] for name in oracle.forms], None
+
+    def _upload(self, data: Data, given: Any) -> Operand:
+        if data is None:
+            return None
+        if isinstance(data, list):
+            return [self._tensor(*pair) for pair in zip(data, given, strict=True)]
+        return self._tensor(data, given)
+
+    def _tensor(self, array: Array, form: Form) -> Tensor:
+        memory = self._memory
+        storage = memory.allocate(form)
+        if array.size:
+            data = formats.pack(array, form, memory.fill)
+            memory.backend.write(storage.resource, data, form.extent)
+        return Tensor(self._device, form, storage)

@@ -1,0 +1,120 @@
+"""`shaderloom explain`."""
+
+import argparse
+from collections.abc import Iterator
+
+from shaderloom.runtime.backends import BACKENDS
+from shaderloom.runtime.device import Device
+from shaderloom.runtime.dispatch.calls import Call, bind
+from shaderloom.runtime.dispatch.dispatcher import Candidate, Dispatcher, score
+from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Form, same_bytes
+from shaderloom.runtime.registry_v1 import Library
+from shaderloom.tools import call_syntax, library
+
+from .list import print_table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("op", help="the op's name")
+    call_syntax.add_arguments(parser)
+    parser.add_argument("--backend", choices=list(BACKENDS), help="default: the best available")
+    library.add_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    source = library.open_library(args.library)
+    home = source.home(args.op)
+    with Device(args.backend, libraries=source.extensions) as device:
+        dispatcher, info = device._dispatcher, device.info
+        op = home.op(args.op)
+        inputs, attrs = call_syntax.parse(op, args.words, args.dtype, args.layout, info)
+        call = bind(op, inputs, attrs, info)
+        results = ", ".join(f"{dtype}{list(shape)}" for shape, dtype in call.outputs)
+        print(f"{call}{' -> ' * bool(results)}{results}\non {info.backend}: {info.name}\n")
+        if op.view:
+            print(f"{op.name} is a view of `{op.view}`: nothing runs")
+            return 0
+        try:
+            chosen = dispatcher.choose(home, op.name, inputs, attrs)
+        except Error:
+            chosen = None
+        print_table(list(_verdicts(dispatcher, home, call, chosen)))
+        if chosen is None:
+            raise Error("no variant applies")
+        print("", *_plan(chosen), sep="\n")
+    return 0
+
+
+def _verdicts(
+    dispatcher: Dispatcher, home: Library, call: Call, chosen: Choice | None
+) -> Iterator[tuple[str, str, str]]:
+    able, refused, other_dtypes = [], [], []
+    for candidate in dispatcher.candidates(home, call.op.name):
+        name, axes = candidate.variant.name, candidate.variant.axes
+        reason = dispatcher.refusal(call, candidate)
+        if reason is None:
+            able.append(candidate)
+        elif any(axes.get(axis, dtype) != dtype for axis, dtype in call.dtypes.items()):
+            other_dtypes.append(("ruled out", name, reason))
+        else:
+            refused.append(("ruled out", name, reason))
+    if chosen:
+        default = dispatcher.untuned(home, call, None)
+        tuned = chosen.variant is not default.variant or chosen.dispatches != default.dispatches
+        reason = "the tuning table names it" if tuned else _why_won(call, default, able, home)
+        yield "won", chosen.variant.name, reason
+        rivals = [candidate for candidate in able if candidate.variant is not chosen.variant]
+        rivals.sort(key=lambda c: (not _alike(c, default), -score(c.variant, call)))
+        for rival in rivals:
+            yield "lost", rival.variant.name, _why_lost(call, rival, default, home)
+    yield from refused
+    if chosen and len(other_dtypes) > 1:
+        yield "ruled out", f"{len(other_dtypes)} more", "they are for other dtypes"
+    else:
+        yield from other_dtypes
+
+
+def _alike(candidate: Candidate, default: Choice) -> bool:
+    """Whether only the score stood between a variant and the winner."""
+    same_layout = candidate.variant.axes["layout"] == default.variant.axes["layout"]
+    return same_layout and candidate.library is default.library
+
+
+def _why_won(call: Call, default: Choice, able: list[Candidate], home: Library) -> str:
+    if len(able) == 1:
+        return "it is the only one that applies"
+    if default.library is not home:
+        return "it applies, and an extension comes before the op's own variants"
+    if sum(_alike(candidate, default) for candidate in able) == 1:
+        return f"it is the only one that applies in {default.variant.axes['layout']}"
+    return f"its score, {score(default.variant, call):g}, is the highest"
+
+
+def _why_lost(call: Call, rival: Candidate, default: Choice, home: Library) -> str:
+    if rival.variant is default.variant:
+        return "it would win without the tuning table"
+    if rival.library is home and default.library is not home:
+        return "an extension comes first"
+    if not _alike(rival, default):
+        return f"{default.variant.axes['layout']} comes before {rival.variant.axes['layout']} here"
+    own, best = score(rival.variant, call), score(default.variant, call)
+    if own == best:
+        return f"its score, {own:g}, ties, and it is declared later"
+    return f"its score, {own:g}, is under {best:g}"
+
+
+def _plan(choice: Choice) -> Iterator[str]:
+    yield f"key {choice.variant.key:016x}"
+    for operand, given in zip(choice.call.op.inputs, choice.call.inputs, strict=True):
+        layout = choice.variant.layouts[operand.name]
+        if operand.name in choice.prepack:
+            yield f"prepacks `{operand.name}` with {choice.prepack[operand.name][0]}"
+        elif isinstance(given, Form) and not same_bytes(given.shape, given.layout, layout):
+            yield f"converts `{operand.name}` from {given.layout} to {layout}"
+    for name, form in choice.scratch.items():
+        yield f"scratch `{name}`: {form.dtype}{list(form.shape)}"
+    for dispatch in choice.dispatches:
+        grid, workgroup = ("x".join(map(str, s)) for s in (dispatch.grid, dispatch.workgroup))
+        yield f"dispatches {dispatch.step.name}: grid {grid}, workgroup {workgroup}"

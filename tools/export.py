@@ -1,0 +1,121 @@
+"""Exporting a library, for the command line and for the browser check."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, cast
+
+from shaderloom.codegen import model
+from shaderloom.codegen.emit.cpp.names import RESERVED
+from shaderloom.codegen.package.export import files
+from shaderloom.codegen.package.export.filters import Filters, narrow
+from shaderloom.codegen.package.export.gather import Builtin, gather, retarget
+from shaderloom.codegen.package.export.tuning import bake
+from shaderloom.codegen.package.generate import writing
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.tuning.entries import Entry, Unusable, read
+
+from .generate import BUILTIN, as_user_error
+
+if TYPE_CHECKING:
+    from .export_needs import Needs
+
+# In a checkout as in a wheel, the two folders lie side by side.
+COMMITTED = Builtin(BUILTIN, BUILTIN.with_name("generated"))
+
+
+@dataclass(frozen=True)
+class Report:
+    library: model.Library
+    totals: dict[str, int]  # each op's variants before any filter
+    wanted: frozenset[str]
+    size: int  # of all the files
+    written: list[str]
+    removed: list[str]
+    stale: list[str]  # winners of tuning that have changed, gone or been filtered out
+
+
+def export(
+    specs: Path | None,
+    target: str,
+    out: Path,
+    *,
+    ops: Collection[str] = (),
+    filters: Filters | None = None,
+    name: str = "kernels",
+    depfile: Path | None = None,
+    built: Path | None = None,
+    tuning: Sequence[Path] = (),
+    needs: "Needs | None" = None,
+) -> Report:
+    """`built` is a package generated from `specs`, whose binaries spare compiling them."""
+    if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name) or name in RESERVED:
+        raise Error(f"`{name}` cannot name a C++ namespace\n  fix: use letters, digits and `_`")
+    if name.lower().startswith("shaderloom"):
+        raise Error(f"`{name}` could clash with the support headers\n  fix: choose another name")
+    root = (specs or BUILTIN).resolve()
+    # The depfile must spell the folder as the build tool does, links and all.
+    named, out = out.absolute(), out.resolve()
+    filters = filters or Filters(wgsl=target == "js")
+    entries = [pair for path in tuning for pair in _read_table(path, target)]
+    with as_user_error(), writing(root, out):
+        folder = files.open_folder(out)
+        if depfile:
+            files.check_depfile(depfile, out)
+        unshipped = {entry.variant or "" for _, entry in entries if entry.stored}
+        used = needs.calls.keys() if needs else ()
+        found = gather(root, COMMITTED, ops, filters.usable, built, unshipped, used)
+        ours = [pair for pair in entries if pair[1].builtin == (pair[1].op in found.builtin)]
+        library, stale = bake(found.library, [(e.op, e.key, _tuned(name, e)) for name, e in ours])
+        library = narrow(library, found.wanted, filters, needs)
+        _check_left(library, found.wanted, used or ops)
+        if filters.vulkan:
+            library = retarget(library, filters.vulkan)
+        contents = files.files(library, target, name)
+        written, removed = files.write(folder, contents)
+        if depfile:
+            reads = [*found.reads, *tuning, *(needs.sources if needs else ())]
+            files.write_depfile(depfile, named, root, reads)
+    size = sum(map(len, contents.values()))
+    return Report(library, found.totals, found.wanted, size, written, removed, stale)
+
+
+def _read_table(path: Path, target: str) -> list[tuple[str, Entry]]:
+    """Each entry, with the name of the device that it was measured on, which need not be here."""
+    fix = "name a .json table that `shaderloom tune` wrote"
+    try:
+        device = SimpleNamespace(**json.loads(path.read_bytes())["device"])
+        entries = read(path, cast(DeviceInfo, device))
+    except OSError as error:
+        raise Error(f"{path}: it cannot be read ({error.strerror})\n  fix: {fix}") from None
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise Error(f"{path}: this is not a tuning table\n  fix: {fix}") from None
+    except Unusable as reason:
+        raise Error(f"{path}: {reason}\n  fix: {fix}") from None
+    if device.backend != (backend := {"cpp": "vulkan", "js": "wgpu"}.get(target, device.backend)):
+        cause = f"it was tuned on {device.backend}, and --to {target} runs as {backend} does"
+        raise Error(f"{path}: {cause}\n  fix: run `shaderloom tune --backend {backend}`")
+    return [(str(device.name), entry) for entry in entries]
+
+
+def _tuned(device: str, entry: Entry) -> model.Tuned:
+    forms = ((name.partition(".")[0], form) for name, form in entry.inputs.items())
+    tensors = tuple(model.Timed(name, form[0], form[1:]) for name, form in forms)
+    return model.Tuned(
+        device, entry.layout, tensors, entry.attrs, entry.default, entry.variant, entry.workgroups
+    )
+
+
+def _check_left(library: model.Library, wanted: Collection[str], named: Collection[str]) -> None:
+    left = {op.name for op in library.ops if op.name in wanted}
+    lost = [name for name in named if name in wanted and name not in left]
+    if lost or not left:
+        what = ", ".join(f"`{name}`" for name in lost) or "any op"
+        raise Error(
+            f"no variant of {what} suits this target and these filters\n"
+            "  fix: loosen them; `--to js` takes only kernels that have WGSL"
+        )

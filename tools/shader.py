@@ -1,0 +1,227 @@
+"""Running a shader that has no spec."""
+
+import hashlib
+import struct
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from shaderloom.codegen.compilers import naga, shaderc
+from shaderloom.codegen.compilers.errors import CompileError, ToolMissing
+from shaderloom.codegen.errors import BuildError, Place, Problem, suggest
+from shaderloom.codegen.shader.raw import interface, spirv, text, wgsl
+from shaderloom.codegen.shader.source import vulkan_version
+from shaderloom.codegen.spec.documents import read_text
+from shaderloom.codegen.wgsl import WgslError, translate
+from shaderloom.runtime.backends.protocol import Command, Constant, Extent, PipelineSource, Slot
+from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_problem
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.tensors.tensor import Tensor
+
+_CODES = {"u32": "<I", "i32": "<i", "f32": "<f", "bool": "<?"}
+
+
+class Shader:
+    """A compute shader with its own `main`. WGSL runs on both backends, and GLSL on Vulkan.
+
+    Args:
+        source: Its text, or the `Path` of its file. It is read and keyed here, once.
+    """
+
+    def __init__(self, source: str | PathLike[str]) -> None:
+        try:
+            self._text = _read(source)
+        except BuildError as error:
+            raise Error(str(error)) from None
+        code = self._text.code
+        self._key = int.from_bytes(hashlib.blake2b(code.encode(), digest_size=8).digest())
+        try:
+            if self._text.language == "wgsl":
+                self._interface = wgsl.read(code)
+            else:
+                self._interface = spirv.Module(self._spirv).interface()
+        except WgslError as error:
+            raise self._error(error.line, error.message, error.fix) from None
+        except interface.Unsupported as error:
+            raise Error(str(Problem(self._text.find(error.word), error.cause, error.fix))) from None
+        self._packing = interface.packing(self._interface.members)
+
+    @property
+    def key(self) -> int:
+        """64 bits of a digest of the source, with its includes."""
+        return self._key
+
+    def __call__(
+        self,
+        *tensors: Tensor,
+        grid: int | Sequence[int],
+        params: Mapping[str, Any] | None = None,
+        constants: Mapping[str | int, float] | None = None,
+    ) -> None:
+        """Queue one dispatch, which writes its tensors in place.
+
+        Args:
+            tensors: One for each buffer or texture, in the order of their bindings.
+            grid: One to three counts of workgroups.
+            params: A value for each member of the uniform or push-constant block, by name.
+            constants: Values for specialization constants or overrides, by name or id.
+        """
+        slots, found = self._slots(tensors), self._interface
+        device = tensors[0].device
+        fixed = self._constants(constants or {})
+        values: dict[int | None, float] = {constant.id: constant.value for constant in fixed}
+        sides = zip(found.workgroup_ids, found.workgroup, strict=True)
+        workgroup = cast(Extent, tuple(int(values.get(number, size)) for number, size in sides))
+        packed = self._params(params or {})
+        try:
+            groups = unfolded(_extent(grid), device.info)
+        except Unfit as unfit:
+            raise Error(f"{self._text.path.name}: {unfit}") from None
+        self._check_device(tensors, workgroup)
+        source = PipelineSource(
+            self._text.path.name, self._key, b"", slots, found.block_binding or 0, len(packed),
+            fixed, workgroup, found.requires,
+        )  # fmt: skip
+        code = self._spirv if device.info.backend == "vulkan" else self._wgsl
+        with device._session():
+            pipeline = device._pipelines.get_raw(replace(source, code=code))
+            resources = tuple(tensor._storage.resource for tensor in tensors)
+            for slot, tensor in zip(slots, tensors, strict=True):
+                if slot.writable:
+                    tensor._storage.derived.clear()
+            if groups[0]:
+                device._backend.dispatch(Command(pipeline, resources, packed, groups))
+                device._encodes += 1
+
+    @cached_property
+    def _wgsl(self) -> bytes:
+        code = self._validated
+        # wgpu runs more than the subset that can be translated.
+        with suppress(WgslError):
+            code = translate(code).wgsl if "%" in code else code
+        return code.encode()
+
+    @cached_property
+    def _validated(self) -> str:
+        if self._text.language != "wgsl":
+            fix = "use sl.Device('vulkan'), or adopt it with a spec that says `wgsl: true`"
+            raise self._error(0, "GLSL runs on Vulkan only", fix)
+        try:
+            for error in naga.validate({"": self._text.code}).values():
+                raise self._error(error.line, error.message)
+        except ToolMissing as missing:
+            raise Error(str(missing)) from None
+        return self._text.code
+
+    @cached_property
+    def _spirv(self) -> bytes:
+        is_wgsl, glsl = self._text.language == "wgsl", self._text.code
+        try:
+            glsl = translate(self._validated).glsl if is_wgsl else glsl
+            matrices = ["cooperative_matrix"] * ("_cooperative_matrix" in glsl)
+            return shaderc.compile_glsl(glsl, vulkan_version(matrices))
+        except WgslError as error:
+            raise self._error(error.line, error.message, error.fix) from None
+        except CompileError as error:
+            raise self._error(0 if is_wgsl else error.line, error.message) from None
+        except ToolMissing as missing:
+            raise Error(str(missing)) from None
+
+    def _error(self, line: int, cause: str, fix: str = "") -> Error:
+        return Error(str(Problem(self._text.locate(line), cause, fix)))
+
+    def _slots(self, tensors: Sequence[Tensor]) -> tuple[Slot, ...]:
+        resources = self._interface.resources
+        if len(tensors) != len(resources) or not tensors:
+            names = ", ".join(resource.names[0] for resource in resources) or "nothing"
+            raise self._error(0, f"the shader binds {names}, and got {len(tensors)} tensors")
+        for resource, tensor in zip(resources, tensors, strict=True):
+            if not isinstance(tensor, Tensor):
+                cause = f"`{resource.names[0]}` is of type {type(tensor).__name__}"
+                raise self._error(0, cause, "wrap it with device.tensor(...)")
+        slots = []
+        for resource, tensor in zip(resources, tensors, strict=True):
+            texture = tensor._form.extent is not None
+            problem = interface.mismatch(resource, tensor.dtype, texture)
+            if tensor.device is not tensors[0].device:
+                problem = "is on another device"
+            if resource.writable and sum(t._storage is tensor._storage for t in tensors) > 1:
+                problem = "is written, so its tensor cannot be bound again"
+            if problem:
+                raise self._error(0, f"`{resource.names[0]}` {problem}")
+            slots.append(Slot(resource.binding, texture, resource.writable, tensor.dtype))
+        return tuple(slots)
+
+    def _check_device(self, tensors: Sequence[Tensor], workgroup: Extent) -> None:
+        info, found = tensors[0].device.info, self._interface
+        if missing := found.requires - info.features:
+            raise self._error(0, f"{info.name} lacks {', '.join(sorted(missing))}")
+        if problem := workgroup_problem(workgroup, info):
+            raise self._error(0, problem)
+        if found.workgroup_bytes > (limit := info.max_workgroup_memory):
+            cause = f"it needs {found.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
+            raise self._error(0, cause)
+        for tensor in tensors:
+            if not tensor._form.extent and tensor._form.nbytes > info.max_binding_bytes:
+                raise self._error(
+                    0, f"{tensor} is past max_binding_bytes = {info.max_binding_bytes}"
+                )
+
+    def _params(self, given: Mapping[str, Any]) -> bytes:
+        members = {member.name: member for member in self._interface.members}
+        for name in given.keys() - members.keys():
+            raise self._error(0, f"there is no param `{name}`", suggest(str(name), members))
+        numbers = []
+        for name, member in members.items():
+            if name not in given:
+                raise self._error(0, f"the param `{name}` has no value", "add it to `params`")
+            items = np.ravel(np.array(given[name], object)).tolist()
+            if len(items) != len(member.offsets):
+                cause = f"`{name}` holds {len(member.offsets)} numbers, not {len(items)}"
+                raise self._error(0, cause)
+            numbers += [self._number(name, member.type, item) for item in items]
+        return struct.pack(self._packing, *numbers)
+
+    def _constants(self, given: Mapping[str | int, float]) -> tuple[Constant, ...]:
+        known = {key: c for c in self._interface.constants for key in (c.id, c.name) if key != ""}
+        fixed = {}
+        for key, value in given.items():
+            if key not in known:
+                fix = suggest(str(key), map(str, known))
+                raise self._error(0, f"there is no constant `{key}`", fix)
+            number, kind = known[key].id, known[key].type
+            fixed[number] = Constant(number, cast(Any, kind), self._number(str(key), kind, value))
+        return tuple(sorted(fixed.values()))
+
+    def _number(self, name: str, kind: str, value: Any) -> float:
+        try:
+            number: float = struct.unpack(_CODES[kind], struct.pack(_CODES[kind], value))[0]
+        except (struct.error, OverflowError, KeyError):
+            raise self._error(0, f"`{name}` is {kind}, and cannot be {value!r}") from None
+        return number
+
+
+def _read(source: str | PathLike[str]) -> text.Text:
+    if not isinstance(source, str | PathLike):
+        raise Error(f"a shader is text or a Path, not {type(source).__name__}")
+    path = Path("<shader>") if isinstance(source, str) else Path(source).absolute()
+    code = source if isinstance(source, str) else read_text(path)
+    for language in ("glsl", "wgsl"):
+        if (whole := text.expand(language, code, path, None)).has_entry:
+            return text.portable(whole, {})
+    fix = "give it `void main()` or a `@compute` function; name a file with a pathlib.Path"
+    raise BuildError(Problem(Place(path), "the shader has no entry point", fix))
+
+
+def _extent(grid: int | Sequence[int]) -> Extent:
+    sides = list(grid) if isinstance(grid, Sequence) else [grid]
+    if not 1 <= len(sides) <= 3 or not all(isinstance(side, Integral) for side in sides):
+        raise Error(f"`grid` is one to three whole numbers, not {grid!r}")
+    return cast(Extent, tuple(map(int, [*sides, 1, 1][:3])))

@@ -1,0 +1,85 @@
+"""Writing a device's table: whole or not at all, and with no loss when two write at once."""
+
+import os
+import shutil
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.tuning import entries, table_path
+from shaderloom.runtime.tuning.entries import Entry
+from shaderloom.runtime.tuning.table import STORE
+
+
+def save(
+    folder: Path,
+    device: DeviceInfo,
+    measured: Sequence[Entry] = (),
+    unmeasured: Sequence[Entry] = (),
+    variant: Path | None = None,
+) -> bool:
+    """Merge entries into the table, and copy a winner's folder beside it. False if that fails.
+
+    An `unmeasured` entry does not replace one for the same call.
+    """
+    path = table_path(folder, device)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+                return _unsaved(path, "it is read-only")
+            merged = {(entry.family, entry.sizes): entry for entry in _present(path, device)}
+            for entry in unmeasured:
+                merged.setdefault((entry.family, entry.sizes), entry)
+            merged |= {(entry.family, entry.sizes): entry for entry in measured}
+            if variant:
+                _keep(variant, folder / STORE)
+            ordered = sorted(merged.values(), key=lambda entry: (entry.op, entry.sizes))
+            _write(path, entries.text_of(ordered, device).encode())
+    except entries.Newer as reason:
+        return _unsaved(path, str(reason))
+    except OSError as error:
+        return _unsaved(path, f"it cannot be written ({error.strerror or error})")
+    return True
+
+
+def _present(path: Path, device: DeviceInfo) -> list[Entry]:
+    try:
+        return entries.read(path, device) if path.exists() else []
+    except entries.Newer:
+        raise
+    except entries.Unusable:
+        path.replace(path.with_suffix(".old"))  # it may hold edits that are worth mending
+        return []
+
+
+def _keep(source: Path, store: Path) -> None:
+    target = store / source.name
+    if target != source:
+        target.mkdir(parents=True, exist_ok=True)
+        for file in source.iterdir():
+            _write(target / file.name, file.read_bytes())
+
+
+def _write(path: Path, data: bytes) -> None:
+    """The lock is held, so one staging name does for every writer."""
+    staged = path.with_name(f".{path.name}.new")
+    try:
+        with staged.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, staged)
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def _unsaved(path: Path, cause: str) -> bool:
+    fix = "name another folder with SHADERLOOM_TUNING"
+    warnings.warn(f"{path}: tuning is not saved, as {cause}: {fix}", RuntimeWarning, stacklevel=2)
+    return False
