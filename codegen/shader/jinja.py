@@ -5,12 +5,14 @@ import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import jinja2
+from jinja2 import nodes
 from jinja2.environment import TemplateModule
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
+from jinja2.parser import Parser
 
 from shaderloom.codegen.errors import BuildError, Place, fail, suggest
 from shaderloom.codegen.files import note_read
@@ -20,6 +22,11 @@ from .sandbox import FILTERS, Sandbox
 
 MAX_OUTPUT = 2 << 20
 BUILTIN_PREFIX = "shaderloom/"
+# Built-in files that users' templates also know by another path.
+_ALIASES = {
+    "macros/epilogue.wgsl.j2": "common/epilogue.wgsl.j2",
+    "macros/epilogue.glsl.j2": "common/epilogue.glsl.j2",
+}
 
 _MARK = re.compile("\0([^\0]*)\0([0-9]+)\0")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -79,8 +86,31 @@ class _LineMarks(Extension):
             yield token
 
 
+class _Assertions(Extension):
+    """`{% assert CONDITION, MESSAGE %}` stops the build where the condition is false."""
+
+    tags = {"assert"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        condition = parser.parse_expression()
+        message = parser.parse_expression() if parser.stream.skip_if("comma") else nodes.Const("")
+        # No template can spell this filter's name.
+        refusal = nodes.ExprStmt(nodes.Filter(message, "<refuse>", [], [], None, None))
+        return nodes.If(nodes.Not(condition), [refusal], [], []).set_lineno(line)
+
+
+@jinja2.pass_context  # so that Jinja does not call it while it compiles the template
+def _refuse(context: object, message: object) -> NoReturn:
+    cause = f"assertion failed: {message!s:.500}" if message else "assertion failed"
+    raise fail(None, cause, "change the variant's axes, or drop it with `exclude`")
+
+
 class _Environment(Sandbox):
     def __init__(self, root: Path, builtin: Path | None, *, marked: bool) -> None:
+        extensions: list[str | type[Extension]] = ["jinja2.ext.loopcontrols", _Assertions]
+        if marked:
+            extensions.append(_LineMarks)
         super().__init__(
             loader=jinja2.FunctionLoader(self._load),
             undefined=_Undefined,
@@ -88,8 +118,9 @@ class _Environment(Sandbox):
             lstrip_blocks=True,
             keep_trailing_newline=True,
             auto_reload=False,
-            extensions=["jinja2.ext.loopcontrols", *([_LineMarks] if marked else [])],
+            extensions=extensions,
         )
+        self.filters["<refuse>"] = _refuse
         self.root, self.builtin = root, builtin
         self.found: dict[tuple[str, str], str] = {}
 
@@ -107,6 +138,7 @@ class _Environment(Sandbox):
         folders = [parent.parent, self.root]
         if self.builtin and template.startswith(BUILTIN_PREFIX):
             template, folders = template.removeprefix(BUILTIN_PREFIX), [self.builtin]
+            template = _ALIASES.get(template, template)
         elif self.builtin and parent.is_relative_to(self.builtin):
             folders = [parent.parent, self.builtin]
         for folder in folders:

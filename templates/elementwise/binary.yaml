@@ -133,7 +133,7 @@ kernels:
       b_runs: {value: "broadcast_runs(b_stored, y_stored)", length: 9}
       a_depth: 0 if a_mode == 0 else len([i for i in [2, 5, 8] if a_runs[i] > 0])
       b_depth: 0 if b_mode == 0 else len([i for i in [2, 5, 8] if b_runs[i] > 0])
-      # The modes of macros/stream.wgsl.j2.
+      # The modes of common/stream.wgsl.j2.
       a_mode: >-
         0 if a.size == y.size else (2 if a_axes[packed] == 1 else 1) if texture
         else 2 if a.size == 1 or a_runs[0] % 4 == 0

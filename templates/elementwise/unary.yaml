@@ -1,5 +1,5 @@
 # `body` is the WGSL for one value, `whole` replaces it for i32, and `needs` names a macro of
-# macros/math.wgsl.j2.
+# common/math.wgsl.j2.
 family:
   abs:
     doc: The absolute value.

@@ -168,7 +168,7 @@ Source source_of(const uint first_strip, const uint item) {
   return Source(starts, (rows.x < params.H ? live : 0u) | (rows.y < params.H ? live << 10u : 0u));
 }
 
-// As in macros/gemm.wgsl.j2, a load has no branch, and is masked only when it is stashed.
+// As in common/gemm.wgsl.j2, a load has no branch, and is masked only when it is stashed.
 vec2 fetch_pair(const uvec2 places) {
   uvec2 at = min(places, uvec2(params.x_size - 1u));
   return vec2(x_data[at.x], x_data[at.y]);

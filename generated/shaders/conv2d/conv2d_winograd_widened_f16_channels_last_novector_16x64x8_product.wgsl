@@ -208,7 +208,7 @@ fn source_of(first_strip: u32, item: u32) -> Source {
   return Source(starts, select(0u, live, rows.x < params.H) | select(0u, live << 10u, rows.y < params.H));
 }
 
-// As in macros/gemm.wgsl.j2, a load has no branch, and is masked only when it is stashed.
+// As in common/gemm.wgsl.j2, a load has no branch, and is masked only when it is stashed.
 fn fetch_pair(places: vec2u) -> vec2<f16> {
   let at = min(places, vec2u(params.x_size - 1u));
   return vec2(x_data[at.x], x_data[at.y]);

@@ -248,7 +248,7 @@ def test_a_mutant_builds_or_is_refused_with_its_place(tmp_path, part):
         rng, specs = random.Random(f"{part}{seed}"), tmp_path / str(seed)
         source = BUILTIN / f"{rng.choice(SEEDS)}.yaml"
         shutil.copytree(source.parent, specs, ignore=shutil.ignore_patterns("*.yaml", "__py*"))
-        shutil.copytree(BUILTIN / "macros", specs / "macros")
+        shutil.copytree(BUILTIN / "common", specs / "common")
         # One variant of each kernel is enough, and quick.
         text = re.sub(r"(?m)^( +(?:dtype|layout): \[\w+).*\]$", r"\1]", source.read_text("utf-8"))
         spec = specs / "op.yaml"

@@ -33,7 +33,7 @@ kernels:
 {% import "macros.j2" as m %}
 // Doubles.
 {% for i in range(9) %}
-const c{{ i }} = {{ i }}u;
+const c{{ i }} = {{ i }}u;{% assert i < tile.threads, never_evaluated %}
 {% endfor %}
 fn run(global: vec3u) {
   if global.x < params.y_size {
@@ -110,6 +110,8 @@ JINJA = [
     (WGSL, "m.scale", "m.scael", 9, "has no `scael`", "`scale`"),
     (MACROS, "{{ name }}", "{{ tile.items }}", 3, "does not see `tile`", "with context"),
     (MACROS, "{{ name }}", "{{ name }", 3, "unexpected '}'", "{{ }}"),
+    (WGSL, "// Doubles.", "{% assert tile.items > 2, 'few: ' ~ tile.items %}", 2, "few: 2", "axes"),
+    (MACROS, "{{ name }}", "{% assert name == 'w' %}w", 3, "assertion failed", "`exclude`"),
     (PART, "-= 0.0", "-= {{ dtpye }}", 2, "`dtpye` is not known", "`dtype`"),
 ]
 FRAME = [
