@@ -58,6 +58,14 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def variants(session: nox.Session) -> None:
+    """Check every built-in variant, where `tests` checks a sample. Arguments go to pytest."""
+    env = Environment(session, groups=["tests"], tools=True, validation=True)
+    arguments = ["--every-variant", "tests/device/templates/test_variants.py"]
+    env.run("pytest", "-n", "2", "--dist", "loadgroup", *arguments, *session.posargs)
+
+
+@nox.session(default=False)
 def browser(session: nox.Session) -> None:
     """Check the built-in library and the example page in Chromium. Arguments go to the check."""
     provide_chromium(session)
@@ -94,10 +102,11 @@ def wheel(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def generate(session: nox.Session) -> None:
-    """Rebuild generated/ and docs/ops.md from templates/."""
+    """Rebuild generated/ from templates/, and then the reference pages in docs/."""
     env = Environment(session, tools=True)
     env.run(*GENERATE, *session.posargs)
     env.run("python", ".ci/ops_page.py")
+    env.run("python", ".ci/api_page.py")
 
 
 @nox.session(default=False)

@@ -1,9 +1,9 @@
-"""Write docs/ops.md, the table of ops, dtypes and layouts, from the built-in library."""
+"""Write docs/ops.md, each op's dtypes, layouts and signature, from the built-in library."""
 
-import inspect
 import re
 from pathlib import Path
 
+from api_page import describe
 from shaderloom import generated
 from shaderloom.generated import ops
 from shaderloom.runtime.formats import LAYOUTS, NUMPY
@@ -14,11 +14,18 @@ HEAD = """\
 
 # Built-in ops
 
-Each op is a function in `sl.ops`. `shaderloom list OP` prints its signature and its variants.
+Each op is a function in `sl.ops`. The [signatures](#signatures) follow the table, and
+`shaderloom list OP` prints an op's variants.
 
-A cell has the dtypes for which the op has a kernel in that [layout](runtime.md), on both backends.
-A tensor in another layout is converted first. f16 needs a device with that feature. A view runs no
-kernel, and takes any dtype.
+A cell of the table has the dtypes for which the op has a kernel in that [layout](runtime.md), on
+both backends. A tensor in another layout is converted first. f16 needs a device with that feature.
+A view runs no kernel, and takes any dtype.
+"""
+SIGNATURES = """
+## Signatures
+
+An operand is a tensor, or a value in a graph. In a shape, `...` stands for any leading dimensions.
+Every op but a view also takes `variant=`, to [force a variant](runtime.md#forcing-a-variant).
 """
 
 
@@ -36,20 +43,25 @@ def dtypes(op: str, layout: str) -> list[str]:
     return [dtype for dtype in NUMPY if dtype in found]
 
 
-def summary(op: str) -> str:
-    """The first sentence of the spec's `doc`."""
-    doc = " ".join((inspect.getdoc(getattr(ops, op)) or "").split())
-    sentence = re.split(r"(?<=[^.]\.) ", doc, maxsplit=1)[0]
-    return re.sub(r"([*|])", r"\\\1", sentence)
+def section(op: str) -> str:
+    """The op's docstring, less the lines that tell a reader nothing new."""
+    function = getattr(ops, op)
+    text = describe(f"ops.{op}", function, hidden=["variant"]).replace("_r.T", "Tensor")
+    text = re.sub(
+        r"Shape \[\.\.\.[^,\]].*\]", "Shape [...]", text
+    )  # a formula of the spec's values
+    text = re.sub(r"^- `\w+`: (Shape \[\.\.\.\]|A value of type \w+)\.\n", "", text, flags=re.M)
+    text = re.sub(r"\n{3,}", "\n\n", text.removesuffix("Returns:\n\n"))
+    return f"### {op}\n\n{text.rstrip()}\n"
 
 
 def render() -> str:
-    rows = [["op", *(f"`{layout}`" for layout in LAYOUTS), "computes"]]
+    rows = [["op", *(f"`{layout}`" for layout in LAYOUTS)]]
     for op in sorted(generated.LIBRARY.ops):
-        rows.append([f"`{op}`", *(" ".join(dtypes(op, each)) for each in LAYOUTS), summary(op)])
+        rows.append([f"[`{op}`](#{op})", *(" ".join(dtypes(op, each)) for each in LAYOUTS)])
     lines = [f"| {' | '.join(row)} |" for row in rows]
     lines.insert(1, "|---" * len(rows[0]) + "|")
-    return "\n".join([HEAD, *lines, ""])
+    return "\n".join([HEAD, *lines, SIGNATURES, *map(section, sorted(generated.LIBRARY.ops))])
 
 
 if __name__ == "__main__":

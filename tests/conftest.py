@@ -34,6 +34,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 _packages = itertools.count()
 
 
+def pytest_addoption(parser):
+    summary = "check every built-in variant, in place of a sample"
+    parser.addoption("--every-variant", action="store_true", help=summary)
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*tools): skip without these tools, or in CI fail")
 

@@ -1,24 +1,20 @@
 """Checking every variant against its op's reference. docs/checking.md tells how."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from shaderloom.codegen.errors import suggest
 from shaderloom.runtime.backends import BACKENDS
-from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.device import Device
-from shaderloom.runtime.dispatch.dispatcher import matches
 from shaderloom.runtime.errors import Error
 from shaderloom.tools.generate import BUILTIN, require_fresh
 from shaderloom.tools.library import Named, Source, open_library
 
+from .options import Options, Progress, select
 from .plans import EFFORTS
 from .report import Outcome, Report
 from .session import Session
-from .subjects import Subject, subjects
 from .trials import Bench
 
 _FEW_VARIANTS = 32  # more than these get the quick effort on a CPU
@@ -34,6 +30,7 @@ def check(
     device: Device | None = None,
     effort: str | None = None,
     seed: int = 0,
+    sample: bool = False,
 ) -> Report:
     """Run variants against their references, and raise `Error` with the report if one fails.
 
@@ -48,9 +45,12 @@ def check(
         effort: "quick" or "thorough". The default is thorough, except for over 32 variants on
             a software driver.
         seed: Another one gives other cases and data.
+        sample: Only a seeded sample of the variants, which covers every kernel of every op, and
+            every axis value of every template.
     """
     __tracebackhide__ = True
-    report = run(source_of(specs, library), op, variant, device or backend, effort, seed)
+    options = Options(op=op, variant=variant, effort=effort, seed=seed, sample=sample)
+    report = run(source_of(specs, library), options, device or backend)
     if report.having("failed"):
         raise Error(str(report))
     return report
@@ -71,56 +71,27 @@ def source_of(specs: str | os.PathLike[str] | None, library: Named) -> Source:
 
 def run(
     source: Source,
-    op: str | None,
-    variant: str | None,
+    options: Options,
     where: Device | str | None,
-    effort: str | None,
-    seed: int,
-    progress: Callable[[DeviceInfo, list[Outcome]], None] = lambda device, outcomes: None,
-    browser: bool = False,
+    progress: Progress = lambda device, outcomes: None,
 ) -> Report:
-    if effort is not None and effort not in EFFORTS:
-        raise Error(f"{effort!r} is not an effort: use {' or '.join(EFFORTS)}")
-    if not isinstance(seed, int) or seed < 0:
-        raise Error(f"the seed is a whole number, 0 or more, not {seed!r}")
-    chosen = _select(source, op, variant)
-    if browser:
-        from .browser import run as in_browser
-
-        return in_browser(source, chosen, effort, seed, progress)
+    """Check on an open device, on a backend, or else on each backend that is available."""
+    chosen = select(source, options)
     outcomes: list[Outcome] = []
     gaps: dict[str, list[str]] = {}
     notes: list[str] = []
     with ExitStack() as stack:
         for device in _devices(where, stack, notes):
             many = device.info.kind == "cpu" and sum(map(len, chosen)) > _FEW_VARIANTS
-            level = EFFORTS[effort or ("quick" if many else "thorough")]
-            session = Session(Bench(device), source, level, seed)
-            for group in chosen:
+            level = EFFORTS[options.effort or ("quick" if many else "thorough")]
+            session = Session(Bench(device), source, level, options.seed)
+            for group in session.sample(chosen) if options.sample else chosen:
                 outcomes += (found := list(session.check(group)))
                 progress(device.info, found)
             for call in session.uncovered():
                 gaps.setdefault(call, []).append(device.info.backend)
     uncovered = (f"{call} on {' and '.join(backends)}" for call, backends in gaps.items())
     return Report(tuple(outcomes), tuple(uncovered), tuple(notes))
-
-
-def _select(source: Source, op: str | None, variant: str | None) -> list[list[Subject]]:
-    names = [name for name in source.ops if op is None or fnmatchcase(name, op)]
-    if not names:
-        raise Error(f"the library has no op `{op}`\n  fix: {suggest(op or '', source.ops)}")
-    every = {name: source.library.variants(name) for name in names}
-    if variant is not None:
-        names = [name for name in names if any(matches(v, variant) for v in every[name])]
-        if not names:
-            fix = suggest(variant, [v.name for found in every.values() for v in found][:400])
-            fix = fix if fix.startswith("did") else "`shaderloom list OP` gives their names"
-            raise Error(f"no variant matches `{variant}`\n  fix: {fix}")
-    groups = (
-        [s for s in subjects(source, name) if variant is None or matches(s.variant, variant)]
-        for name in names
-    )
-    return [group for group in groups if group]
 
 
 def _devices(where: Device | str | None, stack: ExitStack, notes: list[str]) -> Iterator[Device]:

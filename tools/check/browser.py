@@ -4,7 +4,7 @@ import base64
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from shaderloom.tools.export import export
 from shaderloom.tools.library import Source
 
 from .chromium import find_chromium, open_page
+from .options import Options, Progress, select
 from .oracle import Oracle
 from .plans import EFFORTS
 from .report import Outcome, Report
@@ -44,13 +45,8 @@ _HALF_LITERAL = re.compile(r"(?<![\w.])((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)h\b")
 _HALF_TYPE = re.compile(r"\b(vec\d|mat\dx\d)h\b")
 
 
-def run(
-    source: Source,
-    chosen: list[list[Subject]],
-    effort: str | None,
-    seed: int,
-    progress: Callable[[DeviceInfo, list[Outcome]], None],
-) -> Report:
+def run(source: Source, options: Options, progress: Progress) -> Report:
+    chosen = select(source, options)
     find_chromium()
     outcomes: list[Outcome] = []
     with tempfile.TemporaryDirectory() as folder:
@@ -63,9 +59,9 @@ def run(
         with open_page(Path(folder)) as page:
             browser = _Browser(page)
             many = browser.info.kind == "cpu" and sum(map(len, chosen)) > _FEW_VARIANTS
-            level = EFFORTS[effort] if effort else SWEEP if many else _QUICK
-            session = Session(browser, source, level, seed)
-            for group in chosen:
+            level = EFFORTS[options.effort] if options.effort else SWEEP if many else _QUICK
+            session = Session(browser, source, level, options.seed)
+            for group in session.sample(chosen) if options.sample else chosen:
                 found = _check(group, browser, session, exported.library.code)
                 found_here = [replace(outcome, backend=LABEL) for outcome in found]
                 outcomes += found_here
@@ -105,8 +101,9 @@ def _check(
         how = "it compiles with f32 in place of f16" if widened else "it compiles"
         notes[variant.name] = how if compiled else "it was not compiled"
     for outcome in session.check(sound) if sound else ():
-        unrun = outcome.status == "unsupported"
-        yield replace(outcome, detail=outcome.detail + f"; {notes[outcome.variant]}" * unrun)
+        if outcome.status == "unsupported":
+            outcome = replace(outcome, detail=f"{outcome.detail}; {notes[outcome.variant]}")
+        yield outcome
 
 
 def _without_f16(wgsl: str) -> str:

@@ -7,6 +7,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from shaderloom.codegen.errors import Problem
+from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.dispatcher import Candidate, Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice, prepare
@@ -46,30 +47,37 @@ class Planned(NamedTuple):
     stated: bool = False  # the spec asks for it
 
 
+def ruled_out(subject: Subject, device: DeviceInfo) -> str | None:
+    """A `when` that is false on a device, whatever the call."""
+    space = Space(subject, device)
+    env = space.env({})
+    return next((c.text for c in _conditions(space) if not c.reads and c.distance(env)), None)
+
+
+def _conditions(space: Space) -> list[Constraint]:
+    model = space.subject.model
+    return [
+        space.constraint(part, model.scope, text)
+        for text, test in model.when
+        for part in conjuncts(test.node)
+    ]
+
+
 class Planner:
     def __init__(self, subject: Subject, dispatcher: Dispatcher, effort: Effort, seed: int) -> None:
         self.subject, self.dispatcher, self.effort = subject, dispatcher, effort
-        device, model = dispatcher.device, subject.model
+        device = dispatcher.device
         self.space = space = Space(subject, device)
         self.random = Random(f"{seed} {subject.variant.name} {device.backend}")
         self.solver = Solver(space, self.random, effort.cap)
         self.marks = landmarks.find(space)
-        self.when = [
-            space.constraint(part, model.scope, text)
-            for text, test in model.when
-            for part in conjuncts(test.node)
-        ]
+        self.when = _conditions(space)
         self.rules = {n: [*space.assertions, *self.when, space.sound_shapes(n)] for n in (0, 1)}
         self.fixed = self._fixed()
         self.obstacle = ""
         self.planned: dict[Case, Planned] = {}
         self._pipelines: dict[Any, Point] = {}
         self._turn = subject.ordinal * 2 + (device.backend == "wgpu")
-
-    def ruled_out(self) -> str | None:
-        """A `when` that is false on this device, whatever the call."""
-        env = self.space.env({})
-        return next((c.text for c in self.when if not c.reads and c.distance(env)), None)
 
     def plan(self) -> list[Planned]:
         """The cases, or none with the reason in `obstacle`."""
@@ -245,9 +253,8 @@ class Planner:
                 views = [(0, 0b010101), (0, 0b101010), (1, 0), (6, 0)]
                 whole = {f"{i.name}.view": WHOLE for i in self.space.op.inputs if i.broadcast}
                 for view in self._some(views):
-                    lead = (2, 3, 2, 5)[-min(self.space.lead_rank, 4) :] * bool(
-                        self.space.lead_rank
-                    )
+                    rank = self.space.lead_rank
+                    lead = (2, 3, 2, 5)[-rank:] if rank else ()
                     self._seek(whole | {f"{operand.name}.view": view}, start={LEAD: lead})
 
     def _extremes(self) -> None:

@@ -13,8 +13,9 @@ from shaderloom.runtime.registry_v1 import Env
 from shaderloom.tools.library import Source, open_library
 
 from .oracle import BadReference, Oracle, Undefined
-from .plans import Effort, Planned, Planner
+from .plans import Effort, Planned, Planner, ruled_out
 from .report import Outcome
+from .sample import sample
 from .shrinking import shrink
 from .subjects import Subject
 from .trials import Runner
@@ -26,33 +27,45 @@ _GAPS_SHOWN = 3
 class Session:
     def __init__(self, bench: Runner, source: Source, effort: Effort, seed: int) -> None:
         self._bench, self.source, self.effort, self.seed = bench, source, effort, seed
-        extensions = [source.library] * bool(source.library.extends)
+        extensions = [source.library] if source.library.extends else []
         self._dispatcher = Dispatcher(bench.info, open_library(None).library, extensions)
         self._gaps: dict[str, dict[str, int]] = {}
 
     def check(self, subjects: list[Subject]) -> Iterator[Outcome]:
         """Check some variants of one op."""
         op = subjects[0].op.name
-        candidates = self._dispatcher.candidates(self.source.home(op), op)
-        unsupported = {candidate.variant: candidate.unsupported for candidate in candidates}
         planners: dict[Subject, Planner] = {}
         for subject in subjects:
-            if reason := unsupported[subject.variant] or self._too_wide(subject):
+            if reason := self.unsupported(subject):
                 yield self._outcome(subject, "unsupported", reason)
             elif subject.reference is None:
                 fix = "fix: add `reference: FILE.py:FUNCTION` to its spec"
                 yield self._outcome(subject, "untested", f"`{op}` has no reference\n{fix}")
-            elif rule := (planner := self._planner(subject)).ruled_out():
-                yield self._outcome(subject, "unsupported", f"`{rule}` is false on this device")
             else:
-                planner.plan()
-                planners[subject] = planner
+                planners[subject] = self._planner(subject)
+                planners[subject].plan()
         for planner in () if self.effort.cases else planners.values():
             self._look_outside(planner, planners)
         for planner in planners.values():
             with self._bench.holding():
                 outcome = self._run(planner)
             yield outcome
+
+    def unsupported(self, subject: Subject) -> str | None:
+        """Why this device can run a variant for no call at all."""
+        op = subject.op.name
+        candidates = self._dispatcher.candidates(self.source.home(op), op)
+        lacking = next(each.unsupported for each in candidates if each.variant is subject.variant)
+        if reason := lacking or self._too_wide(subject):
+            return reason
+        rule = ruled_out(subject, self._bench.info)
+        return f"`{rule}` is false on this device" if rule else None
+
+    def sample(self, groups: list[list[Subject]]) -> list[list[Subject]]:
+        """Thin out the variants that the device can run. The rest stay, to be reported."""
+        runnable = [s for group in groups for s in group if not self.unsupported(s)]
+        left_out = set(runnable) - sample(runnable, f"{self.seed} {self._bench.info.backend}")
+        return [[subject for subject in group if subject not in left_out] for group in groups]
 
     def uncovered(self) -> list[str]:
         """For each op, the smallest of the calls that nothing served."""

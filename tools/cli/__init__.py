@@ -25,6 +25,14 @@ _COMMANDS = {
 }
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slow to load, so only when it is asked for
+
+        print(f"shaderloom {version('shaderloom')}")
+        parser.exit()
+
+
 def _show_warning(message: Warning | str, *_place: object, **_options: object) -> None:
     """Python would add a line of our own source, which tells a user nothing."""
     print(f"warning: {message}", file=sys.stderr)
@@ -33,6 +41,7 @@ def _show_warning(message: Warning | str, *_place: object, **_options: object) -
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("shaderloom", description="GPU compute shaders from specs.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

@@ -6,6 +6,8 @@ from collections import Counter
 from shaderloom.runtime.backends import BACKENDS
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.tools import check, library
+from shaderloom.tools.check import browser
+from shaderloom.tools.check.options import Options
 from shaderloom.tools.check.plans import EFFORTS
 from shaderloom.tools.check.report import Outcome
 
@@ -20,6 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where.add_argument("--browser", action="store_true", help="compile and run WGSL in Chromium")
     parser.add_argument("--effort", choices=list(EFFORTS), help="how many cases to try")
     parser.add_argument("--seed", type=int, default=0, help="another gives other cases and data")
+    parser.add_argument(
+        "--sample", action="store_true", help="only enough variants to cover each axis value"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,8 +40,12 @@ def run(args: argparse.Namespace) -> int:
         cases = sum(outcome.cases for outcome in outcomes)
         print(f"  {outcomes[0].op}: {summary} ({cases} cases)", flush=True)
 
-    report = check.run(
-        source, args.op, args.variant, args.backend, args.effort, args.seed, progress, args.browser
+    options = Options(
+        op=args.op, variant=args.variant, effort=args.effort, seed=args.seed, sample=args.sample
     )
+    if args.browser:
+        report = browser.run(source, options, progress)
+    else:
+        report = check.run(source, options, args.backend, progress)
     print(report)
     return int(bool(report.having("failed")) or not report.having("passed"))

@@ -1,21 +1,19 @@
 """docs/ops.md is fresh, and what it lists is there."""
 
 import re
-import runpy
 from dataclasses import replace
-from pathlib import Path
 
+import ops_page
 from shaderloom.runtime.formats import LAYOUTS
 from shaderloom.tools import library
-from shaderloom.tools.check.plans import EFFORTS, Planner
+from shaderloom.tools.check.plans import EFFORTS, Planner, ruled_out
 from shaderloom.tools.check.subjects import subjects
 
-SCRIPT = runpy.run_path(Path(__file__).parents[3] / ".ci" / "ops_page.py")
-PAGE = SCRIPT["PAGE"].read_text("utf-8")
+PAGE = ops_page.PAGE.read_text("utf-8")
 
 
 def test_the_page_is_fresh():
-    assert SCRIPT["render"]() == PAGE, "run ./nox -s generate"
+    assert ops_page.render() == PAGE, "run ./nox -s generate"
 
 
 def calls(variants, dtype, layout, dispatcher):
@@ -24,13 +22,13 @@ def calls(variants, dtype, layout, dispatcher):
     for subject in variants:
         if (subject.variant.axes["dtype"], subject.variant.axes["layout"]) == (dtype, layout):
             planner = Planner(subject, dispatcher, effort, 0)
-            if not planner.ruled_out():
+            if not ruled_out(subject, dispatcher.device):
                 yield from (each.choice.call for each in planner.stated() or planner.plan())
 
 
 def test_every_listed_combination_resolves(device):
     source, dispatcher = library.open_library(None), device._dispatcher
-    rows = re.findall(r"^\| `(\w+)` \|" + r"([\w ]*)\|" * len(LAYOUTS), PAGE, re.M)
+    rows = re.findall(r"^\| \[`(\w+)`\]\S+ \|" + r"([\w ]*)\|" * len(LAYOUTS), PAGE, re.M)
     assert [op for op, *_ in rows] == sorted(source.library.ops)
     for op, *cells in rows:
         assert any(cell.strip() for cell in cells), op

@@ -1,42 +1,60 @@
-"""Every variant of the built-in library, against its reference, as a user would check theirs."""
+"""The built-in library against its references: a seeded sample, or all with --every-variant."""
 
 import os
 from dataclasses import replace
 
 import pytest
 
-import shaderloom as sl
 from shaderloom.generated import LIBRARY
+from shaderloom.tools.check.options import Options, select
+from shaderloom.tools.check.plans import EFFORTS
+from shaderloom.tools.check.report import Report
 from shaderloom.tools.check.session import Session
+from shaderloom.tools.check.trials import Bench
+from shaderloom.tools.library import open_library
 
 COMPUTED = [name for name in LIBRARY.ops if LIBRARY.variants(name)]
 #: Convolutions whose pipelines differ in the activation alone, and are slow to build in software.
 FUSING = ("im2col", "pointwise", "split", "tiled", "winograd", "winograd_widened")
 
 
-@pytest.fixture
-def one_activation(monkeypatch):
+class OneActivation(Session):
     """At the quick effort, each of those takes one on Vulkan and another on wgpu."""
-    make = Session._planner
 
-    def planner(session, subject):
-        made = make(session, subject)
+    def _planner(self, subject):
+        planner = super()._planner(subject)
         fusing = subject.op.name == "conv2d" and subject.model.kernel in FUSING
-        if fusing and not made.effort.exhaustive:
-            made.effort = replace(made.effort, pipelines=1)
-        return made
+        if fusing and not planner.effort.exhaustive:
+            planner.effort = replace(planner.effort, pipelines=1)
+        return planner
 
-    monkeypatch.setattr(Session, "_planner", planner)
+
+@pytest.fixture(scope="module")
+def session(_shared_device):
+    default = "quick" if _shared_device.info.kind == "cpu" else "thorough"
+    effort = EFFORTS[os.environ.get("SHADERLOOM_TEST_EFFORT") or default]
+    return OneActivation(Bench(_shared_device), open_library(None), effort, seed=0)
+
+
+@pytest.fixture(scope="module")
+def chosen(request, session):
+    groups = select(session.source, Options())
+    if not request.config.getoption("--every-variant"):
+        groups = session.sample(groups)
+    return {group[0].op.name: group for group in groups}
 
 
 @pytest.mark.timeout(1800)  # in software, with nothing cached, conv2d alone takes minutes
 @pytest.mark.parametrize("op", COMPUTED)
-def test_every_variant_matches_the_reference(device, one_activation, op):
-    effort = os.environ.get("SHADERLOOM_TEST_EFFORT")
-    effort = effort or ("quick" if device.info.kind == "cpu" else "thorough")
-    report = sl.check(op=op, device=device, effort=effort)
-    assert len(report.outcomes) == len(LIBRARY.variants(op))
-    assert not report.having("untested"), str(report)
-    if unsupported := report.having("unsupported"):
-        reasons = "; ".join(sorted({outcome.detail for outcome in unsupported}))
-        pytest.skip(f"{op}: {len(unsupported)} of {len(report.outcomes)} untested: {reasons}")
+def test_variants_match_the_reference(session, chosen, op):
+    report = Report(tuple(session.check(chosen[op])))
+    assert report.having("passed") and not report.having("failed", "untested"), str(report)
+
+
+def test_few_variants_are_beyond_the_device(session, chosen):
+    """Those are reported here, apart from the passes of the same ops."""
+    subjects = [subject for group in chosen.values() for subject in group]
+    reasons = [reason for subject in subjects if (reason := session.unsupported(subject))]
+    assert len(reasons) < sum(len(LIBRARY.variants(op)) for op in COMPUTED) / 4
+    if reasons:
+        pytest.skip(f"{len(reasons)} variants untested: {'; '.join(sorted(set(reasons)))}")

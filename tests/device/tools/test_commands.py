@@ -3,6 +3,7 @@
 import re
 import runpy
 import shutil
+import tomllib
 import warnings
 from pathlib import Path
 
@@ -169,3 +170,11 @@ def test_watch_rebuilds_on_save_and_outlives_a_mistake(shaderloom, tmp_path, mon
     monkeypatch.setattr(generate, "sleep", lambda seconds: next(steps))
     text = shaderloom("generate", specs, "-o", tmp_path / "out", "--watch", status=130)
     assert text.count("files written") == 2 and text.count("scale_shift.wgsl.j2:2: ") == 1
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit) as stopped:
+        main(["--version"])
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text("utf-8"))
+    assert stopped.value.code == 0
+    assert capsys.readouterr().out == f"shaderloom {project['project']['version']}\n"

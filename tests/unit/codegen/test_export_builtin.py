@@ -27,7 +27,7 @@ from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.formats import LAYOUTS, NUMPY, Form
-from shaderloom.tools.check.plans import EFFORTS, Planner
+from shaderloom.tools.check.plans import EFFORTS, Planner, ruled_out
 from shaderloom.tools.check.solver import Cap
 from shaderloom.tools.check.subjects import subjects
 from shaderloom.tools.export import COMMITTED
@@ -137,7 +137,7 @@ def drawn():
             requests += view_requests(LIBRARY.op(name), random)
         for subject in subjects(source, name):
             # The large device has every feature, and the software one other sizes of matrix.
-            device = 2 if Planner(subject, dispatchers[1], EFFORTS["quick"], 0).ruled_out() else 1
+            device = 2 if ruled_out(subject, dispatchers[1].device) else 1
             for call in calls_for(subject, dispatchers[device], random):
                 request = request_of(call, random.randrange(len(DEVICES)))
                 requests += [request, mutated(request, random)]
