@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .generated import ops
     from .importers.onnx import load_onnx
-    from .runtime.device import Device
+    from .runtime.device import Device, Tensor
     from .runtime.errors import Error
     from .runtime.graph.graph import Graph
     from .runtime.graph.nodes import Value
     from .runtime.graph.symbols import Symbol
-    from .runtime.tensors.tensor import Tensor
     from .tools.check import check
     from .tools.generate import generate
     from .tools.quantize import quantize
@@ -43,7 +42,7 @@ _HOMES = {
     "Graph": ".runtime.graph.graph",
     "Shader": ".tools.shader",
     "Symbol": ".runtime.graph.symbols",
-    "Tensor": ".runtime.tensors.tensor",
+    "Tensor": ".runtime.device",
     "Value": ".runtime.graph.nodes",
     "check": ".tools.check",
     "generate": ".tools.generate",

@@ -119,7 +119,7 @@ def dispatcher(device: sl.Device) -> Iterator[Row]:
         "matmul": lambda n: _forms((n, 512), (512, 512), None, None),
         "conv2d": lambda n: _forms((1, 64, n % 60 + 7, n // 60 + 7), (64, 64, 3, 3), None, None),
     }
-    choose, sizes = device._dispatcher.choose, itertools.count(1)
+    choose, sizes = device.context.dispatcher.choose, itertools.count(1)
     for op, forms in calls.items():
         attrs = tuple(attr.default for attr in LIBRARY.op(op).attrs)
 
@@ -128,7 +128,7 @@ def dispatcher(device: sl.Device) -> Iterator[Row]:
 
         batches, new = [[forms(next(sizes)) for _ in range(20)] for _ in range(50)], math.inf
         for _ in range(10):
-            device._dispatcher.forget()
+            device.context.dispatcher.forget()
             new = min(new, _best(work, batches))
         seen = _best(work, [[forms(9)] * 200] * 200)
         count = len(LIBRARY.variants(op))

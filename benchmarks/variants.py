@@ -55,12 +55,12 @@ def conv(dtype: str, n: int, c: int, side: int, o: int, size: int = 3, stride: i
 
 
 def default(device: sl.Device, call: Call, pattern: str | None = None) -> Choice:
-    return device._dispatcher.untuned(LIBRARY, call, None, pattern)
+    return device.context.dispatcher.untuned(LIBRARY, call, None, pattern)
 
 
 def rivals(device: sl.Device, call: Call, *, within: float) -> list[Choice]:
     """The default, then its layout's other variants, less those estimated `within` times slower."""
-    best, dispatcher = default(device, call), device._dispatcher
+    best, dispatcher = default(device, call), device.context.dispatcher
     floor = within * score(best.variant, call)
     found = (
         dispatcher.attempt(call, candidate, ())
@@ -78,7 +78,7 @@ def seconds(device: sl.Device, choices: Sequence[Choice], rounds: int = 3) -> li
         draw(form.dtype, *form.shape, skip=index) if isinstance(form, Form) else None
         for index, form in enumerate(call.inputs)
     ]
-    with device._session():
+    with device.context.session():
         rig = timing.Rig(device, call, arrays)
         with rig.watches(choices) as watches:
             return [median(samples) for samples in timing.interleaved(watches, rounds)]

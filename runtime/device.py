@@ -1,27 +1,24 @@
-"""An open GPU, with its memory, pipelines and dispatcher."""
+"""The public classes for a GPU and for an array on it, each of which gives the other."""
 
-import os
-import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from operator import le
 from types import ModuleType
 from typing import Any, Self
 
 import numpy.typing as npt
 
 from . import formats
-from .backends import FORKED, open_backend
+from .backends import open_backend
 from .backends.protocol import DeviceInfo
-from .dispatch.dispatcher import Dispatcher
-from .dispatch.eager import Eager
-from .dispatch.pipelines import Pipelines
+from .context import Context
+from .dispatch import resizing
+from .dispatch.operands import NUMBERS, gather, scalar_dtype
 from .errors import Error
-from .registry_v1 import Library
-from .tensors.memory import Memory
-from .tensors.tensor import Tensor, check_bound
-from .tensors.weights import Weights
-from .tuning import Where, folder_of, open_table
+from .formats import Array, Form
+from .registry_v1 import Input, Library, Op, Shape
+from .tensors.data import TensorData
+from .tuning.folders import Where, folder_of
 
 
 @dataclass(frozen=True)
@@ -61,28 +58,28 @@ class Device:
         if isinstance(libraries, ModuleType | str):
             raise Error("`libraries` takes a list of generated packages: `libraries=[my_kernels]`")
         extensions = [_library_of(package) for package in libraries]
-        self._tuning = folder_of(tuning)
-        self._backend = open_backend(backend, adapter=adapter, validate=validate)
-        self._lock = threading.RLock()
-        self._process: int | None = os.getpid()  # None once closed
-        self._encodes = 0
-        self._memory = Memory(self._backend)
-        self._pipelines = Pipelines(self._backend)
-        self._dispatcher = Dispatcher(self._backend.info, LIBRARY, extensions)
-        self._dispatcher.table = open_table(self._tuning, self._backend.info)
-        self._eager = Eager(self)
-        self._weights = Weights(self)
+        folder = folder_of(tuning)
+        opened = open_backend(backend, adapter=adapter, validate=validate)
+        #: The device's working parts, for the toolkit's own tools. It is not a stable interface.
+        self.context = Context(opened, LIBRARY, extensions, folder)
 
     @property
     def info(self) -> DeviceInfo:
         """The device's name, features and limits."""
-        return self._backend.info
+        return self.context.info
 
     @property
     def stats(self) -> Stats:
-        with self._session():
-            memory, weights, pipelines = self._memory, self._weights.nbytes, len(self._pipelines)
-            return Stats(self._encodes, memory.allocations, pipelines, memory.live_bytes, weights)
+        context = self.context
+        with context.session():
+            weight_bytes = context.weights.nbytes  # first, as it releases what no graph holds
+            return Stats(
+                encodes=context.encoder.encodes,
+                allocations=context.memory.allocations,
+                pipelines=len(context.pipelines),
+                live_bytes=context.memory.live_bytes,
+                weight_bytes=weight_bytes,
+            )
 
     def tensor(
         self,
@@ -91,7 +88,7 @@ class Device:
         dtype: str | None = None,
         layout: str = "row_major",
         max_shape: Sequence[int] | None = None,
-    ) -> Tensor:
+    ) -> "Tensor":
         """Copy an array to the device.
 
         By default floats become f32, unless they are f16, and integers become i32. A value that
@@ -101,30 +98,21 @@ class Device:
         array, dtype = formats.as_array(data, dtype)
         most = array.shape
         if max_shape is not None:
-            check_bound(array.shape, most := formats.as_shape(max_shape))
+            _check_bound(array.shape, most := formats.as_shape(max_shape))
         room = formats.settle(most, dtype, layout, self.info)
         form = formats.Form(array.shape, dtype, room.layout)
-        with self._session():
-            storage = self._memory.allocate(room)
-            self._memory.write(storage, array, form)
-        tensor = Tensor(self, form, storage)
-        tensor._max_shape = None if max_shape is None else most
-        return tensor
+        with self.context.session():
+            storage = self.context.memory.allocate(room)
+            self.context.memory.write(storage, array, form)
+        return Tensor(self, TensorData(form, storage), None if max_shape is None else most)
 
     def wait(self) -> None:
         """Return once everything queued is done."""
-        with self._session():
-            self._memory.collect()
-            self._backend.wait()
-            self._report()
+        self.context.wait()
 
     def close(self) -> None:
         """Free the device and all that is on it. Harmless when repeated."""
-        if self._process == os.getpid():
-            with self._lock:
-                self._process = None
-                self._backend.close()
-                self._report()
+        self.context.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,26 +120,128 @@ class Device:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        if getattr(self, "_process", None) == os.getpid():
-            self._backend.close()
-
     def __repr__(self) -> str:
         return f"Device({self.info.backend!r}, {self.info.name!r})"
 
-    def _session(self) -> AbstractContextManager[Any]:
-        """Hold this while using the backend."""
-        if self._process != os.getpid():
-            if self._process is None:
-                raise Error("this device is closed: open a new sl.Device")
-            raise Error(FORKED)
-        return self._lock
 
-    def _report(self) -> None:
-        if messages := self._backend.messages:
-            text = "\n".join(messages[:10])
-            messages.clear()
-            raise Error(f"validation failed on {self.info.name}:\n{text}")
+class Tensor:
+    """An array on a device. `Device.tensor` and the ops make them."""
+
+    __slots__ = ("__weakref__", "_device", "_max_shape", "data")
+
+    def __init__(self, device: Device, data: TensorData, max_shape: Shape | None = None) -> None:
+        self._device, self._max_shape = device, max_shape
+        #: Its form and storage, for the toolkit's own tools. It is not a stable interface.
+        self.data = data
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.form.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.data.form.dtype
+
+    @property
+    def layout(self) -> str:
+        return self.data.form.layout
+
+    @property
+    def variant(self) -> str | None:
+        """The name of the variant that computed this tensor, if one did."""
+        return self.data.variant[0] if self.data.variant else None
+
+    @property
+    def key(self) -> int | None:
+        """That variant's 64-bit key."""
+        return self.data.variant[1] if self.data.variant else None
+
+    def numpy(self) -> Array:
+        """Wait for the tensor, and copy it into a new row-major array."""
+        context = self._device.context
+        with context.session():
+            return context.memory.read(self.data.storage, self.data.form)
+
+    def resize(self, shape: Sequence[int], *, keep: bool = False) -> None:
+        """Change the shape in place. Storage that is too small is replaced, growing geometrically.
+
+        Args:
+            shape: The new shape.
+            keep: Keep each element at its indices, and make the new ones zero. Without it nothing
+                moves: a row-major tensor keeps its flat contents, and all else is unspecified.
+        """
+        context, form = self._device.context, self._resized(formats.as_shape(shape))
+        if keep and len(form.shape) != len(self.shape):
+            raise Error(f"{self} cannot keep its elements at the rank of {form.shape}")
+        with context.session():
+            resizing.resize(context.eager, context.memory, self.data, form, keep=keep)
+
+    def write(self, data: npt.ArrayLike) -> None:
+        """Replace the elements with an array's, and take its shape."""
+        array, _ = formats.as_array(data, self.dtype)
+        context, form = self._device.context, self._resized(array.shape)
+        with context.session():
+            resizing.write(context.memory, self.data, array, form)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}{list(self.shape)}, {self.layout}, {self._device.info.backend})"
+
+    def _resized(self, shape: Shape) -> Form:
+        if self._max_shape is not None:
+            _check_bound(shape, self._max_shape)
+        if shape == self.shape:
+            return self.data.form
+        return formats.settle(shape, self.dtype, self.layout, self._device.info)
+
+    def _apply(
+        self,
+        library: Library,
+        name: str,
+        inputs: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        variant: str | int | None,
+    ) -> tuple["Tensor", ...]:
+        device = self._device
+        context = device.context
+
+        def adopt(operand: Input, given: Any) -> TensorData:
+            if isinstance(given, Tensor) and given._device is device:
+                return given.data
+            if isinstance(given, NUMBERS):
+                return device.tensor(given, dtype=scalar_dtype(op, operand, inputs)).data
+            raise _not_an_operand(op, operand, given)
+
+        with context.session():
+            op = context.dispatcher.op(library, name)
+            outputs = context.eager.call(library, op, gather(op, inputs, adopt), attrs, variant)
+        return tuple([Tensor(device, output) for output in outputs])
+
+
+def _not_an_operand(op: Op, operand: Input, given: Any) -> Error:
+    if isinstance(given, Tensor):
+        return Error(
+            f"{op.name}: `{operand.name}` is on another device. "
+            "Move it with device.tensor(tensor.numpy())."
+        )
+    fix = "Wrap it with device.tensor(...)"
+    if hasattr(given, "_apply"):
+        fix = "A tensor joins a graph through graph.state(...) or graph.weight(...)"
+    return Error(
+        f"{op.name}: `{operand.name}` is of type {type(given).__name__}, and the other "
+        f"operands are tensors. {fix}."
+    )
+
+
+def _check_bound(shape: Shape, most: Shape) -> None:
+    if len(shape) != len(most) or not all(map(le, shape, most)):
+        raise Error(f"the shape {shape} is not within the tensor's max_shape of {most}")
 
 
 def _library_of(package: ModuleType) -> Library:

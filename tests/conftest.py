@@ -62,7 +62,7 @@ def open_device():
 
     def open_(backend, **options):
         device = sl.Device(backend, validate=can_validate(backend), **options)
-        device._memory.poison = True
+        device.context.memory.poison = True
         return device
 
     return open_

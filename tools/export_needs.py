@@ -49,9 +49,9 @@ def needs_of_model(path: Path, precision: str) -> Needs:
 def needs_of(graph: Graph, sources: Sequence[Path] = ()) -> Needs:
     """The host may fuse calls as a graph does, or not, so both forms count."""
     outputs = graph.outputs
-    with graph.device._session():
+    with graph.device.context.session():
         nodes = graph._edit().outline(outputs).nodes
-    fused = fuse(nodes, outputs.values(), graph.device._dispatcher.builtin, _holds_now)
+    fused = fuse(nodes, outputs.values(), graph.device.context.dispatcher.builtin, _holds_now)
     needs = Needs(sources)
     for node in dict.fromkeys([*nodes, *fused]):
         env = _known(node)

@@ -21,9 +21,9 @@ from shaderloom.codegen.shader.source import vulkan_version
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.wgsl import WgslError, translate
 from shaderloom.runtime.backends.protocol import Command, Constant, Extent, PipelineSource, Slot
+from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_problem
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.tensors.tensor import Tensor
 
 _CODES = {"u32": "<I", "i32": "<i", "f32": "<f", "bool": "<?"}
 
@@ -90,15 +90,14 @@ class Shader:
             fixed, workgroup, found.requires,
         )  # fmt: skip
         code = self._spirv if device.info.backend == "vulkan" else self._wgsl
-        with device._session():
-            pipeline = device._pipelines.get_raw(replace(source, code=code))
-            resources = tuple(tensor._storage.resource for tensor in tensors)
+        with device.context.session():
+            pipeline = device.context.pipelines.get_raw(replace(source, code=code))
+            resources = tuple(tensor.data.storage.resource for tensor in tensors)
             for slot, tensor in zip(slots, tensors, strict=True):
                 if slot.writable:
-                    tensor._storage.derived.clear()
+                    tensor.data.storage.derived.clear()
             if groups[0]:
-                device._backend.dispatch(Command(pipeline, resources, packed, groups))
-                device._encodes += 1
+                device.context.encoder.dispatch(Command(pipeline, resources, packed, groups))
 
     @cached_property
     def _wgsl(self) -> bytes:
@@ -148,11 +147,14 @@ class Shader:
                 raise self._error(0, cause, "wrap it with device.tensor(...)")
         slots = []
         for resource, tensor in zip(resources, tensors, strict=True):
-            texture = tensor._form.extent is not None
+            texture = tensor.data.form.extent is not None
             problem = interface.mismatch(resource, tensor.dtype, texture)
             if tensor.device is not tensors[0].device:
                 problem = "is on another device"
-            if resource.writable and sum(t._storage is tensor._storage for t in tensors) > 1:
+            if (
+                resource.writable
+                and sum(t.data.storage is tensor.data.storage for t in tensors) > 1
+            ):
                 problem = "is written, so its tensor cannot be bound again"
             if problem:
                 raise self._error(0, f"`{resource.names[0]}` {problem}")
@@ -169,7 +171,7 @@ class Shader:
             cause = f"it needs {found.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
             raise self._error(0, cause)
         for tensor in tensors:
-            if not tensor._form.extent and tensor._form.nbytes > info.max_binding_bytes:
+            if not tensor.data.form.extent and tensor.data.form.nbytes > info.max_binding_bytes:
                 raise self._error(
                     0, f"{tensor} is past max_binding_bytes = {info.max_binding_bytes}"
                 )

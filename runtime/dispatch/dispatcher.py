@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from shaderloom.runtime.backends.protocol import DeviceInfo, Extent
 from shaderloom.runtime.errors import Error
@@ -19,9 +19,6 @@ from .launches import Choice, Unfit, Workgroups, prepare
 from .operands import flat
 from .ranking import Rivals, incorrect, ranked
 from .ranking import score as score
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.tuning.table import Table
 
 #: The built-in op that changes a tensor's layout.
 CONVERT = "to_layout"
@@ -39,6 +36,15 @@ class Candidate(NamedTuple):
     unsupported: str | None  # why this device can never run it
 
 
+class Tuning(Protocol):
+    """Measured winners, which may overrule the libraries' own choices."""
+
+    def apply(self, dispatcher: "Dispatcher", library: Library, default: Choice) -> Choice: ...
+
+    def unshipped(self, dispatcher: "Dispatcher", library: Library, op: str) -> Iterator[Candidate]:
+        """The winners that no library has."""
+
+
 #: What calls share if they differ only in their sizes. The order is None if sizes bear on it.
 _Route = tuple[Binder, list[Rivals] | None]
 
@@ -46,7 +52,7 @@ _Route = tuple[Binder, list[Rivals] | None]
 class Dispatcher:
     def __init__(self, device: DeviceInfo, builtin: Library, extensions: Sequence[Library]) -> None:
         self.device, self.builtin, self._extensions = device, builtin, extensions
-        self.table: Table | None = None
+        self.table: Tuning | None = None
         self._ops: dict[tuple[Library, str], Op] = {}
         self._groups: dict[tuple[Any, ...], Groups] = {}
         self._orders: dict[tuple[Any, ...], list[Rivals]] = {}

@@ -1,100 +1,83 @@
 """Running one op at once: convert and prepack its inputs, allocate its outputs, dispatch."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any
 
 from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import TEXTURES, Form, same_bytes
-from shaderloom.runtime.registry_v1 import Input, Library, Op, texels
-from shaderloom.runtime.tensors.tensor import Tensor
+from shaderloom.runtime.registry_v1 import Library, Op, texels
+from shaderloom.runtime.tensors.data import TensorData
+from shaderloom.runtime.tensors.memory import Memory
 
 from .calls import bind
 from .dispatcher import CONVERT as CONVERT
-from .dispatcher import Forced
+from .dispatcher import Dispatcher, Forced
+from .encoder import Encoder
 from .launches import Choice
-from .operands import NUMBERS, command, gather, mapped, scalar_dtype
+from .operands import mapped
 
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
+Operand = TensorData | list[TensorData] | None
 
-Operand = Tensor | list[Tensor] | None
+_form = attrgetter("form")
 
 
 class Eager:
     """Its caller holds the device's lock."""
 
-    def __init__(self, device: "Device") -> None:
-        self._device = device
-        self._dispatcher, self._memory = device._dispatcher, device._memory
+    def __init__(self, dispatcher: Dispatcher, memory: Memory, encoder: Encoder) -> None:
+        self._dispatcher, self._memory, self._encoder = dispatcher, memory, encoder
 
     def call(
         self,
         library: Library,
-        name: str,
-        inputs: tuple[Any, ...],
+        op: Op,
+        inputs: Sequence[Operand],
         attrs: tuple[Any, ...],
         forced: Forced = None,
-    ) -> tuple[Tensor, ...]:
-        op = self._dispatcher.op(library, name)
-        tensors = gather(op, inputs, lambda operand, given: self._adopt(op, operand, given, inputs))
-        forms = [mapped(_form, given) for given in tensors]
-        operands = {operand.name: t for operand, t in zip(op.inputs, tensors, strict=True)}
+    ) -> list[TensorData]:
+        dispatcher, name = self._dispatcher, op.name
+        forms = [mapped(_form, given) for given in inputs]
+        operands = {operand.name: given for operand, given in zip(op.inputs, inputs, strict=True)}
         if op.view:
-            ((shape, dtype),) = bind(op, forms, attrs, self._device.info).outputs
-            return (self._view(op, operands[op.view], Form(shape, dtype, "row_major")),)
-        if name == CONVERT and library is self._dispatcher.builtin and isinstance(forms[0], Form):
-            attrs = (fallback(forms[0], attrs[0], self._device.info),)
-        return self.run(self._dispatcher.choose(library, name, forms, attrs, forced), operands)
+            ((shape, dtype),) = bind(op, forms, attrs, dispatcher.device).outputs
+            return [self._view(op, operands[op.view], Form(shape, dtype, "row_major"))]
+        if name == CONVERT and library is dispatcher.builtin and isinstance(forms[0], Form):
+            attrs = (fallback(forms[0], attrs[0], dispatcher.device),)
+        return self.run(dispatcher.choose(library, name, forms, attrs, forced), operands)
 
-    def run(self, choice: Choice, inputs: Mapping[str, Operand]) -> tuple[Tensor, ...]:
-        device, variant = self._device, choice.variant
-        bound = dict(inputs)
+    def run(self, choice: Choice, inputs: Mapping[str, Operand]) -> list[TensorData]:
+        allocate, encoder = self._memory.allocate, self._encoder
         if choice.dispatches:
-            bound = {name: self._ready(choice, name, given) for name, given in inputs.items()}
+            bound = {name: self.ready(choice, name, given) for name, given in inputs.items()}
+        else:
+            bound = {}
+        variant = (choice.variant.name, choice.variant.key)
         outputs = []
         for (name, _), form in zip(choice.call.op.outputs, choice.outputs, strict=True):
-            tensor = bound[name] = Tensor(device, formats.plain(form), self._memory.allocate(form))
-            tensor._variant = (variant.name, variant.key)
-            outputs.append(tensor)
+            output = bound[name] = TensorData(formats.plain(form), allocate(form), variant)
+            outputs.append(output)
         for name, form in choice.scratch.items():
-            bound[name] = Tensor(device, form, self._memory.allocate(form))
-        commands = [command(device, choice, d, bound) for d in choice.dispatches if d.grid[0]]
-        for each in commands:
-            device._backend.dispatch(each)
-        device._encodes += len(commands)
-        return tuple(outputs)
+            bound[name] = TensorData(form, allocate(form))
+        commands = [encoder.command(choice, d, bound) for d in choice.dispatches if d.grid[0]]
+        for command in commands:
+            encoder.dispatch(command)
+        return outputs
 
-    def convert(self, tensor: Tensor, layout: str) -> Tensor:
-        if same_bytes(tensor.shape, tensor.layout, layout):
-            return tensor
-        return self.call(self._dispatcher.builtin, CONVERT, (tensor,), (layout,))[0]
+    def builtin(self, name: str, given: TensorData, *attrs: Any) -> TensorData:
+        """Run a built-in op that has one input and one output."""
+        library = self._dispatcher.builtin
+        return self.call(library, self._dispatcher.op(library, name), (given,), attrs)[0]
 
-    def _adopt(self, op: Op, operand: Input, given: Any, inputs: tuple[Any, ...]) -> Tensor:
-        if not isinstance(given, Tensor):
-            if isinstance(given, NUMBERS):
-                return self._device.tensor(given, dtype=scalar_dtype(op, operand, inputs))
-            fix = "Wrap it with device.tensor(...)"
-            if hasattr(given, "_apply"):
-                fix = "A tensor joins a graph through graph.state(...) or graph.weight(...)"
-            raise Error(
-                f"{op.name}: `{operand.name}` is of type {type(given).__name__}, and the other "
-                f"operands are tensors. {fix}."
-            )
-        if given._device is not self._device:
-            raise Error(
-                f"{op.name}: `{operand.name}` is on another device. "
-                "Move it with device.tensor(tensor.numpy())."
-            )
-        return given
+    def convert(self, given: TensorData, layout: str) -> TensorData:
+        shape, _, held = given.form
+        if held == layout or same_bytes(shape, held, layout):
+            return given
+        return self.builtin(CONVERT, given, layout)
 
-    def _view(self, op: Op, source: Operand, form: Form) -> Tensor:
-        if not isinstance(source, Tensor):
-            raise Error(f"{op.name}: a view is of one tensor")
-        return Tensor(self._device, form, self.convert(source, "row_major")._storage)
-
-    def _ready(self, choice: Choice, name: str, given: Operand) -> Operand:
+    def ready(self, choice: Choice, name: str, given: Operand) -> Operand:
         """An input as the variant reads it."""
         if given is None:
             return None
@@ -104,20 +87,22 @@ class Eager:
         if name not in choice.prepack:
             return self.convert(given, layout)
         library, op, values = self._dispatcher.prepacker(choice, name)
-        key, derived = (library, op, values, given._form, layout), given._storage.derived
+        key, derived = (library, op, values, given.form, layout), given.storage.derived
         if key not in derived:
-            packed = self.convert(self.call(library, op, (given,), values)[0], layout)
-            if packed.dtype != given.dtype:
+            packer = self._dispatcher.op(library, op)
+            packed = self.convert(self.call(library, packer, (given,), values)[0], layout)
+            if packed.form.dtype != given.form.dtype:
                 raise Error(f"{choice.variant.name}: `{op}` must keep the dtype of `{name}`")
-            if packed._storage is given._storage:
+            if packed.storage is given.storage:
                 return packed
             derived[key] = packed
-        found: Tensor = derived[key]
+        found: TensorData = derived[key]
         return found
 
-
-def _form(tensor: Tensor) -> Form:
-    return tensor._form
+    def _view(self, op: Op, source: Operand, form: Form) -> TensorData:
+        if not isinstance(source, TensorData):
+            raise Error(f"{op.name}: a view is of one tensor")
+        return TensorData(form, self.convert(source, "row_major").storage)
 
 
 def fallback(form: Form, layout: Any, device: DeviceInfo) -> Any:

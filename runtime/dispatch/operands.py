@@ -1,30 +1,20 @@
-"""A call's operands, from the user's arguments to commands. Eager calls and graphs share this."""
+"""A call's operands, as the user gives them. Eager calls and graphs share this."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from shaderloom.runtime.backends.protocol import Command, Resource
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import NUMPY
 from shaderloom.runtime.registry_v1 import Input, Op
-from shaderloom.runtime.tensors.memory import Memory, Storage
 
-from .launches import Choice, Dispatch
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
+from .launches import Dispatch
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 NUMBERS = (int, float, np.number, np.bool_)
-
-
-class Stored(Protocol):
-    @property
-    def _storage(self) -> Storage: ...
 
 
 def gather(
@@ -71,40 +61,5 @@ def scalar_dtype(op: Op, operand: Input, inputs: Sequence[Any]) -> str | None:
     return None
 
 
-def command(
-    device: "Device",
-    choice: Choice,
-    dispatch: Dispatch,
-    bound: Mapping[str, Any],
-    *,
-    barrier: bool = True,
-) -> Command:
-    """One dispatch of a choice. `bound` has a `Stored`, a list of them or None for each name."""
-    resources = _resources(device._memory, choice, dispatch, bound)
-    pipeline = device._pipelines.get(choice, dispatch)
-    return Command(pipeline, resources, dispatch.params, dispatch.grid, barrier)
-
-
 def bound_to(dispatch: Dispatch, given: T | list[T] | None) -> T | None:
     return given[dispatch.item] if isinstance(given, list) else given
-
-
-def _resources(
-    memory: Memory, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any]
-) -> tuple[Resource, ...]:
-    resources = []
-    for binding in dispatch.step.bindings:
-        stored: Stored | None = bound_to(dispatch, bound[binding.operand])
-        if stored is None:
-            resources.append(memory.placeholder(binding.dtype if binding.texture else None))
-            continue
-        resources.append(stored._storage.resource)
-        if binding.writable:
-            stored._storage.derived.clear()
-    for binding, resource in zip(dispatch.step.bindings, resources, strict=True):
-        if binding.writable and sum(other is resource for other in resources) > 1:
-            raise Error(
-                f"{choice.call}: `{binding.operand}` is updated in place, "
-                "so its tensor cannot be another operand too"
-            )
-    return tuple(resources)

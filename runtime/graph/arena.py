@@ -12,19 +12,14 @@ from operator import attrgetter
 
 from shaderloom.runtime.errors import OutOfMemory
 from shaderloom.runtime.formats import Form
-from shaderloom.runtime.tensors.memory import GROWTH, Kind, Memory, Storage, fits
+from shaderloom.runtime.tensors.memory import GROWTH, Kind, Memory, fits
 
-from .tasks import Block
+from .tasks import Block, Slot
 
 _TRIES = 32  # a block looks at this many slots from each end, so planning stays linear
 _MOVES = 8  # and at this many of the largest, for a block that it could displace
 _MOST_WASTE = 4  # how far past both its old and its new contents a texture's box may stretch
 _FIRST, _LAST = attrgetter("first"), attrgetter("last")
-
-
-@dataclass(eq=False, slots=True)
-class Slot:
-    storage: Storage | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -4,21 +4,18 @@ import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from shaderloom.runtime import formats
+from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import NUMPY, Array
 from shaderloom.runtime.registry_v1 import Shape
-from shaderloom.runtime.tensors.tensor import Tensor
 
 from .nodes import Value
 from .symbols import Symbol
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +38,12 @@ def check_names(feeds: Any, known: Mapping[str, object]) -> None:
         raise Error(f"the feeds lack {', '.join(missing)}. The graph takes {listed}.")
 
 
-def check_input(declared: Input, given: Any, device: "Device") -> Array | Tensor:
+def check_input(declared: Input, given: Any, device: Device) -> Array | Tensor:
     """The array, not yet narrowed, or the tensor that is fed to an input."""
     name, wanted = declared.name, declared.value.dtype
     found: Array | Tensor
     if isinstance(given, Tensor):
-        if given._device is not device:
+        if given.device is not device:
             raise Error(f"input `{name}` is on another device: feed tensor.numpy() instead")
         found, dtype = given, given.dtype
     else:

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy.typing as npt
 
 from shaderloom.runtime import formats
-from shaderloom.runtime.device import Device
+from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.eager import CONVERT
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Library
-from shaderloom.runtime.tensors.tensor import Tensor
-from shaderloom.runtime.tensors.weights import Hold
+from shaderloom.runtime.tensors.data import TensorData
+from shaderloom.runtime.weights import Hold
 
 from .feeds import Input, Sizes
 from .nodes import Value
@@ -45,11 +45,12 @@ class Graph:
             raise Error(f"`submission_budget` must be 1 or more, not {submission_budget!r}")
         self._device: Device = device
         self._budget: int = submission_budget
-        with device._session():
-            self._recorder: Recorder | None = Recorder(self, device)
-            self._hold: Hold = device._weights.hold()
+        self._context = context = device.context
+        with context.session():
+            self._recorder: Recorder | None = Recorder(self, context)
+            self._hold: Hold = context.weights.hold()
         self._declared: dict[str, Input | Symbol] = {}
-        self._states: dict[Tensor, Value] = {}
+        self._states: dict[TensorData, Value] = {}
         self._outputs: dict[str, Value] = {}
         # An importer's own outputs, and its last step on each run's results, which removes them.
         self._private: dict[str, Value] = {}
@@ -81,7 +82,7 @@ class Graph:
         layout: str | None = None,
     ) -> Value:
         """Declare an input. A dimension that is a name or None is dynamic."""
-        with self._device._session():
+        with self._context.session():
             recorder = self._edit()
             _check_name("an input", name, self._declared)
             formats.check_choice("dtype", dtype, tuple(formats.NUMPY))
@@ -95,7 +96,7 @@ class Graph:
 
     def scalar(self, name: str, dtype: str = "i32") -> Symbol:
         """Declare a number, "i32" or "f32", that each run is fed and attrs can hold."""
-        with self._device._session():
+        with self._context.session():
             scope = self._edit().scope
             _check_name("an input", name, self._declared)
             formats.check_choice("scalar's dtype", dtype, ("i32", "f32"))
@@ -106,12 +107,12 @@ class Graph:
         self, data: npt.ArrayLike, *, dtype: str | None = None, layout: str | None = None
     ) -> Value:
         """Take a snapshot of an array. The device holds it once, whichever graphs use it."""
-        with self._device._session():
+        with self._context.session():
             recorder = self._edit()
             value = recorder.weight(data, dtype)
             if layout is None:
                 return value
-            builtin = self._device._dispatcher.builtin
+            builtin = self._context.dispatcher.builtin
             return recorder.call(builtin, CONVERT, (value,), (layout,), None)[0]
 
     def state(self, tensor: Tensor, shape: Sequence[Dimension] | None = None) -> Value:
@@ -119,20 +120,20 @@ class Graph:
 
         `shape` declares, as for an input, the dimensions that `Tensor.resize` may change.
         """
-        with self._device._session():
+        with self._context.session():
             recorder = self._edit()
-            if not isinstance(tensor, Tensor) or tensor._device is not self._device:
+            if not isinstance(tensor, Tensor) or tensor.device is not self._device:
                 raise Error(f"state must be a tensor on the graph's device, not {tensor!r:.60}")
-            if tensor in self._states and shape is None:
-                return self._states[tensor]
-            if any(other._storage is tensor._storage for other in self._states):
+            if tensor.data in self._states and shape is None:
+                return self._states[tensor.data]
+            if any(other.storage is tensor.data.storage for other in self._states):
                 raise Error(f"{tensor} or a view of it is state already: use that value")
             what = f"state{len(self._states)}"
             pattern = recorder.pattern(what, tensor.shape if shape is None else shape)
             Sizes().bind("the state tensor", pattern, tensor.shape)
-            self._states[tensor] = value = recorder.value(pattern, tensor.dtype)
+            self._states[tensor.data] = value = recorder.value(pattern, tensor.dtype)
             value._state = True
-            recorder.origins[value] = tensor
+            recorder.origins[value] = tensor.data
             return value
 
     def host(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -141,7 +142,7 @@ class Graph:
         Arguments may be symbols, inputs (which arrive as read-only arrays), plain values, and
         tuples and lists of these. If all are plain, this is the function's result itself.
         """
-        with self._device._session():
+        with self._context.session():
             recorder = self._edit()
             if not callable(function):
                 raise Error(f"graph.host takes a function first, not {function!r}")
@@ -156,7 +157,7 @@ class Graph:
 
         `shape` tells what is known of the result: sizes, symbols, or None for any size.
         """
-        with self._device._session():
+        with self._context.session():
             recorder = self._edit()
             formats.check_choice("dtype", dtype, tuple(formats.NUMPY))
             if not symbols_in(source):
@@ -165,7 +166,7 @@ class Graph:
 
     def output(self, name: str, value: Value) -> None:
         """Have `run` return a value under this name."""
-        with self._device._session():
+        with self._context.session():
             recorder = self._edit()
             _check_name("an output", name, self._outputs)
             self._outputs[name] = recorder.own(f"output `{name}`", value)
@@ -186,7 +187,7 @@ class Graph:
             read: More values to give, under these names.
         """
         feeds = {} if feeds is None else feeds
-        with self._device._session():
+        with self._context.session():
             runner = self._reading(read) if read else self._runner or self._compile()
             results = runner.run(feeds, on_device)
             self._last_feeds = dict(feeds)
@@ -196,13 +197,13 @@ class Graph:
 
     def resize(self, shapes: Feeds) -> None:
         """Get ready for a run without making one. A tuple stands for an input of that shape."""
-        with self._device._session():
+        with self._context.session():
             runner = self._runner or self._compile()
             runner.resize(runner.stand_ins(shapes))
 
     def reserve(self, shapes: Feeds) -> None:
         """As `resize`, and make these sizes the upper bound: smaller ones allocate nothing."""
-        with self._device._session():
+        with self._context.session():
             self._reserved = None
             runner = self._runner or self._compile()
             runner.reserve(feeds := runner.stand_ins(shapes))
@@ -210,12 +211,12 @@ class Graph:
 
     def plan(self) -> Records:
         """A record for each dispatch at the latest shapes, which prints as a table."""
-        with self._device._session():
+        with self._context.session():
             return Records(records(self._current()))
 
     def profile(self, feeds: Feeds | None = None) -> Profile:
         """Run one dispatch at a time, and time each on the GPU. By default, on the last feeds."""
-        with self._device._session():
+        with self._context.session():
             runner = self._runner or self._compile()
             plan, _ = runner.load((self._last_feeds or {}) if feeds is None else feeds)
             seconds = [each for program in plan.programs.parts for each in program.profile()]
@@ -223,7 +224,7 @@ class Graph:
 
     def close(self) -> None:
         """Free its memory, and the weights that no other graph uses. Dropping it does the same."""
-        with self._device._lock:
+        with self._context.lock:
             self._recorder = self._runner = self._reader = self._last_feeds = self._reserved = None
             self._states = {}
             self._hold.clear()
@@ -245,12 +246,12 @@ class Graph:
         attrs: tuple[Any, ...],
         forced: Forced,
     ) -> tuple[Value, ...]:
-        with self._device._session():
+        with self._context.session():
             return self._edit().call(library, op, inputs, attrs, forced)
 
-    def _calls(self) -> list[tuple[Request, int]]:
+    def calls(self) -> list[tuple[Request, int]]:
         """The calls that a run makes at the latest shapes, and how many times it makes each."""
-        with self._device._session():
+        with self._context.session():
             plan = self._current()
             counts = Counter(task.group for task in plan.tasks)
             return [(group.request.at(plan.values), count) for group, count in counts.items()]
@@ -300,7 +301,7 @@ class Graph:
         outline = recorder.outline({**outputs, **self._private})
         if not outputs and not outline.nodes:
             raise Error("the graph computes nothing: name a result with graph.output(name, value)")
-        planner = Planner(device, outline, self._hold, recorder.unplanned, self._budget)
+        planner = Planner(self._context, outline, self._hold, recorder.unplanned, self._budget)
         states = {tensor: value.shape for tensor, value in self._states.items()}
         return Runner(device, outline, self._declared, states, planner)
 

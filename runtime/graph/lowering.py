@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.eager import CONVERT
@@ -14,8 +15,8 @@ from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form, same_bytes
 from shaderloom.runtime.registry_v1 import Env, Library, Shape, Variant
-from shaderloom.runtime.tensors.tensor import Tensor
-from shaderloom.runtime.tensors.weights import Constant, Recipe, Source
+from shaderloom.runtime.tensors.data import TensorData
+from shaderloom.runtime.weights import Constant, Recipe, Source
 
 from . import fusion, placement
 from .feeds import Input
@@ -24,11 +25,8 @@ from .nodes import Node, Value
 from .symbols import Symbol, Table, Values, freeze, symbols_in
 from .tasks import Block, Bound, Group, Guard, Lowered, Place, Request, Task
 
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
-
 #: Where a value that no node computes comes from: a feed, a weight, state, or the host.
-Origin = Input | Constant | Tensor | Symbol
+Origin = Input | Constant | TensorData | Symbol
 
 
 @dataclass(frozen=True)
@@ -42,14 +40,14 @@ class Outline:
     infer: Inference
 
 
-def lower(device: "Device", outline: Outline, values: Values) -> Lowered:
+def lower(context: Context, outline: Outline, values: Values) -> Lowered:
     outline.table.check(values)
-    return _Lowering(device, outline, values).run()
+    return _Lowering(context, outline, values).run()
 
 
 class _Lowering:
-    def __init__(self, device: "Device", outline: Outline, values: Values) -> None:
-        self._device, self._dispatcher = device, device._dispatcher
+    def __init__(self, context: Context, outline: Outline, values: Values) -> None:
+        self._context, self._dispatcher = context, context.dispatcher
         self._outline, self._values = outline, values
         self._result = Lowered()
         self._places: dict[Value, Place] = {}
@@ -99,15 +97,17 @@ class _Lowering:
     def _settled(self, value: Value) -> str:
         """A value's pinned layout, unless its rank or size rules that out."""
         if (layout := value._pinned or "row_major") != "row_major":
-            info, pinned = self._device.info, layout
+            info, pinned = self._context.info, layout
             layout = formats.settle(self._shape(value), value.dtype, pinned, info).layout
             self._assume(_settles, value.shape, pinned, layout, info)
         return layout
 
     def _source(self, value: Value, origin: Origin) -> Place:
-        layout = origin.layout if isinstance(origin, Tensor) else self._settled(value)
+        layout = origin.form.layout if isinstance(origin, TensorData) else self._settled(value)
         form = Form(value.shape, value.dtype, layout)
-        place = Place(Block(form, origin if isinstance(origin, Tensor | Constant) else None), form)
+        place = Place(
+            Block(form, origin if isinstance(origin, TensorData | Constant) else None), form
+        )
         if isinstance(origin, Input):
             self._result.inputs[origin.name] = place
         elif isinstance(origin, Symbol):
@@ -176,7 +176,7 @@ class _Lowering:
     def _call(self, node: Node, layout: str) -> None:
         group, inputs = self._ask(node, layout)
         blocks = [self._places[value].block for value in node.updated]
-        if not all(isinstance(block.home, Tensor) for block in blocks):
+        if not all(isinstance(block.home, TensorData) for block in blocks):
             raise Error(f"{group.choice.call}: only row_major state can be updated through a view")
         fused = tuple(part.op.name for part in node.parts[1:])
         shapes = [value.shape for value in node.outputs]
@@ -223,7 +223,7 @@ class _Lowering:
         library, op, forms, attrs, forced, _ = group.request
         recipe = Recipe(group.choice, {n: mapped(source, g) for n, g in bound.items()}, index)
         call = (library, op, freeze(forms), freeze(attrs), forced)
-        constant = self._device._weights.derive(call, recipe)
+        constant = self._context.weights.derive(call, recipe)
         return Place(Block(constant.form, constant), constant.form)
 
     def _ready(self, group: Group, name: str, given: Bound) -> Bound:

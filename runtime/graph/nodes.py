@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.operands import flat
@@ -12,8 +12,18 @@ from shaderloom.runtime.registry_v1 import Library, Op
 
 from .symbols import Symbol
 
-if TYPE_CHECKING:
-    from .graph import Graph
+
+class Owner(Protocol):
+    """What a value hands its calls to."""
+
+    def _record(
+        self,
+        library: Library,
+        op: str,
+        inputs: tuple[Any, ...],
+        attrs: tuple[Any, ...],
+        forced: Forced,
+    ) -> tuple["Value", ...]: ...
 
 
 class Value:
@@ -21,7 +31,7 @@ class Value:
 
     __slots__ = ("_constant", "_dtype", "_graph", "_pinned", "_shape", "_state")
 
-    def __init__(self, graph: "weakref.ref[Graph]", shape: Any, dtype: str) -> None:
+    def __init__(self, graph: weakref.ref[Owner], shape: Any, dtype: str) -> None:
         # Weak, so that a value which the user still has does not keep the weights alive.
         self._graph = graph
         self._shape, self._dtype = shape, dtype

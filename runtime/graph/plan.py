@@ -2,27 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.launches import Choice, Dispatch
-from shaderloom.runtime.dispatch.operands import bound_to, command, flat
+from shaderloom.runtime.dispatch.operands import bound_to, flat
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.tensors.memory import fits
-from shaderloom.runtime.tensors.weights import Constant
+from shaderloom.runtime.weights import Constant
 
 from . import programs
-from .arena import Slot
 from .symbols import Symbol, Values, freeze, symbols_in
-from .tasks import Block, Group, Guard, Lowered, Place, Task
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
+from .tasks import Block, Group, Guard, Lowered, Place, Slot, Task
 
 
 class Plan:
-    def __init__(self, device: "Device", lowered: Lowered, values: Values, budget: int) -> None:
-        self._device, self._budget = device, budget
+    def __init__(self, context: Context, lowered: Lowered, values: Values, budget: int) -> None:
+        self._context, self._budget = context, budget
         self.tasks, self.values = lowered.tasks, values
         self.inputs, self.uploads, self.outputs = lowered.inputs, lowered.uploads, lowered.outputs
         self.barriers: list[bool] = []
@@ -68,12 +65,12 @@ class Plan:
 
     def record(self) -> None:
         commands = [
-            command(self._device, task.group.choice, dispatch, task.bound, barrier=barrier)
+            self._context.encoder.command(task.group.choice, dispatch, task.bound, barrier=barrier)
             for (task, dispatch), barrier in zip(self.dispatches(), self.barriers, strict=True)
         ]
         groups = (task.group for task in self.tasks)
         roles = [(group, step) for group in groups for step in range(len(group.choice.dispatches))]
-        self._programs = programs.Programs(self._device, commands, roles, self._budget)
+        self._programs = programs.Programs(self._context, commands, roles, self._budget)
 
     def review(self, values: Values, *, insist: bool = False) -> "Change | None":
         """What must change to serve `values`, or None if this plan cannot.
@@ -81,7 +78,7 @@ class Plan:
         Only the calls that read a changed symbol choose again. To `insist` is to keep their
         variants wherever those are correct, even if others are better.
         """
-        dispatcher, choices = self._device._dispatcher, []
+        dispatcher, choices = self._context.dispatcher, []
         try:
             known = {s: new for s, old in self._known.items() if (new := values[s]) != old}
             changed = known.keys()
@@ -127,7 +124,7 @@ class Plan:
 
     def _patchable(self, group: Group, new: Choice) -> bool:
         """Whether only params and grids differ, and the programs can take those."""
-        device = self._device
+        context = self._context
         if not group.runs:
             return True
         for was, now in zip(group.choice.dispatches, new.dispatches, strict=True):
@@ -135,8 +132,8 @@ class Plan:
                 return False
             if was.grid != now.grid and not programs.resizable(group):
                 return False
-            if was.step.raw and was.params != now.params and device.info.backend == "vulkan":
-                source = device._pipelines.get(group.choice, was).source
+            if was.step.raw and was.params != now.params and context.info.backend == "vulkan":
+                source = context.pipelines.get(group.choice, was).source
                 if source.params_binding is None:  # push constants are in the command buffer
                     return False
         return True

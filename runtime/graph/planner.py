@@ -1,21 +1,19 @@
 """Finding the plan for some shapes: the one in use, a cached one patched, or a new one."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from shaderloom.runtime.context import Context
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.tensors.memory import GROWTH
-from shaderloom.runtime.tensors.weights import Hold
+from shaderloom.runtime.weights import Hold
 
-from .arena import Arena, Claim, Slot
+from .arena import Arena, Claim
 from .lowering import Outline, lower
 from .plan import Plan
 from .symbols import Values
-from .tasks import Block
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
+from .tasks import Block, Slot
 
 CACHED_PLANS = 8
 
@@ -24,11 +22,11 @@ T = TypeVar("T")
 
 class Planner:
     def __init__(
-        self, device: "Device", outline: Outline, hold: Hold, unplanned: Hold, budget: int
+        self, context: Context, outline: Outline, hold: Hold, unplanned: Hold, budget: int
     ) -> None:
-        self._device, self._outline, self._budget = device, outline, budget
+        self._context, self._outline, self._budget = context, outline, budget
         self._hold, self._unplanned = hold, unplanned
-        self._arena = Arena(device._memory)
+        self._arena = Arena(context.memory)
         self._plans: list[Plan] = []  # the latest used comes last
         self._largest: Plan | None = None  # made for the upper bound, and never dropped
 
@@ -101,7 +99,9 @@ class Planner:
         return plan
 
     def _lower(self, values: Values) -> Plan:
-        return Plan(self._device, lower(self._device, self._outline, values), values, self._budget)
+        return Plan(
+            self._context, lower(self._context, self._outline, values), values, self._budget
+        )
 
     def _forms(self, plan: Plan) -> dict[Block, Form]:
         return {block: plan.values.resolve(block.form) for block in plan.blocks}
@@ -109,12 +109,12 @@ class Planner:
     def _house(self, plan: Plan, claims: list[Claim]) -> set[Slot]:
         """Put a plan's constants and blocks on the device. Returns the slots that were replaced."""
         self._unplanned.clear()
-        self._device._weights.place(plan.constants, self._hold)
+        self._context.weights.place(plan.constants, self._hold)
         try:
             return self._arena.grow(claims)
         except BaseException:
             self.forget()
-            self._arena = Arena(self._device._memory)
+            self._arena = Arena(self._context.memory)
             raise
 
     def _record(self, plans: Iterable[Plan]) -> None:

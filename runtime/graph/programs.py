@@ -3,15 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from shaderloom.runtime.backends.protocol import Command, Program
+from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.launches import Dispatch
 
 from .tasks import Group
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
 
 #: A submission's budget counts 1 for a dispatch, and 1 more for each this many bytes that it
 #: binds for each of the device's multiprocessors.
@@ -33,22 +30,21 @@ def resizable(group: Group) -> bool:
 
 class Programs:
     def __init__(
-        self, device: "Device", commands: Sequence[Command], roles: Sequence[Role], budget: int
+        self, context: Context, commands: Sequence[Command], roles: Sequence[Role], budget: int
     ) -> None:
-        self._dropped = device._memory.dropped
+        self._dropped = context.memory.dropped
         self.parts: list[Program] = []
         self._members: dict[Role, list[tuple[Program, list[int]]]] = defaultdict(list)
-        for start, end in _split(commands, budget, device.info.multiprocessors):
+        for start, end in _split(commands, budget, context.info.multiprocessors):
             members: dict[Role, list[int]] = defaultdict(list)
             for index, role in enumerate(roles[start:end]):
                 members[role].append(index)
             loose = frozenset(
                 i for i, (group, _) in enumerate(roles[start:end]) if resizable(group)
             )
-            self.parts.append(device._backend.record(commands[start:end], resizable=loose))
+            self.parts.append(context.encoder.record(commands[start:end], resizable=loose))
             for role, indices in members.items():
                 self._members[role].append((self.parts[-1], indices))
-        device._encodes += len(commands)
 
     def update(self, role: Role, dispatch: Dispatch) -> None:
         for program, indices in self._members[role]:

@@ -3,41 +3,37 @@
 import weakref
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from shaderloom.runtime import formats
+from shaderloom.runtime.context import Context
+from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.eager import CONVERT
 from shaderloom.runtime.dispatch.operands import NUMBERS, flat, gather, mapped, scalar_dtype
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import MAX_RANK, Array, Form
 from shaderloom.runtime.registry_v1 import Input, Library, Op
-from shaderloom.runtime.tensors.tensor import Tensor
 
 from . import feeds
 from .inference import Inference
 from .lowering import Origin, Outline
-from .nodes import Node, Value, live
+from .nodes import Node, Owner, Value, live
 from .symbols import Scope, Symbol, Table, plain, symbols_in
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
-
-    from .graph import Graph
 
 
 class Recorder:
     """Its caller holds the device's lock."""
 
-    def __init__(self, graph: "Graph", device: "Device") -> None:
-        self._graph, self._device = weakref.ref(graph), device
+    def __init__(self, graph: Owner, context: Context) -> None:
+        self._graph, self._context = weakref.ref(graph), context
         self.scope = Scope()
         self.origins: dict[Value, Origin] = {}
-        self.unplanned = device._weights.hold()  # weights, until a plan says which stay raw
-        self._infer = Inference(self.scope, device.info)
+        self.unplanned = context.weights.hold()  # weights, until a plan says which stay raw
+        self._infer = Inference(self.scope, context.info)
         self._nodes: list[Node] = []
         self._dimensions: dict[str, Symbol] = {}
         self._era = 0
@@ -90,7 +86,7 @@ class Recorder:
         array, dtype = formats.as_array(data, dtype)
         value = self.value(array.shape, dtype)
         value._constant = True
-        self.origins[value] = self._device._weights.add(array, dtype, self.unplanned)
+        self.origins[value] = self._context.weights.add(array, dtype, self.unplanned)
         return value
 
     def on_host(self, tree: Any) -> Any:
@@ -137,7 +133,7 @@ class Recorder:
         attrs: tuple[Any, ...],
         forced: Forced,
     ) -> tuple[Value, ...]:
-        dispatcher = self._device._dispatcher
+        dispatcher = self._context.dispatcher
         op = dispatcher.op(library, name)
         if not isinstance(forced, str | int | None):
             raise Error(f"{name}: `variant` takes a name, a pattern or a key, not {forced!r}")

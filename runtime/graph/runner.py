@@ -3,23 +3,21 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from shaderloom.runtime import formats
+from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import NUMPY, Array, Form
-from shaderloom.runtime.tensors.tensor import Tensor
+from shaderloom.runtime.tensors.data import TensorData
 
 from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
 from .lowering import Outline
 from .plan import Plan
 from .planner import Planner
 from .symbols import Symbol, Values, freeze, symbols_in
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
 
 CACHED_SHAPES = 16
 
@@ -31,13 +29,14 @@ class Runner:
 
     def __init__(
         self,
-        device: "Device",
+        device: Device,
         outline: Outline,
         declared: Mapping[str, Input | Symbol],
-        states: Mapping[Tensor, tuple[Any, ...]],
+        states: Mapping[TensorData, tuple[Any, ...]],
         planner: Planner,
     ) -> None:
-        self._device, self._memory, self._planner = device, device._memory, planner
+        self._device, self._planner = device, planner
+        self._memory, self._dispatcher = device.context.memory, device.context.dispatcher
         self._declared, self._states = dict(declared), dict(states)
         origins = outline.origins
         self._table = outline.table
@@ -74,14 +73,12 @@ class Runner:
         if on_device is None:
             on_device = Tensor in map(type, fed.values())
         if not on_device:
-            return {
-                name: memory.read(at._storage, forms[name]) for name, at in plan.outputs.items()
-            }
+            return {name: memory.read(at.storage, forms[name]) for name, at in plan.outputs.items()}
         results = {}
         for name, place in plan.outputs.items():
             storage = memory.allocate(forms[name])
-            memory.copy(place._storage, storage, forms[name])
-            results[name] = Tensor(self._device, formats.plain(forms[name]), storage)
+            memory.copy(place.storage, storage, forms[name])
+            results[name] = Tensor(self._device, TensorData(formats.plain(forms[name]), storage))
         return results
 
     def load(self, feeds: Mapping[str, Any]) -> tuple[Plan, Fed]:
@@ -92,13 +89,13 @@ class Runner:
             given = fed[name]
             form = Form(given.shape, place.form.dtype, place.form.layout)
             if isinstance(given, Tensor):
-                source = self._device._eager.convert(given, form.layout)
-                memory.copy(source._storage, place._storage, form)
+                source = self._device.context.eager.convert(given.data, form.layout)
+                memory.copy(source.storage, place.storage, form)
             else:
-                memory.write(place._storage, given, form)
+                memory.write(place.storage, given, form)
         for symbol, place in plan.uploads.items():
             if self._sent.get(symbol) is not (array := plan.values[symbol]):
-                memory.write(place._storage, array, place.form._replace(shape=array.shape))
+                memory.write(place.storage, array, place.form._replace(shape=array.shape))
                 self._sent[symbol] = array
         if any(self._derived):  # what eager calls prepacked from state is about to be stale
             for derived in self._derived:
@@ -109,7 +106,7 @@ class Runner:
         fed, signature = self._check(feeds)
         if self._resizes != self._memory.resizes:
             self._watch_state()
-        if self._generation != self._device._dispatcher.generation:
+        if self._generation != self._dispatcher.generation:
             self._forget()
         if self.plan and signature == self._signature:
             return self.plan, fed
@@ -126,7 +123,7 @@ class Runner:
 
     def refresh(self) -> Plan | None:
         """The plan for the latest feeds that had one, under today's tuning."""
-        if self._generation != self._device._dispatcher.generation:
+        if self._generation != self._dispatcher.generation:
             self._forget()
         return self.plan or (None if self._values is None else self._serve(self._values))
 
@@ -225,23 +222,25 @@ class Runner:
     def _forget(self) -> None:
         self.plan = None
         self._planner.forget()
-        self._generation = self._device._dispatcher.generation
+        self._generation = self._dispatcher.generation
 
     def _watch_state(self) -> None:
         """Some tensor was resized. If it was state, follow its shape and its storage."""
         sizes = Sizes()
         for index, (tensor, pattern) in enumerate(self._states.items()):
-            sizes.bind(f"state tensor {index}", pattern, tensor.shape)
+            sizes.bind(f"state tensor {index}", pattern, tensor.form.shape)
         if sizes.values != self._state_sizes.values:
             self._signature = None
             self._seen.clear()
         self._state_sizes = sizes
         pairs = list(zip(self._states, self._storages, strict=False))
-        if any(tensor.layout != layout for tensor, (_, layout) in pairs):
+        if any(tensor.form.layout != layout for tensor, (_, layout) in pairs):
             self._forget()
-        elif any(tensor._storage is not storage() for tensor, (storage, _) in pairs):
+        elif any(tensor.storage is not storage() for tensor, (storage, _) in pairs):
             self.plan = None
             self._planner.rebind()
-        self._storages = [(weakref.ref(tensor._storage), tensor.layout) for tensor in self._states]
-        self._derived = [tensor._storage.derived for tensor in self._states]
+        self._storages = [
+            (weakref.ref(tensor.storage), tensor.form.layout) for tensor in self._states
+        ]
+        self._derived = [tensor.storage.derived for tensor in self._states]
         self._resizes = self._memory.resizes

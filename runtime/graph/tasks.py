@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from shaderloom.runtime.dispatch.calls import Given
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher, Forced
 from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.registry_v1 import Library
+from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Storage
-from shaderloom.runtime.tensors.tensor import Tensor
-from shaderloom.runtime.tensors.weights import Constant
+from shaderloom.runtime.weights import Constant
 
 from .nodes import Value
 from .symbols import Symbol, Values
 
-if TYPE_CHECKING:
-    from .arena import Slot
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A buffer or a texture of a graph's working memory."""
+
+    storage: Storage | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -25,7 +29,7 @@ class Block:
     """The memory of one tensor and its views. Its form may hold symbols."""
 
     form: Form
-    home: "Constant | Tensor | Slot | None" = None  # the arena finds those that have none
+    home: Constant | TensorData | Slot | None = None  # the arena finds those that have none
     first: int = -1  # the waves in which it is first and last used
     last: int = -1
 
@@ -38,11 +42,10 @@ class Place:
     form: Form
 
     @property
-    def _storage(self) -> Storage:
+    def storage(self) -> Storage:
         home = self.block.home
-        storage = home._storage if isinstance(home, Tensor) else home and home.storage
-        assert storage
-        return storage
+        assert home and home.storage
+        return home.storage
 
 
 Bound = Place | list[Place] | None

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.dispatch.dispatcher import Candidate, Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.registry_v1 import Library, Variant
 
-from . import entries, stored, warn
+from . import entries, stored
 from .entries import Entry
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.dispatch.dispatcher import Candidate, Dispatcher
+from .folders import warn
 
 #: The folder, beside the tables, of the winners that no library ships.
 STORE = "variants"
@@ -36,7 +35,7 @@ class Table:
             warn(path, str(reason))
             return None
 
-    def apply(self, dispatcher: "Dispatcher", library: Library, default: Choice) -> Choice:
+    def apply(self, dispatcher: Dispatcher, library: Library, default: Choice) -> Choice:
         """What to run in place of the default choice, which may be the default itself."""
         if default.call.op.name not in self._ops:
             return default
@@ -51,21 +50,19 @@ class Table:
             return default
         return dispatcher.attempt(default.call, winner, self.entries[index].workgroups) or default
 
-    def unshipped(
-        self, dispatcher: "Dispatcher", library: Library, op: str
-    ) -> Iterator["Candidate"]:
+    def unshipped(self, dispatcher: Dispatcher, library: Library, op: str) -> Iterator[Candidate]:
         for index, entry in enumerate(self.entries):
             own = entry.op == op and entry.builtin == (library is dispatcher.builtin)
             if own and entry.stored and (winner := self.winner(dispatcher, library, index)):
                 yield winner
 
-    def winner(self, dispatcher: "Dispatcher", library: Library, index: int) -> "Candidate | None":
+    def winner(self, dispatcher: Dispatcher, library: Library, index: int) -> Candidate | None:
         """An entry's variant, unless it has none or that has changed since."""
         if (library, index) not in self._winners:
             self._winners[library, index] = self._find(dispatcher, library, self.entries[index])
         return self._winners[library, index]
 
-    def _find(self, dispatcher: "Dispatcher", library: Library, entry: Entry) -> "Candidate | None":
+    def _find(self, dispatcher: Dispatcher, library: Library, entry: Entry) -> Candidate | None:
         if entry.variant is None:
             return None
         shipped = list(dispatcher.candidates(library, entry.op))

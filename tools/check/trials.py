@@ -13,8 +13,8 @@ from shaderloom.runtime.dispatch.eager import Eager, Operand
 from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.formats import Array, Form
+from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Kind, Memory, Storage
-from shaderloom.runtime.tensors.tensor import Tensor
 
 from .oracle import Data, Oracle, first
 from .verdicts import GUARD_BYTES, POISONS, bits, judge, overrun, padded, unpacked
@@ -86,9 +86,8 @@ class Bench:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._memory = _GuardedMemory(device._backend)
-        self._eager = Eager(device)
-        self._eager._memory = self._memory
+        self._memory = _GuardedMemory(device.context.backend)
+        self._eager = Eager(device.context.dispatcher, self._memory, device.context.encoder)
 
     @property
     def info(self) -> DeviceInfo:
@@ -96,7 +95,7 @@ class Bench:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        with self._device._session():
+        with self._device.context.session():
             try:
                 yield
             finally:
@@ -132,7 +131,7 @@ class Bench:
             for operand, given, data in zip(call.op.inputs, call.inputs, oracle.inputs, strict=True)
         }
         arrays = dict(zip(tensors, oracle.inputs, strict=True))
-        memory.poison_placeholders(self._device._memory, choice)
+        memory.poison_placeholders(self._device.context.memory, choice)
         outputs = self._eager.run(choice, tensors)
         tensors |= zip((name for name, _ in call.op.outputs), outputs, strict=True)
 
@@ -140,11 +139,11 @@ class Bench:
         unnamed = {id(storage): (storage, form) for storage, form in memory.held}
         for name, operand in tensors.items():
             for item, tensor in enumerate(flat([operand])):
-                form = tensor._form
-                unnamed.pop(id(tensor._storage), None)
+                form = tensor.form
+                unnamed.pop(id(tensor.storage), None)
                 if name not in oracle.forms and not inputs:
                     continue
-                data = memory.raw(tensor._storage, form)
+                data = memory.raw(tensor.storage, form)
                 if fault := overrun(f"`{name}`", data, form, memory.fill):
                     return [], fault
                 array = unpacked(data, form)
@@ -171,10 +170,10 @@ class Bench:
             return [self._tensor(*pair) for pair in zip(data, given, strict=True)]
         return self._tensor(data, given)
 
-    def _tensor(self, array: Array, form: Form) -> Tensor:
+    def _tensor(self, array: Array, form: Form) -> TensorData:
         memory = self._memory
         storage = memory.allocate(form)
         if array.size:
             data = formats.pack(array, form, memory.fill)
             memory.backend.write(storage.resource, data, form.extent)
-        return Tensor(self._device, form, storage)
+        return TensorData(form, storage)

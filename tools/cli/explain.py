@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     source = library.open_library(args.library)
     home = source.home(args.op)
     with Device(args.backend, libraries=source.extensions) as device:
-        dispatcher, info = device._dispatcher, device.info
+        dispatcher, info = device.context.dispatcher, device.info
         op = home.op(args.op)
         inputs, attrs = call_syntax.parse(op, args.words, args.dtype, args.layout, info)
         call = bind(op, inputs, attrs, info)

@@ -12,7 +12,7 @@ from statistics import median
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.graph import Graph
-from shaderloom.runtime.tuning import open_table, table_path
+from shaderloom.runtime.tuning.folders import table_path
 from shaderloom.tools.check import source_of
 from shaderloom.tools.check.oracle import BadReference, Undefined
 from shaderloom.tools.check.session import describe
@@ -78,12 +78,12 @@ def run(
         raise Error(f"the budget is a number of seconds above 0, not {budget!r}")
     if not isinstance(device, Device):
         raise Error(f"`device` is an sl.Device, not {device!r}")
-    if device._tuning is None:
+    if device.context.tuning_folder is None:
         raise Error("this device was opened with tuning=False, so it has no table to write")
     timing.require_timestamps(device)
     deadline = timing.now() + budget
-    with catalog_of(source, prepared) as catalog, device._session():
-        tuner = _Tuner(device, device._tuning, catalog, jobs(targets, device, source))
+    with catalog_of(source, prepared) as catalog, device.context.session():
+        tuner = _Tuner(device, device.context.tuning_folder, catalog, jobs(targets, device, source))
         return tuner.run(deadline, progress)
 
 
@@ -162,8 +162,7 @@ class _Tuner:
 
     def _reload(self) -> None:
         if self._saved:
-            self._device._dispatcher.table = open_table(self._folder, self._device.info)
-            self._device._dispatcher.forget()
+            self._device.context.load_tuning()
 
     def _result(self, job: Job) -> Result:
         search = self._searches[job]

@@ -54,7 +54,7 @@ def compare(
 ) -> Comparison:
     """Time the default, what the table picks, and each variant that serves the call."""
     timing.require_timestamps(device)
-    dispatcher, (library, op, inputs, attrs) = device._dispatcher, named
+    dispatcher, (library, op, inputs, attrs) = device.context.dispatcher, named
     if dispatcher.op(library, op).view:
         raise Error(f"`{op}` is a view, which runs no kernel")
     call = bind(dispatcher.op(library, op), inputs, attrs, device.info)
@@ -66,7 +66,7 @@ def compare(
     }
     roles = {timing.label(tuned): "tuned", timing.label(default): "default"}
     subject = next(iter(catalog.subjects(library, op)), None)
-    with device._session():
+    with device.context.session():
         rig = timing.Rig(device, call, timing.random_inputs(subject, call))
         with rig.watches(list(choices.values())) as watches:
             timing.warm_up(watches[0])
@@ -84,7 +84,7 @@ def compare(
 
 
 def _rivals(device: Device, named: Named, default: Choice, patterns: Sequence[str]) -> list[Choice]:
-    dispatcher, call = device._dispatcher, default.call
+    dispatcher, call = device.context.dispatcher, default.call
     every = list(dispatcher.candidates(named.library, named.op))
     if not patterns:
         layout = default.variant.axes["layout"]

@@ -78,7 +78,7 @@ class Search:
         self.device, self.catalog, self.library, self.default = device, catalog, library, default
         self.call, self.tally = default.call, Tally()
         self.verdict: Verdict | None = None
-        self._dispatcher = device._dispatcher
+        self._dispatcher = device.context.dispatcher
         self._timed: list[Timed] = []
         self._seen: set[str] = set()
         self._right: list[Array] = []  # results that passed

@@ -9,8 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from shaderloom.runtime.backends.protocol import DeviceInfo
-from shaderloom.runtime.tuning import entries, table_path
+from shaderloom.runtime.tuning import entries
 from shaderloom.runtime.tuning.entries import Entry
+from shaderloom.runtime.tuning.folders import table_path
 from shaderloom.runtime.tuning.table import STORE
 
 

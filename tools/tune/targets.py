@@ -31,7 +31,7 @@ class Job:
 
 
 def jobs(targets: Sequence[Target], device: Device, source: Source) -> list[Job]:
-    dispatcher = device._dispatcher
+    dispatcher = device.context.dispatcher
     found: dict[Any, Job] = {}
     for target in targets:
         for (library, op, inputs, attrs), layout, count in _requests(target, device, source):
@@ -55,7 +55,7 @@ def _requests(
     if isinstance(target, Graph):
         if target.device is not device:
             raise Error("a graph is tuned on its own device: leave out `device`")
-        for request, count in target._calls():
+        for request, count in target.calls():
             if request.forced is None:
                 yield Named(*request[:4]), request.layout, count
     elif not isinstance(target, str | os.PathLike):

@@ -15,8 +15,8 @@ from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.launches import Choice, Workgroups
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import NUMPY, Array, Form
+from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import POISON
-from shaderloom.runtime.tensors.tensor import Tensor
 from shaderloom.tools.check.oracle import Data, Oracle
 from shaderloom.tools.check.subjects import Subject
 
@@ -61,7 +61,7 @@ class Rig:
         self._device = device
         self._arrays = {i.name: data for i, data in zip(call.op.inputs, inputs, strict=True)}
         self._updated = [i.name for i in call.op.inputs if i.update]
-        self._outputs: dict[tuple[str, Form], Tensor] = {}
+        self._outputs: dict[tuple[str, Form], TensorData] = {}
         self._inputs: dict[str, Any] = {
             operand.name: self._upload(given, data)
             for operand, given, data in zip(call.op.inputs, call.inputs, inputs, strict=True)
@@ -69,20 +69,21 @@ class Rig:
 
     def results(self, choice: Choice) -> list[Array]:
         """Run once into poisoned outputs, and give those, then the inputs that it updates."""
-        memory, backend = self._device._memory, self._device._backend
-        updated = [name for name in self._updated if isinstance(self._inputs[name], Tensor)]
+        memory, backend = self._device.context.memory, self._device.context.backend
+        updated = [name for name in self._updated if isinstance(self._inputs[name], TensorData)]
         for name in updated:
             tensor = self._inputs[name]
-            memory.write(tensor._storage, np.asarray(self._arrays[name]), tensor._form)
+            memory.write(tensor.storage, np.asarray(self._arrays[name]), tensor.form)
         commands, bound = self._commands(choice)
         outputs = [name for name, _ in choice.call.op.outputs]
         for name in (*outputs, *choice.scratch):
-            if (form := bound[name]._form).nbytes:
+            if (form := bound[name].form).nbytes:
                 poison = np.full(form.nbytes + -form.nbytes % 4, POISON, np.uint8)
-                backend.write(bound[name]._storage.resource, poison, form.extent)
+                backend.write(bound[name].storage.resource, poison, form.extent)
         for command in commands:
             backend.dispatch(command)
-        return [bound[name].numpy() for name in (*outputs, *updated)]
+        results = [bound[name] for name in (*outputs, *updated)]
+        return [memory.read(result.storage, result.form) for result in results]
 
     @contextmanager
     def watch(self, choice: Choice) -> Iterator[Watch]:
@@ -91,7 +92,7 @@ class Rig:
         with ExitStack() as stack:
 
             def recorded(repeats: int) -> Watch:
-                program = self._device._backend.record(commands * repeats, resizable=False)
+                program = self._device.context.backend.record(commands * repeats, resizable=False)
                 stack.callback(program.destroy)
                 return lambda: gpu_seconds(program, choice, repeats)
 
@@ -110,14 +111,16 @@ class Rig:
 
     def _commands(self, choice: Choice) -> tuple[list[Command], dict[str, Any]]:
         device = self._device
-        bound = {name: device._eager._ready(choice, name, t) for name, t in self._inputs.items()}
+        bound = {
+            name: device.context.eager.ready(choice, name, t) for name, t in self._inputs.items()
+        }
         for (name, _), form in zip(choice.call.op.outputs, choice.outputs, strict=True):
             if (name, form) not in self._outputs:
                 self._outputs[name, form] = self._tensor(form)
             bound[name] = self._outputs[name, form]
         bound |= {name: self._tensor(form) for name, form in choice.scratch.items()}
         live = (dispatch for dispatch in choice.dispatches if dispatch.grid[0])
-        return [operands.command(device, choice, dispatch, bound) for dispatch in live], bound
+        return [device.context.encoder.command(choice, dispatch, bound) for dispatch in live], bound
 
     def _upload(self, given: Any, data: Data) -> Any:
         if isinstance(data, list):
@@ -125,11 +128,11 @@ class Rig:
         if data is None:
             return None
         tensor = self._tensor(given)
-        self._device._memory.write(tensor._storage, data, given)
+        self._device.context.memory.write(tensor.storage, data, given)
         return tensor
 
-    def _tensor(self, form: Form) -> Tensor:
-        return Tensor(self._device, form, self._device._memory.allocate(form))
+    def _tensor(self, form: Form) -> TensorData:
+        return TensorData(form, self._device.context.memory.allocate(form))
 
 
 def warm_up(watch: Watch) -> None:

@@ -149,20 +149,20 @@ def test_a_specialised_value_that_is_not_finite_is_right_or_refused(device, ops,
 
 def test_ten_thousand_shapes_leave_the_caches_bounded(device, open_device):
     with open_device(device.info.backend) as fresh:
-        fresh._memory.poison = False
+        fresh.context.memory.poison = False
         x = zeros(fresh, 10_000)
         for length in range(1, 10_001):
             x.resize((length,))
             y = sl.ops.neg(x)
         assert y.shape == (10_000,) and not y.numpy().any()
-        assert len(fresh._dispatcher._choices) == dispatcher.CACHED_CHOICES
+        assert len(fresh.context.dispatcher._choices) == dispatcher.CACHED_CHOICES
         assert fresh.stats.pipelines == 1 and fresh.stats.live_bytes < 100_000
-        assert fresh._memory._pooled_bytes < 4 << 20
+        assert fresh.context.memory._pooled_bytes < 4 << 20
 
 
 def test_every_dtype_of_a_built_in_op_resolves_from_every_layout(device):
     """For the ops that take tensors of one shape and need no attr."""
-    chooser, resolved = device._dispatcher, set()
+    chooser, resolved = device.context.dispatcher, set()
     for name in filter(LIBRARY.variants, LIBRARY.ops):
         op = LIBRARY.op(name)
         attrs = (None,) * len(op.attrs)

@@ -120,11 +120,11 @@ def test_neighbours_of_odd_length_do_not_race(device, rng, layout):
 
 
 def test_a_long_loop_with_no_read_back_holds_little(fresh):
-    fresh._memory.poison = False
+    fresh.context.memory.poison = False
     x, one = fresh.tensor(np.zeros(1024, np.float32)), fresh.tensor(1.0)
     for _ in range(3000):
         x = sl.ops.add(x, one)
-    assert fresh.stats.live_bytes + fresh._memory._pooled_bytes < 5 * 4096
+    assert fresh.stats.live_bytes + fresh.context.memory._pooled_bytes < 5 * 4096
     assert (x.numpy() == 3000).all()
 
 
@@ -136,7 +136,7 @@ def test_a_call_that_is_cut_short_leaves_the_device_usable(fresh, monkeypatch, w
 
     x = fresh.tensor([1.0, 2.0])
     with monkeypatch.context() as patch, pytest.raises(type(fault)):
-        patch.setattr(fresh._backend, where, fail)
+        patch.setattr(fresh.context.backend, where, fail)
         sl.ops.neg(x).numpy()
     fault.__traceback__ = None
     assert sl.ops.neg(x).numpy().tolist() == [-1, -2]
@@ -163,9 +163,9 @@ def test_a_lost_device_is_an_error(fresh):
     if fresh.info.backend == "wgpu":
         from shaderloom.runtime.backends.webgpu.native import lib
 
-        lib.wgpuDeviceDestroy(fresh._backend._device.handle)
+        lib.wgpuDeviceDestroy(fresh.context.backend._device.handle)
     else:
-        fresh._backend._device.lose(-4, "run")
+        fresh.context.backend._device.lose(-4, "run")
     for _ in range(2):
         with pytest.raises(sl.Error, match="lost"):
             sl.ops.neg(x).numpy()
@@ -221,7 +221,7 @@ def test_a_forked_child_gets_errors_and_the_parent_goes_on(device):
 
 
 def test_a_dropped_device_is_closed(device):
-    backend = (dropped := sl.Device(device.info.backend))._backend
+    backend = (dropped := sl.Device(device.info.backend)).context.backend
     dropped.tensor([1.0])
     del dropped
     gc.collect()

@@ -253,9 +253,9 @@ def test_a_resize_that_is_cut_short_leaves_the_graph_usable(device, monkeypatch,
 
     graph = graph_of(device, lambda _, x: ops.neg(x), x=["N"])
     graph.run({"x": [1.0]})
-    device._memory.trim()
+    device.context.memory.trim()
     with monkeypatch.context() as patch, pytest.raises(failure):
-        patch.setattr(device._backend, method, fail)
+        patch.setattr(device.context.backend, method, fail)
         graph.run({"x": np.ones(999)})
     for size in (1, 999):
         assert_array_equal(graph.run({"x": np.ones(size)})["y"], -np.ones(size))

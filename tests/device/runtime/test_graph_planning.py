@@ -189,10 +189,10 @@ def test_random_graphs_have_no_hazard_between_barriers(device, probes, picks):
         pairs.append((record(*values), compute(*arrays)))
     for index, (value, _) in enumerate(pairs[::-3]):
         graph.output(str(index), value)
-    commands, record = [], device._backend.record
+    commands, record = [], device.context.backend.record
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            device._backend, "record", lambda c, **k: commands.extend(c) or record(c, **k)
+            device.context.backend, "record", lambda c, **k: commands.extend(c) or record(c, **k)
         )
         results = graph.run({"x": x})
     for result, (_, expected) in zip(results.values(), pairs[::-3], strict=True):
@@ -228,7 +228,7 @@ def test_short_parts_are_submitted_apart(device):
         y = ops.add(y, 1)
     graph.output("y", y)
     graph.run({"x": np.ones(4)})
-    queue, counter = device._backend._queue, {"vulkan": "submitted", "wgpu": "batch"}
+    queue, counter = device.context.backend._queue, {"vulkan": "submitted", "wgpu": "batch"}
     before = getattr(queue, counter[device.info.backend])
     assert_array_equal(graph.run({"x": np.zeros(4)})["y"], [12] * 4)
     assert getattr(queue, counter[device.info.backend]) - before >= 6

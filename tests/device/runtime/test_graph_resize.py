@@ -191,8 +191,10 @@ def test_only_what_reads_a_change_is_chosen_again(device, probes, monkeypatch):
     graph.output("a", a)
     graph.output("b", b)
     graph.resize({"a": (9,), "b": (9,)})
-    asked, choose = [], device._dispatcher.choose
-    monkeypatch.setattr(device._dispatcher, "choose", lambda *c: asked.append(c[1]) or choose(*c))
+    asked, choose = [], device.context.dispatcher.choose
+    monkeypatch.setattr(
+        device.context.dispatcher, "choose", lambda *c: asked.append(c[1]) or choose(*c)
+    )
     assert_array_equal(graph.run({"a": np.ones(5), "b": np.ones(9)})["a"], [2**20] * 5)
     assert asked == ["double"]
     graph.run({"a": np.ones(5), "b": np.ones(9)})
@@ -202,9 +204,9 @@ def test_only_what_reads_a_change_is_chosen_again(device, probes, monkeypatch):
 def test_a_change_of_tuning_selects_again(device, probes, monkeypatch):
     graph = graph_of(device, lambda _, x, w: probes.dense(x, w), x=[1, 4], w=[4, 4])
     assert graph.plan()[-1].variant == "dense_row"
-    (((library, op, forms, attrs, forced, layout), _),) = graph._calls()
+    (((library, op, forms, attrs, forced, layout), _),) = graph.calls()
     assert (op, [form and form.shape for form in forms]) == ("dense", [(1, 4), (4, 4), None])
-    dispatcher, choose = device._dispatcher, device._dispatcher.choose
+    dispatcher, choose = device.context.dispatcher, device.context.dispatcher.choose
     assert choose(library, op, forms, attrs, forced, layout).variant.name == "dense_row"
     tuned = {"dense": "dense_packed"}
     monkeypatch.setattr(dispatcher, "choose", lambda *c: choose(*c[:4], tuned.get(c[1]), c[5]))
@@ -214,13 +216,13 @@ def test_a_change_of_tuning_selects_again(device, probes, monkeypatch):
 
 
 def test_only_dynamic_calls_are_dispatched_indirectly(device, monkeypatch):
-    seen, record = [], device._backend.record
+    seen, record = [], device.context.backend.record
 
     def spy(commands, resizable):
         seen.append(resizable)
         return record(commands, resizable=resizable)
 
-    monkeypatch.setattr(device._backend, "record", spy)
+    monkeypatch.setattr(device.context.backend, "record", spy)
     graph = graph_of(device, lambda _, a, b: ops.mul(ops.neg(a), ops.abs(b)), a=[1], b=["N"])
     assert_array_equal(graph.run({"a": [2.0], "b": [-1.0, 3.0]})["y"], [-2, -6])
     assert seen == [{1, 2}]

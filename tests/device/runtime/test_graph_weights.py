@@ -110,8 +110,8 @@ def test_opening_and_closing_graphs_leaves_memory_flat(device, rng, held):
         assert_array_equal(graph.run({"x": np.zeros((1, 8))})["y"][0], w)
     del graph
     assert (held(), device.stats.live_bytes) == (0, live)
-    assert not device._memory.dropped
-    assert not getattr(device._backend, "_programs", ())
+    assert not device.context.memory.dropped
+    assert not getattr(device.context.backend, "_programs", ())
 
 
 def test_updates_are_ordered_against_readers(device, probes):

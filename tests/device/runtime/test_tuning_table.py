@@ -11,7 +11,8 @@ import pytest
 from tuning_fixtures import FILES, tables, timer  # noqa: F401
 
 import shaderloom as sl
-from shaderloom.runtime.tuning import entries, table_path
+from shaderloom.runtime.tuning import entries
+from shaderloom.runtime.tuning.folders import table_path
 from shaderloom.tools.tune import store
 
 pytestmark = [

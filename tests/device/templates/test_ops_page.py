@@ -27,7 +27,7 @@ def calls(variants, dtype, layout, dispatcher):
 
 
 def test_every_listed_combination_resolves(device):
-    source, dispatcher = library.open_library(None), device._dispatcher
+    source, dispatcher = library.open_library(None), device.context.dispatcher
     rows = re.findall(r"^\| \[`(\w+)`\]\S+ \|" + r"([\w ]*)\|" * len(LAYOUTS), PAGE, re.M)
     assert [op for op, *_ in rows] == sorted(source.library.ops)
     for op, *cells in rows:

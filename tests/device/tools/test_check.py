@@ -184,18 +184,18 @@ def test_results_that_change_between_runs_fail(product, vulkan, monkeypatch):
 
 def test_a_changed_input_fails(product, vulkan, monkeypatch):
     """No shader can bind an input as writable, so the harm is done beside the dispatch."""
-    dispatch = vulkan._backend.dispatch
+    dispatch = vulkan.context.backend.dispatch
 
     def harmful(command):
         dispatch(command)
-        vulkan._backend.copy(command.resources[1], command.resources[0], 4, None)
+        vulkan.context.backend.copy(command.resources[1], command.resources[0], 4, None)
 
-    monkeypatch.setattr(vulkan._backend, "dispatch", harmful)
+    monkeypatch.setattr(vulkan.context.backend, "dispatch", harmful)
     assert "changed its input: a[0, 0]" in failure(product, variant="*_none_*", device=vulkan)
 
 
 def test_a_word_from_the_validation_layers_fails(product, vulkan):
-    vulkan._backend.messages.append("a binding is wrong")
+    vulkan.context.backend.messages.append("a binding is wrong")
     assert "a binding is wrong" in failure(product, variant="*_none_*", device=vulkan)
 
 

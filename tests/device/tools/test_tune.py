@@ -154,8 +154,8 @@ def test_an_edit_invalidates_only_its_own_entries(specs, build_library, open_dev
         library = build_library(files)
         with open_device("vulkan") as device:
             shapes = [(6, 6), (5, 5), (128, 16)]
-            choose = device._dispatcher.choose
-            forms = ([device.tensor(np.ones(shape))._form] for shape in shapes)
+            choose = device.context.dispatcher.choose
+            forms = ([device.tensor(np.ones(shape)).data.form] for shape in shapes)
             return [
                 choose(library.LIBRARY, "twice", f, (None,)).dispatches[0].workgroup[0]
                 for f in forms

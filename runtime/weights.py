@@ -9,18 +9,15 @@ import itertools
 import weakref
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from shaderloom.runtime import formats
-from shaderloom.runtime.dispatch.launches import Choice
-from shaderloom.runtime.dispatch.operands import flat, mapped
-from shaderloom.runtime.formats import Array, Form
-
-from .memory import Storage
-from .tensor import Tensor
-
-if TYPE_CHECKING:
-    from shaderloom.runtime.device import Device
+from . import formats
+from .dispatch.eager import Eager
+from .dispatch.launches import Choice
+from .dispatch.operands import flat, mapped
+from .formats import Array, Form
+from .tensors.data import TensorData
+from .tensors.memory import Memory, Storage
 
 
 class Constant:
@@ -72,9 +69,8 @@ class Hold:
 class Weights:
     """Its caller holds the device's lock."""
 
-    def __init__(self, device: "Device") -> None:
-        self._device = device
-        self._memory = device._memory
+    def __init__(self, memory: Memory, eager: Eager) -> None:
+        self._memory, self._eager = memory, eager
         self._known: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
         self._released: deque[weakref.ref[Constant]] = deque()
 
@@ -172,13 +168,13 @@ class Weights:
         return constant.storage
 
     def _compute(self, constant: Constant, recipe: Recipe) -> None:
-        def tensor(source: Source) -> Tensor:
-            return Tensor(self._device, source.form, self._restore(source.constant))
+        def tensor(source: Source) -> TensorData:
+            return TensorData(source.form, self._restore(source.constant))
 
         inputs = {name: mapped(tensor, given) for name, given in recipe.inputs.items()}
-        constant.storage = self._device._eager.run(recipe.choice, inputs)[recipe.output]._storage
+        constant.storage = self._eager.run(recipe.choice, inputs)[recipe.output].storage
         for given in flat(inputs.values()):
-            given._storage.derived.clear()  # the op will not run again
+            given.storage.derived.clear()  # the op will not run again
 
 
 def _sources(constant: Constant) -> list[Constant]:

@@ -1,0 +1,82 @@
+"""The working parts of an open device, which tensors, graphs and tools share."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from .backends import FORKED
+from .backends.protocol import Backend
+from .dispatch.dispatcher import Dispatcher
+from .dispatch.eager import Eager
+from .dispatch.encoder import Encoder
+from .dispatch.pipelines import Pipelines
+from .errors import Error
+from .registry_v1 import Library
+from .tensors.memory import Memory
+from .tuning.folders import find_table
+from .weights import Weights
+
+
+class Context:
+    """Each part is built on those before it. None is thread-safe: use them in a `session`."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        builtin: Library,
+        extensions: Sequence[Library],
+        tuning_folder: Path | None,
+    ) -> None:
+        self.backend, self.info = backend, backend.info
+        self.lock = threading.RLock()
+        self._process: int | None = os.getpid()  # None once closed
+        self.memory = Memory(backend)
+        self.pipelines = Pipelines(backend)
+        self.encoder = Encoder(backend, self.memory, self.pipelines)
+        self.dispatcher = Dispatcher(self.info, builtin, extensions)
+        self.eager = Eager(self.dispatcher, self.memory, self.encoder)
+        self.weights = Weights(self.memory, self.eager)
+        self.tuning_folder = tuning_folder
+        self.load_tuning()
+
+    def session(self) -> AbstractContextManager[Any]:
+        """The device's lock, provided that the device is open in this process."""
+        if self._process != os.getpid():
+            if self._process is None:
+                raise Error("this device is closed: open a new sl.Device")
+            raise Error(FORKED)
+        return self.lock
+
+    def load_tuning(self) -> None:
+        """Read the device's table, and have every choice made again."""
+        if self.tuning_folder and (path := find_table(self.tuning_folder, self.info)):
+            from .tuning.table import Table  # a device with no table starts faster without it
+
+            self.dispatcher.table = Table.open(path, self.info)
+        self.dispatcher.forget()
+
+    def wait(self) -> None:
+        with self.session():
+            self.memory.collect()
+            self.backend.wait()
+            self._report()
+
+    def close(self) -> None:
+        if self._process == os.getpid():
+            with self.lock:
+                self._process = None
+                self.backend.close()
+                self._report()
+
+    def __del__(self) -> None:
+        if getattr(self, "_process", None) == os.getpid():
+            self.backend.close()
+
+    def _report(self) -> None:
+        if messages := self.backend.messages:
+            text = "\n".join(messages[:10])
+            messages.clear()
+            raise Error(f"validation failed on {self.info.name}:\n{text}")

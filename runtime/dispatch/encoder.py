@@ -1,0 +1,63 @@
+"""Turning a choice's dispatches into commands, and handing those to the backend."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from shaderloom.runtime.backends.protocol import Backend, Command, Program, Resizable, Resource
+from shaderloom.runtime.errors import Error
+from shaderloom.runtime.tensors.memory import Memory, Storage
+
+from .launches import Choice, Dispatch
+from .operands import bound_to
+from .pipelines import Pipelines
+
+
+class Stored(Protocol):
+    @property
+    def storage(self) -> Storage: ...
+
+
+class Encoder:
+    """Eager calls, graphs and tools share it. Its caller holds the device's lock."""
+
+    def __init__(self, backend: Backend, memory: Memory, pipelines: Pipelines) -> None:
+        self._backend, self._memory, self._pipelines = backend, memory, pipelines
+        self.encodes = 0
+
+    def command(
+        self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any], *, barrier: bool = True
+    ) -> Command:
+        """One dispatch of a choice. `bound` gives each name a `Stored`, a list of them, or None."""
+        resources = self._resources(choice, dispatch, bound)
+        pipeline = self._pipelines.get(choice, dispatch)
+        return Command(pipeline, resources, dispatch.params, dispatch.grid, barrier)
+
+    def dispatch(self, command: Command) -> None:
+        self._backend.dispatch(command)
+        self.encodes += 1
+
+    def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program:
+        program = self._backend.record(commands, resizable=resizable)
+        self.encodes += len(commands)
+        return program
+
+    def _resources(
+        self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any]
+    ) -> tuple[Resource, ...]:
+        resources = []
+        for binding in dispatch.step.bindings:
+            stored: Stored | None = bound_to(dispatch, bound[binding.operand])
+            if stored is None:
+                texture_dtype = binding.dtype if binding.texture else None
+                resources.append(self._memory.placeholder(texture_dtype))
+                continue
+            resources.append(stored.storage.resource)
+            if binding.writable:
+                stored.storage.derived.clear()
+        for binding, resource in zip(dispatch.step.bindings, resources, strict=True):
+            if binding.writable and sum(other is resource for other in resources) > 1:
+                raise Error(
+                    f"{choice.call}: `{binding.operand}` is updated in place, "
+                    "so its tensor cannot be another operand too"
+                )
+        return tuple(resources)
