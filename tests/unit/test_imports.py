@@ -1,9 +1,11 @@
 """Which folder may import which, and what each kind of use loads."""
 
 import ast
+import functools
 import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -11,40 +13,66 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BUILD_ONLY = {"jinja2", "ruamel", "yaml", "pydantic", "filelock"}
+#: The folders in order. Each may import those that it lists, and these libraries.
+ALLOWED = {
+    "templates": ([], ["numpy"]),
+    "codegen": (["runtime.formats"], ["filelock", "jinja2", "pydantic", "ruamel", "wgpu"]),
+    "generated": (["runtime.registry_v1"], []),
+    "runtime": (["generated"], ["ml_dtypes", "numpy", "platformdirs", "vulkan", "wgpu"]),
+    "importers": (["generated", "runtime"], ["google", "numpy", "onnx"]),
+}
 
 
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(["shaderloom", *(part for part in parts if part not in ("api", "__init__"))])
+
+
+@functools.cache
 def imports(folder):
-    """Each file, and the full name of each thing that it imports."""
-    paths = sorted((ROOT / folder).rglob("*.py"))
-    assert paths
-    for path in paths:
-        package = ".".join(["shaderloom", *path.relative_to(ROOT).parts[:-1]])
+    """For each module, the full name of each thing that it imports, wherever it does so."""
+    found = {}
+    for path in sorted((ROOT / folder).rglob("*.py")):
+        names = found[module_name(path)] = []
+        package = module_name(path.with_name("__init__.py"))
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
-                yield from ((path, alias.name) for alias in node.names)
+                names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 base = resolve_name("." * node.level + (node.module or ""), package)
-                yield from ((path, f"{base}.{alias.name}") for alias in node.names)
+                names += [f"{base}.{alias.name}" for alias in node.names]
+    assert found
+    return found
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("templates", ["numpy"]),
-        ("codegen", ["filelock", "jinja2", "pydantic", "ruamel", "wgpu"]),
-        ("generated", ["shaderloom.runtime.registry_v1"]),
-        ("runtime", ["shaderloom.generated", "numpy", "platformdirs", "vulkan", "wgpu"]),
-    ],
-)
-def test_a_folder_imports_only_what_it_may(folder, allowed):
-    prefixes = tuple(f"{name}." for name in (f"shaderloom.{folder}", *allowed))
+@pytest.mark.parametrize("folder", ALLOWED)
+def test_a_folder_imports_only_what_it_may(folder):
+    ours, libraries = ALLOWED[folder]
+    allowed = [f"shaderloom.{name}" for name in (folder, *ours)] + libraries
     found = [
-        f"{path}: {name}"
-        for path, name in imports(folder)
+        f"{module}: {name}"
+        for module, names in imports(folder).items()
+        for name in names
         if name.partition(".")[0] not in sys.stdlib_module_names
-        and not f"{name}.".startswith(prefixes)
+        and not f"{name}.".startswith(tuple(f"{prefix}." for prefix in allowed))
     ]
     assert not found
+
+
+def test_imports_form_no_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    everything = {}
+    for folder in (*ALLOWED, "tools", "api"):
+        everything |= imports(folder)
+    graph = {
+        module: {name if name in everything else name.rpartition(".")[0] for name in names}
+        for module, names in everything.items()
+    }
+    TopologicalSorter(graph).prepare()  # a CycleError names the circle
+
+
+def test_api_holds_only_the_public_names():
+    assert set(imports("api")) == {"shaderloom", "shaderloom.__main__"}
 
 
 def python(code, folder):
