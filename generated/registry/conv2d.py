@@ -362,6 +362,7 @@ def _scores_3(e: r.Env) -> list[float]:
     t7 = 3.6 if suits_1 else 3.7
     features = device.features
     t8 = 'subgroups' in features
+    min_subgroup_size = device.min_subgroup_size
     t9 = I_1 % 4 == 0
     t10 = t9 and columns % 4 == 0
     N = e.N
@@ -406,7 +407,7 @@ def _scores_3(e: r.Env) -> list[float]:
             if C % 4 == 0:
                 scores[1] = 2.0  # depthwise
     if t8:
-        if device.min_subgroup_size >= 4:
+        if min_subgroup_size >= 4:
             time_1 = time * 2
             t30 = -time_1
             scores[5] = t30 - t6  # im2col
@@ -574,137 +575,141 @@ def _scores_3(e: r.Env) -> list[float]:
                             scores[27] = -time_24 - widening_1 - 0.0  # winograd_widened
     if 'cooperative_matrix' in features:
         if t8:
+            t56 = min_subgroup_size == device.subgroup_size
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t56 = fragment in matrix_sizes
-            t57 = fragment == 16
-            t58 = I_1 % 8 == 0 and columns % 4 == 0
+            t57 = fragment in matrix_sizes
+            t58 = fragment == 16
+            t59 = I_1 % 8 == 0 and columns % 4 == 0
             depth_3 = t1 * depth_1
             traffic_3 = (t11 + depth_3 * O_1) * 2e-06 / multiprocessors
-            t59 = 1000 if e.on_cpu else 1
-            t60 = t23 or t58
-            t61 = -depth_3
+            t60 = 1000 if e.on_cpu else 1
+            t61 = t23 or t59
+            t62 = -depth_3
             if t56:
-                rounds_9 = (depth_3 + 127) // 128
                 if t57:
-                    rounds_10 = (depth_3 + 31) // 32
-                    rounds_11 = (depth_3 + 63) // 64
-                    t62 = 2.92 + 0.985 * load_1
-                    t63 = 6.69 * traffic_3
+                    rounds_9 = (depth_3 + 127) // 128
                     if t58:
-                        work_18 = 0.269 * load
-                        latency_23 = 0.498 * t13
-                        time_25 = 4.09 + 2.39 * load + rounds_10 * (work_18 + latency_23) + 3.94 * traffic_3
-                        work_19 = 1.21 * load
-                        latency_24 = 0.0283 * ((load + 5) // 6)
-                        time_26 = 2.11 + 2.96 * load + rounds_11 * (work_19 + latency_24) + 5.56 * traffic_3
-                        tiles_7 = t2 * t12 * batches
-                        load_9 = -(-tiles_7 // multiprocessors)
-                        work_20 = 0.249 * load_9
-                        latency_25 = 0.322 * ((load_9 + 2) // 3)
-                        time_27 = 3.48 + 1.13 * load_9 + rounds_10 * (work_20 + latency_25) + 5.61 * traffic_3
-                        work_21 = 0.241 * load_1
-                        latency_26 = 0.36 * t16
-                        time_28 = t62 + rounds_11 * (work_21 + latency_26) + t63
-                        scores[30] = -time_25 * t59 - 0.0  # fragments
-                        scores[31] = -time_26 * t59 - 0.0  # fragments
-                        scores[32] = -time_27 * t59 - 0.0  # fragments
-                        scores[33] = -time_28 * t59 - 0.0  # fragments
-                    if t60:
-                        work_22 = 0.5800000000000001 * load_1
-                        latency_27 = 0.944 * t16
-                        time_29 = t62 + rounds_11 * (work_22 + latency_27) + t63
-                        scores[35] = -time_29 * t59 - 0.1  # fragments
+                        rounds_10 = (depth_3 + 31) // 32
+                        rounds_11 = (depth_3 + 63) // 64
+                        t63 = 2.92 + 0.985 * load_1
+                        t64 = 6.69 * traffic_3
+                        if t59:
+                            work_18 = 0.269 * load
+                            latency_23 = 0.498 * t13
+                            time_25 = 4.09 + 2.39 * load + rounds_10 * (work_18 + latency_23) + 3.94 * traffic_3
+                            work_19 = 1.21 * load
+                            latency_24 = 0.0283 * ((load + 5) // 6)
+                            time_26 = 2.11 + 2.96 * load + rounds_11 * (work_19 + latency_24) + 5.56 * traffic_3
+                            tiles_7 = t2 * t12 * batches
+                            load_9 = -(-tiles_7 // multiprocessors)
+                            work_20 = 0.249 * load_9
+                            latency_25 = 0.322 * ((load_9 + 2) // 3)
+                            time_27 = 3.48 + 1.13 * load_9 + rounds_10 * (work_20 + latency_25) + 5.61 * traffic_3
+                            work_21 = 0.241 * load_1
+                            latency_26 = 0.36 * t16
+                            time_28 = t63 + rounds_11 * (work_21 + latency_26) + t64
+                            scores[30] = -time_25 * t60 - 0.0  # fragments
+                            scores[31] = -time_26 * t60 - 0.0  # fragments
+                            scores[32] = -time_27 * t60 - 0.0  # fragments
+                            scores[33] = -time_28 * t60 - 0.0  # fragments
+                        if t61:
+                            work_22 = 0.5800000000000001 * load_1
+                            latency_27 = 0.944 * t16
+                            time_29 = t63 + rounds_11 * (work_22 + latency_27) + t64
+                            scores[35] = -time_29 * t60 - 0.1  # fragments
+                        if t23:
+                            work_23 = 0.328 * load
+                            t65 = 6.89 + 2.59 * load
+                            t66 = 88.5 * traffic_3
+                            latency_28 = 0.268 * t16
+                            t67 = 5.34 + 1.11 * load_1
+                            t68 = 74.3 * traffic_3
+                            latency_29 = 0.754 * t13
+                            time_30 = t65 + rounds_10 * (work_23 + latency_29) + t66
+                            work_24 = 0.428 * load_1
+                            time_31 = t67 + rounds_11 * (work_24 + latency_28) + t68
+                            scores[42] = -time_30 * t60 - 0.1  # padded
+                            scores[43] = -time_31 * t60 - 0.1  # padded
+                            if t29:
+                                latency_30 = 0.395 * t13
+                                time_32 = t65 + rounds_10 * (work_23 + latency_30) + t66
+                                work_25 = 0.292 * load_1
+                                time_33 = t67 + rounds_11 * (work_25 + latency_28) + t68
+                                scores[39] = -time_32 * t60 - 0.0  # padded
+                                scores[40] = -time_33 * t60 - 0.0  # padded
+                    if t59:
+                        work_26 = 0.251 * load_2
+                        latency_31 = 0.299 * t26
+                        time_34 = 2.75 + 0.532 * load_2 + rounds_9 * (work_26 + latency_31) + 12 * traffic_3
+                        scores[34] = -time_34 * t60 - 0.0  # fragments
                     if t23:
-                        work_23 = 0.328 * load
-                        t64 = 6.89 + 2.59 * load
-                        t65 = 88.5 * traffic_3
-                        latency_28 = 0.268 * t16
-                        t66 = 5.34 + 1.11 * load_1
-                        t67 = 74.3 * traffic_3
-                        latency_29 = 0.754 * t13
-                        time_30 = t64 + rounds_10 * (work_23 + latency_29) + t65
-                        work_24 = 0.428 * load_1
-                        time_31 = t66 + rounds_11 * (work_24 + latency_28) + t67
-                        scores[42] = -time_30 * t59 - 0.1  # padded
-                        scores[43] = -time_31 * t59 - 0.1  # padded
+                        t69 = 5.06 + 0.641 * load_2
+                        t70 = 69.6 * traffic_3
+                        work_27 = 0.2729 * load_2
+                        latency_32 = 0.34309999999999996 * t26
+                        time_35 = t69 + rounds_9 * (work_27 + latency_32) + t70
+                        scores[44] = -time_35 * t60 - 0.1  # padded
                         if t29:
-                            latency_30 = 0.395 * t13
-                            time_32 = t64 + rounds_10 * (work_23 + latency_30) + t65
-                            work_25 = 0.292 * load_1
-                            time_33 = t66 + rounds_11 * (work_25 + latency_28) + t67
-                            scores[39] = -time_32 * t59 - 0.0  # padded
-                            scores[40] = -time_33 * t59 - 0.0  # padded
-                if t58:
-                    work_26 = 0.251 * load_2
-                    latency_31 = 0.299 * t26
-                    time_34 = 2.75 + 0.532 * load_2 + rounds_9 * (work_26 + latency_31) + 12 * traffic_3
-                    scores[34] = -time_34 * t59 - 0.0  # fragments
-                if t23:
-                    t68 = 5.06 + 0.641 * load_2
-                    t69 = 69.6 * traffic_3
-                    work_27 = 0.2729 * load_2
-                    latency_32 = 0.34309999999999996 * t26
-                    time_35 = t68 + rounds_9 * (work_27 + latency_32) + t69
-                    scores[44] = -time_35 * t59 - 0.1  # padded
-                    if t29:
-                        work_28 = 0.243 * load_2
-                        latency_33 = 0.297 * t26
-                        time_36 = t68 + rounds_9 * (work_28 + latency_33) + t69
-                        scores[41] = -time_36 * t59 - 0.0  # padded
+                            work_28 = 0.243 * load_2
+                            latency_33 = 0.297 * t26
+                            time_36 = t69 + rounds_9 * (work_28 + latency_33) + t70
+                            scores[41] = -time_36 * t60 - 0.0  # padded
             if depth_3 > 32:
                 if t56:
                     if t57:
-                        t70 = t28 // tiles_1
-                        t71 = depth_3 // 64
-                        t72 = t71 if t71 < t70 else t70
-                        aim_3 = 32 if 32 < t72 else t72
-                        chunk_3 = (-(t61 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                        splits_3 = -(t61 // chunk_3)
-                        rounds_12 = (chunk_3 + 31) // 32
-                        load_10 = -(-(tiles_1 * splits_3) // multiprocessors)
-                        t73 = (load_10 + 1) // 2
-                        t74 = 0.05 * splits_3
                         if t58:
-                            work_29 = 0.182 * load_10
-                            latency_34 = 0.694 * t73
-                            time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (work_29 + latency_34) + 3.85 * traffic_3
-                            scores[36] = -time_37 * t59 - t74 - 0.0  # fragments_split
-                        if t23:
-                            work_30 = 0.1548 * load_10
-                            latency_35 = 0.756 * t73
-                            time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (work_30 + latency_35) + 40.7 * traffic_3
-                            scores[45] = -time_38 * t59 - t74 - 0.1  # padded_split
+                            t71 = t28 // tiles_1
+                            t72 = depth_3 // 64
+                            t73 = t72 if t72 < t71 else t71
+                            aim_3 = 32 if 32 < t73 else t73
+                            chunk_3 = (-(t62 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(t62 // chunk_3)
+                            rounds_12 = (chunk_3 + 31) // 32
+                            load_10 = -(-(tiles_1 * splits_3) // multiprocessors)
+                            t74 = (load_10 + 1) // 2
+                            t75 = 0.05 * splits_3
+                            if t59:
+                                work_29 = 0.182 * load_10
+                                latency_34 = 0.694 * t74
+                                time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (work_29 + latency_34) + 3.85 * traffic_3
+                                scores[36] = -time_37 * t60 - t75 - 0.0  # fragments_split
+                            if t23:
+                                work_30 = 0.1548 * load_10
+                                latency_35 = 0.756 * t74
+                                time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (work_30 + latency_35) + 40.7 * traffic_3
+                                scores[45] = -time_38 * t60 - t75 - 0.1  # padded_split
             if depth_3 > 64:
                 if t56:
                     if t57:
-                        t75 = multiprocessors * 3 // tiles_2
-                        t76 = depth_3 // 128
-                        t77 = t76 if t76 < t75 else t75
-                        aim_4 = 32 if 32 < t77 else t77
-                        chunk_4 = (-(t61 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t61 // chunk_4)
-                        rounds_13 = (chunk_4 + 63) // 64
-                        load_11 = -(-(tiles_2 * splits_4) // multiprocessors)
-                        t78 = (load_11 + 2) // 3
-                        t79 = 5.68 + 1.04 * load_11
-                        t80 = 18.7 * traffic_3
-                        t81 = 0.05 * splits_4
                         if t58:
-                            work_31 = 0.456 * load_11
-                            latency_36 = 0.0 * t78
-                            time_39 = t79 + rounds_13 * (work_31 + latency_36) + t80
-                            scores[37] = -time_39 * t59 - t81 - 0.0  # fragments_split
-                        if t60:
-                            work_32 = 0.916 * load_11
-                            latency_37 = 0.166 * t78
-                            time_40 = t79 + rounds_13 * (work_32 + latency_37) + t80
-                            scores[38] = -time_40 * t59 - t81 - 0.1  # fragments_split
-                        if t23:
-                            work_33 = 0.474 * load_11
-                            latency_38 = 0 * t78
-                            time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (work_33 + latency_38) + 62 * traffic_3
-                            scores[46] = -time_41 * t59 - t81 - 0.1  # padded_split
+                            t76 = multiprocessors * 3 // tiles_2
+                            t77 = depth_3 // 128
+                            t78 = t77 if t77 < t76 else t76
+                            aim_4 = 32 if 32 < t78 else t78
+                            chunk_4 = (-(t62 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                            splits_4 = -(t62 // chunk_4)
+                            rounds_13 = (chunk_4 + 63) // 64
+                            load_11 = -(-(tiles_2 * splits_4) // multiprocessors)
+                            t79 = (load_11 + 2) // 3
+                            t80 = 5.68 + 1.04 * load_11
+                            t81 = 18.7 * traffic_3
+                            t82 = 0.05 * splits_4
+                            if t59:
+                                work_31 = 0.456 * load_11
+                                latency_36 = 0.0 * t79
+                                time_39 = t80 + rounds_13 * (work_31 + latency_36) + t81
+                                scores[37] = -time_39 * t60 - t82 - 0.0  # fragments_split
+                            if t61:
+                                work_32 = 0.916 * load_11
+                                latency_37 = 0.166 * t79
+                                time_40 = t80 + rounds_13 * (work_32 + latency_37) + t81
+                                scores[38] = -time_40 * t60 - t82 - 0.1  # fragments_split
+                            if t23:
+                                work_33 = 0.474 * load_11
+                                latency_38 = 0 * t79
+                                time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (work_33 + latency_38) + 62 * traffic_3
+                                scores[46] = -time_41 * t60 - t82 - 0.1  # padded_split
     return scores
 
 
@@ -2578,16 +2583,21 @@ def _winograd_widened_score_4(e: r.Env) -> float:
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment in e.device.matrix_sizes)
+    lanes = e.device.subgroup_size
+    return bool(e.device.min_subgroup_size == lanes)
 
 
 def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment == 16)
+    return bool(fragment in e.device.matrix_sizes)
 
 
 def _fragments_when_3(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(fragment == 16)
+
+
+def _fragments_when_4(e: r.Env) -> bool:
     return bool(e.I % 8 == 0 and e.columns % 4 == 0)
 
 
@@ -2737,7 +2747,7 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _fragments_when_4(e: r.Env) -> bool:
+def _fragments_when_5(e: r.Env) -> bool:
     return bool(e.groups == 1 or (e.I % 8 == 0 and e.columns % 4 == 0))
 
 
@@ -5759,15 +5769,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0x74F7E1E3046D3E24,
+        key=0xC9AC61714C4452A4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.09, 2.39, 0.269, 0.498, 3.94, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_1,
         scores=_scores_3, place=30,
@@ -5775,7 +5786,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-                key=0x74F7E1E3046D3E24,
+                key=0xC9AC61714C4452A4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5791,15 +5802,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-        key=0x355A0F1D60D9DB17,
+        key=0x670B1E9B105CF177,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [2.11, 2.96, 1.21, 0.0283, 5.56, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_2,
         scores=_scores_3, place=31,
@@ -5807,7 +5819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-                key=0x355A0F1D60D9DB17,
+                key=0x670B1E9B105CF177,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5823,15 +5835,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0x5393C0130A3D9AA2,
+        key=0x2FE51F0311C3BEBD,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.48, 1.13, 0.249, 0.322, 5.61, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_3,
         scores=_scores_3, place=32,
@@ -5839,7 +5852,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-                key=0x5393C0130A3D9AA2,
+                key=0x2FE51F0311C3BEBD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5855,15 +5868,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0x665050C8B869E55A,
+        key=0xC04579AD27D1D9AB,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.92, 0.985, 0.241, 0.36, 6.69, 0.339, 0.584]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_4,
         scores=_scores_3, place=33,
@@ -5871,7 +5885,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-                key=0x665050C8B869E55A,
+                key=0xC04579AD27D1D9AB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5887,14 +5901,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0x12F0F7B09CF47D5B,
+        key=0xBB09775283CFAD3B,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.75, 0.532, 0.251, 0.299, 12, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_5,
         scores=_scores_3, place=34,
@@ -5902,7 +5917,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-                key=0x12F0F7B09CF47D5B,
+                key=0xBB09775283CFAD3B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5918,15 +5933,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0xB54BE5FEE4471C20,
+        key=0xFC671E563BE8C8B0,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.92, 0.985, 0.241, 0.36, 6.69, 0.339, 0.584]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
         ),
         score=_fragments_score_6,
         scores=_scores_3, place=35,
@@ -5934,7 +5950,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-                key=0xB54BE5FEE4471C20,
+                key=0xFC671E563BE8C8B0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5950,16 +5966,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0xF9A3CD63ECCE61FB,
+        key=0xC27F7061248DD1B7,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.29, 3.22, 0.182, 0.694, 3.85, 0, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_1,
         scores=_scores_3, place=36,
@@ -5968,7 +5985,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_parts',
-                key=0x69F1604430CAB585,
+                key=0x1778E5FA99ED8627,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5994,16 +6011,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0x5564C271317E49C1,
+        key=0x9251E1936DFA76EA,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.68, 1.04, 0.456, 0, 18.7, 0.46, 0.166]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_2,
         scores=_scores_3, place=37,
@@ -6012,7 +6030,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_parts',
-                key=0x0AD03AF18913807A,
+                key=0x0D7FA174E8764742,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6038,16 +6056,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x31D7BB3C430858FF,
+        key=0xD0A0BAB92B434E04,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.68, 1.04, 0.456, 0, 18.7, 0.46, 0.166]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
         ),
         score=_fragments_split_score_3,
         scores=_scores_3, place=38,
@@ -6056,7 +6075,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_parts',
-                key=0xF06504E7EC696DAC,
+                key=0x3E1D10D67FEB2982,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6082,14 +6101,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_128x128x32',
-        key=0x73F236ADB4A8107C,
+        key=0x132CA7629AAC0731,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [6.89, 2.59, 0.328, 0.395, 88.5, 0, 0.359]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
@@ -6110,7 +6130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_128x128x32_product',
-                key=0x179D3538C8CC183C,
+                key=0x1CEB336AE237E4FD,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6126,14 +6146,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0x5E6242799B1D59C8,
+        key=0xD1EC830191C48D4B,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [5.34, 1.11, 0.292, 0.268, 74.3, 0.136, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
@@ -6154,7 +6175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
-                key=0x11CBC1A9780F50C5,
+                key=0x6EB0AC03D6DA5509,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6170,13 +6191,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_32x32x128',
-        key=0x2B0DC83A55919B3B,
+        key=0x2502170058BD1FB5,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.06, 0.641, 0.243, 0.297, 69.6, 0.0299, 0.0461]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
@@ -6197,7 +6219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_32x32x128_product',
-                key=0x6D238A4C7586AE87,
+                key=0xB4010A401FEE73A3,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6213,14 +6235,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0x9E8DA6673D5E0810,
+        key=0x28E7C601F86B0E51,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [6.89, 2.59, 0.328, 0.395, 88.5, 0, 0.359]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_4,
@@ -6240,7 +6263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
-                key=0x4F6EEEF103354610,
+                key=0x6ECF543F22A44A39,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6256,14 +6279,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0x108A0EE89E0D5FE1,
+        key=0x2634BF57CD23C993,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [5.34, 1.11, 0.292, 0.268, 74.3, 0.136, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_5,
@@ -6283,7 +6307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
-                key=0xD11060AB437BAFBF,
+                key=0xF7C0F99E93C4CB01,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6299,13 +6323,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0x02011282FD8B2F40,
+        key=0x1FDBCE33519BA2A3,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.06, 0.641, 0.243, 0.297, 69.6, 0.0299, 0.0461]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_6,
@@ -6325,7 +6350,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
-                key=0x7B07579137AFE1C4,
+                key=0xE19FF8B43DA9D194,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6341,15 +6366,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0x512D8C74127047BD,
+        key=0xD048A651932FC11D,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [5.35, 4.76, 0.0774, 0.378, 40.7, 0.0774, 0.378]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_split_score_1,
@@ -6369,7 +6395,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_parts',
-                key=0x3B382BC822B38FF2,
+                key=0xCB850FBB477A9439,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'partial', 'f32', writable=True),
@@ -6395,15 +6421,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0xA2215600F0D19F04,
+        key=0xC0E1A9862394484B,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [7.81, 1.41, 0.237, 0, 62, 0.237, 0]}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_split_score_2,
@@ -6423,7 +6450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_parts',
-                key=0xC3B392AB09C4E280,
+                key=0x11FB03AAF8F69324,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'partial', 'f32', writable=True),

@@ -455,112 +455,117 @@ def _scores_2(e: r.Env) -> list[float]:
             scores[17] = -time_19 - 0.05 * splits_2 - 0.0  # split
             scores[18] = -time_20 - t49 - 0.0  # split
     if 'cooperative_matrix' in features:
+        subgroup_size = device.subgroup_size
         tiles_5 = t21 * t17 * batches
         load_11 = -(-tiles_5 // multiprocessors)
         if 'subgroups' in features:
+            t52 = device.min_subgroup_size == subgroup_size
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t52 = fragment in matrix_sizes
-            t53 = fragment == 16
-            t54 = t1 and N % (4 if transpose_b else 8) == 0
-            t55 = 1000 if e.on_cpu else 1
+            t53 = fragment in matrix_sizes
+            t54 = fragment == 16
+            t55 = t1 and N % (4 if transpose_b else 8) == 0
+            t56 = 1000 if e.on_cpu else 1
             if t52:
-                t56 = 2.78 + 0.579 * load_4
-                t57 = 10.5 * traffic_2
-                work_18 = 0.521 * load_4
-                latency_18 = 0.651 * t32
-                time_21 = t56 + rounds_5 * (work_18 + latency_18) + t57
-                scores[27] = -time_21 * t55 - 0.1  # fragments
                 if t53:
-                    t58 = 2.9 + 1.05 * load_3
-                    t59 = 7.77 * traffic_2
-                    work_19 = 0.733 * load_3
-                    latency_19 = 0.596 * t23
-                    time_22 = t58 + rounds_4 * (work_19 + latency_19) + t59
-                    scores[26] = -time_22 * t55 - 0.1  # fragments
+                    t57 = 2.78 + 0.579 * load_4
+                    t58 = 10.5 * traffic_2
+                    work_18 = 0.521 * load_4
+                    latency_18 = 0.651 * t32
+                    time_21 = t57 + rounds_5 * (work_18 + latency_18) + t58
+                    scores[27] = -time_21 * t56 - 0.1  # fragments
                     if t54:
-                        work_20 = 0.31 * load_2
-                        latency_20 = 0.36 * t18
-                        time_23 = 3.42 + 3.22 * load_2 + rounds_3 * (work_20 + latency_20) + 20.6 * traffic_2
-                        work_21 = 1.11 * load_2
-                        latency_21 = 0.0401 * ((load_2 + 5) // 6)
-                        time_24 = 1.3 + 3.36 * load_2 + rounds_4 * (work_21 + latency_21) + 14.5 * traffic_2
-                        work_22 = 0.307 * load_11
-                        latency_22 = 0.142 * ((load_11 + 2) // 3)
-                        time_25 = 3.15 + 1.25 * load_11 + rounds_3 * (work_22 + latency_22) + 9.7 * traffic_2
-                        work_23 = 0.29 * load_3
-                        latency_23 = 0.208 * t23
-                        time_26 = t58 + rounds_4 * (work_23 + latency_23) + t59
-                        scores[21] = -time_23 * t55 - 0.0  # fragments
-                        scores[22] = -time_24 * t55 - 0.0  # fragments
-                        scores[23] = -time_25 * t55 - 0.0  # fragments
-                        scores[24] = -time_26 * t55 - 0.0  # fragments
-                if t54:
-                    work_24 = 0.313 * load_4
-                    latency_24 = 0.184 * t32
-                    time_27 = t56 + rounds_5 * (work_24 + latency_24) + t57
-                    scores[25] = -time_27 * t55 - 0.0  # fragments
+                        t59 = 2.9 + 1.05 * load_3
+                        t60 = 7.77 * traffic_2
+                        work_19 = 0.733 * load_3
+                        latency_19 = 0.596 * t23
+                        time_22 = t59 + rounds_4 * (work_19 + latency_19) + t60
+                        scores[26] = -time_22 * t56 - 0.1  # fragments
+                        if t55:
+                            work_20 = 0.31 * load_2
+                            latency_20 = 0.36 * t18
+                            time_23 = 3.42 + 3.22 * load_2 + rounds_3 * (work_20 + latency_20) + 20.6 * traffic_2
+                            work_21 = 1.11 * load_2
+                            latency_21 = 0.0401 * ((load_2 + 5) // 6)
+                            time_24 = 1.3 + 3.36 * load_2 + rounds_4 * (work_21 + latency_21) + 14.5 * traffic_2
+                            work_22 = 0.307 * load_11
+                            latency_22 = 0.142 * ((load_11 + 2) // 3)
+                            time_25 = 3.15 + 1.25 * load_11 + rounds_3 * (work_22 + latency_22) + 9.7 * traffic_2
+                            work_23 = 0.29 * load_3
+                            latency_23 = 0.208 * t23
+                            time_26 = t59 + rounds_4 * (work_23 + latency_23) + t60
+                            scores[21] = -time_23 * t56 - 0.0  # fragments
+                            scores[22] = -time_24 * t56 - 0.0  # fragments
+                            scores[23] = -time_25 * t56 - 0.0  # fragments
+                            scores[24] = -time_26 * t56 - 0.0  # fragments
+                    if t55:
+                        work_24 = 0.313 * load_4
+                        latency_24 = 0.184 * t32
+                        time_27 = t57 + rounds_5 * (work_24 + latency_24) + t58
+                        scores[25] = -time_27 * t56 - 0.0  # fragments
             if t35:
                 if t52:
                     if t53:
                         if t54:
-                            t60 = t36 // tiles
-                            t61 = t37 if t37 < t60 else t60
-                            aim_3 = 32 if 32 < t61 else t61
-                            chunk_3 = (-(t34 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(t34 // chunk_3)
-                            rounds_12 = (chunk_3 + 31) // 32
-                            load_12 = -(-(tiles * splits_3) // multiprocessors)
-                            work_25 = 0 * load_12
-                            latency_25 = 1.03 * ((load_12 + 1) // 2)
-                            time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + latency_25) + t27
-                            scores[28] = -time_28 * t55 - 0.05 * splits_3 - 0.0  # fragments_split
+                            if t55:
+                                t61 = t36 // tiles
+                                t62 = t37 if t37 < t61 else t61
+                                aim_3 = 32 if 32 < t62 else t62
+                                chunk_3 = (-(t34 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                                splits_3 = -(t34 // chunk_3)
+                                rounds_12 = (chunk_3 + 31) // 32
+                                load_12 = -(-(tiles * splits_3) // multiprocessors)
+                                work_25 = 0 * load_12
+                                latency_25 = 1.03 * ((load_12 + 1) // 2)
+                                time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + latency_25) + t27
+                                scores[28] = -time_28 * t56 - 0.05 * splits_3 - 0.0  # fragments_split
             if K > 64:
                 if t52:
-                    t62 = multiprocessors * 3
-                    t63 = depth // 128
                     if t53:
-                        t64 = t62 // tiles_1
-                        t65 = t63 if t63 < t64 else t64
-                        aim_4 = 32 if 32 < t65 else t65
-                        chunk_4 = (-(t34 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                        splits_4 = -(t34 // chunk_4)
-                        rounds_13 = (chunk_4 + 63) // 64
-                        load_13 = -(-(tiles_1 * splits_4) // multiprocessors)
-                        t66 = (load_13 + 2) // 3
-                        t67 = 5.41 + 1.15 * load_13
-                        t68 = 15.6 * traffic_2
-                        t69 = 0.05 * splits_4
-                        work_26 = 0.8240000000000001 * load_13
-                        latency_26 = 0.296 * t66
-                        time_29 = t67 + rounds_13 * (work_26 + latency_26) + t68
-                        scores[31] = -time_29 * t55 - t69 - 0.1  # fragments_split
+                        t63 = multiprocessors * 3
+                        t64 = depth // 128
                         if t54:
-                            work_27 = 0.44 * load_13
-                            latency_27 = 0.0 * t66
-                            time_30 = t67 + rounds_13 * (work_27 + latency_27) + t68
-                            scores[29] = -time_30 * t55 - t69 - 0.0  # fragments_split
-                    if t54:
-                        tiles_6 = t16 * t33 * batches
-                        t70 = t62 // tiles_6
-                        t71 = t63 if t63 < t70 else t70
-                        aim_5 = 32 if 32 < t71 else t71
-                        chunk_5 = (-(t34 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
-                        splits_5 = -(t34 // chunk_5)
-                        rounds_14 = (chunk_5 + 63) // 64
-                        load_14 = -(-(tiles_6 * splits_5) // multiprocessors)
-                        work_28 = 0.458 * load_14
-                        latency_28 = 0 * ((load_14 + 2) // 3)
-                        time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (work_28 + latency_28) + 19.5 * traffic_2
-                        scores[30] = -time_31 * t55 - 0.05 * splits_5 - 0.0  # fragments_split
+                            t65 = t63 // tiles_1
+                            t66 = t64 if t64 < t65 else t65
+                            aim_4 = 32 if 32 < t66 else t66
+                            chunk_4 = (-(t34 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                            splits_4 = -(t34 // chunk_4)
+                            rounds_13 = (chunk_4 + 63) // 64
+                            load_13 = -(-(tiles_1 * splits_4) // multiprocessors)
+                            t67 = (load_13 + 2) // 3
+                            t68 = 5.41 + 1.15 * load_13
+                            t69 = 15.6 * traffic_2
+                            t70 = 0.05 * splits_4
+                            work_26 = 0.8240000000000001 * load_13
+                            latency_26 = 0.296 * t67
+                            time_29 = t68 + rounds_13 * (work_26 + latency_26) + t69
+                            scores[31] = -time_29 * t56 - t70 - 0.1  # fragments_split
+                            if t55:
+                                work_27 = 0.44 * load_13
+                                latency_27 = 0.0 * t67
+                                time_30 = t68 + rounds_13 * (work_27 + latency_27) + t69
+                                scores[29] = -time_30 * t56 - t70 - 0.0  # fragments_split
+                        if t55:
+                            tiles_6 = t16 * t33 * batches
+                            t71 = t63 // tiles_6
+                            t72 = t64 if t64 < t71 else t71
+                            aim_5 = 32 if 32 < t72 else t72
+                            chunk_5 = (-(t34 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
+                            splits_5 = -(t34 // chunk_5)
+                            rounds_14 = (chunk_5 + 63) // 64
+                            load_14 = -(-(tiles_6 * splits_5) // multiprocessors)
+                            work_28 = 0.458 * load_14
+                            latency_28 = 0 * ((load_14 + 2) // 3)
+                            time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (work_28 + latency_28) + 19.5 * traffic_2
+                            scores[30] = -time_31 * t56 - 0.05 * splits_5 - 0.0  # fragments_split
         if 'cooperative_matrix2' in features:
-            t72 = device.subgroup_size == 32
-            t73 = N % 8 == 0
+            t73 = subgroup_size == 32
+            t74 = N % 8 == 0
             fixed = e.tall and K > 0 and (K % 64 == 0) and (N % 64 == 0)
             narrow = 0 if fixed else 1
-            t74 = narrow * 0
-            t75 = N >= 64
-            t76 = batches == 1
+            t75 = narrow * 0
+            t76 = N >= 64
+            t77 = batches == 1
             padded_width = N if transpose_b else (N + 7) // 8 * 8
             padded_depth = (K + 63) // 64 * 64
             copies_a = padded_depth != K
@@ -568,24 +573,24 @@ def _scores_2(e: r.Env) -> list[float]:
             traffic_4 = K * (rows * (1 if copies_a else 0.3) + N * (1 if copies_b else 0.3)) * megabytes
             if rows >= 128:
                 if N >= 256:
-                    if t72:
+                    if t73:
                         if t1:
-                            if t73:
+                            if t74:
                                 tiles_7 = (columns + 255) // 256 * t17 * batches
                                 load_15 = -(-tiles_7 // multiprocessors)
                                 work_29 = (0.766 + narrow * 0.224) * load_15
-                                latency_29 = (0 + t74) * ((load_15 + 1) // 2)
+                                latency_29 = (0 + t75) * ((load_15 + 1) // 2)
                                 time_32 = 0.786 + 10.3 * load_15 + rounds_3 * (work_29 + latency_29) + 31.5 * traffic_2
                                 scores[32] = -time_32  # workgroup_matrix
                 if N >= 128:
-                    if t72:
+                    if t73:
                         if t1:
-                            if t73:
-                                work_30 = (0.297 + t74) * load_2
+                            if t74:
+                                work_30 = (0.297 + t75) * load_2
                                 latency_30 = (0.282 + narrow * 0.13) * t18
                                 time_33 = 1.64 + 5.43 * load_2 + rounds_3 * (work_30 + latency_30) + 8.64 * traffic_2
                                 scores[33] = -time_33  # workgroup_matrix
-                        if t76:
+                        if t77:
                             padded_depth_1 = (K + 31) // 32 * 32
                             copies_a_1 = padded_depth_1 != K
                             copies_b_1 = copies_a_1 or padded_width != N
@@ -594,50 +599,50 @@ def _scores_2(e: r.Env) -> list[float]:
                             latency_31 = 0.37 * t18
                             time_34 = 1.21 + 10.1 * load_2 + rounds_3 * (work_31 + latency_31) + 180 * traffic_5
                             scores[38] = -time_34  # padded
-                if t75:
-                    if t72:
+                if t76:
+                    if t73:
                         if t1:
-                            if t73:
+                            if t74:
                                 work_32 = (0.278 + narrow * 0.135) * load_11
                                 time_35 = 2.7 + 2.52 * load_11 + rounds_4 * (work_32 + work_32) + 16.4 * traffic_2
                                 scores[34] = -time_35  # workgroup_matrix
             if rows >= 96:
                 if N >= 96:
-                    if t72:
+                    if t73:
                         tiles_8 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
                         load_16 = -(-tiles_8 // multiprocessors)
                         if t1:
-                            if t73:
+                            if t74:
                                 work_33 = (0.572 + narrow * 0.283) * load_16
                                 latency_32 = (0 + narrow * 0.0033) * ((load_16 + 1) // 2)
                                 time_36 = 2.42 + 3.05 * load_16 + rounds_4 * (work_33 + latency_32) + 20.8 * traffic_2
                                 scores[35] = -time_36  # workgroup_matrix
-                        if t76:
+                        if t77:
                             work_34 = 0.363 * load_16
                             time_37 = 2.93 + 5.54 * load_16 + rounds_4 * (work_34 + work_34) + 169 * traffic_4
                             scores[39] = -time_37  # padded
             if rows >= 64:
-                if t75:
-                    if t72:
+                if t76:
+                    if t73:
                         if t1:
-                            if t73:
+                            if t74:
                                 work_35 = (0.204 + narrow * 0.099) * load_3
-                                latency_33 = (0.217 + t74) * t23
+                                latency_33 = (0.217 + t75) * t23
                                 time_38 = 3.21 + 1.19 * load_3 + rounds_4 * (work_35 + latency_33) + 8.94 * traffic_2
                                 scores[36] = -time_38  # workgroup_matrix
-                        if t76:
+                        if t77:
                             work_36 = 0.19 * load_3
                             latency_34 = 0.288 * t23
                             time_39 = 3.66 + 2.36 * load_3 + rounds_4 * (work_36 + latency_34) + 158 * traffic_4
                             scores[40] = -time_39  # padded
                 if N >= 32:
-                    if t72:
+                    if t73:
                         if t1:
-                            if t73:
+                            if t74:
                                 tiles_9 = t28 * t22 * batches
                                 load_17 = -(-tiles_9 // multiprocessors)
                                 work_37 = (0.555 + narrow * 0.219) * load_17
-                                latency_35 = (0.0375 + t74) * ((load_17 + 7) // 8)
+                                latency_35 = (0.0375 + t75) * ((load_17 + 7) // 8)
                                 time_40 = 2.25 + 1.56 * load_17 + rounds_5 * (work_37 + latency_35) + 6.11 * traffic_2
                                 scores[37] = -time_40  # workgroup_matrix
     return scores
@@ -1936,16 +1941,21 @@ def _split_score_10(e: r.Env) -> float:
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment in e.device.matrix_sizes)
+    lanes = e.device.subgroup_size
+    return bool(e.device.min_subgroup_size == lanes)
 
 
 def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment == 16)
+    return bool(fragment in e.device.matrix_sizes)
 
 
 def _fragments_when_3(e: r.Env) -> bool:
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    return bool(fragment == 16)
+
+
+def _fragments_when_4(e: r.Env) -> bool:
     return bool(e.K % 8 == 0 and e.N % (4 if e.transpose_b else 8) == 0)
 
 
@@ -4307,22 +4317,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0x1776DD0B8767C325,
+        key=0xADD2CD85AB360FEA,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.42, 3.22, 0.31, 0.36, 20.6, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_1,
         scores=_scores_2, place=21,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
-                key=0x1776DD0B8767C325,
+                key=0xADD2CD85AB360FEA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4338,22 +4349,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x64',
-        key=0x57E0D90E5ECB3B60,
+        key=0xD6FCF28BF50C5FF9,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [1.3, 3.36, 1.11, 0.0401, 14.5, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_2,
         scores=_scores_2, place=22,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
-                key=0x57E0D90E5ECB3B60,
+                key=0xD6FCF28BF50C5FF9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4369,22 +4381,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x8776F318AE364499,
+        key=0x236FC711B0F780F8,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.15, 1.25, 0.307, 0.142, 9.7, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_3,
         scores=_scores_2, place=23,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
-                key=0x8776F318AE364499,
+                key=0x236FC711B0F780F8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4400,22 +4413,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0x8E9CF26223D2BC96,
+        key=0x21FDC055E2A94E7D,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.9, 1.05, 0.29, 0.208, 7.77, 0.443, 0.388]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_4,
         scores=_scores_2, place=24,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
-                key=0x8E9CF26223D2BC96,
+                key=0x21FDC055E2A94E7D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4431,21 +4445,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x0FD17E679ACF55C4,
+        key=0x8C815D30761C8041,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_5,
         scores=_scores_2, place=25,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
-                key=0x0FD17E679ACF55C4,
+                key=0x8C815D30761C8041,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4461,21 +4476,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0xBA4F761998EA253B,
+        key=0x60171C9A2B5C145F,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.9, 1.05, 0.29, 0.208, 7.77, 0.443, 0.388]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
         ),
         score=_fragments_score_6,
         scores=_scores_2, place=26,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
-                key=0xBA4F761998EA253B,
+                key=0x60171C9A2B5C145F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4491,20 +4507,21 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0x7D35233FBDF055CD,
+        key=0x6FFE9CE471BF08C9,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
         ),
         score=_fragments_score_7,
         scores=_scores_2, place=27,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
-                key=0x7D35233FBDF055CD,
+                key=0x6FFE9CE471BF08C9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4520,16 +4537,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xD0FFB64C17D3BECF,
+        key=0xCFBD92348C66EB78,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [2.75, 4.36, 0, 1.03, 0, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('K > tile.k', _split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_1,
         scores=_scores_2, place=28,
@@ -4537,7 +4555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_parts',
-                key=0x8AAC33D8AB26C1FE,
+                key=0xCEFD42AAB00E723B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4563,16 +4581,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x3D89ECE4E77A3AEA,
+        key=0xD567E8951ADEAFA4,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.41, 1.15, 0.44, 0, 15.6, 0.384, 0.296]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('K > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_2,
         scores=_scores_2, place=29,
@@ -4580,7 +4599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_parts',
-                key=0x6E6D40322BE4681E,
+                key=0xD9E887C5095E192B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4606,15 +4625,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0xC62E58C79AD9EFD2,
+        key=0x35F9221962707D85,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [5.34, 0.555, 0.458, 0, 19.5, 0, 0]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('K > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_3),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_3,
         scores=_scores_2, place=30,
@@ -4622,7 +4642,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_parts',
-                key=0x40CD53B92BABB429,
+                key=0x3465286ED366F0D2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4648,15 +4668,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0x1098B89C24AA649B,
+        key=0x3EEAD5BC1BABA539,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.41, 1.15, 0.44, 0, 15.6, 0.384, 0.296]}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('K > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
         ),
         score=_fragments_split_score_4,
         scores=_scores_2, place=31,
@@ -4664,7 +4685,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_parts',
-                key=0xB91A4CC235051390,
+                key=0xD404CDEE040FB75D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),

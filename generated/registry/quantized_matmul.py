@@ -94,30 +94,28 @@ def _scores_2(e: r.Env) -> list[float]:
     if 'cooperative_matrix' in device.features:
         matrix_sizes = device.matrix_sizes
         t16 = 8 in matrix_sizes
-        subgroup_size = device.subgroup_size
-        t17 = subgroup_size in (8, 16, 32)
+        t17 = device.min_subgroup_size == device.subgroup_size
         t18 = device.kind == 'cpu'
         t19 = float(5 if t18 else 28 + (2 if M >= 32 and M * N >= t6 else -2))
         t20 = 16 in matrix_sizes
-        t21 = subgroup_size in (16, 32, 64)
-        t22 = float(5 if t18 else 36 + (2 if M >= 64 and M * N >= t13 else -2))
-        t23 = float(5 if t18 else 36 + (4 if M >= 128 and M * N >= 16384 * multiprocessors else -4))
+        t21 = float(5 if t18 else 36 + (2 if M >= 64 and M * N >= t13 else -2))
+        t22 = float(5 if t18 else 36 + (4 if M >= 128 and M * N >= 16384 * multiprocessors else -4))
         if t1:
             if t16:
                 if t17:
                     scores[10] = t19  # fragments
             if t20:
-                if t21:
-                    scores[11] = t22  # fragments
-                    scores[12] = t23  # fragments
+                if t17:
+                    scores[11] = t21  # fragments
+                    scores[12] = t22  # fragments
         if t15:
             if t16:
                 if t17:
                     scores[13] = t19  # fragments
             if t20:
-                if t21:
-                    scores[14] = t22  # fragments
-                    scores[15] = t23  # fragments
+                if t17:
+                    scores[14] = t21  # fragments
+                    scores[15] = t22  # fragments
     return scores
 
 
@@ -227,7 +225,8 @@ def _fragments_when_1(e: r.Env) -> bool:
 
 
 def _fragments_when_2(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size in (8, 16, 32))
+    lanes = e.device.subgroup_size
+    return bool(e.device.min_subgroup_size == lanes)
 
 
 def _fragments_score_1(e: r.Env) -> float:
@@ -250,10 +249,6 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _fragments_when_3(e: r.Env) -> bool:
     return bool(16 in e.device.matrix_sizes)
-
-
-def _fragments_when_4(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size in (16, 32, 64))
 
 
 def _fragments_score_2(e: r.Env) -> float:
@@ -923,7 +918,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_8_2',
-        key=0x5B20AB16C78ADE8A,
+        key=0xCD45059DDB8AE830,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -931,14 +926,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 4', _vector_when_1),
             ('size in device.matrix_sizes', _fragments_when_1),
-            ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
         ),
         score=_fragments_score_1,
         scores=_scores_2, place=10,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_8_2',
-                key=0x5B20AB16C78ADE8A,
+                key=0xCD45059DDB8AE830,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -956,7 +951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_2',
-        key=0x8413F4B26BE4F44B,
+        key=0x866AB0C5A199B109,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -964,14 +959,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 4', _vector_when_1),
             ('size in device.matrix_sizes', _fragments_when_3),
-            ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
         ),
         score=_fragments_score_2,
         scores=_scores_2, place=11,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_2',
-                key=0x8413F4B26BE4F44B,
+                key=0x866AB0C5A199B109,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -989,7 +984,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_4',
-        key=0x92CC327F97905EA4,
+        key=0x8573E178CE320B8B,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -997,14 +992,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 4', _vector_when_1),
             ('size in device.matrix_sizes', _fragments_when_3),
-            ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
         ),
         score=_fragments_score_3,
         scores=_scores_2, place=12,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_4',
-                key=0x92CC327F97905EA4,
+                key=0x8573E178CE320B8B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1022,7 +1017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_8_2',
-        key=0x6B58399067B0B27A,
+        key=0x113B4449486E22AA,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1030,14 +1025,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 8', _vector_when_3),
             ('size in device.matrix_sizes', _fragments_when_1),
-            ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
         ),
         score=_fragments_score_1,
         scores=_scores_2, place=13,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_8_2',
-                key=0x6B58399067B0B27A,
+                key=0x113B4449486E22AA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1055,7 +1050,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_2',
-        key=0x7110E7677E89583B,
+        key=0x94D45CD8C05D4195,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1063,14 +1058,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 8', _vector_when_3),
             ('size in device.matrix_sizes', _fragments_when_3),
-            ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
         ),
         score=_fragments_score_2,
         scores=_scores_2, place=14,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_2',
-                key=0x7110E7677E89583B,
+                key=0x94D45CD8C05D4195,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1088,7 +1083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_4',
-        key=0x846DCE7E3E8AAD0F,
+        key=0x04A7F638CA4343FB,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1096,14 +1091,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 8', _vector_when_3),
             ('size in device.matrix_sizes', _fragments_when_3),
-            ('device.subgroup_size in [size, 2 * size, 4 * size]', _fragments_when_4),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
         ),
         score=_fragments_score_3,
         scores=_scores_2, place=15,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_4',
-                key=0x846DCE7E3E8AAD0F,
+                key=0x04A7F638CA4343FB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),

@@ -278,7 +278,7 @@ kernels:
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [2.75, 0.532, 0.251, 0.299, 12, 0, 0]}
     exclude: not vector and tile.m != 64
     when:
-      - &fits fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
+      - &fits device.min_subgroup_size == lanes and fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
       - &eights (groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)
     params:
       <<: *estimate

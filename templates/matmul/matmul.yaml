@@ -187,7 +187,7 @@ kernels:
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16, resident: 2, cost: [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}
     exclude: not vector and tile.m == 128
     when:
-      - &fits fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
+      - &fits device.min_subgroup_size == lanes and fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
       - &eights not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)
     params:
       <<: *estimate

@@ -92,7 +92,7 @@ kernels:
     exclude: {size: 8, span: 4}
     when:
       - size in device.matrix_sizes
-      - device.subgroup_size in [size, 2 * size, 4 * size]
+      - device.min_subgroup_size == lanes
     score: >-
       5 if device.kind == 'cpu' else
       20 + size + (span if M >= side and M * N >= side * side * device.multiprocessors else -span)

@@ -173,8 +173,11 @@ const uint SIDE = fixed_fragment;
 const uint THREADS = 4u * fixed_lanes;
 const uint DOWN = 64u / SIDE;
 const uint ACROSS = 64u / SIDE;
-const uint LEFT_LOADS = 512u / THREADS;
-const uint RIGHT_LOADS = 512u / THREADS;
+// Where the threads do not divide a tile's vectors, the spare ones discard their last load.
+const uint LEFT_LOADS = (511u + THREADS) / THREADS;
+const uint RIGHT_LOADS = (511u + THREADS) / THREADS;
+const bool LEFT_EVEN = LEFT_LOADS * THREADS == 512u;
+const bool RIGHT_EVEN = RIGHT_LOADS * THREADS == 512u;
 const bool TRANSPOSED = true;
 // Vectors in a line of the right tile. Each line is followed by a spare one, to spread the banks.
 const uint WIDTH = TRANSPOSED ? 4u : 16u;
@@ -218,11 +221,15 @@ void unrolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   for (uint k = start; k < end; k += 32u) {
     [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       const uint item = thread + i * THREADS;
-      tiles[item + item / 4u] = loaded(left[i]);
+      if (LEFT_EVEN || item < 512u) {
+        tiles[item + item / 4u] = loaded(left[i]);
+      }
     }
     [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       const uint item = thread + i * THREADS;
-      tiles[640u + item + item / WIDTH] = loaded(right[i]);
+      if (RIGHT_EVEN || item < 512u) {
+        tiles[640u + item + item / WIDTH] = loaded(right[i]);
+      }
     }
     barrier();
     if (k + 32u < end) {

@@ -234,8 +234,11 @@ const uint SIDE = fixed_fragment;
 const uint THREADS = 4u * fixed_lanes;
 const uint DOWN = 16u / SIDE;
 const uint ACROSS = 16u / SIDE;
-const uint LEFT_LOADS = 512u / THREADS;
-const uint RIGHT_LOADS = 512u / THREADS;
+// Where the threads do not divide a tile's vectors, the spare ones discard their last load.
+const uint LEFT_LOADS = (511u + THREADS) / THREADS;
+const uint RIGHT_LOADS = (511u + THREADS) / THREADS;
+const bool LEFT_EVEN = LEFT_LOADS * THREADS == 512u;
+const bool RIGHT_EVEN = RIGHT_LOADS * THREADS == 512u;
 const bool TRANSPOSED = true;
 // Vectors in a line of the right tile. Each line is followed by a spare one, to spread the banks.
 const uint WIDTH = TRANSPOSED ? 16u : 4u;
@@ -279,11 +282,15 @@ void unrolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   for (uint k = start; k < end; k += 128u) {
     [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       const uint item = thread + i * THREADS;
-      tiles[item + item / 16u] = loaded(left[i]);
+      if (LEFT_EVEN || item < 512u) {
+        tiles[item + item / 16u] = loaded(left[i]);
+      }
     }
     [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       const uint item = thread + i * THREADS;
-      tiles[544u + item + item / WIDTH] = loaded(right[i]);
+      if (RIGHT_EVEN || item < 512u) {
+        tiles[544u + item + item / WIDTH] = loaded(right[i]);
+      }
     }
     barrier();
     if (k + 128u < end) {
@@ -366,11 +373,15 @@ void rolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   for (uint k = start; k < end; k += 128u) {
     [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
       const uint item = thread + i * THREADS;
-      tiles[item + item / 16u] = loaded(left[i]);
+      if (LEFT_EVEN || item < 512u) {
+        tiles[item + item / 16u] = loaded(left[i]);
+      }
     }
     [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
       const uint item = thread + i * THREADS;
-      tiles[544u + item + item / WIDTH] = loaded(right[i]);
+      if (RIGHT_EVEN || item < 512u) {
+        tiles[544u + item + item / WIDTH] = loaded(right[i]);
+      }
     }
     barrier();
     if (k + 128u < end) {

@@ -121,8 +121,11 @@ const uint SIDE = fixed_fragment;
 const uint THREADS = 4u * fixed_lanes;
 const uint DOWN = 16u / SIDE;
 const uint ACROSS = 32u / SIDE;
-const uint LEFT_LOADS = 128u / THREADS;
-const uint RIGHT_LOADS = 1024u / THREADS;
+// Where the threads do not divide a tile's vectors, the spare ones discard their last load.
+const uint LEFT_LOADS = (127u + THREADS) / THREADS;
+const uint RIGHT_LOADS = (1023u + THREADS) / THREADS;
+const bool LEFT_EVEN = LEFT_LOADS * THREADS == 128u;
+const bool RIGHT_EVEN = RIGHT_LOADS * THREADS == 1024u;
 const bool TRANSPOSED = fixed_transpose_b != 0u;
 // Vectors in a line of the right tile. Each line is followed by a spare one, to spread the banks.
 const uint WIDTH = TRANSPOSED ? 8u : 16u;
@@ -169,11 +172,15 @@ void unrolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   for (uint k = start; k < end; k += 64u) {
     [[unroll]] for (uint i = 0u; i < LEFT_LOADS; i++) {
       const uint item = thread + i * THREADS;
-      tiles[item + item / 8u] = loaded(left[i]);
+      if (LEFT_EVEN || item < 128u) {
+        tiles[item + item / 8u] = loaded(left[i]);
+      }
     }
     [[unroll]] for (uint i = 0u; i < RIGHT_LOADS; i++) {
       const uint item = thread + i * THREADS;
-      tiles[144u + item + item / WIDTH] = loaded(right[i]);
+      if (RIGHT_EVEN || item < 1024u) {
+        tiles[144u + item + item / WIDTH] = loaded(right[i]);
+      }
     }
     barrier();
     if (k + 64u < end) {
@@ -256,11 +263,15 @@ void rolled(uvec3 group, uint thread, uint subgroup_id, uint lane) {
   for (uint k = start; k < end; k += 64u) {
     [[unroll]] for (uint i = 0u; i < LEFT_LOADS + params.zero; i++) {
       const uint item = thread + i * THREADS;
-      tiles[item + item / 8u] = loaded(left[i]);
+      if (LEFT_EVEN || item < 128u) {
+        tiles[item + item / 8u] = loaded(left[i]);
+      }
     }
     [[unroll]] for (uint i = 0u; i < RIGHT_LOADS + params.zero; i++) {
       const uint item = thread + i * THREADS;
-      tiles[144u + item + item / WIDTH] = loaded(right[i]);
+      if (RIGHT_EVEN || item < 1024u) {
+        tiles[144u + item + item / WIDTH] = loaded(right[i]);
+      }
     }
     barrier();
     if (k + 64u < end) {

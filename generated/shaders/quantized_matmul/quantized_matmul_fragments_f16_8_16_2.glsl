@@ -107,7 +107,9 @@ void store_y(const uint i, const float value) {
 const uint SIZE = 16u;
 const uint SPAN = 2u;
 const uint SIDE = 64u;
-const uint SHARE = SIDE / fixed_lanes;  // the runs of eight that a thread stages, of each operand
+// The runs of eight that a thread stages, of each operand. With over SIDE lanes, some stage none.
+const uint SHARE = (SIDE + fixed_lanes - 1u) / fixed_lanes;
+const bool EVEN = SHARE * fixed_lanes == SIDE;
 const uint PITCH = 5u;  // four runs, and one to keep rows on different banks
 
 shared uvec4 lefts[SIDE * PITCH];
@@ -190,8 +192,10 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
       uint r = row + i * fixed_lanes;
       Run now = runs[i];
       uvec4 words = now.codes.xxyy >> uvec4(0u, 16u, 0u, 16u);
-      lefts[r * PITCH + part] = now.left;
-      rights[r * PITCH + part] = uvec4(pair(words.x, now), pair(words.y, now), pair(words.z, now), pair(words.w, now));
+      if (EVEN || r < SIDE) {
+        lefts[r * PITCH + part] = now.left;
+        rights[r * PITCH + part] = uvec4(pair(words.x, now), pair(words.y, now), pair(words.z, now), pair(words.w, now));
+      }
       runs[i] = fetch(corner.x + r, corner.y + r, first + 32u + 8u * part);
     }
     barrier();
