@@ -1,0 +1,56 @@
+"""Dtypes and layouts: how a tensor's elements lie in a buffer or a texture.
+
+Each is one record, in `dtypes` or `layouts`, and the rest of the toolkit derives from those. The
+generator imports this package too, so it depends on no other part of the runtime.
+"""
+
+from .dtypes import DTYPES, Dtype, TexelFormat
+from .forms import (
+    MAX_ELEMENTS,
+    MAX_RANK,
+    Form,
+    TextureType,
+    as_shape,
+    check_choice,
+    check_shape,
+    plain,
+    same_bytes,
+    settle,
+    too_large,
+)
+from .host import NUMPY, Array, Bytes, as_array, kind_of, natural_dtype, pack, unpack
+from .layouts import AXES, BUFFERS, LAYOUTS, TEXTURE_LIMITS, TEXTURES, Extent, Layout, Shape, nchw
+
+__all__ = [
+    "AXES",
+    "BUFFERS",
+    "DTYPES",
+    "LAYOUTS",
+    "MAX_ELEMENTS",
+    "MAX_RANK",
+    "NUMPY",
+    "TEXTURES",
+    "TEXTURE_LIMITS",
+    "Array",
+    "Bytes",
+    "Dtype",
+    "Extent",
+    "Form",
+    "Layout",
+    "Shape",
+    "TexelFormat",
+    "TextureType",
+    "as_array",
+    "as_shape",
+    "check_choice",
+    "check_shape",
+    "kind_of",
+    "natural_dtype",
+    "nchw",
+    "pack",
+    "plain",
+    "same_bytes",
+    "settle",
+    "too_large",
+    "unpack",
+]
