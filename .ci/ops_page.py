@@ -6,7 +6,7 @@ from pathlib import Path
 from api_page import describe
 from shaderloom import generated
 from shaderloom.generated import ops
-from shaderloom.runtime.formats import LAYOUTS, NUMPY
+from shaderloom.runtime.formats import DTYPES, LAYOUTS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
 HEAD = """\
@@ -32,7 +32,7 @@ Every op but a view also takes `variant=`, to [force a variant](runtime.md#forci
 def dtypes(op: str, layout: str) -> list[str]:
     """Those with a variant that has WGSL and needs no optional feature but f16."""
     if generated.LIBRARY.op(op).view:
-        return list(NUMPY) if layout == "row_major" else []
+        return list(DTYPES) if layout == "row_major" else []
     found = {
         variant.axes["dtype"]
         for variant in generated.LIBRARY.variants(op)
@@ -40,7 +40,7 @@ def dtypes(op: str, layout: str) -> list[str]:
         and set(variant.requires) <= {"f16"}
         and all(step.wgsl for step in variant.steps)
     }
-    return [dtype for dtype in NUMPY if dtype in found]
+    return [dtype for dtype in DTYPES if dtype in found]
 
 
 def section(op: str) -> str:

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from .errors import Error
+from .formats import LAYOUTS, TEXTURES
+from .formats import nchw as nchw
 
 __all__ = ["inf", "prod", "sqrt"]
 
@@ -237,18 +239,9 @@ def strides(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def nchw(shape: Shape) -> Shape:
-    """Any shape as four dimensions: padded with ones, or with its leading ones folded together."""
-    if len(shape) <= 4:
-        return (1,) * (4 - len(shape)) + shape
-    return (prod(shape[:-3]), *shape[-3:])
-
-
 def texels(shape: Shape, layout: str) -> Extent:
-    n, c, h, w = nchw(shape)
-    if layout == "texture_width":
-        return (ceil_div(w, 4), h, n * c)
-    return (w, h, n * ceil_div(c, 4))
+    """A buffer's layout has no texels, and is taken as texture_channels."""
+    return LAYOUTS[layout if layout in TEXTURES else "texture_channels"].extent(shape)
 
 
 def broadcast_runs(own: Shape, full: Shape) -> Shape:

@@ -9,7 +9,7 @@ from shaderloom.codegen.errors import suggest
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import Given
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import LAYOUTS, NUMPY, Form, check_shape, settle
+from shaderloom.runtime.formats import DTYPES, LAYOUTS, Form, check_shape, settle
 from shaderloom.runtime.registry_v1 import Attr, Input, Op
 
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the words of a call, and the defaults for its operands."""
     summary = "each input's shape, as 64x32 or NAME=64x32:f16, and attrs, as NAME=VALUE"
     parser.add_argument("words", nargs="*", metavar="SHAPE", help=summary)
-    parser.add_argument("--dtype", choices=list(NUMPY), default="f32", help="default: f32")
+    parser.add_argument("--dtype", choices=list(DTYPES), default="f32", help="default: f32")
     parser.add_argument("--layout", choices=LAYOUTS, default="row_major", help="of the first input")
 
 
@@ -29,8 +29,8 @@ def parse(
     texts: dict[str, list[str]] = {}
     position = 0
     for word in words:
-        if word in (*NUMPY, *LAYOUTS):
-            dtype, layout = (word, layout) if word in NUMPY else (dtype, word)
+        if word in (*DTYPES, *LAYOUTS):
+            dtype, layout = (word, layout) if word in DTYPES else (dtype, word)
             continue
         name, named, text = word.rpartition("=")
         if not named:
@@ -63,12 +63,12 @@ def parse_shape(text: str) -> tuple[int, ...]:
 def _form(operand: Input, text: str, dtype: str, layout: str, device: DeviceInfo) -> Form:
     sizes, *tags = text.split(":")
     shape = parse_shape(sizes)
-    dtype = operand.dtype if operand.dtype in NUMPY else dtype
+    dtype = operand.dtype if operand.dtype in DTYPES else dtype
     for tag in tags:
-        if tag not in (*NUMPY, *LAYOUTS):
-            fix = suggest(tag, (*NUMPY, *LAYOUTS))
+        if tag not in (*DTYPES, *LAYOUTS):
+            fix = suggest(tag, (*DTYPES, *LAYOUTS))
             raise Error(f"`{tag}` is neither a dtype nor a layout\n  fix: {fix}")
-        dtype, layout = (tag, layout) if tag in NUMPY else (dtype, tag)
+        dtype, layout = (tag, layout) if tag in DTYPES else (dtype, tag)
     return settle(shape, dtype, layout, device)
 
 

@@ -147,8 +147,7 @@ class Shader:
                 raise self._error(0, cause, "wrap it with device.tensor(...)")
         slots = []
         for resource, tensor in zip(resources, tensors, strict=True):
-            texture = tensor.data.form.extent is not None
-            problem = interface.mismatch(resource, tensor.dtype, texture)
+            problem = interface.mismatch(resource, tensor.dtype, tensor.layout)
             if tensor.device is not tensors[0].device:
                 problem = "is on another device"
             if (
@@ -158,7 +157,8 @@ class Shader:
                 problem = "is written, so its tensor cannot be bound again"
             if problem:
                 raise self._error(0, f"`{resource.names[0]}` {problem}")
-            slots.append(Slot(resource.binding, texture, resource.writable, tensor.dtype))
+            slot = Slot(resource.binding, resource.texture, resource.writable, tensor.dtype)
+            slots.append(slot._replace(dimensions=resource.dimensions))
         return tuple(slots)
 
     def _check_device(self, tensors: Sequence[Tensor], workgroup: Extent) -> None:

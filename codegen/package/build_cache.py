@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shaderloom.codegen.files import MAX_FILE_BYTES, files_under
+from shaderloom.codegen.files import MAX_FILE_BYTES, files_under, toolkit_files
 
 _FORMAT = 2
 
@@ -26,7 +26,7 @@ class Stamp:
         self._path, self._out = path, out
         folders = dict.fromkeys([root, builtin] if builtin else [root])
         self._inputs = _digests(str(file) for folder in folders for file in files_under(folder))
-        toolkit = _digests(map(str, files_under(Path(__file__).parents[1])))
+        toolkit = _digests(map(str, toolkit_files()))
         self._toolkit = _digest(ascii(toolkit).encode())
         self._listing = _digest(ascii([root, builtin, *self._inputs]).encode())
         try:

@@ -7,11 +7,10 @@ Coordinates are a `vec4u` of (n, c, h, w). Each width of access has a binding of
 from dataclasses import dataclass
 
 from shaderloom.codegen.spec.variants import Operand
+from shaderloom.runtime.formats import AXES
 
-COMPUTE = {"f32": "f32", "f16": "f32", "i32": "i32", "bool": "bool"}
-_STORED = {"f32": "f32", "f16": "f16", "i32": "i32", "bool": "u32"}
-_TEXEL = {"f32": "f32", "f16": "f32", "i32": "i32", "bool": "u32"}
-_FORMAT = {"f32": "rgba32float", "f16": "rgba16float", "i32": "rgba32sint", "bool": "rgba32uint"}
+#: The member of a `vec4u` of coordinates that holds each axis.
+MEMBER = dict(zip(AXES, "xyzw", strict=True))
 
 
 @dataclass(frozen=True)
@@ -25,17 +24,18 @@ class Refusal:
 def bindings(operand: Operand) -> dict[str, int]:
     """The names of an operand's bindings, and the elements in one item of each."""
     widths = {"": 1} if operand.texture else {"": 1, "4": 4}
-    if operand.dtype == "f16" and not operand.texture:
+    if operand.element.stored == "f16" and not operand.texture:
         widths["8"] = 8
     return {f"{operand.name}_data{suffix}": width for suffix, width in widths.items()}
 
 
 def declaration(operand: Operand, name: str, writable: bool) -> str:
+    texel, sides = operand.element.texel, operand.arrangement.dimensions
     if operand.texture and writable:
-        return f"var {name}: texture_storage_3d<{_FORMAT[operand.dtype]}, write>;"
+        return f"var {name}: texture_storage_{sides}d<{texel.webgpu}, write>;"
     if operand.texture:
-        return f"var {name}: texture_3d<{_TEXEL[operand.dtype]}>;"
-    stored = _STORED[operand.dtype]
+        return f"var {name}: texture_{sides}d<{texel.scalar}>;"
+    stored = operand.element.stored
     item = {1: stored, 4: f"vec4<{stored}>", 8: "vec4u"}[bindings(operand)[name]]
     return f"var<storage, {'read_write' if writable else 'read'}> {name}: array<{item}>;"
 
@@ -54,13 +54,22 @@ def functions(operand: Operand) -> dict[str, str | Refusal]:
     return found
 
 
+def _flattened(terms: list[tuple[str, str]]) -> str:
+    """The index of some coordinates, given outermost first, each with the size of its axis."""
+    text = terms[0][0]
+    for count, (coordinate, size) in enumerate(terms[1:]):
+        outer = f"({text})" if count else text
+        text = f"{outer} * {size} + {coordinate}"
+    return text
+
+
 class _Writer:
     def __init__(self, operand: Operand, stored: str) -> None:
         self.operand, self.stored = operand, stored
-        self.type = COMPUTE[operand.dtype]
+        self.type = operand.element.computed
         self.type4 = f"vec4<{self.type}>"
-        self.by_channel = "channels" in operand.layout
-        self.axis = "y" if self.by_channel else "w"  # the coordinate that vectors run along
+        self.layout = operand.arrangement
+        self.axis = MEMBER[self.layout.vector_axis]  # the coordinate that vectors run along
         self.found: dict[str, str | Refusal] = {}
 
     def define(self, head: str, *body: str) -> None:
@@ -109,18 +118,20 @@ class _Writer:
 
 class _Buffer(_Writer):
     def __init__(self, operand: Operand) -> None:
-        super().__init__(operand, _STORED[operand.dtype])
+        super().__init__(operand, str(operand.element.stored))
 
     def write(self) -> None:
         super().write()
         one, four = self.type, self.type4
         offset, of_index = "$_index(at)", "i"
-        if self.by_channel:
+        if self.layout.permuted:
             offset, of_index = "$_offset(at)", "$_offset($_coords(i))"
+            members = [MEMBER[axis] for axis in self.layout.sides[0]]
+            terms = [(f"at.{member}", f"dims.{member}") for member in members]
             self.define(
                 "$_offset(at: vec4u) -> u32",
                 "let dims = params.$_dims;",
-                "return ((at.x * dims.z + at.z) * dims.w + at.w) * dims.y + at.y;",
+                f"return {_flattened(terms)};",
             )
         for suffix, argument, where in (("", "i: u32", of_index), ("_at", "at: vec4u", offset)):
             value = self.widen(f"$_data[{where}]")
@@ -150,9 +161,9 @@ class _Buffer(_Writer):
         )
 
     def _eight(self) -> None:
-        if self.operand.dtype == "f32":
+        if self.stored == "f32":
             body = ["return mat2x4f($_data4[2u * v], $_data4[2u * v + 1u]);"]
-        elif self.operand.dtype == "f16":
+        elif self.stored == "f16":
             body = [
                 "let words = $_data8[v];",
                 "let low = vec4f(unpack2x16float(words.x), unpack2x16float(words.y));",
@@ -165,20 +176,27 @@ class _Buffer(_Writer):
 
 class _Texture(_Writer):
     def __init__(self, operand: Operand) -> None:
-        super().__init__(operand, _TEXEL[operand.dtype])
+        super().__init__(operand, operand.element.texel.scalar)
+
+    def _term(self, axis: str) -> tuple[str, str]:
+        """The coordinate on an axis and the size of that axis, both in texels."""
+        coordinate, size = f"at.{MEMBER[axis]}", f"params.$_dims.{MEMBER[axis]}"
+        if axis == self.layout.vector_axis:
+            return f"{coordinate} / 4u", f"(({size} + 3u) / 4u)"
+        return coordinate, size
 
     def write(self) -> None:
         super().write()
         one, four, axis = self.type, self.type4, self.axis
-        texel = "vec3u(at.w / 4u, at.z, at.x * params.$_dims.y + at.y)"
-        if self.by_channel:
-            texel = "vec3u(at.w, at.z, at.x * ((params.$_dims.y + 3u) / 4u) + at.y / 4u)"
-        self.define("$_texel(at: vec4u) -> vec3u", f"return {texel};")
+        place = f"vec{self.layout.dimensions}u"
+        sides = [_flattened([self._term(axis) for axis in side]) for side in self.layout.sides]
+        self.define(f"$_texel(at: vec4u) -> {place}", f"return {place}({', '.join(sides)});")
+        rows = "row % extent.y, row / extent.y" if self.layout.dimensions == 3 else "row"
         self.define(
-            "$_texel_of(v: u32) -> vec3u",
+            f"$_texel_of(v: u32) -> {place}",
             "let extent = params.$_extent;",
             "let row = v / extent.x;",
-            "return vec3u(v % extent.x, row % extent.y, row / extent.y);",
+            f"return {place}(v % extent.x, {rows});",
         )
         fetch = "textureLoad($_data, $_texel(at), 0)"
         self.define(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shaderloom.codegen.errors import suggest
 from shaderloom.codegen.spec.variants import Operand
 
-from .accessors import COMPUTE
+from .walks import walk
 
 #: What `run` may ask for: its type, and the built-in that gives it.
 _ARGUMENTS = {
@@ -53,7 +53,7 @@ class Form:
         if target is None:
             listed = ", ".join(f"{name}: {_ARGUMENTS[name][0]}" for name in self.arguments)
             return f"fn run({listed}) {{}}\n"
-        kind = COMPUTE[target.dtype]
+        kind = target.element.computed
         argument = "at: vec4u" if self.arguments == ("at",) else "i: u32"
         return f"fn element({argument}) -> {kind} {{ return {kind}(); }}\n"
 
@@ -96,8 +96,8 @@ def main(form: Form, target: Operand | None, sizes: list[str], first: tuple[str,
         body.append(f"run({', '.join(form.arguments)});")
     else:
         wanted = {"local_index"}
-        walk = _walk_texels if target.texture else _walk_buffer
-        body = [f"let position = group.x * {threads(sizes)} + local_index;", *walk(form, target)]
+        body = [f"let position = group.x * {threads(sizes)} + local_index;"]
+        body += walk(target, by_index=form.arguments == ("i",))
     wanted |= {"local_index"} if first else set()
     inputs = ["@builtin(workgroup_id) id: vec3u"] + [
         f"@builtin({builtin}) {name}: {kind}"
@@ -110,41 +110,3 @@ def main(form: Form, target: Operand | None, sizes: list[str], first: tuple[str,
     )
     attributes = f"@compute @workgroup_size({', '.join(sizes)})"
     return f"{attributes}\nfn main(\n{listed}) {{\n{_UNFOLD}{lines}}}\n"
-
-
-def _walk_buffer(form: Form, target: Operand) -> list[str]:
-    by_index = form.arguments == ("i",)
-    if target.layout == "row_major":
-        steps = [f"store_$(position, element({'position' if by_index else '$_coords(position)'}));"]
-    else:
-        steps = [
-            "let dims = params.$_dims;",
-            "let pixel = position / dims.y;",
-            "let row = pixel / dims.w;",
-            "let at = vec4u(row / dims.z, position % dims.y, row % dims.z, pixel % dims.w);",
-            f"store_$_at(at, element({'$_index(at)' if by_index else 'at'}));",
-        ]
-    return ["if position < params.$_size {", *(f"  {step}" for step in steps), "}"]
-
-
-def _walk_texels(form: Form, target: Operand) -> list[str]:
-    argument = "$_index(at)" if form.arguments == ("i",) else "at"
-    if target.layout == "texture_width":
-        axis, first = "w", "vec4u(texel.z / dims.y, texel.z % dims.y, texel.y, texel.x * 4u)"
-        slices = []
-    else:
-        axis, first = "y", "vec4u(texel.z / slices, texel.z % slices * 4u, texel.y, texel.x)"
-        slices = ["  let slices = (dims.y + 3u) / 4u;"]
-    return [
-        "if position < params.$_vectors {",
-        "  let dims = params.$_dims;",
-        "  let texel = $_texel_of(position);",
-        *slices,
-        f"  let first = {first};",
-        f"  var value = vec4<{COMPUTE[target.dtype]}>();",
-        f"  for (var at = first; at.{axis} < min(first.{axis} + 4u, dims.{axis}); at.{axis}++) {{",
-        f"    value[at.{axis} % 4u] = element({argument});",
-        "  }",
-        "  store4_$_at(first, value);",
-        "}",
-    ]

@@ -10,7 +10,6 @@ from shaderloom.codegen.errors import BuildError, fail
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.spec.variants import Step, Variant
 
-from . import accessors
 from .jinja import Renderer, wrap
 from .raw import adoption, text
 from .source import Shader
@@ -70,7 +69,7 @@ def _context(variant: Variant, step: Step) -> dict[str, Any]:
         if name in step.scope and (use := step.scope.symbol(name).use).static:
             context[name] = use.value
     for name, operand in step.operands.items():
-        kind = accessors.COMPUTE[operand.dtype]
+        kind = operand.element.computed
         context[name] = {"name": name, "type": kind, "texture": operand.texture}
         context[name] |= {"dtype": operand.dtype, "layout": operand.layout}
     if step.workgroup and not step.sizes and all(size.static for size in step.workgroup):

@@ -268,12 +268,9 @@ class _Frame:
     def _requires(self, code: str, bindings: tuple[Binding, ...]) -> frozenset[str]:
         requires: set[str] = set(self.variant.model.requires)
         requires |= {_EXTENSION_FEATURES[e] for e in self._extensions() if e in _EXTENSION_FEATURES}
-        halves = any(b.operand.dtype == "f16" and not b.operand.texture for b in bindings)
-        if (
-            halves
-            or re.search(r"\b(f16|vec\dh|mat\dx\dh)\b", code)
-            or "enable f16;" in self.directives
-        ):
+        buffers = [b.operand.element for b in bindings if not b.operand.texture]
+        requires |= {element.feature for element in buffers if element.feature}
+        if re.search(r"\b(f16|vec\dh|mat\dx\dh)\b", code) or "enable f16;" in self.directives:
             requires.add("f16")
         if _SUBGROUPS.search(code) or "enable subgroups;" in self.directives:
             requires.add("subgroups")

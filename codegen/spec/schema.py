@@ -4,7 +4,7 @@ import itertools
 import keyword
 import math
 import re
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -16,14 +16,19 @@ from pydantic import (
     model_validator,
 )
 
-Dtype = Literal["f32", "f16", "i32", "bool"]
-Layout = Literal["row_major", "channels_last", "texture_width", "texture_channels"]
+from shaderloom.runtime import formats
+
+DTYPES = tuple(formats.DTYPES)
+LAYOUTS = tuple(formats.LAYOUTS)
+MAX_RANK = formats.MAX_RANK
+
+if TYPE_CHECKING:
+    Dtype = str
+    Layout = str
+else:
+    Dtype, Layout = Literal[DTYPES], Literal[LAYOUTS]
 Feature = Literal["f16", "subgroups", "cooperative_matrix", "cooperative_matrix2"]
 ParamType = Literal["u32", "i32", "f32", "bool"]
-
-DTYPES: tuple[str, ...] = get_args(Dtype)
-LAYOUTS: tuple[str, ...] = get_args(Layout)
-MAX_RANK = 6
 
 _RANGES = {
     "u32": (0, 2**32 - 1),

@@ -12,6 +12,7 @@ from typing import Any
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
+from shaderloom.runtime import formats
 
 from . import schema
 from .scopes import Scope, Symbol
@@ -34,8 +35,18 @@ class Operand:
     broadcast: bool = False
 
     @property
+    def element(self) -> formats.Dtype:
+        """The record of its dtype."""
+        return formats.DTYPES[self.dtype]
+
+    @property
+    def arrangement(self) -> formats.Layout:
+        """The record of its layout."""
+        return formats.LAYOUTS[self.layout]
+
+    @property
     def texture(self) -> bool:
-        return self.layout.startswith("texture")
+        return self.arrangement.texture
 
 
 @dataclass(frozen=True)
@@ -241,7 +252,7 @@ class _Kernel:
             stated = self.model.layouts.get(name, model.layout)
             layout = self._resolve(stated, axes, schema.LAYOUTS, "layout")
             fixed_rank = not any(dim.startswith("...") for dim in model.shape)
-            if fixed_rank and len(model.shape) < (1 if layout == "texture_width" else 3):
+            if fixed_rank and len(model.shape) < formats.LAYOUTS[layout].min_rank:
                 layout = "row_major"
             role, broadcast = "output", False
             if isinstance(model, schema.Input):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from shaderloom.runtime.formats import TEXEL_FORMATS
+
 from . import syntax as s
 from . import types as t
 from .builtins import NUMERIC, expect_count
@@ -18,12 +20,8 @@ from .types import Type
 from .values import ATOM, Value, call, concrete, constant, convert, literal
 
 _BUILTINS = NUMERIC | INTRINSICS
-_FORMATS = {
-    "rgba32float": ("f32", "rgba32f"),
-    "rgba16float": ("f32", "rgba16f"),
-    "rgba32sint": ("i32", "rgba32i"),
-    "rgba32uint": ("u32", "rgba32ui"),
-}
+_SAMPLED = {"texture_2d": 2, "texture_3d": 3}
+_STORAGE = {"texture_storage_2d": 2, "texture_storage_3d": 3}
 _LANES = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 
 
@@ -101,15 +99,16 @@ class Expressions:
                 return t.pointer(self.type(held))
             case "ptr", _:
                 fix = "only `function` and `private` pointers can be named: pass an index instead"
-            case "texture_storage_3d", [_, _] if words[0] in _FORMATS and words[1] == "write":
-                return t.texture(*_FORMATS[words[0]])
-            case name, [argument] if name in t.SHAPES or name in ("atomic", "texture_3d"):
+            case name, [_, _] if name in _STORAGE and words[1] == "write":
+                if texel := TEXEL_FORMATS.get(words[0]):
+                    return t.texture(texel.scalar, _STORAGE[name], texel.glsl)
+            case name, [argument] if name in t.SHAPES or name in ("atomic", *_SAMPLED):
                 held_type = self.type(argument)
                 scalar = held_type.scalar if held_type.kind == "scalar" else ""
                 if name == "atomic" and scalar in t.INTEGERS:
                     return t.atomic(held_type)
-                if name == "texture_3d" and scalar in ("f32", "i32", "u32"):
-                    return t.texture(scalar)
+                if name in _SAMPLED and scalar in ("f32", "i32", "u32"):
+                    return t.texture(scalar, _SAMPLED[name])
                 if (name[:3] == "vec" and scalar) or (name[:3] == "mat" and scalar in t.FLOATS):
                     return t.with_scalar(t.SHAPES[name], scalar)
         raise WgslError(f"`{node.text}<{', '.join(words)}>` is not a supported type", fix)

@@ -128,7 +128,8 @@ def _atomic(support: Support, name: str, arguments: list[Value]) -> Value:
 
 def _texture(support: Support, name: str, arguments: list[Value]) -> Value:
     kind = arguments[0].type.kind if arguments else ""
-    position = t.vector("i32", 3)
+    sides = arguments[0].type.count if kind in ("texture", "image") else 3
+    position = t.vector("i32", sides)
     match name, kind, arguments:
         case "textureLoad", "texture", [texture, at, level]:
             at, level = _integers(at, position), _integers(level, t.I32)
@@ -144,7 +145,7 @@ def _texture(support: Support, name: str, arguments: list[Value]) -> Value:
         case _:
             fix = "use textureLoad(texture, at, level) or textureStore(storage_texture, at, texel)"
             raise WgslError(f"`{name}` does not take these arguments", fix)
-    return call(t.vector("u32", 3), "uvec3", size)
+    return call(t.vector("u32", sides), f"uvec{sides}", size)
 
 
 INTRINSICS = {

@@ -30,7 +30,7 @@ class Type:
     name: str  # in WGSL; equal types have equal names
     base: str  # in GLSL, without array dimensions
     scalar: str = ""  # of a scalar, vector or matrix, or an array of them
-    count: int = 1  # components, columns or elements; 0 for a runtime-sized array
+    count: int = 1  # components, columns, elements or sides; 0 for a runtime-sized array
     inner: "Type | None" = None
     members: Mapping[str, "Type"] = field(default_factory=dict)
     dimensions: str = ""  # as GLSL writes them: `[4][TILE]`
@@ -132,11 +132,12 @@ def pointer(held: Type) -> Type:
     return Type("pointer", name, held.base, inner=held, dimensions=held.dimensions)
 
 
-def texture(scalar: str, format_: str = "") -> Type:
-    """A sampled 3D texture, or with a format a write-only storage one."""
+def texture(scalar: str, sides: int, format_: str = "") -> Type:
+    """A sampled 2D or 3D texture, or with a format a write-only storage one."""
     kind = "image" if format_ else "texture"
-    name = f"texture_storage_3d<{scalar}>" if format_ else f"texture_3d<{scalar}>"
-    return Type(kind, name, f"{_GLSL[scalar][1]}{kind}3D", inner=vector(scalar, 4), format=format_)
+    name = f"texture_storage_{sides}d<{scalar}>" if format_ else f"texture_{sides}d<{scalar}>"
+    base = f"{_GLSL[scalar][1]}{kind}{sides}D"
+    return Type(kind, name, base, count=sides, inner=vector(scalar, 4), format=format_)
 
 
 def with_scalar(type_: Type, scalar: str) -> Type:

@@ -9,17 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-import numpy as np
-import numpy.typing as npt
+from shaderloom.runtime.formats import Bytes as Bytes
+from shaderloom.runtime.formats import Extent as Extent
 
-Bytes = npt.NDArray[np.uint8]
-Extent = tuple[int, int, int]
 #: The commands of a program whose grids may change: all, none, or those at these indices.
 Resizable = bool | frozenset[int]
-
-#: A texture's dtype, and the bytes in one of its texels: rgba32float, rgba16float, rgba32sint
-#: and rgba32uint.
-TEXEL_BYTES = {"f32": 16, "f16": 8, "i32": 16, "bool": 16}
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ class DeviceInfo:
 
 
 class Resource(Protocol):
-    """A storage buffer or a 3D texture. Its first contents are unspecified."""
+    """A storage buffer or a texture. Its first contents are unspecified."""
 
     @property
     def nbytes(self) -> int: ...
@@ -63,6 +57,7 @@ class Slot(NamedTuple):
     texture: bool
     writable: bool
     dtype: str
+    dimensions: int = 3  # of a texture
 
 
 class Constant(NamedTuple):
@@ -142,7 +137,8 @@ class Backend(Protocol):
     def create_buffer(self, nbytes: int) -> Resource:
         """`nbytes` is a positive multiple of 16. A dispatch binds as much of it as it may."""
 
-    def create_texture(self, extent: Extent, dtype: str) -> Resource: ...
+    def create_texture(self, extent: Extent, dtype: str, dimensions: int = 3) -> Resource:
+        """The extent of a 2D texture has a depth of 1."""
 
     def destroy(self, resource: Resource) -> None:
         """Free a resource once the work queued so far is done."""

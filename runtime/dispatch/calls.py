@@ -11,7 +11,7 @@ import numpy as np
 
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import NUMPY, Form, check_shape
+from shaderloom.runtime.formats import DTYPES, Form, check_shape
 from shaderloom.runtime.registry_v1 import Attr, Env, Input, Op, Shape
 
 #: What stands for one input: a tensor's form, those of a variadic one, or None if it is left out.
@@ -98,7 +98,7 @@ def bind_dtypes(op: Op, inputs: Sequence[Given], attrs: Mapping[str, Any]) -> di
     """What each of the op's dtype names stands for."""
     dtypes = {}
     for attr in op.attrs:
-        if attr.values and attrs[attr.name] in NUMPY:
+        if attr.values and attrs[attr.name] in DTYPES:
             dtypes[attr.name] = attrs[attr.name]
     for index, operand in enumerate(op.inputs):
         if (given := inputs[index]) is None:
@@ -107,7 +107,7 @@ def bind_dtypes(op: Op, inputs: Sequence[Given], attrs: Mapping[str, Any]) -> di
             continue
         stated = operand.dtype
         for form in given if isinstance(given, list) else (given,):
-            wanted = stated if stated in NUMPY else dtypes.setdefault(stated, form.dtype)
+            wanted = stated if stated in DTYPES else dtypes.setdefault(stated, form.dtype)
             if form.dtype != wanted:
                 fix = "convert it with ops.cast"
                 raise Error(f"`{operand.name}` is {form.dtype} and must be {wanted}: {fix}")

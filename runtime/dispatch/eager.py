@@ -8,7 +8,7 @@ from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import TEXTURES, Form, same_bytes
-from shaderloom.runtime.registry_v1 import Library, Op, texels
+from shaderloom.runtime.registry_v1 import Library, Op
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Memory
 
@@ -108,6 +108,6 @@ class Eager:
 def fallback(form: Form, layout: Any, device: DeviceInfo) -> Any:
     """The layout asked for, or a buffer's if that is a texture too large for the device."""
     texture = isinstance(layout, str) and layout in TEXTURES
-    if texture and max(texels(form.shape, layout)) > device.max_texture_extent:
+    if texture and formats.too_large(form.shape, layout, device):
         return formats.settle(form.shape, form.dtype, layout, device).layout
     return layout

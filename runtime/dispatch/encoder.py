@@ -7,7 +7,7 @@ from shaderloom.runtime.backends.protocol import Backend, Command, Program, Resi
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.tensors.memory import Memory, Storage
 
-from .launches import Choice, Dispatch
+from .launches import Choice, Dispatch, texture_type
 from .operands import bound_to
 from .pipelines import Pipelines
 
@@ -48,8 +48,7 @@ class Encoder:
         for binding in dispatch.step.bindings:
             stored: Stored | None = bound_to(dispatch, bound[binding.operand])
             if stored is None:
-                texture_dtype = binding.dtype if binding.texture else None
-                resources.append(self._memory.placeholder(texture_dtype))
+                resources.append(self._memory.placeholder(texture_type(choice.variant, binding)))
                 continue
             resources.append(stored.storage.resource)
             if binding.writable:

@@ -8,8 +8,16 @@ from math import copysign, inf, isnan, nan, prod
 from typing import Any
 
 from shaderloom.runtime.backends.protocol import Constant, DeviceInfo, Extent
-from shaderloom.runtime.formats import STORED_BYTES, TEXTURES, Form, check_shape, same_bytes
-from shaderloom.runtime.registry_v1 import Library, Shape, Step, Variant, texels
+from shaderloom.runtime.formats import (
+    DTYPES,
+    LAYOUTS,
+    TEXTURES,
+    Form,
+    TextureType,
+    check_shape,
+    same_bytes,
+)
+from shaderloom.runtime.registry_v1 import Binding, Library, Shape, Step, Variant
 
 from .calls import RULE_ERRORS, Call
 
@@ -116,10 +124,18 @@ def prepare(
 
 def _check_fit(name: str, shape: Shape, dtype: str, layout: str, device: DeviceInfo) -> None:
     if layout in TEXTURES:
-        if max(extent := texels(shape, layout)) > (limit := device.max_texture_extent):
-            raise Unfit(f"`{name}` takes {extent} texels, past max_texture_extent = {limit}")
-    elif (nbytes := prod(shape) * STORED_BYTES[dtype]) > (limit := device.max_binding_bytes):
+        record = LAYOUTS[layout]
+        if max(extent := record.extent(shape)) > (limit := getattr(device, record.limit)):
+            raise Unfit(f"`{name}` takes {extent} texels, past {record.limit} = {limit}")
+    elif (nbytes := prod(shape) * DTYPES[dtype].nbytes) > (limit := device.max_binding_bytes):
         raise Unfit(f"`{name}` takes {nbytes} bytes, past max_binding_bytes = {limit}")
+
+
+def texture_type(variant: Variant, binding: Binding) -> TextureType | None:
+    """What one of a variant's bindings takes, or None for a buffer."""
+    if not binding.texture:
+        return None
+    return TextureType(binding.dtype, LAYOUTS[variant.layouts[binding.operand]].dimensions)
 
 
 def workgroup_problem(workgroup: Extent, device: DeviceInfo) -> str | None:

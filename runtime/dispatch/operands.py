@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import NUMPY
+from shaderloom.runtime.formats import DTYPES
 from shaderloom.runtime.registry_v1 import Input, Op
 
 from .launches import Dispatch
@@ -52,7 +52,7 @@ def flat(operands: Iterable[T | list[T] | None]) -> list[T]:
 
 def scalar_dtype(op: Op, operand: Input, inputs: Sequence[Any]) -> str | None:
     """The dtype that a Python number takes as an operand: that of the tensors beside it."""
-    if operand.dtype in NUMPY:
+    if operand.dtype in DTYPES:
         return operand.dtype
     for other, given in zip(op.inputs, inputs, strict=True):
         for item in given if isinstance(given, list | tuple) else (given,):

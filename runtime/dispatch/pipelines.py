@@ -2,8 +2,15 @@
 
 from shaderloom.runtime.backends.protocol import Backend, Pipeline, PipelineSource, Slot
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.registry_v1 import Binding, Variant
 
-from .launches import Choice, Dispatch
+from .launches import Choice, Dispatch, texture_type
+
+
+def _slot(variant: Variant, binding: Binding) -> Slot:
+    if texture := texture_type(variant, binding):
+        return Slot(binding.binding, True, binding.writable, binding.dtype, texture.dimensions)
+    return Slot(binding.binding, False, binding.writable, binding.dtype)
 
 
 class Pipelines:
@@ -39,7 +46,7 @@ class Pipelines:
             label=step.name,
             key=step.key,
             code=code,
-            slots=tuple(Slot(b.binding, b.texture, b.writable, b.dtype) for b in step.bindings),
+            slots=tuple(_slot(choice.variant, b) for b in step.bindings),
             params_binding=step.params_binding,
             params_bytes=len(dispatch.params),
             constants=dispatch.constants,

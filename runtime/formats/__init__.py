@@ -4,7 +4,7 @@ Each is one record, in `dtypes` or `layouts`, and the rest of the toolkit derive
 generator imports this package too, so it depends on no other part of the runtime.
 """
 
-from .dtypes import DTYPES, Dtype, TexelFormat
+from .dtypes import DTYPES, TEXEL_FORMATS, Dtype, TexelFormat
 from .forms import (
     MAX_ELEMENTS,
     MAX_RANK,
@@ -18,7 +18,7 @@ from .forms import (
     settle,
     too_large,
 )
-from .host import NUMPY, Array, Bytes, as_array, kind_of, natural_dtype, pack, unpack
+from .host import Array, Bytes, as_array, kind_of, natural_dtype, pack, unpack
 from .layouts import AXES, BUFFERS, LAYOUTS, TEXTURE_LIMITS, TEXTURES, Extent, Layout, Shape, nchw
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
     "LAYOUTS",
     "MAX_ELEMENTS",
     "MAX_RANK",
-    "NUMPY",
+    "TEXEL_FORMATS",
     "TEXTURES",
     "TEXTURE_LIMITS",
     "Array",

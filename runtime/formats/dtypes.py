@@ -132,3 +132,5 @@ _RECORDS = (
     ),
 )
 DTYPES = {dtype.name: dtype for dtype in _RECORDS}
+#: The formats that a tensor's texture can have, by their names in WGSL.
+TEXEL_FORMATS = {dtype.texel.webgpu: dtype.texel for dtype in _RECORDS}

@@ -15,7 +15,6 @@ from .layouts import AXES, LAYOUTS, Layout, nchw
 Array = npt.NDArray[Any]
 Bytes = npt.NDArray[np.uint8]
 
-NUMPY = {name: dtype.numpy for name, dtype in DTYPES.items()}
 #: The float dtypes, by the name of their NumPy scalar type.
 _FLOATS = {d.host.partition(":")[2]: d.name for d in DTYPES.values() if d.kind == "float"}
 _KINDS = {"f": "float", "i": "integer", "u": "integer", "b": "bool"}

@@ -11,7 +11,7 @@ from math import prod
 from operator import attrgetter
 
 from shaderloom.runtime.errors import OutOfMemory
-from shaderloom.runtime.formats import Form
+from shaderloom.runtime.formats import Form, TextureType
 from shaderloom.runtime.tensors.memory import GROWTH, Kind, Memory, fits
 
 from .tasks import Block, Slot
@@ -52,12 +52,12 @@ class Arena:
 
     def assign(self, blocks: Mapping[Block, Form], growth: int = GROWTH) -> list[Claim]:
         """Give each block a slot, the largest first. Returns the claims that need new storage."""
-        spare: dict[str | None, list[Slot]] = {}
+        spare: dict[TextureType | None, list[Slot]] = {}
         for slot in sorted(self._slots, key=lambda slot: _volume(_kind(slot))):
             spare.setdefault(_pool(_kind(slot)), []).append(slot)
-        claims: dict[str | None, list[Claim]] = {}
+        claims: dict[TextureType | None, list[Claim]] = {}
         for block, form in sorted(blocks.items(), key=lambda item: -item[1].nbytes):
-            pool = form.dtype if form.extent else None
+            pool = form.texture
             taken = claims.setdefault(pool, [])
             near = taken if len(taken) <= 2 * _TRIES else taken[:_TRIES] + taken[-_TRIES:]
             if any(claim.admit(block, form) for claim in near):
@@ -124,7 +124,7 @@ def _kind(slot: Slot) -> Kind:
     return slot.storage.kind
 
 
-def _pool(kind: Kind) -> str | None:
+def _pool(kind: Kind) -> TextureType | None:
     return None if isinstance(kind, int) else kind[1]
 
 

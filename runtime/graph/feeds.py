@@ -11,7 +11,7 @@ import numpy as np
 from shaderloom.runtime import formats
 from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import NUMPY, Array
+from shaderloom.runtime.formats import DTYPES, Array
 from shaderloom.runtime.registry_v1 import Shape
 
 from .nodes import Value
@@ -51,13 +51,15 @@ def check_input(declared: Input, given: Any, device: Device) -> Array | Tensor:
             found = np.asarray(given)
         except (ValueError, TypeError) as error:
             raise Error(f"input `{name}` is not an array of numbers: {error}") from None
-        if found.dtype.kind not in "biuf":
+        if not (kind := formats.kind_of(found)):
             raise Error(f"input `{name}` must be an array of {wanted}, not of {found.dtype}")
         dtype = formats.natural_dtype(found)
-        if dtype == "f32" and wanted == "f16" and not hasattr(given, "dtype"):
-            dtype = wanted  # Python's floats have no width
+        # Integers of any width are narrowed if their values fit, and Python's floats have no width.
+        if kind == DTYPES[wanted].kind and (kind == "integer" or not hasattr(given, "dtype")):
+            dtype = wanted
     if dtype != wanted:
-        fix = "ops.cast" if isinstance(found, Tensor) else f"astype(np.{NUMPY[wanted]})"
+        host = DTYPES[wanted].host.replace("numpy:", "np:").replace(":", ".")
+        fix = "ops.cast" if isinstance(found, Tensor) else f"astype({host})"
         raise Error(f"input `{name}` is {found.dtype} and must be {wanted}: convert it with {fix}")
     return found
 

@@ -85,7 +85,7 @@ class Graph:
         with self._context.session():
             recorder = self._edit()
             _check_name("an input", name, self._declared)
-            formats.check_choice("dtype", dtype, tuple(formats.NUMPY))
+            formats.check_choice("dtype", dtype, formats.DTYPES)
             if layout is not None:
                 formats.check_choice("layout", layout, formats.LAYOUTS)
             value = recorder.value(recorder.pattern(f"`{name}`", shape), dtype)
@@ -159,7 +159,7 @@ class Graph:
         """
         with self._context.session():
             recorder = self._edit()
-            formats.check_choice("dtype", dtype, tuple(formats.NUMPY))
+            formats.check_choice("dtype", dtype, formats.DTYPES)
             if not symbols_in(source):
                 return recorder.weight(source, dtype)
             return recorder.computed(source, dtype, shape)

@@ -10,7 +10,7 @@ import numpy as np
 from shaderloom.runtime import formats
 from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import NUMPY, Array, Form
+from shaderloom.runtime.formats import DTYPES, Array, Form
 from shaderloom.runtime.tensors.data import TensorData
 
 from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
@@ -46,7 +46,7 @@ class Runner:
             (
                 n,
                 each,
-                NUMPY[each.value.dtype],
+                DTYPES[each.value.dtype].numpy,
                 each.elements in self._table.symbols,
                 each in uploaded,
             )

@@ -1,23 +1,33 @@
 """Device memory: who holds what, and a bounded pool of what was let go."""
 
 from collections import deque
+from math import prod
 from operator import le
 from typing import Any
 
 import numpy as np
 
 from shaderloom.runtime import formats
-from shaderloom.runtime.backends.protocol import TEXEL_BYTES, Backend, Extent, Program, Resource
+from shaderloom.runtime.backends.protocol import Backend, Extent, Program, Resource
 from shaderloom.runtime.errors import Error, OutOfMemory
-from shaderloom.runtime.formats import TEXTURES, Array, Form
+from shaderloom.runtime.formats import DTYPES, TEXTURE_LIMITS, TEXTURES, Array, Form, TextureType
 
 POOL_BYTES = 256 << 20  # or twice what is live, if that is more
 POOL_ITEMS = 1024
 GROWTH = 2  # storage that is outgrown grows by at least this factor
 POISON = 0xFF  # a NaN in every float type
 
-#: What makes two resources interchangeable: a buffer's bytes, or a texture's extent and dtype.
-Kind = int | tuple[Extent, str]
+#: What makes two resources interchangeable: a buffer's bytes, or a texture's extent and type.
+Kind = int | tuple[Extent, TextureType]
+
+
+def bytes_of(kind: Kind) -> int:
+    return kind if isinstance(kind, int) else prod(kind[0]) * DTYPES[kind[1].dtype].texel.nbytes
+
+
+def least_kind(texture: TextureType | None) -> Kind:
+    """The smallest texture of a type, or for None the smallest buffer."""
+    return ((1, 1, 1), texture) if texture else 16
 
 
 def fits(form: Form, kind: Kind) -> bool:
@@ -25,7 +35,7 @@ def fits(form: Form, kind: Kind) -> bool:
     if isinstance(kind, int):
         return form.layout not in TEXTURES and form.nbytes <= kind
     extent = form.extent
-    return extent is not None and form.dtype == kind[1] and all(map(le, extent, kind[0]))
+    return extent is not None and form.texture == kind[1] and all(map(le, extent, kind[0]))
 
 
 class Storage:
@@ -52,7 +62,7 @@ class Memory:
         self.resizes = 0  # of tensors; graphs look at their state when it moves
         self.dropped: deque[Program] = deque()  # by finalizers, to destroy
         self._pool: dict[Kind, list[Resource]] = {}
-        self._placeholders: dict[str | None, Resource] = {}
+        self._placeholders: dict[TextureType | None, Resource] = {}
 
     @property
     def live_bytes(self) -> int:
@@ -76,8 +86,7 @@ class Memory:
         storage = Storage(resource, kind, self._released)
         if self.poison:
             extent = None if isinstance(kind, int) else kind[0]
-            nbytes = kind if isinstance(kind, int) else int(np.prod(kind[0])) * TEXEL_BYTES[kind[1]]
-            self.backend.write(resource, np.full(nbytes, POISON, np.uint8), extent)
+            self.backend.write(resource, np.full(bytes_of(kind), POISON, np.uint8), extent)
         return storage
 
     def write(self, storage: Storage, array: Array, form: Form) -> None:
@@ -88,7 +97,7 @@ class Memory:
 
     def read(self, storage: Storage, form: Form) -> Array:
         if not (nbytes := form.nbytes):
-            return np.empty(form.shape, formats.NUMPY[form.dtype])
+            return np.empty(form.shape, DTYPES[form.dtype].numpy)
         data = self.backend.read(storage.resource, nbytes + -nbytes % 4, form.extent)
         return formats.unpack(data, form)
 
@@ -97,12 +106,11 @@ class Memory:
         if nbytes := form.nbytes:
             self.backend.copy(source.resource, target.resource, nbytes + -nbytes % 4, form.extent)
 
-    def placeholder(self, texture_dtype: str | None) -> Resource:
+    def placeholder(self, texture: TextureType | None) -> Resource:
         """What to bind for an optional input that was left out."""
-        if texture_dtype not in self._placeholders:
-            kind = ((1, 1, 1), texture_dtype) if texture_dtype else 16
-            self._placeholders[texture_dtype] = self._create(kind)
-        return self._placeholders[texture_dtype]
+        if texture not in self._placeholders:
+            self._placeholders[texture] = self._create(least_kind(texture))
+        return self._placeholders[texture]
 
     def collect(self) -> None:
         """Pool what was dropped. The queue is in order, so it can be handed out again at once."""
@@ -136,16 +144,17 @@ class Memory:
             return max(new, min(old * factor, most))
         if isinstance(old, int) or isinstance(new, int):
             return new
+        longest = getattr(info, TEXTURE_LIMITS[new[1].dimensions])
         width, height, depth = (
-            had if side <= had else max(side, min(had * factor, info.max_texture_extent))
+            had if side <= had else max(side, min(had * factor, longest))
             for had, side in zip(old[0], new[0], strict=True)
         )
-        return (width, height, depth), form.dtype
+        return (width, height, depth), new[1]
 
     def kind(self, form: Form) -> Kind:
-        if extent := form.extent:
+        if (extent := form.extent) and (texture := form.texture):
             width, height, depth = (max(side, 1) for side in extent)
-            return (width, height, depth), form.dtype
+            return (width, height, depth), texture
         nbytes, limit = max(form.nbytes, 1), self.backend.info.max_buffer_bytes // 16 * 16
         if nbytes > limit:
             raise Error(f"{form.dtype}{list(form.shape)} is past max_buffer_bytes = {limit}")
@@ -157,7 +166,7 @@ class Memory:
         try:
             if isinstance(kind, int):
                 return self.backend.create_buffer(kind)
-            return self.backend.create_texture(*kind)
+            return self.backend.create_texture(kind[0], *kind[1])
         except OutOfMemory:
             if not retry:
                 raise

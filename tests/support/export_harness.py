@@ -16,7 +16,7 @@ from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
-from shaderloom.runtime.formats import LAYOUTS, NUMPY, Form
+from shaderloom.runtime.formats import DTYPES, LAYOUTS, Form
 
 DRIVERS = Path(__file__).with_name("export_drivers")
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
@@ -107,8 +107,8 @@ def cpp_plans(program, requests):
         forms = [form for given in r.inputs.values() for form in _listed(given)]
         shapes = (_counted(_counted(f.shape) for f in _listed(g)) for g in r.inputs.values())
         parts = [r.op, r.device, _counted(shapes)]
-        parts += [_counted(list(NUMPY).index(form.dtype) for form in forms)]
-        parts += [_counted(LAYOUTS.index(form.layout) for form in forms), r.variant or "-"]
+        parts += [_counted(list(DTYPES).index(form.dtype) for form in forms)]
+        parts += [_counted(list(LAYOUTS).index(form.layout) for form in forms), r.variant or "-"]
         return " ".join(map(str, [*parts, _counted(attr(*pair) for pair in r.attrs.items())]))
 
     text = f"{_counted(map(device, DEVICES))} {_counted(map(call, requests))}"

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[2]
 BUILD_ONLY = {"jinja2", "ruamel", "yaml", "pydantic", "filelock"}
 #: The folders in order. Each may import those that it lists, and these libraries.
 ALLOWED = {
-    "templates": ([], ["numpy"]),
+    "templates": ([], ["ml_dtypes", "numpy"]),
+    "runtime/formats": (["runtime.errors"], ["numpy"]),
     "codegen": (["runtime.formats"], ["filelock", "jinja2", "pydantic", "ruamel", "wgpu"]),
     "generated": (["runtime.registry_v1"], []),
     "runtime": (["generated"], ["ml_dtypes", "numpy", "platformdirs", "vulkan", "wgpu"]),
@@ -48,7 +49,7 @@ def imports(folder):
 @pytest.mark.parametrize("folder", ALLOWED)
 def test_a_folder_imports_only_what_it_may(folder):
     ours, libraries = ALLOWED[folder]
-    allowed = [f"shaderloom.{name}" for name in (folder, *ours)] + libraries
+    allowed = [f"shaderloom.{name}" for name in (folder.replace("/", "."), *ours)] + libraries
     found = [
         f"{module}: {name}"
         for module, names in imports(folder).items()

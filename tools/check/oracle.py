@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from shaderloom.codegen import expressions as x
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import NUMPY, Array, Form
+from shaderloom.runtime.formats import DTYPES, Array, Dtype, Form, kind_of
 
 from .rules import RULE_ERRORS, rule
 from .subjects import Subject, blame
 
-TOLERANCES = {"f32": 2e-5, "f16": 2e-3, "i32": 0.0, "bool": 0.0}
+TOLERANCES = {name: dtype.tolerance for name, dtype in DTYPES.items()}
 
 _ROUND_NUMBERS = np.array([-2, -1, -0.5, 0.5, 1, 2])
 _NUDGE = 2.0**-30
@@ -60,34 +61,37 @@ class Oracle:
         """The first wrong element of what the call wrote, in words, or None if all are right."""
         for index, (name, got) in enumerate(zip(self.forms, results, strict=True)):
             wrong, allowed = self._judge(index, got, 0.0)
-            if wrong.any() and got.dtype.kind == "f":
+            if wrong.any() and kind_of(got) == "float":
                 wrong, allowed = self._judge(index, got, self._spreads()[index])
             if wrong.any():
                 at, element = first(name, wrong)
-                wanted = self.expected[index][at]
+                wanted = _wrapped(self.expected[index], got)[at]
                 text = f"{element} is {got[at]}, and should be {wanted}"
-                if got.dtype.kind == "f":
-                    text = f"{element} is {got[at]:.7g}, and should be {wanted:.7g}"
+                if kind_of(got) == "float":
+                    text = f"{element} is {float(got[at]):.7g}, and should be {wanted:.7g}"
                     text += f" within {allowed[at]:.2g}" if np.isfinite(wanted) else ""
                 return f"{text} ({wrong.sum()} of {wrong.size} elements are wrong)"
         return None
 
     def _judge(self, index: int, got: Array, spread: Array | float) -> tuple[Array, Array]:
-        expected = self.expected[index]
+        expected = _wrapped(self.expected[index], got)
         tolerance = self._tolerances[list(self.forms.values())[index][1]]
         with np.errstate(all="ignore"):
             same = got == expected.astype(got.dtype)
-            if got.dtype.kind != "f" and not tolerance:
+            if kind_of(got) != "float" and not tolerance:
                 return np.asarray(got != expected), np.zeros(got.shape)
             exact = expected.astype(np.float64)
             allowed = np.asarray(tolerance * (np.abs(exact) + _typical(exact) + spread))
-            if got.dtype.kind == "f":
+            if kind_of(got) == "float":
                 # A device may flush subnormals to zero, and round an overflow either way.
-                limits = np.finfo(got.dtype)
+                limits = ml_dtypes.finfo(got.dtype)  # type: ignore[no-untyped-call]
+                got = got.astype(np.float64)
                 allowed = np.asarray(allowed + float(limits.smallest_subnormal))
                 same |= (got == 0) & (np.abs(exact) < float(limits.smallest_normal))
                 same |= np.isnan(got) & np.isnan(exact)
-                same |= np.isfinite(exact) & (got == np.clip(exact, limits.min, limits.max))
+                same |= np.isfinite(exact) & (
+                    got == np.clip(exact, float(limits.min), float(limits.max))
+                )
             close = np.isfinite(exact) & (np.abs(got - exact) <= allowed)
         return np.asarray(~(same | close)), allowed
 
@@ -119,7 +123,7 @@ class Oracle:
     def _nudged(self, data: Any) -> Any:
         if isinstance(data, list):
             return [self._nudged(item) for item in data]
-        if data is None or data.dtype.kind != "f":
+        if data is None or kind_of(data) != "float":
             return data
         return np.asarray(data.astype(np.float64) * self._random.normal(1, _NUDGE, data.shape))
 
@@ -133,12 +137,13 @@ class Oracle:
         return inputs
 
     def _array(self, name: str, form: Form) -> Array:
-        random, shape, dtype = self._random, form.shape, NUMPY[form.dtype]
+        random, shape, record = self._random, form.shape, DTYPES[form.dtype]
+        dtype = record.numpy
         if 0 in shape:
             return np.empty(shape, dtype)
         ends = self._range(name)
-        if dtype.kind != "f":
-            low, high = ends or ((0, 1) if form.dtype == "bool" else (-20, 20))
+        if record.kind != "float":
+            low, high = np.clip(ends or _whole_range(record), *record.bounds)
             return np.asarray(random.integers(int(low), int(high), shape, endpoint=True), dtype)
         if ends:
             return np.asarray(random.uniform(*ends, shape), dtype)
@@ -190,7 +195,7 @@ class Oracle:
         several = isinstance(answer, tuple) or (isinstance(answer, list) and len(self.forms) > 1)
         arrays = [np.asarray(item) for item in (answer if several else [answer])]
         place = self.subject.model.signature.spec.op_document.place("reference")
-        if len(arrays) != len(self.forms) or any(a.dtype.kind not in "biuf" for a in arrays):
+        if len(arrays) != len(self.forms) or not all(map(kind_of, arrays)):
             raise BadReference(f"{place}: the reference must return {', '.join(self.forms)}")
         for (name, (shape, _)), array in zip(self.forms.items(), arrays, strict=True):
             if array.shape != shape:
@@ -198,7 +203,7 @@ class Oracle:
                     f"{place}: the reference gives `{name}` the shape {list(array.shape)}, "
                     f"and the spec gives it {list(shape)}"
                 )
-        return arrays
+        return [_widened(a) if kind_of(a) == "float" else a for a in arrays]
 
 
 def first(name: str, mask: Array) -> tuple[tuple[int, ...], str]:
@@ -214,6 +219,18 @@ def _tolerances(subject: Subject) -> dict[str, float]:
     return found
 
 
+def _whole_range(dtype: Dtype) -> tuple[int, int]:
+    """The integers to draw: any that a byte holds, and else small ones, whose products fit."""
+    return dtype.bounds if dtype.nbytes == 1 else (-20, 20)
+
+
+def _wrapped(expected: Array, got: Array) -> Array:
+    """A reference computes integers in 64 bits, and a narrower result wraps around."""
+    return (
+        expected.astype(got.dtype) if kind_of(expected) == kind_of(got) == "integer" else expected
+    )
+
+
 def _typical(values: Array) -> float:
     """A magnitude that most elements are under. Unlike a mean, a few huge ones do not move it."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
@@ -226,7 +243,7 @@ def _widened(data: Any) -> Any:
         return [_widened(item) for item in data]
     if data is None:
         return None
-    return data.astype({"f": np.float64, "i": np.int64}.get(data.dtype.kind, np.bool_))
+    return data.astype({"float": np.float64, "integer": np.int64}.get(str(kind_of(data)), np.bool_))
 
 
 def _as_sent(value: Any) -> Any:

@@ -7,14 +7,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from shaderloom.runtime import formats
-from shaderloom.runtime.backends.protocol import TEXEL_BYTES, Backend, Bytes, DeviceInfo, Resource
+from shaderloom.runtime.backends.protocol import Backend, Bytes, DeviceInfo, Resource
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.dispatch.eager import Eager, Operand
-from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.dispatch.launches import Choice, texture_type
 from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.formats import Array, Form
 from shaderloom.runtime.tensors.data import TensorData
-from shaderloom.runtime.tensors.memory import Kind, Memory, Storage
+from shaderloom.runtime.tensors.memory import Kind, Memory, Storage, bytes_of, least_kind
 
 from .oracle import Data, Oracle, first
 from .verdicts import GUARD_BYTES, POISONS, bits, judge, overrun, padded, unpacked
@@ -54,8 +54,8 @@ class _GuardedMemory(Memory):
         pairs = zip(choice.call.op.inputs, choice.call.inputs, strict=True)
         absent = {operand.name for operand, given in pairs if given is None}
         bindings = [b for d in choice.dispatches for b in d.step.bindings if b.operand in absent]
-        for dtype in {binding.dtype if binding.texture else None for binding in bindings}:
-            self._poison(memory.placeholder(dtype), ((1, 1, 1), dtype) if dtype else 16)
+        for texture in {texture_type(choice.variant, binding) for binding in bindings}:
+            self._poison(memory.placeholder(texture), least_kind(texture))
 
     def raw(self, storage: Storage, form: Form) -> Bytes:
         """A texture's texels, or a buffer's bytes up to the end of its guard."""
@@ -69,11 +69,8 @@ class _GuardedMemory(Memory):
         self.trim()
 
     def _poison(self, resource: Resource, kind: Kind) -> None:
-        if isinstance(kind, int):
-            self.backend.write(resource, np.full(kind, self.fill, np.uint8))
-        else:
-            nbytes = int(np.prod(kind[0])) * TEXEL_BYTES[kind[1]]
-            self.backend.write(resource, np.full(nbytes, self.fill, np.uint8), kind[0])
+        extent = None if isinstance(kind, int) else kind[0]
+        self.backend.write(resource, np.full(bytes_of(kind), self.fill, np.uint8), extent)
 
     def kind(self, form: Form) -> Kind:
         if form.extent:

@@ -4,7 +4,7 @@ import numpy as np
 
 from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import Bytes
-from shaderloom.runtime.formats import Array, Form
+from shaderloom.runtime.formats import DTYPES, Array, Form
 
 from .oracle import Oracle, first
 
@@ -24,7 +24,7 @@ def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
         changes = any(_unsteady("", list(arrays)) for arrays in zip(*runs, strict=True))
         return mismatch + "; it differs between runs, so " * changes + _WHY_UNSTEADY * changes
     for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
-        if dtype == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
+        if DTYPES[dtype].kind == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
             return f"{first(name, odd)[1]} is stored as neither 0 nor 1"
         if fault := _unsteady(name, arrays):
             return fault
@@ -34,7 +34,7 @@ def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
 def overrun(label: str, data: Bytes, form: Form, fill: int) -> str | None:
     if form.extent or not (touched := data[padded(form) :] != fill).any():
         return None
-    width = 2 if form.dtype == "f16" else 4
+    width = DTYPES[form.dtype].nbytes
     at = (padded(form) + int(touched.argmax())) // width
     return f"it wrote past the end of {label}: at element {at} of {form.nbytes // width}"
 
@@ -46,15 +46,15 @@ def padded(form: Form) -> int:
 
 def unpacked(data: Bytes, form: Form) -> Array:
     """A tensor's elements, with a bool left as the word that holds it."""
-    form = form._replace(dtype="i32") if form.dtype == "bool" else form
+    form = form._replace(dtype="i32") if DTYPES[form.dtype].kind == "bool" else form
     if not form.nbytes:
-        return np.empty(form.shape, formats.NUMPY[form.dtype])
+        return np.empty(form.shape, DTYPES[form.dtype].numpy)
     return formats.unpack(data, form)
 
 
 def _values(results: list[Array], oracle: Oracle) -> list[Array]:
     pairs = zip(results, oracle.forms.values(), strict=True)
-    return [np.asarray(array != 0) if dtype == "bool" else array for array, (_, dtype) in pairs]
+    return [array.astype(DTYPES[dtype].numpy, copy=False) for array, (_, dtype) in pairs]
 
 
 def bits(array: Array) -> Array:

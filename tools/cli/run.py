@@ -13,7 +13,7 @@ from shaderloom.importers.onnx import load_onnx
 from shaderloom.runtime.backends import BACKENDS
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import NUMPY, Array
+from shaderloom.runtime.formats import DTYPES, Array
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.tools import library
 from shaderloom.tools.call_syntax import parse_shape
@@ -82,7 +82,7 @@ def _feeds(graph: Graph, words: Sequence[str]) -> dict[str, Array]:
                 raise Error(f"`{name}` has the dynamic shape {list(value.shape)}\n  fix: {fix}")
             # 1 is a valid token, and masks nothing.
             data = rng.standard_normal(shape) if value.dtype[0] == "f" else np.ones(shape)
-            feeds[name] = np.asarray(data, NUMPY[value.dtype])
+            feeds[name] = np.asarray(data, DTYPES[value.dtype].numpy)
         pairs = zip(value.shape, feeds[name].shape, strict=False)
         sizes.update((dim, size) for dim, size in pairs if not isinstance(dim, int))
     return feeds

@@ -14,7 +14,7 @@ from shaderloom.runtime.dispatch import operands
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.launches import Choice, Workgroups
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import NUMPY, Array, Form
+from shaderloom.runtime.formats import DTYPES, Array, Form
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import POISON
 from shaderloom.tools.check.oracle import Data, Oracle
@@ -49,7 +49,8 @@ def random_inputs(subject: Subject | None, call: Call) -> Sequence[Data]:
 
     def draw(form: Form) -> Array:
         values = random.standard_normal(form.shape, np.float32)
-        return np.asarray(values if form.dtype[0] == "f" else values > 0, NUMPY[form.dtype])
+        dtype = DTYPES[form.dtype]
+        return np.asarray(values if dtype.kind == "float" else values > 0, dtype.numpy)
 
     return [operands.mapped(draw, given) for given in call.inputs]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import Given
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import LAYOUTS, NUMPY
+from shaderloom.runtime.formats import DTYPES, LAYOUTS
 from shaderloom.runtime.registry_v1 import Library
 from shaderloom.tools import call_syntax
 from shaderloom.tools.library import Source
@@ -27,7 +27,7 @@ class Named(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options that `lines` reads, beside `words`."""
-    parser.add_argument("--dtype", choices=list(NUMPY), help="default: f32")
+    parser.add_argument("--dtype", choices=list(DTYPES), help="default: f32")
     parser.add_argument("--layout", choices=LAYOUTS, help="of each call's first input")
     summary = "repeat the calls with each size in place of a name, as in N=256,512 for NxN"
     parser.add_argument("--sweep", metavar="NAME=SIZES", help=summary)
@@ -54,7 +54,7 @@ def split(text: str) -> list[list[str]]:
     groups: list[list[str]] = []
     for word in text.split():
         is_op = word.isidentifier() and word[0].islower()
-        if not groups or (is_op and word not in (*NUMPY, *LAYOUTS, "scalar")):
+        if not groups or (is_op and word not in (*DTYPES, *LAYOUTS, "scalar")):
             groups.append([])
         groups[-1].append(word)
     if not groups:
@@ -64,14 +64,14 @@ def split(text: str) -> list[list[str]]:
 
 def tags(words: Sequence[str]) -> dict[str, str]:
     """The dtype and the layout that stand alone among a call's words."""
-    return {"dtype" if w in NUMPY else "layout": w for w in words if w in (*NUMPY, *LAYOUTS)}
+    return {"dtype" if w in DTYPES else "layout": w for w in words if w in (*DTYPES, *LAYOUTS)}
 
 
 def calls(source: Source, text: str, device: DeviceInfo) -> Iterator[Named]:
     for name, *words in split(text):
         library, found = source.home(name), tags(words)
         dtype, layout = found.get("dtype", "f32"), found.get("layout", "row_major")
-        rest = [word for word in words if word not in (*NUMPY, *LAYOUTS)]
+        rest = [word for word in words if word not in (*DTYPES, *LAYOUTS)]
         yield Named(
             library, name, *call_syntax.parse(library.op(name), rest, dtype, layout, device)
         )

@@ -12,7 +12,7 @@ from typing import Any
 from shaderloom.codegen import model
 from shaderloom.codegen.emit import cpp, js
 from shaderloom.codegen.errors import Place, fail
-from shaderloom.codegen.files import MANIFEST, MARK, files_under, spec_files
+from shaderloom.codegen.files import MANIFEST, MARK, files_under, spec_files, toolkit_files
 from shaderloom.codegen.package import output
 
 TARGETS = ("cpp", "js", "json")
@@ -99,7 +99,7 @@ def write_depfile(path: Path, out: Path, root: Path, reads: Iterable[Path]) -> N
     folders = {p for file in files_under(root) for p in file.parents if p.is_relative_to(root)}
     sources = {file.absolute() for file in reads if file.suffix != ".py"}  # less the references
     listed = sorted({*folders, *sources, *spec_files(root)})
-    listed += files_under(Path(__file__).parents[2])
+    listed += toolkit_files()
     rows = "".join(f" \\\n  {_escaped(source)}" for source in dict.fromkeys(listed))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(os.fsencode(f"{_escaped(out / MANIFEST)}:{rows}\n"))

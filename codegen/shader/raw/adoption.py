@@ -199,7 +199,7 @@ class _Adoption:
         if resource.binding == found.block_binding:
             cause = f"`{name}` and the block of params are both binding {resource.binding}"
             raise fail(place(), cause, "give each a binding of its own")
-        if cause_ := interface.mismatch(resource, operand.dtype, operand.texture):
+        if cause_ := interface.mismatch(resource, operand.dtype, operand.layout):
             fix = "make the kernel's `dtype` and `layout` agree with the shader"
             raise fail(place(), f"`{name}`, bound to `{operand.name}`, {cause_}", fix)
         if resource.writable and operand.role == "input":

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from shaderloom.runtime.formats import DTYPES, LAYOUTS
+
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
 
 
@@ -16,13 +18,15 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Resource:
-    """A storage buffer or a 3D texture."""
+    """A storage buffer or a texture."""
 
     binding: int
     names: tuple[str, ...]  # all that the shader calls it, the most telling first
     texture: bool
     scalar: str  # a buffer's one kind of number, or a texel's; "" where there are several
     writable: bool
+    dimensions: int = 1  # a texture has 2 or 3
+    texel: str = ""  # the format of a storage texture, as GLSL calls it
 
 
 @dataclass(frozen=True)
@@ -81,16 +85,22 @@ def packing(members: Iterable[Member]) -> str:
     return text + f"{-end % 16}x" * bool(end % 16)
 
 
-def mismatch(resource: Resource, dtype: str, texture: bool) -> str | None:
+def mismatch(resource: Resource, dtype: str, layout: str) -> str | None:
     """Why a tensor cannot be bound here. A buffer of `u32` may hold the bits of anything."""
-    if resource.texture != texture:
+    element, dimensions = DTYPES[dtype], LAYOUTS[layout].dimensions
+    if resource.texture != (texture := LAYOUTS[layout].texture):
         kinds = ("a buffer", "a texture")
         return f"is {kinds[resource.texture]} in the shader, and the tensor is {kinds[texture]}"
-    stored = "u32" if dtype == "bool" else dtype
-    if texture:  # a sampled texture of halves is read as floats
-        allowed = {stored, "f32" if stored == "f16" and not resource.writable else stored}
+    if resource.dimensions != dimensions:
+        return f"is {resource.dimensions}D in the shader, and {layout} is a {dimensions}D texture"
+    if resource.texel:
+        allowed = {element.texel.glsl}
+    elif texture:
+        allowed = {element.texel.scalar}
     else:
-        allowed = {stored, "i32" if dtype == "bool" else stored, "", "u32", "u16", "u8"}
-    if resource.scalar not in allowed:
-        return f"holds {resource.scalar} in the shader, and the tensor is {dtype}"
+        allowed = {element.stored or dtype, "", "u32", "u16", "u8"}
+        if element.kind == "bool" or element.packed:
+            allowed.add("i32")
+    if (held := resource.texel or resource.scalar) not in allowed:
+        return f"holds {held} in the shader, and the tensor is {dtype}"
     return None

@@ -4,8 +4,11 @@ import operator
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from enum import IntEnum
 from itertools import pairwise
+
+from shaderloom.runtime.formats import TEXEL_FORMATS
 
 from . import interface
 from .interface import Constant, Interface, Member, Resource, Unsupported
@@ -32,7 +35,18 @@ _LOCAL_SIZE, _LOCAL_SIZE_ID, _WORKGROUP_SIZE = 17, 38, 25
 _CHAINS = (65, 66, 67, 83)  # each makes a pointer from another
 #: Instructions that write, and which operand is the pointer: stores, copies, atomics, matrices.
 _WRITES = {62: 0, 63: 0, 228: 0, 4458: 0, 5368: 0} | dict.fromkeys(range(229, 243), 2)
-_FORMATS = {1: "f32", 2: "f16", 21: "i32", 30: "u32"}  # of four channels
+#: SPIR-V's image formats of four float or integer channels, as GLSL calls them.
+_FORMATS = {
+    1: "rgba32f",
+    2: "rgba16f",
+    21: "rgba32i",
+    22: "rgba16i",
+    23: "rgba8i",
+    30: "rgba32ui",
+    31: "rgba16ui",
+    32: "rgba8ui",
+}
+_DIMENSIONS = {1: 2, 2: 3}  # SPIR-V's `Dim` for 2D and for 3D
 _FEATURES = {
     **dict.fromkeys((9, 4433, 4434), "f16"),
     **dict.fromkeys(range(61, 69), "subgroups"),
@@ -227,12 +241,16 @@ class Module:
 
     def _texture(self, binding: int, names: tuple[str, ...], kind: int) -> Resource:
         op, args = self.types[kind]
-        if op != Op.IMAGE or args[1] != 2 or (args[5] == 2 and args[6] not in _FORMATS):
+        # An array of layers, or one with several samples, is no tensor either.
+        plain = op == Op.IMAGE and args[1] in _DIMENSIONS and not (args[3] or args[4])
+        if not plain or (args[5] == 2 and args[6] not in _FORMATS):
             cause = f"`{names[0]}` is not a texture that a tensor can be"
-            fix = "use a texture3D, or an image3D of rgba32f, rgba16f, rgba32i or rgba32ui"
+            formats = ", ".join(texel.glsl for texel in TEXEL_FORMATS.values())
+            fix = f"use a texture3D or texture2D, or an image3D or image2D of one of {formats}"
             raise Unsupported(names[0], cause, fix)
-        scalar = _FORMATS[args[6]] if args[5] == 2 else min(self.scalars(args[0]))
-        return Resource(binding, names, True, scalar, args[5] == 2)
+        writable, scalar = args[5] == 2, min(self.scalars(args[0]))
+        texel = _FORMATS[args[6]] if writable else ""
+        return Resource(binding, names, True, scalar, writable, _DIMENSIONS[args[1]], texel)
 
     def _members(self, name: str, kind: int, at: int, marks: dict[int, int]) -> Iterator[Member]:
         op, args = self.types[kind]
@@ -302,7 +320,7 @@ def _merged(resources: list[Resource]) -> tuple[Resource, ...]:
         old = merged.get(new.binding, new)
         names = tuple(dict.fromkeys(old.names + new.names))
         scalar = new.scalar if new.scalar == old.scalar else ""
-        merged[new.binding] = Resource(
-            new.binding, names, new.texture, scalar, old.writable or new.writable
+        merged[new.binding] = replace(
+            new, names=names, scalar=scalar, writable=old.writable or new.writable
         )
     return tuple(merged.values())

@@ -25,7 +25,7 @@ _INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 _ONCE = re.compile(r"^\s*#\s*pragma\s+once\b", re.MULTILINE)
 _PUSH = re.compile(r"\blayout\s*\([^()]*\bpush_constant\b[^()]*\)")
 _DECLARATION = re.compile(r"(?:\blayout|@binding|\bstruct)\b[^;{]*(?:\{[^}]*\}[^;\n]*)?")
-_SAMPLER = re.compile(r"\b([iu]?)sampler3D\b")
+_SAMPLER = re.compile(r"\b([iu]?)sampler([23]D)\b")
 
 Locate = Callable[[], Place]
 
@@ -125,7 +125,7 @@ def _portable_glsl(text: Text, defines: Mapping[str, str]) -> Text:
     added = [f"#define {name} {value}" for name, value in defines.items()]
     if _SAMPLER.search(plain):  # a texel is fetched, never filtered
         added.append("#extension GL_EXT_samplerless_texture_functions : require")
-        text = text.edited(_SAMPLER, lambda found: f"{found[1]}texture3D")
+        text = text.edited(_SAMPLER, lambda found: f"{found[1]}texture{found[2]}")
     text = text.edited(_PUSH, lambda _: f"layout(set = 0, binding = {PUSH_BINDING}, std140)")
     if version := re.search(r"#\s*version\b", plain):
         return text.inserted(plain.count("\n", 0, version.start()) + 1, added)

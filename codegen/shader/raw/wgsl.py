@@ -75,8 +75,8 @@ def _workgroup(nodes: list[s.Node], scope: Expressions) -> list[tuple[int, str]]
 
 def _resource(node: s.Variable, binding: int, kind: Type) -> Resource:
     if kind.kind in ("texture", "image"):
-        scalar = "f16" if "16" in kind.format else kind.element.scalar
-        return Resource(binding, (node.name,), True, scalar, kind.kind == "image")
+        scalar, writable = kind.element.scalar, kind.kind == "image"
+        return Resource(binding, (node.name,), True, scalar, writable, kind.count, kind.format)
     scalar, *others = _scalars(kind)
     names = (node.name, *(kind.members if len(kind.members) == 1 else ()))
     return Resource(binding, names, False, "" if others else scalar, "read_write" in node.space)

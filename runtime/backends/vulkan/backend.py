@@ -54,9 +54,9 @@ class VulkanBackend:
         self._device.ensure_usable()
         return self._resources.storage_buffer(nbytes)
 
-    def create_texture(self, extent: Extent, dtype: str) -> Resource:
+    def create_texture(self, extent: Extent, dtype: str, dimensions: int = 3) -> Resource:
         self._device.ensure_usable()
-        return self._resources.texture(extent, dtype)
+        return self._resources.texture(extent, dtype, dimensions)
 
     def destroy(self, resource: protocol.Resource) -> None:
         # Finalizers call this, so it is quiet on a lost or closed device: `close` frees all.

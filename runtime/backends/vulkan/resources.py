@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shaderloom.runtime.backends.protocol import TEXEL_BYTES, Bytes, Extent
+from shaderloom.runtime.backends.protocol import Bytes, Extent
 from shaderloom.runtime.errors import Error, OutOfMemory
+from shaderloom.runtime.formats import DTYPES, TEXTURE_LIMITS, TexelFormat
 
 from .api import (
     BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT,
@@ -30,12 +31,6 @@ TRANSFER = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST
 BUFFER_DESCRIPTOR = struct.Struct("=3Q")
 _IMAGE_DESCRIPTOR = struct.Struct("=2QI4x")
 
-_FORMATS = {
-    "f32": vk.VK_FORMAT_R32G32B32A32_SFLOAT,
-    "f16": vk.VK_FORMAT_R16G16B16A16_SFLOAT,
-    "i32": vk.VK_FORMAT_R32G32B32A32_SINT,
-    "bool": vk.VK_FORMAT_R32G32B32A32_UINT,
-}
 _IMAGE_USAGE = (
     vk.VK_IMAGE_USAGE_STORAGE_BIT
     | vk.VK_IMAGE_USAGE_SAMPLED_BIT
@@ -92,18 +87,19 @@ class Resources:
             raise out_of_memory(f"make a buffer of {nbytes:,} bytes", limit)
         return self._with_room(lambda: self._buffer(nbytes, usage, purpose))
 
-    def texture(self, extent: Extent, dtype: str) -> Resource:
-        info = self._device.adapter.info
-        if not all(0 < length <= info.max_texture_extent for length in extent):
+    def texture(self, extent: Extent, dtype: str, dimensions: int) -> Resource:
+        info, texel = self._device.adapter.info, DTYPES[dtype].texel
+        longest = getattr(info, TEXTURE_LIMITS[dimensions])
+        if not all(0 < length <= longest for length in extent):
             raise Error(
                 f"Vulkan: a texture cannot measure {extent}: each side is from 1 to "
-                f"max_texture_extent, {info.max_texture_extent}. Use a buffer layout."
+                f"{TEXTURE_LIMITS[dimensions]}, {longest}. Use a buffer layout."
             )
-        nbytes = math.prod(extent) * TEXEL_BYTES[dtype]
+        nbytes = math.prod(extent) * texel.nbytes
         if nbytes > info.max_buffer_bytes:
             limit = f"max_buffer_bytes is {info.max_buffer_bytes:,}"
             raise out_of_memory(f"make a texture of {nbytes:,} bytes", limit)
-        return self._with_room(lambda: self._texture(extent, dtype, nbytes))
+        return self._with_room(lambda: self._texture(extent, texel, dimensions))
 
     def invalidate(self, buffer: Resource, nbytes: int) -> None:
         assert buffer.allocation is not None
@@ -149,11 +145,11 @@ class Resources:
         self._live.add(buffer)
         return buffer
 
-    def _texture(self, extent: Extent, dtype: str, nbytes: int) -> Resource:
+    def _texture(self, extent: Extent, texel: TexelFormat, dimensions: int) -> Resource:
         image = self._device.create(
             "Image",
-            imageType=vk.VK_IMAGE_TYPE_3D,
-            format=_FORMATS[dtype],
+            imageType=getattr(vk, f"VK_IMAGE_TYPE_{dimensions}D"),
+            format=getattr(vk, texel.vulkan),
             extent=extent,
             mipLevels=1,
             arrayLayers=1,
@@ -162,14 +158,14 @@ class Resources:
             usage=_IMAGE_USAGE,
             initialLayout=vk.VK_IMAGE_LAYOUT_UNDEFINED,
         )
-        texture = Resource(image, nbytes, extent, TEXEL_BYTES[dtype])
+        texture = Resource(image, math.prod(extent) * texel.nbytes, extent, texel.nbytes)
         try:
             self._bind(texture, "Image", DEVICE)
             texture.view = self._device.create(
                 "ImageView",
                 image=image,
-                viewType=vk.VK_IMAGE_VIEW_TYPE_3D,
-                format=_FORMATS[dtype],
+                viewType=getattr(vk, f"VK_IMAGE_VIEW_TYPE_{dimensions}D"),
+                format=getattr(vk, texel.vulkan),
                 subresourceRange=_WHOLE_IMAGE,
             )
             commands = self._queue.barrier()

@@ -53,10 +53,10 @@ class WgpuBackend:
             raise OutOfMemory(f"a buffer of {nbytes:,} bytes is past the limit of {most:,}")
         return self._allocate(lambda: Buffer(self._device, nbytes, STORAGE))
 
-    def create_texture(self, extent: Extent, dtype: str) -> Resource:
+    def create_texture(self, extent: Extent, dtype: str, dimensions: int = 3) -> Resource:
         if not self.info.max_texture_extent:
-            raise Error("3D textures do not work on OpenGL: use a buffer layout or a Vulkan driver")
-        return self._allocate(lambda: Texture(self._device, extent, dtype))
+            raise Error("textures do not work on OpenGL: use a buffer layout or a Vulkan driver")
+        return self._allocate(lambda: Texture(self._device, extent, dtype, dimensions))
 
     def destroy(self, resource: Resource) -> None:
         if resource not in self._resources:

@@ -7,15 +7,15 @@ from typing import Any
 
 from shaderloom.runtime.backends.protocol import Extent, PipelineSource, Slot
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import DTYPES
 
 from .native import Device, Handle, Text, ffi, lib, round_up
-from .resources import FORMATS, Buffer, Storage, Texture
+from .resources import Buffer, Storage, Texture, texture_format
 
 _SAMPLE_TYPES = {
-    "f32": lib.WGPUTextureSampleType_UnfilterableFloat,
-    "f16": lib.WGPUTextureSampleType_UnfilterableFloat,
-    "i32": lib.WGPUTextureSampleType_Sint,
-    "bool": lib.WGPUTextureSampleType_Uint,
+    "float": lib.WGPUTextureSampleType_UnfilterableFloat,
+    "sint": lib.WGPUTextureSampleType_Sint,
+    "uint": lib.WGPUTextureSampleType_Uint,
 }
 
 _ENABLE = re.compile(rb"\benable\s[\w\s,]*;")
@@ -148,8 +148,8 @@ def _slot_type(slot: Slot) -> dict[str, Any]:
         if slot.writable:
             return {"buffer": {"type": lib.WGPUBufferBindingType_Storage}}
         return {"buffer": {"type": lib.WGPUBufferBindingType_ReadOnlyStorage}}
-    view = {"viewDimension": lib.WGPUTextureViewDimension_3D}
+    view = {"viewDimension": getattr(lib, f"WGPUTextureViewDimension_{slot.dimensions}D")}
     if slot.writable:
-        access = lib.WGPUStorageTextureAccess_WriteOnly
-        return {"storageTexture": {"access": access, "format": FORMATS[slot.dtype], **view}}
-    return {"texture": {"sampleType": _SAMPLE_TYPES[slot.dtype], **view}}
+        access, texels = lib.WGPUStorageTextureAccess_WriteOnly, texture_format(slot.dtype)
+        return {"storageTexture": {"access": access, "format": texels, **view}}
+    return {"texture": {"sampleType": _SAMPLE_TYPES[DTYPES[slot.dtype].texel.kind], **view}}

@@ -3,16 +3,10 @@
 import math
 from collections.abc import Callable, Hashable, Iterator
 
-from shaderloom.runtime.backends.protocol import TEXEL_BYTES, Extent
+from shaderloom.runtime.backends.protocol import Extent
+from shaderloom.runtime.formats import DTYPES
 
 from .native import Device, Handle, ffi, lib
-
-FORMATS = {
-    "f32": lib.WGPUTextureFormat_RGBA32Float,
-    "f16": lib.WGPUTextureFormat_RGBA16Float,
-    "i32": lib.WGPUTextureFormat_RGBA32Sint,
-    "bool": lib.WGPUTextureFormat_RGBA32Uint,
-}
 
 STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 UNIFORM = lib.WGPUBufferUsage_Uniform | lib.WGPUBufferUsage_CopyDst
@@ -23,6 +17,11 @@ _TEXTURE_USAGE = (
     | lib.WGPUTextureUsage_CopySrc
     | lib.WGPUTextureUsage_CopyDst
 )
+
+
+def texture_format(dtype: str) -> int:
+    texel = DTYPES[dtype].texel
+    return int(getattr(lib, f"WGPUTextureFormat_RGBA{texel.bits}{texel.kind.title()}"))
 
 
 class Storage:
@@ -52,18 +51,18 @@ class Buffer(Storage):
 
 
 class Texture(Storage):
-    def __init__(self, device: Device, extent: Extent, dtype: str) -> None:
+    def __init__(self, device: Device, extent: Extent, dtype: str, dimensions: int) -> None:
         descriptor = {
             "usage": _TEXTURE_USAGE,
-            "dimension": lib.WGPUTextureDimension_3D,
+            "dimension": getattr(lib, f"WGPUTextureDimension_{dimensions}D"),
             "size": extent,
-            "format": FORMATS[dtype],
+            "format": texture_format(dtype),
             "mipLevelCount": 1,
             "sampleCount": 1,
         }
         handle = device.create("Texture", descriptor, f"allocate a texture of {extent} texels")
         self.extent = extent
-        self.texel_bytes = TEXEL_BYTES[dtype]
+        self.texel_bytes = DTYPES[dtype].texel.nbytes
         super().__init__(handle, math.prod(extent) * self.texel_bytes)
         self.view = lib.wgpuTextureCreateView(handle, ffi.NULL)
 

@@ -9,7 +9,7 @@ import shaderloom as sl
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch import dispatcher
 from shaderloom.runtime.dispatch.calls import bind
-from shaderloom.runtime.formats import LAYOUTS, NUMPY, Form
+from shaderloom.runtime.formats import DTYPES, LAYOUTS, Form
 
 # Each variant writes its own number, so a result shows which shader really ran.
 SPECS = {
@@ -171,7 +171,7 @@ def test_every_dtype_of_a_built_in_op_resolves_from_every_layout(device):
         }
         for dtype, layout in itertools.product(dtypes, LAYOUTS):
             forms = [
-                Form((4, 4, 4, 4), i.dtype if i.dtype in NUMPY else dtype, layout)
+                Form((4, 4, 4, 4), i.dtype if i.dtype in DTYPES else dtype, layout)
                 for i in op.inputs
             ]
             inputs = [

@@ -26,7 +26,7 @@ from shaderloom.codegen.package.export.gather import gather
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.operands import flat, mapped
-from shaderloom.runtime.formats import LAYOUTS, NUMPY, Form
+from shaderloom.runtime.formats import DTYPES, LAYOUTS, Form
 from shaderloom.tools.check.plans import EFFORTS, Planner, ruled_out
 from shaderloom.tools.check.solver import Cap
 from shaderloom.tools.check.subjects import subjects
@@ -91,12 +91,12 @@ def mutated(request, random):
         if not isinstance(given, Form):
             return given and [form(item) for item in given]
         if random.random() < 0.4:
-            given = given._replace(layout=random.choice(LAYOUTS))
+            given = given._replace(layout=random.choice([*LAYOUTS]))
         if given.shape and random.random() < 0.25:
             shape = list(given.shape)
             shape[random.randrange(len(shape))] = random.choice(SIZES + EXTREMES * 2)
             given = given._replace(shape=tuple(shape[random.random() < 0.1 :]))
-        return given._replace(dtype=random.choice([*NUMPY])) if random.random() < 0.03 else given
+        return given._replace(dtype=random.choice([*DTYPES])) if random.random() < 0.03 else given
 
     def attr(value):
         if isinstance(value, tuple):
@@ -116,7 +116,7 @@ def in_rows(form):
 def view_requests(op, random):
     for _ in range(60):
         shape = tuple(random.choices((1, 1, 2, 3, 4), k=random.randint(0, 4)))
-        inputs = {i.name: Form(shape, random.choice([*NUMPY]), "row_major") for i in op.inputs}
+        inputs = {i.name: Form(shape, random.choice([*DTYPES]), "row_major") for i in op.inputs}
         attrs = {
             a.name: tuple(random.choices((-1, 0, 1, 2), k=random.randint(1, 2)))
             if a.max_length

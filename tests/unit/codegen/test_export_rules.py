@@ -71,7 +71,7 @@ def compare(request, package, exported):
     return compare_
 
 
-def form(random, *shape, layouts=LAYOUTS):
+def form(random, *shape, layouts=(*LAYOUTS,)):
     shape = shape or random.choices(SIZES, k=random.randint(0, 4))
     return Form(tuple(shape), "f32", random.choice(layouts))
 

@@ -89,7 +89,7 @@ def test_a_bad_statement_is_located(statement, cause):
         ("fn f(p: ptr<workgroup, f32>) {}", "not a supported type"),
         ("var<storage> x: array<f32>;", "not bound"),
         ("var x: f32;", "address space"),
-        (f"{BOUND} var t: texture_2d<f32>;", "not a supported type"),
+        (f"{BOUND} var t: texture_cube<f32>;", "not a supported type"),
         (f"{BOUND} var t: texture_storage_3d<rgba32float, read>;", "not a supported type"),
         (f"{BOUND} var<storage> x: array<bool>;", "cannot hold"),
         (f"{BOUND} var<storage> x: f32; fn f() {{ x = 1; }}", "cannot be assigned"),

@@ -31,7 +31,7 @@ def test_blocks_fit_their_slots_and_never_meet_in_one():
     for _ in range(100):
         lives = []
         for first in random.choices(range(20), k=30):
-            form = Form(tuple(random.choices(range(1, 9), k=3)), "f32", random.choice(LAYOUTS))
+            form = Form(tuple(random.choices(range(1, 9), k=3)), "f32", random.choice([*LAYOUTS]))
             lives.append((first, first + random.randrange(5), form))
         blocks, claims = assign(lives)
         kinds = {claim.slot: claim.least for claim in claims}

@@ -39,7 +39,9 @@ def random_call(random, name):
             return None
         shape = [sizes.setdefault(letter, random.choice(SIZES)) for letter in pattern.strip("?")]
         shape[-1] += random.random() < 0.03
-        layout = random.choice(LAYOUTS) if len(shape) > 2 and random.random() < 0.5 else "row_major"
+        layout = (
+            random.choice([*LAYOUTS]) if len(shape) > 2 and random.random() < 0.5 else "row_major"
+        )
         return Form(tuple(shape), "i32" if random.random() < 0.02 else dtype, layout)
 
     attrs = (random.choice(choices.get(attr.name, [None])) for attr in LIBRARY.op(name).attrs)
