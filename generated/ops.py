@@ -225,11 +225,17 @@ def attention(
     window: int | Sequence[int] = (-1, -1),
     scale: float = 0.0,
     softcap: float = 0.0,
+    fill: float = -1e309,
+    nan_rows: bool = False,
     variant: str | int | None = None,
 ) -> _r.T:
     """y = softmax(softcap(scale * q @ k.T) + mask) @ v, without ever storing the scores. Sums are
     kept
     in f32, and a query that sees no key gives zeros.
+
+    A key that `keep`, `causal` or `window` hides may hold anything, as its score is replaced.
+    `mask`
+    is only added, and a hidden value is multiplied by 0, so a NaN there can reach the result.
 
     Query t stands at place `position + offset + t` among the keys, which is what `causal` and
     `window` measure from. With `position`, `k` and `v` are a cache: only the keys up to the
@@ -242,8 +248,8 @@ def attention(
         q: Shape [B, q1, q2, D]. [B, H, T, D], or [B, T, H, D] without `heads_first`.
         k: Shape [B, k1, k2, D]. [B, G, S, D] or [B, S, G, D]. Each head serves H / G of `q`'s.
         v: Shape [B, k1, k2, E]. As `k`, with a head size of its own.
-        mask: Shape [...], broadcast. Added to the scores. It broadcasts to [B, H, T, S]; 2 to S
-            - 1 columns hide the other keys.
+        mask: Shape [...], broadcast. Added to the scores, in f32 or the dtype of `q`. It
+            broadcasts to [B, H, T, S]; 2 to S - 1 columns hide the other keys.
         keep: Shape [...], bool, broadcast. As `mask`; false hides a key.
         position: Shape [positions], i32. The number of keys before the first query, for each
             batch or one for all.
@@ -253,13 +259,16 @@ def attention(
         window: How many keys a query sees before its place, and how many after. -1 is all.
         scale: 0 stands for 1 / sqrt(D).
         softcap: Above 0, a score s becomes softcap * tanh(s / softcap).
+        fill: The score of a key where `keep` is false, before `mask` is added. Only -inf hides
+            it for sure.
+        nan_rows: A query whose keys are all hidden gives NaN, as `softmax` does.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
 
     Returns:
         y: Shape [B, q1, q2, E].
     """
-    return _r.call(_LIBRARY, 'attention', (q, k, v, mask, keep, position), (heads_first, causal, offset, window, scale, softcap), variant)[0]
+    return _r.call(_LIBRARY, 'attention', (q, k, v, mask, keep, position), (heads_first, causal, offset, window, scale, softcap, fill, nan_rows), variant)[0]
 
 
 def avg_pool2d(

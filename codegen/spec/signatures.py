@@ -173,7 +173,9 @@ def _check_dtypes(spec: Spec) -> None:
     known = [*schema.DTYPES, *enums, *(i.dtype for i in op.inputs.values() if not i.optional)]
     for section, operands in (("inputs", op.inputs), ("outputs", op.outputs)):
         for name, operand in operands.items():
-            if operand.dtype not in known:
+            # An optional input may have a dtype of its own, which nothing else can rely on.
+            own = isinstance(operand, schema.Input) and operand.dtype.endswith("_dtype")
+            if operand.dtype not in known and not own:
                 place = spec.op_document.place(section, name, "dtype")
                 cause = (
                     f"nothing tells the dtype of `{name}`: no input or attr binds `{operand.dtype}`"

@@ -142,7 +142,16 @@ class _Kernel:
             raise fail(self.at("exclude"), cause, "loosen them, or remove the kernel")
 
     def name_of(self, axes: dict[str, Any]) -> str:
-        return "_".join([self.op.op, self.name, *itertools.starmap(label, axes.items())])
+        """The dtype of an optional input shows only where it is not the kernel's own."""
+        inputs = self.op.inputs.values()
+        optional = {i.dtype for i in inputs if i.optional} - {"dtype", *self.op.attrs}
+        optional -= {i.dtype for i in inputs if not i.optional}
+        labels = [
+            label(axis, value)
+            for axis, value in axes.items()
+            if axis not in optional or value != axes.get("dtype")
+        ]
+        return "_".join([self.op.op, self.name, *labels])
 
     def _check_fields(self) -> None:
         model = self.model

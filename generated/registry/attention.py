@@ -23,7 +23,11 @@ def _derive_1(e: r.Env) -> None:
     e.queries = e.B * e.H * e.T
     e.q_steps = (e.T, 1) if e.heads_first else (1, e.H)
     e.k_steps = (e.S, 1) if e.heads_first else (1, e.G)
-    e.factor = e.scale if e.scale != 0 else 1 / r.sqrt(max(e.D, 1))
+    e.half_scale = (e.scale if e.scale != 0 else 1 / r.sqrt(max(e.D, 1))) / 2
+    e.half_cap = e.softcap / 2
+    e.fills = not e.fill < -3.5e+38
+    e.half_fill = e.fill / 2 if e.fills else 0.0
+    e.empty_bits = 2143289344 if e.nan_rows and e.S > 0 else 0
     e.plain = e.softcap == 0 and (not e.has_mask) and (not e.has_keep)
     e.behind = e.window[0]
     e.ahead = 0 if e.causal else e.window[1]
@@ -68,6 +72,90 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _scores_2(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 15
+    has_mask = e.has_mask
+    T = e.T
+    t1 = T < 8
+    D = e.D
+    E = e.E
+    t2 = D % 8 == 0
+    t3 = E % 8 == 0
+    device = e.device
+    features = device.features
+    if has_mask:
+        scores[6] = -2 if t1 else 20 + 64 / (128 if E > 64 else -128)  # prefill
+        if t1:
+            G = e.G
+            sharing = e.sharing
+            teams = G * sharing
+            S = e.S
+            splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams <= 8 * device.multiprocessors]))
+            t4 = splits == 2
+            if D % 1 == 0:
+                if E % 1 == 0:
+                    scores[0] = 1.0  # decode
+                    scores[2] = -1 if t4 else 1.5  # decode_split
+            if t2:
+                if t3:
+                    teams_1 = G * ((sharing + 3) // 4)
+                    splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams_1 <= 8 * device.multiprocessors]))
+                    scores[1] = 8.0  # decode
+                    scores[3] = -1 if t4 else 8.5  # decode_split
+                    scores[4] = -1 if splits_1 == 2 and S <= 512 else 8 + (0.6 if sharing > 1 and e.B * T * G * S >= 256 * device.multiprocessors else 0)  # decode_split
+        if D % 4 == 0 and E % 4 == 0:
+            scores[5] = -2 if t1 else 24 + 64 / (128 if E > 64 else -128)  # prefill
+            scores[7] = -2 if t1 else 24 + 128 / (128 if E > 64 else -128)  # prefill
+    if 'cooperative_matrix' in features:
+        t5 = 0 < D
+        t6 = t5 and D <= 32
+        t7 = E <= 32
+        t8 = t5 and D <= 64
+        t9 = E <= 64
+        t10 = t5 and D <= 128
+        t11 = E <= 128
+        if 'subgroups' in features:
+            if has_mask:
+                matrix_sizes = device.matrix_sizes
+                subgroup_size = device.subgroup_size
+                t12 = t1 or device.kind == 'cpu'
+                if 8 in matrix_sizes:
+                    if 8 <= subgroup_size and subgroup_size <= 16:
+                        if t2:
+                            if t3:
+                                if t6:
+                                    if t7:
+                                        scores[8] = -2 if t12 else 47.5  # prefill_fragments
+                if 16 in matrix_sizes:
+                    if 16 <= subgroup_size and subgroup_size <= 64:
+                        if t2:
+                            if t3:
+                                if t6:
+                                    if t7:
+                                        scores[9] = -2 if t12 else 55.5  # prefill_fragments
+                                if t8:
+                                    if t9:
+                                        scores[10] = -2 if t12 else 55.0  # prefill_fragments
+                                if t10:
+                                    if t11:
+                                        scores[11] = -2 if t12 else 54.0  # prefill_fragments
+        if 'cooperative_matrix2' in features:
+            if has_mask:
+                if t2:
+                    if t3:
+                        if t6:
+                            if t7:
+                                scores[12] = -2 if t1 else 75.0  # prefill_matrices
+                        if t8:
+                            if t9:
+                                scores[13] = -2 if t1 else 71.0  # prefill_matrices
+                        if t10:
+                            if t11:
+                                scores[14] = -2 if t1 else 63.0  # prefill_matrices
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 21
     T = e.T
@@ -182,7 +270,7 @@ def _decode_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // columns)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -206,16 +294,20 @@ def _decode_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // (columns * 4))),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
 
 def _decode_when_6(e: r.Env) -> bool:
-    return bool(e.D % 8 == 0)
+    return bool(e.has_mask)
 
 
 def _decode_when_7(e: r.Env) -> bool:
+    return bool(e.D % 8 == 0)
+
+
+def _decode_when_8(e: r.Env) -> bool:
     return bool(e.E % 8 == 0)
 
 
@@ -230,7 +322,7 @@ def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // (columns * 8))),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -261,7 +353,7 @@ def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     T = e.T
     return r.Launch(
         (teams, B * T, -(-E // columns) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -277,7 +369,7 @@ def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     t1 = r.prod(e.y)
     return r.Launch(
         (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.E, t1),
+        (e.E, e.empty_bits, t1),
         (splits,),
     )
 
@@ -300,7 +392,7 @@ def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     T = e.T
     return r.Launch(
         (teams, B * T, -(-E // (columns * 4)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -331,7 +423,7 @@ def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     T = e.T
     return r.Launch(
         (teams, B * T, -(-E // (columns * 4)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -343,7 +435,7 @@ def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     t1 = r.prod(e.y)
     return r.Launch(
         (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.E, t1),
+        (e.E, e.empty_bits, t1),
         (splits,),
     )
 
@@ -366,7 +458,7 @@ def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     T = e.T
     return r.Launch(
         (teams, B * T, -(-E // (columns * 8)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -389,7 +481,7 @@ def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     T = e.T
     return r.Launch(
         (teams, B * T, -(-E // (columns * 8)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -412,7 +504,7 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     return r.Launch(
         ((T + 31) // 32, e.B * H, (E + 63) // 64),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
     )
 
 
@@ -430,7 +522,7 @@ def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     return r.Launch(
         ((T + 31) // 32, e.B * H, (E + 127) // 128),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
     )
 
 
@@ -463,7 +555,7 @@ def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.
     H = e.H
     return r.Launch(
         ((T + 31) // 32, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
         (e.plain, e.device.subgroup_size),
     )
 
@@ -485,7 +577,7 @@ def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
     H = e.H
     return r.Launch(
         ((T + 63) // 64, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
         (e.plain, e.device.subgroup_size),
     )
 
@@ -527,7 +619,7 @@ def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     H = e.H
     return r.Launch(
         ((T + 63) // 64, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
         (e.D, e.E, e.plain),
     )
 
@@ -545,7 +637,7 @@ def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     H = e.H
     return r.Launch(
         ((T + 127) // 128, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.factor, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
         (e.D, e.E, e.plain),
     )
 
@@ -564,7 +656,7 @@ OP = r.Op(
         r.Input('q', 'B, q1, q2, D', ('B', 'q1', 'q2', 'D')),
         r.Input('k', 'B, k1, k2, D', ('B', 'k1', 'k2', 'D')),
         r.Input('v', 'B, k1, k2, E', ('B', 'k1', 'k2', 'E')),
-        r.Input('mask', '...', (), lead=True, optional=True, broadcast=True),
+        r.Input('mask', '...', (), lead=True, dtype='mask_dtype', optional=True, broadcast=True),
         r.Input('keep', '...', (), lead=True, dtype='bool', optional=True, broadcast=True),
         r.Input('position', 'positions', ('positions',), dtype='i32', optional=True),
     ),
@@ -576,6 +668,8 @@ OP = r.Op(
         r.Attr('window', 'i32', (-1, -1), length=2, min=-1.0, max=1000000000.0),
         r.Attr('scale', 'f32', 0.0),
         r.Attr('softcap', 'f32', 0.0, min=0.0),
+        r.Attr('fill', 'f32', -1e309),
+        r.Attr('nan_rows', 'bool', False),
     ),
     derive=_derive_1,
 )
@@ -583,9 +677,9 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0x34E64AC69BE58F46,
+        key=0x428401CF0199D335,
         kernel='decode',
-        axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
@@ -597,7 +691,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0x34E64AC69BE58F46,
+                key=0x428401CF0199D335,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -607,16 +701,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0xB12E6EE2A5D7A5A2,
+        key=0xD2A0FB43E48351EC,
         kernel='decode',
-        axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
@@ -628,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0xB12E6EE2A5D7A5A2,
+                key=0xD2A0FB43E48351EC,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -638,19 +732,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_2, constants=((3, 'u32'),), workgroup_bytes=5376,
             ),
         ),
     ),
     r.Variant(
-        name='attention_decode_f16_1',
-        key=0xDD9E2564A2BC0DED,
+        name='attention_decode_f16_1_f32',
+        key=0x75C4FDBAC655721B,
         kernel='decode',
-        axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
@@ -659,40 +754,40 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=0,
         steps=(
             r.Step(
-                name='attention_decode_f16_1',
-                key=0xDD9E2564A2BC0DED,
+                name='attention_decode_f16_1_f32',
+                key=0x75C4FDBAC655721B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
                     r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
-        name='attention_decode_f16_8',
-        key=0x1D2DCE004EA3FDA5,
+        name='attention_decode_f16_1',
+        key=0xF72E12FA72CAA752,
         kernel='decode',
-        axes={'dtype': 'f16', 'width': 8, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('T < 8', _decode_when_1),
-            ('D % width == 0', _decode_when_6),
-            ('E % width == 0', _decode_when_7),
+            ('D % width == 0', _decode_when_2),
+            ('E % width == 0', _decode_when_3),
         ),
-        score=_decode_score_3,
-        scores=_scores_2, place=1,
+        score=_decode_score_1,
+        scores=_scores_3, place=0,
         steps=(
             r.Step(
-                name='attention_decode_f16_8',
-                key=0x1D2DCE004EA3FDA5,
+                name='attention_decode_f16_1',
+                key=0xF72E12FA72CAA752,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -702,16 +797,81 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_decode_f16_8_f32',
+        key=0xD151A79598D12A45,
+        kernel='decode',
+        axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_7),
+            ('E % width == 0', _decode_when_8),
+        ),
+        score=_decode_score_3,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='attention_decode_f16_8_f32',
+                key=0xD151A79598D12A45,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_decode_f16_8',
+        key=0x39278B4BDDC67D9F,
+        kernel='decode',
+        axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_7),
+            ('E % width == 0', _decode_when_8),
+        ),
+        score=_decode_score_3,
+        scores=_scores_3, place=1,
+        steps=(
+            r.Step(
+                name='attention_decode_f16_8',
+                key=0x39278B4BDDC67D9F,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0x1EF5C0C374AB6618,
+        key=0xC375A4BF90B89308,
         kernel='decode_split',
-        axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
@@ -724,7 +884,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0x78CF035697537DED,
+                key=0xD3AE575D24451A13,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -734,26 +894,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f32_1_1_merge',
-                key=0x0CDCC4D92805C00D,
+                key=0xCB973A54AAAD43AD,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0x203275FA8D71903D,
+        key=0xF618CB01E25963AE,
         kernel='decode_split',
-        axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
@@ -766,7 +926,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0xF6B0431B575D057F,
+                key=0x64EB78BC19FFD091,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -776,26 +936,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=5376,
             ),
             r.Step(
                 name='attention_decode_split_f32_4_1_merge',
-                key=0xD479591BC3D408A7,
+                key=0x0116151C7B610BB4,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0x867021736DA2F14F,
+        key=0xC5F93F397D8C9538,
         kernel='decode_split',
-        axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
@@ -808,7 +968,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0xBF84F962F3B27A64,
+                key=0xAA86E1EB7A1A7387,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -818,29 +978,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
                 name='attention_decode_split_f32_4_4_merge',
-                key=0x318EEA2EDB9FC77A,
+                key=0x5371493B3D86DB64,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
-        name='attention_decode_split_f16_1_1',
-        key=0xB6506217703236CD,
+        name='attention_decode_split_f16_1_1_f32',
+        key=0x284A3A6C99AD0AB1,
         kernel='decode_split',
-        axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         requires=('f16',),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
@@ -850,8 +1011,51 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
+                name='attention_decode_split_f16_1_1_f32_attend',
+                key=0xEACC34FC88CAB185,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+            ),
+            r.Step(
+                name='attention_decode_split_f16_1_1_f32_merge',
+                key=0xDEE85BA9A0674C52,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_decode_split_f16_1_1',
+        key=0x1ACD95BB3C5DF464,
+        kernel='decode_split',
+        axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_2),
+            ('E % width == 0', _decode_when_3),
+        ),
+        score=_decode_split_score_1,
+        scores=_scores_3, place=2,
+        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        steps=(
+            r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0x58892ECB9CA30C84,
+                key=0x120B0353D25E013D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -861,40 +1065,84 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f16_1_1_merge',
-                key=0x7266D6C85DA1C5FD,
+                key=0xBD217F10F466EDDD,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
-        name='attention_decode_split_f16_8_1',
-        key=0xC4A5C1EA769DAD58,
+        name='attention_decode_split_f16_8_1_f32',
+        key=0x35FF054415CF650C,
         kernel='decode_split',
-        axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         requires=('f16',),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
-            ('D % width == 0', _decode_when_6),
-            ('E % width == 0', _decode_when_7),
+            ('D % width == 0', _decode_when_7),
+            ('E % width == 0', _decode_when_8),
         ),
         score=_decode_split_score_4,
         scores=_scores_2, place=3,
         scratch=(('parts', 'f32', _decode_split_parts_1),),
         steps=(
             r.Step(
+                name='attention_decode_split_f16_8_1_f32_attend',
+                key=0xE10E8E83F22C45A4,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
+            ),
+            r.Step(
+                name='attention_decode_split_f16_8_1_f32_merge',
+                key=0xA845FA7B21AB7264,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_decode_split_f16_8_1',
+        key=0xAAEB0E5E862226BC,
+        kernel='decode_split',
+        axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_7),
+            ('E % width == 0', _decode_when_8),
+        ),
+        score=_decode_split_score_4,
+        scores=_scores_3, place=3,
+        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        steps=(
+            r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0xA051C8BFCCCE0DB9,
+                key=0x3A8D917379D34F9C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -904,40 +1152,84 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_1_merge',
-                key=0x8675B30E07FA5CD7,
+                key=0xFAC1E5F40FDDF2EC,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
-        name='attention_decode_split_f16_8_4',
-        key=0xB729E0D92B1563F0,
+        name='attention_decode_split_f16_8_4_f32',
+        key=0x5A71E80ED54BE4A0,
         kernel='decode_split',
-        axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
         requires=('f16',),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
-            ('D % width == 0', _decode_when_6),
-            ('E % width == 0', _decode_when_7),
+            ('D % width == 0', _decode_when_7),
+            ('E % width == 0', _decode_when_8),
         ),
         score=_decode_split_score_5,
         scores=_scores_2, place=4,
         scratch=(('parts', 'f32', _decode_split_parts_2),),
         steps=(
             r.Step(
+                name='attention_decode_split_f16_8_4_f32_attend',
+                key=0x257D0A2BD6E1A5D7,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
+            ),
+            r.Step(
+                name='attention_decode_split_f16_8_4_f32_merge',
+                key=0xE256D0379B826F34,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_decode_split_f16_8_4',
+        key=0x9EC583929328CD17,
+        kernel='decode_split',
+        axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('T < 8', _decode_when_1),
+            ('D % width == 0', _decode_when_7),
+            ('E % width == 0', _decode_when_8),
+        ),
+        score=_decode_split_score_5,
+        scores=_scores_3, place=4,
+        scratch=(('parts', 'f32', _decode_split_parts_2),),
+        steps=(
+            r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0x2EC32F10CB6AD870,
+                key=0x653270605CB74503,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -947,26 +1239,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_4_merge',
-                key=0xC276A9DA31D394E8,
+                key=0x2F4F304FC78B214A,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0xA156020C516D8329,
+        key=0x1EB9C78A31728EA9,
         kernel='prefill',
-        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
@@ -976,7 +1268,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0xA156020C516D8329,
+                key=0x1EB9C78A31728EA9,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -986,23 +1278,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x89A255835066B33D,
+        key=0x433890B431A5059C,
         kernel='prefill',
-        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         score=_prefill_score_2,
         scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x89A255835066B33D,
+                key=0x433890B431A5059C,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1012,16 +1304,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0xB9B8C3E4619B8B61,
+        key=0x795FA7D440123324,
         kernel='prefill',
-        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
@@ -1031,7 +1323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0xB9B8C3E4619B8B61,
+                key=0x795FA7D440123324,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1041,27 +1333,58 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_f16_32x64_aligned',
-        key=0xD421D32680FBA67D,
+        name='attention_prefill_f16_32x64_aligned_f32',
+        key=0x2AAB0AD6E53D1874,
         kernel='prefill',
-        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_1,
         scores=_scores_2, place=5,
         steps=(
             r.Step(
+                name='attention_prefill_f16_32x64_aligned_f32',
+                key=0x2AAB0AD6E53D1874,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_f16_32x64_aligned',
+        key=0x56427554971C36FC,
+        kernel='prefill',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        score=_prefill_score_1,
+        scores=_scores_3, place=5,
+        steps=(
+            r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0xD421D32680FBA67D,
+                key=0x56427554971C36FC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1071,24 +1394,54 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_f16_32x64_noaligned_f32',
+        key=0xD9FCAF03149D4806,
+        kernel='prefill',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        score=_prefill_score_2,
+        scores=_scores_2, place=6,
+        steps=(
+            r.Step(
+                name='attention_prefill_f16_32x64_noaligned_f32',
+                key=0xD9FCAF03149D4806,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0xF053A01692E25F0B,
+        key=0x9A3CAE8CC4826100,
         kernel='prefill',
-        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_prefill_score_2,
-        scores=_scores_2, place=6,
+        scores=_scores_3, place=6,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0xF053A01692E25F0B,
+                key=0x9A3CAE8CC4826100,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1098,27 +1451,58 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_f16_32x128_aligned',
-        key=0x3264CF1C5FF6C7FE,
+        name='attention_prefill_f16_32x128_aligned_f32',
+        key=0x261E8EE51B65F7DD,
         kernel='prefill',
-        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_3,
         scores=_scores_2, place=7,
         steps=(
             r.Step(
+                name='attention_prefill_f16_32x128_aligned_f32',
+                key=0x261E8EE51B65F7DD,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_f16_32x128_aligned',
+        key=0x93BF5DA2A5C4D118,
+        kernel='prefill',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        score=_prefill_score_3,
+        scores=_scores_3, place=7,
+        steps=(
+            r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0x3264CF1C5FF6C7FE,
+                key=0x93BF5DA2A5C4D118,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1128,23 +1512,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_8x32x16',
-        key=0x0EC7880B50DD8558,
+        name='attention_prefill_fragments_f16_8x32x16_f32',
+        key=0xB745951120A07A58,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
@@ -1152,8 +1537,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=8,
         steps=(
             r.Step(
+                name='attention_prefill_fragments_f16_8x32x16_f32',
+                key=0xB745951120A07A58,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_8x32x16',
+        key=0x032539EB188AD2C7,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('0 < D <= tile.head', _prefill_fragments_when_3),
+            ('E <= tile.head', _prefill_fragments_when_4),
+        ),
+        score=_prefill_fragments_score_1,
+        scores=_scores_3, place=8,
+        steps=(
+            r.Step(
                 name='attention_prefill_fragments_f16_8x32x16',
-                key=0x0EC7880B50DD8558,
+                key=0x032539EB188AD2C7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1163,24 +1584,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_16x32x64',
-        key=0x21A25489353F8B48,
+        name='attention_prefill_fragments_f16_16x32x64_f32',
+        key=0x76068B3FB2F34F09,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
@@ -1188,8 +1610,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=9,
         steps=(
             r.Step(
+                name='attention_prefill_fragments_f16_16x32x64_f32',
+                key=0x76068B3FB2F34F09,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_16x32x64',
+        key=0xA403FF4CD801B926,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('0 < D <= tile.head', _prefill_fragments_when_3),
+            ('E <= tile.head', _prefill_fragments_when_4),
+        ),
+        score=_prefill_fragments_score_2,
+        scores=_scores_3, place=9,
+        steps=(
+            r.Step(
                 name='attention_prefill_fragments_f16_16x32x64',
-                key=0x21A25489353F8B48,
+                key=0xA403FF4CD801B926,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1199,24 +1657,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_16x64x64',
-        key=0x4AA5EF7FA45EE95D,
+        name='attention_prefill_fragments_f16_16x64x64_f32',
+        key=0x9496A32D0CEDDC8E,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_7),
             ('E <= tile.head', _prefill_fragments_when_8),
         ),
@@ -1224,8 +1683,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=10,
         steps=(
             r.Step(
+                name='attention_prefill_fragments_f16_16x64x64_f32',
+                key=0x9496A32D0CEDDC8E,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_16x64x64',
+        key=0x5C8DE8E7F684DBB5,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('0 < D <= tile.head', _prefill_fragments_when_7),
+            ('E <= tile.head', _prefill_fragments_when_8),
+        ),
+        score=_prefill_fragments_score_3,
+        scores=_scores_3, place=10,
+        steps=(
+            r.Step(
                 name='attention_prefill_fragments_f16_16x64x64',
-                key=0x4AA5EF7FA45EE95D,
+                key=0x5C8DE8E7F684DBB5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1235,24 +1730,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_16x128x32',
-        key=0x19E2118A40374488,
+        name='attention_prefill_fragments_f16_16x128x32_f32',
+        key=0x0C80E24533C6F3FE,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_9),
             ('E <= tile.head', _prefill_fragments_when_10),
         ),
@@ -1260,8 +1756,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=11,
         steps=(
             r.Step(
+                name='attention_prefill_fragments_f16_16x128x32_f32',
+                key=0x0C80E24533C6F3FE,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_16x128x32',
+        key=0x95CF4EB626173B98,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('0 < D <= tile.head', _prefill_fragments_when_9),
+            ('E <= tile.head', _prefill_fragments_when_10),
+        ),
+        score=_prefill_fragments_score_4,
+        scores=_scores_3, place=11,
+        steps=(
+            r.Step(
                 name='attention_prefill_fragments_f16_16x128x32',
-                key=0x19E2118A40374488,
+                key=0x95CF4EB626173B98,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1271,22 +1803,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIfIIIiIIf4x',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_32_64x64x128',
-        key=0x3B2DF161528D80CA,
+        name='attention_prefill_matrices_f16_32_64x64x128_f32',
+        key=0xE6F5790CA479884C,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_3),
             ('E <= head', _prefill_fragments_when_4),
         ),
@@ -1294,8 +1827,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=12,
         steps=(
             r.Step(
+                name='attention_prefill_matrices_f16_32_64x64x128_f32',
+                key=0xE6F5790CA479884C,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_matrices_f16_32_64x64x128',
+        key=0x12E2F7D1CB445FD4,
+        kernel='prefill_matrices',
+        axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('0 < D <= head', _prefill_fragments_when_3),
+            ('E <= head', _prefill_fragments_when_4),
+        ),
+        score=_prefill_matrices_score_1,
+        scores=_scores_3, place=12,
+        steps=(
+            r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128',
-                key=0x3B2DF161528D80CA,
+                key=0x12E2F7D1CB445FD4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1305,22 +1872,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_64_64x64x128',
-        key=0x70383B961BD286D8,
+        name='attention_prefill_matrices_f16_64_64x64x128_f32',
+        key=0x3188644E54EFB4FA,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
@@ -1328,8 +1896,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=13,
         steps=(
             r.Step(
+                name='attention_prefill_matrices_f16_64_64x64x128_f32',
+                key=0x3188644E54EFB4FA,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_matrices_f16_64_64x64x128',
+        key=0x94EA6B3221A46A30,
+        kernel='prefill_matrices',
+        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('0 < D <= head', _prefill_fragments_when_7),
+            ('E <= head', _prefill_fragments_when_8),
+        ),
+        score=_prefill_matrices_score_2,
+        scores=_scores_3, place=13,
+        steps=(
+            r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128',
-                key=0x70383B961BD286D8,
+                key=0x94EA6B3221A46A30,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1339,7 +1941,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
@@ -1347,23 +1949,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x128',
-        key=0xF76E3F27EB8A6C33,
+        key=0x1A426ABB6D33CF67,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
         score=_prefill_matrices_score_3,
-        scores=_scores_2, place=14,
+        scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x128',
-                key=0xF76E3F27EB8A6C33,
+                key=0x1A426ABB6D33CF67,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1373,7 +1975,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
@@ -1381,23 +1983,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x128x128',
-        key=0x4E37B6C04120BCD1,
+        key=0x7879BEDFD6B4D76B,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
         score=_prefill_matrices_score_3,
-        scores=_scores_2, place=15,
+        scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x128x128',
-                key=0x4E37B6C04120BCD1,
+                key=0x7879BEDFD6B4D76B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1407,7 +2009,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
@@ -1415,23 +2017,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x256',
-        key=0x1CAC740A84999ADC,
+        key=0x82D4A04017426B01,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
         score=_prefill_matrices_score_3,
-        scores=_scores_2, place=16,
+        scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x256',
-                key=0x1CAC740A84999ADC,
+                key=0x82D4A04017426B01,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1441,31 +2043,66 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_matrices_f16_128_64x64x128',
-        key=0xB0E321A459B42557,
+        name='attention_prefill_matrices_f16_128_64x64x128_f32',
+        key=0x7D0A51372E476A22,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_4,
-        scores=_scores_2, place=17,
+        scores=_scores_2, place=14,
+        steps=(
+            r.Step(
+                name='attention_prefill_matrices_f16_128_64x64x128_f32',
+                key=0x7D0A51372E476A22,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_matrices_f16_128_64x64x128',
+        key=0xC4F5314ACE9BF9A3,
+        kernel='prefill_matrices',
+        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
+            ('0 < D <= head', _prefill_fragments_when_9),
+            ('E <= head', _prefill_fragments_when_10),
+        ),
+        score=_prefill_matrices_score_4,
+        scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128',
-                key=0xB0E321A459B42557,
+                key=0xC4F5314ACE9BF9A3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1475,7 +2112,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
@@ -1483,23 +2120,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x128',
-        key=0xBB0BB446DCD31922,
+        key=0x122D97D102621FCA,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_5,
-        scores=_scores_2, place=18,
+        scores=_scores_3, place=18,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x128',
-                key=0xBB0BB446DCD31922,
+                key=0x122D97D102621FCA,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1509,7 +2146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
@@ -1517,23 +2154,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x128x128',
-        key=0x6ED8F9C2973A4866,
+        key=0x886B429448E64ABE,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_5,
-        scores=_scores_2, place=19,
+        scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x128x128',
-                key=0x6ED8F9C2973A4866,
+                key=0x886B429448E64ABE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1543,7 +2180,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),
@@ -1551,23 +2188,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x256',
-        key=0xACC90BC0F3A0D593,
+        key=0xEE2915695A3F4647,
         kernel='prefill_matrices',
-        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('D % 8 == 0', _decode_when_6),
-            ('E % 8 == 0', _decode_when_7),
+            ('D % 8 == 0', _decode_when_7),
+            ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
         score=_prefill_matrices_score_5,
-        scores=_scores_2, place=20,
+        scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x256',
-                key=0xACC90BC0F3A0D593,
+                key=0xEE2915695A3F4647,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1577,7 +2214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIfIIIiIIf12x',
+                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
                 wgsl=False,
             ),

@@ -3,6 +3,9 @@ doc: |
   y = softmax(softcap(scale * q @ k.T) + mask) @ v, without ever storing the scores. Sums are kept
   in f32, and a query that sees no key gives zeros.
 
+  A key that `keep`, `causal` or `window` hides may hold anything, as its score is replaced. `mask`
+  is only added, and a hidden value is multiplied by 0, so a NaN there can reach the result.
+
   Query t stands at place `position + offset + t` among the keys, which is what `causal` and
   `window` measure from. With `position`, `k` and `v` are a cache: only the keys up to the last
   query's place are live, and the rest are never read. To give each batch its number of live keys
@@ -13,9 +16,12 @@ inputs:
   v: {shape: "B, k1, k2, E", doc: "As `k`, with a head size of its own."}
   mask:
     shape: ...
+    dtype: mask_dtype
     optional: true
     broadcast: true
-    doc: Added to the scores. It broadcasts to [B, H, T, S]; 2 to S - 1 columns hide the other keys.
+    doc: >-
+      Added to the scores, in f32 or the dtype of `q`. It broadcasts to [B, H, T, S]; 2 to S - 1
+      columns hide the other keys.
   keep: {shape: ..., dtype: bool, optional: true, broadcast: true, doc: As `mask`; false hides a key.}
   position:
     shape: positions
@@ -37,6 +43,11 @@ attrs:
     doc: How many keys a query sees before its place, and how many after. -1 is all.
   scale: {type: f32, default: 0.0, doc: 0 stands for 1 / sqrt(D).}
   softcap: {type: f32, default: 0.0, min: 0, doc: "Above 0, a score s becomes softcap * tanh(s / softcap)."}
+  fill:
+    type: f32
+    default: -.inf
+    doc: The score of a key where `keep` is false, before `mask` is added. Only -inf hides it for sure.
+  nan_rows: {type: bool, default: false, doc: "A query whose keys are all hidden gives NaN, as `softmax` does."}
 values:
   H: q1 if heads_first else q2
   T: q2 if heads_first else q1
@@ -47,7 +58,12 @@ values:
   # The rows from one head to the next, and from one token to the next.
   q_steps: {value: "[T, 1] if heads_first else [1, H]", length: 2}
   k_steps: {value: "[S, 1] if heads_first else [1, G]", length: 2}
-  factor: scale if scale != 0 else 1 / sqrt(max(D, 1))
+  # The kernels keep scores halved.
+  half_scale: (scale if scale != 0 else 1 / sqrt(max(D, 1))) / 2
+  half_cap: softcap / 2
+  fills: not fill < -3.5e38
+  half_fill: fill / 2 if fills else 0.0
+  empty_bits: 0x7fc00000 if nan_rows and S > 0 else 0
   plain: softcap == 0 and not has_mask and not has_keep
   behind: {value: "window[0]", type: i32}
   ahead: {value: "0 if causal else window[1]", type: i32}
@@ -69,13 +85,14 @@ assert:
     else: "`keep` must broadcast to [B, H, T, S]"
 reference: reference.py:attention
 check:
-  ranges: {position: [-2, S], offset: [-3, 3], window: [-1, 40], scale: [0, 0.5], softcap: [0, 5]}
+  ranges: {position: [-2, S], offset: [-3, 3], window: [-1, 40], scale: [0, 0.5], softcap: [0, 5], fill: [-9, 3]}
   cases:
     - {q: [1, 2, 1, 5], k: [1, 1, 3, 5], v: [1, 1, 3, 37]}
     - {q: [2, 10, 1, 64], k: [2, 2, 700, 64], v: [2, 2, 700, 64], position: [2], causal: true}
     - {q: [1, 70, 2, 32], k: [1, 200, 1, 32], v: [1, 200, 1, 32], heads_first: false, causal: true, offset: 130}
     - {q: [2, 2, 5, 24], k: [2, 2, 67, 24], v: [2, 2, 67, 16], mask: [2, 1, 5, 67], softcap: 2.0}
     - {q: [1, 2, 33, 32], k: [1, 1, 140, 32], v: [1, 1, 140, 32], keep: [2, 1, 130]}
+    - {q: [1, 2, 9, 8], k: [1, 1, 70, 8], v: [1, 1, 70, 8], keep: [9, 70], mask: [2, 1, 70], fill: -1.5}
     - {q: [1, 1, 130, 64], k: [1, 1, 130, 64], v: [1, 1, 130, 64], mask: [130]}
     - {q: [1, 2, 3, 136], k: [1, 1, 330, 136], v: [1, 1, 330, 136], keep: [3, 330], offset: 300, window: [280, 3]}
     - {q: [1, 1, 20, 128], k: [1, 1, 330, 128], v: [1, 1, 330, 128], offset: 300, window: [280, 3]}
@@ -87,8 +104,11 @@ kernels:
     axes:
       dtype: [f32, f16]
       width: [1, 4, 8]
-    exclude: [{dtype: f32, width: 8}, {dtype: f16, width: 4}]
-    when: T < 8 and D % width == 0 and E % width == 0
+      mask_dtype: [f32, f16]
+    exclude: [&narrow_mask {dtype: f32, mask_dtype: f16}, {dtype: f32, width: 8}, {dtype: f16, width: 4}]
+    when:
+      - &mask_given has_mask or mask_dtype == dtype
+      - T < 8 and D % width == 0 and E % width == 0
     score: width
     params:
       columns: &columns 8 if E <= 8 * width else 16
@@ -104,8 +124,9 @@ kernels:
       dtype: [f32, f16]
       width: [1, 4, 8]
       heads: [1, 4]
-    exclude: [{dtype: f32, width: 8}, {dtype: f16, width: 4}, {width: 1, heads: 4}]
-    when: T < 8 and D % width == 0 and E % width == 0
+      mask_dtype: [f32, f16]
+    exclude: [*narrow_mask, {dtype: f32, width: 8}, {dtype: f16, width: 4}, {width: 1, heads: 4}]
+    when: [*mask_given, T < 8 and D % width == 0 and E % width == 0]
     # Heads that share keys go together once there is work enough for reading to be the limit.
     score: >-
       -1 if splits == 2 and (heads == 1 or S <= 512) else width + (0.5 if heads == 1
@@ -138,8 +159,9 @@ kernels:
         - {rows: 32, columns: 64}
         - {rows: 32, columns: 128}
       aligned: [true, false]
-    exclude: not aligned and tile.columns > 64
-    when: not aligned or (D % 4 == 0 and E % 4 == 0)
+      mask_dtype: [f32, f16]
+    exclude: [*narrow_mask, not aligned and tile.columns > 64]
+    when: [*mask_given, not aligned or (D % 4 == 0 and E % 4 == 0)]
     score: -2 if T < 8 else 20 + (4 if aligned else 0) + tile.columns / (128 if E > 64 else -128)
     workgroup: 16, tile.rows // 4
     grid: ceil_div(T, tile.rows), B * H, ceil_div(E, tile.columns)
@@ -154,7 +176,9 @@ kernels:
         - {size: 16, head: 32, keys: 64}
         - {size: 16, head: 64, keys: 64}
         - {size: 16, head: 128, keys: 32}
+      mask_dtype: [f32, f16]
     when:
+      - *mask_given
       - tile.size in device.matrix_sizes
       - tile.size <= device.subgroup_size <= tile.size * tile.size // 4
       - D % 8 == 0 and E % 8 == 0 and 0 < D <= tile.head and E <= tile.head
@@ -176,8 +200,9 @@ kernels:
         - {rows: 128, keys: 64, threads: 128}
         - {rows: 64, keys: 128, threads: 128}
         - {rows: 128, keys: 64, threads: 256}
-    exclude: head == 32 and tile.rows + tile.keys > 128
-    when: D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head
+      mask_dtype: [f32, f16]
+    exclude: (head == 32 or mask_dtype == 'f32') and tile.rows + tile.keys > 128
+    when: [*mask_given, D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head]
     score: -2 if T < 8 else 80 - head / 8 - (tile.rows + tile.keys) / 128
     specialize: [D, E, plain]
     workgroup: tile.threads

@@ -15,6 +15,8 @@ def attention(
     window: tuple[int, int],
     scale: float,
     softcap: float,
+    fill: float = -np.inf,
+    nan_rows: bool = False,
 ) -> np.ndarray:
     if not heads_first:
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
@@ -28,6 +30,9 @@ def attention(
     scores = q @ k.swapaxes(2, 3) * (scale or max(size, 1) ** -0.5)
     if softcap:
         scores = softcap * np.tanh(scores / softcap)
+    if keep is not None and fill != -np.inf:
+        scores = np.where(_widened(keep, len(keys), True), scores, fill)
+        keep = np.ones_like(keep)
     if mask is not None:
         scores = scores + _widened(mask, len(keys), -np.inf)
     lead = keys - (start + np.arange(tokens)[:, None])
@@ -40,6 +45,8 @@ def attention(
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min))
     total = weights.sum(-1, keepdims=True)
     y: np.ndarray = weights @ v / np.where(total == 0, 1, total)
+    if nan_rows and len(keys):
+        y = np.where(total == 0, np.nan, y)
     return y if heads_first else y.swapaxes(1, 2)
 
 

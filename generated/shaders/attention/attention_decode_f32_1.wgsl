@@ -16,7 +16,11 @@ struct Params {
   ahead: i32,
   behind: i32,
   covered: u32,
-  factor: f32,
+  empty_bits: u32,
+  fills: u32,
+  half_cap: f32,
+  half_fill: f32,
+  half_scale: f32,
   has_keep: u32,
   has_mask: u32,
   has_position: u32,
@@ -36,12 +40,6 @@ struct Params {
 @group(0) @binding(6) var<storage, read> position_data: array<i32>;
 @group(0) @binding(7) var<storage, read_write> y_data: array<f32>;
 @id(3) override fixed_columns: u32 = 1;
-
-// Made at run time: a constant infinity is an error in WGSL.
-fn infinity() -> f32 {
-  var bits = 0x7f800000u;
-  return bitcast<f32>(bits);
-}
 
 // Reads the bits, since a compiler may fold `x != x` away.
 fn is_nan(x: f32) -> bool {
@@ -88,8 +86,21 @@ fn store_y(i: u32, value: f32) {
 // takes its share of those keys, and each of its threads sums one chunk of their values. Every
 // slice keeps a running softmax of its own, so the loop needs no reduction. They merge at the end.
 
-// The running maximum starts here and not at -infinity, so that hidden keys give exp(-inf) = 0.
-const LOWEST = -0x1.fffffep+127f;
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const LOWEST = -0x1.fffffep+126f;  // the least finite score, where a running maximum starts
+const HIDDEN = -0x1.fffffep+127f;
+const TWICE_LOG2_E = 2.8853900818f;
+
+// The softmax's weight of a score, under a maximum of `top`.
+fn weight_of(score: f32, top: f32) -> f32 {
+  return exp2((score - top) * TWICE_LOG2_E);
+}
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+fn empty_factor() -> f32 {
+  return bitcast<f32>(params.empty_bits);
+}
 
 fn query_row(b: u32, h: u32, t: u32) -> u32 {
   return b * params.H * params.T + h * params.q_steps.x + t * params.q_steps.y;
@@ -118,17 +129,18 @@ fn visible(b: u32, t: u32) -> vec2u {
 
 // The score of a visible key, from its product with the query. `at` is (b, h, t, key).
 fn score_of(product: f32, at: vec4u) -> f32 {
-  var score = product * params.factor;
+  var score = product * params.half_scale;
   if params.softcap > 0.0 {
-    score = params.softcap * safe_tanh(score / params.softcap);
+    score = params.half_cap * safe_tanh(score / params.half_cap);
   }
+  var added = 0.0;
   if params.has_mask != 0u {
-    score += load_mask(dot(at, params.mask_steps));
+    added = 0.5 * load_mask(dot(at, params.mask_steps));
   }
   if params.has_keep != 0u && !load_keep(dot(at, params.keep_steps)) {
-    score = -infinity();
+    return select(HIDDEN, params.half_fill + added, params.fills != 0u);
   }
-  return score;
+  return score + added;
 }
 
 const THREADS = 256u;
@@ -155,12 +167,12 @@ fn raised(old: Softmax, head: u32, slice: u32) -> Softmax {
   for (var i = 0u; i < fixed_columns; i++) {
     top = max(top, scores[head][i * (THREADS / fixed_columns) + slice]);
   }
-  let shrink = exp(old.top - top);
+  let shrink = weight_of(old.top, top);
   return Softmax(top, old.total * shrink, old.sum * shrink);
 }
 
 fn with_key(old: Softmax, score: f32, value: f32) -> Softmax {
-  let weight = exp(score - old.top);
+  let weight = weight_of(score, old.top);
   return Softmax(old.top, old.total + weight, old.sum + value * weight);
 }
 
@@ -183,9 +195,9 @@ fn finish(own: Softmax, query: u32, group: vec3u, thread: u32, keys: u32) {
     }
     var merged = vec2f();  // the sum and the total
     for (var i = 0u; i < slices; i++) {
-      merged += vec2f(sums[i * band + thread], softmaxes[i].y) * exp(softmaxes[i].x - top);
+      merged += vec2f(sums[i * band + thread], softmaxes[i].y) * weight_of(softmaxes[i].x, top);
     }
-    store_y(query * params.E + e, select(merged.x / merged.y, 0.0, merged.y == 0.0));
+    store_y(query * params.E + e, select(merged.x / merged.y, empty_factor(), merged.y == 0.0));
   }
 }
 
@@ -205,7 +217,7 @@ fn run(group: vec3u, local_index: u32) {
 
   for (var first = start; first < keys.y; first += params.splits * THREADS) {
     let key = first + local_index;
-    var score0 = -infinity();
+    var score0 = HIDDEN;
     if key < keys.y {
       let chunks = params.D / WIDTH;
       let row = key_row(b, h0, key);

@@ -6,6 +6,7 @@ enable f16;
 struct Params {
   grid: vec4u,
   E: u32,
+  empty_bits: u32,
   y_size: u32,
 }
 
@@ -27,6 +28,22 @@ fn load_parts(i: u32) -> f32 {
 
 // Joins the softmaxes of a query's splits. Each left E sums, then its maximum and its total.
 
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const LOWEST = -0x1.fffffep+126f;  // the least finite score, where a running maximum starts
+const HIDDEN = -0x1.fffffep+127f;
+const TWICE_LOG2_E = 2.8853900818f;
+
+// The softmax's weight of a score, under a maximum of `top`.
+fn weight_of(score: f32, top: f32) -> f32 {
+  return exp2((score - top) * TWICE_LOG2_E);
+}
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+fn empty_factor() -> f32 {
+  return bitcast<f32>(params.empty_bits);
+}
+
 fn element(i: u32) -> f32 {
   let pitch = params.E + 2u;
   let first = i / params.E * fixed_splits * pitch;
@@ -38,11 +55,11 @@ fn element(i: u32) -> f32 {
   var total = 0.0;
   for (var split = 0u; split < fixed_splits; split++) {
     let part = first + split * pitch;
-    let weight = exp(load_parts(part + params.E) - top);
+    let weight = weight_of(load_parts(part + params.E), top);
     sum += weight * load_parts(part + i % params.E);
     total += weight * load_parts(part + params.E + 1u);
   }
-  return select(sum / total, 0.0, total == 0.0);
+  return select(sum / total, empty_factor(), total == 0.0);
 }
 
 @compute @workgroup_size(workgroup_x, workgroup_y, workgroup_z)

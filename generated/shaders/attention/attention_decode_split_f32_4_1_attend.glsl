@@ -24,7 +24,11 @@ struct Params {
   int ahead;
   int behind;
   uint covered;
-  float factor;
+  uint empty_bits;
+  uint fills;
+  float half_cap;
+  float half_fill;
+  float half_scale;
   uint has_keep;
   uint has_mask;
   uint has_position;
@@ -51,8 +55,11 @@ layout(constant_id = 3) const uint fixed_columns = 1u;
 //
 // `splits` workgroups take turns at the keys, so they share the live ones evenly however large
 // the cache is. Each leaves its sums, maximum and total in `parts`.
-// The running maximum starts here and not at -infinity, so that hidden keys give exp(-inf) = 0.
-const float LOWEST = -3.4028235e+38;
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const float LOWEST = -1.7014117e+38;
+const float HIDDEN = -3.4028235e+38;
+const float TWICE_LOG2_E = 2.88539;
 const uint THREADS = 256u;
 const uint WIDTH = 4u;
 const uint HEADS = 1u;
@@ -64,12 +71,6 @@ struct Softmax {
 shared float scores[1][256];
 shared vec2 softmaxes[32];
 shared float sums[1024];
-
-// Made at run time: a constant infinity is an error in WGSL.
-float infinity() {
-  uint bits = 0x7f800000u;
-  return uintBitsToFloat(bits);
-}
 
 // Reads the bits, since a compiler may fold `x != x` away.
 bool is_nan(const float x) {
@@ -110,6 +111,16 @@ void store_parts(const uint i, const float value) {
   parts_data[i] = value;
 }
 
+// The softmax's weight of a score, under a maximum of `top`.
+float weight_of(const float score, const float top) {
+  return exp2((score - top) * TWICE_LOG2_E);
+}
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+float empty_factor() {
+  return uintBitsToFloat(params.empty_bits);
+}
+
 uint query_row(const uint b, const uint h, const uint t) {
   return b * params.H * params.T + h * params.q_steps.x + t * params.q_steps.y;
 }
@@ -137,17 +148,18 @@ uvec2 visible(const uint b, const uint t) {
 
 // The score of a visible key, from its product with the query. `at` is (b, h, t, key).
 float score_of(const float product, const uvec4 at) {
-  float score = product * params.factor;
+  float score = product * params.half_scale;
   if (params.softcap > 0.0) {
-    score = params.softcap * safe_tanh(score / params.softcap);
+    score = params.half_cap * safe_tanh(score / params.half_cap);
   }
+  float added = 0.0;
   if (params.has_mask != 0u) {
-    score += load_mask(wgsl_dot(at, params.mask_steps));
+    added = 0.5 * load_mask(wgsl_dot(at, params.mask_steps));
   }
   if (params.has_keep != 0u && !load_keep(wgsl_dot(at, params.keep_steps))) {
-    score = -infinity();
+    return params.fills != 0u ? params.half_fill + added : HIDDEN;
   }
-  return score;
+  return score + added;
 }
 
 float chunk_product(const vec4 a, const vec4 b) {
@@ -160,12 +172,12 @@ Softmax raised(const Softmax old, const uint head, const uint slice) {
   for (uint i = 0u; i < fixed_columns; i++) {
     top = max(top, scores[head][i * (THREADS / max(fixed_columns, 1u)) + slice]);
   }
-  float shrink = exp(old.top - top);
+  float shrink = weight_of(old.top, top);
   return Softmax(top, old.total * shrink, old.sum * shrink);
 }
 
 Softmax with_key(const Softmax old, const float score, const vec4 value) {
-  float weight = exp(score - old.top);
+  float weight = weight_of(score, old.top);
   return Softmax(old.top, old.total + weight, old.sum + value * weight);
 }
 
@@ -190,7 +202,7 @@ void finish(const Softmax own, const uint query, const uvec3 group, const uint t
     }
     vec2 merged = vec2(0.0);
     for (uint i = 0u; i < slices; i++) {
-      merged += vec2(sums[i * band + thread], softmaxes[i].y) * exp(softmaxes[i].x - top);
+      merged += vec2(sums[i * band + thread], softmaxes[i].y) * weight_of(softmaxes[i].x, top);
     }
     uint start = (query * params.splits + group.z % max(params.splits, 1u)) * (params.E + 2u);
     store_parts(start + e, merged.x);
@@ -213,10 +225,10 @@ void run(const uvec3 group, const uint local_index) {
   uint sets = (params.sharing + HEADS - 1u) / HEADS;
   uint h0 = group.x / max(sets, 1u) * params.sharing + min(group.x % max(sets, 1u) * HEADS + 0u, params.sharing - 1u);
   uint query0 = query_row(b, h0, t);
-  Softmax softmax0 = Softmax(-3.4028235e+38, 0.0, vec4(0.0));
+  Softmax softmax0 = Softmax(-1.7014117e+38, 0.0, vec4(0.0));
   for (uint first = start; first < keys.y; first += params.splits * THREADS) {
     uint key = first + local_index;
-    float score0 = -infinity();
+    float score0 = HIDDEN;
     if (key < keys.y) {
       uint chunks = params.D / WIDTH;
       uint row = key_row(b, h0, key);

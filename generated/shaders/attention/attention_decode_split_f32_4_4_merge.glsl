@@ -7,6 +7,7 @@ layout(local_size_x = 1, local_size_x_id = 0, local_size_y = 1, local_size_y_id 
 struct Params {
   uvec4 grid;
   uint E;
+  uint empty_bits;
   uint y_size;
 };
 layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
@@ -16,6 +17,12 @@ layout(constant_id = 0) const uint workgroup_x = 1u;
 layout(constant_id = 1) const uint workgroup_y = 1u;
 layout(constant_id = 2) const uint workgroup_z = 1u;
 layout(constant_id = 3) const uint fixed_splits = 1u;
+// Joins the softmaxes of a query's splits. Each left E sums, then its maximum and its total.
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const float LOWEST = -1.7014117e+38;
+const float HIDDEN = -3.4028235e+38;
+const float TWICE_LOG2_E = 2.88539;
 
 void store_y(const uint i, const float value) {
   y_data[i] = value;
@@ -25,7 +32,16 @@ float load_parts(const uint i) {
   return parts_data[i];
 }
 
-// Joins the softmaxes of a query's splits. Each left E sums, then its maximum and its total.
+// The softmax's weight of a score, under a maximum of `top`.
+float weight_of(const float score, const float top) {
+  return exp2((score - top) * TWICE_LOG2_E);
+}
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+float empty_factor() {
+  return uintBitsToFloat(params.empty_bits);
+}
+
 float element(const uint i) {
   uint pitch = params.E + 2u;
   uint first = i / max(params.E, 1u) * fixed_splits * pitch;
@@ -37,11 +53,11 @@ float element(const uint i) {
   float total = 0.0;
   for (uint split = 0u; split < fixed_splits; split++) {
     uint part = first + split * pitch;
-    float weight = exp(load_parts(part + params.E) - top);
+    float weight = weight_of(load_parts(part + params.E), top);
     sum += weight * load_parts(part + i % max(params.E, 1u));
     total += weight * load_parts(part + params.E + 1u);
   }
-  return total == 0.0 ? 0.0 : sum / total;
+  return total == 0.0 ? empty_factor() : sum / total;
 }
 
 void main() {

@@ -26,7 +26,11 @@ struct Params {
   int ahead;
   int behind;
   uint covered;
-  float factor;
+  uint empty_bits;
+  uint fills;
+  float half_cap;
+  float half_fill;
+  float half_scale;
   uint has_keep;
   uint has_mask;
   uint has_position;
@@ -50,19 +54,16 @@ layout(set = 0, binding = 7, std430) buffer wgsl_block8 { f16vec4 y_data4[]; };
 // 4y to 4y + 3 against keys x, x + 16, x + 32 and x + 48; a vec4f of scores runs over the queries.
 // The weights go through workgroup memory, and the thread then sums four columns of the values
 // for the same queries. Heads pass through `stage` 16 elements at a time, so any size fits.
-// The running maximum starts here and not at -infinity, so that hidden keys give exp(-inf) = 0.
-const float LOWEST = -3.4028235e+38;
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const float LOWEST = -1.7014117e+38;
+const float HIDDEN = -3.4028235e+38;
+const float TWICE_LOG2_E = 2.88539;
 const uint ROWS = 32u;
 const uvec4 LANES = uvec4(0u, 1u, 2u, 3u);
 const uint PITCH = 5u;
 shared vec4 stage[512];
 shared vec4 weights[512];
-
-// Made at run time: a constant infinity is an error in WGSL.
-float infinity() {
-  uint bits = 0x7f800000u;
-  return uintBitsToFloat(bits);
-}
 
 // Reads the bits, since a compiler may fold `x != x` away.
 bool is_nan(const float x) {
@@ -103,6 +104,16 @@ void store4_y(const uint v, const vec4 value) {
   y_data4[v] = f16vec4(value);
 }
 
+// The softmax's weight of a score, under a maximum of `top`.
+float weight_of(const float score, const float top) {
+  return exp2((score - top) * TWICE_LOG2_E);
+}
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+float empty_factor() {
+  return uintBitsToFloat(params.empty_bits);
+}
+
 uint query_row(const uint b, const uint h, const uint t) {
   return b * params.H * params.T + h * params.q_steps.x + t * params.q_steps.y;
 }
@@ -130,17 +141,18 @@ uvec2 visible(const uint b, const uint t) {
 
 // The score of a visible key, from its product with the query. `at` is (b, h, t, key).
 float score_of(const float product, const uvec4 at) {
-  float score = product * params.factor;
+  float score = product * params.half_scale;
   if (params.softcap > 0.0) {
-    score = params.softcap * safe_tanh(score / params.softcap);
+    score = params.half_cap * safe_tanh(score / params.half_cap);
   }
+  float added = 0.0;
   if (params.has_mask != 0u) {
-    score += load_mask(wgsl_dot(at, params.mask_steps));
+    added = 0.5 * load_mask(wgsl_dot(at, params.mask_steps));
   }
   if (params.has_keep != 0u && !load_keep(wgsl_dot(at, params.keep_steps))) {
-    score = -infinity();
+    return params.fills != 0u ? params.half_fill + added : HIDDEN;
   }
-  return score;
+  return score + added;
 }
 
 // Four elements of a row of q, with zeros past its end.
@@ -179,33 +191,19 @@ mat4x4 scale_columns(const mat4x4 m, const vec4 by) {
 mat4x4 masked(const mat4x4 plain, const uint b, const uint h, const uvec4 queries, const uvec4 keys, const uint end) {
   mat4x4 scores = plain;
   if (params.softcap > 0.0) {
-    vec4 s0 = scores[0] / params.softcap;
-    scores[0] = params.softcap * vec4(safe_tanh(s0.x), safe_tanh(s0.y), safe_tanh(s0.z), safe_tanh(s0.w));
-    vec4 s1 = scores[1] / params.softcap;
-    scores[1] = params.softcap * vec4(safe_tanh(s1.x), safe_tanh(s1.y), safe_tanh(s1.z), safe_tanh(s1.w));
-    vec4 s2 = scores[2] / params.softcap;
-    scores[2] = params.softcap * vec4(safe_tanh(s2.x), safe_tanh(s2.y), safe_tanh(s2.z), safe_tanh(s2.w));
-    vec4 s3 = scores[3] / params.softcap;
-    scores[3] = params.softcap * vec4(safe_tanh(s3.x), safe_tanh(s3.y), safe_tanh(s3.z), safe_tanh(s3.w));
+    vec4 s0 = scores[0] / params.half_cap;
+    scores[0] = params.half_cap * vec4(safe_tanh(s0.x), safe_tanh(s0.y), safe_tanh(s0.z), safe_tanh(s0.w));
+    vec4 s1 = scores[1] / params.half_cap;
+    scores[1] = params.half_cap * vec4(safe_tanh(s1.x), safe_tanh(s1.y), safe_tanh(s1.z), safe_tanh(s1.w));
+    vec4 s2 = scores[2] / params.half_cap;
+    scores[2] = params.half_cap * vec4(safe_tanh(s2.x), safe_tanh(s2.y), safe_tanh(s2.z), safe_tanh(s2.w));
+    vec4 s3 = scores[3] / params.half_cap;
+    scores[3] = params.half_cap * vec4(safe_tanh(s3.x), safe_tanh(s3.y), safe_tanh(s3.z), safe_tanh(s3.w));
   }
-  vec4 hidden = vec4(-infinity());
+  vec4 hidden = vec4(-3.4028235e+38);
   uvec4 inside = min(keys, uvec4(end - 1u));
-  if (params.has_mask != 0u) {
-    uvec4 steps = params.mask_steps;
-    uvec4 rows = b * steps.x + h * steps.y + queries * steps.z;
-    uvec4 at0 = rows + inside[0] * steps.w;
-    vec4 mask0 = vec4(load_mask(at0.x), load_mask(at0.y), load_mask(at0.z), load_mask(at0.w));
-    uvec4 at1 = rows + inside[1] * steps.w;
-    vec4 mask1 = vec4(load_mask(at1.x), load_mask(at1.y), load_mask(at1.z), load_mask(at1.w));
-    uvec4 at2 = rows + inside[2] * steps.w;
-    vec4 mask2 = vec4(load_mask(at2.x), load_mask(at2.y), load_mask(at2.z), load_mask(at2.w));
-    uvec4 at3 = rows + inside[3] * steps.w;
-    vec4 mask3 = vec4(load_mask(at3.x), load_mask(at3.y), load_mask(at3.z), load_mask(at3.w));
-    scores[0] += mask0;
-    scores[1] += mask1;
-    scores[2] += mask2;
-    scores[3] += mask3;
-  }
+  // A bit for each score that `keep` hides, whatever the mask then adds to it.
+  uvec4 dropped = uvec4(0u);
   if (params.has_keep != 0u) {
     uvec4 steps = params.keep_steps;
     uvec4 rows = b * steps.x + h * steps.y + queries * steps.z;
@@ -217,10 +215,31 @@ mat4x4 masked(const mat4x4 plain, const uint b, const uint h, const uvec4 querie
     bvec4 keep2 = bvec4(load_keep(at2.x), load_keep(at2.y), load_keep(at2.z), load_keep(at2.w));
     uvec4 at3 = rows + inside[3] * steps.w;
     bvec4 keep3 = bvec4(load_keep(at3.x), load_keep(at3.y), load_keep(at3.z), load_keep(at3.w));
-    scores[0] = mix(hidden, scores[0], keep0);
-    scores[1] = mix(hidden, scores[1], keep1);
-    scores[2] = mix(hidden, scores[2], keep2);
-    scores[3] = mix(hidden, scores[3], keep3);
+    scores[0] = mix(vec4(params.half_fill), scores[0], keep0);
+    dropped |= mix(uvec4(1u), uvec4(0u), keep0);
+    scores[1] = mix(vec4(params.half_fill), scores[1], keep1);
+    dropped |= mix(uvec4(2u), uvec4(0u), keep1);
+    scores[2] = mix(vec4(params.half_fill), scores[2], keep2);
+    dropped |= mix(uvec4(4u), uvec4(0u), keep2);
+    scores[3] = mix(vec4(params.half_fill), scores[3], keep3);
+    dropped |= mix(uvec4(8u), uvec4(0u), keep3);
+    dropped = params.fills != 0u ? uvec4(0u) : dropped;
+  }
+  if (params.has_mask != 0u) {
+    uvec4 steps = params.mask_steps;
+    uvec4 rows = b * steps.x + h * steps.y + queries * steps.z;
+    uvec4 at0 = rows + inside[0] * steps.w;
+    vec4 mask0 = vec4(load_mask(at0.x), load_mask(at0.y), load_mask(at0.z), load_mask(at0.w));
+    uvec4 at1 = rows + inside[1] * steps.w;
+    vec4 mask1 = vec4(load_mask(at1.x), load_mask(at1.y), load_mask(at1.z), load_mask(at1.w));
+    uvec4 at2 = rows + inside[2] * steps.w;
+    vec4 mask2 = vec4(load_mask(at2.x), load_mask(at2.y), load_mask(at2.z), load_mask(at2.w));
+    uvec4 at3 = rows + inside[3] * steps.w;
+    vec4 mask3 = vec4(load_mask(at3.x), load_mask(at3.y), load_mask(at3.z), load_mask(at3.w));
+    scores[0] += 0.5 * mask0;
+    scores[1] += 0.5 * mask1;
+    scores[2] += 0.5 * mask2;
+    scores[3] += 0.5 * mask3;
   }
   uvec2 x = visible(b, queries.x);
   uvec2 y = visible(b, queries.y);
@@ -228,10 +247,14 @@ mat4x4 masked(const mat4x4 plain, const uint b, const uint h, const uvec4 querie
   uvec2 w = visible(b, queries.w);
   uvec4 starts = uvec4(x.x, y.x, z.x, w.x);
   uvec4 ends = uvec4(x.y, y.y, z.y, w.y);
-  scores[0] = mix(hidden, scores[0], bvec4(uvec4(greaterThanEqual(uvec4(keys[0]), starts)) & uvec4(lessThan(uvec4(keys[0]), ends))));
-  scores[1] = mix(hidden, scores[1], bvec4(uvec4(greaterThanEqual(uvec4(keys[1]), starts)) & uvec4(lessThan(uvec4(keys[1]), ends))));
-  scores[2] = mix(hidden, scores[2], bvec4(uvec4(greaterThanEqual(uvec4(keys[2]), starts)) & uvec4(lessThan(uvec4(keys[2]), ends))));
-  scores[3] = mix(hidden, scores[3], bvec4(uvec4(greaterThanEqual(uvec4(keys[3]), starts)) & uvec4(lessThan(uvec4(keys[3]), ends))));
+  bvec4 reached0 = bvec4(uvec4(greaterThanEqual(uvec4(keys[0]), starts)) & uvec4(lessThan(uvec4(keys[0]), ends)));
+  scores[0] = mix(hidden, scores[0], bvec4(uvec4(reached0) & uvec4(equal(dropped & uvec4(1u), uvec4(0u)))));
+  bvec4 reached1 = bvec4(uvec4(greaterThanEqual(uvec4(keys[1]), starts)) & uvec4(lessThan(uvec4(keys[1]), ends)));
+  scores[1] = mix(hidden, scores[1], bvec4(uvec4(reached1) & uvec4(equal(dropped & uvec4(2u), uvec4(0u)))));
+  bvec4 reached2 = bvec4(uvec4(greaterThanEqual(uvec4(keys[2]), starts)) & uvec4(lessThan(uvec4(keys[2]), ends)));
+  scores[2] = mix(hidden, scores[2], bvec4(uvec4(reached2) & uvec4(equal(dropped & uvec4(4u), uvec4(0u)))));
+  bvec4 reached3 = bvec4(uvec4(greaterThanEqual(uvec4(keys[3]), starts)) & uvec4(lessThan(uvec4(keys[3]), ends)));
+  scores[3] = mix(hidden, scores[3], bvec4(uvec4(reached3) & uvec4(equal(dropped & uvec4(8u), uvec4(0u)))));
   return scores;
 }
 
@@ -247,7 +270,7 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
   uvec2 earliest = visible(b, first_query);
   uvec2 latest = visible(b, min(first_query + ROWS - 1u, last));
   uint end = latest.y;
-  vec4 top = vec4(-3.4028235e+38);
+  vec4 top = vec4(-1.7014117e+38);
   vec4 total = vec4(0.0);
   mat4x4 sums0 = mat4x4(vec4(0.0), vec4(0.0), vec4(0.0), vec4(0.0));
   for (uint first = earliest.x; first < end; first += 64u) {
@@ -270,7 +293,7 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
       }
       barrier();
     }
-    mat4x4 scores = products * params.factor;
+    mat4x4 scores = products * params.half_scale;
     if (params.plain == 0u || first < latest.x || first + 64u > earliest.y) {
       scores = masked(scores, b, h, min(own_query + LANES, uvec4(last)), first + local.x + uvec4(0u, 16u, 32u, 48u), end);
     }
@@ -283,11 +306,11 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
       best = max(best, weights[16u * local.y + x]);
     }
     barrier();
-    vec4 shrink = exp(top - best);
+    vec4 shrink = exp2((top - best) * TWICE_LOG2_E);
     top = best;
     total *= shrink;
     for (uint i = 0u; i < 4u; i++) {
-      vec4 weight = exp(scores[i] - top);
+      vec4 weight = exp2((scores[i] - top) * TWICE_LOG2_E);
       total += weight;
       weights[own_weights + 16u * i] = weight;
     }
@@ -319,7 +342,7 @@ void run(const uvec3 group, const uvec3 local, const uint local_index) {
   for (uint x = 0u; x < min(16u, end); x++) {
     total += weights[16u * local.y + x];
   }
-  vec4 inverse_ = mix(1.0 / total, vec4(0.0), equal(total, vec4(0.0)));
+  vec4 inverse_ = mix(1.0 / total, vec4(empty_factor()), equal(total, vec4(0.0)));
   if (own_query + 0u <= last) {
     put(query_row(b, h, own_query + 0u), first_column + 0u + 4u * local.x, sums0[0] * inverse_[0]);
   }

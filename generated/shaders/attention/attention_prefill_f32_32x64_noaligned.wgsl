@@ -16,7 +16,11 @@ struct Params {
   ahead: i32,
   behind: i32,
   covered: u32,
-  factor: f32,
+  empty_bits: u32,
+  fills: u32,
+  half_cap: f32,
+  half_fill: f32,
+  half_scale: f32,
   has_keep: u32,
   has_mask: u32,
   has_position: u32,
@@ -35,12 +39,6 @@ struct Params {
 @group(0) @binding(5) var<storage, read> keep_data: array<u32>;
 @group(0) @binding(6) var<storage, read> position_data: array<i32>;
 @group(0) @binding(7) var<storage, read_write> y_data: array<f32>;
-
-// Made at run time: a constant infinity is an error in WGSL.
-fn infinity() -> f32 {
-  var bits = 0x7f800000u;
-  return bitcast<f32>(bits);
-}
 
 // Reads the bits, since a compiler may fold `x != x` away.
 fn is_nan(x: f32) -> bool {
@@ -88,8 +86,21 @@ fn store_y(i: u32, value: f32) {
 // The weights go through workgroup memory, and the thread then sums four columns of the values
 // for the same queries. Heads pass through `stage` 16 elements at a time, so any size fits.
 
-// The running maximum starts here and not at -infinity, so that hidden keys give exp(-inf) = 0.
-const LOWEST = -0x1.fffffep+127f;
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const LOWEST = -0x1.fffffep+126f;  // the least finite score, where a running maximum starts
+const HIDDEN = -0x1.fffffep+127f;
+const TWICE_LOG2_E = 2.8853900818f;
+
+// The softmax's weight of a score, under a maximum of `top`.
+fn weight_of(score: f32, top: f32) -> f32 {
+  return exp2((score - top) * TWICE_LOG2_E);
+}
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+fn empty_factor() -> f32 {
+  return bitcast<f32>(params.empty_bits);
+}
 
 fn query_row(b: u32, h: u32, t: u32) -> u32 {
   return b * params.H * params.T + h * params.q_steps.x + t * params.q_steps.y;
@@ -118,17 +129,18 @@ fn visible(b: u32, t: u32) -> vec2u {
 
 // The score of a visible key, from its product with the query. `at` is (b, h, t, key).
 fn score_of(product: f32, at: vec4u) -> f32 {
-  var score = product * params.factor;
+  var score = product * params.half_scale;
   if params.softcap > 0.0 {
-    score = params.softcap * safe_tanh(score / params.softcap);
+    score = params.half_cap * safe_tanh(score / params.half_cap);
   }
+  var added = 0.0;
   if params.has_mask != 0u {
-    score += load_mask(dot(at, params.mask_steps));
+    added = 0.5 * load_mask(dot(at, params.mask_steps));
   }
   if params.has_keep != 0u && !load_keep(dot(at, params.keep_steps)) {
-    score = -infinity();
+    return select(HIDDEN, params.half_fill + added, params.fills != 0u);
   }
-  return score;
+  return score + added;
 }
 
 const ROWS = 32u;
@@ -183,33 +195,19 @@ fn scale_columns(m: mat4x4f, by: vec4f) -> mat4x4f {
 fn masked(plain: mat4x4f, b: u32, h: u32, queries: vec4u, keys: vec4u, end: u32) -> mat4x4f {
   var scores = plain;
   if params.softcap > 0.0 {
-    let s0 = scores[0] / params.softcap;
-    scores[0] = params.softcap * vec4(safe_tanh(s0.x), safe_tanh(s0.y), safe_tanh(s0.z), safe_tanh(s0.w));
-    let s1 = scores[1] / params.softcap;
-    scores[1] = params.softcap * vec4(safe_tanh(s1.x), safe_tanh(s1.y), safe_tanh(s1.z), safe_tanh(s1.w));
-    let s2 = scores[2] / params.softcap;
-    scores[2] = params.softcap * vec4(safe_tanh(s2.x), safe_tanh(s2.y), safe_tanh(s2.z), safe_tanh(s2.w));
-    let s3 = scores[3] / params.softcap;
-    scores[3] = params.softcap * vec4(safe_tanh(s3.x), safe_tanh(s3.y), safe_tanh(s3.z), safe_tanh(s3.w));
+    let s0 = scores[0] / params.half_cap;
+    scores[0] = params.half_cap * vec4(safe_tanh(s0.x), safe_tanh(s0.y), safe_tanh(s0.z), safe_tanh(s0.w));
+    let s1 = scores[1] / params.half_cap;
+    scores[1] = params.half_cap * vec4(safe_tanh(s1.x), safe_tanh(s1.y), safe_tanh(s1.z), safe_tanh(s1.w));
+    let s2 = scores[2] / params.half_cap;
+    scores[2] = params.half_cap * vec4(safe_tanh(s2.x), safe_tanh(s2.y), safe_tanh(s2.z), safe_tanh(s2.w));
+    let s3 = scores[3] / params.half_cap;
+    scores[3] = params.half_cap * vec4(safe_tanh(s3.x), safe_tanh(s3.y), safe_tanh(s3.z), safe_tanh(s3.w));
   }
-  let hidden = vec4f(-infinity());
+  let hidden = vec4f(HIDDEN);
   let inside = min(keys, vec4u(end - 1u));
-  if params.has_mask != 0u {
-    let steps = params.mask_steps;
-    let rows = b * steps.x + h * steps.y + queries * steps.z;
-    let at0 = rows + inside[0] * steps.w;
-    let mask0 = vec4(load_mask(at0.x), load_mask(at0.y), load_mask(at0.z), load_mask(at0.w));
-    let at1 = rows + inside[1] * steps.w;
-    let mask1 = vec4(load_mask(at1.x), load_mask(at1.y), load_mask(at1.z), load_mask(at1.w));
-    let at2 = rows + inside[2] * steps.w;
-    let mask2 = vec4(load_mask(at2.x), load_mask(at2.y), load_mask(at2.z), load_mask(at2.w));
-    let at3 = rows + inside[3] * steps.w;
-    let mask3 = vec4(load_mask(at3.x), load_mask(at3.y), load_mask(at3.z), load_mask(at3.w));
-    scores[0] += mask0;
-    scores[1] += mask1;
-    scores[2] += mask2;
-    scores[3] += mask3;
-  }
+  // A bit for each score that `keep` hides, whatever the mask then adds to it.
+  var dropped = vec4u();
   if params.has_keep != 0u {
     let steps = params.keep_steps;
     let rows = b * steps.x + h * steps.y + queries * steps.z;
@@ -221,10 +219,33 @@ fn masked(plain: mat4x4f, b: u32, h: u32, queries: vec4u, keys: vec4u, end: u32)
     let keep2 = vec4(load_keep(at2.x), load_keep(at2.y), load_keep(at2.z), load_keep(at2.w));
     let at3 = rows + inside[3] * steps.w;
     let keep3 = vec4(load_keep(at3.x), load_keep(at3.y), load_keep(at3.z), load_keep(at3.w));
-    scores[0] = select(hidden, scores[0], keep0);
-    scores[1] = select(hidden, scores[1], keep1);
-    scores[2] = select(hidden, scores[2], keep2);
-    scores[3] = select(hidden, scores[3], keep3);
+
+    scores[0] = select(vec4f(params.half_fill), scores[0], keep0);
+    dropped |= select(vec4(1u), vec4u(), keep0);
+    scores[1] = select(vec4f(params.half_fill), scores[1], keep1);
+    dropped |= select(vec4(2u), vec4u(), keep1);
+    scores[2] = select(vec4f(params.half_fill), scores[2], keep2);
+    dropped |= select(vec4(4u), vec4u(), keep2);
+    scores[3] = select(vec4f(params.half_fill), scores[3], keep3);
+    dropped |= select(vec4(8u), vec4u(), keep3);
+    dropped = select(dropped, vec4u(), params.fills != 0u);
+  }
+  if params.has_mask != 0u {
+    let steps = params.mask_steps;
+    let rows = b * steps.x + h * steps.y + queries * steps.z;
+    let at0 = rows + inside[0] * steps.w;
+    let mask0 = vec4(load_mask(at0.x), load_mask(at0.y), load_mask(at0.z), load_mask(at0.w));
+    let at1 = rows + inside[1] * steps.w;
+    let mask1 = vec4(load_mask(at1.x), load_mask(at1.y), load_mask(at1.z), load_mask(at1.w));
+    let at2 = rows + inside[2] * steps.w;
+    let mask2 = vec4(load_mask(at2.x), load_mask(at2.y), load_mask(at2.z), load_mask(at2.w));
+    let at3 = rows + inside[3] * steps.w;
+    let mask3 = vec4(load_mask(at3.x), load_mask(at3.y), load_mask(at3.z), load_mask(at3.w));
+
+    scores[0] += 0.5 * mask0;
+    scores[1] += 0.5 * mask1;
+    scores[2] += 0.5 * mask2;
+    scores[3] += 0.5 * mask3;
   }
   let x = visible(b, queries.x);
   let y = visible(b, queries.y);
@@ -232,10 +253,14 @@ fn masked(plain: mat4x4f, b: u32, h: u32, queries: vec4u, keys: vec4u, end: u32)
   let w = visible(b, queries.w);
   let starts = vec4(x.x, y.x, z.x, w.x);
   let ends = vec4(x.y, y.y, z.y, w.y);
-  scores[0] = select(hidden, scores[0], (vec4(keys[0]) >= starts) & (vec4(keys[0]) < ends));
-  scores[1] = select(hidden, scores[1], (vec4(keys[1]) >= starts) & (vec4(keys[1]) < ends));
-  scores[2] = select(hidden, scores[2], (vec4(keys[2]) >= starts) & (vec4(keys[2]) < ends));
-  scores[3] = select(hidden, scores[3], (vec4(keys[3]) >= starts) & (vec4(keys[3]) < ends));
+  let reached0 = (vec4(keys[0]) >= starts) & (vec4(keys[0]) < ends);
+  scores[0] = select(hidden, scores[0], reached0 & ((dropped & vec4(1u)) == vec4u()));
+  let reached1 = (vec4(keys[1]) >= starts) & (vec4(keys[1]) < ends);
+  scores[1] = select(hidden, scores[1], reached1 & ((dropped & vec4(2u)) == vec4u()));
+  let reached2 = (vec4(keys[2]) >= starts) & (vec4(keys[2]) < ends);
+  scores[2] = select(hidden, scores[2], reached2 & ((dropped & vec4(4u)) == vec4u()));
+  let reached3 = (vec4(keys[3]) >= starts) & (vec4(keys[3]) < ends);
+  scores[3] = select(hidden, scores[3], reached3 & ((dropped & vec4(8u)) == vec4u()));
   return scores;
 }
 
@@ -276,7 +301,7 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
       workgroupBarrier();
     }
 
-    var scores = products * params.factor;
+    var scores = products * params.half_scale;
     if params.plain == 0u || first < latest.x || first + 64u > earliest.y {
       scores = masked(scores, b, h, min(own_query + LANES, vec4u(last)), first + local.x + 16u * LANES, end);
     }
@@ -290,11 +315,11 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
       best = max(best, weights[16u * local.y + x]);
     }
     workgroupBarrier();
-    let shrink = exp(top - best);
+    let shrink = exp2((top - best) * TWICE_LOG2_E);
     top = best;
     total *= shrink;
     for (var i = 0u; i < 4u; i++) {
-      let weight = exp(scores[i] - top);
+      let weight = exp2((scores[i] - top) * TWICE_LOG2_E);
       total += weight;
       weights[own_weights + 16u * i] = weight;
     }
@@ -328,7 +353,7 @@ fn run(group: vec3u, local: vec3u, local_index: u32) {
   for (var x = 0u; x < min(16u, end); x++) {
     total += weights[16u * local.y + x];
   }
-  let inverse = select(1.0 / total, vec4f(), total == vec4f());
+  let inverse = select(1.0 / total, vec4f(empty_factor()), total == vec4f());
   if own_query + 0u <= last {
     put(query_row(b, h, own_query + 0u), first_column + 0u + 4u * local.x, sums0[0] * inverse[0]);
   }

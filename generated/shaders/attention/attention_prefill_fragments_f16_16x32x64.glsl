@@ -26,7 +26,11 @@ struct Params {
   int ahead;
   int behind;
   uint covered;
-  float factor;
+  uint empty_bits;
+  uint fills;
+  float half_cap;
+  float half_fill;
+  float half_scale;
   uint has_keep;
   uint has_mask;
   uint has_position;
@@ -48,12 +52,6 @@ layout(constant_id = 1) const uint workgroup_y = 1u;
 layout(constant_id = 2) const uint workgroup_z = 1u;
 layout(constant_id = 3) const uint fixed_plain = 1u;
 layout(constant_id = 4) const uint fixed_lanes = 1u;
-
-// Made at run time: a constant infinity is an error in WGSL.
-float infinity() {
-  uint bits = 0x7f800000u;
-  return uintBitsToFloat(bits);
-}
 
 // Reads the bits, since a compiler may fold `x != x` away.
 bool is_nan(const float x) {
@@ -93,8 +91,16 @@ void store4_y(const uint v, const vec4 value) {
 // KEYS keys and values at a time. Which lane holds which element of a fragment is not defined,
 // so the running softmax goes through workgroup memory: scores out, weights and factors back in.
 
-// The running maximum starts here and not at -infinity, so that hidden keys give exp(-inf) = 0.
-const float LOWEST = -3.402823466e38;
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const float LOWEST = -1.701411733e38;  // the least finite score, where a running maximum starts
+const float HIDDEN = -3.402823466e38;
+const float TWICE_LOG2_E = 2.8853900818;
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+float empty_factor() {
+  return uintBitsToFloat(params.empty_bits);
+}
 
 uint query_row(uint b, uint h, uint t) {
   return b * params.H * params.T + h * params.q_steps.x + t * params.q_steps.y;
@@ -126,18 +132,20 @@ uint offset_of(uvec4 at, uvec4 steps) {
 
 // The score of a visible key, from its product with the query. `at` is (b, h, t, key).
 float score_of(float product, uvec4 at) {
-  float score = product * params.factor;
+  float score = product * params.half_scale;
   if (fixed_plain != 0u) {
     return score;
   }
   if (params.softcap > 0.0) {
-    score = params.softcap * safe_tanh(score / params.softcap);
+    score = params.half_cap * safe_tanh(score / params.half_cap);
   }
+  float added = 0.0;
   if (params.has_mask != 0u) {
-    score += load_mask(offset_of(at, params.mask_steps));
+    added = 0.5 * load_mask(offset_of(at, params.mask_steps));
   }
+  score += added;
   if (params.has_keep != 0u && !load_keep(offset_of(at, params.keep_steps))) {
-    score = -infinity();
+    score = params.fills != 0u ? params.half_fill + added : HIDDEN;
   }
   return score;
 }
@@ -226,7 +234,7 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
       vec4 four = scores[row * SCORE_PITCH + sharer * SHARE + i];
       [[unroll]] for (uint j = 0u; j < 4u; j++) {
         uint key = first + 4u * (sharer * SHARE + i) + j;
-        four[j] = key >= keys.x && key < keys.y ? score_of(four[j], uvec4(b, h, t, key)) : -infinity();
+        four[j] = key >= keys.x && key < keys.y ? score_of(four[j], uvec4(b, h, t, key)) : HIDDEN;
         best = max(best, four[j]);
       }
       own[i] = four;
@@ -234,11 +242,11 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
     [[unroll]] for (uint other = SIZE; other < fixed_lanes; other *= 2u) {
       best = max(best, subgroupShuffleXor(best, other));
     }
-    float shrink = exp(top - best);
+    float shrink = exp2((top - best) * TWICE_LOG2_E);
     top = best;
     total *= shrink;
     [[unroll]] for (uint i = 0u; i < SHARE; i++) {
-      vec4 four = exp(own[i] - top);
+      vec4 four = exp2((own[i] - top) * TWICE_LOG2_E);
       total += four.x + four.y + four.z + four.w;
       weights[row * WEIGHT_PITCH + sharer * SHARE + i] = uvec2(packHalf2x16(four.xy), packHalf2x16(four.zw));
     }
@@ -267,7 +275,7 @@ void run(uvec3 group, uint subgroup_id, uint lane) {
   [[unroll]] for (uint other = SIZE; other < fixed_lanes; other *= 2u) {
     total += subgroupShuffleXor(total, other);
   }
-  float factor = total == 0.0 ? 0.0 : 1.0 / total;
+  float factor = total == 0.0 ? empty_factor() : 1.0 / total;
   [[unroll]] for (uint e = 0u; e < HEAD / SIZE; e++) {
     sync_subgroup();
     coopMatStore(sums[e], scores, first_row * SCORE_PITCH, SCORE_PITCH, BY_ROW);

@@ -23,7 +23,11 @@ struct Params {
   int ahead;
   int behind;
   uint covered;
-  float factor;
+  uint empty_bits;
+  uint fills;
+  float half_cap;
+  float half_fill;
+  float half_scale;
   uint has_keep;
   uint has_mask;
   uint has_position;
@@ -43,12 +47,6 @@ layout(set = 0, binding = 7, std430) buffer wgsl_block8 { float16_t y_data[]; };
 layout(constant_id = 3) const uint fixed_D = 1u;
 layout(constant_id = 4) const uint fixed_E = 1u;
 layout(constant_id = 5) const uint fixed_plain = 1u;
-
-// Made at run time: a constant infinity is an error in WGSL.
-float infinity() {
-  uint bits = 0x7f800000u;
-  return uintBitsToFloat(bits);
-}
 
 // Reads the bits, since a compiler may fold `x != x` away.
 bool is_nan(const float x) {
@@ -85,8 +83,16 @@ int load_position(const uint i) {
 // the live keys or the head's size give zeros, and stores past the edge are dropped. Tiles that
 // every query sees in full skip all of those checks.
 
-// The running maximum starts here and not at -infinity, so that hidden keys give exp(-inf) = 0.
-const float LOWEST = -3.402823466e38;
+// Scores are kept halved, which is exact, and frees the lower half of f32's range. A hidden key
+// scores there, below every finite score, so that hiding needs no infinity for fast math to fold.
+const float LOWEST = -1.701411733e38;  // the least finite score, where a running maximum starts
+const float HIDDEN = -3.402823466e38;
+const float TWICE_LOG2_E = 2.8853900818;
+
+// What a query's sums are multiplied by if it saw no key: 0 or NaN.
+float empty_factor() {
+  return uintBitsToFloat(params.empty_bits);
+}
 
 uint query_row(uint b, uint h, uint t) {
   return b * params.H * params.T + h * params.q_steps.x + t * params.q_steps.y;
@@ -118,18 +124,20 @@ uint offset_of(uvec4 at, uvec4 steps) {
 
 // The score of a visible key, from its product with the query. `at` is (b, h, t, key).
 float score_of(float product, uvec4 at) {
-  float score = product * params.factor;
+  float score = product * params.half_scale;
   if (fixed_plain != 0u) {
     return score;
   }
   if (params.softcap > 0.0) {
-    score = params.softcap * safe_tanh(score / params.softcap);
+    score = params.half_cap * safe_tanh(score / params.half_cap);
   }
+  float added = 0.0;
   if (params.has_mask != 0u) {
-    score += load_mask(offset_of(at, params.mask_steps));
+    added = 0.5 * load_mask(offset_of(at, params.mask_steps));
   }
+  score += added;
   if (params.has_keep != 0u && !load_keep(offset_of(at, params.keep_steps))) {
-    score = -infinity();
+    score = params.fills != 0u ? params.half_fill + added : HIDDEN;
   }
   return score;
 }
@@ -147,8 +155,8 @@ float larger(const in float a, const in float b) { return max(a, b); }
 float added(const in float a, const in float b) { return a + b; }
 float either(const in float a, const in float b) { return a; }
 float each_larger(const in uint r, const in uint c, const in float a, const in float b) { return max(a, b); }
-float each_exp(const in uint r, const in uint c, const in float a) { return exp(a); }
-float each_inverse(const in uint r, const in uint c, const in float a) { return a == 0.0 ? 0.0 : 1.0 / a; }
+float each_exp(const in uint r, const in uint c, const in float a) { return exp2(a * TWICE_LOG2_E); }
+float each_inverse(const in uint r, const in uint c, const in float a) { return a == 0.0 ? empty_factor() : 1.0 / a; }
 
 // The score of a key that the query is known to see.
 float each_inner(const in uint r, const in uint c, const in float product,
@@ -161,7 +169,7 @@ float each_edge(const in uint r, const in uint c, const in float product,
   uint t = min(first_query + r, params.T - 1u);
   uvec2 keys = visible(b, t);
   uint key = first + c;
-  return key >= keys.x && key < keys.y ? score_of(product, uvec4(b, h, t, key)) : -infinity();
+  return key >= keys.x && key < keys.y ? score_of(product, uvec4(b, h, t, key)) : HIDDEN;
 }
 
 void run(uvec3 group) {

@@ -8,6 +8,7 @@ import shaderloom as sl
 from shaderloom.templates.attention import reference
 
 DTYPES = [np.float32, np.float16]
+LEAST = float(np.finfo(np.float32).min)
 DEFAULTS = {
     "heads_first": True,
     "causal": False,
@@ -50,6 +51,58 @@ def test_a_finite_mask_hides_nothing_however_low(device):
     zeros, v = heads([0, 0], 1, np.float32), heads([3, 5], 1, np.float32)
     mask = np.full((2, 2), np.finfo(np.float32).min)
     assert_all_give(heads([4, 4], 1, np.float32), device, zeros, zeros, v, mask=mask)
+
+
+def random_heads(rng, dtype, tokens, keys=70):
+    return [rng.standard_normal((1, 1, n, 8)).astype(dtype) for n in (tokens, keys, keys)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("hiding", ["keep", "fill", "causal", "window"])
+def test_a_hidden_key_may_hold_anything(device, rng, dtype, hiding):
+    q, k, v = random_heads(rng, dtype, tokens=3)
+    keep = np.arange(70) % 3 != 1
+    options, hidden = {
+        "keep": ({"keep": keep}, ~keep),
+        "fill": ({"keep": keep, "fill": LEAST}, ~keep),
+        "causal": ({"causal": True, "offset": 30}, slice(31, None)),
+        "window": ({"window": (2, 30), "offset": 30}, np.r_[:28, 61:70]),
+    }[hiding]
+    want = expected(q, k, v, **options)
+    k[:, :, hidden] = np.resize([np.nan, np.inf, -np.inf], k[:, :, hidden].shape[2])[:, None]
+    # Later queries may see what the first does not.
+    for name, y in each_variant(device, "attention", q, k, v, **options):
+        np.testing.assert_allclose(y[:, :, 0], want[:, :, 0], 3e-3, 3e-3, False, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_row_filled_with_the_least_float_is_the_mean_of_the_values(device, rng, dtype):
+    q, k, v = random_heads(rng, dtype, tokens=2)
+    keep = np.stack([np.zeros(70, bool), np.arange(70) == 5])
+    k[:, :, 6] = np.nan
+    want = np.stack([v.astype(float).mean(2), v[:, :, 5]], axis=2)
+    assert_all_give(want, device, q, k, v, keep=keep, fill=LEAST)
+
+
+@pytest.mark.parametrize("variant", [None, "attention_prefill_f16_32x64_aligned_f32"])
+def test_an_f32_mask_keeps_its_range_beside_f16(device, rng, variant):
+    q, k, v = random_heads(rng, np.float16, tokens=3)
+    mask = np.full((3, 70), LEAST, np.float32)
+    mask[1] = -1e9
+    mask[1, 7] = -1e8
+    mask[2] = rng.standard_normal(70)
+    want = expected(q, k, v, mask=mask)
+    np.testing.assert_allclose(want[:, :, :2], np.stack([v.mean(2, float), v[:, :, 7]], axis=2))
+    y = sl.ops.attention(*map(device.tensor, (q, k, v, mask)), variant=variant)
+    np.testing.assert_allclose(y.numpy(), want, 3e-3, 3e-3, equal_nan=False)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_query_that_sees_no_key_can_give_nan(device, dtype):
+    zeros, v = heads([0, 0], 8, dtype), heads([3, 5], 8, dtype)
+    keep = np.array([[False, False], [False, True]])
+    for name, y in each_variant(device, "attention", zeros, zeros, v, keep=keep, nan_rows=True):
+        np.testing.assert_array_equal(y, heads([np.nan, 5], 8, dtype), err_msg=name)
 
 
 def test_grouped_heads_of_an_odd_size(device, rng):
