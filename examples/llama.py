@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,52 @@ EMBEDDING = "model.embed_tokens.weight"
 # A few channels of the residual stream come near the end of f16's range. The stream is only ever
 # added to and normalised, so it is kept this many times smaller, which changes no result.
 HEADROOM = 8
+
+
+# The settings of a config.json that must have these values, if it has them at all.
+FIXED_SETTINGS = {
+    "attention_bias": False,
+    "mlp_bias": False,
+    "partial_rotary_factor": 1,
+    "quantization_config": None,
+    "rope_interleaved": False,
+    "sliding_window": None,
+}
+
+
+@dataclass(frozen=True)
+class RopeScaling:
+    """Llama 3's way to a longer context: slow pairs turn `factor` times slower still."""
+
+    factor: float
+    low_freq_factor: float
+    high_freq_factor: float
+    original_max_position_embeddings: int
+
+    def apply(self, frequencies: np.ndarray) -> np.ndarray:
+        turns = frequencies * self.original_max_position_embeddings / (2 * np.pi)
+        kept = np.interp(turns, [self.low_freq_factor, self.high_freq_factor], [0, 1])
+        return frequencies * (kept + (1 - kept) / self.factor)
+
+
+def read_rope(path: Path, found: Mapping[str, Any]) -> tuple[float, RopeScaling | None]:
+    """The base and the scaling. Older configs have `rope_scaling`, and newer `rope_parameters`."""
+    rope = {"rope_theta": found["rope_theta"]} if "rope_theta" in found else {}
+    for section in ("rope_scaling", "rope_parameters"):
+        for name, value in (found.get(section) or {}).items():
+            if rope.setdefault("rope_type" if name == "type" else name, value) != value:
+                raise sl.Error(f"{path}: it has two values for `{name}`: remove one")
+    theta, kind = rope.pop("rope_theta", 10_000.0), rope.pop("rope_type", "default")
+    if rope.get("partial_rotary_factor") == 1:
+        del rope["partial_rotary_factor"]
+    where = f"{path}: in `rope_scaling` or `rope_parameters`,"
+    if kind not in ("default", "llama3"):
+        raise sl.Error(f"{where} the type is {kind}, and only default and llama3 run here")
+    names = {field.name for field in fields(RopeScaling)} if kind == "llama3" else set()
+    if rope.keys() != names:
+        wanted, given = (", ".join(sorted(each)) or "nothing" for each in (names, rope))
+        raise sl.Error(f"{where} the type {kind} takes {wanted}, and is given {given}")
+    return theta, RopeScaling(**rope) if names else None
 
 
 @dataclass(frozen=True)
@@ -32,18 +78,22 @@ class Config:
     head_size: int = 64
     rope_theta: float = 100_000.0
     epsilon: float = 1e-5
+    rope_scaling: RopeScaling | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """From a Hugging Face config.json."""
         found = json.loads(path.read_text("utf-8"))
-        extras = ("rope_scaling", "rope_interleaved", "attention_bias", "mlp_bias")
-        unsupported = [name for name in extras if found.get(name)]
+        unsupported = [
+            n for n, value in FIXED_SETTINGS.items() if found.get(n) not in (None, value)
+        ]
         for name, wanted in (("model_type", "llama"), ("hidden_act", "silu")):
-            unsupported += [name] * (found.get(name) != wanted)
+            if found.get(name) != wanted:
+                unsupported.append(name)
         if unsupported:
             raise sl.Error(f"{path}: only a plain Llama runs here; see {', '.join(unsupported)}")
         heads = found["num_attention_heads"]
+        theta, scaling = read_rope(path, found)
         return cls(
             vocabulary=found["vocab_size"],
             width=found["hidden_size"],
@@ -52,8 +102,9 @@ class Config:
             heads=heads,
             kv_heads=found.get("num_key_value_heads", heads),
             head_size=found.get("head_dim") or found["hidden_size"] // heads,
-            rope_theta=(found.get("rope_parameters") or found).get("rope_theta", 10_000.0),
+            rope_theta=theta,
             epsilon=found["rms_norm_eps"],
+            rope_scaling=scaling,
         )
 
 
@@ -225,7 +276,10 @@ class Llama:
         empty = np.zeros((1, capacity, config.kv_heads, config.head_size), dtype)
         self._caches = [(device.tensor(empty), device.tensor(empty)) for _ in range(config.layers)]
         pairs = config.head_size // 2
-        angles = np.outer(np.arange(capacity), config.rope_theta ** (-np.arange(pairs) / pairs))
+        frequencies = config.rope_theta ** (-np.arange(pairs) / pairs)
+        if config.rope_scaling:
+            frequencies = config.rope_scaling.apply(frequencies)
+        angles = np.outer(np.arange(capacity), frequencies)
         self._tables = np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)
 
         most_bytes = binding_bytes or device.info.max_binding_bytes

@@ -3,11 +3,24 @@
 import numpy as np
 
 
+def llama3_frequency(frequency, scaling):
+    wavelength, context = 2 * np.pi / frequency, scaling["original_max_position_embeddings"]
+    low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
+    if wavelength < context / high:
+        return frequency
+    slowed = frequency / scaling["factor"]
+    if wavelength > context / low:
+        return slowed
+    return slowed + (frequency - slowed) * (context / wavelength - low) / (high - low)
+
+
 def logits(config, weights, tokens):
     """The logits after each token, with no cache. `config` is a Hugging Face config.json."""
     count, heads = len(tokens), config["num_attention_heads"]
     size = config["hidden_size"] // heads
     frequencies = 1 / config["rope_theta"] ** (np.arange(0, size, 2) / size)
+    if scaling := config.get("rope_scaling"):
+        frequencies = np.array([llama3_frequency(each, scaling) for each in frequencies])
     turns = np.exp(1j * np.arange(count)[:, None] * frequencies)
     future = np.triu(np.full((count, count), -np.inf), 1)
 

@@ -60,6 +60,42 @@ def test_greedy_tokens_equal_the_reference(device, tiny):
     assert reply(model, PROMPT[4:], 4) == tokens[:4]
 
 
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+
+
+@pytest.mark.parametrize("section", ["rope_scaling", "rope_parameters"])
+def test_llama_3_rope_scaling_is_applied(device, tiny, tmp_path, section):
+    (tmp_path / "config.json").write_text(json.dumps(TINY | {section: LLAMA3}))
+    config, weights = llama.Config.read(tmp_path / "config.json"), tiny[1]
+    tokens = reply(llama.Llama(device, config, weights, precision="f32", capacity=64), PROMPT, 8)
+    scaled = following(TINY | {"rope_scaling": LLAMA3}, weights, PROMPT, tokens)
+    assert tokens == scaled.argmax(axis=1).tolist()
+    assert tokens != following(TINY, weights, PROMPT, tokens).argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "yarn"),
+        ({"rope_scaling": {"type": "linear", "factor": 4}}, "linear"),
+        ({"rope_parameters": LLAMA3 | {"attention_factor": 2}}, "attention_factor"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        ({"rope_parameters": {"rope_theta": 5.0}}, "two values for `rope_theta`"),
+        ({"sliding_window": 4}, "sliding_window"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(tmp_path, settings, cause):
+    (tmp_path / "config.json").write_text(json.dumps(TINY | settings))
+    with pytest.raises(sl.Error, match=cause):
+        llama.Config.read(tmp_path / "config.json")
+
+
 @pytest.mark.parametrize(("precision", "allowed"), [("f16", 0.02), ("int4", 1.0)])
 def test_smaller_precisions_stay_close(device, tiny, precision, allowed):
     config, weights = tiny
