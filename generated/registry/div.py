@@ -180,14 +180,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='div_stream_f32_row_major',
-        key=0xA2467119B7C12A76,
+        key=0x5D8BF4CBBB76D148,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='div_stream_f32_row_major',
-                key=0xA2467119B7C12A76,
+                key=0x5D8BF4CBBB76D148,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -202,14 +202,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f32_channels_last',
-        key=0x83D35794AA4E4B56,
+        key=0xAE95B8E0A1D4F38D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='div_stream_f32_channels_last',
-                key=0x83D35794AA4E4B56,
+                key=0xAE95B8E0A1D4F38D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f32_texture_width',
-        key=0x4E5D8CB6016ABE8C,
+        key=0x4C2A0DE727282B48,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='div_stream_f32_texture_width',
-                key=0x4E5D8CB6016ABE8C,
+                key=0x4C2A0DE727282B48,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -244,14 +244,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f32_texture_channels',
-        key=0x8F93EE6B2AFAA18E,
+        key=0xCEB336DD57E95059,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='div_stream_f32_texture_channels',
-                key=0x8F93EE6B2AFAA18E,
+                key=0xCEB336DD57E95059,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),

@@ -347,7 +347,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mean_teams_f32_row_major',
-        key=0x4B1427EB947D297F,
+        key=0x593861EDFE6E04A6,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -355,7 +355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_row_major',
-                key=0x4B1427EB947D297F,
+                key=0x593861EDFE6E04A6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -368,7 +368,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f32_channels_last',
-        key=0x05D2222899A3DB47,
+        key=0xDFD108E1BF7B2EDF,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -379,7 +379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_channels_last',
-                key=0x05D2222899A3DB47,
+                key=0xDFD108E1BF7B2EDF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -392,7 +392,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_row_major',
-        key=0x06DF18CA6D8DCF63,
+        key=0xAE37A3EFD353D705,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -401,7 +401,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_row_major',
-                key=0x06DF18CA6D8DCF63,
+                key=0xAE37A3EFD353D705,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -414,7 +414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_channels_last',
-        key=0xF266EFD77D721035,
+        key=0x6D6649EF5281C7E3,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -426,7 +426,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_channels_last',
-                key=0xF266EFD77D721035,
+                key=0x6D6649EF5281C7E3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -439,7 +439,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_row_major_f32',
-        key=0xCFAD6F604F8A9A17,
+        key=0xF97C91CF633D55C6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -449,7 +449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_row_major_f32_parts',
-                key=0x79BA04A6560A3660,
+                key=0x4926AEB4C601B9CC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -460,7 +460,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_row_major_f32_finish',
-                key=0xCFE3FBF815289A93,
+                key=0xAED646BD6EE5014F,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -472,7 +472,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_channels_last_f32',
-        key=0x26C00605DF9C140E,
+        key=0xEB303F9008BCCEA6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -485,7 +485,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_channels_last_f32_parts',
-                key=0x69ABCDC336115E9A,
+                key=0xED784F2716CF0C35,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_channels_last_f32_finish',
-                key=0x60905B46A3159E96,
+                key=0xD757662617455BCD,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -508,7 +508,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_row_major_f32',
-        key=0x4E42CF2A5B443741,
+        key=0x1DCD6DFB8A1CD6A3,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -519,7 +519,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_row_major_f32_parts',
-                key=0x7A790A46651A6BBF,
+                key=0x2ADFE877A29A0750,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -530,7 +530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_row_major_f32_finish',
-                key=0x1C0CA191BEA815E2,
+                key=0xCA70934D0FA9DD27,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -542,7 +542,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_channels_last_f32',
-        key=0x3185E9E95E88F842,
+        key=0x9DC58AC1341F60A9,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -556,7 +556,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_channels_last_f32_parts',
-                key=0x429D7BD17B89D4AB,
+                key=0x25F9974190F443AA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -567,7 +567,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_channels_last_f32_finish',
-                key=0x0DD269E94E9B1BBC,
+                key=0x61B2BAB64A70BB46,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -579,7 +579,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f32_texture_channels',
-        key=0x7D9EF30C57964F35,
+        key=0xC2F666F0D31F66CC,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -590,7 +590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f32_texture_channels',
-                key=0x7D9EF30C57964F35,
+                key=0xC2F666F0D31F66CC,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -602,7 +602,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f16_texture_channels',
-        key=0x09930B28F1B0A17D,
+        key=0x82221B2659AAFEDB,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -614,7 +614,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f16_texture_channels',
-                key=0x09930B28F1B0A17D,
+                key=0x82221B2659AAFEDB,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

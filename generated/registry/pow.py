@@ -180,14 +180,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pow_stream_f32_row_major',
-        key=0x94C3169B9EA5425A,
+        key=0x7354DC13AB39D6CB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_f32_row_major',
-                key=0x94C3169B9EA5425A,
+                key=0x7354DC13AB39D6CB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -202,14 +202,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_channels_last',
-        key=0x0FE07E8ADF43AF64,
+        key=0xF3785EE29BD4BE59,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='pow_stream_f32_channels_last',
-                key=0x0FE07E8ADF43AF64,
+                key=0xF3785EE29BD4BE59,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'a', 'f32'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_texture_width',
-        key=0xBF5F319419995F8B,
+        key=0xA76A10938B824A1A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='pow_stream_f32_texture_width',
-                key=0xBF5F319419995F8B,
+                key=0xA76A10938B824A1A,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -244,14 +244,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_texture_channels',
-        key=0x1E5B4ED7DA4F76B1,
+        key=0x370AFD9AC7A4A0E9,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='pow_stream_f32_texture_channels',
-                key=0x1E5B4ED7DA4F76B1,
+                key=0x370AFD9AC7A4A0E9,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_row_major',
-        key=0x51FEB4EC9EE7773A,
+        key=0x06FFC1B1A5BF1AA0,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -272,7 +272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_row_major',
-                key=0x51FEB4EC9EE7773A,
+                key=0x06FFC1B1A5BF1AA0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -287,7 +287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_channels_last',
-        key=0x5F66326A6615674E,
+        key=0x5A754CDA94466E84,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -295,7 +295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_channels_last',
-                key=0x5F66326A6615674E,
+                key=0x5A754CDA94466E84,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'a', 'f16'),
@@ -310,14 +310,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_texture_width',
-        key=0x09D0D5205790707A,
+        key=0x91460A8717C52738,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='pow_stream_f16_texture_width',
-                key=0x09D0D5205790707A,
+                key=0x91460A8717C52738,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -330,14 +330,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_texture_channels',
-        key=0xBB41591C5900FBBA,
+        key=0xCA9E45519A44F04D,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='pow_stream_f16_texture_channels',
-                key=0xBB41591C5900FBBA,
+                key=0xCA9E45519A44F04D,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),

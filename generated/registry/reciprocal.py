@@ -59,14 +59,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='reciprocal_stream_f32_row_major',
-        key=0xA24253C99B8AF603,
+        key=0x32CF515A7D62F50F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='reciprocal_stream_f32_row_major',
-                key=0xA24253C99B8AF603,
+                key=0x32CF515A7D62F50F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -78,14 +78,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='reciprocal_stream_f32_channels_last',
-        key=0x1B6B8C14E29E1F2B,
+        key=0xA5C9A13F3143B406,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='reciprocal_stream_f32_channels_last',
-                key=0x1B6B8C14E29E1F2B,
+                key=0xA5C9A13F3143B406,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -97,14 +97,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='reciprocal_stream_f32_texture_width',
-        key=0xE944A6845FAA0A62,
+        key=0xA79E80E6C8B4F97C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='reciprocal_stream_f32_texture_width',
-                key=0xE944A6845FAA0A62,
+                key=0xA79E80E6C8B4F97C,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -116,14 +116,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='reciprocal_stream_f32_texture_channels',
-        key=0x959B3CFBD69D91B4,
+        key=0xB8E8BF80BC5EEB5A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='reciprocal_stream_f32_texture_channels',
-                key=0x959B3CFBD69D91B4,
+                key=0xB8E8BF80BC5EEB5A,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),

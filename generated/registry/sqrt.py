@@ -59,14 +59,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sqrt_stream_f32_row_major',
-        key=0xDA539E8954A39BAB,
+        key=0x090F336609EF98D9,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sqrt_stream_f32_row_major',
-                key=0xDA539E8954A39BAB,
+                key=0x090F336609EF98D9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -78,14 +78,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sqrt_stream_f32_channels_last',
-        key=0xEDAFF2F03EB02203,
+        key=0x6518E666E8921ED6,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='sqrt_stream_f32_channels_last',
-                key=0xEDAFF2F03EB02203,
+                key=0x6518E666E8921ED6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -97,14 +97,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sqrt_stream_f32_texture_width',
-        key=0x9C9153A1F6FCBC5F,
+        key=0x61E4A8B7F67B3402,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sqrt_stream_f32_texture_width',
-                key=0x9C9153A1F6FCBC5F,
+                key=0x61E4A8B7F67B3402,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -116,14 +116,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sqrt_stream_f32_texture_channels',
-        key=0x33E813A97D662269,
+        key=0xC7F2FAB399C276F8,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sqrt_stream_f32_texture_channels',
-                key=0x33E813A97D662269,
+                key=0xC7F2FAB399C276F8,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),

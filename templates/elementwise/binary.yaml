@@ -1,4 +1,4 @@
-# `body` is the WGSL for one pair of values, and `whole` replaces it for i32.
+# `body` is the WGSL for one pair of values, `single` replaces it for f32, and `whole` for i32.
 family:
   add:
     doc: y = a + b.
@@ -16,7 +16,10 @@ family:
     doc: y = a / b. For i32 it rounds toward zero, and gives 0 where b is 0.
     reference: reference.py:div
     check: {ranges: {a: [-20, 20], b: [0.5, 8]}}
-    vars: {body: return a / b;, whole: "return select(a / b, 0, b == 0);"}
+    vars:
+      body: return a / b;
+      single: return rounded_div(a, b);
+      whole: return select(a / b, 0, b == 0);
   pow:
     doc: a to the power of b. For i32, a negative power rounds toward zero.
     reference: reference.py:power

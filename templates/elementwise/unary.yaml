@@ -1,5 +1,5 @@
-# `body` is the WGSL for one value, `whole` replaces it for i32, and `needs` names a macro of
-# common/math.wgsl.j2.
+# `body` is the WGSL for one value, `single` replaces it for f32 and `whole` for i32, and `needs`
+# names a macro of common/math.wgsl.j2.
 family:
   abs:
     doc: The absolute value.
@@ -29,7 +29,7 @@ family:
     doc: The square root.
     reference: reference.py:sqrt
     check: *positive
-    vars: {body: return sqrt(x);}
+    vars: {body: return sqrt(x);, single: return rounded_sqrt(x);}
   rsqrt:
     doc: y = 1 / sqrt(x).
     reference: reference.py:rsqrt
@@ -39,7 +39,7 @@ family:
     doc: y = 1 / x.
     reference: reference.py:reciprocal
     check: *positive
-    vars: {body: return 1.0 / x;}
+    vars: {body: return 1.0 / x;, single: "return rounded_div(1.0, x);"}
   erf:
     doc: The error function.
     reference: reference.py:erf

@@ -29,6 +29,24 @@ const uint SAME = 0u;
 const uint ALIGNED = 1u;
 const uint REPEATED = 2u;
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+float nearest_quotient(const float a, const float b, const float guess) {
+  uvec3 bits = floatBitsToUint(vec3(a, b, guess));
+  uvec3 exponents = bits >> uvec3(23u) & uvec3(255u);
+  uvec3 digits = bits & uvec3(0x7fffffu) | uvec3(0x800000u);
+  uint shift = exponents.x + 150u - exponents.y - exponents.z & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.z);
+  float unit = uintBitsToFloat((bits.z & 0xff800000u) - 0xb800000u);
+  bool ordinary = all(greaterThan(exponents, uvec3(0u, 0u, 48u))) && all(lessThan(exponents, uvec3(255u)));
+  return ordinary ? guess + float(residual) / float(digits.y) * unit : guess;
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+float rounded_div(const float a, const float b) {
+  return nearest_quotient(a, b, a / b);
+}
+
 uvec3 a_texel_of(const uint v) {
   uvec3 extent = params.a_extent;
   uint row = v / max(extent.x, 1u);
@@ -92,7 +110,7 @@ vec4 spread_b(const uint v) {
 }
 
 float apply(const float a, const float b) {
-  return a / b;
+  return rounded_div(a, b);
 }
 
 vec4 apply4(const vec4 a, const vec4 b) {

@@ -18,6 +18,24 @@ layout(set = 0, binding = 2, std430) readonly buffer wgsl_block3 { float partial
 layout(constant_id = 3) const uint fixed_mergers = 1u;
 shared float team_total_slots[256];
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+float nearest_quotient(const float a, const float b, const float guess) {
+  uvec3 bits = floatBitsToUint(vec3(a, b, guess));
+  uvec3 exponents = bits >> uvec3(23u) & uvec3(255u);
+  uvec3 digits = bits & uvec3(0x7fffffu) | uvec3(0x800000u);
+  uint shift = exponents.x + 150u - exponents.y - exponents.z & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.z);
+  float unit = uintBitsToFloat((bits.z & 0xff800000u) - 0xb800000u);
+  bool ordinary = all(greaterThan(exponents, uvec3(0u, 0u, 48u))) && all(lessThan(exponents, uvec3(255u)));
+  return ordinary ? guess + float(residual) / float(digits.y) * unit : guess;
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+float rounded_div(const float a, const float b) {
+  return nearest_quotient(a, b, a / b);
+}
+
 void store_y(const uint i, const float value) {
   y_data[i] = float16_t(value);
 }
@@ -36,7 +54,7 @@ float combine(const float a, const float b) {
 }
 
 float finish(const float total) {
-  return total / float(params.count);
+  return rounded_div(total, float(params.count));
 }
 
 // About sqrt(lanes) leaders each combine a share of the team, and then all read the leaders.

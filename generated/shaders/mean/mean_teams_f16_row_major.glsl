@@ -25,6 +25,24 @@ layout(constant_id = 6) const uint fixed_kept_depth = 1u;
 layout(constant_id = 7) const uint fixed_reduced_depth = 1u;
 shared vec4 team_total_slots[256];
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+float nearest_quotient(const float a, const float b, const float guess) {
+  uvec3 bits = floatBitsToUint(vec3(a, b, guess));
+  uvec3 exponents = bits >> uvec3(23u) & uvec3(255u);
+  uvec3 digits = bits & uvec3(0x7fffffu) | uvec3(0x800000u);
+  uint shift = exponents.x + 150u - exponents.y - exponents.z & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.z);
+  float unit = uintBitsToFloat((bits.z & 0xff800000u) - 0xb800000u);
+  bool ordinary = all(greaterThan(exponents, uvec3(0u, 0u, 48u))) && all(lessThan(exponents, uvec3(255u)));
+  return ordinary ? guess + float(residual) / float(digits.y) * unit : guess;
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+float rounded_div(const float a, const float b) {
+  return nearest_quotient(a, b, a / b);
+}
+
 vec4 load4_x(const uint v) {
   return vec4(x_data4[v]);
 }
@@ -45,7 +63,7 @@ float combine(const float a, const float b) {
 }
 
 float finish(const float total) {
-  return total / float(params.count);
+  return rounded_div(total, float(params.count));
 }
 
 vec4 combine4(const vec4 a, const vec4 b) {

@@ -16,6 +16,24 @@ struct Params {
 @group(0) @binding(2) var<storage, read_write> y_data: array<f16>;
 @id(3) override fixed_lanes: u32 = 1;
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+fn nearest_quotient(a: f32, b: f32, guess: f32) -> f32 {
+  let bits = bitcast<vec3u>(vec3f(a, b, guess));
+  let exponents = (bits >> vec3u(23u)) & vec3u(0xffu);
+  let digits = (bits & vec3u(0x7fffffu)) | vec3u(0x800000u);
+  let shift = (exponents.x + 150u - exponents.y - exponents.z) & 31u;
+  let residual = bitcast<i32>((digits.x << shift) - digits.y * digits.z);
+  let unit = bitcast<f32>((bits.z & 0xff800000u) - (23u << 23u));
+  let ordinary = all(exponents > vec3u(0u, 0u, 48u)) && all(exponents < vec3u(255u));
+  return select(guess, guess + f32(residual) / f32(digits.y) * unit, ordinary);
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+fn rounded_div(a: f32, b: f32) -> f32 {
+  return nearest_quotient(a, b, a / b);
+}
+
 fn x_texel_of(v: u32) -> vec3u {
   let extent = params.x_extent;
   let row = v / extent.x;
@@ -42,7 +60,7 @@ fn combine(a: f32, b: f32) -> f32 {
 }
 
 fn finish(total: f32) -> f32 {
-  return total / f32(params.count);
+  return rounded_div(total, f32(params.count));
 }
 
 fn combine4(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {

@@ -38,6 +38,84 @@ bool is_nan(const float x) {
   return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
 }
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+float nearest_quotient(const float a, const float b, const float guess) {
+  uvec3 bits = floatBitsToUint(vec3(a, b, guess));
+  uvec3 exponents = bits >> uvec3(23u) & uvec3(255u);
+  uvec3 digits = bits & uvec3(0x7fffffu) | uvec3(0x800000u);
+  uint shift = exponents.x + 150u - exponents.y - exponents.z & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.z);
+  float unit = uintBitsToFloat((bits.z & 0xff800000u) - 0xb800000u);
+  bool ordinary = all(greaterThan(exponents, uvec3(0u, 0u, 48u))) && all(lessThan(exponents, uvec3(255u)));
+  return ordinary ? guess + float(residual) / float(digits.y) * unit : guess;
+}
+
+// The f32 nearest to the square root of x, from a guess within a few units of it.
+float nearest_root(const float x, const float guess) {
+  uvec2 bits = floatBitsToUint(vec2(x, guess));
+  uvec2 exponents = bits >> uvec2(23u);
+  uvec2 digits = bits & uvec2(0x7fffffu) | uvec2(0x800000u);
+  uint shift = exponents.x + 150u - 2u * exponents.y & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.y);
+  float unit = uintBitsToFloat(exponents.y - 23u << 23u);
+  bool ordinary = exponents.x > 0u && exponents.x < 255u;
+  return ordinary ? guess + float(residual) / float(2u * digits.y) * unit : guess;
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+float rounded_div(const float a, const float b) {
+  return nearest_quotient(a, b, a / b);
+}
+
+// A GPU's own root may be as far off as its division.
+float rounded_sqrt(const float x) {
+  return nearest_root(x, sqrt(x));
+}
+
+// base to a whole power, by squaring. It is exact wherever f32 holds the result.
+float repeated_product(const float base, const uint count) {
+  float product = 1.0;
+  float square = base;
+  for (uint rest = count; rest > 0u; rest >>= 1u) {
+    product = (rest & 1u) != 0u ? product * square : product;
+    square *= square;
+  }
+  return product;
+}
+
+// pow for a finite base above zero. The built-in goes through a logarithm, and so misses results
+// that are whole numbers, such as 169 to the power of 0.5.
+float positive_pow(const float base, const float power) {
+  float guess = pow(base, power);
+  float size = abs(power);
+  if (size > 64.0 || !(guess > 1e-37 && guess < 1e+37)) {
+    return guess;
+  }
+  float exact = 0.0;
+  if (size == floor(size)) {
+    exact = repeated_product(base, uint(clamp(size, 0.0, 4294967040.0)));
+  } else if (size == 0.5) {
+    exact = rounded_sqrt(base);
+  } else if (base == floor(base)) {
+    // The power may be count / degree, and the base a whole number to that degree.
+    for (uint degree = 2u; degree <= 8u; degree++) {
+      float count = roundEven(size * float(degree));
+      if (abs(size * float(degree) - count) <= 1.2e-07 * count) {
+        float root = roundEven(pow(base, 1.0 / float(degree)));
+        if (repeated_product(root, degree) == base) {
+          exact = repeated_product(root, uint(clamp(count, 0.0, 4294967040.0)));
+        }
+        break;
+      }
+    }
+  }
+  if (exact == 0.0) {
+    return guess;
+  }
+  return power < 0.0 ? rounded_div(1.0, exact) : exact;
+}
+
 // C's pow. The built-in is undefined for a base of zero or less.
 float safe_pow(const float base, const float power) {
   if (power == 0.0 || base == 1.0) {
@@ -46,7 +124,7 @@ float safe_pow(const float base, const float power) {
   if (is_nan(base) || is_nan(power)) {
     return base + power;
   }
-  float size = base == -1.0 ? 1.0 : pow(abs(base), power);
+  float size = base == -1.0 ? 1.0 : positive_pow(abs(base), power);
   if (base == 0.0 || abs(base) == infinity()) {
     size = power < 0.0 == (base == 0.0) ? infinity() : 0.0;
   } else if (base < 0.0 && power != floor(power)) {

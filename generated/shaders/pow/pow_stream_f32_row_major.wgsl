@@ -30,6 +30,84 @@ fn is_nan(x: f32) -> bool {
   return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
 }
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+fn nearest_quotient(a: f32, b: f32, guess: f32) -> f32 {
+  let bits = bitcast<vec3u>(vec3f(a, b, guess));
+  let exponents = (bits >> vec3u(23u)) & vec3u(0xffu);
+  let digits = (bits & vec3u(0x7fffffu)) | vec3u(0x800000u);
+  let shift = (exponents.x + 150u - exponents.y - exponents.z) & 31u;
+  let residual = bitcast<i32>((digits.x << shift) - digits.y * digits.z);
+  let unit = bitcast<f32>((bits.z & 0xff800000u) - (23u << 23u));
+  let ordinary = all(exponents > vec3u(0u, 0u, 48u)) && all(exponents < vec3u(255u));
+  return select(guess, guess + f32(residual) / f32(digits.y) * unit, ordinary);
+}
+
+// The f32 nearest to the square root of x, from a guess within a few units of it.
+fn nearest_root(x: f32, guess: f32) -> f32 {
+  let bits = bitcast<vec2u>(vec2f(x, guess));
+  let exponents = bits >> vec2u(23u);
+  let digits = (bits & vec2u(0x7fffffu)) | vec2u(0x800000u);
+  let shift = (exponents.x + 150u - 2u * exponents.y) & 31u;
+  let residual = bitcast<i32>((digits.x << shift) - digits.y * digits.y);
+  let unit = bitcast<f32>((exponents.y - 23u) << 23u);
+  let ordinary = exponents.x > 0u && exponents.x < 255u;
+  return select(guess, guess + f32(residual) / f32(2u * digits.y) * unit, ordinary);
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+fn rounded_div(a: f32, b: f32) -> f32 {
+  return nearest_quotient(a, b, a / b);
+}
+
+// A GPU's own root may be as far off as its division.
+fn rounded_sqrt(x: f32) -> f32 {
+  return nearest_root(x, sqrt(x));
+}
+
+// base to a whole power, by squaring. It is exact wherever f32 holds the result.
+fn repeated_product(base: f32, count: u32) -> f32 {
+  var product = 1.0;
+  var square = base;
+  for (var rest = count; rest > 0u; rest >>= 1u) {
+    product = select(product, product * square, (rest & 1u) != 0u);
+    square *= square;
+  }
+  return product;
+}
+
+// pow for a finite base above zero. The built-in goes through a logarithm, and so misses results
+// that are whole numbers, such as 169 to the power of 0.5.
+fn positive_pow(base: f32, power: f32) -> f32 {
+  let guess = pow(base, power);
+  let size = abs(power);
+  if size > 64.0 || !(guess > 1e-37 && guess < 1e37) {
+    return guess;
+  }
+  var exact = 0.0;
+  if size == floor(size) {
+    exact = repeated_product(base, u32(size));
+  } else if size == 0.5 {
+    exact = rounded_sqrt(base);
+  } else if base == floor(base) {
+    // The power may be count / degree, and the base a whole number to that degree.
+    for (var degree = 2u; degree <= 8u; degree++) {
+      let count = round(size * f32(degree));
+      if abs(size * f32(degree) - count) <= 1.2e-7 * count {
+        let root = round(pow(base, 1.0 / f32(degree)));
+        if repeated_product(root, degree) == base {
+          exact = repeated_product(root, u32(count));
+        }
+        break;
+      }
+    }
+  }
+  if exact == 0.0 {
+    return guess;
+  }
+  return select(exact, rounded_div(1.0, exact), power < 0.0);
+}
+
 // C's pow. The built-in is undefined for a base of zero or less.
 fn safe_pow(base: f32, power: f32) -> f32 {
   if power == 0.0 || base == 1.0 {
@@ -38,7 +116,7 @@ fn safe_pow(base: f32, power: f32) -> f32 {
   if is_nan(base) || is_nan(power) {
     return base + power;
   }
-  var size = select(pow(abs(base), power), 1.0, base == -1.0);
+  var size = select(positive_pow(abs(base), power), 1.0, base == -1.0);
   if base == 0.0 || abs(base) == infinity() {
     size = select(0.0, infinity(), (power < 0.0) == (base == 0.0));
   } else if base < 0.0 && power != floor(power) {

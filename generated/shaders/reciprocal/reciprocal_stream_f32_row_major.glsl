@@ -12,6 +12,24 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { vec4 x_data4[]; };
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { vec4 y_data4[]; };
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+float nearest_quotient(const float a, const float b, const float guess) {
+  uvec3 bits = floatBitsToUint(vec3(a, b, guess));
+  uvec3 exponents = bits >> uvec3(23u) & uvec3(255u);
+  uvec3 digits = bits & uvec3(0x7fffffu) | uvec3(0x800000u);
+  uint shift = exponents.x + 150u - exponents.y - exponents.z & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.z);
+  float unit = uintBitsToFloat((bits.z & 0xff800000u) - 0xb800000u);
+  bool ordinary = all(greaterThan(exponents, uvec3(0u, 0u, 48u))) && all(lessThan(exponents, uvec3(255u)));
+  return ordinary ? guess + float(residual) / float(digits.y) * unit : guess;
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+float rounded_div(const float a, const float b) {
+  return nearest_quotient(a, b, a / b);
+}
+
 vec4 load4_x(const uint v) {
   return x_data4[v];
 }
@@ -22,7 +40,7 @@ void store4_y(const uint v, const vec4 value) {
 
 // y = reciprocal(x). Both have one layout, so vectors are walked in storage order, padding and all.
 float apply(const float x) {
-  return 1.0 / x;
+  return rounded_div(1.0, x);
 }
 
 vec4 apply4(const vec4 x) {

@@ -15,6 +15,24 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1) uniform texture3D x_data;
 layout(set = 0, binding = 2, rgba32f) writeonly uniform image3D y_data;
 
+// The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
+// significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
+float nearest_quotient(const float a, const float b, const float guess) {
+  uvec3 bits = floatBitsToUint(vec3(a, b, guess));
+  uvec3 exponents = bits >> uvec3(23u) & uvec3(255u);
+  uvec3 digits = bits & uvec3(0x7fffffu) | uvec3(0x800000u);
+  uint shift = exponents.x + 150u - exponents.y - exponents.z & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.z);
+  float unit = uintBitsToFloat((bits.z & 0xff800000u) - 0xb800000u);
+  bool ordinary = all(greaterThan(exponents, uvec3(0u, 0u, 48u))) && all(lessThan(exponents, uvec3(255u)));
+  return ordinary ? guess + float(residual) / float(digits.y) * unit : guess;
+}
+
+// A GPU's own division may be 2.5 units off, so that 21 / 7 is truncated to 2.
+float rounded_div(const float a, const float b) {
+  return nearest_quotient(a, b, a / b);
+}
+
 uvec3 x_texel_of(const uint v) {
   uvec3 extent = params.x_extent;
   uint row = v / max(extent.x, 1u);
@@ -37,7 +55,7 @@ void store4_y(const uint v, const vec4 value) {
 
 // y = reciprocal(x). Both have one layout, so vectors are walked in storage order, padding and all.
 float apply(const float x) {
-  return 1.0 / x;
+  return rounded_div(1.0, x);
 }
 
 vec4 apply4(const vec4 x) {

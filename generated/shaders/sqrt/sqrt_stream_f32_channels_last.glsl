@@ -12,6 +12,23 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1, std430) readonly buffer wgsl_block2 { vec4 x_data4[]; };
 layout(set = 0, binding = 2, std430) buffer wgsl_block3 { vec4 y_data4[]; };
 
+// The f32 nearest to the square root of x, from a guess within a few units of it.
+float nearest_root(const float x, const float guess) {
+  uvec2 bits = floatBitsToUint(vec2(x, guess));
+  uvec2 exponents = bits >> uvec2(23u);
+  uvec2 digits = bits & uvec2(0x7fffffu) | uvec2(0x800000u);
+  uint shift = exponents.x + 150u - 2u * exponents.y & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.y);
+  float unit = uintBitsToFloat(exponents.y - 23u << 23u);
+  bool ordinary = exponents.x > 0u && exponents.x < 255u;
+  return ordinary ? guess + float(residual) / float(2u * digits.y) * unit : guess;
+}
+
+// A GPU's own root may be as far off as its division.
+float rounded_sqrt(const float x) {
+  return nearest_root(x, sqrt(x));
+}
+
 vec4 load4_x(const uint v) {
   return x_data4[v];
 }
@@ -22,7 +39,7 @@ void store4_y(const uint v, const vec4 value) {
 
 // y = sqrt(x). Both have one layout, so vectors are walked in storage order, padding and all.
 float apply(const float x) {
-  return sqrt(x);
+  return rounded_sqrt(x);
 }
 
 vec4 apply4(const vec4 x) {

@@ -15,6 +15,23 @@ layout(set = 0, binding = 0, std140) uniform wgsl_block1 { Params params; };
 layout(set = 0, binding = 1) uniform texture3D x_data;
 layout(set = 0, binding = 2, rgba32f) writeonly uniform image3D y_data;
 
+// The f32 nearest to the square root of x, from a guess within a few units of it.
+float nearest_root(const float x, const float guess) {
+  uvec2 bits = floatBitsToUint(vec2(x, guess));
+  uvec2 exponents = bits >> uvec2(23u);
+  uvec2 digits = bits & uvec2(0x7fffffu) | uvec2(0x800000u);
+  uint shift = exponents.x + 150u - 2u * exponents.y & 31u;
+  int residual = int((digits.x << (shift & 31u)) - digits.y * digits.y);
+  float unit = uintBitsToFloat(exponents.y - 23u << 23u);
+  bool ordinary = exponents.x > 0u && exponents.x < 255u;
+  return ordinary ? guess + float(residual) / float(2u * digits.y) * unit : guess;
+}
+
+// A GPU's own root may be as far off as its division.
+float rounded_sqrt(const float x) {
+  return nearest_root(x, sqrt(x));
+}
+
 uvec3 x_texel_of(const uint v) {
   uvec3 extent = params.x_extent;
   uint row = v / max(extent.x, 1u);
@@ -37,7 +54,7 @@ void store4_y(const uint v, const vec4 value) {
 
 // y = sqrt(x). Both have one layout, so vectors are walked in storage order, padding and all.
 float apply(const float x) {
-  return sqrt(x);
+  return rounded_sqrt(x);
 }
 
 vec4 apply4(const vec4 x) {

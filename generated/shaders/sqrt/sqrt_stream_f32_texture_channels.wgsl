@@ -12,6 +12,23 @@ struct Params {
 @group(0) @binding(1) var x_data: texture_3d<f32>;
 @group(0) @binding(2) var y_data: texture_storage_3d<rgba32float, write>;
 
+// The f32 nearest to the square root of x, from a guess within a few units of it.
+fn nearest_root(x: f32, guess: f32) -> f32 {
+  let bits = bitcast<vec2u>(vec2f(x, guess));
+  let exponents = bits >> vec2u(23u);
+  let digits = (bits & vec2u(0x7fffffu)) | vec2u(0x800000u);
+  let shift = (exponents.x + 150u - 2u * exponents.y) & 31u;
+  let residual = bitcast<i32>((digits.x << shift) - digits.y * digits.y);
+  let unit = bitcast<f32>((exponents.y - 23u) << 23u);
+  let ordinary = exponents.x > 0u && exponents.x < 255u;
+  return select(guess, guess + f32(residual) / f32(2u * digits.y) * unit, ordinary);
+}
+
+// A GPU's own root may be as far off as its division.
+fn rounded_sqrt(x: f32) -> f32 {
+  return nearest_root(x, sqrt(x));
+}
+
 fn x_texel_of(v: u32) -> vec3u {
   let extent = params.x_extent;
   let row = v / extent.x;
@@ -35,7 +52,7 @@ fn store4_y(v: u32, value: vec4<f32>) {
 // y = sqrt(x). Both have one layout, so vectors are walked in storage order, padding and all.
 
 fn apply(x: f32) -> f32 {
-  return sqrt(x);
+  return rounded_sqrt(x);
 }
 
 fn apply4(x: vec4<f32>) -> vec4<f32> {
