@@ -61,7 +61,8 @@ def main() -> int:
     suites = args.suites or SUITES
     _hold_clocks()
     with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
-        os.environ["SHADERLOOM_CACHE"] = cache  # so that no tuning table applies
+        # Neither a compiled pipeline nor a tuning table from an earlier run may apply.
+        os.environ["SHADERLOOM_CACHE"] = os.environ["SHADERLOOM_TUNING"] = cache
         backends = [args.backend] if args.backend else compare.BACKENDS
         devices = [stack.enter_context(sl.Device(backend)) for backend in backends]
         if small := devices[0].info.kind == "cpu":

@@ -1,24 +1,27 @@
 """The public classes for a GPU and for an array on it, each of which gives the other."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import le
+from math import prod
 from types import ModuleType
 from typing import Any, Self
 
+import numpy as np
 import numpy.typing as npt
 
 from . import formats
 from .backends import open_backend
 from .backends.protocol import DeviceInfo
 from .context import Context
-from .dispatch import resizing
+from .dispatch import comparisons, resizing
 from .dispatch.operands import NUMBERS, gather, scalar_dtype
 from .errors import Error
 from .formats import Array, Form
 from .registry_v1 import Input, Library, Op, Shape
 from .tensors.data import TensorData
-from .tuning.folders import Where, folder_of
+from .tuning.folders import Where
+from .tuning.migration import folder_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Device:
         adapter: An index or part of a name, as `shaderloom doctor` lists them.
         libraries: Generated packages whose `extends` kernels join the built-in ops.
         tuning: The folder of tuning tables, or False to use none. By default, the one that
-            `SHADERLOOM_TUNING` names, or else one in the cache.
+            `SHADERLOOM_TUNING` names, or else one in the user's data folder.
         validate: Turn on the driver's validation. What it finds is raised by `wait` and `close`.
     """
 
@@ -70,6 +73,7 @@ class Device:
 
     @property
     def stats(self) -> Stats:
+        """The counts of dispatches, allocations, pipelines and bytes at this moment."""
         context = self.context
         with context.session():
             weight_bytes = context.weights.nbytes  # first, as it releases what no graph holds
@@ -125,7 +129,10 @@ class Device:
 
 
 class Tensor:
-    """An array on a device. `Device.tensor` and the ops make them."""
+    """An array on a device. `Device.tensor` and the ops make them.
+
+    The comparison operators work element by element, and give a tensor of bools.
+    """
 
     __slots__ = ("__weakref__", "_device", "_max_shape", "data")
 
@@ -136,18 +143,22 @@ class Tensor:
 
     @property
     def device(self) -> Device:
+        """The device that holds the tensor."""
         return self._device
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
         return self.data.form.shape
 
     @property
     def dtype(self) -> str:
+        """The type of the elements, such as "f32"."""
         return self.data.form.dtype
 
     @property
     def layout(self) -> str:
+        """How the elements lie in the device's memory, such as "row_major"."""
         return self.data.form.layout
 
     @property
@@ -190,8 +201,52 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
+    def __bool__(self) -> bool:
+        """Wait for the one element, and tell whether it is other than zero."""
+        if (count := prod(self.shape)) != 1:
+            raise Error(
+                f"{self} has {count} elements, so it is neither true nor false: "
+                "use tensor.numpy().any() or .all(), or `is not None`"
+            )
+        return bool(self.numpy().item())
+
+    def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
+        return self._compare(operator.eq, other)
+
+    def __ne__(self, other: object) -> "Tensor":  # type: ignore[override]
+        return self._compare(operator.ne, other)
+
+    def __lt__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
+        return self._compare(operator.lt, other)
+
+    def __le__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
+        return self._compare(operator.le, other)
+
+    def __gt__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
+        return self._compare(operator.gt, other)
+
+    def __ge__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
+        return self._compare(operator.ge, other)
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)}, {self.layout}, {self._device.info.backend})"
+
+    def _compare(self, compare: comparisons.Comparison, other: Any) -> "Tensor":
+        device, dtype = self._device, formats.DTYPES[self.dtype]
+        if isinstance(other, np.generic | np.ndarray) and not other.shape:
+            other = other.item()
+        if isinstance(other, int | float) and dtype.kind != "float":
+            if (whole := comparisons.whole_operand(compare, other, dtype)) is None:
+                return device.tensor(np.full(self.shape, compare(0, other)))
+            other = whole
+        elif isinstance(other, np.ndarray | list | tuple):
+            other = device.tensor(other, dtype=self.dtype)
+        elif not isinstance(other, int | float) and not hasattr(other, "_apply"):
+            return NotImplemented  # type: ignore[no-any-return]
+        builtin = device.context.dispatcher.builtin
+        return self._apply(builtin, comparisons.OPS[compare], (self, other), (), None)[0]
 
     def _resized(self, shape: Shape) -> Form:
         if self._max_shape is not None:
@@ -240,7 +295,7 @@ def _not_an_operand(op: Op, operand: Input, given: Any) -> Error:
 
 
 def _check_bound(shape: Shape, most: Shape) -> None:
-    if len(shape) != len(most) or not all(map(le, shape, most)):
+    if len(shape) != len(most) or not all(map(operator.le, shape, most)):
         raise Error(f"the shape {shape} is not within the tensor's max_shape of {most}")
 
 

@@ -50,9 +50,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def _private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHADERLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SHADERLOOM_TUNING", str(tmp_path_factory.mktemp("tuning")))
         yield
 
 

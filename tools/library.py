@@ -1,12 +1,15 @@
 """Naming a library: a folder of specs, a generated package, or by default the built-in one."""
 
 import argparse
+import atexit
+import functools
 import hashlib
 import importlib.util
 import itertools
 import os
 import shutil
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -85,12 +88,30 @@ def open_library(named: Named) -> Source:
     if is_generated(folder / MANIFEST):
         return Source(_import(folder), None)
     name = hashlib.blake2b(os.fsencode(folder), digest_size=8).hexdigest()
-    out = cache_dir() / "libraries" / name
+    out = _builds_folder() / name
     if build(folder, out).written:
         # Python would take an edit within the same second, to the same length, for no edit.
         for stale in (out / "__pycache__", out / "registry" / "__pycache__"):
             shutil.rmtree(stale, ignore_errors=True)
     return Source(_import(out), folder)
+
+
+def _builds_folder() -> Path:
+    """Where spec folders are built: in the cache, or for this process alone if that is unusable."""
+    folder = cache_dir() / "libraries"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return folder
+    except OSError:
+        return _temporary_folder()
+
+
+@functools.cache
+def _temporary_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="shaderloom-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _import(folder: Path) -> ModuleType:

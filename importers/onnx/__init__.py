@@ -12,6 +12,7 @@ from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import check_choice
 from shaderloom.runtime.graph.graph import Graph
+from shaderloom.runtime.graph.symbols import comparing_expressions
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -40,7 +41,8 @@ def load_onnx(
     check_choice("precision", precision, ("f32", "f16"))
     graph = Graph(device)
     try:
-        build(read(*open_model(model)), graph, half=precision == "f16")
+        with comparing_expressions():
+            build(read(*open_model(model)), graph, half=precision == "f16")
     except BaseException:
         graph.close()
         raise

@@ -23,7 +23,7 @@ from .programs import SUBMISSION_BUDGET
 from .recorder import Recorder
 from .report import Profile, Records, records
 from .runner import Runner
-from .symbols import Symbol, symbols_in
+from .symbols import Symbol, freeze, symbols_in
 from .tasks import Request
 
 Dimension = int | str | None
@@ -62,6 +62,7 @@ class Graph:
 
     @property
     def device(self) -> Device:
+        """The device that the graph runs on."""
         return self._device
 
     @property
@@ -71,6 +72,7 @@ class Graph:
 
     @property
     def outputs(self) -> dict[str, Value]:
+        """What `run` returns, by name."""
         return dict(self._outputs)
 
     def input(
@@ -292,7 +294,7 @@ class Graph:
         for name, value in read.items():
             _check_name("an output", name, outputs)
             outputs[name] = recorder.own(f"`{name}`", value)
-        if self._reader is None or self._reader[0] != outputs:
+        if self._reader is None or freeze(self._reader[0]) != freeze(outputs):
             self._reader = outputs, self._new_runner(outputs)
         return self._reader[1]
 

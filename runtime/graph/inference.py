@@ -108,9 +108,9 @@ class Inference:
         sizes: list[Any] = []
         for axis in range(len(runs[0][0])):
             found = [(_under(shape[axis], facts), facts) for shape, facts in runs]
-            candidates = [found[0][0], *(shape[axis] for shape, _ in runs)] * complete
+            candidates = [found[0][0], *(shape[axis] for shape, _ in runs)] if complete else []
             for size in dict.fromkeys(candidates):
-                if all(_under(size, facts) == value for value, facts in found):
+                if all(freeze(_under(size, facts)) == freeze(value) for value, facts in found):
                     break
             else:
                 size = self._scope.apply(_size, check, index, axis, len(runs[0][0]), kind=int)

@@ -10,7 +10,7 @@ from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Library, Op
 
-from .symbols import Symbol
+from .symbols import Symbol, comparing_by_identity
 
 
 class Owner(Protocol):
@@ -51,6 +51,7 @@ class Value:
 
     @property
     def dtype(self) -> str:
+        """The type of the elements, such as "f32"."""
         return self._dtype
 
     def __repr__(self) -> str:
@@ -58,6 +59,24 @@ class Value:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise Error(f"{self} has no elements yet: name it with graph.output, and run the graph")
+
+    def __bool__(self) -> bool:
+        if comparing_by_identity():
+            return True
+        raise Error(
+            f"{self} has no elements yet, so it is neither true nor false: "
+            "choose between values with ops.where, or use `is not None`"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if other is self or other is None or comparing_by_identity():
+            return other is self
+        raise Error(
+            f"{self} has no elements yet to compare: record a comparison with ops.equal, "
+            "or ask whether two values are the same one with `is`"
+        )
+
+    __hash__ = object.__hash__
 
     def _apply(
         self,

@@ -105,7 +105,7 @@ class Recorder:
         if shape is None and (_is_number(source) or isinstance(source, tuple | list)):
             items = source if isinstance(source, tuple | list) else [source]
             if all(map(_is_number, items)):
-                shape = (len(items),) * (items is source)
+                shape = (len(items),) if items is source else ()
         known = None if shape is None else tuple(shape)
         for size in known or ():
             if not isinstance(size, Integral | Symbol | None):

@@ -6,7 +6,9 @@ so the layers of a model share their symbols and each is evaluated once.
 
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import prod
 from numbers import Real
 from typing import Any, NoReturn
@@ -27,6 +29,26 @@ _SIGNS: dict[Any, str] = {
     operator.mod: "%",
     operator.pow: "**",
 }
+
+_by_identity = ContextVar("by_identity", default=False)
+
+
+@contextmanager
+def comparing_expressions() -> Iterator[None]:
+    """Let symbols and values act as plain objects in conditions, where that would be an error.
+
+    `==` then asks whether two are the same expression, and a value is true. It is for code such
+    as an importer, which takes a short cut where sizes are sure to be equal and is right anyway.
+    """
+    token = _by_identity.set(True)
+    try:
+        yield
+    finally:
+        _by_identity.reset(token)
+
+
+def comparing_by_identity() -> bool:
+    return _by_identity.get()
 
 
 class Symbol:
@@ -111,6 +133,13 @@ class Symbol:
     __bool__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
     __iter__ = _unknown
 
+    def __eq__(self, other: object) -> bool:
+        if other is self or other is None or comparing_by_identity():
+            return other is self
+        self._unknown()
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return self._text
 
@@ -131,7 +160,7 @@ class Scope:
     ) -> Symbol:
         key = (freeze(function), freeze(args))
         if (symbol := self._interned.get(key)) is None:
-            symbol = Symbol(self, function, args, kind=kind, text=text)
+            symbol = Symbol(self, function, snapshot(args), kind=kind, text=text)
             for read in symbol._reads:
                 if read._scope is not self:
                     raise Error(f"`{read}` belongs to another graph")
@@ -174,7 +203,7 @@ def _simplify(scope: Scope, function: Any, a: Any, b: Any) -> Any:
         base, offset = a._args if a._function is _offset else (a, 0)
         if not (offset := function(offset, b)):
             return base
-        text = f"{base} {'+-'[offset < 0]} {abs(offset)}"
+        text = f"{base} - {-offset}" if offset < 0 else f"{base} + {offset}"
         symbol = scope.apply(_offset, base, offset, kind=int, text=text)
         symbol._natural |= base._natural and offset > 0
         return symbol
@@ -182,9 +211,10 @@ def _simplify(scope: Scope, function: Any, a: Any, b: Any) -> Any:
     if function is operator.mul:
         return _monomial(scope, number * other, factors + others)
     for factor in others:
-        if factor not in factors:
+        index = next((i for i, own in enumerate(factors) if own is factor), None)
+        if index is None:
             return None
-        factors.remove(factor)
+        del factors[index]
     if not other or number % other:
         return None
     return 0 if function is operator.mod else _monomial(scope, number // other, factors)
@@ -202,7 +232,7 @@ def _monomial(scope: Scope, number: int, factors: list[Symbol]) -> Any:
     if number == 1 and len(factors) == 1:
         return factors[0]
     factors.sort(key=lambda factor: factor._serial)
-    text = " * ".join(map(_grouped, [*factors, *[number] * (number != 1)]))
+    text = " * ".join(map(_grouped, factors if number == 1 else [*factors, number]))
     symbol = scope.apply(_product, number, *factors, kind=int, text=text)
     symbol._natural |= number > 0 and all(map(natural, factors))
     return symbol
@@ -245,15 +275,37 @@ def symbols_in(tree: Any) -> frozenset[Symbol]:
 def freeze(tree: Any) -> Hashable:
     """A key for a tree. Unlike the values themselves, it tells 1 from 1.0, and 0.0 from -0.0."""
     kind: Any = type(tree)
-    if kind is int or kind is str or kind is Symbol or tree is None:
+    if kind is int or kind is str or tree is None:
         return tree  # type: ignore[no-any-return]
+    if kind is Symbol:
+        return (Symbol, tree._serial)
     if isinstance(tree, tuple | list):
         return (kind is list, *map(freeze, tree))
     if isinstance(tree, np.ndarray) and not tree.dtype.hasobject:
         return (tree.dtype, tree.shape, tree.tobytes())
     if isinstance(tree, Real | range):
         return (kind, repr(tree))
+    if kind is dict:
+        return (kind, *map(freeze, tree.items()))
+    if kind is set or kind is bytearray:
+        return (kind, *map(freeze, tree))
     return (kind, id(tree))
+
+
+def snapshot(tree: Any) -> Any:
+    """A tree with its own copy of each array and container, which its author may change later."""
+    kind = type(tree)
+    if kind is tuple or kind is list:
+        return kind(map(snapshot, tree))
+    if isinstance(tree, tuple) and hasattr(kind, "_make"):  # a named tuple
+        return kind._make(map(snapshot, tree))
+    if kind is dict:
+        return {key: snapshot(item) for key, item in tree.items()}
+    if kind is set or kind is bytearray:
+        return kind(tree)
+    if isinstance(tree, np.ndarray) and not tree.dtype.hasobject:
+        return tree.copy()
+    return tree
 
 
 class Values(dict[Symbol, Any]):
@@ -299,7 +351,8 @@ class Table:
                 if (symbol := stack.pop()) not in self.symbols:
                     self.symbols.add(symbol)
                     stack += symbol._reads
-                    found += [symbol] * (symbol._function is not None)
+                    if symbol._function is not None:
+                        found.append(symbol)
             self._ordered += sorted(found, key=lambda symbol: symbol._serial)
         self._put_off = set(checks).difference(*(symbol._reads for symbol in self._ordered))
         self._computed = [symbol for symbol in self._ordered if symbol not in self._put_off]

@@ -53,12 +53,17 @@ class Entry:
     @property
     def family(self) -> tuple[Any, ...]:
         """What two calls must share for one to be near the other."""
-        kinds = tuple((name, form[0], len(form)) for name, form in self.inputs.items())
+        kinds = tuple((name, form[0], len(form)) for name, form in self._by_name)
         return self.op, self.builtin, self.layout, kinds, frozenset(self.attrs.items())
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(size for form in self.inputs.values() for size in form[1:])
+        return tuple(size for _, form in self._by_name for size in form[1:])
+
+    @property
+    def _by_name(self) -> list[tuple[str, tuple[Any, ...]]]:
+        """The inputs in one order, as that of a JSON object means nothing."""
+        return sorted(self.inputs.items())
 
 
 def distance(a: Iterable[int], b: Iterable[int]) -> int | None:
@@ -78,24 +83,34 @@ def identity(device: DeviceInfo) -> dict[str, str]:
 
 
 def text_of(entries: Iterable[Entry], device: DeviceInfo) -> str:
+    return dumps(entries, identity(device))
+
+
+def dumps(entries: Iterable[Entry], owner: Mapping[str, str]) -> str:
     """JSON with an entry to a line, less the fields that are at their defaults."""
     defaults = {field.name: field.default for field in fields(Entry)}
     lines = ",\n".join(
         "    " + json.dumps({k: v for k, v in asdict(entry).items() if v != defaults[k]})
         for entry in entries
     )
-    head = f'"format": {FORMAT},\n  "device": {json.dumps(identity(device))}'
+    head = f'"format": {FORMAT},\n  "device": {json.dumps(owner)}'
     return f'{{\n  {head},\n  "entries": [\n{lines}\n  ]\n}}\n'
 
 
 def read(path: Path, device: DeviceInfo) -> list[Entry]:
+    owner, listed = load(path)
+    if owner != identity(device):
+        raise Unusable("it was tuned on another device or driver")
+    return listed
+
+
+def load(path: Path) -> tuple[dict[str, str], list[Entry]]:
+    """The identity of the device that a table is for, and its entries."""
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
             raise Newer("a newer shaderloom wrote it")
-        if data["device"] != identity(device):
-            raise Unusable("it was tuned on another device or driver")
-        return [_entry(item) for item in data["entries"]]
+        return data["device"], [_entry(item) for item in data["entries"]]
     except OSError as error:
         raise Unusable(f"it cannot be read ({error.strerror})") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):

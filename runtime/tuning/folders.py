@@ -7,21 +7,28 @@ import zlib
 from pathlib import Path
 from typing import Literal
 
+import platformdirs
+
 from shaderloom.runtime.backends.protocol import DeviceInfo
-from shaderloom.runtime.cache_dir import cache_dir
 from shaderloom.runtime.errors import Error
+
+#: The folder, beside the tables, of the winners that no library ships.
+STORE = "variants"
 
 Where = str | os.PathLike[str] | Literal[False] | None
 
 
-def folder_of(where: Where) -> Path | None:
-    """The folder of tables that a device was asked to use, or None for none."""
-    if where is False:
-        return None
+def default_folder() -> Path:
+    """Tables take long to make, so they are data, which outlasts a cleaning of the cache."""
+    return platformdirs.user_data_path("shaderloom", appauthor=False) / "tuning"
+
+
+def named_folder(where: Where) -> Path | None:
+    """The folder that a device or the environment names, if either does."""
     if not isinstance(where, str | os.PathLike | None):
         raise Error(f"`tuning` is a folder, or False for none, not {where!r}")
     chosen = where or os.environ.get("SHADERLOOM_TUNING")
-    return Path(chosen).expanduser().absolute() if chosen else cache_dir() / "tuning"
+    return Path(chosen).expanduser().absolute() if chosen else None
 
 
 def table_path(folder: Path, device: DeviceInfo) -> Path:

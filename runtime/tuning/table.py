@@ -11,10 +11,7 @@ from shaderloom.runtime.registry_v1 import Library, Variant
 
 from . import entries, stored
 from .entries import Entry
-from .folders import warn
-
-#: The folder, beside the tables, of the winners that no library ships.
-STORE = "variants"
+from .folders import STORE, warn
 
 
 class Table:

@@ -19,7 +19,10 @@ ALLOWED = {
     "runtime/formats": (["runtime.errors"], ["numpy"]),
     "codegen": (["runtime.formats"], ["filelock", "jinja2", "pydantic", "ruamel", "wgpu"]),
     "generated": (["runtime.registry_v1"], []),
-    "runtime": (["generated"], ["ml_dtypes", "numpy", "platformdirs", "vulkan", "wgpu"]),
+    "runtime": (
+        ["generated"],
+        ["ml_dtypes", "filelock", "numpy", "platformdirs", "vulkan", "wgpu"],
+    ),
     "importers": (["generated", "runtime"], ["google", "numpy", "onnx"]),
 }
 

@@ -12,6 +12,7 @@ from statistics import median
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.graph import Graph
+from shaderloom.runtime.tuning import store
 from shaderloom.runtime.tuning.folders import table_path
 from shaderloom.tools.check import source_of
 from shaderloom.tools.check.oracle import BadReference, Undefined
@@ -19,7 +20,7 @@ from shaderloom.tools.check.session import describe
 from shaderloom.tools.generate import as_user_error
 from shaderloom.tools.library import Named, Source, open_library
 
-from . import store, timing
+from . import timing
 from .catalog import Catalog
 from .report import Report, Result
 from .search import Search

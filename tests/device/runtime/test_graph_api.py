@@ -168,7 +168,8 @@ def test_symbolic_shapes_agree_with_eager_calls(device, calls, cases):
     for a, b, n in cases:
         x = np.arange(a * 2 * b, dtype=np.float32).reshape(a, 2, b)
         expected = attempt(lambda x=x, n=n: chain(device.tensor(x), n).numpy())
-        results = y and attempt(lambda x=x, n=n: graph.run({"x": x, "n": n}))
+        feeds = {"x": x, "n": n}
+        results = None if y is None else attempt(lambda feeds=feeds: graph.run(feeds))
         assert (results is None) == (expected is None)
         if results:
             assert_array_equal(results["y"], expected, strict=True)

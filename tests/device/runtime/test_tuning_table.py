@@ -11,9 +11,8 @@ import pytest
 from tuning_fixtures import FILES, tables, timer  # noqa: F401
 
 import shaderloom as sl
-from shaderloom.runtime.tuning import entries
+from shaderloom.runtime.tuning import entries, store
 from shaderloom.runtime.tuning.folders import table_path
-from shaderloom.tools.tune import store
 
 pytestmark = [
     pytest.mark.needs("shaderc"),
@@ -150,3 +149,22 @@ def test_no_table_loads_no_code_and_a_table_no_compiler(tables, request):
     request.getfixturevalue("table")
     modules = loaded()
     assert "shaderloom.runtime.tuning.table" in modules and "shaderloom.codegen" not in modules
+
+
+def test_the_order_of_an_entrys_inputs_means_nothing(device, tables):
+    def product(device, **options):
+        a, b = device.tensor(np.ones((6, 16))), device.tensor(np.ones((16, 40)))
+        return sl.ops.matmul(a, b, **options)
+
+    default, other = product(device), product(device, variant="matmul_tiled_*")
+    assert default.variant != other.variant
+    forms = [device.tensor(np.ones(shape)).data.form for shape in [(6, 16), (16, 40)]]
+    dispatcher = device.context.dispatcher
+    op = dispatcher.op(dispatcher.builtin, "matmul")
+    forms += [None] * (len(op.inputs) - 2)
+    choice = dispatcher.choose(dispatcher.builtin, "matmul", forms, (None,) * len(op.attrs))
+    entry = replace(entries.Entry.of(choice, True), variant=other.variant, key=f"{other.key:016x}")
+    backwards = dict(reversed(entry.inputs.items()))
+    assert store.save(tables, device.info, [replace(entry, inputs=backwards)])
+    with sl.Device(device.info.backend) as tuned:
+        assert product(tuned).variant == other.variant

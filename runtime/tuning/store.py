@@ -1,4 +1,4 @@
-"""Writing a device's table: whole or not at all, and with no loss when two write at once."""
+"""Writing tables: whole or not at all, and with no loss when two write at once."""
 
 import os
 import shutil
@@ -9,10 +9,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from shaderloom.runtime.backends.protocol import DeviceInfo
-from shaderloom.runtime.tuning import entries
-from shaderloom.runtime.tuning.entries import Entry
-from shaderloom.runtime.tuning.folders import table_path
-from shaderloom.runtime.tuning.table import STORE
+
+from . import entries
+from .entries import Entry
+from .folders import STORE, table_path
 
 
 def save(
@@ -47,6 +47,33 @@ def save(
     return True
 
 
+def adopt(table: Path, folder: Path) -> None:
+    """Copy a table from elsewhere, with its stored winners. Entries that are here already stay.
+
+    Raises:
+        OSError: The table cannot be read, or the folder written.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        for variant in (table.parent / STORE).glob("*"):
+            if variant.is_dir():
+                _keep(variant, folder / STORE)
+        path = folder / table.name
+        if not path.exists():
+            _write(path, table.read_bytes())
+            return
+        try:
+            (owner, present), (other, added) = entries.load(path), entries.load(table)
+        except entries.Unusable:
+            return
+        merged = {(entry.family, entry.sizes): entry for entry in present}
+        for entry in added if other == owner else ():
+            own = merged.get((entry.family, entry.sizes))
+            if own is None or (own.default_us is None and own.variant is None):  # never measured
+                merged[entry.family, entry.sizes] = entry
+        _write(path, entries.dumps(merged.values(), owner).encode())
+
+
 def _present(path: Path, device: DeviceInfo) -> list[Entry]:
     try:
         return entries.read(path, device) if path.exists() else []
@@ -62,7 +89,8 @@ def _keep(source: Path, store: Path) -> None:
     if target != source:
         target.mkdir(parents=True, exist_ok=True)
         for file in source.iterdir():
-            _write(target / file.name, file.read_bytes())
+            if file.is_file():
+                _write(target / file.name, file.read_bytes())
 
 
 def _write(path: Path, data: bytes) -> None:
