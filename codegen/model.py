@@ -161,6 +161,7 @@ class Variant:
     prepack: tuple[Prepack, ...]
     scratch: tuple[Scratch, ...]
     steps: tuple[Step, ...]
+    faults: tuple[str, ...] = ()  # a message for each word of the scratch `faults`
 
 
 @dataclass(frozen=True)

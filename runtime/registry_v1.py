@@ -124,6 +124,8 @@ class Variant:
     # false. If the function fails, `when` and `score` decide.
     scores: Callable[[Env], list[float]] | None = None
     place: int = 0
+    # The message of each fault that it may report. Its scratch `faults` has a word for each.
+    faults: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

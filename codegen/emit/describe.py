@@ -101,6 +101,7 @@ def _variant(built: Built, home: Signature) -> model.Variant:
         prepack=tuple(_prepack(variant, name, lowering) for name in variant.prepack),
         scratch=tuple(scratch),
         steps=tuple(map(_step, built.shaders, built.binaries)),
+        faults=tuple(variant.model.faults.values()),
     )
 
 

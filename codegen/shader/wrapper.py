@@ -8,6 +8,7 @@ from pathlib import Path
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
+from shaderloom.codegen.spec import faults
 from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.codegen.spec.variants import Operand, Step, Variant, workgroup_symbol
 from shaderloom.codegen.wgsl import glsl_name
@@ -183,6 +184,7 @@ class _Frame:
     def _support(self, main: str) -> tuple[str, set[str]]:
         """The accessors, helpers and enum constants that are used, and every word in sight."""
         offered: dict[str, str | accessors.Refusal] = dict(_prelude())
+        offered |= faults.functions(self.variant.model)
         for name, attr in self.variant.signature.spec.op.attrs.items():
             offered |= {
                 f"{name}_{v}": f"const {name}_{v} = {i}u;\n" for i, v in enumerate(attr.values)
@@ -203,7 +205,9 @@ class _Frame:
                 queue += sorted(fresh)
             elif found:
                 problems.append(Problem(place(), found.cause, found.fix))
-            elif re.match(r"(load|store)\d?_", word) and re.search(rf"\b{word}\s*\(", self.code):
+            elif re.match(r"(load\d?|store\d?|fault)_", word) and re.search(
+                rf"\b{word}\s*\(", self.code
+            ):
                 problems.append(
                     Problem(place(), f"there is no `{word}`", self._nearest(word, offered))
                 )

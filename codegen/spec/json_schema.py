@@ -19,6 +19,7 @@ _HELP = {
     "outputs": "Each output and its shape. A dimension may be an expression.",
     "attrs": "Settings given at each call. A shader reads them as params.NAME.",
     "assert": "Conditions that every call must meet.",
+    "faults": "Preconditions that only the kernel can test, each with its error message.",
     "reference": "FILE.py:FUNCTION, the NumPy function that `shaderloom check` compares with.",
     "check": "Input ranges, tolerances and cases for `shaderloom check`.",
     "ranges": "For an input or an attr, the lowest and highest value to try.",

@@ -203,6 +203,7 @@ class Fuse(_Model):
 
 
 Values = dict[Name, Annotated[Value, _short_for("value")]]
+Faults = Annotated[dict[Name, Annotated[str, Field(min_length=1)]], Field(max_length=32)]
 
 
 class Step(_Model):
@@ -232,6 +233,7 @@ class Kernel(Step):
     prepack: dict[Name, Annotated[Prepack, _short_for("op")]] = {}
     scratch: dict[Name, Annotated[Scratch, _short_for("shape")]] = {}
     steps: dict[Name, Step] = {}
+    faults: Faults = {}
     check: Check = Check()
 
 
@@ -243,6 +245,7 @@ class Op(_Model):
     attrs: dict[Name, Annotated[Attr, _short_for("type")]] = {}
     values: Values = {}
     assertions: list[Annotated[Assertion, _short_for("that")]] = Field([], alias="assert")
+    faults: Faults = {}
     prefer: Layout | None = None
     fuse: list[Fuse] = []
     view: Name | None = None

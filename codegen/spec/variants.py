@@ -14,7 +14,7 @@ from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 from shaderloom.runtime import formats
 
-from . import schema
+from . import faults, schema
 from .scopes import Scope, Symbol
 from .signatures import Signature, collecting, has_lead, shaped
 from .specs import Spec
@@ -76,7 +76,7 @@ class Variant:
 
     @property
     def model(self) -> schema.Kernel:
-        return self.signature.spec.kernels[self.kernel]
+        return faults.kernel_of(self.signature.spec, self.kernel)
 
     @property
     def names(self) -> list[str]:
@@ -118,7 +118,7 @@ def label(axis: str, value: Any) -> str:
 class _Kernel:
     def __init__(self, signature: Signature, name: str) -> None:
         self.signature, self.name = signature, name
-        self.op, self.model = signature.spec.op, signature.spec.kernels[name]
+        self.op, self.model = signature.spec.op, faults.kernel_of(signature.spec, name)
         self.at = partial(signature.spec.document.place, "kernels", name)
 
     def variants(self, problems: list[Problem]) -> Iterator[Variant]:
@@ -154,6 +154,7 @@ class _Kernel:
         return "_".join([self.op.op, self.name, *labels])
 
     def _check_fields(self) -> None:
+        faults.check_name_is_free(self.signature.spec, self.name)
         model = self.model
         operands = [*self.op.inputs, *self.op.outputs]
         for field, known in (("layouts", operands), ("prepack", list(self.op.inputs))):

@@ -49,6 +49,13 @@ class Resource(Protocol):
     def nbytes(self) -> int: ...
 
 
+class Flags(NamedTuple):
+    """A small buffer that shaders seldom write, and that comes back with a read of another."""
+
+    buffer: Resource
+    host: memoryview  # its bytes, once a `read` that was given it has returned
+
+
 class Slot(NamedTuple):
     """One binding of set 0. A read-only texture is sampled without a sampler, a writable one is a
     write-only storage image."""
@@ -140,6 +147,9 @@ class Backend(Protocol):
     def create_texture(self, extent: Extent, dtype: str, dimensions: int = 3) -> Resource:
         """The extent of a 2D texture has a depth of 1."""
 
+    def create_flags(self, nbytes: int) -> Flags:
+        """As `create_buffer`. It lives until the backend closes."""
+
     def destroy(self, resource: Resource) -> None:
         """Free a resource once the work queued so far is done."""
 
@@ -149,8 +159,17 @@ class Backend(Protocol):
         `data` is contiguous, a multiple of 4 bytes long, and free to change on return.
         """
 
-    def read(self, resource: Resource, nbytes: int, extent: Extent | None = None) -> Bytes:
-        """The reverse of `write`, into a new writable array. Waits."""
+    def read(
+        self,
+        resource: Resource,
+        nbytes: int,
+        extent: Extent | None = None,
+        flags: Sequence[Flags] = (),
+    ) -> Bytes:
+        """The reverse of `write`, into a new writable array. Waits.
+
+        Unless `nbytes` is 0, the same submission and wait bring `flags` up to date.
+        """
 
     def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:
         """Copy the start of a buffer, or the `extent` at a texture's origin, to one of its kind."""

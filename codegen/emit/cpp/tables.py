@@ -153,6 +153,7 @@ class _Tables:
             self._table("prepacks", "Packing", map(self._prepack, variant.prepack)),
             self._table("scratch", "Scratch", scratch),
             self._table("stages", "Stage", (self._stage(step, features) for step in variant.steps)),
+            self._words("faults", variant.faults),
         )
 
     def _tuned(self, entry: model.Tuned) -> str:

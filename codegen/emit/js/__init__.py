@@ -176,6 +176,7 @@ class _Module:
                 "score": self._rule("score", variant.score),
                 "prepack": self._table("prepacks", map(self._prepack, variant.prepack)),
                 "scratch": self._table("scratch", scratch),
+                "faults": _value(variant.faults) if variant.faults else None,
                 "stages": _block("[", map(self._stage, variant.steps), "]"),
             }
         )

@@ -268,6 +268,8 @@ class _Module:
             for name in variant.model.scratch
         ]
         fields += [f"scratch={_tuple(scratch)}"] * bool(scratch)
+        if variant.model.faults:
+            fields.append(f"faults={tuple(variant.model.faults.values())!r}")
         if variant.signature.spec.extends:
             fields.append(f"heeds={heeds(built)!r}")
         if basis := built.basis:

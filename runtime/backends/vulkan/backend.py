@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, cast
 
 from shaderloom.runtime.backends import protocol
-from shaderloom.runtime.backends.protocol import Bytes, Command, Extent, PipelineSource
+from shaderloom.runtime.backends.protocol import Bytes, Command, Extent, Flags, PipelineSource
 from shaderloom.runtime.errors import Error
 
 from .api import lib
@@ -58,6 +58,11 @@ class VulkanBackend:
         self._device.ensure_usable()
         return self._resources.texture(extent, dtype, dimensions)
 
+    def create_flags(self, nbytes: int) -> Flags:
+        self._device.ensure_usable()
+        buffer = self._resources.host_storage_buffer(nbytes)
+        return Flags(buffer, buffer.mapped().data)
+
     def destroy(self, resource: protocol.Resource) -> None:
         # Finalizers call this, so it is quiet on a lost or closed device: `close` frees all.
         if not self._device.failure:
@@ -67,7 +72,14 @@ class VulkanBackend:
         self._device.ensure_usable()
         self._transfers.write(cast(Resource, resource), data.reshape(-1), extent)
 
-    def read(self, resource: protocol.Resource, nbytes: int, extent: Extent | None = None) -> Bytes:
+    def read(
+        self,
+        resource: protocol.Resource,
+        nbytes: int,
+        extent: Extent | None = None,
+        flags: Sequence[Flags] = (),
+    ) -> Bytes:
+        """Flags need no copy: they are mapped, and every read's barrier shows them to the host."""
         self._device.ensure_usable()
         return self._transfers.read(cast(Resource, resource), nbytes, extent)
 

@@ -50,10 +50,7 @@ compute_barrier = _barrier(
     vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT,
 )
 host_barrier = _barrier(
-    _TRANSFER,
-    vk.VK_ACCESS_TRANSFER_WRITE_BIT,
-    vk.VK_PIPELINE_STAGE_HOST_BIT,
-    vk.VK_ACCESS_HOST_READ_BIT,
+    _COMPUTE | _TRANSFER, _WRITES, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT
 )
 
 _ONCE = new("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)

@@ -23,7 +23,7 @@ from .api import (
     vk,
 )
 from .device import Device
-from .memory import DEVICE, Allocation, Allocator, Purpose
+from .memory import DEVICE, UPLOAD, Allocation, Allocator, Purpose
 from .queue import ACCESSES, STAGES, Queue
 
 TRANSFER = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -77,6 +77,10 @@ class Resources:
 
     def storage_buffer(self, nbytes: int) -> Resource:
         return self.buffer(nbytes, self._storage_usage, DEVICE)
+
+    def host_storage_buffer(self, nbytes: int) -> Resource:
+        """In coherent host memory. A discrete GPU crosses the bus only if a shader touches it."""
+        return self.buffer(nbytes, TRANSFER | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT, UPLOAD)
 
     def buffer(self, nbytes: int, usage: int, purpose: Purpose) -> Resource:
         info = self._device.adapter.info

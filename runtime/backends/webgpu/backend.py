@@ -8,6 +8,7 @@ from shaderloom.runtime.backends.protocol import (
     Bytes,
     Command,
     Extent,
+    Flags,
     Pipeline,
     PipelineSource,
     Program,
@@ -58,6 +59,10 @@ class WgpuBackend:
             raise Error("textures do not work on OpenGL: use a buffer layout or a Vulkan driver")
         return self._allocate(lambda: Texture(self._device, extent, dtype, dimensions))
 
+    def create_flags(self, nbytes: int) -> Flags:
+        """WebGPU maps no storage buffer, so a read copies the flags behind its own bytes."""
+        return Flags(self.create_buffer(nbytes), memoryview(bytearray(nbytes)))
+
     def destroy(self, resource: Resource) -> None:
         if resource not in self._resources:
             return
@@ -79,11 +84,17 @@ class WgpuBackend:
         else:
             self._transfers.write_buffer(storage, data)
 
-    def read(self, resource: Resource, nbytes: int, extent: Extent | None = None) -> Bytes:
+    def read(
+        self,
+        resource: Resource,
+        nbytes: int,
+        extent: Extent | None = None,
+        flags: Sequence[Flags] = (),
+    ) -> Bytes:
         storage = self._own(resource)
         if isinstance(storage, Texture):
-            return self._transfers.read_texture(storage, extent or storage.extent)
-        return self._transfers.read_buffer(storage, nbytes)
+            return self._transfers.read_texture(storage, extent or storage.extent, flags)
+        return self._transfers.read_buffer(storage, nbytes, flags)
 
     def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:
         old, new = self._own(source), self._own(target)

@@ -1,12 +1,15 @@
 """Copies between the host and the device, in pieces that keep staging memory small."""
 
+from collections.abc import Callable, Sequence
+from typing import cast
+
 import numpy as np
 
-from shaderloom.runtime.backends.protocol import Bytes, Extent
+from shaderloom.runtime.backends.protocol import Bytes, Extent, Flags
 from shaderloom.runtime.errors import Error
 
 from .native import Handle, ffi, lib, round_up
-from .queue import Action, Queue
+from .queue import Queue
 from .resources import Buffer, Storage, Texture, split_rows
 
 # The device takes in one piece while the host stages the next.
@@ -59,20 +62,20 @@ class Transfers:
             queue.hold(max(rows * pitch, _LEAST_BYTES))
             start += rows * row
 
-    def read_buffer(self, buffer: Storage, nbytes: int) -> Bytes:
+    def read_buffer(self, buffer: Storage, nbytes: int, flags: Sequence[Flags] = ()) -> Bytes:
         result = np.empty(nbytes, np.uint8)
         for start in range(0, nbytes, _READ_BYTES):
             piece = result[start : start + _READ_BYTES]
-            self._read_span(buffer, start, piece)
+            self._read_span(buffer, start, piece, flags)
         return result
 
-    def read_texture(self, texture: Texture, extent: Extent) -> Bytes:
+    def read_texture(self, texture: Texture, extent: Extent, flags: Sequence[Flags]) -> Bytes:
         row = extent[0] * texture.texel_bytes
         pitch = round_up(row or 1, _ROW_ALIGNMENT)
         result, start = np.empty((extent[1] * extent[2], row), np.uint8), 0
         for origin, box in split_rows(extent, _READ_BYTES // pitch):
             rows = box[1] * box[2]
-            self._read_box(texture.at(origin), box, pitch, result[start : start + rows])
+            self._read_box(texture.at(origin), box, pitch, result[start : start + rows], flags)
             start += rows
         return result.reshape(-1)
 
@@ -87,48 +90,71 @@ class Transfers:
         if target.batch == self._queue.batch and self._queue.work:
             self._queue.flush()
 
-    def _read_span(self, buffer: Storage, start: int, result: Bytes) -> None:
+    def _read_span(
+        self, buffer: Storage, start: int, result: Bytes, flags: Sequence[Flags]
+    ) -> None:
         size = round_up(result.nbytes, 4)
-        staging = self._reserve(size)
 
-        def copy(encoder: Handle) -> None:
+        def copy(encoder: Handle, staging: Handle) -> None:
             lib.wgpuCommandEncoderCopyBufferToBuffer(
                 encoder, buffer.handle, start, staging, 0, size
             )
 
-        self._fetch(copy, staging, size, result.reshape(1, -1))
+        self._fetch(copy, size, result.reshape(1, -1), flags)
 
-    def _read_box(self, source: Handle, box: Extent, pitch: int, result: Bytes) -> None:
-        staging = self._reserve(len(result) * pitch)
-        target = ffi.new("WGPUTexelCopyBufferInfo *", [[0, pitch, box[1]], staging])
-        size = ffi.new("WGPUExtent3D *", box)
-
-        def copy(encoder: Handle) -> None:
+    def _read_box(
+        self, source: Handle, box: Extent, pitch: int, result: Bytes, flags: Sequence[Flags]
+    ) -> None:
+        def copy(encoder: Handle, staging: Handle) -> None:
+            target = ffi.new("WGPUTexelCopyBufferInfo *", [[0, pitch, box[1]], staging])
+            size = ffi.new("WGPUExtent3D *", box)
             lib.wgpuCommandEncoderCopyTextureToBuffer(encoder, source, target, size)
 
-        self._fetch(copy, staging, pitch, result)
+        self._fetch(copy, pitch, result, flags)
 
-    def _reserve(self, nbytes: int) -> Handle:
-        if self._staging is None or self._staging.nbytes < nbytes:
+    def _reserve(self, nbytes: int, extra: int) -> Handle:
+        if self._staging is None or self._staging.nbytes < nbytes + extra:
             self.close()
             usage = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
-            size = max(1 << (nbytes - 1).bit_length(), _LEAST_BYTES)
+            size = max(1 << (nbytes - 1).bit_length(), _LEAST_BYTES) + round_up(extra, _LEAST_BYTES)
             self._staging = Buffer(self._queue.device, size, usage)
         return self._staging.handle
 
-    def _fetch(self, copy: Action, staging: Handle, pitch: int, rows: Bytes) -> None:
-        """Submit the batch and `copy` together, wait once, and fill `rows` from staging."""
-        nbytes = len(rows) * pitch
+    def _fetch(
+        self,
+        copy_rows: Callable[[Handle, Handle], None],
+        pitch: int,
+        rows: Bytes,
+        flags: Sequence[Flags],
+    ) -> None:
+        """Submit the batch and the copies together, wait once, and fill `rows` and `flags`."""
+        nbytes = end = len(rows) * pitch
+        placed = []  # each of the flags, with its offset in the staging buffer
+        for each in flags:
+            placed.append((each, end))
+            end += len(each.host)
+        staging = self._reserve(nbytes, end - nbytes)
+
+        def copy(encoder: Handle) -> None:
+            copy_rows(encoder, staging)
+            for (buffer, host), offset in placed:
+                source = cast(Storage, buffer).handle
+                lib.wgpuCommandEncoderCopyBufferToBuffer(
+                    encoder, source, 0, staging, offset, len(host)
+                )
+
         try:
             self._queue.work.append(copy)
             self._queue.flush()
             self._statuses.clear()
-            lib.wgpuBufferMapAsync(staging, lib.WGPUMapMode_Read, 0, nbytes, self._on_mapped[0])
+            lib.wgpuBufferMapAsync(staging, lib.WGPUMapMode_Read, 0, end, self._on_mapped[0])
             self._queue.poll()
             if self._statuses[-1:] != [lib.WGPUMapAsyncStatus_Success]:
                 raise Error("wgpu could not read back: the device may be lost; open a new one")
-            mapped = ffi.buffer(lib.wgpuBufferGetConstMappedRange(staging, 0, nbytes), nbytes)
-            rows[:] = np.frombuffer(mapped, np.uint8).reshape(-1, pitch)[:, : rows.shape[1]]
+            mapped = ffi.buffer(lib.wgpuBufferGetConstMappedRange(staging, 0, end), end)
+            rows[:] = np.frombuffer(mapped, np.uint8, nbytes).reshape(-1, pitch)[:, : rows.shape[1]]
+            for (_, host), offset in placed:
+                host[:] = mapped[offset : offset + len(host)]
             lib.wgpuBufferUnmap(staging)
         except BaseException:
             # It may be mapped, and submitting a copy into a mapped buffer would abort.

@@ -137,6 +137,14 @@ struct Prepack {
   std::vector<Step> steps;
 };
 
+// The faults that an op's steps may report. To learn of them, fill `tensor` with zeros before the
+// steps, and read it back after them: if word i is not zero, then messages[i] applies.
+struct Faults {
+  const char* op;
+  std::size_t tensor;
+  Span<const char*> messages;
+};
+
 // How to run one call: the prepacks that are not at hand, then the steps.
 struct Plan {
   std::string refusal;       // why nothing applies; when it is set, nothing else is
@@ -146,6 +154,7 @@ struct Plan {
   std::vector<std::size_t> outputs;
   std::vector<Prepack> prepacks;
   std::vector<Step> steps;
+  std::vector<Faults> faults;
 
   explicit operator bool() const { return refusal.empty(); }
 };

@@ -159,7 +159,10 @@ class Planner {
           create(op.outputs[i].name, prefix.empty() ? Role::output : Role::scratch, form));
     }
     for (std::size_t i = 0; i < choice.scratch.size(); ++i) {
-      create(variant.scratch[i].name, Role::scratch, choice.scratch[i]);
+      const std::size_t tensor = create(variant.scratch[i].name, Role::scratch, choice.scratch[i]);
+      if (variant.faults.size() && Word(variant.scratch[i].name) == "faults") {
+        plan.faults.push_back({op.name, tensor, variant.faults});
+      }
     }
     for (Dispatch& dispatch : choice.dispatches) {
       if (dispatch.step.grid[0] == 0) continue;

@@ -253,6 +253,7 @@ struct Variant {
   Span<Packing> prepack;
   Span<Scratch> scratch;
   Span<Stage> stages;
+  Span<const char*> faults;  // a message for each word of the scratch `faults`
 };
 
 struct Tuned {

@@ -30,6 +30,7 @@ class Planner {
   tensors = [];
   forms = [];
   prepacks = [];
+  faults = [];
   depth = 0;
 
   constructor(device) {
@@ -150,7 +151,11 @@ class Planner {
       return tensor;
     };
     const made = outputs.map((form) => create(prefix ? "scratch" : "output", form));
-    for (const form of scratch) create("scratch", form);
+    for (const form of scratch) {
+      const tensor = create("scratch", form);
+      if (variant.faults && form.name === "faults")
+        this.faults.push({ op: op.name, tensor, messages: variant.faults });
+    }
     for (const { item, step } of dispatches.filter(({ step }) => step.grid[0])) {
       const bindings = step.shader.slots.map(({ operand }) => {
         const tensors = operands.get(operand);
@@ -235,7 +240,8 @@ export function makePlan(op, shapes, dtypes, attrs, device, options) {
     );
     const steps = [];
     const result = planner.apply(op, inputs, settings, variant, "", steps);
-    return { ...result, tensors: planner.tensors, prepacks: planner.prepacks, steps };
+    const { tensors, prepacks, faults } = planner;
+    return { ...result, tensors, prepacks, steps, faults };
   };
   return attempt(plan, (refusal) => ({ refusal }));
 }

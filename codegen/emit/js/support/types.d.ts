@@ -92,6 +92,16 @@ export interface Prepack {
   steps: Step[];
 }
 
+/**
+ * The faults that an op's steps may report. To learn of them, fill `tensor` with zeros before the
+ * steps, and read it back after them: if word i is not zero, then `messages[i]` applies.
+ */
+export interface Faults {
+  op: string;
+  tensor: number;
+  messages: readonly string[];
+}
+
 /** How to run one call: the prepacks that are not at hand, then the steps. */
 export interface Plan {
   refusal?: undefined;
@@ -103,6 +113,7 @@ export interface Plan {
   outputs: number[];
   prepacks: Prepack[];
   steps: Step[];
+  faults: Faults[];
 }
 
 export interface Refused {

@@ -31,6 +31,7 @@ const TEXELS = {
 };
 
 const pipelines = new WeakMap();
+const faultFlags = new WeakMap();
 
 const isTexture = (tensor) => tensor.layout.startsWith("texture");
 const product = (sizes) => sizes.reduce((total, size) => total * size, 1);
@@ -143,6 +144,18 @@ function pipelineOf(gpu, { shader, constants }) {
   return pipelines.get(gpu).get(key);
 }
 
+/** The buffer in which an op reports its faults. The next `read` looks at it. */
+function armedFlags(gpu, plan, { op, tensor, messages }) {
+  if (!faultFlags.has(gpu)) faultFlags.set(gpu, new Map());
+  const known = faultFlags.get(gpu);
+  const { bytes } = plan.tensors[tensor];
+  const key = JSON.stringify([op, messages, bytes]);
+  if (!known.has(key))
+    known.set(key, { op, messages, bytes, buffer: allocate(gpu, plan.tensors[tensor]) });
+  known.get(key).armed = true;
+  return known.get(key).buffer;
+}
+
 /** Submits the steps. What it allocates for this run alone joins `temporary`. */
 function submit(gpu, plan, given, temporary) {
   const names = plan.tensors.map(({ name }) => name);
@@ -154,6 +167,8 @@ function submit(gpu, plan, given, temporary) {
     if (!mine && tensor.role === "input")
       throw new Error(`the input \`${tensor.name}\` is missing`);
     if (tensor.storage !== i) return null;
+    const faults = plan.faults.find((faults) => faults.tensor === i);
+    if (faults) return armedFlags(gpu, plan, faults);
     if (!mine || ArrayBuffer.isView(mine)) return hold(allocate(gpu, tensor, mine));
     const fits = isTexture(tensor)
       ? mine instanceof GPUTexture
@@ -228,28 +243,42 @@ async function checked(gpu, work) {
 
 export async function read(gpu, tensor, resource) {
   const bytes = new Uint8Array(usedBytes(tensor));
-  if (!bytes.length) return bytes.buffer;
+  const flags = [...(faultFlags.get(gpu)?.values() ?? [])].filter(({ armed }) => armed);
+  if (!bytes.length && !flags.length) return bytes.buffer;
   const [width, height, depth] = tensor.extent;
   // The rows of a texture are copied 256 bytes apart, and a buffer is one row.
   const [rows, row] = isTexture(tensor)
     ? [height * depth, width * TEXELS[tensor.dtype].bytes]
     : [1, bytes.length];
   const pitch = roundUp(row, isTexture(tensor) ? 256 : 4);
+  // The fault flags travel in the same buffer, after the tensor.
+  let size = rows * pitch;
+  const offsets = flags.map(({ bytes }) => (size += bytes) - bytes);
   const buffer = gpu.createBuffer({
-    size: rows * pitch,
+    size,
     usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST,
   });
   try {
     await checked(gpu, () => {
       const encoder = gpu.createCommandEncoder();
       const target = { buffer, bytesPerRow: pitch, rowsPerImage: height };
-      if (isTexture(tensor))
+      if (!isTexture(tensor)) encoder.copyBufferToBuffer(resource, 0, buffer, 0, pitch);
+      else if (bytes.length)
         encoder.copyTextureToBuffer({ texture: resource }, target, tensor.extent);
-      else encoder.copyBufferToBuffer(resource, 0, buffer, 0, pitch);
+      flags.forEach((each, i) => {
+        encoder.copyBufferToBuffer(each.buffer, 0, buffer, offsets[i], each.bytes);
+        encoder.clearBuffer(each.buffer);
+      });
       gpu.queue.submit([encoder.finish()]);
+      for (const each of flags) each.armed = false;
     });
     await buffer.mapAsync(GPUMapMode.READ);
     const mapped = new Uint8Array(buffer.getMappedRange());
+    const faults = flags.flatMap(({ op, messages }, i) => {
+      const words = new Uint32Array(mapped.buffer, offsets[i], messages.length);
+      return messages.filter((_, word) => words[word]).map((message) => `${op}: ${message}`);
+    });
+    if (faults.length) throw new Error(faults.join("\n"));
     for (let i = 0; i < rows; i++) bytes.set(mapped.subarray(i * pitch, i * pitch + row), i * row);
     return bytes.buffer;
   } finally {
