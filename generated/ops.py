@@ -18,6 +18,20 @@ __all__ = [
     'avg_pool2d',
     'cast',
     'ceil',
+    'checked_abs',
+    'checked_add',
+    'checked_cast',
+    'checked_cumsum',
+    'checked_div',
+    'checked_fmod',
+    'checked_gather',
+    'checked_mod',
+    'checked_mul',
+    'checked_neg',
+    'checked_pow',
+    'checked_prod',
+    'checked_sub',
+    'checked_sum',
     'clip',
     'concat',
     'conv2d',
@@ -70,6 +84,7 @@ __all__ = [
     'reciprocal',
     'refit',
     'relu',
+    'require',
     'reshape',
     'resize',
     'rms_norm',
@@ -144,9 +159,9 @@ def append_kv(
     heads_first: bool = True,
     variant: str | int | None = None,
 ) -> None:
-    """Writes new keys and values into their caches, in place, from token `position` on. Tokens
+    """Writes new keys and values into their caches, in place, from token `position` on. A token
     that
-    fall outside the caches are dropped. Give `attention` the caches and the same `position`.
+    falls outside the caches is an error. Give `attention` the caches and the same `position`.
 
     Args:
         k: Shape [B, k1, k2, D]. [B, G, T, D], or [B, T, G, D] without `heads_first`.
@@ -340,6 +355,291 @@ def ceil(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'ceil', (x,), (), variant)[0]
+
+
+def checked_abs(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = |x| for i32. The least i32, whose magnitude does not fit, is an error.
+
+    Args:
+        x: Shape [...], i32.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_abs', (x,), (), variant)[0]
+
+
+def checked_add(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = a + b for i32. A sum that does not fit is an error.
+
+    Args:
+        a: Shape [...], i32, broadcast.
+        b: Shape [...], i32, broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_add', (a, b), (), variant)[0]
+
+
+def checked_cast(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """Converts floats to i32 as `cast` does, but a finite value that does not fit is an error.
+    An infinity or NaN has no integer of any width, so it saturates or becomes 0, as in `cast`.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_cast', (x,), (), variant)[0]
+
+
+def checked_cumsum(
+    x: _r.T,
+    *,
+    axis: int = -1,
+    exclusive: bool = False,
+    reverse: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `cumsum` for i32, but a running sum that does not fit is an error.
+
+    Args:
+        x: Shape [...], i32.
+        axis: The axis to sum along.
+        exclusive: Each sum stops short of its own element.
+        reverse: Sum from the end.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_cumsum', (x,), (axis, exclusive, reverse), variant)[0]
+
+
+def checked_div(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `div` for i32, but a divisor of 0 and a quotient that does not fit are errors.
+
+    Args:
+        a: Shape [...], i32, broadcast.
+        b: Shape [...], i32, broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_div', (a, b), (), variant)[0]
+
+
+def checked_fmod(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `fmod` for i32, but a divisor of 0 is an error.
+
+    Args:
+        a: Shape [...], i32, broadcast.
+        b: Shape [...], i32, broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_fmod', (a, b), (), variant)[0]
+
+
+def checked_gather(
+    x: _r.T,
+    indices: _r.T,
+    *,
+    axis: int = 0,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `gather`, but an index that is out of range is an error.
+
+    Args:
+        x: Shape [...].
+        indices: Shape [...], i32.
+        axis: The axis of x that `indices` index.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...x.shape[:along] + indices.shape + x.shape[along + 1:]].
+    """
+    return _r.call(_LIBRARY, 'checked_gather', (x, indices), (axis,), variant)[0]
+
+
+def checked_mod(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `mod` for i32, but a divisor of 0 is an error.
+
+    Args:
+        a: Shape [...], i32, broadcast.
+        b: Shape [...], i32, broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_mod', (a, b), (), variant)[0]
+
+
+def checked_mul(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = a * b for i32. A product that does not fit is an error.
+
+    Args:
+        a: Shape [...], i32, broadcast.
+        b: Shape [...], i32, broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_mul', (a, b), (), variant)[0]
+
+
+def checked_neg(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = -x for i32. The least i32, whose negation does not fit, is an error.
+
+    Args:
+        x: Shape [...], i32.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_neg', (x,), (), variant)[0]
+
+
+def checked_pow(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `pow` for i32, but a power that does not fit is an error.
+
+    Args:
+        a: Shape [...], i32, broadcast.
+        b: Shape [...], i32, broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_pow', (a, b), (), variant)[0]
+
+
+def checked_prod(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `prod` for i32, but a product that does not fit is an error.
+
+    Args:
+        x: Shape [...], i32.
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_prod', (x,), (axes, keepdims), variant)[0]
+
+
+def checked_sub(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """y = a - b for i32. A difference that does not fit is an error.
+
+    Args:
+        a: Shape [...], i32, broadcast.
+        b: Shape [...], i32, broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_sub', (a, b), (), variant)[0]
+
+
+def checked_sum(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    variant: str | int | None = None,
+) -> _r.T:
+    """As `sum` for i32, but a total that does not fit is an error.
+
+    Args:
+        x: Shape [...], i32.
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]], i32.
+    """
+    return _r.call(_LIBRARY, 'checked_sum', (x,), (axes, keepdims), variant)[0]
 
 
 def clip(
@@ -1489,6 +1789,26 @@ def relu(
     return _r.call(_LIBRARY, 'relu', (x,), (), variant)[0]
 
 
+def require(
+    x: _r.T,
+    condition: _r.T,
+    *,
+    variant: str | int | None = None,
+) -> _r.T:
+    """A copy of x. It is an error if any element of `condition` is false.
+
+    Args:
+        x: Shape [...].
+        condition: Shape [...], bool.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'require', (x, condition), (), variant)[0]
+
+
 def reshape(
     x: _r.T,
     shape: int | Sequence[int],
@@ -1585,7 +1905,7 @@ def rotary_embedding(
 
     Token t reads row `position + t` of the tables, or row `position_ids[b, t]`. A row that the
     tables
-    lack is taken as the nearest one.
+    lack is an error.
 
     Args:
         x: Shape [B, x1, x2, D]. [B, H, T, D], or [B, T, H, D] without `heads_first`.
@@ -1620,7 +1940,9 @@ def rotary_qkv(
     splits
     the heads, applies `rotary_embedding` to the queries and keys, does `append_kv`, and returns
     the
-    queries. Tokens come before heads in every operand.
+    queries. Tokens come before heads in every operand. A token that falls outside the caches is
+    an
+    error.
 
     Args:
         qkv: Shape [B, T, heads, D]. H heads of queries, G of keys, then G of values.

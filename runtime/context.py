@@ -14,6 +14,7 @@ from .dispatch.eager import Eager
 from .dispatch.encoder import Encoder
 from .dispatch.pipelines import Pipelines
 from .errors import Error
+from .faults import Faults
 from .registry_v1 import Library
 from .tensors.memory import Memory
 from .tuning.folders import find_table
@@ -30,10 +31,11 @@ class Context:
         extensions: Sequence[Library],
         tuning_folder: Path | None,
     ) -> None:
+        self.faults = Faults(backend)
         self.backend, self.info = backend, backend.info
         self.lock = threading.RLock()
         self._process: int | None = os.getpid()  # None once closed
-        self.memory = Memory(backend)
+        self.memory = Memory(backend, self.faults)
         self.pipelines = Pipelines(backend)
         self.encoder = Encoder(backend, self.memory, self.pipelines)
         self.dispatcher = Dispatcher(self.info, builtin, extensions)
@@ -61,6 +63,7 @@ class Context:
     def wait(self) -> None:
         with self.session():
             self.memory.collect()
+            self.faults.check()
             self.backend.wait()
             self._report()
 

@@ -7,3 +7,11 @@ class Error(Exception):
 
 class OutOfMemory(Error):
     """The device could not allocate. It stays usable."""
+
+
+class Fault(Error):
+    """A kernel found one of its preconditions broken. The device stays usable."""
+
+
+class DriverLimit(Error):
+    """The driver could not run a correct kernel to its end. The device stays usable."""

@@ -151,7 +151,9 @@ class Weights:
     def _evict(self, constant: Constant) -> None:
         if constant.storage and not constant.holders:
             if not constant.recipe and constant.array is None:
-                constant.array = self._memory.read(constant.storage, constant.form)
+                constant.array = self._memory.read(
+                    constant.storage, constant.form, raise_faults=False
+                )
             constant.storage = None
 
     def _upload(self, constant: Constant, array: Array) -> None:
@@ -172,7 +174,9 @@ class Weights:
             return TensorData(source.form, self._restore(source.constant))
 
         inputs = {name: mapped(tensor, given) for name, given in recipe.inputs.items()}
-        constant.storage = self._eager.run(recipe.choice, inputs)[recipe.output].storage
+        with self._memory.faults.confirmed():
+            outputs = self._eager.run(recipe.choice, inputs)
+        constant.storage = outputs[recipe.output].storage
         for given in flat(inputs.values()):
             given.storage.derived.clear()  # the op will not run again
 

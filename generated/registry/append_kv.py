@@ -13,6 +13,10 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
 
 
+def _direct_faults_1(e: r.Env) -> r.Shape:
+    return tuple((1,))
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
@@ -48,20 +52,23 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='append_kv_direct_f32',
-        key=0xB0D1DB11693F3ADB,
+        key=0x8A8A4EA705DCD908,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major'},
+        layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
+        scratch=(('faults', 'i32', _direct_faults_1),),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         steps=(
             r.Step(
                 name='append_kv_direct_f32',
-                key=0xB0D1DB11693F3ADB,
+                key=0x8A8A4EA705DCD908,
                 bindings=(
                     r.Binding(1, 'k', 'f32'),
                     r.Binding(2, 'v', 'f32'),
                     r.Binding(3, 'k_cache', 'f32', writable=True),
                     r.Binding(4, 'v_cache', 'f32', writable=True),
                     r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIIIII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1,
@@ -70,21 +77,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='append_kv_direct_f16',
-        key=0x535A2B9818D88DC7,
+        key=0x6F85251EEFAD02CB,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major'},
+        layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        scratch=(('faults', 'i32', _direct_faults_1),),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         steps=(
             r.Step(
                 name='append_kv_direct_f16',
-                key=0x535A2B9818D88DC7,
+                key=0x6F85251EEFAD02CB,
                 bindings=(
                     r.Binding(1, 'k', 'f16'),
                     r.Binding(2, 'v', 'f16'),
                     r.Binding(3, 'k_cache', 'f16', writable=True),
                     r.Binding(4, 'v_cache', 'f16', writable=True),
                     r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIIIII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1,

@@ -10,6 +10,8 @@ def _derive_1(e: r.Env) -> None:
     e.T = e.x2 if e.heads_first else e.x1
     if not (e.P > 0 or e.T == 0):
         raise r.refusal('the tables have no rows', P=e.P, T=e.T)
+    if not (e.has_position_ids or e.T <= e.P):
+        raise r.refusal('there are more tokens than the tables have rows', T=e.T, P=e.P)
     e.tables = r.prod(e._lead)
     if not (len(e.cos) <= 3 and e.tables in (1, e.B)):
         raise r.refusal('the tables must be [P, R] or [B, P, R]', tables=e.tables, cos=e.cos, B=e.B)
@@ -22,6 +24,10 @@ def _derive_1(e: r.Env) -> None:
     if not (not e.has_position_ids or e.position_ids[-1] == e.T):
         raise r.refusal('`position_ids` must have the shape [id_rows, T]', T=e.T, position_ids=e.position_ids)
     e.y = (e.B, e.x1, e.x2, e.D)
+
+
+def _direct_faults_1(e: r.Env) -> r.Shape:
+    return tuple((1,))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -57,14 +63,16 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rotary_embedding_direct_f32',
-        key=0xBE878740410C6929,
+        key=0x0D64DD3D676D439B,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        scratch=(('faults', 'i32', _direct_faults_1),),
+        faults=("a token's position is not a row of `cos` and `sin`. Make the tables longer.",),
         steps=(
             r.Step(
                 name='rotary_embedding_direct_f32',
-                key=0xBE878740410C6929,
+                key=0x0D64DD3D676D439B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -72,6 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'position_ids', 'i32'),
                     r.Binding(5, 'position', 'i32'),
                     r.Binding(6, 'y', 'f32', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
                 params='<4I4I4IIIIIIIIIIII4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
@@ -80,15 +89,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_embedding_direct_f16',
-        key=0x84A67BC29E2F7C34,
+        key=0x920A511CC1F130A6,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        scratch=(('faults', 'i32', _direct_faults_1),),
+        faults=("a token's position is not a row of `cos` and `sin`. Make the tables longer.",),
         steps=(
             r.Step(
                 name='rotary_embedding_direct_f16',
-                key=0x84A67BC29E2F7C34,
+                key=0x920A511CC1F130A6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -96,6 +107,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'position_ids', 'i32'),
                     r.Binding(5, 'position', 'i32'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
                 params='<4I4I4IIIIIIIIIIII4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,

@@ -19,6 +19,10 @@ def _derive_1(e: r.Env) -> None:
     e.q = (e.B, e.T, e.H, e.D)
 
 
+def _direct_faults_1(e: r.Env) -> r.Shape:
+    return tuple((1,))
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
@@ -27,7 +31,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.prod(e.qkv)
     return r.Launch(
         ((t1 + 127) // 128, 1, 1),
-        (e.G, e.H, e.P, e.S, e.T, e.positions, t1),
+        (e.G, e.H, e.S, e.T, e.positions, t1),
         (e.heads, e.D, e.R, e.interleaved),
     )
 
@@ -52,14 +56,16 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rotary_qkv_direct_f32',
-        key=0x3D4962AB1F19F353,
+        key=0xE0554CBFDADF1E3C,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
+        scratch=(('faults', 'i32', _direct_faults_1),),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         steps=(
             r.Step(
                 name='rotary_qkv_direct_f32',
-                key=0x3D4962AB1F19F353,
+                key=0xE0554CBFDADF1E3C,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -68,23 +74,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'v_cache', 'f32', writable=True),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'q', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
+                params='<4IIIIIII8x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='rotary_qkv_direct_f16',
-        key=0xD1871ACE7BD248D5,
+        key=0x99B0A6753280A178,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        scratch=(('faults', 'i32', _direct_faults_1),),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
         steps=(
             r.Step(
                 name='rotary_qkv_direct_f16',
-                key=0xD1871ACE7BD248D5,
+                key=0x99B0A6753280A178,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -93,8 +102,9 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'v_cache', 'f16', writable=True),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'q', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIII4x',
+                params='<4IIIIIII8x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),

@@ -90,7 +90,8 @@ class Eager:
         key, derived = (library, op, values, given.form, layout), given.storage.derived
         if key not in derived:
             packer = self._dispatcher.op(library, op)
-            packed = self.convert(self.call(library, packer, (given,), values)[0], layout)
+            with self._encoder.faults.confirmed():
+                packed = self.convert(self.call(library, packer, (given,), values)[0], layout)
             if packed.form.dtype != given.form.dtype:
                 raise Error(f"{choice.variant.name}: `{op}` must keep the dtype of `{name}`")
             if packed.storage is given.storage:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from shaderloom.runtime.backends.protocol import Backend, Command, Program, Resizable, Resource
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.faults import FLAGS
 from shaderloom.runtime.tensors.memory import Memory, Storage
 
 from .launches import Choice, Dispatch, texture_type
@@ -22,6 +23,7 @@ class Encoder:
 
     def __init__(self, backend: Backend, memory: Memory, pipelines: Pipelines) -> None:
         self._backend, self._memory, self._pipelines = backend, memory, pipelines
+        self.faults = memory.faults
         self.encodes = 0
 
     def command(
@@ -39,14 +41,19 @@ class Encoder:
     def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program:
         program = self._backend.record(commands, resizable=resizable)
         self.encodes += len(commands)
-        return program
+        return self.faults.watch(program, commands)
 
     def _resources(
         self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any]
     ) -> tuple[Resource, ...]:
         resources = []
         for binding in dispatch.step.bindings:
-            stored: Stored | None = bound_to(dispatch, bound[binding.operand])
+            stored: Stored | None = bound_to(dispatch, bound.get(binding.operand))
+            if stored is None and binding.operand == FLAGS and choice.variant.faults:
+                reporter = self.faults.reporter(choice.call.op.name, choice.variant.faults)
+                self.faults.arm(reporter)
+                resources.append(reporter.flags.buffer)
+                continue
             if stored is None:
                 resources.append(self._memory.placeholder(texture_type(choice.variant, binding)))
                 continue

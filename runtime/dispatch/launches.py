@@ -8,6 +8,7 @@ from math import copysign, inf, isnan, nan, prod
 from typing import Any
 
 from shaderloom.runtime.backends.protocol import Constant, DeviceInfo, Extent
+from shaderloom.runtime.faults import FLAGS
 from shaderloom.runtime.formats import (
     DTYPES,
     LAYOUTS,
@@ -106,6 +107,8 @@ def prepare(
     scratch, prepack, dispatches = {}, {}, []
     try:
         for name, dtype, rule in variant.scratch:
+            if name == FLAGS and variant.faults:
+                continue  # the device keeps these, for every call of the op
             check_shape(shape := rule(env))
             _check_fit(name, shape, dtype, "row_major", device)
             scratch[name] = Form(shape, dtype, "row_major")

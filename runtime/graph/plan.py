@@ -162,7 +162,7 @@ class Plan:
                 reads: list[Place] = []
                 writes: list[Place] = []
                 for binding in dispatch.step.bindings:
-                    if operand := bound_to(dispatch, task.bound[binding.operand]):
+                    if operand := bound_to(dispatch, task.bound.get(binding.operand)):
                         (writes if binding.writable else reads).append(operand)
                 barrier = any(place.block in written for place in (*reads, *writes))
                 if barrier := barrier or any(place.block in read for place in writes):

@@ -10,6 +10,7 @@ import numpy as np
 from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import Backend, Extent, Program, Resource
 from shaderloom.runtime.errors import Error, OutOfMemory
+from shaderloom.runtime.faults import Faults
 from shaderloom.runtime.formats import DTYPES, TEXTURE_LIMITS, TEXTURES, Array, Form, TextureType
 
 POOL_BYTES = 256 << 20  # or twice what is live, if that is more
@@ -53,8 +54,8 @@ class Storage:
 
 
 class Memory:
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, faults: Faults | None = None) -> None:
+        self.backend, self.faults = backend, faults or Faults(backend)
         self.allocations = 0
         self.poison = False  # fill new storage and padding with NaN, so that a check sees them
         self._live_bytes = self._pooled_bytes = 0
@@ -95,10 +96,13 @@ class Memory:
             data = formats.pack(array, form, POISON * self.poison)
             self.backend.write(storage.resource, data, form.extent)
 
-    def read(self, storage: Storage, form: Form) -> Array:
+    def read(self, storage: Storage, form: Form, *, raise_faults: bool = True) -> Array:
         if not (nbytes := form.nbytes):
+            if raise_faults:
+                self.faults.check()
             return np.empty(form.shape, DTYPES[form.dtype].numpy)
-        data = self.backend.read(storage.resource, nbytes + -nbytes % 4, form.extent)
+        read = self.faults.read if raise_faults else self.backend.read
+        data = read(storage.resource, nbytes + -nbytes % 4, form.extent)
         return formats.unpack(data, form)
 
     def copy(self, source: Storage, target: Storage, form: Form) -> None:

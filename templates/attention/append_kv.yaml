@@ -1,7 +1,7 @@
 op: append_kv
 doc: |
-  Writes new keys and values into their caches, in place, from token `position` on. Tokens that
-  fall outside the caches are dropped. Give `attention` the caches and the same `position`.
+  Writes new keys and values into their caches, in place, from token `position` on. A token that
+  falls outside the caches is an error. Give `attention` the caches and the same `position`.
 inputs:
   k: {shape: "B, k1, k2, D", doc: "[B, G, T, D], or [B, T, G, D] without `heads_first`."}
   v: B, k1, k2, E
@@ -17,9 +17,11 @@ assert:
   - {that: k1 == c1 if heads_first else k2 == c2, else: the caches must have as many heads as `k`}
   - {that: k2 <= c2 if heads_first else k1 <= c1, else: there are more tokens than the caches hold}
   - {that: "positions in [1, B]", else: "`position` must hold 1 or B values"}
+faults:
+  outside: the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.
 reference: reference.py:append_kv
 check:
-  ranges: {position: [-1, 8]}
+  ranges: {position: [0, c2 - k2 if heads_first else c1 - k1]}
   cases:
     - {k: [2, 3, 2, 5], v: [2, 3, 2, 3], k_cache: [2, 3, 9, 5], v_cache: [2, 3, 9, 3], position: [2]}
     - {k: [2, 3, 2, 8], v: [2, 3, 2, 8], k_cache: [2, 9, 2, 8], v_cache: [2, 9, 2, 8], position: [1], heads_first: false}

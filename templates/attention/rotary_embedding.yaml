@@ -4,7 +4,7 @@ doc: |
   (a, b) becomes (a * cos - b * sin, a * sin + b * cos).
 
   Token t reads row `position + t` of the tables, or row `position_ids[b, t]`. A row that the tables
-  lack is taken as the nearest one.
+  lack is an error.
 inputs:
   x: {shape: "B, x1, x2, D", doc: "[B, H, T, D], or [B, T, H, D] without `heads_first`."}
   cos: {shape: "..., P, R", doc: "[P, R], or [B, P, R] for a table to each batch."}
@@ -26,13 +26,16 @@ values:
 assert:
   - {that: 2 * R <= D, else: the tables have more pairs than a head}
   - {that: P > 0 or T == 0, else: the tables have no rows}
+  - {that: has_position_ids or T <= P, else: there are more tokens than the tables have rows}
   - {that: "cos.rank <= 3 and tables in [1, B]", else: "the tables must be [P, R] or [B, P, R]"}
   - {that: not (has_position and has_position_ids), else: "give `position` or `position_ids`, not both"}
   - {that: "not has_position or positions in [1, B]", else: "`position` must hold 1 or B values"}
   - {that: "not has_position_ids or id_rows in [1, B]", else: "`position_ids` must have 1 or B rows"}
+faults:
+  outside: a token's position is not a row of `cos` and `sin`. Make the tables longer.
 reference: reference.py:rotary_embedding
 check:
-  ranges: {position: [-1, P], position_ids: [-1, P]}
+  ranges: {position: [0, P - T], position_ids: [0, P - 1]}
   cases:
     - {x: [2, 3, 5, 8], cos: [9, 4], sin: [9, 4], position_ids: [2, 5]}
     - {x: [2, 3, 5, 9], cos: [2, 5, 3], sin: [2, 5, 3], interleaved: true}

@@ -2,7 +2,8 @@ op: rotary_qkv
 doc: |
   All that a decoder does between its one QKV product and `attention`, in one dispatch: it splits
   the heads, applies `rotary_embedding` to the queries and keys, does `append_kv`, and returns the
-  queries. Tokens come before heads in every operand.
+  queries. Tokens come before heads in every operand. A token that falls outside the caches is an
+  error.
 inputs:
   qkv: {shape: "B, T, heads, D", doc: "H heads of queries, G of keys, then G of values."}
   cos: P, R
@@ -25,9 +26,11 @@ assert:
   - {that: P >= S, else: the tables must have a row for each token that the caches hold}
   - {that: T <= S, else: there are more tokens than the caches hold}
   - {that: "positions in [1, B]", else: "`position` must hold 1 or B values"}
+faults:
+  outside: the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.
 reference: reference.py:rotary_qkv
 check:
-  ranges: {position: [-1, S]}
+  ranges: {position: [0, S - T]}
   cases:
     - {qkv: [2, 3, 8, 8], cos: [9, 4], sin: [9, 4], k_cache: [2, 9, 2, 8], v_cache: [2, 9, 2, 8], position: [2]}
     - {qkv: [1, 1, 3, 7], cos: [9, 2], sin: [9, 2], k_cache: [1, 8, 1, 7], v_cache: [1, 8, 1, 7], position: [1], interleaved: true}

@@ -1,7 +1,14 @@
-op: gather
-doc: |
-  Picks slices of x along an axis, as NumPy's `take`.
-  A negative index counts from the end, and one that is out of range gives zeros.
+family:
+  gather:
+    doc: |
+      Picks slices of x along an axis, as NumPy's `take`.
+      A negative index counts from the end, and one that is out of range gives zeros.
+  checked_gather:
+    doc: As `gather`, but an index that is out of range is an error.
+    faults:
+      index: an index is out of range for the axis that it picks from
+    check: {ranges: {indices: [-length, length - 1]}}
+
 inputs:
   x: ...
   indices: {shape: ..., dtype: i32, layout: row_major, independent: true}

@@ -212,7 +212,10 @@ class _Planner:
             for name, items in (tensors.items() if choice.dispatches else ())
         }
         made = dict(zip(dict(op.outputs), map(formats.plain, choice.outputs), strict=True))
-        bound |= {name: [_Tensor(prefix + name, f)] for name, f in (made | choice.scratch).items()}
+        scratch = dict(choice.scratch)
+        if choice.variant.faults:
+            scratch["faults"] = Form((len(choice.variant.faults),), "i32", "row_major")
+        bound |= {name: [_Tensor(prefix + name, f)] for name, f in (made | scratch).items()}
         steps += [self.step(d, bound) for d in choice.dispatches if d.grid[0]]
         return choice.variant, [bound[name][0] for name in made]
 

@@ -12,6 +12,7 @@ from shaderloom.runtime.device import Device
 from shaderloom.runtime.dispatch.eager import Eager, Operand
 from shaderloom.runtime.dispatch.launches import Choice, texture_type
 from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.errors import Fault
 from shaderloom.runtime.formats import Array, Form
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Kind, Memory, Storage, bytes_of, least_kind
@@ -93,6 +94,7 @@ class Bench:
     @contextmanager
     def holding(self) -> Iterator[None]:
         with self._device.context.session():
+            self._device.context.faults.check()  # of earlier work, which is no variant's
             try:
                 yield
             finally:
@@ -129,7 +131,12 @@ class Bench:
         }
         arrays = dict(zip(tensors, oracle.inputs, strict=True))
         memory.poison_placeholders(self._device.context.memory, choice)
-        outputs = self._eager.run(choice, tensors)
+        try:
+            outputs = self._eager.run(choice, tensors)
+            self._device.context.faults.check()
+        except Fault as error:
+            fix = "if these inputs do break a precondition, rule them out under `check: ranges`"
+            return [], f"it reports a fault on a valid case: {error}\nfix: {fix}"
         tensors |= zip((name for name, _ in call.op.outputs), outputs, strict=True)
 
         results: dict[str, Array] = {}

@@ -59,6 +59,7 @@ class Rig:
     """One call's inputs on a device. Its user holds the device's lock."""
 
     def __init__(self, device: Device, call: Call, inputs: Sequence[Data]) -> None:
+        device.context.faults.check()  # of earlier work, which `watch` would discard
         self._device = device
         self._arrays = {i.name: data for i, data in zip(call.op.inputs, inputs, strict=True)}
         self._updated = [i.name for i in call.op.inputs if i.update]
@@ -90,10 +91,14 @@ class Rig:
     def watch(self, choice: Choice) -> Iterator[Watch]:
         """A timer of all of a choice's steps. Prepacks and conversions are done beforehand."""
         commands, bound = self._commands(choice)
+        faults = self._device.context.faults
         with ExitStack() as stack:
+            # Inputs that are made up, or updated over and over, may break a precondition.
+            stack.callback(faults.discard)
 
             def recorded(repeats: int) -> Watch:
                 program = self._device.context.backend.record(commands * repeats, resizable=False)
+                program = faults.watch(program, commands)
                 stack.callback(program.destroy)
                 return lambda: gpu_seconds(program, choice, repeats)
 

@@ -22,6 +22,15 @@ layout(set = 0, binding = 2, std430) readonly buffer wgsl_block3 { float v_data[
 layout(set = 0, binding = 3, std430) buffer wgsl_block4 { float k_cache_data[]; };
 layout(set = 0, binding = 4, std430) buffer wgsl_block5 { float v_cache_data[]; };
 layout(set = 0, binding = 5, std430) readonly buffer wgsl_block6 { int position_data[]; };
+layout(set = 0, binding = 6, std430) buffer wgsl_block7 { int faults_data[]; };
+
+void store_faults(const uint i, const int value) {
+  faults_data[i] = value;
+}
+
+void fault_outside() {
+  store_faults(0u, 1);
+}
 
 float load_k(const uint i) {
   return k_data[i];
@@ -54,10 +63,12 @@ void run(const uvec3 global) {
   uvec2 at = uvec2(row / max(params.k2, 1u) % max(params.k1, 1u), row % max(params.k2, 1u));
   // A negative place wraps, and so is past the end too.
   uint start = uint(load_position(min(b, params.positions - 1u)));
-  at += params.heads_first != 0u ? uvec2(0u, start) : uvec2(start, 0u);
-  if (at.x >= params.c1 || at.y >= params.c2) {
+  uint room = params.heads_first != 0u ? params.c2 - params.k2 : params.c1 - params.k1;
+  if (start > room) {
+    fault_outside();
     return;
   }
+  at += params.heads_first != 0u ? uvec2(0u, start) : uvec2(start, 0u);
   uint slot = (b * params.c1 + at.x) * params.c2 + at.y;
   if (d < params.D) {
     store_k_cache(slot * params.D + d, load_k(row * params.D + d));

@@ -20,6 +20,11 @@ struct Params {
 @group(0) @binding(3) var<storage, read_write> k_cache_data: array<f32>;
 @group(0) @binding(4) var<storage, read_write> v_cache_data: array<f32>;
 @group(0) @binding(5) var<storage, read> position_data: array<i32>;
+@group(0) @binding(6) var<storage, read_write> faults_data: array<i32>;
+
+fn fault_outside() {
+  store_faults(0u, 1);
+}
 
 fn load_k(i: u32) -> f32 {
   return k_data[i];
@@ -41,6 +46,10 @@ fn load_position(i: u32) -> i32 {
   return position_data[i];
 }
 
+fn store_faults(i: u32, value: i32) {
+  faults_data[i] = value;
+}
+
 // One thread for each new element: a head's D of the key, then its E of the value.
 
 fn run(global: vec3u) {
@@ -53,10 +62,12 @@ fn run(global: vec3u) {
   var at = vec2u(row / params.k2 % params.k1, row % params.k2);
   // A negative place wraps, and so is past the end too.
   let start = u32(load_position(min(b, params.positions - 1u)));
-  at += select(vec2u(start, 0u), vec2u(0u, start), params.heads_first != 0u);
-  if at.x >= params.c1 || at.y >= params.c2 {
+  let room = select(params.c1 - params.k1, params.c2 - params.k2, params.heads_first != 0u);
+  if start > room {
+    fault_outside();
     return;
   }
+  at += select(vec2u(start, 0u), vec2u(0u, start), params.heads_first != 0u);
   let slot = (b * params.c1 + at.x) * params.c2 + at.y;
   if d < params.D {
     store_k_cache(slot * params.D + d, load_k(row * params.D + d));

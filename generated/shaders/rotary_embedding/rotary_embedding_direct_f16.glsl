@@ -29,9 +29,18 @@ layout(set = 0, binding = 3, std430) readonly buffer wgsl_block4 { float16_t sin
 layout(set = 0, binding = 4, std430) readonly buffer wgsl_block5 { int position_ids_data[]; };
 layout(set = 0, binding = 5, std430) readonly buffer wgsl_block6 { int position_data[]; };
 layout(set = 0, binding = 6, std430) buffer wgsl_block7 { float16_t y_data[]; };
+layout(set = 0, binding = 7, std430) buffer wgsl_block8 { int faults_data[]; };
 layout(constant_id = 0) const uint workgroup_x = 1u;
 layout(constant_id = 1) const uint workgroup_y = 1u;
 layout(constant_id = 2) const uint workgroup_z = 1u;
+
+void store_faults(const uint i, const int value) {
+  faults_data[i] = value;
+}
+
+void fault_outside() {
+  store_faults(0u, 1);
+}
 
 uint x_index(const uvec4 at) {
   uvec4 dims = params.x_dims;
@@ -98,7 +107,11 @@ float element(const uvec4 at) {
   } else if (params.has_position != 0u) {
     place += min(load_position(min(b, params.positions - 1u)), int(params.P));
   }
-  uint row = min(b, params.tables - 1u) * params.P + uint(min(max(place, 0), int(params.P) - 1));
+  if (place < 0 || place >= int(params.P)) {
+    fault_outside();
+    return 0.0;
+  }
+  uint row = min(b, params.tables - 1u) * params.P + uint(place);
   return rotated(x_index(at) - at.w, at.w, row);
 }
 

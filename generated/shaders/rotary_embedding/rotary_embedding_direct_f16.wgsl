@@ -27,9 +27,14 @@ struct Params {
 @group(0) @binding(4) var<storage, read> position_ids_data: array<i32>;
 @group(0) @binding(5) var<storage, read> position_data: array<i32>;
 @group(0) @binding(6) var<storage, read_write> y_data: array<f16>;
+@group(0) @binding(7) var<storage, read_write> faults_data: array<i32>;
 @id(0) override workgroup_x: u32 = 1;
 @id(1) override workgroup_y: u32 = 1;
 @id(2) override workgroup_z: u32 = 1;
+
+fn fault_outside() {
+  store_faults(0u, 1);
+}
 
 fn x_index(at: vec4u) -> u32 {
   let dims = params.x_dims;
@@ -67,6 +72,10 @@ fn store_y(i: u32, value: f32) {
   y_data[i] = f16(value);
 }
 
+fn store_faults(i: u32, value: i32) {
+  faults_data[i] = value;
+}
+
 // One thread for each element.
 
 // Element `d` of the head that starts at `head`, turned by the angles in row `row` of the tables.
@@ -97,7 +106,11 @@ fn element(at: vec4u) -> f32 {
   } else if params.has_position != 0u {
     place += min(load_position(min(b, params.positions - 1u)), i32(params.P));
   }
-  let row = min(b, params.tables - 1u) * params.P + u32(clamp(place, 0, i32(params.P) - 1));
+  if place < 0 || place >= i32(params.P) {
+    fault_outside();
+    return 0.0;
+  }
+  let row = min(b, params.tables - 1u) * params.P + u32(place);
   return rotated(x_index(at) - at.w, at.w, row);
 }
 

@@ -7,7 +7,6 @@ struct Params {
   grid: vec4u,
   G: u32,
   H: u32,
-  P: u32,
   S: u32,
   T: u32,
   positions: u32,
@@ -22,10 +21,15 @@ struct Params {
 @group(0) @binding(5) var<storage, read_write> v_cache_data: array<f16>;
 @group(0) @binding(6) var<storage, read> position_data: array<i32>;
 @group(0) @binding(7) var<storage, read_write> q_data: array<f16>;
+@group(0) @binding(8) var<storage, read_write> faults_data: array<i32>;
 @id(3) override fixed_heads: u32 = 1;
 @id(4) override fixed_D: u32 = 1;
 @id(5) override fixed_R: u32 = 1;
 @id(6) override fixed_interleaved: u32 = 1;
+
+fn fault_outside() {
+  store_faults(0u, 1);
+}
 
 fn load_qkv(i: u32) -> f32 {
   return f32(qkv_data[i]);
@@ -53,6 +57,10 @@ fn load_position(i: u32) -> i32 {
 
 fn store_q(i: u32, value: f32) {
   q_data[i] = f16(value);
+}
+
+fn store_faults(i: u32, value: i32) {
+  faults_data[i] = value;
 }
 
 // One thread for each element of qkv. Its head tells where it goes.
@@ -85,13 +93,17 @@ fn run(global: vec3u) {
   let head = i / fixed_D % fixed_heads;
   let token = i / fixed_D / fixed_heads;
   let b = token / params.T;
-  let start = min(load_position(min(b, params.positions - 1u)), i32(params.P));
-  let place = start + i32(token % params.T);
-  let row = u32(clamp(place, 0, i32(params.P) - 1));
+  // A negative start wraps, and so is past the end too. The tables are as long as the caches.
+  let start = u32(load_position(min(b, params.positions - 1u)));
+  if start > params.S - params.T {
+    fault_outside();
+    return;
+  }
+  let row = start + token % params.T;
   if head < params.H {
     store_q((token * params.H + head) * fixed_D + d, rotated(i - d, d, row));
-  } else if place >= 0 && place < i32(params.S) {
-    let slot = (b * params.S + u32(place)) * params.G + head - params.H;
+  } else {
+    let slot = (b * params.S + row) * params.G + head - params.H;
     if head < params.H + params.G {
       store_k_cache(slot * fixed_D + d, rotated(i - d, d, row));
     } else {

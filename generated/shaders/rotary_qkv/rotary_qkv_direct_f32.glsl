@@ -8,7 +8,6 @@ struct Params {
   uvec4 grid;
   uint G;
   uint H;
-  uint P;
   uint S;
   uint T;
   uint positions;
@@ -22,10 +21,19 @@ layout(set = 0, binding = 4, std430) buffer wgsl_block5 { float k_cache_data[]; 
 layout(set = 0, binding = 5, std430) buffer wgsl_block6 { float v_cache_data[]; };
 layout(set = 0, binding = 6, std430) readonly buffer wgsl_block7 { int position_data[]; };
 layout(set = 0, binding = 7, std430) buffer wgsl_block8 { float q_data[]; };
+layout(set = 0, binding = 8, std430) buffer wgsl_block9 { int faults_data[]; };
 layout(constant_id = 3) const uint fixed_heads = 1u;
 layout(constant_id = 4) const uint fixed_D = 1u;
 layout(constant_id = 5) const uint fixed_R = 1u;
 layout(constant_id = 6) const uint fixed_interleaved = 1u;
+
+void store_faults(const uint i, const int value) {
+  faults_data[i] = value;
+}
+
+void fault_outside() {
+  store_faults(0u, 1);
+}
 
 float load_qkv(const uint i) {
   return qkv_data[i];
@@ -84,13 +92,17 @@ void run(const uvec3 global) {
   uint head = i / max(fixed_D, 1u) % max(fixed_heads, 1u);
   uint token = i / max(fixed_D, 1u) / max(fixed_heads, 1u);
   uint b = token / max(params.T, 1u);
-  int start = min(load_position(min(b, params.positions - 1u)), int(params.P));
-  int place = start + int(token % max(params.T, 1u));
-  uint row = uint(min(max(place, 0), int(params.P) - 1));
+  // A negative start wraps, and so is past the end too. The tables are as long as the caches.
+  uint start = uint(load_position(min(b, params.positions - 1u)));
+  if (start > params.S - params.T) {
+    fault_outside();
+    return;
+  }
+  uint row = start + token % max(params.T, 1u);
   if (head < params.H) {
     store_q((token * params.H + head) * fixed_D + d, rotated(i - d, d, row));
-  } else if (place >= 0 && place < int(params.S)) {
-    uint slot = (b * params.S + uint(place)) * params.G + head - params.H;
+  } else {
+    uint slot = (b * params.S + row) * params.G + head - params.H;
     if (head < params.H + params.G) {
       store_k_cache(slot * fixed_D + d, rotated(i - d, d, row));
     } else {

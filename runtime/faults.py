@@ -1,0 +1,147 @@
+"""Faults: broken preconditions that kernels report, raised at the next read-back.
+
+An op that declares faults has one small buffer on the device, with a word for each. Queuing a
+kernel that binds the buffer arms it. A read-back brings the armed buffers along, so a correct run
+waits no more often, and a device with nothing armed does no work here.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from .backends.protocol import Backend, Bytes, Command, Extent, Flags, Program, Resource
+from .errors import DriverLimit, Error, Fault
+
+#: The scratch tensor in which a variant with faults sets their flags.
+FLAGS = "faults"
+
+
+@dataclass(frozen=True, eq=False)
+class Reporter:
+    """The flags of one op, and the error that each of their words stands for."""
+
+    flags: Flags
+    messages: tuple[str, ...]
+    error: type[Error]
+
+
+class Faults:
+    """Its caller holds the device's lock."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._reporters: dict[tuple[str, tuple[str, ...]], Reporter] = {}
+        self._by_buffer: dict[Resource, Reporter] = {}
+        self._armed: dict[Reporter, set[threading.Thread]] = {}  # and who armed each
+        self._armings = 0
+        # Faults that were found, and that a thread has yet to hear of.
+        self._unheard: dict[threading.Thread, dict[str, type[Error]]] = {}
+
+    def reporter(self, op: str, messages: tuple[str, ...], error: type[Error] = Fault) -> Reporter:
+        if (reporter := self._reporters.get((op, messages))) is None:
+            flags = self._backend.create_flags(-(-len(messages) // 4) * 16)
+            reporter = Reporter(flags, tuple(f"{op}: {message}" for message in messages), error)
+            self._clear(reporter)
+            self._by_buffer[flags.buffer] = reporter
+            self._reporters[op, messages] = reporter
+        return reporter
+
+    def arm(self, reporter: Reporter) -> None:
+        """Call this before queuing a kernel that binds the reporter's buffer."""
+        self._armings += 1
+        self._armed.setdefault(reporter, set()).add(threading.current_thread())
+
+    def watch(self, program: Program, commands: Iterable[Command]) -> Program:
+        """The program of these commands, made to arm the flags that they bind at each run."""
+        if not self._by_buffer:
+            return program
+        bound = {resource for command in commands for resource in command.resources}
+        reporters = [reporter for buffer, reporter in self._by_buffer.items() if buffer in bound]
+        return _WatchedProgram(program, self.arm, reporters) if reporters else program
+
+    def read(self, resource: Resource, nbytes: int, extent: Extent | None) -> Bytes:
+        """Read as the backend does, or raise the faults of the work that was queued before."""
+        if not self._armed and not self._unheard:
+            return self._backend.read(resource, nbytes, extent)
+        data = self._backend.read(resource, nbytes, extent, [each.flags for each in self._armed])
+        self._collect()
+        self._raise()
+        return data
+
+    def check(self) -> None:
+        """Raise the faults of the work queued so far. It waits only if that work can fault."""
+        if self._armed:
+            self.read(next(iter(self._armed)).flags.buffer, 4, None)
+        elif self._unheard:
+            self._raise()
+
+    @contextmanager
+    def confirmed(self) -> Iterator[None]:
+        """Surrounds work whose result is to be cached, and raises at once if it faults."""
+        before = self._armings
+        yield
+        if self._armings != before:
+            self.check()
+
+    def discard(self) -> None:
+        """Forget the faults of work whose results nobody reads, unless the driver cut it short."""
+        with suppress(Fault):
+            self.check()
+
+    def _collect(self) -> None:
+        """Note the flags that are set before clearing them, so that an interrupt loses none.
+
+        A flag does not tell whose call set it, and threads may pass tensors to each other. So the
+        reader hears of a fault, and so does every thread that queued the op.
+        """
+        for reporter, threads in self._armed.items():
+            if any(reporter.flags.host):
+                words = reporter.flags.host.cast("I")
+                found = [text for text, word in zip(reporter.messages, words, strict=False) if word]
+                for thread in (*threads, threading.current_thread()):
+                    self._unheard.setdefault(thread, {}).update(
+                        dict.fromkeys(found, reporter.error)
+                    )
+                self._clear(reporter)
+        self._armed = {}
+
+    def _raise(self) -> None:
+        if not self._unheard:
+            return
+        own = self._unheard.get(thread := threading.current_thread(), {})
+        others = {t: f for t, f in self._unheard.items() if t is not thread and t.is_alive()}
+        # A kernel that was cut short may have caused the other faults.
+        error = (DriverLimit if DriverLimit in own.values() else Fault)("\n".join(own))
+        self._unheard = others
+        if own:
+            raise error
+
+    def _clear(self, reporter: Reporter) -> None:
+        buffer, host = reporter.flags
+        self._backend.write(buffer, np.zeros(len(host), np.uint8))
+
+
+class _WatchedProgram:
+    def __init__(
+        self, program: Program, arm: Callable[[Reporter], None], reporters: Sequence[Reporter]
+    ) -> None:
+        self._program, self._arm, self._reporters = program, arm, reporters
+        self.update, self.update_all = program.update, program.update_all
+        self.destroy = program.destroy
+
+    def run(self) -> None:
+        self._armed().run()
+
+    def profile(self) -> list[float]:
+        return self._armed().profile()
+
+    def time(self) -> float:
+        return self._armed().time()
+
+    def _armed(self) -> Program:
+        for reporter in self._reporters:
+            self._arm(reporter)
+        return self._program

@@ -1,0 +1,19 @@
+op: require
+doc: A copy of x. It is an error if any element of `condition` is false.
+inputs:
+  x: ...
+  condition: {shape: ..., dtype: bool, independent: true}
+outputs:
+  y: ...
+faults:
+  unmet: an element of `condition` is false
+reference: reference.py:require
+check: {ranges: {condition: [1, 1]}}
+
+kernels:
+  direct:
+    template: require.wgsl.j2
+    axes:
+      dtype: [f32, f16, i32, bool]
+    workgroup: 128
+    grid: ceil_div(max(x.size, condition.size), 128)
