@@ -226,6 +226,29 @@ def round_up(a: int, b: int) -> int:
     return -(-a // b) * b
 
 
+def log2(number: int) -> int:
+    """Rounded down."""
+    if number < 1:
+        raise ValueError("log2 of a number below 1")
+    return number.bit_length() - 1
+
+
+def shift_left(number: int, count: int) -> int:
+    return _within_64_bits(number << min(count, 64))
+
+
+def power(base: int, exponent: int) -> int:
+    if not 0 <= exponent <= 64:
+        raise ValueError("an exponent is outside 0 to 64")
+    return _within_64_bits(base**exponent)
+
+
+def _within_64_bits(number: int) -> int:
+    if abs(number) >= 1 << 63:
+        raise OverflowError("a whole number is past the limit of 64 bits")
+    return number
+
+
 def span(*bounds: int) -> Shape:
     numbers = range(*bounds)
     if len(numbers) > 64:

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Iterable
 
 from shaderloom.codegen import expressions as x
-from shaderloom.codegen.expressions import BOOL, FLOAT, INT, INTS, STR, Expr
+from shaderloom.codegen.expressions import BOOL, FLOAT, INT, INTS, STR, Expr, item_type
 from shaderloom.codegen.model import Lets, Rule, Tree
 from shaderloom.codegen.spec.scopes import Scope, Symbol
 
@@ -24,6 +24,10 @@ _OPERATORS: dict[type, str] = {
     ast.Div: "divide",
     ast.FloorDiv: "floor_div",
     ast.Mod: "mod",
+    ast.RShift: "shift_right",
+    ast.BitAnd: "bit_and",
+    ast.BitOr: "bit_or",
+    ast.BitXor: "bit_xor",
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.Lt: "<",
@@ -31,10 +35,6 @@ _OPERATORS: dict[type, str] = {
     ast.Gt: ">",
     ast.GtE: ">=",
 }
-
-
-def item_type(kind: str) -> str:
-    return kind[5:-1]
 
 
 def literal(value: bool | int | float | str) -> Typed:
@@ -158,6 +158,8 @@ class Lowering:
     def _unaryop(self, node: ast.UnaryOp) -> Typed:
         if isinstance(node.op, ast.Not):
             return ("not", self.typed(node.operand)[0]), BOOL
+        if isinstance(node.op, ast.Invert):
+            return ("bit_not", self._as(node.operand, INT)), INT
         if isinstance(node.operand, ast.Constant) and isinstance(node.operand.value, int | float):
             return literal(-node.operand.value)
         (number,), kind = _unify(self.typed(node.operand), least=INT)
@@ -198,6 +200,8 @@ class Lowering:
         name = ast.unparse(node.func)
         if name in (INT, FLOAT):
             return cast(args[0], name), name
+        if name in x.CHECKED_OPERATORS.values():
+            return (name, *(cast(arg, INT) for arg in args)), INT
         if name == "len":
             return (name, args[0][0]), INT
         if name in ("min", "max") and len(args) > 1:

@@ -137,6 +137,9 @@ _FORMS = {
         *["($I + $I)", "($I - $I)", "($I - ($I - $I))", "($I * $I)", "(-$I)", "(- -$I)", "abs($I)"],
         *["min($I, $I)", "max($I, $B, $I)", "min($L)", "max($L)", "sum($L)", "len($L)", "$L[$I]"],
         *["int($F)", "($I if $B else $I)", "($B + $B)", "($B * $I)", "prod($L[:2])", "$L[-1]"],
+        *["($I & $I)", "($I | $B)", "($I ^ $I)", "(~$I)", "($I >> $I % 70)", "($I << $I % 8)"],
+        *["(2 ** ($I % 12))", "log2(abs($I) + (b > 0))"],
+        "((a << b % 50) % 1009)",
         "(a * 36028797018963971 % 1009 if -200 < a < 200 else b)",
     ],
     "F": [
@@ -177,7 +180,7 @@ def _expression(random, kind, depth):
 
 def formulas(count):
     """An op with a kernel for each of some random rules, whose values all reach the params."""
-    random, kernels = Random(0), {}
+    random, kernels = Random(9), {}
     for index in range(count):
         kernels[f"k{index}"] = {
             "template": "formula.wgsl.j2",
@@ -189,6 +192,9 @@ def formulas(count):
                 "listed": {"value": _expression(random, "L", 2), "type": "i32", "max_length": 16},
             },
         }
+    for index, text in enumerate(["a << b", "a >> b", "a ** b", "log2(a)", "(a << b) % 1009"]):
+        params = {"whole": {"value": text, "type": "i32"}, "real": "f", "listed": "x.shape"}
+        kernels[f"k{index}"] |= {"when": "True", "params": params}  # these meet each limit
     attrs = {"a": "i32", "b": "i32", "f": "f32", "flag": "bool"}
     attrs |= {"items": {"type": "i32", "max_length": 5}}
     attrs |= {"mode": {"type": "enum", "values": ["up", "down"]}}

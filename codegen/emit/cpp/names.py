@@ -4,7 +4,6 @@ import math
 
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.emit.spelling import Speller
-from shaderloom.codegen.emit.trees import item_type
 
 # Keywords, macros that common headers define in lower case, and what an export itself declares.
 RESERVED = frozenset(
@@ -41,7 +40,7 @@ def string(text: str) -> str:
 
 
 def type_of(kind: str) -> str:
-    return _TYPES.get(kind) or f"List<{type_of(item_type(kind))}>"
+    return _TYPES.get(kind) or f"List<{type_of(x.item_type(kind))}>"
 
 
 def dtype(name: str) -> str:

@@ -91,6 +91,8 @@ def test_random_rules(compare):
     refusals = "\n".join(plan.get("refusal", "") for plan in plans)
     for cause in ("division by zero", "out of range", "empty list", "square root", "does not fit"):
         assert cause in refusals
+    for cause in ("negative shift", "64 bits", "an exponent", "log2 of"):
+        assert cause in refusals
 
 
 def test_every_feature_of_a_spec(compare):

@@ -17,12 +17,14 @@ from shaderloom.codegen.emit.python.registry import _Python
 from shaderloom.codegen.errors import BuildError, Place
 from shaderloom.codegen.spec.scopes import Scope, Symbol
 from shaderloom.runtime import registry_v1 as r
+from shaderloom.tools.check import rules as check_rules
 
 PLACE = Place(Path("op.yaml"), 1)
 KINDS = {"a": x.INT, "b": x.INT, "f": x.FLOAT, "p": x.BOOL, "s": x.INTS, "w": x.STR}
 ORACLE = {
     "ceil_div": lambda a, b: (a + b - (1 if b > 0 else -1)) // b,
     "round_up": lambda a, b: a + -a % b,
+    "log2": lambda n: math.floor(math.log2(n)),
     "prod": math.prod,
     "sqrt": math.sqrt,
     "range": lambda *bounds: list(range(*bounds)),
@@ -33,7 +35,8 @@ GRAMMAR = {
         "a; b; 0; 1; 3; 7; -2; 256",
         "I + I; I - I; I * I; I // I; I % I; -I; I if B else I; min(I, I); max(I, I, I); abs(I); "
         "int(F); ceil_div(I, I); round_up(I, I); len(L); sum(L); prod(L); max(L); L[I]; B + I; "
-        "(-2) ** 3 * I; sum(k * I for k in L)",
+        "(-2) ** 3 * I; sum(k * I for k in L); I & I; I | I; I ^ I; ~(I + 0); I >> I; "
+        "I % 99 << I % 9; 2 ** (I % 20); (I % 99) ** 2; log2(I)",
     ),
     "F": (
         "f; 0.5; -0.0; -2.25; 1e3",
@@ -76,6 +79,14 @@ def evaluate(text, values, static=()):
     return list(result) if isinstance(result, tuple) else result
 
 
+def checkers(text, values, static):
+    """What `check` makes of a rule when it searches for calls."""
+    env = r.Env()
+    vars(env).update(values | {"s": tuple(values["s"])})
+    result = check_rules.rule(scope_of(values, static).compile(text, PLACE).node)(env)
+    return list(result) if isinstance(result, tuple) else result
+
+
 VALUES = st.fixed_dictionaries(
     {
         "a": st.integers(-9, 9),
@@ -104,9 +115,11 @@ def test_results_are_pythons(random, values):
             except BuildError as error:
                 # A constant fault is refused even in a branch that Python does not take.
                 causes = ("by zero", "past the end", "domain error", "empty sequence", "64 bits")
+                causes += ("is negative", "below 1")
                 assert any(cause in str(error) for cause in causes), text
             else:
                 assert found == expected, text
+                assert checkers(text, values, static) == expected, text
                 if isinstance(found, float) and isinstance(expected, float):
                     assert math.copysign(1, found) == math.copysign(1, expected), text
                 compared += 1
@@ -199,8 +212,16 @@ def test_an_ill_typed_expression_is_refused_or_runs_without_a_type_error(random,
         ("(k := 1)", "outside the expression language"),
         ("[] if p else 3", "mixes the types"),
         ("[] + 3", "mixes the types"),
-        ("a & 1", "the operators are"),
-        ("a ** 2", "takes constants"),
+        ("a @ 1", "the operators are"),
+        ("f ** 2", "unless both sides are constants"),
+        ("a ** -1", "from 0 to the limit of 64"),
+        ("1 << 10 ** 18", "limit of 64 bits"),
+        ("a >> -1", "is negative"),
+        ("f & 1", "take whole numbers"),
+        ("p | p", "take whole numbers"),
+        ("~p", "takes a whole number"),
+        ("log2(0)", "below 1"),
+        ("log2(f)", "does not fit"),
         ("f % 2", "whole numbers"),
     ],
     ids=lambda value: value[:20],

@@ -47,6 +47,7 @@ inline constexpr std::int64_t kMostInt = (std::numeric_limits<std::int64_t>::max
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr char kOverflow[] = "a whole number is past the limit of 64 bits";
+inline constexpr char kNegativeShift[] = "negative shift count";
 inline constexpr char kByZero[] = "division by zero";
 
 constexpr Int operator""_i(unsigned long long n) { return {static_cast<std::int64_t>(n)}; }
@@ -91,6 +92,40 @@ inline Int mod(Int a, Int b) {
 inline Int ceil_div(Int a, Int b) { return -floor_div(-a, b); }
 inline Int round_up(Int a, Int b) { return ceil_div(a, b) * b; }
 inline double divide(double a, double b) { return b == 0 ? fail<double>(kByZero) : a / b; }
+
+// Bit operations see a negative number in two's complement.
+inline Int checked(std::int64_t bits) { return bits < -kMostInt ? fail<Int>(kOverflow) : Int{bits}; }
+inline Int bit_and(Int a, Int b) { return checked(a.value & b.value); }
+inline Int bit_or(Int a, Int b) { return checked(a.value | b.value); }
+inline Int bit_xor(Int a, Int b) { return checked(a.value ^ b.value); }
+inline Int bit_not(Int a) { return checked(~a.value); }
+
+inline Int shift_left(Int a, Int count) {
+  if (count.value < 0) return fail<Int>(kNegativeShift);
+  if (a.value == 0) return a;
+  return count.value > 62 ? fail<Int>(kOverflow) : a * Int{std::int64_t{1} << count.value};
+}
+
+inline Int shift_right(Int a, Int count) {
+  if (count.value < 0) return fail<Int>(kNegativeShift);
+  const std::int64_t places = count.value > 63 ? 63 : count.value;
+  return {a.value < 0 ? ~(~a.value >> places) : a.value >> places};
+}
+
+inline Int power(Int base, Int exponent) {
+  if (exponent.value < 0 || exponent.value > 64) return fail<Int>("an exponent is outside 0 to 64");
+  Int result = 1_i;
+  for (std::int64_t i = 0; i < exponent.value; ++i) result = result * base;
+  return result;
+}
+
+// Rounded down.
+inline Int log2(Int a) {
+  if (a.value < 1) return fail<Int>("log2 of a number below 1");
+  Int result = 0_i;
+  while (a.value >>= 1) ++result.value;
+  return result;
+}
 
 inline double sqrt(double a) {
   return a < 0 ? fail<double>("the square root of a negative number") : std::sqrt(a);

@@ -38,6 +38,24 @@ export const to_float = (a) => Number(a);
 export const to_int = (a) =>
   Number.isFinite(+a) ? BigInt(Math.trunc(+a)) : fail(`${a} is not whole`);
 
+const within64Bits = (a) =>
+  abs(a) < 2n ** 63n ? a : fail("a whole number is past the limit of 64 bits");
+const places = (count) => (count < 0n ? fail("negative shift count") : count);
+
+export const bit_and = (a, b) => a & b;
+export const bit_or = (a, b) => a | b;
+export const bit_xor = (a, b) => a ^ b;
+export const bit_not = (a) => ~a;
+export const shift_left = (a, count) => within64Bits(a << (count > 64n ? 64n : places(count)));
+export const shift_right = (a, count) => a >> places(count);
+export const log2 = (a) =>
+  a < 1n ? fail("log2 of a number below 1") : BigInt(a.toString(2).length - 1);
+
+export function power(base, exponent) {
+  if (exponent < 0n || exponent > 64n) fail("an exponent is outside 0 to 64");
+  return within64Bits(base ** exponent);
+}
+
 export const len = (items) => BigInt(items.length);
 export const at = (items, index) => items.at(Number(index)) ?? fail("an index is out of range");
 export const slice = (items, lower, upper = Infinity) => items.slice(Number(lower), Number(upper));
