@@ -32,7 +32,6 @@ from shaderloom.tools.generate import BUILTIN
 Row = tuple[str, str, str]  # what, the figure, the target
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
-_SHADERS = Path(LIBRARY.folder).parent / "shaders"
 # Runs a command, and prints the CPU seconds of its processes and the most KiB that one held.
 _METER = """
 import resource, subprocess, sys
@@ -83,7 +82,7 @@ def generator(folder: Path) -> Iterator[Row]:
     specs, out = shutil.copytree(BUILTIN, folder / "specs"), folder / "out"
     count = sum(len(LIBRARY.variants(op)) for op in LIBRARY.ops)
     cold, peak = _generate(specs, out)
-    sample = sorted(_SHADERS.glob("*/*.glsl"))[::60]
+    sample = sorted(out.glob("shaders/*/*.glsl"))[::60]
     glslc = ("glslc", "-O", "-fshader-stage=compute", "--target-env=vulkan1.3", "-o", os.devnull)
     target = "a third of one glslc -O"
     if shutil.which("glslc"):

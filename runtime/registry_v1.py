@@ -11,6 +11,7 @@ from math import inf, prod, sqrt
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
+from .bundles import BundledFile
 from .errors import Error
 from .formats import LAYOUTS, TEXTURES
 from .formats import nchw as nchw
@@ -160,6 +161,7 @@ class Library:
     folder: str  # of its `registry`
     ops: tuple[str, ...]
     extends: tuple[str, ...] = ()
+    bundled: bool = False  # its shaders are in two files for each op
 
     def op(self, name: str) -> Op:
         found: Op = import_module(f"{self.package}.registry.{name}").OP
@@ -169,10 +171,12 @@ class Library:
         found: tuple[Variant, ...] = import_module(f"{self.package}.registry.{name}").VARIANTS
         return found
 
-    def shader(self, op: str, step: Step, suffix: str) -> Path:
-        return (
-            Path(step.folder or Path(self.folder).parent / "shaders" / op) / f"{step.name}.{suffix}"
-        )
+    def shader(self, op: str, step: Step, suffix: str) -> Path | BundledFile:
+        """A step's "wgsl", "glsl" or "spv", to read with `read_bytes` or `read_text`."""
+        name, shaders = f"{step.name}.{suffix}", Path(self.folder).parent / "shaders"
+        if step.folder:
+            return Path(step.folder) / name
+        return BundledFile(shaders, op, name) if self.bundled else shaders / op / name
 
 
 class Operand(Protocol):

@@ -13,7 +13,7 @@ from shaderloom.codegen.files import MAX_FILE_BYTES, files_under, toolkit_files
 _FORMAT = 2
 
 
-class Made(NamedTuple):
+class OpRecord(NamedTuple):
     """What went into one op's files, and the names that its variants and shaders took."""
 
     reads: list[str]
@@ -21,7 +21,7 @@ class Made(NamedTuple):
     names: list[str]
 
 
-class Stamp:
+class BuildCache:
     def __init__(self, path: Path, root: Path, builtin: Path | None, out: Path) -> None:
         self._path, self._out = path, out
         folders = dict.fromkeys([root, builtin] if builtin else [root])
@@ -33,7 +33,7 @@ class Stamp:
             last = json.loads(path.read_bytes())
             #: Whether this toolkit wrote the output, and nothing has touched it since.
             self.trusted = self._state().items() <= last.items()
-            ops = {name: Made(*made) for name, made in last["ops"].items()}
+            ops = {name: OpRecord(*record) for name, record in last["ops"].items()}
             # A template may also read a file that the listing passes over, such as a hidden one.
             self._inputs |= _digests(last["inputs"].keys() - self._inputs.keys())
             changed = {
@@ -55,8 +55,8 @@ class Stamp:
         """The number of variants, if nothing has changed since the last build."""
         return None if self.changed else self._variants
 
-    def save(self, ops: Mapping[str, Made]) -> None:
-        unlisted = {file for made in ops.values() for file in made.reads} - self._inputs.keys()
+    def save(self, ops: Mapping[str, OpRecord]) -> None:
+        unlisted = {file for record in ops.values() for file in record.reads} - self._inputs.keys()
         inputs = self._inputs | _digests(unlisted)
         with contextlib.suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from shaderloom.codegen.errors import Place, fail
 
-from .build_cache import Made, Stamp
+from .build_cache import BuildCache, OpRecord
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,15 @@ def generate(
     check: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
+    """The built-in library gets bundles of shaders, and any other a file for each shader."""
     root, out = root.resolve(), out.resolve()
     with writing(root, out) as name:
         if check:
             return _build(root, out, builtin, None, progress)
-        stamp = Stamp(cache / "builds" / f"{name}.json", root, builtin, out)
-        if (count := stamp.unchanged()) is not None:
+        last_build = BuildCache(cache / "builds" / f"{name}.json", root, builtin, out)
+        if (count := last_build.unchanged()) is not None:
             return Report(count, (), ())
-        return _build(root, out, builtin, stamp, progress)
+        return _build(root, out, builtin, last_build, progress)
 
 
 @contextlib.contextmanager
@@ -63,8 +64,8 @@ def writing(root: Path, out: Path) -> Iterator[str]:
 def known_fresh(root: Path, out: Path, *, builtin: Path | None, cache: Path) -> bool:
     """Whether the cache vouches that nothing has changed since `out` was built."""
     root, out = root.resolve(), out.resolve()
-    stamp = Stamp(cache / "builds" / f"{_name(out)}.json", root, builtin, out)
-    return stamp.unchanged() is not None
+    last_build = BuildCache(cache / "builds" / f"{_name(out)}.json", root, builtin, out)
+    return last_build.unchanged() is not None
 
 
 def _name(out: Path) -> str:
@@ -75,36 +76,35 @@ def _build(
     root: Path,
     out: Path,
     builtin: Path | None,
-    stamp: Stamp | None,
+    last_build: BuildCache | None,
     progress: Callable[[int, int], None],
 ) -> Report:
-    """Build the ops that the stamp does not vouch for. With no stamp, only compare."""
+    """Build the ops that the cache does not vouch for. With no cache, only compare."""
     from shaderloom.codegen.spec.specs import Spec
 
     from . import output, stages
 
     folder = output.Folder(out)
     folder.require_package()
-    kept: dict[str, Made] = {}
+    kept: dict[str, OpRecord] = {}
 
     def pick(loaded: list[Spec]) -> list[Spec]:
-        if stamp:
-            edited = {spec.name for spec in loaded if str(spec.document.path) in stamp.changed}
-            kept.update({name: op for name, op in stamp.current.items() if name not in edited})
+        if last_build:
+            edited = {spec.name for spec in loaded if str(spec.document.path) in last_build.changed}
+            kept.update({name: op for name, op in last_build.current.items() if name not in edited})
         return [spec for spec in loaded if spec.name not in kept]
 
     library = stages.render(root, builtin, pick, kept)
-    trusted = bool(stamp and stamp.trusted)
+    trusted = bool(last_build and last_build.trusted)
     built = stages.compile_all(
-        library, folder, compile=bool(stamp), same_toolkit=trusted, progress=progress
+        library, folder, compile=bool(last_build), same_toolkit=trusted, progress=progress
     )
-    records = {name: row for name, row in folder.binaries.items() if output.op_of(name) in kept}
-    files = stages.package(library, built, records)
+    files = stages.package(library, built, folder, kept, bundled=root == builtin)
     changed, unused = folder.differences(files)
-    removed = [name for name in unused if output.op_of(name) not in (None, *kept)]
-    ops = kept | library.made
-    if stamp:
+    removed = [name for name in unused if output.op_of(name) not in kept]
+    ops = kept | library.records
+    if last_build:
         if changed or removed:
             folder.replace({name: files[name] or b"" for name in changed}, removed)
-        stamp.save(ops)
+        last_build.save(ops)
     return Report(sum(op.variants for op in ops.values()), tuple(changed), tuple(removed))

@@ -1,22 +1,25 @@
-"""A generated package on disk: what is there, which files are ours, and replacing them whole."""
+"""An output folder, of a package or an export: what is there, and replacing it in one step."""
 
+import contextlib
 import ctypes
-import hashlib
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from shaderloom.codegen.errors import Place, fail
-from shaderloom.codegen.files import MANIFEST, MARK, is_generated
+from shaderloom.codegen.files import MANIFEST, NOTE, is_generated
+
+from .listing import listed
 
 FORMAT = 1
 
-_OF_AN_OP = re.compile(r"registry/([A-Za-z]\w*)\.py|shaders/(\w+)/\w+\.(?:wgsl|glsl|spv)")
+_OF_AN_OP = re.compile(r"(?:registry|shaders)/([A-Za-z]\w*)[./].+")
+_BINARY = (".spv", ".spirv")
 # One of these is enough to know a folder by, as a merge or an edit may have damaged the others.
 _LANDMARKS = {MANIFEST, "__init__.py", "registry/__init__.py"}
 
@@ -24,18 +27,15 @@ _LANDMARKS = {MANIFEST, "__init__.py", "registry/__init__.py"}
 def op_of(name: str) -> str | None:
     """The op that a package's file belongs to, if any."""
     found = _OF_AN_OP.fullmatch(name)
-    return found and (found[1] or found[2])
+    return found and found[1]
 
 
-def digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=8).hexdigest()
-
-
-def manifest(binaries: Mapping[str, Mapping[str, Any]]) -> bytes:
-    """The record of each SPIR-V file: its digest, and that of the GLSL which it was built from."""
+def manifest(files: Iterable[str], binaries: Mapping[str, Mapping[str, Any]]) -> bytes:
+    """A package's manifest: its other files, and the record of each shader's SPIR-V."""
+    names = json.dumps(sorted(files), indent=0)
     rows = ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(binaries.items()))
-    head = f'"note": "{MARK}. Do not edit.", "format": {FORMAT}'
-    return f'{{{head}, "binaries": {{\n{rows}\n}}}}\n'.encode()
+    head = f'"note": "{NOTE}", "format": {FORMAT}'
+    return f'{{{head}, "files": {names}, "binaries": {{\n{rows}\n}}}}\n'.encode()
 
 
 class Folder:
@@ -54,38 +54,47 @@ class Folder:
             for file in path.rglob("*")
             if file.is_file() and "__pycache__" not in file.parts
         }
-        self.binaries = self._recorded()
-        self.ours = {name for name in self.names if self._is_ours(name)}
-        if not self.ours & _LANDMARKS and any(n[0] != "." for n in self.names):
+        known = any(is_generated(path / name) for name in _LANDMARKS)
+        if not known and any(name[0] != "." for name in self.names):
             cause = "this folder holds files that shaderloom did not generate"
             raise fail(Place(path), cause, "give -o a new or empty folder")
+        #: The files that its manifest lists. There are none if the manifest is missing or damaged.
+        self.ours: set[str] = set()
+        self.binaries: dict[str, Any] = {}
+        self._is_export = False
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            self._read_manifest()
+
+    def _read_manifest(self) -> None:
+        recorded = json.loads(self.read(MANIFEST) or b"")
+        if recorded["format"] > FORMAT:
+            raise fail(Place(self.path), "a newer shaderloom generated this", "upgrade shaderloom")
+        self._is_export = "target" in recorded
+        self.ours = self.names & listed(self.path, recorded)
+        self.binaries = dict(recorded.get("binaries", {}))
 
     def require_package(self) -> None:
-        if MANIFEST in self.ours and b'"target":' in (self.read(MANIFEST) or b"")[:200]:
+        if self._is_export:
             raise fail(Place(self.path), "this is an export", "give -o a folder of its own")
 
-    def _recorded(self) -> dict[str, Any]:
-        try:
-            recorded = json.loads((self.path / MANIFEST).read_bytes())
-            newer, binaries = recorded["format"] > FORMAT, dict(recorded["binaries"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return {}
-        if newer:
-            raise fail(Place(self.path), "a newer shaderloom generated this", "upgrade shaderloom")
-        return binaries
+    def require_export(self) -> None:
+        if not self._is_export and is_generated(self.path / "__init__.py"):
+            cause = "this is a generated Python package"
+            raise fail(Place(self.path), cause, "give -o a folder of its own")
 
-    def _is_ours(self, name: str) -> bool:
-        stem, _, suffix = name.rpartition(".")
-        if suffix in ("glsl", "wgsl", "spv") and f"{stem}.spv" in self.binaries:
-            return True
-        return is_generated(self.path / (f"{stem}.glsl" if suffix == "spv" else name))
+    def _may_replace(self, name: str) -> bool:
+        if self.ours:
+            return name in self.ours
+        # With no manifest to go by, a file must say for itself that it is generated.
+        witness = name.removesuffix(".spv") + ".glsl" if name.endswith(".spv") else name
+        return name == MANIFEST or is_generated(self.path / witness)
 
     def read(self, name: str) -> bytes | None:
         """A file's bytes. Text that a checkout has given CRLF line ends reads as it was written."""
         if name not in self.names:
             return None
         data = (self.path / name).read_bytes()
-        return data if name.endswith(".spv") else data.replace(b"\r\n", b"\n")
+        return data if name.endswith(_BINARY) else data.replace(b"\r\n", b"\n")
 
     def differences(self, files: Mapping[str, bytes | None]) -> tuple[list[str], list[str]]:
         """The files to write, and those to remove. None stands for bytes that must be made anew."""
@@ -95,6 +104,10 @@ class Folder:
     def replace(self, files: Mapping[str, bytes], removed: list[str]) -> None:
         """Stage the new folder beside the old, sharing its unchanged files, and swap the two."""
         stage = self._stage
+        for name in sorted(self.names & files.keys()):
+            if not self._may_replace(name):
+                cause = "shaderloom did not write this, and has a file of the same name to write"
+                raise fail(Place(self.path / name), cause, "move it, or give -o another folder")
         for parent in {parent for name in files for parent in Path(name).parents[:-1]}:
             if (self.path / parent).is_symlink():
                 cause = "this is a link, and writing through it would leave the output folder"

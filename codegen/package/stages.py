@@ -1,10 +1,9 @@
 """The stages in order: specs, signatures, variants, shaders, binaries, registry, files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from shaderloom.codegen.compilers import binaries, diagnostics
 from shaderloom.codegen.compilers.binaries import Binary, Failure, Job
@@ -19,8 +18,8 @@ from shaderloom.codegen.spec import candidates, checks, signatures, specs, varia
 from shaderloom.codegen.spec.signatures import Signature, collecting
 from shaderloom.codegen.spec.variants import Variant
 
-from . import output
-from .build_cache import Made
+from . import output, shader_files
+from .build_cache import OpRecord
 
 MAX_SOURCE = 100_000_000
 
@@ -35,11 +34,11 @@ class Library:
     signatures: tuple[Signature, ...]
     rendered: tuple[tuple[Variant, tuple[Shader, ...]], ...]
     loaded: tuple[specs.Spec, ...]  # those that were not picked too
-    made: dict[str, Made]
+    records: dict[str, OpRecord]
 
 
 def render(
-    root: Path, builtin: Path | None, pick: Pick = list, kept: Mapping[str, Made] = {}
+    root: Path, builtin: Path | None, pick: Pick = list, kept: Mapping[str, OpRecord] = {}
 ) -> Library:
     """Load, expand and render the specs that `pick` keeps, or raise with all that is wrong.
 
@@ -76,11 +75,11 @@ def render(
     members = defaultdict[str, list[Variant]](list)
     for variant in expanded:
         members[variant.signature.spec.name].append(variant)
-    made = {
-        op: Made(sorted(files), len(members[op]), [n for v in members[op] for n in v.names])
+    records = {
+        op: OpRecord(sorted(files), len(members[op]), [n for v in members[op] for n in v.names])
         for op, files in reads.items()
     }
-    return Library(tuple(sound), rendered, tuple(loaded), made)
+    return Library(tuple(sound), rendered, tuple(loaded), records)
 
 
 def _assemble(
@@ -141,9 +140,10 @@ def compile_all(
     """
     owners = {s.source.name: (v, s) for v, steps in library.rendered for s in steps}
     done: dict[str, Binary] = {}
+    last = shader_files.PreviousBuild(folder) if folder else None
     jobs = []
     for name, (variant, shader) in owners.items():
-        previous = _previous(folder, _stem(variant, name)) if folder else None
+        previous = last.binary(variant.signature.spec.name, name) if last else None
         if same_toolkit and previous and previous.wgsl == shader.source.wgsl:
             done[name] = previous
         else:
@@ -170,36 +170,17 @@ def compile_all(
     return built
 
 
-def _stem(variant: Variant, shader: str) -> str:
-    return f"shaders/{variant.signature.spec.name}/{shader}"
-
-
-def _record(binary: Binary) -> dict[str, str | int]:
-    source = f"{binary.wgsl or ''}\0{binary.glsl}".encode()
-    return {
-        "source": output.digest(source),
-        "spirv": output.digest(binary.spirv or b""),
-        "workgroup_bytes": binary.workgroup_bytes,
-    }
-
-
-def _previous(folder: output.Folder, stem: str) -> Binary | None:
-    """The last build of a shader, if its files are still as the manifest recorded them."""
-    wgsl, glsl, spirv = (folder.read(f"{stem}.{suffix}") for suffix in ("wgsl", "glsl", "spv"))
-    record = folder.binaries.get(f"{stem}.spv")
-    if glsl is None or spirv is None or not isinstance(record, dict):
-        return None
-    text = wgsl.decode(errors="replace") if wgsl else None
-    binary = Binary(text, glsl.decode(errors="replace"), spirv, record.get("workgroup_bytes", 0))
-    return binary if _record(binary) == record else None
-
-
 def package(
-    library: Library, built: Sequence[Built], kept: Mapping[str, Any] = {}
+    library: Library,
+    built: Sequence[Built],
+    folder: output.Folder,
+    kept: Collection[str],
+    *,
+    bundled: bool,
 ) -> dict[str, bytes | None]:
     """The package's shared files, and those of the ops that were rendered.
 
-    A binary that was not compiled is None. `kept` has the manifest's records for the other ops.
+    A binary that was not compiled is None. The ops in `kept` stay as `folder` has them.
     """
     by_op: dict[str, list[Signature]] = {}
     for signature in sorted(library.signatures, key=lambda s: (s.spec.name, s.spec.extends)):
@@ -210,20 +191,23 @@ def package(
         "__init__.py": functions.package_module(),
         "py.typed": registry.banner(""),
         "ops.py": functions.ops_module(own),
-        "registry/__init__.py": registry.index_module([op.op for op in own], extended),
+        "registry/__init__.py": registry.index_module([op.op for op in own], extended, bundled),
     }
     members: dict[str, list[Built]] = {name: [] for name in by_op}
     files: dict[str, bytes | None] = {}
-    records = dict(kept)
+    records = {name: row for name, row in folder.binaries.items() if output.op_of(name) in kept}
     for item in built:
         members[item.variant.signature.spec.name].append(item)
-        for shader, binary in zip(item.shaders, item.binaries, strict=True):
-            stem = _stem(item.variant, shader.source.name)
-            texts |= {f"{stem}.wgsl": binary.wgsl} if binary.wgsl else {}
-            texts[f"{stem}.glsl"], files[f"{stem}.spv"] = binary.glsl, binary.spirv
-            records[f"{stem}.spv"] = _record(binary)
+    for op, items in members.items():
+        compiled = {
+            s.source.name: b for i in items for s, b in zip(i.shaders, i.binaries, strict=True)
+        }
+        files |= shader_files.files(op, compiled, bundled=bundled)
+        for name, binary in compiled.items():
+            records[shader_files.spirv_name(op, name)] = shader_files.record(binary)
     for name, found in by_op.items():
         sources = [s.spec.document.path.relative_to(s.spec.root).as_posix() for s in found]
         texts[f"registry/{name}.py"] = registry.op_module(found[0], members[name], sources)
     files |= {name: text.encode() for name, text in texts.items()}
-    return dict(sorted(files.items())) | {MANIFEST: output.manifest(records)}
+    names = [*files, *(name for name in folder.ours if output.op_of(name) in kept)]
+    return dict(sorted(files.items())) | {MANIFEST: output.manifest(names, records)}

@@ -107,4 +107,5 @@ LIBRARY = r.Library(
         'where',
         'winograd_weights',
     ),
+    bundled=True,
 )

@@ -193,7 +193,7 @@ def formulas(count):
             },
         }
     for index, text in enumerate(["a << b", "a >> b", "a ** b", "log2(a)", "(a << b) % 1009"]):
-        params = {"whole": {"value": text, "type": "i32"}, "real": "f", "listed": "x.shape"}
+        params = {"whole": {"value": text, "type": "i32"}, "real": "f", "listed": "items"}
         kernels[f"k{index}"] |= {"when": "True", "params": params}  # these meet each limit
     attrs = {"a": "i32", "b": "i32", "f": "f32", "flag": "bool"}
     attrs |= {"items": {"type": "i32", "max_length": 5}}

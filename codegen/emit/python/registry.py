@@ -66,9 +66,10 @@ def banner(what: str) -> str:
     return f"# {MARK}{f' from {what}' if what else ''}. Do not edit.\n"
 
 
-def index_module(ops: Sequence[str], extends: Sequence[str]) -> str:
+def index_module(ops: Sequence[str], extends: Sequence[str], bundled: bool) -> str:
     fields = ["package=__name__.rpartition('.')[0]", "folder=__path__[0]", _listing("ops", ops)]
     fields += [_listing("extends", extends)] * bool(extends)
+    fields += ["bundled=True"] if bundled else []
     library = _block("LIBRARY = r.Library(", fields, ")")
     return f'{banner("")}"""The ops that have a module here."""\n\n{IMPORT}\n\n{library}\n'
 

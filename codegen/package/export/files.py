@@ -32,7 +32,7 @@ def files(library: model.Library, target: str, name: str) -> dict[str, bytes]:
     else:
         ops = {op.name: {v.name: v.key for v in op.variants} for op in library.ops}
         found |= cpp.files(library, name) if target == "cpp" else js.files(library)
-    found[MANIFEST] = _lines(head | {"ops": ops}, 4) + "\n"
+    found[MANIFEST] = _lines(head | {"files": sorted(found), "ops": ops}, 4) + "\n"
     return {k: v.encode() if isinstance(v, str) else v for k, v in sorted(found.items())}
 
 
@@ -60,17 +60,13 @@ def _lines(value: Any, depth: int, margin: str = "") -> str:
 
 def open_folder(out: Path) -> output.Folder:
     folder = output.Folder(out)
-    if "__init__.py" in folder.ours:
-        raise fail(Place(out), "this is a generated Python package", "give -o a folder of its own")
+    folder.require_export()
     return folder
 
 
 def write(folder: output.Folder, contents: Mapping[str, bytes]) -> tuple[list[str], list[str]]:
     """Gives the files that were written, and those that were removed."""
     changed, removed = folder.differences(contents)
-    if foreign := sorted(folder.names.intersection(changed) - folder.ours):
-        cause = "shaderloom did not write this, and the export has a file of the same name"
-        raise fail(Place(folder.path / foreign[0]), cause, "move it, or give -o another folder")
     if changed or removed:
         folder.replace({name: contents[name] for name in changed}, removed)
     return changed, removed
@@ -91,7 +87,7 @@ def _is_depfile(path: Path) -> bool:
 
 
 def write_depfile(path: Path, out: Path, root: Path, reads: Iterable[Path]) -> None:
-    """A rule for the manifest, which is touched so that it serves as the stamp.
+    """A rule for the manifest, which is touched so that the build tool sees it as up to date.
 
     Any spec could come to extend an op, and a new one changes only the time of its folder, so all
     of those are listed. So is the toolkit, as an upgrade may change the export.

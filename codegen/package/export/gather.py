@@ -94,8 +94,8 @@ def gather(
                 raise fail(None, cause, "rename your kernel")
             code[shader.source.name] = model.Code(binary.wgsl, binary.glsl, binary.spirv or b"")
     shipped = frozenset(name for name, home in homes.items() if home.spec.root == builtin.specs)
-    made = (op for library, _ in parts for op in library.made.values())
-    reads = frozenset(Path(file) for op in made for file in op.reads)
+    records = (op for library, _ in parts for op in library.records.values())
+    reads = frozenset(Path(file) for op in records for file in op.reads)
     return Gathered(model.Library(ops, code), frozenset(wanted), totals, shipped, reads)
 
 

@@ -118,7 +118,7 @@ def test_the_vulkan_target_sets_the_spirv_version(export, out, vulkan, plain, co
 
 def test_only_what_changed_is_written_and_only_ours_is_removed(export, specs, out):
     export(to="js")
-    (out / "ops" / "mine.js").write_text("mine")
+    (out / "ops" / "mine.js").write_text((out / "ops" / "scale.js").read_text() + "// Mine.")
     before = times(out)
     export(to="js")
     assert times(out) == before
@@ -156,7 +156,7 @@ def test_a_python_package_or_the_specs_are_no_place_for_it(export, specs, out, c
     assert "holds the specs" in capsys.readouterr().err
 
 
-def test_the_depfile_lists_the_sources_and_stamps_the_manifest(export, specs, out, tmp_path):
+def test_the_depfile_lists_the_sources_and_touches_the_manifest(export, specs, out, tmp_path):
     words = "--layout", "row_major", "--depfile", tmp_path / "deps" / "out.d"
     export(*words, to="cpp")
     for path in times(out):

@@ -1,0 +1,68 @@
+"""Reading one shader from an op's bundles, which codegen/package/bundles.py writes and explains."""
+
+import errno
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class BundledFile:
+    """A shader in a bundle. It is read as a `Path` is, and raises `OSError` as one does."""
+
+    folder: Path
+    op: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.bundle} ({self.name})"
+
+    @property
+    def bundle(self) -> Path:
+        return self.folder / f"{self.op}.{'spirv' if self.name.endswith('.spv') else 'sources'}"
+
+    def read_text(self, encoding: str = "utf-8") -> str:
+        return self.read_bytes().decode(encoding)
+
+    def read_bytes(self) -> bytes:
+        try:
+            return self._spirv() if self.name.endswith(".spv") else self._source()
+        except (ValueError, LookupError, TypeError):
+            cause = "the bundle is damaged, or is of another version"
+            raise FileNotFoundError(errno.ENOENT, cause, str(self)) from None
+
+    def _source(self) -> bytes:
+        bundle = _sources(self.bundle, self.bundle.stat().st_mtime_ns)
+        digests = bundle["shaders"][self.name].split()
+        return "\n\n".join("\n".join(bundle["paragraphs"][digest]) for digest in digests).encode()
+
+    def _spirv(self) -> bytes:
+        with self.bundle.open("rb") as file:
+            offset, size = _versioned(file.readline())["shaders"][self.name]
+            file.seek(offset, 1)
+            data = np.frombuffer(file.read(size), np.uint8, size)
+        # LEB128: seven bits of a word to a byte, lowest first. The last byte is below 0x80.
+        ends = np.flatnonzero(data < 0x80) + 1
+        lengths = np.diff(ends, prepend=0)
+        starts = ends - lengths
+        shifts = 7 * (np.arange(size) - np.repeat(starts, lengths))
+        words = np.add.reduceat((data & 0x7F).astype(np.int64) << shifts, starts)
+        return words.astype("<u4").tobytes()
+
+
+@lru_cache(8)
+def _sources(path: Path, modified: int) -> Any:
+    return _versioned(path.read_bytes())
+
+
+def _versioned(text: bytes) -> Any:
+    bundle = json.loads(text)
+    if bundle["format"] != FORMAT:
+        raise ValueError(bundle["format"])
+    return bundle
