@@ -1,11 +1,10 @@
-"""The reference for what matmul and conv2d do last."""
+"""The reference for what the products do last. common/activations.yaml lists the activations."""
 
-import math
-from collections.abc import Callable
+import inspect
 
 import numpy as np
 
-from .elementwise.reference import sigmoid
+from .elementwise import reference
 
 
 def finish(
@@ -13,17 +12,15 @@ def finish(
     bias: np.ndarray | None,
     residual: np.ndarray | None,
     activation: str,
-    low: float,
-    high: float,
+    **attrs: float,
 ) -> np.ndarray:
+    """Apply the elementwise reference that `activation` names, with those `attrs` that it takes."""
     v = total + (0 if bias is None else bias) + (0 if residual is None else residual)
-    activations: dict[str, Callable[[], np.ndarray]] = {
-        "none": lambda: v,
-        "relu": lambda: np.maximum(v, 0),
-        "clip": lambda: np.minimum(np.maximum(v, low), high),
-        "gelu": lambda: v * (1 + np.vectorize(math.erf, otypes=[float])(v / math.sqrt(2))) / 2,
-        "silu": lambda: v * sigmoid(v),
-        "sigmoid": lambda: sigmoid(v),
-        "tanh": lambda: np.tanh(v),
-    }
-    return activations[activation]()
+    if activation == "none":
+        return np.asarray(v)
+    function = getattr(reference, activation)
+    if isinstance(function, np.ufunc | np.vectorize):
+        return np.asarray(function(v))
+    known = {"approximate": "none", **attrs}
+    wanted = inspect.signature(function).parameters
+    return np.asarray(function(v, **{name: known[name] for name in known if name in wanted}))

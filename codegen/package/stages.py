@@ -53,7 +53,7 @@ def render(
         variants.check_count(loaded)
         for spec in pick(loaded):
             found: list[Problem] = []
-            reads[spec.name] |= {str(spec.document.path), str(spec.op_document.path)}
+            reads[spec.name] |= set(map(str, spec.files))
             with noting(reads[spec.name]):
                 signature = signatures.analyse(spec, found)
             if not found:

@@ -1,6 +1,5 @@
 """Jinja, sandboxed and bounded, with a way back from each rendered line to the author's."""
 
-import os
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -13,19 +12,22 @@ from jinja2.environment import TemplateModule
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 
-from shaderloom.codegen.errors import BuildError, Place, fail, suggest
+from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.files import note_read
+from shaderloom.codegen.spec import documents
 from shaderloom.codegen.spec.documents import read_text
 
 from .sandbox import FILTERS, Sandbox
 
 MAX_OUTPUT = 2 << 20
-BUILTIN_PREFIX = "shaderloom/"
+#: Where a context holds the op's enums, under a key that no template can spell.
+ENUMS = "<enums>"
 # Built-in files that users' templates also know by another path.
 _ALIASES = {
-    "macros/epilogue.wgsl.j2": "common/epilogue.wgsl.j2",
-    "macros/epilogue.glsl.j2": "common/epilogue.glsl.j2",
+    "shaderloom/macros/epilogue.wgsl.j2": "shaderloom/common/epilogue.wgsl.j2",
+    "shaderloom/macros/epilogue.glsl.j2": "shaderloom/common/epilogue.glsl.j2",
 }
 
 _MARK = re.compile("\0([^\0]*)\0([0-9]+)\0")
@@ -121,6 +123,8 @@ class _Environment(Sandbox):
             extensions=extensions,
         )
         self.filters["<refuse>"] = _refuse
+        self.globals |= {"load_yaml": self._load_yaml, "enum_values": self._enum_values}
+        self.enums = Record({})
         self.root, self.builtin = root, builtin
         self.found: dict[tuple[str, str], str] = {}
 
@@ -131,24 +135,26 @@ class _Environment(Sandbox):
     def join_path(self, template: str, parent: str) -> str:
         """Look beside the file that asks, then at the top of its library."""
         if (template, parent) not in self.found:
-            self.found[template, parent] = str(self._find(template, Path(parent)))
+            name = _ALIASES.get(template, template)
+            path = documents.find(name, Path(parent), self.root, self.builtin, "template", "*.j2")
+            self.found[template, parent] = str(path)
         return self.found[template, parent]
 
-    def _find(self, template: str, parent: Path) -> Path:
-        folders = [parent.parent, self.root]
-        if self.builtin and template.startswith(BUILTIN_PREFIX):
-            template, folders = template.removeprefix(BUILTIN_PREFIX), [self.builtin]
-            template = _ALIASES.get(template, template)
-        elif self.builtin and parent.is_relative_to(self.builtin):
-            folders = [parent.parent, self.builtin]
-        for folder in folders:
-            path = Path(os.path.normpath(folder / template))
-            if not path.is_relative_to(folders[-1]):
-                raise fail(None, f"`{template}` is outside the spec folder", "move or link it in")
-            if os.path.isfile(path):
-                return path
-        beside = (path.name for path in folders[0].glob("*.j2"))
-        raise fail(None, f"there is no template `{template}`", suggest(template, beside))
+    @jinja2.pass_context
+    def _load_yaml(self, context: Context, name: str) -> Any:
+        """The data in a YAML file, which is found as a template is."""
+        problems: list[Problem] = []
+        found = documents.load(Path(self.join_path(name, str(context.name))), problems)
+        if problems:
+            raise BuildError(*problems)
+        return wrap(found[0].data) if found else None
+
+    def _enum_values(self, attr: str) -> Record:
+        """The words of one of the op's enums, each with its `vars`."""
+        if attr not in self.enums:
+            raise fail(None, f"the op has no enum attr `{attr}`", suggest(attr, self.enums))
+        words: Record = self.enums[attr]
+        return words
 
     def reachable(self, path: Path) -> set[str]:
         """A template and all that it is known to import or include. Jinja reads each just once."""
@@ -192,6 +198,7 @@ class Renderer:
 
 def _run(environment: _Environment, path: Path, context: Mapping[str, Any]) -> str:
     environment.refill()
+    environment.enums = context.get(ENUMS, Record({}))
     pieces, size = [], 0
     try:
         for piece in environment.get_template(str(path)).generate(context):
@@ -232,7 +239,8 @@ def _located(error: Exception, path: Path, context: Mapping[str, Any]) -> BuildE
     if isinstance(error, RecursionError | SyntaxError):  # the latter from Jinja's own output
         return fail(place, "blocks, macros or includes nest past Python's limit")
     if unknown := re.fullmatch(r"'(\w+)' is undefined", str(error)):
-        fix = f"{suggest(unknown[1], context)} (dimensions and attrs are read as params.NAME)"
+        known = filter(str.isidentifier, context)
+        fix = f"{suggest(unknown[1], known)} (dimensions and attrs are read as params.NAME)"
         if unknown[1] in context:
             cause = f"an imported file does not see `{unknown[1]}`"
             return fail(place, cause, "pass it to the macro, or end the import with `with context`")

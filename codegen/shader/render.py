@@ -10,7 +10,7 @@ from shaderloom.codegen.errors import BuildError, fail
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.spec.variants import Step, Variant
 
-from .jinja import Renderer, wrap
+from .jinja import ENUMS, Renderer, wrap
 from .raw import adoption, text
 from .source import Shader
 from .wrapper import frame
@@ -75,6 +75,11 @@ def _context(variant: Variant, step: Step) -> dict[str, Any]:
     if step.workgroup and not step.sizes and all(size.static for size in step.workgroup):
         a, b, c = (size.value for size in step.workgroup)
         context["workgroup"] = {"x": a, "y": b, "z": c, "threads": a * b * c}
+    context[ENUMS] = {
+        name: {word: meaning.vars for word, meaning in attr.values.items()}
+        for name, attr in variant.signature.spec.op.attrs.items()
+        if attr.values
+    }
     return {name: wrap(value) for name, value in context.items()}
 
 

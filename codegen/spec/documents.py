@@ -1,5 +1,6 @@
 """YAML files as plain data that remembers its line numbers."""
 
+import os
 import re
 import warnings
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from shaderloom.codegen.errors import BuildError, Place, Problem, fail
+from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.files import MAX_FILE_BYTES, note_read
 
 MAX_NODES = 50_000
 MAX_DEPTH = 32
+BUILTIN_PREFIX = "shaderloom/"
 
 # As text copied from a web page has, in an indent or after a key.
 _HARD_SPACE = re.compile(r"^ *(?:-|\w+:)?\xa0", re.MULTILINE)
@@ -27,13 +29,41 @@ Keys = tuple[str | int, ...]
 class Document:
     path: Path
     data: Any
-    lines: dict[Keys, int]
+    places: dict[Keys, Place]
+    files: frozenset[Path] = frozenset()  # those that its values come from, once parts are included
 
     def place(self, *keys: str | int) -> Place:
         """The line of a value, or of the nearest enclosing one that was written down."""
-        while keys and keys not in self.lines:
+        while keys and keys not in self.places:
             keys = keys[:-1]
-        return Place(self.path, self.lines.get(keys, 1))
+        return self.places.get(keys) or Place(self.path, 1)
+
+
+def find(name: str, asker: Path, root: Path, builtin: Path | None, kind: str, like: str) -> Path:
+    """A file that another names: beside that one, at the top of its library, or built in.
+
+    For the error, `kind` says what is sought, and `like` is a pattern for the files to suggest.
+    """
+    folders = [asker.parent, root]
+    if builtin and name.startswith(BUILTIN_PREFIX):
+        name, folders = name.removeprefix(BUILTIN_PREFIX), [builtin]
+    elif builtin and asker.is_relative_to(builtin):
+        folders = [asker.parent, builtin]
+    for folder in folders:
+        path = Path(os.path.normpath(folder / name))
+        if not path.is_relative_to(folders[-1]):
+            raise fail(None, f"`{name}` is outside the spec folder", "move or link it in")
+        if os.path.isfile(path):
+            return path
+    within = Path(name).parent
+    searched = [folder / within for folder in folders if os.path.isdir(folder / within)]
+    near = (str(within / path.name) for folder in searched for path in folder.glob(like))
+    raise fail(None, f"there is no {kind} `{name}`", suggest(name, near))
+
+
+def weight(value: Any) -> int:
+    """What a value counts towards `MAX_NODES`. Long text counts for more, as it can recur."""
+    return 1 + len(value) // 100 if isinstance(value, str) else 1
 
 
 def read_text(path: Path) -> str:
@@ -83,9 +113,9 @@ def load(path: Path, problems: list[Problem]) -> list[Document]:
         raise fail(Place(path), f"nested past the limit of {MAX_DEPTH} levels") from None
     documents, reader = [], _Reader(path, version, problems)
     for root in roots:
-        reader.lines = {}
+        reader.places = {}
         if (data := reader.convert(root, ())) is not None:
-            documents.append(Document(path, data, reader.lines))
+            documents.append(Document(path, data, reader.places))
     return documents
 
 
@@ -110,14 +140,13 @@ class _Reader:
         self.path, self.problems = path, problems
         self.yaml = YAML(typ="safe", pure=True)
         self.yaml.version = version
-        self.lines: dict[Keys, int] = {}
+        self.places: dict[Keys, Place] = {}
         self.nodes = 0
 
     def convert(self, node: Any, keys: Keys) -> Any:
         place = Place(self.path, node.start_mark.line + 1)
-        self.lines.setdefault(keys, place.line)
-        # A long text counts for more, as an alias can repeat it.
-        self.nodes += 1 + (len(node.value) // 100 if isinstance(node, ScalarNode) else 0)
+        self.places.setdefault(keys, place)
+        self.nodes += weight(node.value)
         if self.nodes > MAX_NODES or len(keys) > MAX_DEPTH:
             limit = f"{MAX_NODES} values or {MAX_DEPTH} levels"
             raise fail(place, f"with its aliases expanded, the spec is over the limit of {limit}")
@@ -149,11 +178,11 @@ class _Reader:
                 sources = [value] if isinstance(value, MappingNode | ScalarNode) else value.value
                 merged += [(source, place) for source in sources]
             elif name in result:
-                first = self.lines[(*keys, name)]
+                first = self.places[(*keys, name)].line
                 cause = f"`{name}` is given twice, first on line {first}"
                 self.problems.append(Problem(place, cause, "remove or rename one"))
             else:
-                self.lines.setdefault((*keys, name), place.line)
+                self.places.setdefault((*keys, name), place)
                 result[name] = self.convert(value, (*keys, name))
         inherited: dict[str, Any] = {}
         for source, place in merged:

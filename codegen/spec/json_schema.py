@@ -14,6 +14,8 @@ _HELP = {
     "op": "The name of the op, and of its generated function.",
     "family": "Several ops from one spec: each name, with the fields that are its own.",
     "extends": "The op that these kernels are added to.",
+    "parts": "Named groups of fields, for specs to include.",
+    "include": "Shared parts to merge in: FILE.yaml:NAME, or NAME for one in this file.",
     "doc": "Text for the generated docstring.",
     "inputs": "Each input and its shape pattern, such as `..., M, K`.",
     "outputs": "Each output and its shape. A dimension may be an expression.",
@@ -33,6 +35,10 @@ _HELP = {
     "requires": "Device features that the kernel needs.",
     "when": "The conditions under which the variant is correct.",
     "score": "Among correct variants, the highest wins.",
+    "costs": "The terms of an estimate, which rules read as cost.NAME.",
+    "per": "The axes whose values each have their own costs.",
+    "micros": "For each term, a rough time in microseconds. A device's costs.toml replaces it.",
+    "counts": "For each term, a rough whole number. A device's costs.toml replaces it.",
     "workgroup": "The size of a workgroup: one to three expressions.",
     "grid": "The number of workgroups: one to three expressions.",
     "params": "Further values, which a shader reads as params.NAME.",
@@ -59,9 +65,29 @@ class _WithShortForms(GenerateJsonSchema):
         return False
 
 
+def _add_parts(definitions: dict[str, Any]) -> None:
+    """`parts` and `include` are resolved before validation, so the models lack them."""
+    sections = [
+        definitions[model.__name__] for model in (schema.Op, schema.Extension, schema.Kernel)
+    ]
+    for section in (*sections, definitions[schema.Step.__name__]):
+        names = {"type": "array", "items": {"type": "string"}}
+        section["properties"]["include"] = {"anyOf": [{"type": "string"}, names]}
+    fields = {name: field for section in sections for name, field in section["properties"].items()}
+    definitions["Part"] = {"type": "object", "properties": fields, "additionalProperties": False}
+    for section, name in zip(sections, ("op", "extends"), strict=False):
+        parts = {"type": "object", "additionalProperties": {"$ref": "#/$defs/Part"}}
+        section["properties"]["parts"] = parts
+        # A part may supply any field but the op's name.
+        section["if"] = {"required": ["include"]}
+        section["else"] = {"required": section["required"]}
+        section["required"] = [name]
+
+
 def document() -> dict[str, Any]:
     models: Any = [(schema.Op, "validation"), (schema.Extension, "validation")]
     definitions = models_json_schema(models, schema_generator=_WithShortForms)[1]["$defs"]
+    _add_parts(definitions)
     fields = definitions["Op"]["properties"]
     attr_forms = fields["attrs"]["additionalProperties"]["anyOf"]
     attr_forms[1] = definitions["Attr"]["properties"]["type"]  # so that `by: ` completes too
@@ -82,10 +108,16 @@ def document() -> dict[str, Any]:
     def kind(field: str, name: str, otherwise: dict[str, Any]) -> dict[str, Any]:
         return {"if": {"required": [field]}, "then": {"$ref": f"#/$defs/{name}"}, "else": otherwise}
 
+    only_parts = {"required": ["parts"], "maxProperties": 1}
+    op_or_parts = {
+        "if": only_parts,
+        "then": {"properties": {"parts": fields["parts"]}},
+        "else": {"$ref": "#/$defs/Op"},
+    }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A shaderloom spec",
         "type": "object",
-        **kind("extends", "Extension", kind("family", "Family", {"$ref": "#/$defs/Op"})),
+        **kind("extends", "Extension", kind("family", "Family", op_or_parts)),
         "$defs": definitions,
     }

@@ -86,6 +86,15 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _words(value: Any) -> Any:
+    """An enum's list of words is short for a mapping that says nothing more of each."""
+    if isinstance(value, dict):
+        return {word: {} if meaning is None else meaning for word, meaning in value.items()}
+    if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
+        raise ValueError("list an enum's words in [ ], and quote any that YAML reads otherwise")
+    return {word: {} for word in value}
+
+
 def _short_for(name: str) -> BeforeValidator:
     """Let a bare value stand for a mapping that holds only `name`."""
     return BeforeValidator(lambda value: value if isinstance(value, dict) else {name: value})
@@ -125,10 +134,16 @@ class Scratch(_Model):
     dtype: Name = "f32"
 
 
+class EnumWord(_Model):
+    fuse: Name | None = None
+    take: Annotated[list[Name], Listed] = []
+    vars: dict[Name, Any] = {}
+
+
 class Attr(_Model):
     type: Literal["f32", "i32", "u32", "bool", "enum"]
     default: Any = None
-    values: list[Name] = []
+    values: Annotated[dict[Name, EnumWord], BeforeValidator(_words)] = {}
     length: Annotated[int, Field(ge=1, le=16)] | None = None
     max_length: Annotated[int, Field(ge=1, le=16)] | None = None
     min: FiniteFloat | None = None
@@ -193,6 +208,12 @@ class Check(_Model):
     cases: list[dict[Name, Any]] = []
 
 
+class Costs(_Model):
+    per: Annotated[list[Name], Listed] = []
+    micros: dict[Name, Expression] = {}
+    counts: dict[Name, Expression] = {}
+
+
 class Fuse(_Model):
     op: Name
     input: Name | None = None
@@ -229,6 +250,7 @@ class Kernel(Step):
     requires: Annotated[list[Feature], Listed] = []
     when: Annotated[list[Expression], Listed] = []
     score: Expression = "0"
+    costs: Costs = Costs()
     layouts: dict[Name, Name] = {}
     prepack: dict[Name, Annotated[Prepack, _short_for("op")]] = {}
     scratch: dict[Name, Annotated[Scratch, _short_for("shape")]] = {}

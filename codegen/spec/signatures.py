@@ -143,7 +143,9 @@ def _bind_input(
                 scope.add(Symbol(text, place, x.named(text, x.INT)))
             dims.append(text)
         else:
-            test = f"not has_{name} or " * operand.optional + f"{name}.shape[{axis}] == ({text})"
+            test = f"{name}.shape[{axis}] == ({text})"
+            if operand.optional:
+                test = f"not has_{name} or {test}"
             checks.append(
                 (test, place, f"`{name}` must have the shape [{', '.join(operand.shape)}]")
             )

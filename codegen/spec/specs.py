@@ -1,8 +1,8 @@
-"""A folder of YAML files to validated specs, with families stamped out."""
+"""A folder of YAML files to validated specs, with parts included and families expanded."""
 
 import typing
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,8 +11,10 @@ from pydantic import BaseModel, ValidationError
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.files import spec_files
 
-from . import documents, schema
+from . import costs, schema
+from .costs import CostTables
 from .documents import Document, Keys
+from .includes import Parts
 
 MAX_FAMILY = 200
 
@@ -48,6 +50,7 @@ class Spec:
     vars: dict[str, Any]
     document: Document
     root: Path
+    costs: CostTables = CostTables()  # noqa: RUF009, as it is frozen
 
     @property
     def name(self) -> str:
@@ -57,6 +60,12 @@ class Spec:
     def extends(self) -> bool:
         return self.document is not self.op_document
 
+    @property
+    def files(self) -> set[Path]:
+        """Its own, its op's, and those of the parts and costs that it uses."""
+        tables = (device.path for device in self.costs.devices)
+        return {*self.document.files, *self.op_document.files, *tables}
+
 
 def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec]:
     """Every spec under `root` that is sound. What is wrong with the others joins `problems`."""
@@ -65,9 +74,10 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
         raise fail(Place(root), "there is no .yaml spec here", "name the folder that has the specs")
     specs: dict[str, Spec] = {}
     extensions: list[tuple[schema.Extension, Document]] = []
+    parts = Parts(root, builtin, problems)
     for path in files:
         try:
-            found = [op for whole in documents.load(path, problems) for op in _members(whole)]
+            found = [op for whole in parts.specs_in(path) for op in _members(whole)]
         except BuildError as error:
             problems += error.problems
             continue
@@ -76,6 +86,7 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
                 if extension := _validate(schema.Extension, document, problems):
                     extensions.append((extension, document))
             elif op := _validate(schema.Op, document, problems):
+                op, document = _with_enum_fusions(op, document)
                 spec = Spec(op, document, op.kernels, op.vars, document, root)
                 if (twin := specs.setdefault(op.op.lower(), spec)) is not spec:
                     cause = (
@@ -83,7 +94,34 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
                     )
                     fix = "rename one (case alone is not enough), or use `extends:`"
                     problems.append(Problem(document.place("op"), cause, fix))
-    return [*specs.values(), *_extend(extensions, specs, root, builtin, problems)]
+    loaded = [*specs.values(), *_extend(extensions, specs, root, builtin, problems)]
+    if not loaded and not problems:
+        raise fail(Place(root), "no file here has `op`, `family` or `extends`", "write a spec")
+    return _with_costs(loaded, root, problems)
+
+
+def _with_costs(specs: list[Spec], root: Path, problems: list[Problem]) -> list[Spec]:
+    """Give the library's cost files to the specs that declare costs."""
+    costed = [any(k.costs != schema.Costs() for k in spec.kernels.values()) for spec in specs]
+    try:
+        tables = costs.load(root) if any(costed) else CostTables()
+    except BuildError as error:
+        problems += error.problems
+        return specs
+    pairs = zip(specs, costed, strict=True)
+    return [replace(spec, costs=tables) if wanted else spec for spec, wanted in pairs]
+
+
+def _with_enum_fusions(op: schema.Op, document: Document) -> tuple[schema.Op, Document]:
+    """Add a rule to `fuse` for each word of an enum that names an op to fuse."""
+    rules, places = list(op.fuse), dict(document.places)
+    for name, attr in op.attrs.items():
+        for word, meaning in attr.values.items():
+            if meaning.fuse:
+                places["fuse", len(rules)] = document.place("attrs", name, "values", word)
+                rule = {"op": meaning.fuse, "set": {name: word}, "take": meaning.take}
+                rules.append(schema.Fuse.model_validate(rule))
+    return op.model_copy(update={"fuse": rules}), replace(document, places=places)
 
 
 def _extend(
@@ -125,15 +163,16 @@ def _members(document: Document) -> Iterator[Document]:
     for name, member in family.items():
         if not isinstance(member := member or {}, dict):
             raise fail(document.place("family", name), "a member is a mapping of its own fields")
-        yield _stamp(document, name, member)
+        yield _member(document, name, member)
 
 
-def _stamp(document: Document, name: str, member: dict[str, Any]) -> Document:
+def _member(document: Document, name: str, member: dict[str, Any]) -> Document:
+    """One op of a family: the shared fields, with its own merged over them."""
     data = {key: value for key, value in document.data.items() if key != "family"} | {"op": name}
-    lines = document.lines | {("op",): document.lines["family", name]}
-    for keys, line in document.lines.items():
+    places = document.places | {("op",): document.place("family", name)}
+    for keys, place in document.places.items():
         if keys[:2] == ("family", name) and len(keys) > 2:
-            lines[keys[2:]] = line
+            places[keys[2:]] = place
     for key, value in member.items():
         shared = data.get(key)
         both = isinstance(shared, dict) and isinstance(value, dict)
@@ -143,7 +182,7 @@ def _stamp(document: Document, name: str, member: dict[str, Any]) -> Document:
         data["kernels"] = {key: _with_axes(kernel, axes) for key, kernel in kernels.items()}
     elif axes is not None:
         raise fail(document.place("family", name, "axes"), "`axes` maps names to lists")
-    return Document(document.path, data, lines)
+    return replace(document, data=data, places=places)
 
 
 def _with_axes(kernel: Any, axes: dict[str, Any]) -> Any:
@@ -187,7 +226,7 @@ def _explain(model: type[BaseModel], document: Document, detail: Any) -> Problem
     if kind in ("too_short", "too_long") and (count := detail["ctx"]["actual_length"]):
         bound = detail["ctx"].get("min_length") or detail["ctx"]["max_length"]
         fix = f"give it at {'least' if kind == 'too_short' else 'most'} {bound}"
-        return Problem(place, f"`{field}` has {count} value{'s' * (count > 1)}", fix)
+        return Problem(place, f"`{field}` has {count} {'values' if count > 1 else 'value'}", fix)
     if kind == "too_short":
         return Problem(place, f"`{field}` is empty", "give it at least one value")
     if kind in _EXPECTED:
@@ -208,4 +247,7 @@ def _fields(model: Any, keys: Keys) -> list[str]:
     fields = {info.alias or name: info.annotation for name, info in model.model_fields.items()}
     if keys:
         return _fields(fields.get(str(keys[0])), keys[1:])
-    return [*fields, "family", "extends"] if model is schema.Op else list(fields)
+    # These are resolved before validation, so the models lack them.
+    if model in (schema.Op, schema.Extension):
+        return [*fields, "family", "extends", "include", "parts"]
+    return [*fields, "include"] if issubclass(model, schema.Step) else list(fields)

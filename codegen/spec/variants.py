@@ -15,6 +15,7 @@ from shaderloom.codegen.expressions import Expr
 from shaderloom.runtime import formats
 
 from . import faults, schema
+from .cost_names import KernelCosts
 from .scopes import Scope, Symbol
 from .signatures import Signature, collecting, has_lead, shaped
 from .specs import Spec
@@ -120,6 +121,7 @@ class _Kernel:
         self.signature, self.name = signature, name
         self.op, self.model = signature.spec.op, faults.kernel_of(signature.spec, name)
         self.at = partial(signature.spec.document.place, "kernels", name)
+        self.costs = KernelCosts(signature, name, label)
 
     def variants(self, problems: list[Problem]) -> Iterator[Variant]:
         self._check_fields()
@@ -200,6 +202,7 @@ class _Kernel:
         if self._excluded(axes, scope):
             return None
         operands = self._operands(axes, scope)
+        self.costs.define(scope, axes)
         looping = self.model.each is not None
         for key, param in () if looping else self.model.params.items():
             scope.define(key, self.at("params", key), param)

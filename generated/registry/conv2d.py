@@ -24,14 +24,14 @@ def _derive_1(e: r.Env) -> None:
     e.batches = e.groups
     e.rows = e.N * e.OH * e.OW
     e.columns = e.O // e.groups
-    e.on_cpu = e.device.kind == 'cpu'
     e.quads = r.ceil_div(e.columns, 4)
+    e.on_cpu = e.device.kind == 'cpu'
     e.y = (e.N, e.O, e.OH, e.OW)
 
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 34
+    scores = [-r.inf] * 35
     I_1 = e.I
     KH = e.KH
     KW = e.KW
@@ -48,58 +48,89 @@ def _scores_1(e: r.Env) -> list[float]:
     t3 = (rows + 31) // 32
     batches = e.batches
     tiles = t2 * t3 * batches
-    time = (depth + 8) * (0.07 + tiles * 0.028 / multiprocessors)
-    t4 = 32 if tiles >= 128 else 16
-    suits = 32 == t4
-    t5 = -time
-    t6 = 3.6 if suits else 3.7
-    suits_1 = 16 == t4
-    t7 = 3.6 if suits_1 else 3.7
-    t8 = I_1 % 4 == 0
-    t9 = t8 and columns % 4 == 0
+    t4 = depth + 8
+    time = t4 * (0.07 + tiles * 0.028 / multiprocessors)
+    t5 = 32 if tiles >= 128 else 16
+    suits = 32 == t5
+    t6 = -time
+    t7 = 3.6 if suits else 3.7
+    suits_1 = 16 == t5
+    t8 = 3.6 if suits_1 else 3.7
+    t9 = I_1 % 4 == 0
+    t10 = t9 and columns % 4 == 0
     N = e.N
-    t10 = N * e.H * e.W * C
-    traffic = (t10 + depth * O_1) * 4e-06 / multiprocessors
+    t11 = N * e.H * e.W * C
+    elements = t11 + depth * O_1
+    megabytes = 4e-06 / multiprocessors
+    t12 = elements * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
+    reading = 6.13 * t12
     rounds_1 = (depth + 15) // 16
     work = 1.62 * load
-    t11 = (load + 1) // 2
-    t12 = 2.45 + 2.54 * load
-    t13 = 6.13 * traffic
+    waves = (load + 1) // 2
+    t13 = 2.45 + 2.54 * load
+    reading_1 = 5.08 * t12
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    work_1 = 0 * load_1
-    t14 = (load_1 + 1) // 2
-    t15 = 5.42 + 0.532 * load_1
-    t16 = 5.08 * traffic
-    t17 = (columns + 31) // 32
-    tiles_3 = t17 * t3 * batches
+    work_1 = 0.0 * load_1
+    waves_1 = (load_1 + 1) // 2
+    t14 = 5.42 + 0.532 * load_1
+    reading_2 = 1.49 * t12
+    t15 = (columns + 31) // 32
+    tiles_3 = t15 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
     work_2 = 0.165 * load_2
-    t18 = (load_2 + 3) // 4
-    t19 = 3.49 + 0.253 * load_2
-    t20 = 1.49 * traffic
-    t21 = e.groups == 1
-    t22 = t21 or t9
-    t23 = 0 * traffic
-    t24 = (load_2 + 1) // 2
+    waves_2 = (load_2 + 3) // 4
+    t16 = 3.49 + 0.253 * load_2
+    t17 = e.groups == 1
+    reading_3 = 0.0 * t12
+    waves_3 = (load_2 + 1) // 2
+    reading_4 = 2.99 * t12
     rounds_2 = (depth + 127) // 128
-    t25 = 2.25 + 1.46 * load_2
-    t26 = 2.99 * traffic
+    t18 = 2.25 + 1.46 * load_2
+    reading_5 = 1.82 * t12
     rounds_3 = (depth + 63) // 64
-    t27 = 2.79 + 0.644 * load_2
-    t28 = 1.82 * traffic
-    tiles_4 = t17 * ((rows + 15) // 16) * batches
+    t19 = 2.79 + 0.644 * load_2
+    reading_6 = 3.68 * t12
+    tiles_4 = t15 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    latency = 0 * ((load_3 + 1) // 2)
-    t29 = 2.5 + 1.05 * load_3
-    t30 = 3.68 * traffic
-    t31 = -depth
+    waves_4 = (load_3 + 1) // 2
+    waiting = 0.0 * waves_4
+    t20 = 2.5 + 1.05 * load_3
+    t21 = depth > 16
+    t22 = multiprocessors * 6 // tiles_2
+    t23 = depth // 32
+    t24 = t23 if t23 < t22 else t22
+    aim = 32 if 32 < t24 else t24
+    t25 = -depth
+    chunk = (-(t25 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t25 // chunk)
+    other_steps = 0.05 * splits
+    rounds_4 = (chunk + 15) // 16
+    workgroups = tiles_2 * splits
+    load_4 = -(-workgroups // multiprocessors)
+    waves_5 = (load_4 + 5) // 6
+    t26 = 6.54 + 0.632 * load_4
+    t27 = depth > 32
+    t28 = depth // 64
+    t29 = multiprocessors * 8 // tiles_3
+    t30 = t28 if t28 < t29 else t29
+    aim_1 = 32 if 32 < t30 else t30
+    chunk_1 = (-(t25 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(t25 // chunk_1)
+    other_steps_1 = 0.05 * splits_1
+    reading_7 = 2.85 * t12
+    rounds_5 = (chunk_1 + 31) // 32
+    workgroups_1 = tiles_3 * splits_1
+    load_5 = -(-workgroups_1 // multiprocessors)
+    waves_6 = (load_5 + 7) // 8
+    t31 = 6.05 + 0.212 * load_5
     scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
-    scores[3] = t5 - t6  # im2col
-    scores[4] = t5 - t7  # im2col
+    scores[3] = t6 - t7  # im2col
+    scores[4] = t6 - t8  # im2col
+    scores[34] = -1e+30  # staged
     if I_1 == 1:
         if O_1 == C:
             scores[2] = 1.0  # depthwise
@@ -107,31 +138,34 @@ def _scores_1(e: r.Env) -> list[float]:
                 scores[1] = 2.0  # depthwise
     if 'subgroups' in device.features:
         if device.min_subgroup_size >= 4:
-            time_1 = time * 2
+            time_1 = t4 * (0.14 + tiles * 0.056 / multiprocessors)
             t32 = -time_1
-            scores[5] = t32 - t6  # im2col
-            scores[6] = t32 - t7  # im2col
-    if t9:
+            scores[5] = t32 - t7  # im2col
+            scores[6] = t32 - t8  # im2col
+    if t10:
+        reading_8 = 4.43 * t12
         work_3 = 3.15 * load
-        latency_1 = 0.295 * ((load + 3) // 4)
-        time_2 = 1.51 + 3.04 * load + rounds * (work_3 + latency_1) + 4.43 * traffic
-        latency_2 = 0.0753 * t11
-        time_3 = t12 + rounds_1 * (work + latency_2) + t13
-        latency_3 = 0.971 * t14
-        time_4 = t15 + rounds_1 * (work_1 + latency_3) + t16
+        waves_7 = (load + 3) // 4
+        waiting_1 = 0.295 * waves_7
+        time_2 = 1.51 + 3.04 * load + rounds * (work_3 + waiting_1) + reading_8
+        waiting_2 = 0.0753 * waves
+        time_3 = t13 + rounds_1 * (work + waiting_2) + reading
+        waiting_3 = 0.971 * waves_1
+        time_4 = t14 + rounds_1 * (work_1 + waiting_3) + reading_1
+        reading_9 = 2.46 * t12
         work_4 = 0.653 * load_1
-        latency_4 = 0.557 * t14
-        time_5 = 3.2 + 0.912 * load_1 + rounds * (work_4 + latency_4) + 2.46 * traffic
-        latency_5 = 0.487 * t18
-        time_6 = t19 + rounds * (work_2 + latency_5) + t20
+        waiting_4 = 0.557 * waves_1
+        time_5 = 3.2 + 0.912 * load_1 + rounds * (work_4 + waiting_4) + reading_9
+        waiting_5 = 0.487 * waves_2
+        time_6 = t16 + rounds * (work_2 + waiting_5) + reading_2
         work_5 = 1.28 * load_2
-        latency_6 = 0.0 * t24
-        time_7 = t25 + rounds_2 * (work_5 + latency_6) + t26
+        waiting_6 = 0.0 * waves_3
+        time_7 = t18 + rounds_2 * (work_5 + waiting_6) + reading_4
         work_6 = 0.483 * load_2
-        latency_7 = 0.247 * t24
-        time_8 = t27 + rounds_3 * (work_6 + latency_7) + t28
+        waiting_7 = 0.247 * waves_3
+        time_8 = t19 + rounds_3 * (work_6 + waiting_7) + reading_5
         work_7 = 0.955 * load_3
-        time_9 = t29 + rounds_2 * (work_7 + latency) + t30
+        time_9 = t20 + rounds_2 * (work_7 + waiting) + reading_6
         scores[7] = -time_2 - 0.0  # tiled
         scores[8] = -time_3 - 0.0  # tiled
         scores[9] = -time_4 - 0.0  # tiled
@@ -140,144 +174,126 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[19] = -time_7 - 0.0  # sliced
         scores[20] = -time_8 - 0.0  # sliced
         scores[21] = -time_9 - 0.0  # sliced
-    if t22:
-        latency_8 = 0.7293000000000001 * t11
-        time_10 = t12 + rounds_1 * (work + latency_8) + t13
-        latency_9 = 1.141 * t14
-        time_11 = t15 + rounds_1 * (work_1 + latency_9) + t16
-        latency_10 = 0.698 * t18
-        time_12 = t19 + rounds * (work_2 + latency_10) + t20
-        work_8 = 1.5190000000000001 * load_2
-        latency_11 = 0.0628 * t24
-        time_13 = t25 + rounds_2 * (work_8 + latency_11) + t26
-        work_9 = 0.5381 * load_2
-        latency_12 = 0.3238 * t24
-        time_14 = t27 + rounds_3 * (work_9 + latency_12) + t28
-        work_10 = 1.076 * load_3
-        time_15 = t29 + rounds_2 * (work_10 + latency) + t30
-        scores[12] = -time_10 - 0.1  # tiled
-        scores[13] = -time_11 - 0.1  # tiled
-        scores[14] = -time_12 - 0.1  # tiled
-        scores[22] = -time_13 - 0.1  # sliced
-        scores[23] = -time_14 - 0.1  # sliced
-        scores[24] = -time_15 - 0.1  # sliced
+        if t21:
+            work_8 = 0.328 * load_4
+            waiting_8 = 0.668 * waves_5
+            time_10 = t26 + rounds_4 * (work_8 + waiting_8) + reading_3
+            scores[25] = -time_10 - (other_steps + 0.0)  # split
+        if t27:
+            t33 = multiprocessors * 2 // tiles_2
+            t34 = t28 if t28 < t33 else t33
+            aim_2 = 32 if 32 < t34 else t34
+            chunk_2 = (-(t25 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t25 // chunk_2)
+            other_steps_2 = 0.05 * splits_2
+            reading_10 = 1.56 * t12
+            rounds_6 = (chunk_2 + 31) // 32
+            workgroups_2 = tiles_2 * splits_2
+            load_6 = -(-workgroups_2 // multiprocessors)
+            work_9 = 0.856 * load_6
+            waves_8 = (load_6 + 1) // 2
+            waiting_9 = 0.272 * waves_8
+            time_11 = 5.55 + 0.749 * load_6 + rounds_6 * (work_9 + waiting_9) + reading_10
+            work_10 = 0.258 * load_5
+            waiting_10 = 0.343 * waves_6
+            time_12 = t31 + rounds_5 * (work_10 + waiting_10) + reading_7
+            scores[26] = -time_11 - (other_steps_2 + 0.0)  # split
+            scores[27] = -time_12 - (other_steps_1 + 0.0)  # split
+    if t17 or t10:
+        waiting_11 = 0.7293000000000001 * waves
+        time_13 = t13 + rounds_1 * (work + waiting_11) + reading
+        waiting_12 = 1.141 * waves_1
+        time_14 = t14 + rounds_1 * (work_1 + waiting_12) + reading_1
+        waiting_13 = 0.698 * waves_2
+        time_15 = t16 + rounds * (work_2 + waiting_13) + reading_2
+        work_11 = 1.5190000000000001 * load_2
+        waiting_14 = 0.0628 * waves_3
+        time_16 = t18 + rounds_2 * (work_11 + waiting_14) + reading_4
+        work_12 = 0.5381 * load_2
+        waiting_15 = 0.3238 * waves_3
+        time_17 = t19 + rounds_3 * (work_12 + waiting_15) + reading_5
+        work_13 = 1.076 * load_3
+        time_18 = t20 + rounds_2 * (work_13 + waiting) + reading_6
+        scores[12] = -time_13 - 0.1  # tiled
+        scores[13] = -time_14 - 0.1  # tiled
+        scores[14] = -time_15 - 0.1  # tiled
+        scores[22] = -time_16 - 0.1  # sliced
+        scores[23] = -time_17 - 0.1  # sliced
+        scores[24] = -time_18 - 0.1  # sliced
+        if t21:
+            work_14 = 0.3937 * load_4
+            waiting_16 = 0.898 * waves_5
+            time_19 = t26 + rounds_4 * (work_14 + waiting_16) + reading_3
+            scores[28] = -time_19 - (other_steps + 0.1)  # split
+        if t27:
+            work_15 = 0.2856 * load_5
+            waiting_17 = 0.5760000000000001 * waves_6
+            time_20 = t31 + rounds_5 * (work_15 + waiting_17) + reading_7
+            scores[29] = -time_20 - (other_steps_1 + 0.1)  # split
     if t1 == 1:
         if max(e.padding) == 0:
-            if t8:
-                t33 = columns % 4 == 0
-                if t33:
-                    work_11 = 1.22 * load
-                    latency_13 = 0.509 * t11
-                    time_16 = 2.57 + 1.93 * load + rounds_1 * (work_11 + latency_13) + t23
-                    latency_14 = 0.912 * t14
-                    time_17 = 4.66 + 0.418 * load_1 + rounds_1 * (work_1 + latency_14) + 0.6 * traffic
-                    work_12 = 0.72 * load_1
-                    latency_15 = 0.353 * t14
-                    time_18 = 3.01 + 0.878 * load_1 + rounds * (work_12 + latency_15) + 1.42 * traffic
-                    work_13 = 0.00922 * load_2
-                    latency_16 = 0.538 * t24
-                    time_19 = 3.31 + 0.199 * load_2 + rounds * (work_13 + latency_16) + 3.18 * traffic
-                    scores[15] = -time_16 - 0.0  # pointwise
-                    scores[16] = -time_17 - 0.0  # pointwise
-                    scores[17] = -time_18 - 0.0  # pointwise
-                    scores[18] = -time_19 - 0.0  # pointwise
-    if depth > 16:
-        t34 = multiprocessors * 6 // tiles_2
-        t35 = depth // 32
-        t36 = t35 if t35 < t34 else t34
-        aim = 32 if 32 < t36 else t36
-        chunk = (-(t31 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_4 = (chunk + 15) // 16
-        splits = -(t31 // chunk)
-        load_4 = -(-(tiles_2 * splits) // multiprocessors)
-        t37 = (load_4 + 5) // 6
-        t38 = 6.54 + 0.632 * load_4
-        t39 = 0.05 * splits
-        if t9:
-            work_14 = 0.328 * load_4
-            latency_17 = 0.668 * t37
-            time_20 = t38 + rounds_4 * (work_14 + latency_17) + t23
-            scores[25] = -time_20 - t39 - 0.0  # split
-        if t22:
-            work_15 = 0.3937 * load_4
-            latency_18 = 0.898 * t37
-            time_21 = t38 + rounds_4 * (work_15 + latency_18) + t23
-            scores[28] = -time_21 - t39 - 0.1  # split
-    if depth > 32:
-        t40 = depth // 64
-        t41 = multiprocessors * 8 // tiles_3
-        t42 = t40 if t40 < t41 else t41
-        aim_1 = 32 if 32 < t42 else t42
-        chunk_1 = (-(t31 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_5 = (chunk_1 + 31) // 32
-        splits_1 = -(t31 // chunk_1)
-        load_5 = -(-(tiles_3 * splits_1) // multiprocessors)
-        t43 = (load_5 + 7) // 8
-        t44 = 6.05 + 0.212 * load_5
-        t45 = 2.85 * traffic
-        t46 = 0.05 * splits_1
-        if t9:
-            t47 = multiprocessors * 2 // tiles_2
-            t48 = t40 if t40 < t47 else t47
-            aim_2 = 32 if 32 < t48 else t48
-            chunk_2 = (-(t31 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_6 = (chunk_2 + 31) // 32
-            splits_2 = -(t31 // chunk_2)
-            load_6 = -(-(tiles_2 * splits_2) // multiprocessors)
-            work_16 = 0.856 * load_6
-            latency_19 = 0.272 * ((load_6 + 1) // 2)
-            time_22 = 5.55 + 0.749 * load_6 + rounds_6 * (work_16 + latency_19) + 1.56 * traffic
-            work_17 = 0.258 * load_5
-            latency_20 = 0.343 * t43
-            time_23 = t44 + rounds_5 * (work_17 + latency_20) + t45
-            scores[26] = -time_22 - 0.05 * splits_2 - 0.0  # split
-            scores[27] = -time_23 - t46 - 0.0  # split
-        if t22:
-            work_18 = 0.2856 * load_5
-            latency_21 = 0.5760000000000001 * t43
-            time_24 = t44 + rounds_5 * (work_18 + latency_21) + t45
-            scores[29] = -time_24 - t46 - 0.1  # split
+            if t9:
+                t35 = columns % 4 == 0
+                if t35:
+                    work_16 = 1.22 * load
+                    waiting_18 = 0.509 * waves
+                    time_21 = 2.57 + 1.93 * load + rounds_1 * (work_16 + waiting_18) + reading_3
+                    reading_11 = 0.6 * t12
+                    waiting_19 = 0.912 * waves_1
+                    time_22 = 4.66 + 0.418 * load_1 + rounds_1 * (work_1 + waiting_19) + reading_11
+                    reading_12 = 1.42 * t12
+                    work_17 = 0.72 * load_1
+                    waiting_20 = 0.353 * waves_1
+                    time_23 = 3.01 + 0.878 * load_1 + rounds * (work_17 + waiting_20) + reading_12
+                    reading_13 = 3.18 * t12
+                    work_18 = 0.00922 * load_2
+                    waiting_21 = 0.538 * waves_3
+                    time_24 = 3.31 + 0.199 * load_2 + rounds * (work_18 + waiting_21) + reading_13
+                    scores[15] = -time_21 - 0.0  # pointwise
+                    scores[16] = -time_22 - 0.0  # pointwise
+                    scores[17] = -time_23 - 0.0  # pointwise
+                    scores[18] = -time_24 - 0.0  # pointwise
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t21:
+                if t17:
                     if r.prod(e.x) > 0:
-                        spills = 2 if device.kind != 'discrete' else 1
+                        slowdown = 2 if device.kind != 'discrete' else 1
                         depth_1 = (I_1 + 7) // 8 * 8
-                        traffic_1 = (t10 + depth_1 * O_1) * 4e-06 / multiprocessors
+                        elements_1 = t11 + depth_1 * O_1
+                        reading_14 = 0.0 * (elements_1 * megabytes)
                         rounds_7 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t49 = (4 * strips + 15) // 16
-                        tiles_5 = (O_1 + 63) // 64 * t49
+                        t36 = (4 * strips + 15) // 16
+                        tiles_5 = (O_1 + 63) // 64 * t36
                         load_7 = -(-tiles_5 // multiprocessors)
                         work_19 = 0.731 * load_7
-                        t50 = (load_7 + 1) // 2
-                        t51 = 4.08 + 1.88 * load_7
-                        t52 = 0 * traffic_1
+                        waves_9 = (load_7 + 1) // 2
+                        t37 = 4.08 + 1.88 * load_7
                         depth_2 = (I_1 + 15) // 16 * 16
-                        traffic_2 = (t10 + depth_2 * O_1) * 4e-06 / multiprocessors
+                        elements_2 = t11 + depth_2 * O_1
+                        reading_15 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (O_1 + 31) // 32 * t49
+                        tiles_6 = (O_1 + 31) // 32 * t36
                         load_8 = -(-tiles_6 // multiprocessors)
-                        t53 = (load_8 + 1) // 2
-                        t54 = 4.13 + 1.35 * load_8
-                        t55 = 0 * traffic_2
-                        latency_22 = 0.801 * t50
-                        time_25 = t51 + rounds_7 * (work_19 + latency_22) + t52
+                        waves_10 = (load_8 + 1) // 2
+                        t38 = 4.13 + 1.35 * load_8
+                        waiting_22 = 0.801 * waves_9
+                        time_25 = t37 + rounds_7 * (work_19 + waiting_22) + reading_14
                         work_20 = 0.8561000000000001 * load_8
-                        latency_23 = 0.6930000000000001 * t53
-                        time_26 = t54 + rounds_8 * (work_20 + latency_23) + t55
-                        scores[32] = -time_25 * spills - 0.1  # winograd
+                        waiting_23 = 0.6930000000000001 * waves_10
+                        time_26 = t38 + rounds_8 * (work_20 + waiting_23) + reading_15
+                        scores[32] = -time_25 * slowdown - 0.1  # winograd
                         scores[33] = -time_26 - 0.1  # winograd
                         if O_1 % 4 == 0:
-                            latency_24 = 0.406 * t50
-                            time_27 = t51 + rounds_7 * (work_19 + latency_24) + t52
+                            waiting_24 = 0.406 * waves_9
+                            time_27 = t37 + rounds_7 * (work_19 + waiting_24) + reading_14
                             work_21 = 0.799 * load_8
-                            latency_25 = 0.556 * t53
-                            time_28 = t54 + rounds_8 * (work_21 + latency_25) + t55
-                            scores[30] = -time_27 * spills - 0.0  # winograd
+                            waiting_25 = 0.556 * waves_10
+                            time_28 = t38 + rounds_8 * (work_21 + waiting_25) + reading_15
+                            scores[30] = -time_27 * slowdown - 0.0  # winograd
                             scores[31] = -time_28 - 0.0  # winograd
     return scores
 
@@ -295,14 +311,16 @@ def _scores_2(e: r.Env) -> list[float]:
     channels = (I_1 + 3) // 4 * 4
     t1 = KH * KW
     depth = t1 * channels
-    traffic = (e.N * e.H * e.W * C + depth * O_1) * 4e-06 / multiprocessors
+    elements = e.N * e.H * e.W * C + depth * O_1
+    megabytes = 4e-06 / multiprocessors
+    t2 = elements * megabytes
     rounds = (depth + 15) // 16
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0 * load
-    t2 = (load + 1) // 2
+    work = 0.0 * load
+    waves = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -311,11 +329,14 @@ def _scores_2(e: r.Env) -> list[float]:
         if O_1 == C:
             scores[1] = 1.0  # depthwise
     if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
-        latency = 1.141 * t2
-        time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
+        reading = 5.08 * t2
+        waiting = 1.141 * waves
+        time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+        reading_1 = 1.49 * t2
         work_1 = 0.165 * load_1
-        latency_1 = 0.698 * ((load_1 + 3) // 4)
-        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + latency_1) + 1.49 * traffic
+        waves_1 = (load_1 + 3) // 4
+        waiting_1 = 0.698 * waves_1
+        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
         scores[2] = -time - 0.1  # tiled
         scores[3] = -time_1 - 0.1  # tiled
     if t1 == 1:
@@ -324,11 +345,14 @@ def _scores_2(e: r.Env) -> list[float]:
             if t3:
                 t4 = columns % 4 == 0
                 if t4:
-                    latency_2 = 0.912 * t2
-                    time_2 = 4.66 + 0.418 * load + rounds * (work + latency_2) + 0.6 * traffic
+                    reading_2 = 0.6 * t2
+                    waiting_2 = 0.912 * waves
+                    time_2 = 4.66 + 0.418 * load + rounds * (work + waiting_2) + reading_2
+                    reading_3 = 3.18 * t2
                     work_2 = 0.00922 * load_1
-                    latency_3 = 0.538 * ((load_1 + 1) // 2)
-                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + latency_3) + 3.18 * traffic
+                    waves_2 = (load_1 + 1) // 2
+                    waiting_3 = 0.538 * waves_2
+                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + waiting_3) + reading_3
                     scores[4] = -time_2 - 0.1  # pointwise
                     scores[5] = -time_3 - 0.1  # pointwise
     return scores
@@ -336,7 +360,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 def _scores_3(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 47
+    scores = [-r.inf] * 48
     I_1 = e.I
     KH = e.KH
     KW = e.KW
@@ -353,88 +377,123 @@ def _scores_3(e: r.Env) -> list[float]:
     t3 = (rows + 31) // 32
     batches = e.batches
     tiles = t2 * t3 * batches
-    time = (depth + 8) * (0.07 + tiles * 0.028 / multiprocessors)
-    t4 = 32 if tiles >= 128 else 16
-    suits = 32 == t4
-    t5 = -time
-    t6 = 3.6 if suits else 3.7
-    suits_1 = 16 == t4
-    t7 = 3.6 if suits_1 else 3.7
+    t4 = depth + 8
+    time = t4 * (0.07 + tiles * 0.028 / multiprocessors)
+    t5 = 32 if tiles >= 128 else 16
+    suits = 32 == t5
+    t6 = -time
+    t7 = 3.6 if suits else 3.7
+    suits_1 = 16 == t5
+    t8 = 3.6 if suits_1 else 3.7
     features = device.features
-    t8 = 'subgroups' in features
+    t9 = 'subgroups' in features
     min_subgroup_size = device.min_subgroup_size
-    t9 = I_1 % 4 == 0
-    t10 = t9 and columns % 4 == 0
+    t10 = I_1 % 4 == 0
+    t11 = t10 and columns % 4 == 0
     N = e.N
-    t11 = N * e.H * e.W * C
-    traffic = (t11 + depth * O_1) * 2e-06 / multiprocessors
+    t12 = N * e.H * e.W * C
+    elements = t12 + depth * O_1
+    megabytes = 2e-06 / multiprocessors
+    t13 = elements * megabytes
+    reading = 6.13 * t13
     rounds = (depth + 15) // 16
-    t12 = (rows + 127) // 128
-    tiles_1 = (columns + 127) // 128 * t12 * batches
+    t14 = (rows + 127) // 128
+    tiles_1 = (columns + 127) // 128 * t14 * batches
     load = -(-tiles_1 // multiprocessors)
     work = 1.62 * load
-    t13 = (load + 1) // 2
-    t14 = 2.45 + 2.54 * load
-    t15 = 6.13 * traffic
+    waves = (load + 1) // 2
+    t15 = 2.45 + 2.54 * load
+    reading_1 = 5.08 * t13
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    work_1 = 0 * load_1
-    t16 = (load_1 + 1) // 2
-    t17 = 5.42 + 0.532 * load_1
-    t18 = 5.08 * traffic
+    work_1 = 0.0 * load_1
+    waves_1 = (load_1 + 1) // 2
+    t16 = 5.42 + 0.532 * load_1
     rounds_1 = (depth + 31) // 32
-    t19 = (columns + 31) // 32
-    tiles_3 = t19 * t3 * batches
+    reading_2 = 1.49 * t13
+    t17 = (columns + 31) // 32
+    tiles_3 = t17 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
     work_2 = 0.165 * load_2
-    t20 = (load_2 + 3) // 4
-    t21 = 3.49 + 0.253 * load_2
-    t22 = 1.49 * traffic
-    t23 = e.groups == 1
-    t24 = t23 or t10
-    t25 = 0 * traffic
-    t26 = (load_2 + 1) // 2
-    t27 = -depth
-    t28 = multiprocessors * 2
-    t29 = O_1 % 4 == 0
+    waves_2 = (load_2 + 3) // 4
+    t18 = 3.49 + 0.253 * load_2
+    t19 = e.groups == 1
+    reading_3 = 0.0 * t13
+    waves_3 = (load_2 + 1) // 2
+    t20 = depth > 16
+    t21 = multiprocessors * 6 // tiles_2
+    t22 = depth // 32
+    t23 = t22 if t22 < t21 else t21
+    aim = 32 if 32 < t23 else t23
+    t24 = -depth
+    chunk = (-(t24 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t24 // chunk)
+    other_steps = 0.05 * splits
+    rounds_2 = (chunk + 15) // 16
+    workgroups = tiles_2 * splits
+    load_3 = -(-workgroups // multiprocessors)
+    waves_4 = (load_3 + 5) // 6
+    t25 = 6.54 + 0.632 * load_3
+    t26 = depth > 32
+    t27 = multiprocessors * 2
+    t28 = depth // 64
+    t29 = multiprocessors * 8 // tiles_3
+    t30 = t28 if t28 < t29 else t29
+    aim_1 = 32 if 32 < t30 else t30
+    chunk_1 = (-(t24 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(t24 // chunk_1)
+    other_steps_1 = 0.05 * splits_1
+    reading_4 = 2.85 * t13
+    rounds_3 = (chunk_1 + 31) // 32
+    workgroups_1 = tiles_3 * splits_1
+    load_4 = -(-workgroups_1 // multiprocessors)
+    waves_5 = (load_4 + 7) // 8
+    t31 = 6.05 + 0.212 * load_4
+    t32 = O_1 % 4 == 0
     depth_1 = (I_1 + 7) // 8 * 8
     scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
-    scores[3] = t5 - t6  # im2col
-    scores[4] = t5 - t7  # im2col
+    scores[3] = t6 - t7  # im2col
+    scores[4] = t6 - t8  # im2col
+    scores[47] = -1e+30  # staged
     if I_1 == 1:
         if O_1 == C:
             scores[2] = 1.0  # depthwise
             if C % 4 == 0:
                 scores[1] = 2.0  # depthwise
-    if t8:
+    if t9:
         if min_subgroup_size >= 4:
-            time_1 = time * 2
-            t30 = -time_1
-            scores[5] = t30 - t6  # im2col
-            scores[6] = t30 - t7  # im2col
-    if t10:
-        latency = 0.0753 * t13
-        time_2 = t14 + rounds * (work + latency) + t15
-        latency_1 = 0.971 * t16
-        time_3 = t17 + rounds * (work_1 + latency_1) + t18
+            time_1 = t4 * (0.14 + tiles * 0.056 / multiprocessors)
+            t33 = -time_1
+            scores[5] = t33 - t7  # im2col
+            scores[6] = t33 - t8  # im2col
+    if t11:
+        waiting = 0.0753 * waves
+        time_2 = t15 + rounds * (work + waiting) + reading
+        waiting_1 = 0.971 * waves_1
+        time_3 = t16 + rounds * (work_1 + waiting_1) + reading_1
+        reading_5 = 2.46 * t13
         work_3 = 0.653 * load_1
-        latency_2 = 0.557 * t16
-        time_4 = 3.2 + 0.912 * load_1 + rounds_1 * (work_3 + latency_2) + 2.46 * traffic
-        latency_3 = 0.487 * t20
-        time_5 = t21 + rounds_1 * (work_2 + latency_3) + t22
-        rounds_2 = (depth + 127) // 128
+        waiting_2 = 0.557 * waves_1
+        time_4 = 3.2 + 0.912 * load_1 + rounds_1 * (work_3 + waiting_2) + reading_5
+        waiting_3 = 0.487 * waves_2
+        time_5 = t18 + rounds_1 * (work_2 + waiting_3) + reading_2
+        reading_6 = 2.99 * t13
+        rounds_4 = (depth + 127) // 128
         work_4 = 1.28 * load_2
-        latency_4 = 0.0 * t26
-        time_6 = 2.25 + 1.46 * load_2 + rounds_2 * (work_4 + latency_4) + 2.99 * traffic
-        rounds_3 = (depth + 63) // 64
+        waiting_4 = 0.0 * waves_3
+        time_6 = 2.25 + 1.46 * load_2 + rounds_4 * (work_4 + waiting_4) + reading_6
+        reading_7 = 1.82 * t13
+        rounds_5 = (depth + 63) // 64
         work_5 = 0.483 * load_2
-        latency_5 = 0.247 * t26
-        time_7 = 2.79 + 0.644 * load_2 + rounds_3 * (work_5 + latency_5) + 1.82 * traffic
-        tiles_4 = t19 * ((rows + 15) // 16) * batches
-        load_3 = -(-tiles_4 // multiprocessors)
-        work_6 = 0.955 * load_3
-        latency_6 = 0 * ((load_3 + 1) // 2)
-        time_8 = 2.5 + 1.05 * load_3 + rounds_2 * (work_6 + latency_6) + 3.68 * traffic
+        waiting_5 = 0.247 * waves_3
+        time_7 = 2.79 + 0.644 * load_2 + rounds_5 * (work_5 + waiting_5) + reading_7
+        reading_8 = 3.68 * t13
+        tiles_4 = t17 * ((rows + 15) // 16) * batches
+        load_5 = -(-tiles_4 // multiprocessors)
+        work_6 = 0.955 * load_5
+        waves_6 = (load_5 + 1) // 2
+        waiting_6 = 0.0 * waves_6
+        time_8 = 2.5 + 1.05 * load_5 + rounds_4 * (work_6 + waiting_6) + reading_8
         scores[7] = -time_2 - 0.0  # tiled
         scores[8] = -time_3 - 0.0  # tiled
         scores[9] = -time_4 - 0.0  # tiled
@@ -442,274 +501,269 @@ def _scores_3(e: r.Env) -> list[float]:
         scores[18] = -time_6 - 0.0  # sliced
         scores[19] = -time_7 - 0.0  # sliced
         scores[20] = -time_8 - 0.0  # sliced
-    if t24:
-        latency_7 = 0.7293000000000001 * t13
-        time_9 = t14 + rounds * (work + latency_7) + t15
-        latency_8 = 1.141 * t16
-        time_10 = t17 + rounds * (work_1 + latency_8) + t18
-        latency_9 = 0.698 * t20
-        time_11 = t21 + rounds_1 * (work_2 + latency_9) + t22
-        scores[11] = -time_9 - 0.1  # tiled
-        scores[12] = -time_10 - 0.1  # tiled
-        scores[13] = -time_11 - 0.1  # tiled
+        if t20:
+            work_7 = 0.328 * load_3
+            waiting_7 = 0.668 * waves_4
+            time_9 = t25 + rounds_2 * (work_7 + waiting_7) + reading_3
+            scores[21] = -time_9 - (other_steps + 0.0)  # split
+        if t26:
+            t34 = t27 // tiles_2
+            t35 = t28 if t28 < t34 else t34
+            aim_2 = 32 if 32 < t35 else t35
+            chunk_2 = (-(t24 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t24 // chunk_2)
+            other_steps_2 = 0.05 * splits_2
+            reading_9 = 1.56 * t13
+            rounds_6 = (chunk_2 + 31) // 32
+            workgroups_2 = tiles_2 * splits_2
+            load_6 = -(-workgroups_2 // multiprocessors)
+            work_8 = 0.856 * load_6
+            waves_7 = (load_6 + 1) // 2
+            waiting_8 = 0.272 * waves_7
+            time_10 = 5.55 + 0.749 * load_6 + rounds_6 * (work_8 + waiting_8) + reading_9
+            work_9 = 0.258 * load_4
+            waiting_9 = 0.343 * waves_5
+            time_11 = t31 + rounds_3 * (work_9 + waiting_9) + reading_4
+            scores[22] = -time_10 - (other_steps_2 + 0.0)  # split
+            scores[23] = -time_11 - (other_steps_1 + 0.0)  # split
+    if t19 or t11:
+        waiting_10 = 0.7293000000000001 * waves
+        time_12 = t15 + rounds * (work + waiting_10) + reading
+        waiting_11 = 1.141 * waves_1
+        time_13 = t16 + rounds * (work_1 + waiting_11) + reading_1
+        waiting_12 = 0.698 * waves_2
+        time_14 = t18 + rounds_1 * (work_2 + waiting_12) + reading_2
+        scores[11] = -time_12 - 0.1  # tiled
+        scores[12] = -time_13 - 0.1  # tiled
+        scores[13] = -time_14 - 0.1  # tiled
+        if t20:
+            work_10 = 0.3937 * load_3
+            waiting_13 = 0.898 * waves_4
+            time_15 = t25 + rounds_2 * (work_10 + waiting_13) + reading_3
+            scores[24] = -time_15 - (other_steps + 0.1)  # split
+        if t26:
+            work_11 = 0.2856 * load_4
+            waiting_14 = 0.5760000000000001 * waves_5
+            time_16 = t31 + rounds_3 * (work_11 + waiting_14) + reading_4
+            scores[25] = -time_16 - (other_steps_1 + 0.1)  # split
     if t1 == 1:
         if max(e.padding) == 0:
-            if t9:
-                t31 = columns % 4 == 0
-                if t31:
-                    work_7 = 1.22 * load
-                    latency_10 = 0.509 * t13
-                    time_12 = 2.57 + 1.93 * load + rounds * (work_7 + latency_10) + t25
-                    latency_11 = 0.912 * t16
-                    time_13 = 4.66 + 0.418 * load_1 + rounds * (work_1 + latency_11) + 0.6 * traffic
-                    work_8 = 0.72 * load_1
-                    latency_12 = 0.353 * t16
-                    time_14 = 3.01 + 0.878 * load_1 + rounds_1 * (work_8 + latency_12) + 1.42 * traffic
-                    work_9 = 0.00922 * load_2
-                    latency_13 = 0.538 * t26
-                    time_15 = 3.31 + 0.199 * load_2 + rounds_1 * (work_9 + latency_13) + 3.18 * traffic
-                    scores[14] = -time_12 - 0.0  # pointwise
-                    scores[15] = -time_13 - 0.0  # pointwise
-                    scores[16] = -time_14 - 0.0  # pointwise
-                    scores[17] = -time_15 - 0.0  # pointwise
-    if depth > 16:
-        t32 = multiprocessors * 6 // tiles_2
-        t33 = depth // 32
-        t34 = t33 if t33 < t32 else t32
-        aim = 32 if 32 < t34 else t34
-        chunk = (-(t27 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_4 = (chunk + 15) // 16
-        splits = -(t27 // chunk)
-        load_4 = -(-(tiles_2 * splits) // multiprocessors)
-        t35 = (load_4 + 5) // 6
-        t36 = 6.54 + 0.632 * load_4
-        t37 = 0.05 * splits
-        if t10:
-            work_10 = 0.328 * load_4
-            latency_14 = 0.668 * t35
-            time_16 = t36 + rounds_4 * (work_10 + latency_14) + t25
-            scores[21] = -time_16 - t37 - 0.0  # split
-        if t24:
-            work_11 = 0.3937 * load_4
-            latency_15 = 0.898 * t35
-            time_17 = t36 + rounds_4 * (work_11 + latency_15) + t25
-            scores[24] = -time_17 - t37 - 0.1  # split
-    if depth > 32:
-        t38 = depth // 64
-        t39 = multiprocessors * 8 // tiles_3
-        t40 = t38 if t38 < t39 else t39
-        aim_1 = 32 if 32 < t40 else t40
-        chunk_1 = (-(t27 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_5 = (chunk_1 + 31) // 32
-        splits_1 = -(t27 // chunk_1)
-        load_5 = -(-(tiles_3 * splits_1) // multiprocessors)
-        t41 = (load_5 + 7) // 8
-        t42 = 6.05 + 0.212 * load_5
-        t43 = 2.85 * traffic
-        t44 = 0.05 * splits_1
-        if t10:
-            t45 = t28 // tiles_2
-            t46 = t38 if t38 < t45 else t45
-            aim_2 = 32 if 32 < t46 else t46
-            chunk_2 = (-(t27 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_6 = (chunk_2 + 31) // 32
-            splits_2 = -(t27 // chunk_2)
-            load_6 = -(-(tiles_2 * splits_2) // multiprocessors)
-            work_12 = 0.856 * load_6
-            latency_16 = 0.272 * ((load_6 + 1) // 2)
-            time_18 = 5.55 + 0.749 * load_6 + rounds_6 * (work_12 + latency_16) + 1.56 * traffic
-            work_13 = 0.258 * load_5
-            latency_17 = 0.343 * t41
-            time_19 = t42 + rounds_5 * (work_13 + latency_17) + t43
-            scores[22] = -time_18 - 0.05 * splits_2 - 0.0  # split
-            scores[23] = -time_19 - t44 - 0.0  # split
-        if t24:
-            work_14 = 0.2856 * load_5
-            latency_18 = 0.5760000000000001 * t41
-            time_20 = t42 + rounds_5 * (work_14 + latency_18) + t43
-            scores[25] = -time_20 - t44 - 0.1  # split
+            if t10:
+                t36 = columns % 4 == 0
+                if t36:
+                    work_12 = 1.22 * load
+                    waiting_15 = 0.509 * waves
+                    time_17 = 2.57 + 1.93 * load + rounds * (work_12 + waiting_15) + reading_3
+                    reading_10 = 0.6 * t13
+                    waiting_16 = 0.912 * waves_1
+                    time_18 = 4.66 + 0.418 * load_1 + rounds * (work_1 + waiting_16) + reading_10
+                    reading_11 = 1.42 * t13
+                    work_13 = 0.72 * load_1
+                    waiting_17 = 0.353 * waves_1
+                    time_19 = 3.01 + 0.878 * load_1 + rounds_1 * (work_13 + waiting_17) + reading_11
+                    reading_12 = 3.18 * t13
+                    work_14 = 0.00922 * load_2
+                    waiting_18 = 0.538 * waves_3
+                    time_20 = 3.31 + 0.199 * load_2 + rounds_1 * (work_14 + waiting_18) + reading_12
+                    scores[14] = -time_17 - 0.0  # pointwise
+                    scores[15] = -time_18 - 0.0  # pointwise
+                    scores[16] = -time_19 - 0.0  # pointwise
+                    scores[17] = -time_20 - 0.0  # pointwise
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t23:
+                if t19:
                     if r.prod(e.x) > 0:
-                        t47 = depth_1 * O_1
-                        widening = 3 + t47 * 0.0043 / multiprocessors
-                        spills = 2 if device.kind != 'discrete' else 1
-                        traffic_1 = (t11 + t47) * 2e-06 / multiprocessors
+                        slowdown = 2 if device.kind != 'discrete' else 1
+                        t37 = depth_1 * O_1
+                        other_steps_3 = 3.0 + t37 * 0.0043 / multiprocessors
+                        elements_1 = t12 + t37
+                        reading_13 = 1.14 * (elements_1 * megabytes)
                         rounds_7 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t48 = (4 * strips + 15) // 16
-                        tiles_5 = (O_1 + 63) // 64 * t48
+                        t38 = (4 * strips + 15) // 16
+                        tiles_5 = (O_1 + 63) // 64 * t38
                         load_7 = -(-tiles_5 // multiprocessors)
                         work_15 = 0.917 * load_7
-                        t49 = (load_7 + 1) // 2
-                        t50 = 3.44 + 1.4 * load_7
-                        t51 = 1.14 * traffic_1
+                        waves_8 = (load_7 + 1) // 2
+                        t39 = 3.44 + 1.4 * load_7
                         depth_2 = (I_1 + 15) // 16 * 16
-                        t52 = depth_2 * O_1
-                        widening_1 = 3 + t52 * 0.0043 / multiprocessors
-                        traffic_2 = (t11 + t52) * 2e-06 / multiprocessors
+                        t40 = depth_2 * O_1
+                        other_steps_4 = 3.0 + t40 * 0.0043 / multiprocessors
+                        elements_2 = t12 + t40
+                        reading_14 = 13.7 * (elements_2 * megabytes)
                         rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (O_1 + 31) // 32 * t48
+                        tiles_6 = (O_1 + 31) // 32 * t38
                         load_8 = -(-tiles_6 // multiprocessors)
-                        t53 = (load_8 + 1) // 2
-                        t54 = 3.46 + 1.11 * load_8
-                        t55 = 13.7 * traffic_2
-                        latency_19 = 0.865 * t49
-                        time_21 = t50 + rounds_7 * (work_15 + latency_19) + t51
+                        waves_9 = (load_8 + 1) // 2
+                        t41 = 3.46 + 1.11 * load_8
+                        waiting_19 = 0.865 * waves_8
+                        time_21 = t39 + rounds_7 * (work_15 + waiting_19) + reading_13
                         work_16 = 1.073 * load_8
-                        latency_20 = 0.6457999999999999 * t53
-                        time_22 = t54 + rounds_8 * (work_16 + latency_20) + t55
-                        scores[28] = -time_21 * spills - widening - 0.1  # winograd_widened
-                        scores[29] = -time_22 - widening_1 - 0.1  # winograd_widened
-                        if t29:
-                            latency_21 = 0.595 * t49
-                            time_23 = t50 + rounds_7 * (work_15 + latency_21) + t51
+                        waiting_20 = 0.6457999999999999 * waves_9
+                        time_22 = t41 + rounds_8 * (work_16 + waiting_20) + reading_14
+                        scores[28] = -time_21 * slowdown - (other_steps_3 + 0.1)  # winograd_widened
+                        scores[29] = -time_22 - (other_steps_4 + 0.1)  # winograd_widened
+                        if t32:
+                            waiting_21 = 0.595 * waves_8
+                            time_23 = t39 + rounds_7 * (work_15 + waiting_21) + reading_13
                             work_17 = 0.941 * load_8
-                            latency_22 = 0.582 * t53
-                            time_24 = t54 + rounds_8 * (work_17 + latency_22) + t55
-                            scores[26] = -time_23 * spills - widening - 0.0  # winograd_widened
-                            scores[27] = -time_24 - widening_1 - 0.0  # winograd_widened
+                            waiting_22 = 0.582 * waves_9
+                            time_24 = t41 + rounds_8 * (work_17 + waiting_22) + reading_14
+                            scores[26] = -time_23 * slowdown - (other_steps_3 + 0.0)  # winograd_widened
+                            scores[27] = -time_24 - (other_steps_4 + 0.0)  # winograd_widened
     if 'cooperative_matrix' in features:
-        if t8:
-            t56 = min_subgroup_size == device.subgroup_size
+        if t9:
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t57 = fragment in matrix_sizes
-            t58 = fragment == 16
-            t59 = I_1 % 8 == 0 and columns % 4 == 0
+            t42 = fragment in matrix_sizes
+            t43 = fragment == 16
+            t44 = min_subgroup_size == device.subgroup_size
+            t45 = I_1 % 8 == 0 and columns % 4 == 0
+            slowdown_1 = 1000 if e.on_cpu else 1
             depth_3 = t1 * depth_1
-            traffic_3 = (t11 + depth_3 * O_1) * 2e-06 / multiprocessors
-            t60 = 1000 if e.on_cpu else 1
-            t61 = t23 or t59
-            t62 = -depth_3
-            if t56:
-                if t57:
-                    rounds_9 = (depth_3 + 127) // 128
-                    if t58:
-                        rounds_10 = (depth_3 + 31) // 32
-                        rounds_11 = (depth_3 + 63) // 64
-                        t63 = 2.92 + 0.985 * load_1
-                        t64 = 6.69 * traffic_3
-                        if t59:
+            elements_3 = t12 + depth_3 * O_1
+            t46 = elements_3 * megabytes
+            t47 = t19 or t45
+            t48 = -depth_3
+            if t42:
+                if t43:
+                    if t44:
+                        rounds_9 = (depth_3 + 31) // 32
+                        rounds_10 = (depth_3 + 63) // 64
+                        reading_15 = 6.69 * t46
+                        t49 = 2.92 + 0.985 * load_1
+                        if t45:
+                            reading_16 = 3.94 * t46
                             work_18 = 0.269 * load
-                            latency_23 = 0.498 * t13
-                            time_25 = 4.09 + 2.39 * load + rounds_10 * (work_18 + latency_23) + 3.94 * traffic_3
+                            waiting_23 = 0.498 * waves
+                            time_25 = 4.09 + 2.39 * load + rounds_9 * (work_18 + waiting_23) + reading_16
+                            reading_17 = 5.56 * t46
                             work_19 = 1.21 * load
-                            latency_24 = 0.0283 * ((load + 5) // 6)
-                            time_26 = 2.11 + 2.96 * load + rounds_11 * (work_19 + latency_24) + 5.56 * traffic_3
-                            tiles_7 = t2 * t12 * batches
+                            waves_10 = (load + 5) // 6
+                            waiting_24 = 0.0283 * waves_10
+                            time_26 = 2.11 + 2.96 * load + rounds_10 * (work_19 + waiting_24) + reading_17
+                            reading_18 = 5.61 * t46
+                            tiles_7 = t2 * t14 * batches
                             load_9 = -(-tiles_7 // multiprocessors)
                             work_20 = 0.249 * load_9
-                            latency_25 = 0.322 * ((load_9 + 2) // 3)
-                            time_27 = 3.48 + 1.13 * load_9 + rounds_10 * (work_20 + latency_25) + 5.61 * traffic_3
+                            waves_11 = (load_9 + 2) // 3
+                            waiting_25 = 0.322 * waves_11
+                            time_27 = 3.48 + 1.13 * load_9 + rounds_9 * (work_20 + waiting_25) + reading_18
                             work_21 = 0.241 * load_1
-                            latency_26 = 0.36 * t16
-                            time_28 = t63 + rounds_11 * (work_21 + latency_26) + t64
-                            scores[30] = -time_25 * t60 - 0.0  # fragments
-                            scores[31] = -time_26 * t60 - 0.0  # fragments
-                            scores[32] = -time_27 * t60 - 0.0  # fragments
-                            scores[33] = -time_28 * t60 - 0.0  # fragments
-                        if t61:
+                            waiting_26 = 0.36 * waves_1
+                            time_28 = t49 + rounds_10 * (work_21 + waiting_26) + reading_15
+                            scores[30] = -time_25 * slowdown_1 - 0.0  # fragments
+                            scores[31] = -time_26 * slowdown_1 - 0.0  # fragments
+                            scores[32] = -time_27 * slowdown_1 - 0.0  # fragments
+                            scores[33] = -time_28 * slowdown_1 - 0.0  # fragments
+                        if t47:
                             work_22 = 0.5800000000000001 * load_1
-                            latency_27 = 0.944 * t16
-                            time_29 = t63 + rounds_11 * (work_22 + latency_27) + t64
-                            scores[35] = -time_29 * t60 - 0.1  # fragments
-                        if t23:
+                            waiting_27 = 0.944 * waves_1
+                            time_29 = t49 + rounds_10 * (work_22 + waiting_27) + reading_15
+                            scores[35] = -time_29 * slowdown_1 - 0.1  # fragments
+                        if t19:
+                            reading_19 = 88.5 * t46
                             work_23 = 0.328 * load
-                            t65 = 6.89 + 2.59 * load
-                            t66 = 88.5 * traffic_3
-                            latency_28 = 0.268 * t16
-                            t67 = 5.34 + 1.11 * load_1
-                            t68 = 74.3 * traffic_3
-                            latency_29 = 0.754 * t13
-                            time_30 = t65 + rounds_10 * (work_23 + latency_29) + t66
+                            t50 = 6.89 + 2.59 * load
+                            reading_20 = 74.3 * t46
+                            waiting_28 = 0.268 * waves_1
+                            t51 = 5.34 + 1.11 * load_1
+                            waiting_29 = 0.754 * waves
+                            time_30 = t50 + rounds_9 * (work_23 + waiting_29) + reading_19
                             work_24 = 0.428 * load_1
-                            time_31 = t67 + rounds_11 * (work_24 + latency_28) + t68
-                            scores[42] = -time_30 * t60 - 0.1  # padded
-                            scores[43] = -time_31 * t60 - 0.1  # padded
-                            if t29:
-                                latency_30 = 0.395 * t13
-                                time_32 = t65 + rounds_10 * (work_23 + latency_30) + t66
+                            time_31 = t51 + rounds_10 * (work_24 + waiting_28) + reading_20
+                            scores[42] = -time_30 * slowdown_1 - 0.1  # padded
+                            scores[43] = -time_31 * slowdown_1 - 0.1  # padded
+                            if t32:
+                                waiting_30 = 0.395 * waves
+                                time_32 = t50 + rounds_9 * (work_23 + waiting_30) + reading_19
                                 work_25 = 0.292 * load_1
-                                time_33 = t67 + rounds_11 * (work_25 + latency_28) + t68
-                                scores[39] = -time_32 * t60 - 0.0  # padded
-                                scores[40] = -time_33 * t60 - 0.0  # padded
-                    if t59:
+                                time_33 = t51 + rounds_10 * (work_25 + waiting_28) + reading_20
+                                scores[39] = -time_32 * slowdown_1 - 0.0  # padded
+                                scores[40] = -time_33 * slowdown_1 - 0.0  # padded
+                if t44:
+                    rounds_11 = (depth_3 + 127) // 128
+                    if t45:
+                        reading_21 = 12.0 * t46
                         work_26 = 0.251 * load_2
-                        latency_31 = 0.299 * t26
-                        time_34 = 2.75 + 0.532 * load_2 + rounds_9 * (work_26 + latency_31) + 12 * traffic_3
-                        scores[34] = -time_34 * t60 - 0.0  # fragments
-                    if t23:
-                        t69 = 5.06 + 0.641 * load_2
-                        t70 = 69.6 * traffic_3
+                        waiting_31 = 0.299 * waves_3
+                        time_34 = 2.75 + 0.532 * load_2 + rounds_11 * (work_26 + waiting_31) + reading_21
+                        scores[34] = -time_34 * slowdown_1 - 0.0  # fragments
+                    if t19:
+                        reading_22 = 69.6 * t46
+                        t52 = 5.06 + 0.641 * load_2
                         work_27 = 0.2729 * load_2
-                        latency_32 = 0.34309999999999996 * t26
-                        time_35 = t69 + rounds_9 * (work_27 + latency_32) + t70
-                        scores[44] = -time_35 * t60 - 0.1  # padded
-                        if t29:
+                        waiting_32 = 0.34309999999999996 * waves_3
+                        time_35 = t52 + rounds_11 * (work_27 + waiting_32) + reading_22
+                        scores[44] = -time_35 * slowdown_1 - 0.1  # padded
+                        if t32:
                             work_28 = 0.243 * load_2
-                            latency_33 = 0.297 * t26
-                            time_36 = t69 + rounds_9 * (work_28 + latency_33) + t70
-                            scores[41] = -time_36 * t60 - 0.0  # padded
+                            waiting_33 = 0.297 * waves_3
+                            time_36 = t52 + rounds_11 * (work_28 + waiting_33) + reading_22
+                            scores[41] = -time_36 * slowdown_1 - 0.0  # padded
             if depth_3 > 32:
-                if t56:
-                    if t57:
-                        if t58:
-                            t71 = t28 // tiles_1
-                            t72 = depth_3 // 64
-                            t73 = t72 if t72 < t71 else t71
-                            aim_3 = 32 if 32 < t73 else t73
-                            chunk_3 = (-(t62 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(t62 // chunk_3)
+                if t42:
+                    if t43:
+                        if t44:
+                            t53 = t27 // tiles_1
+                            t54 = depth_3 // 64
+                            t55 = t54 if t54 < t53 else t53
+                            aim_3 = 32 if 32 < t55 else t55
+                            chunk_3 = (-(t48 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(t48 // chunk_3)
+                            other_steps_5 = 0.05 * splits_3
                             rounds_12 = (chunk_3 + 31) // 32
-                            load_10 = -(-(tiles_1 * splits_3) // multiprocessors)
-                            t74 = (load_10 + 1) // 2
-                            t75 = 0.05 * splits_3
-                            if t59:
+                            workgroups_3 = tiles_1 * splits_3
+                            load_10 = -(-workgroups_3 // multiprocessors)
+                            waves_12 = (load_10 + 1) // 2
+                            if t45:
+                                reading_23 = 3.85 * t46
                                 work_29 = 0.182 * load_10
-                                latency_34 = 0.694 * t74
-                                time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (work_29 + latency_34) + 3.85 * traffic_3
-                                scores[36] = -time_37 * t60 - t75 - 0.0  # fragments_split
-                            if t23:
+                                waiting_34 = 0.694 * waves_12
+                                time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (work_29 + waiting_34) + reading_23
+                                scores[36] = -time_37 * slowdown_1 - (other_steps_5 + 0.0)  # fragments_split
+                            if t19:
+                                reading_24 = 40.7 * t46
                                 work_30 = 0.1548 * load_10
-                                latency_35 = 0.756 * t74
-                                time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (work_30 + latency_35) + 40.7 * traffic_3
-                                scores[45] = -time_38 * t60 - t75 - 0.1  # padded_split
+                                waiting_35 = 0.756 * waves_12
+                                time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (work_30 + waiting_35) + reading_24
+                                scores[45] = -time_38 * slowdown_1 - (other_steps_5 + 0.1)  # padded_split
             if depth_3 > 64:
-                if t56:
-                    if t57:
-                        if t58:
-                            t76 = multiprocessors * 3 // tiles_2
-                            t77 = depth_3 // 128
-                            t78 = t77 if t77 < t76 else t76
-                            aim_4 = 32 if 32 < t78 else t78
-                            chunk_4 = (-(t62 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                            splits_4 = -(t62 // chunk_4)
+                if t42:
+                    if t43:
+                        if t44:
+                            t56 = multiprocessors * 3 // tiles_2
+                            t57 = depth_3 // 128
+                            t58 = t57 if t57 < t56 else t56
+                            aim_4 = 32 if 32 < t58 else t58
+                            chunk_4 = (-(t48 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                            splits_4 = -(t48 // chunk_4)
+                            other_steps_6 = 0.05 * splits_4
+                            reading_25 = 18.7 * t46
                             rounds_13 = (chunk_4 + 63) // 64
-                            load_11 = -(-(tiles_2 * splits_4) // multiprocessors)
-                            t79 = (load_11 + 2) // 3
-                            t80 = 5.68 + 1.04 * load_11
-                            t81 = 18.7 * traffic_3
-                            t82 = 0.05 * splits_4
-                            if t59:
+                            workgroups_4 = tiles_2 * splits_4
+                            load_11 = -(-workgroups_4 // multiprocessors)
+                            waves_13 = (load_11 + 2) // 3
+                            waiting_36 = 0.0 * waves_13
+                            t59 = 5.68 + 1.04 * load_11
+                            t60 = other_steps_6 + 0.1
+                            if t45:
                                 work_31 = 0.456 * load_11
-                                latency_36 = 0.0 * t79
-                                time_39 = t80 + rounds_13 * (work_31 + latency_36) + t81
-                                scores[37] = -time_39 * t60 - t82 - 0.0  # fragments_split
-                            if t61:
+                                time_39 = t59 + rounds_13 * (work_31 + waiting_36) + reading_25
+                                scores[37] = -time_39 * slowdown_1 - (other_steps_6 + 0.0)  # fragments_split
+                            if t47:
                                 work_32 = 0.916 * load_11
-                                latency_37 = 0.166 * t79
-                                time_40 = t80 + rounds_13 * (work_32 + latency_37) + t81
-                                scores[38] = -time_40 * t60 - t82 - 0.1  # fragments_split
-                            if t23:
+                                waiting_37 = 0.166 * waves_13
+                                time_40 = t59 + rounds_13 * (work_32 + waiting_37) + reading_25
+                                scores[38] = -time_40 * slowdown_1 - t60  # fragments_split
+                            if t19:
+                                reading_26 = 62.0 * t46
                                 work_33 = 0.474 * load_11
-                                latency_38 = 0 * t79
-                                time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (work_33 + latency_38) + 62 * traffic_3
-                                scores[46] = -time_41 * t60 - t82 - 0.1  # padded_split
+                                time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (work_33 + waiting_36) + reading_26
+                                scores[46] = -time_41 * slowdown_1 - t60  # padded_split
     return scores
 
 
@@ -726,14 +780,16 @@ def _scores_4(e: r.Env) -> list[float]:
     channels = (I_1 + 3) // 4 * 4
     t1 = KH * KW
     depth = t1 * channels
-    traffic = (e.N * e.H * e.W * C + depth * O_1) * 2e-06 / multiprocessors
+    elements = e.N * e.H * e.W * C + depth * O_1
+    megabytes = 2e-06 / multiprocessors
+    t2 = elements * megabytes
     rounds = (depth + 15) // 16
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0 * load
-    t2 = (load + 1) // 2
+    work = 0.0 * load
+    waves = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -742,11 +798,14 @@ def _scores_4(e: r.Env) -> list[float]:
         if O_1 == C:
             scores[1] = 1.0  # depthwise
     if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
-        latency = 1.141 * t2
-        time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
+        reading = 5.08 * t2
+        waiting = 1.141 * waves
+        time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+        reading_1 = 1.49 * t2
         work_1 = 0.165 * load_1
-        latency_1 = 0.698 * ((load_1 + 3) // 4)
-        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + latency_1) + 1.49 * traffic
+        waves_1 = (load_1 + 3) // 4
+        waiting_1 = 0.698 * waves_1
+        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
         scores[2] = -time - 0.1  # tiled
         scores[3] = -time_1 - 0.1  # tiled
     if t1 == 1:
@@ -755,11 +814,14 @@ def _scores_4(e: r.Env) -> list[float]:
             if t3:
                 t4 = columns % 4 == 0
                 if t4:
-                    latency_2 = 0.912 * t2
-                    time_2 = 4.66 + 0.418 * load + rounds * (work + latency_2) + 0.6 * traffic
+                    reading_2 = 0.6 * t2
+                    waiting_2 = 0.912 * waves
+                    time_2 = 4.66 + 0.418 * load + rounds * (work + waiting_2) + reading_2
+                    reading_3 = 3.18 * t2
                     work_2 = 0.00922 * load_1
-                    latency_3 = 0.538 * ((load_1 + 1) // 2)
-                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + latency_3) + 3.18 * traffic
+                    waves_2 = (load_1 + 1) // 2
+                    waiting_3 = 0.538 * waves_2
+                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + waiting_3) + reading_3
                     scores[4] = -time_2 - 0.1  # pointwise
                     scores[5] = -time_3 - 0.1  # pointwise
     return scores
@@ -855,7 +917,7 @@ def _im2col_score_1(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
+    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors)
     suits = 32 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
 
@@ -886,7 +948,7 @@ def _im2col_score_2(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 1
+    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors)
     suits = 16 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
 
@@ -913,7 +975,7 @@ def _im2col_score_3(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
+    time = (depth + 8) * (0.14 + tiles * 0.056 / e.device.multiprocessors)
     suits = 32 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
 
@@ -937,7 +999,7 @@ def _im2col_score_4(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors) * 2
+    time = (depth + 8) * (0.14 + tiles * 0.056 / e.device.multiprocessors)
     suits = 16 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
 
@@ -964,15 +1026,19 @@ def _tiled_when_1(e: r.Env) -> bool:
 def _tiled_score_1(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 4.43 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 3.15 * load
-    latency = 0.295 * r.ceil_div(load, 4)
-    time = 1.51 + 3.04 * load + rounds * (work + latency) + 4.43 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.295 * waves
+    time = 1.51 + 3.04 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -992,29 +1058,37 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_2(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 6.13 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.62 * load
-    latency = 0.0753 * r.ceil_div(load, 2)
-    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0753 * waves
+    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_score_3(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 5.08 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.971 * r.ceil_div(load, 2)
-    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
-    return float(-time - 0.0)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.971 * waves
+    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1034,29 +1108,37 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_4(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 2.46 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.653 * load
-    latency = 0.557 * r.ceil_div(load, 2)
-    time = 3.2 + 0.912 * load + rounds * (work + latency) + 2.46 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.557 * waves
+    time = 3.2 + 0.912 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_score_5(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 1.49 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.165 * load
-    latency = 0.487 * r.ceil_div(load, 4)
-    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.487 * waves
+    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1080,15 +1162,19 @@ def _tiled_when_2(e: r.Env) -> bool:
 def _tiled_score_6(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 6.13 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.62 * load
-    latency = 0.7293000000000001 * r.ceil_div(load, 2)
-    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.7293000000000001 * waves
+    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1108,15 +1194,19 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_7(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 5.08 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 1.141 * r.ceil_div(load, 2)
-    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
-    return float(-time - 0.1)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 1.141 * waves
+    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1136,15 +1226,19 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_8(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 1.49 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.165 * load
-    latency = 0.698 * r.ceil_div(load, 4)
-    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.698 * waves
+    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1192,15 +1286,19 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_9(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 6.13 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.62 * load
-    latency = 0.0753 * r.ceil_div(load, 2)
-    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0753 * waves
+    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1220,15 +1318,19 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_10(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 5.08 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.971 * r.ceil_div(load, 2)
-    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
-    return float(-time - 0.0)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.971 * waves
+    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1248,29 +1350,37 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_11(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 2.46 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.653 * load
-    latency = 0.557 * r.ceil_div(load, 2)
-    time = 3.2 + 0.912 * load + rounds * (work + latency) + 2.46 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.557 * waves
+    time = 3.2 + 0.912 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_score_12(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 1.49 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.165 * load
-    latency = 0.487 * r.ceil_div(load, 4)
-    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.487 * waves
+    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1290,15 +1400,19 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_13(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 6.13 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.62 * load
-    latency = 0.7293000000000001 * r.ceil_div(load, 2)
-    time = 2.45 + 2.54 * load + rounds * (work + latency) + 6.13 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.7293000000000001 * waves
+    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1318,15 +1432,19 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_14(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 5.08 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 1.141 * r.ceil_div(load, 2)
-    time = 5.42 + 0.532 * load + rounds * (work + latency) + 5.08 * traffic
-    return float(-time - 0.1)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 1.141 * waves
+    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1346,15 +1464,19 @@ def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _tiled_score_15(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 1.49 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.165 * load
-    latency = 0.698 * r.ceil_div(load, 4)
-    time = 3.49 + 0.253 * load + rounds * (work + latency) + 1.49 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.698 * waves
+    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1418,15 +1540,19 @@ def _pointwise_when_4(e: r.Env) -> bool:
 def _pointwise_score_1(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.22 * load
-    latency = 0.509 * r.ceil_div(load, 2)
-    time = 2.57 + 1.93 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.509 * waves
+    time = 2.57 + 1.93 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1445,15 +1571,19 @@ def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_2(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.6 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.912 * r.ceil_div(load, 2)
-    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
-    return float(-time - 0.0)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.912 * waves
+    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1472,29 +1602,37 @@ def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_3(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 1.42 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.72 * load
-    latency = 0.353 * r.ceil_div(load, 2)
-    time = 3.01 + 0.878 * load + rounds * (work + latency) + 1.42 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.353 * waves
+    time = 3.01 + 0.878 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_score_4(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 3.18 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.00922 * load
-    latency = 0.538 * r.ceil_div(load, 2)
-    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.538 * waves
+    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1513,15 +1651,19 @@ def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_5(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.6 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.912 * r.ceil_div(load, 2)
-    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
-    return float(-time - 0.1)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.912 * waves
+    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1540,15 +1682,19 @@ def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_6(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 3.18 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.00922 * load
-    latency = 0.538 * r.ceil_div(load, 2)
-    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.538 * waves
+    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1567,15 +1713,19 @@ def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_7(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.22 * load
-    latency = 0.509 * r.ceil_div(load, 2)
-    time = 2.57 + 1.93 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.509 * waves
+    time = 2.57 + 1.93 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1594,15 +1744,19 @@ def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_8(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 0.6 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.912 * r.ceil_div(load, 2)
-    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
-    return float(-time - 0.0)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.912 * waves
+    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1621,29 +1775,37 @@ def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_9(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 1.42 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.72 * load
-    latency = 0.353 * r.ceil_div(load, 2)
-    time = 3.01 + 0.878 * load + rounds * (work + latency) + 1.42 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.353 * waves
+    time = 3.01 + 0.878 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_score_10(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 3.18 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.00922 * load
-    latency = 0.538 * r.ceil_div(load, 2)
-    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.538 * waves
+    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1662,15 +1824,19 @@ def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_11(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 0.6 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.912 * r.ceil_div(load, 2)
-    time = 4.66 + 0.418 * load + rounds * (work + latency) + 0.6 * traffic
-    return float(-time - 0.1)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.912 * waves
+    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1689,15 +1855,19 @@ def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _pointwise_score_12(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 3.18 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.00922 * load
-    latency = 0.538 * r.ceil_div(load, 2)
-    time = 3.31 + 0.199 * load + rounds * (work + latency) + 3.18 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.538 * waves
+    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1716,43 +1886,55 @@ def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _sliced_score_1(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 2.99 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.28 * load
-    latency = 0.0 * r.ceil_div(load, 2)
-    time = 2.25 + 1.46 * load + rounds * (work + latency) + 2.99 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0 * waves
+    time = 2.25 + 1.46 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_score_2(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 1.82 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.483 * load
-    latency = 0.247 * r.ceil_div(load, 2)
-    time = 2.79 + 0.644 * load + rounds * (work + latency) + 1.82 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.247 * waves
+    time = 2.79 + 0.644 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_score_3(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 3.68 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.955 * load
-    latency = 0 * r.ceil_div(load, 2)
-    time = 2.5 + 1.05 * load + rounds * (work + latency) + 3.68 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0 * waves
+    time = 2.5 + 1.05 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1772,43 +1954,55 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _sliced_score_4(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 2.99 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.5190000000000001 * load
-    latency = 0.0628 * r.ceil_div(load, 2)
-    time = 2.25 + 1.46 * load + rounds * (work + latency) + 2.99 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0628 * waves
+    time = 2.25 + 1.46 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _sliced_score_5(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 1.82 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.5381 * load
-    latency = 0.3238 * r.ceil_div(load, 2)
-    time = 2.79 + 0.644 * load + rounds * (work + latency) + 1.82 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.3238 * waves
+    time = 2.79 + 0.644 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 3.68 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.076 * load
-    latency = 0 * r.ceil_div(load, 2)
-    time = 2.5 + 1.05 * load + rounds * (work + latency) + 3.68 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0 * waves
+    time = 2.5 + 1.05 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1828,43 +2022,55 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _sliced_score_7(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 2.99 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.28 * load
-    latency = 0.0 * r.ceil_div(load, 2)
-    time = 2.25 + 1.46 * load + rounds * (work + latency) + 2.99 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0 * waves
+    time = 2.25 + 1.46 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 1.82 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.483 * load
-    latency = 0.247 * r.ceil_div(load, 2)
-    time = 2.79 + 0.644 * load + rounds * (work + latency) + 1.82 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.247 * waves
+    time = 2.79 + 0.644 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 3.68 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.955 * load
-    latency = 0 * r.ceil_div(load, 2)
-    time = 2.5 + 1.05 * load + rounds * (work + latency) + 3.68 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.0 * waves
+    time = 2.5 + 1.05 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -1876,18 +2082,22 @@ def _split_when_1(e: r.Env) -> bool:
 def _split_score_1(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.328 * load
-    latency = 0.668 * r.ceil_div(load, 6)
-    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.668 * waves
+    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
@@ -1954,18 +2164,22 @@ def _split_when_2(e: r.Env) -> bool:
 def _split_score_2(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 1.56 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.856 * load
-    latency = 0.272 * r.ceil_div(load, 2)
-    time = 5.55 + 0.749 * load + rounds * (work + latency) + 1.56 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.272 * waves
+    time = 5.55 + 0.749 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
@@ -2026,18 +2240,22 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_3(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 2.85 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.258 * load
-    latency = 0.343 * r.ceil_div(load, 8)
-    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.343 * waves
+    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_3(e: r.Env) -> r.Shape:
@@ -2098,18 +2316,22 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_4(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.3937 * load
-    latency = 0.898 * r.ceil_div(load, 6)
-    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.898 * waves
+    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2134,18 +2356,22 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_5(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 2.85 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.2856 * load
-    latency = 0.5760000000000001 * r.ceil_div(load, 8)
-    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.5760000000000001 * waves
+    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2170,18 +2396,22 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_6(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.328 * load
-    latency = 0.668 * r.ceil_div(load, 6)
-    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.668 * waves
+    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2209,18 +2439,22 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_7(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 1.56 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.856 * load
-    latency = 0.272 * r.ceil_div(load, 2)
-    time = 5.55 + 0.749 * load + rounds * (work + latency) + 1.56 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.272 * waves
+    time = 5.55 + 0.749 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2248,18 +2482,22 @@ def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_8(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 2.85 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.258 * load
-    latency = 0.343 * r.ceil_div(load, 8)
-    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.343 * waves
+    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2287,35 +2525,43 @@ def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_9(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.3937 * load
-    latency = 0.898 * r.ceil_div(load, 6)
-    time = 6.54 + 0.632 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.898 * waves
+    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
     channels = r.round_up(e.I, 4)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 2.85 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.2856 * load
-    latency = 0.5760000000000001 * r.ceil_div(load, 8)
-    time = 6.05 + 0.212 * load + rounds * (work + latency) + 2.85 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.5760000000000001 * waves
+    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _winograd_when_1(e: r.Env) -> bool:
@@ -2343,20 +2589,24 @@ def _winograd_when_6(e: r.Env) -> bool:
 
 
 def _winograd_score_1(e: r.Env) -> float:
-    spills = 2 if e.device.kind != 'discrete' else 1
+    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = r.round_up(e.I, 8)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 8)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 8)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.731 * load
-    latency = 0.406 * r.ceil_div(load, 2)
-    time = 4.08 + 1.88 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time * spills - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.406 * waves
+    time = 4.08 + 1.88 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _winograd_weights_1(e: r.Env) -> dict[str, object]:
@@ -2380,17 +2630,21 @@ def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _winograd_score_2(e: r.Env) -> float:
     depth = r.round_up(e.I, 16)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.799 * load
-    latency = 0.556 * r.ceil_div(load, 2)
-    time = 4.13 + 1.35 * load + rounds * (work + latency) + 0 * traffic
+    waves = r.ceil_div(load, 2)
+    waiting = 0.556 * waves
+    time = 4.13 + 1.35 * load + rounds * (work + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2414,20 +2668,24 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _winograd_score_3(e: r.Env) -> float:
-    spills = 2 if e.device.kind != 'discrete' else 1
+    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = r.round_up(e.I, 8)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 8)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 8)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.731 * load
-    latency = 0.801 * r.ceil_div(load, 2)
-    time = 4.08 + 1.88 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time * spills - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.801 * waves
+    time = 4.08 + 1.88 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.1)
 
 
 def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2447,17 +2705,21 @@ def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _winograd_score_4(e: r.Env) -> float:
     depth = r.round_up(e.I, 16)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 4e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.8561000000000001 * load
-    latency = 0.6930000000000001 * r.ceil_div(load, 2)
-    time = 4.13 + 1.35 * load + rounds * (work + latency) + 0 * traffic
+    waves = r.ceil_div(load, 2)
+    waiting = 0.6930000000000001 * waves
+    time = 4.13 + 1.35 * load + rounds * (work + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -2477,21 +2739,25 @@ def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _winograd_widened_score_1(e: r.Env) -> float:
+    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = r.round_up(e.I, 8)
-    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
-    spills = 2 if e.device.kind != 'discrete' else 1
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 8)
+    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 1.14 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 8)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.917 * load
-    latency = 0.595 * r.ceil_div(load, 2)
-    time = 3.44 + 1.4 * load + rounds * (work + latency) + 1.14 * traffic
-    return float(-time * spills - widening - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.595 * waves
+    time = 3.44 + 1.4 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
@@ -2514,19 +2780,23 @@ def _winograd_widened_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 def _winograd_widened_score_2(e: r.Env) -> float:
     depth = r.round_up(e.I, 16)
-    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 13.7 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.941 * load
-    latency = 0.582 * r.ceil_div(load, 2)
-    time = 3.46 + 1.11 * load + rounds * (work + latency) + 13.7 * traffic
-    return float(-time * 1 - widening - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.582 * waves
+    time = 3.46 + 1.11 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _winograd_widened_filters_2(e: r.Env) -> r.Shape:
@@ -2548,53 +2818,61 @@ def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 
 def _winograd_widened_score_3(e: r.Env) -> float:
+    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = r.round_up(e.I, 8)
-    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
-    spills = 2 if e.device.kind != 'discrete' else 1
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 8)
+    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 1.14 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 8)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.917 * load
-    latency = 0.865 * r.ceil_div(load, 2)
-    time = 3.44 + 1.4 * load + rounds * (work + latency) + 1.14 * traffic
-    return float(-time * spills - widening - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.865 * waves
+    time = 3.44 + 1.4 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _winograd_widened_score_4(e: r.Env) -> float:
     depth = r.round_up(e.I, 16)
-    widening = 3 + depth * e.O * 0.0043 / e.device.multiprocessors
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 16)
+    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 13.7 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 16)
     strips_across = r.ceil_div(e.OW, 8)
     strips_down = r.ceil_div(e.OH, 2)
     strips = e.N * strips_down * strips_across
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.073 * load
-    latency = 0.6457999999999999 * r.ceil_div(load, 2)
-    time = 3.46 + 1.11 * load + rounds * (work + latency) + 13.7 * traffic
-    return float(-time * 1 - widening - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.6457999999999999 * waves
+    time = 3.46 + 1.11 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    lanes = e.device.subgroup_size
-    return bool(e.device.min_subgroup_size == lanes)
-
-
-def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
     return bool(fragment in e.device.matrix_sizes)
 
 
-def _fragments_when_3(e: r.Env) -> bool:
+def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
     return bool(fragment == 16)
+
+
+def _fragments_when_3(e: r.Env) -> bool:
+    lanes = e.device.subgroup_size
+    return bool(e.device.min_subgroup_size == lanes)
 
 
 def _fragments_when_4(e: r.Env) -> bool:
@@ -2602,17 +2880,22 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 3.94 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.269 * load
-    latency = 0.498 * r.ceil_div(load, 2)
-    time = 4.09 + 2.39 * load + rounds * (work + latency) + 3.94 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.498 * waves
+    time = 4.09 + 2.39 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
@@ -2620,7 +2903,8 @@ def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
-    return (4 * e.device.subgroup_size, 1, 1)
+    threads = 4 * e.device.subgroup_size
+    return (threads, 1, 1)
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2640,35 +2924,46 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 5.56 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.21 * load
-    latency = 0.0283 * r.ceil_div(load, 6)
-    time = 2.11 + 2.96 * load + rounds * (work + latency) + 5.56 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.0283 * waves
+    time = 2.11 + 2.96 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
-    return (8 * e.device.subgroup_size, 1, 1)
+    threads = 8 * e.device.subgroup_size
+    return (threads, 1, 1)
 
 
 def _fragments_score_3(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 5.61 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.249 * load
-    latency = 0.322 * r.ceil_div(load, 3)
-    time = 3.48 + 1.13 * load + rounds * (work + latency) + 5.61 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.322 * waves
+    time = 3.48 + 1.13 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2688,17 +2983,22 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 6.69 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.241 * load
-    latency = 0.36 * r.ceil_div(load, 2)
-    time = 2.92 + 0.985 * load + rounds * (work + latency) + 6.69 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.36 * waves
+    time = 2.92 + 0.985 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2718,17 +3018,22 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_5(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 12.0 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.251 * load
-    latency = 0.299 * r.ceil_div(load, 2)
-    time = 2.75 + 0.532 * load + rounds * (work + latency) + 12 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.299 * waves
+    time = 2.75 + 0.532 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2752,17 +3057,22 @@ def _fragments_when_5(e: r.Env) -> bool:
 
 
 def _fragments_score_6(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 6.69 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.5800000000000001 * load
-    latency = 0.944 * r.ceil_div(load, 2)
-    time = 2.92 + 0.985 * load + rounds * (work + latency) + 6.69 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.944 * waves
+    time = 2.92 + 0.985 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2788,20 +3098,25 @@ def _fragments_split_when_1(e: r.Env) -> bool:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
     splits = r.ceil_div(depth, chunk)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = chunk
-    rounds = r.ceil_div(span, 32)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 3.85 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.182 * load
-    latency = 0.694 * r.ceil_div(load, 2)
-    time = 4.29 + 3.22 * load + rounds * (work + latency) + 3.85 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.694 * waves
+    time = 4.29 + 3.22 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -2868,20 +3183,25 @@ def _fragments_split_when_2(e: r.Env) -> bool:
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
     splits = r.ceil_div(depth, chunk)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = chunk
-    rounds = r.ceil_div(span, 64)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 18.7 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 64)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.456 * load
-    latency = 0.0 * r.ceil_div(load, 3)
-    time = 5.68 + 1.04 * load + rounds * (work + latency) + 18.7 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.0 * waves
+    time = 5.68 + 1.04 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
@@ -2942,20 +3262,25 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
     splits = r.ceil_div(depth, chunk)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = chunk
-    rounds = r.ceil_div(span, 64)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 18.7 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 64)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.916 * load
-    latency = 0.166 * r.ceil_div(load, 3)
-    time = 5.68 + 1.04 * load + rounds * (work + latency) + 18.7 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.166 * waves
+    time = 5.68 + 1.04 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2978,17 +3303,22 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _padded_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 88.5 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.328 * load
-    latency = 0.395 * r.ceil_div(load, 2)
-    time = 6.89 + 2.59 * load + rounds * (work + latency) + 88.5 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.395 * waves
+    time = 6.89 + 2.59 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _padded_wide_1(e: r.Env) -> r.Shape:
@@ -3024,17 +3354,22 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 74.3 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.292 * load
-    latency = 0.268 * r.ceil_div(load, 2)
-    time = 5.34 + 1.11 * load + rounds * (work + latency) + 74.3 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.268 * waves
+    time = 5.34 + 1.11 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3054,17 +3389,22 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_score_3(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 69.6 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.243 * load
-    latency = 0.297 * r.ceil_div(load, 2)
-    time = 5.06 + 0.641 * load + rounds * (work + latency) + 69.6 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.297 * waves
+    time = 5.06 + 0.641 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3084,17 +3424,22 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 32)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 88.5 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.328 * load
-    latency = 0.754 * r.ceil_div(load, 2)
-    time = 6.89 + 2.59 * load + rounds * (work + latency) + 88.5 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.754 * waves
+    time = 6.89 + 2.59 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.1)
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3114,17 +3459,22 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_score_5(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 64)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 74.3 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.428 * load
-    latency = 0.268 * r.ceil_div(load, 2)
-    time = 5.34 + 1.11 * load + rounds * (work + latency) + 74.3 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.268 * waves
+    time = 5.34 + 1.11 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.1)
 
 
 def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3144,17 +3494,22 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_score_6(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = depth
-    rounds = r.ceil_div(span, 128)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 69.6 * (elements * megabytes)
+    chunk = depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.2729 * load
-    latency = 0.34309999999999996 * r.ceil_div(load, 2)
-    time = 5.06 + 0.641 * load + rounds * (work + latency) + 69.6 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.34309999999999996 * waves
+    time = 5.06 + 0.641 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.1)
 
 
 def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3174,20 +3529,25 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
     splits = r.ceil_div(depth, chunk)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = chunk
-    rounds = r.ceil_div(span, 32)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 40.7 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.1548 * load
-    latency = 0.756 * r.ceil_div(load, 2)
-    time = 5.35 + 4.76 * load + rounds * (work + latency) + 40.7 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.756 * waves
+    time = 5.35 + 4.76 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3234,20 +3594,25 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 
 def _padded_split_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = r.round_up(e.I, 8)
     depth = e.KH * e.KW * channels
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
     chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
     splits = r.ceil_div(depth, chunk)
-    traffic = (e.N * e.H * e.W * e.C + depth * e.O) * 2e-06 / e.device.multiprocessors
-    span = chunk
-    rounds = r.ceil_div(span, 64)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 62.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 64)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.474 * load
-    latency = 0 * r.ceil_div(load, 3)
-    time = 7.81 + 1.41 * load + rounds * (work + latency) + 62 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.0 * waves
+    time = 7.81 + 1.41 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3271,6 +3636,34 @@ def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
         (t1, t2, batches * splits),
         (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
         (KW, fragment, device.subgroup_size),
+    )
+
+
+def _staged_score_1(e: r.Env) -> float:
+    return float(-1e+30)
+
+
+def _staged_sums_1(e: r.Env) -> r.Shape:
+    sums = (e.N, e.O, e.OH, e.OW)
+    return tuple(sums)
+
+
+def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    sums = (e.N, e.O, e.OH, e.OW)
+    t1 = r.prod(sums)
+    return r.Launch(
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(sums), *r.nchw(e.weight), *r.nchw(e.x), e.H, e.I, e.KH, e.KW, e.W, e.columns, t1),
+    )
+
+
+def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    sums = (e.N, e.O, e.OH, e.OW)
+    y = e.y
+    t1 = r.prod(y)
+    return r.Launch(
+        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.nchw(e.residual), *r.nchw(sums), *r.nchw(y), ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t1),
     )
 
 
@@ -3309,7 +3702,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv2d_direct_f32_row_major',
-        key=0xB1F4D32D2527E2E6,
+        key=0x0F4D91C5A130E77F,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3317,7 +3710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_row_major',
-                key=0xB1F4D32D2527E2E6,
+                key=0x0F4D91C5A130E77F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3332,7 +3725,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_channels_last',
-        key=0x7F7229A90C50B297,
+        key=0x335CCC4E1522037D,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3341,7 +3734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_channels_last',
-                key=0x7F7229A90C50B297,
+                key=0x335CCC4E1522037D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3356,7 +3749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_width',
-        key=0xE47943FFAC6B02A9,
+        key=0xD6A82EF8FE727567,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -3364,7 +3757,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_width',
-                key=0xE47943FFAC6B02A9,
+                key=0xD6A82EF8FE727567,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3379,7 +3772,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_channels',
-        key=0x1C9F58210B1A3CF2,
+        key=0x83EE77CDA312EB67,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3388,7 +3781,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_channels',
-                key=0x1C9F58210B1A3CF2,
+                key=0x83EE77CDA312EB67,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3403,7 +3796,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_row_major',
-        key=0x425C207D64DE09BB,
+        key=0xB8588A5A390FD450,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3412,7 +3805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_row_major',
-                key=0x425C207D64DE09BB,
+                key=0xB8588A5A390FD450,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3427,7 +3820,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_channels_last',
-        key=0x0741BAE1D49FE861,
+        key=0xD8904F9642030DBF,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3437,7 +3830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_channels_last',
-                key=0x0741BAE1D49FE861,
+                key=0xD8904F9642030DBF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3452,7 +3845,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_width',
-        key=0xAC13349E70218D30,
+        key=0x97522E9C183C1017,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
@@ -3461,7 +3854,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_width',
-                key=0xAC13349E70218D30,
+                key=0x97522E9C183C1017,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3476,7 +3869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_channels',
-        key=0xA0D728DB73F51652,
+        key=0x188BD94B7ABC7C59,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3486,7 +3879,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_channels',
-                key=0xA0D728DB73F51652,
+                key=0x188BD94B7ABC7C59,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3501,7 +3894,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0xA47AC6586FD7D579,
+        key=0x961327377907BAD3,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3516,7 +3909,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0xA47AC6586FD7D579,
+                key=0x961327377907BAD3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3531,7 +3924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0x1B571F5D6450F426,
+        key=0xFDCFC4A3F75D256D,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3545,7 +3938,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0x1B571F5D6450F426,
+                key=0xFDCFC4A3F75D256D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3560,7 +3953,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0x623AF935001E4972,
+        key=0xE125265BA2B605E3,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3574,7 +3967,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0x623AF935001E4972,
+                key=0xE125265BA2B605E3,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3589,7 +3982,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0x9A4008CC2AF9BF26,
+        key=0x991120897706C6DE,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3605,7 +3998,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0x9A4008CC2AF9BF26,
+                key=0x991120897706C6DE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3620,7 +4013,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0xD7E06EC8ACF57923,
+        key=0x48AF427455B42DE6,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3635,7 +4028,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0xD7E06EC8ACF57923,
+                key=0x48AF427455B42DE6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3650,7 +4043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0xE09780E5819D21C5,
+        key=0x31B562292D18BEE7,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3665,7 +4058,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0xE09780E5819D21C5,
+                key=0x31B562292D18BEE7,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3680,7 +4073,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_32x64',
-        key=0xC59497E44963242E,
+        key=0xF2DD9702E934AD80,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3690,7 +4083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
-                key=0xC59497E44963242E,
+                key=0xF2DD9702E934AD80,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3705,7 +4098,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_16x64',
-        key=0x4FEF2EA8A3647D8C,
+        key=0x7F084721182ED1DA,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3715,7 +4108,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
-                key=0x4FEF2EA8A3647D8C,
+                key=0x7F084721182ED1DA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3730,7 +4123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-        key=0x33DF705943DFC416,
+        key=0xB80A064AB6AC652B,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3744,7 +4137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-                key=0x33DF705943DFC416,
+                key=0xB80A064AB6AC652B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3759,7 +4152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-        key=0xE9743DA3D5451D55,
+        key=0x7D8476BB9F143399,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3773,7 +4166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-                key=0xE9743DA3D5451D55,
+                key=0x7D8476BB9F143399,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3788,7 +4181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_32x64',
-        key=0x76D8435A10D2DAF9,
+        key=0x7A7465651DC79215,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3799,7 +4192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
-                key=0x76D8435A10D2DAF9,
+                key=0x7A7465651DC79215,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3814,7 +4207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_16x64',
-        key=0x0605D174F71FCCA8,
+        key=0xEF6847FEEADD5668,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3825,7 +4218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
-                key=0x0605D174F71FCCA8,
+                key=0xEF6847FEEADD5668,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3840,7 +4233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-        key=0x4CF162AE16E88FA9,
+        key=0x85932C1A235911A5,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3854,7 +4247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-                key=0x4CF162AE16E88FA9,
+                key=0x85932C1A235911A5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3869,7 +4262,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-        key=0x25BAA5E9FE9A69B2,
+        key=0xEA1CEA12F9E18CA8,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3883,7 +4276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-                key=0x25BAA5E9FE9A69B2,
+                key=0xEA1CEA12F9E18CA8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3898,9 +4291,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0xC4AC74D341996709,
+        key=0x85855553D8D1B3EA,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 4, 'cost': [1.51, 3.04, 3.15, 0.295, 4.43, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3911,7 +4304,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-                key=0xC4AC74D341996709,
+                key=0x85855553D8D1B3EA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3926,9 +4319,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0xE5CCE0D04A584099,
+        key=0x977E0A287FF3582D,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3939,7 +4332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-                key=0xE5CCE0D04A584099,
+                key=0x977E0A287FF3582D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3954,9 +4347,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0xBA82589024B90A63,
+        key=0x671C180C74B5D8C6,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3967,7 +4360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-                key=0xBA82589024B90A63,
+                key=0x671C180C74B5D8C6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3982,9 +4375,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0x546E7E52C04A46DB,
+        key=0x39A2E046E7B0A408,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.2, 0.912, 0.653, 0.557, 2.46, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -3995,7 +4388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-                key=0x546E7E52C04A46DB,
+                key=0x39A2E046E7B0A408,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4010,9 +4403,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0xDE5765D839C888BC,
+        key=0x08667C68D6630C0D,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -4023,7 +4416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-                key=0xDE5765D839C888BC,
+                key=0x08667C68D6630C0D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4038,9 +4431,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0x88E36B6871727808,
+        key=0x754A8B3B5500F7D4,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4051,7 +4444,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-                key=0x88E36B6871727808,
+                key=0x754A8B3B5500F7D4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4066,9 +4459,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0x9D988568290B3121,
+        key=0xE81BD59E2C1B95B9,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4079,7 +4472,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-                key=0x9D988568290B3121,
+                key=0xE81BD59E2C1B95B9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4094,9 +4487,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0xB866A8005F189C82,
+        key=0xDDA4B0B63A03E9D1,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4107,7 +4500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-                key=0xB866A8005F189C82,
+                key=0xDDA4B0B63A03E9D1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4122,9 +4515,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0xC95ED6B2DBBAD93B,
+        key=0x300D217B730E0C30,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4135,7 +4528,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-                key=0xC95ED6B2DBBAD93B,
+                key=0x300D217B730E0C30,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4150,9 +4543,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0xAAC36C72C229FA0B,
+        key=0x3FBE7CDDA2D4A6F0,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4163,7 +4556,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-                key=0xAAC36C72C229FA0B,
+                key=0x3FBE7CDDA2D4A6F0,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4178,9 +4571,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0x1FE77934456C86BA,
+        key=0x23D95F585E8ED5DD,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4192,7 +4585,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-                key=0x1FE77934456C86BA,
+                key=0x23D95F585E8ED5DD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4207,9 +4600,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0x1CFFA3250DA2839E,
+        key=0x4D64BC423CEBB5E6,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4221,7 +4614,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-                key=0x1CFFA3250DA2839E,
+                key=0x4D64BC423CEBB5E6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4236,9 +4629,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0x97249E35602141A5,
+        key=0x52EEC323226042CA,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.2, 0.912, 0.653, 0.557, 2.46, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4250,7 +4643,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-                key=0x97249E35602141A5,
+                key=0x52EEC323226042CA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4265,9 +4658,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x4C351DCC19F9DA3E,
+        key=0x44E22307B743510E,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4279,7 +4672,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-                key=0x4C351DCC19F9DA3E,
+                key=0x44E22307B743510E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4294,9 +4687,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0x66F903614B0A97CC,
+        key=0xEEFBA0AE16E1F28C,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.45, 2.54, 1.62, 0.0753, 6.13, 0, 0.654]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4308,7 +4701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-                key=0x66F903614B0A97CC,
+                key=0xEEFBA0AE16E1F28C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4323,9 +4716,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x5BCDC0175D31EF29,
+        key=0x284484653D6CB5F3,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4337,7 +4730,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-                key=0x5BCDC0175D31EF29,
+                key=0x284484653D6CB5F3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4352,9 +4745,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x3D02E98A216B9AFB,
+        key=0x0E4F60380C9FA603,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4366,7 +4759,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-                key=0x3D02E98A216B9AFB,
+                key=0x0E4F60380C9FA603,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4381,9 +4774,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0xC0D5D3C16C4580EA,
+        key=0x1BA13DF476F5FDE2,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.42, 0.532, 0, 0.971, 5.08, 0, 0.17]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4395,7 +4788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-                key=0xC0D5D3C16C4580EA,
+                key=0x1BA13DF476F5FDE2,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4410,9 +4803,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0x149CD15F53696C52,
+        key=0x4D6389F2CDCE7F36,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.49, 0.253, 0.165, 0.487, 1.49, 0, 0.211]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4424,7 +4817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-                key=0x149CD15F53696C52,
+                key=0x4D6389F2CDCE7F36,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4439,9 +4832,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0x83891C70F4A1AFA8,
+        key=0x97EE96C4FA96DEC3,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.57, 1.93, 1.22, 0.509, 0, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4454,7 +4847,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-                key=0x83891C70F4A1AFA8,
+                key=0x97EE96C4FA96DEC3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4469,9 +4862,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0x49BCAB96AF77034F,
+        key=0xEE3C8CE45B778EB1,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4484,7 +4877,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-                key=0x49BCAB96AF77034F,
+                key=0xEE3C8CE45B778EB1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4499,9 +4892,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0x80E5C07EBD14459D,
+        key=0x8FD4490983B972B1,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.01, 0.878, 0.72, 0.353, 1.42, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4514,7 +4907,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-                key=0x80E5C07EBD14459D,
+                key=0x8FD4490983B972B1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4529,9 +4922,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0xE16B368D355FFD7A,
+        key=0xB8D6DA5EC57DF34B,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4544,7 +4937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-                key=0xE16B368D355FFD7A,
+                key=0xB8D6DA5EC57DF34B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4559,9 +4952,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0x4F8C5AE5B4173948,
+        key=0x724F20C9706B52B8,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4574,7 +4967,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-                key=0x4F8C5AE5B4173948,
+                key=0x724F20C9706B52B8,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4589,9 +4982,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0x9ACCF5C047044F93,
+        key=0x16277744C34041C8,
         kernel='pointwise',
-        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
@@ -4604,7 +4997,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-                key=0x9ACCF5C047044F93,
+                key=0x16277744C34041C8,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4619,9 +5012,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0xE9D2E5FBCD5257FE,
+        key=0x31CC097C0A69E2A1,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [2.57, 1.93, 1.22, 0.509, 0, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4635,7 +5028,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-                key=0xE9D2E5FBCD5257FE,
+                key=0x31CC097C0A69E2A1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4650,9 +5043,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0xC92198970E6B7B86,
+        key=0xC46471A187D595C8,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4666,7 +5059,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-                key=0xC92198970E6B7B86,
+                key=0xC46471A187D595C8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4681,9 +5074,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0xF2A403802FEA5C77,
+        key=0xA656287CD20E23E1,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.01, 0.878, 0.72, 0.353, 1.42, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4697,7 +5090,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-                key=0xF2A403802FEA5C77,
+                key=0xA656287CD20E23E1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4712,9 +5105,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0x820F34729555C595,
+        key=0x953C631B49E46D42,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4728,7 +5121,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-                key=0x820F34729555C595,
+                key=0x953C631B49E46D42,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4743,9 +5136,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x88454B5325C9BC6D,
+        key=0x6ACF542A007335F9,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.66, 0.418, 0, 0.912, 0.6, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4759,7 +5152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-                key=0x88454B5325C9BC6D,
+                key=0x6ACF542A007335F9,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4774,9 +5167,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0x4C210B0B955E23C3,
+        key=0xE3CF2E3554796940,
         kernel='pointwise',
-        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [3.31, 0.199, 0.00922, 0.538, 3.18, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
@@ -4790,7 +5183,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-                key=0x4C210B0B955E23C3,
+                key=0xE3CF2E3554796940,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4805,9 +5198,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-        key=0xBFF02D76318F7021,
+        key=0xA5A84342E3A8B7EB,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.25, 1.46, 1.28, 0, 2.99, 0.239, 0.0628]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -4818,7 +5211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-                key=0xBFF02D76318F7021,
+                key=0xA5A84342E3A8B7EB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4833,9 +5226,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-        key=0x691409CDBA0E013F,
+        key=0xD305985AEE6FE86B,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.79, 0.644, 0.483, 0.247, 1.82, 0.0551, 0.0768]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -4846,7 +5239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-                key=0x691409CDBA0E013F,
+                key=0xD305985AEE6FE86B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4861,9 +5254,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-        key=0x28BC70314DE18EF0,
+        key=0x131B390879E0279C,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.5, 1.05, 0.955, 0, 3.68, 0.121, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
@@ -4874,7 +5267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-                key=0x28BC70314DE18EF0,
+                key=0x131B390879E0279C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4889,9 +5282,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-        key=0x45BFAF43FE18B6FD,
+        key=0xF4B4A30191FC1BEF,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.25, 1.46, 1.28, 0, 2.99, 0.239, 0.0628]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4902,7 +5295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-                key=0x45BFAF43FE18B6FD,
+                key=0xF4B4A30191FC1BEF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4917,9 +5310,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-        key=0xA8FA6796FDDA58C3,
+        key=0x4900C9789DC7FE7A,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.79, 0.644, 0.483, 0.247, 1.82, 0.0551, 0.0768]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4930,7 +5323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-                key=0xA8FA6796FDDA58C3,
+                key=0x4900C9789DC7FE7A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4945,9 +5338,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-        key=0xC8F99D2EB009F30C,
+        key=0x6AD5AA8005FF36BD,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.5, 1.05, 0.955, 0, 3.68, 0.121, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
@@ -4958,7 +5351,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-                key=0xC8F99D2EB009F30C,
+                key=0x6AD5AA8005FF36BD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4973,9 +5366,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-        key=0x031891937F6AB021,
+        key=0x6F2E225AD600927A,
         kernel='sliced',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.25, 1.46, 1.28, 0, 2.99, 0.239, 0.0628]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -4987,7 +5380,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-                key=0x031891937F6AB021,
+                key=0x6F2E225AD600927A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5002,9 +5395,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-        key=0x977AD7F9EB014A71,
+        key=0x2F9CED19EAD67569,
         kernel='sliced',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.79, 0.644, 0.483, 0.247, 1.82, 0.0551, 0.0768]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -5016,7 +5409,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-                key=0x977AD7F9EB014A71,
+                key=0x2F9CED19EAD67569,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5031,9 +5424,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-        key=0x3E6EC155A37184C6,
+        key=0x411855265DF167BC,
         kernel='sliced',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 2, 'cost': [2.5, 1.05, 0.955, 0, 3.68, 0.121, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -5045,7 +5438,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-                key=0x3E6EC155A37184C6,
+                key=0x411855265DF167BC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5060,13 +5453,13 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x1B11635825575781,
+        key=0x59627033BE29D6B8,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_1,
         scores=_scores_1, place=25,
@@ -5086,7 +5479,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
-                key=0x8D9722AD823372F3,
+                key=0x76BE64EB7BF725F8,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -5100,13 +5493,13 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0x355B3B4AA9693DCB,
+        key=0xF88118086889EA21,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.55, 0.749, 0.856, 0.272, 1.56, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_2,
         scores=_scores_1, place=26,
@@ -5126,7 +5519,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
-                key=0xA4EF71F6FCCF8D99,
+                key=0x571C07A13CEA38A8,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -5140,13 +5533,13 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0xBE42B6D8DF2B28A0,
+        key=0x1390F3E9FE747537,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_3,
         scores=_scores_1, place=27,
@@ -5166,7 +5559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
-                key=0xC347C6E9175753A8,
+                key=0x36FCF3414FFAAEFE,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -5180,13 +5573,13 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0xAB93098CC9D6607B,
+        key=0x235F6EDAA6F718EE,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_4,
         scores=_scores_1, place=28,
@@ -5206,7 +5599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
-                key=0x3F13E6600CB84A8A,
+                key=0xE55DA98F33DEE376,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -5220,13 +5613,13 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0x02CEF428CD77F301,
+        key=0x43B90EB4D00D4E39,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_5,
         scores=_scores_1, place=29,
@@ -5246,7 +5639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
-                key=0x29970232B17CEE0F,
+                key=0xAE911F24CA2BCDC8,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -5260,14 +5653,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0xD50624106CDD9047,
+        key=0x61B68E0E5C5EC79C,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_6,
         scores=_scores_3, place=21,
@@ -5287,7 +5680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
-                key=0x9B8386DAF9808D28,
+                key=0x6906481B66ABAC07,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5301,14 +5694,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0x73F4CD1ED66C54FA,
+        key=0xF6EA9184FB2C4BF8,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.55, 0.749, 0.856, 0.272, 1.56, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_7,
         scores=_scores_3, place=22,
@@ -5328,7 +5721,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
-                key=0xB31032FBE40430B3,
+                key=0x5B2B158054CAE770,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5342,14 +5735,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0x359457B47C038C58,
+        key=0xC49E204E4EA99459,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_8,
         scores=_scores_3, place=23,
@@ -5369,7 +5762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
-                key=0xF805192ECCEF4B65,
+                key=0x7EA30797CA50AE01,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5383,14 +5776,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x8A584A1B7BE354C5,
+        key=0x91EE0A62C5BAAC21,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [6.54, 0.632, 0.328, 0.668, 0, 0.0657, 0.23]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('depth > tile.k', _split_when_1),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_9,
         scores=_scores_3, place=24,
@@ -5410,7 +5803,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
-                key=0x08A97B2D36211C49,
+                key=0x87A8619A8FB4E593,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5424,14 +5817,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x707C5AD858F298A7,
+        key=0xF580D8DF275A4A46,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.05, 0.212, 0.258, 0.343, 2.85, 0.0276, 0.233]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('depth > tile.k', _split_when_2),
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_10,
         scores=_scores_3, place=25,
@@ -5451,7 +5844,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
-                key=0x933E36188D7F312C,
+                key=0xEDBE9DE7858B5844,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -5465,9 +5858,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0xDD6CBFCE67981EF4,
+        key=0xDB0450BF7B0263AF,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.08, 1.88, 0.731, 0.406, 0, 0, 0.395]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5483,7 +5876,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0xDD6CBFCE67981EF4,
+                key=0xDB0450BF7B0263AF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5498,9 +5891,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0x05C1FDC3EF71C0AB,
+        key=0x520DD06302543758,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.13, 1.35, 0.799, 0.556, 0, 0.0571, 0.137]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5516,7 +5909,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0x05C1FDC3EF71C0AB,
+                key=0x520DD06302543758,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5531,9 +5924,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0x662B46297193294A,
+        key=0x4A3A57E95E8A1C72,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [4.08, 1.88, 0.731, 0.406, 0, 0, 0.395]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5548,7 +5941,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0x662B46297193294A,
+                key=0x4A3A57E95E8A1C72,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5563,9 +5956,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0x5DD6233900025704,
+        key=0x2EF8501B97B4FCCC,
         kernel='winograd',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [4.13, 1.35, 0.799, 0.556, 0, 0.0571, 0.137]}},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH == 3', _winograd_when_1),
@@ -5580,7 +5973,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0x5DD6233900025704,
+                key=0x2EF8501B97B4FCCC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5595,9 +5988,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8',
-        key=0xDE57758D5873354E,
+        key=0xDB8D52BD41401A51,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [3.44, 1.4, 0.917, 0.595, 1.14, 0, 0.27]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5624,7 +6017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_product',
-                key=0x71528E8BB3D7EE28,
+                key=0x7A3268306609B875,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5639,9 +6032,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16',
-        key=0x09B5FACF383F058C,
+        key=0xE5E4B7529BA59778,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.46, 1.11, 0.941, 0.582, 13.7, 0.132, 0.0638]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5668,7 +6061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_product',
-                key=0x5E1511F90D47EB76,
+                key=0x3D8F1125AC98F962,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5683,9 +6076,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8',
-        key=0x5874D550F6D19CB8,
+        key=0xB0D534DFEB9D5338,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16, 'resident': 2, 'cost': [3.44, 1.4, 0.917, 0.595, 1.14, 0, 0.27]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5711,7 +6104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_product',
-                key=0x57B5E914A86FA251,
+                key=0xB5CF986FF103B2F6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5726,9 +6119,9 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16',
-        key=0xBFD3F7D97148C6DE,
+        key=0x349D3855B3DA0770,
         kernel='winograd_widened',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.46, 1.11, 0.941, 0.582, 13.7, 0.132, 0.0638]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
         when=(
@@ -5754,7 +6147,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_product',
-                key=0xCDFC0486B4AEE678,
+                key=0xD2A8EB85E38B6CFC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -5769,15 +6162,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0xC9AC61714C4452A4,
+        key=0x7888C3DFCE3A96EC,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.09, 2.39, 0.269, 0.498, 3.94, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_1,
@@ -5786,7 +6179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-                key=0xC9AC61714C4452A4,
+                key=0x7888C3DFCE3A96EC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5802,15 +6195,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-        key=0x670B1E9B105CF177,
+        key=0x14133E61B143D6B9,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [2.11, 2.96, 1.21, 0.0283, 5.56, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_2,
@@ -5819,7 +6212,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-                key=0x670B1E9B105CF177,
+                key=0x14133E61B143D6B9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5835,15 +6228,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0x2FE51F0311C3BEBD,
+        key=0x2FF5A2A5C0EA51EF,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.48, 1.13, 0.249, 0.322, 5.61, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_3,
@@ -5852,7 +6245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-                key=0x2FE51F0311C3BEBD,
+                key=0x2FF5A2A5C0EA51EF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5868,15 +6261,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0xC04579AD27D1D9AB,
+        key=0x7B4A5850BB400B5C,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.92, 0.985, 0.241, 0.36, 6.69, 0.339, 0.584]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_4,
@@ -5885,7 +6278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-                key=0xC04579AD27D1D9AB,
+                key=0x7B4A5850BB400B5C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5901,14 +6294,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0xBB09775283CFAD3B,
+        key=0xFC02DAC84DC7041B,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.75, 0.532, 0.251, 0.299, 12, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_score_5,
@@ -5917,7 +6310,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-                key=0xBB09775283CFAD3B,
+                key=0xFC02DAC84DC7041B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5933,15 +6326,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0xFC671E563BE8C8B0,
+        key=0x913D13B888DA0D89,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.92, 0.985, 0.241, 0.36, 6.69, 0.339, 0.584]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
         ),
         score=_fragments_score_6,
@@ -5950,7 +6343,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-                key=0xFC671E563BE8C8B0,
+                key=0x913D13B888DA0D89,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5966,16 +6359,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0xC27F7061248DD1B7,
+        key=0x7561D317D368F713,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [4.29, 3.22, 0.182, 0.694, 3.85, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_1,
@@ -5997,7 +6390,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_sum',
-                key=0x41BF656C3814B04E,
+                key=0x564B0457D1BD514F,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -6011,16 +6404,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0x9251E1936DFA76EA,
+        key=0x44DAFDEE26970B37,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.68, 1.04, 0.456, 0, 18.7, 0.46, 0.166]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_2,
@@ -6042,7 +6435,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_sum',
-                key=0x1EF6C813F7006796,
+                key=0xD916841A1A168FFF,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -6056,16 +6449,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0xD0A0BAB92B434E04,
+        key=0x53DBDE62A2A97C7D,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.68, 1.04, 0.456, 0, 18.7, 0.46, 0.166]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
         ),
         score=_fragments_split_score_3,
@@ -6087,7 +6480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
-                key=0x1A3688197D8169C6,
+                key=0x1658DBDC7FA3F14A,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -6101,15 +6494,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_128x128x32',
-        key=0x132CA7629AAC0731,
+        key=0xCD943833CE884CA4,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [6.89, 2.59, 0.328, 0.395, 88.5, 0, 0.359]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
@@ -6130,7 +6523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_128x128x32_product',
-                key=0x1CEB336AE237E4FD,
+                key=0x54F5F8871975FBEC,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6146,15 +6539,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0xD1EC830191C48D4B,
+        key=0xD34F22CE88F076BB,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [5.34, 1.11, 0.292, 0.268, 74.3, 0.136, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
@@ -6175,7 +6568,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
-                key=0x6EB0AC03D6DA5509,
+                key=0xE8AF5A22200D09B6,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6191,14 +6584,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_32x32x128',
-        key=0x2502170058BD1FB5,
+        key=0xB6A2B95E76CFD356,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.06, 0.641, 0.243, 0.297, 69.6, 0.0299, 0.0461]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
@@ -6219,7 +6612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_32x32x128_product',
-                key=0xB4010A401FEE73A3,
+                key=0x1C018028EA76CF62,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6235,15 +6628,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0x28E7C601F86B0E51,
+        key=0x985E79EAFACD20B5,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [6.89, 2.59, 0.328, 0.395, 88.5, 0, 0.359]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_4,
@@ -6263,7 +6656,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
-                key=0x6ECF543F22A44A39,
+                key=0xF993E530AE77FB22,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6279,15 +6672,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0x2634BF57CD23C993,
+        key=0x55954AA4DB63F479,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [5.34, 1.11, 0.292, 0.268, 74.3, 0.136, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_5,
@@ -6307,7 +6700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
-                key=0xF7C0F99E93C4CB01,
+                key=0x716F4834E09F6D19,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6323,14 +6716,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0x1FDBCE33519BA2A3,
+        key=0xEC75E3C3548B9385,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [5.06, 0.641, 0.243, 0.297, 69.6, 0.0299, 0.0461]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_score_6,
@@ -6350,7 +6743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
-                key=0xE19FF8B43DA9D194,
+                key=0x7074DBA3B4F1FFB3,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6366,16 +6759,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0xD048A651932FC11D,
+        key=0x1E364D58363BB448,
         kernel='padded_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [5.35, 4.76, 0.0774, 0.378, 40.7, 0.0774, 0.378]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_split_score_1,
@@ -6407,7 +6800,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_sum',
-                key=0x0B1C3ACA87F42A52,
+                key=0xEDE3392E919D61C8,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -6421,16 +6814,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0xC0E1A9862394484B,
+        key=0xC820CA2B0A6FAFBE,
         kernel='padded_split',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [7.81, 1.41, 0.237, 0, 62, 0.237, 0]}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('depth > tile.k', _fragments_split_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
         score=_padded_split_score_2,
@@ -6462,7 +6855,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_sum',
-                key=0x88A0760F0DE07EB4,
+                key=0xAEAED73A1166D5CB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -6471,6 +6864,77 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I4I4IIIIIIIffIII4x',
                 workgroup=_workgroup_2, launch=_fragments_split_launch_5, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_staged_f32_channels_last',
+        key=0x9BE1C7134D21BE37,
+        kernel='staged',
+        axes={'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
+        score=_staged_score_1,
+        scores=_scores_1, place=34,
+        scratch=(('sums', 'f32', _staged_sums_1),),
+        steps=(
+            r.Step(
+                name='conv2d_staged_f32_channels_last_sum',
+                key=0xE64285BC3D4F5FC0,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'sums', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2I8x4I4I4IIIIIIII4x',
+                workgroup=_workgroup_2, launch=_staged_launch_1, flexible=True, any_size=True,
+            ),
+            r.Step(
+                name='conv2d_staged_f32_channels_last_finish',
+                key=0x5A645A5F1E9BC98C,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4I4I4I4IIIIffI8x',
+                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_staged_f16_channels_last',
+        key=0x93AD877ECD89CF68,
+        kernel='staged',
+        axes={'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
+        requires=('f16',),
+        score=_staged_score_1,
+        scores=_scores_3, place=47,
+        scratch=(('sums', 'f32', _staged_sums_1),),
+        steps=(
+            r.Step(
+                name='conv2d_staged_f16_channels_last_sum',
+                key=0x1B5F5FF07BD86094,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'sums', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2I8x4I4I4IIIIIIII4x',
+                workgroup=_workgroup_2, launch=_staged_launch_1, flexible=True, any_size=True,
+            ),
+            r.Step(
+                name='conv2d_staged_f16_channels_last_finish',
+                key=0xCE2E2075864F04AB,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4I4I4I4IIIIffI8x',
+                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, any_size=True,
             ),
         ),
     ),

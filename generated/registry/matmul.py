@@ -19,943 +19,749 @@ def _derive_1(e: r.Env) -> None:
     e.rows = e.M * r.prod(e._lead) if e.tall else e.M
     e.columns = e.N
     e.depth = e.K
+    e.quads = r.ceil_div(e.columns, 4)
     e.on_cpu = e.device.kind == 'cpu'
-    e.quads = r.ceil_div(e.N, 4)
     e.y = e._lead + (e.M, e.N)
 
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 25
+    scores = [-r.inf] * 26
     K = e.K
-    transpose_b = e.transpose_b
     N = e.N
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    rows = e.rows
-    batches = e.batches
+    t1 = elements * megabytes
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    reading = 66.1 * t1
+    rounds_1 = (depth + 15) // 16
+    waves = (load + 1) // 2
+    t2 = 3.09 + 2.9 * load
+    reading_1 = 73.0 * t1
+    t3 = (columns + 63) // 64
+    tiles_1 = t3 * ((rows + 63) // 64) * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    waves_1 = (load_1 + 1) // 2
+    t4 = 5.67 + 0.645 * load_1
+    reading_2 = 0.0 * t1
+    t5 = 3.53 + 1.32 * load_1
+    reading_3 = 11.0 * t1
+    t6 = (columns + 31) // 32
+    tiles_2 = t6 * ((rows + 31) // 32) * batches
+    load_2 = -(-tiles_2 // multiprocessors)
+    waves_2 = (load_2 + 3) // 4
+    t7 = 3.59 + 0.227 * load_2
+    work = 1.6360000000000001 * load
+    waiting = 0.2737 * waves
+    time = t2 + rounds_1 * (work + waiting) + reading
+    work_1 = 0.08360000000000001 * load_1
+    waiting_1 = 0.8017 * waves_1
+    time_1 = t4 + rounds_1 * (work_1 + waiting_1) + reading_1
+    work_2 = 0.752 * load_1
+    waiting_2 = 0.679 * waves_1
+    time_2 = t5 + rounds * (work_2 + waiting_2) + reading_2
+    work_3 = 0.2377 * load_2
+    waiting_3 = 0.506 * waves_2
+    time_3 = t7 + rounds * (work_3 + waiting_3) + reading_3
+    reading_4 = 22.8 * t1
+    tiles_3 = t3 * ((rows + 47) // 48) * batches
+    load_3 = -(-tiles_3 // multiprocessors)
+    waves_3 = (load_3 + 2) // 3
+    t8 = 3.76 + 0.864 * load_3
+    reading_5 = 7.06 * t1
+    rounds_2 = (depth + 63) // 64
+    waves_4 = (load_2 + 1) // 2
+    t9 = 2.88 + 0.539 * load_2
+    reading_6 = 11.3 * t1
+    rounds_3 = (depth + 127) // 128
+    tiles_4 = t6 * ((rows + 15) // 16) * batches
+    load_4 = -(-tiles_4 // multiprocessors)
+    t10 = 2.54 + 0.893 * load_4
+    work_4 = 0.53203 * load_3
+    waiting_4 = 0.5422 * waves_3
+    time_4 = t8 + rounds * (work_4 + waiting_4) + reading_4
+    work_5 = 0.5508 * load_2
+    waiting_5 = 0.34199999999999997 * waves_4
+    time_5 = t9 + rounds_2 * (work_5 + waiting_5) + reading_5
+    work_6 = 0.5906 * load_4
+    time_6 = t10 + rounds_3 * (work_6 + work_6) + reading_6
+    t11 = depth > 16
+    t12 = multiprocessors * 6 // tiles_1
+    t13 = depth // 32
+    t14 = t13 if t13 < t12 else t12
+    aim = 32 if 32 < t14 else t14
+    t15 = -depth
+    chunk = (-(t15 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t15 // chunk)
+    other_steps = 0.05 * splits
+    rounds_4 = (chunk + 15) // 16
+    workgroups = tiles_1 * splits
+    load_5 = -(-workgroups // multiprocessors)
+    work_7 = 0.384 * load_5
+    waves_5 = (load_5 + 5) // 6
+    t16 = 7.14 + 0.714 * load_5
+    t17 = depth > 32
+    t18 = depth // 64
+    t19 = multiprocessors * 8 // tiles_2
+    t20 = t18 if t18 < t19 else t19
+    aim_1 = 32 if 32 < t20 else t20
+    chunk_1 = (-(t15 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(t15 // chunk_1)
+    other_steps_1 = 0.05 * splits_1
+    reading_7 = 6.25 * t1
+    rounds_5 = (chunk_1 + 31) // 32
+    workgroups_1 = tiles_2 * splits_1
+    load_6 = -(-workgroups_1 // multiprocessors)
+    waves_6 = (load_6 + 7) // 8
+    t21 = 6.03 + 0.282 * load_6
+    transpose_b = e.transpose_b
+    t22 = K * N * batches * megabytes - 0.2
+    spilled = 0 if 0 > t22 else t22
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    t1 = K * N * batches * megabytes - 0.2
-    t2 = 0 if 0 > t1 else t1
-    spilled = t2 * (2 if transpose_b or width >= 16 else 2.6)
     pace = 1 + 1 / (4 * width)
-    t3 = passes * K * N * megabytes
-    traffic = t3 * pace + spilled
-    t4 = K * width
-    t5 = -quads
-    load = -(-(-(t5 // width) * passes) // multiprocessors)
-    work = 0 * load
-    latency = 0.135 * ((load + 7) // 8)
-    t6 = 3.98 + 0.118 * load
-    t7 = work + latency
-    t8 = 11.3 * traffic
+    t23 = passes * K * N * megabytes
+    reading_8 = 11.3 * (t23 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    t24 = K * width
+    t25 = -quads
+    workgroups_2 = -(t25 // width) * passes
+    load_7 = -(-workgroups_2 // multiprocessors)
+    work_8 = 0.0 * load_7
+    waves_7 = (load_7 + 7) // 8
+    waiting_6 = 0.135 * waves_7
+    t26 = 3.98 + 0.118 * load_7
+    t27 = work_8 + waiting_6
+    slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
-    spilled_1 = t2 * (2 if transpose_b or width_1 >= 16 else 2.6)
     pace_1 = 1 + 4 / (4 * width_1)
-    traffic_1 = passes_1 * K * N * megabytes * pace_1 + spilled_1
-    t9 = K * width_1
-    load_1 = -(-(-(t5 // width_1) * passes_1) // multiprocessors)
-    work_1 = 0 * load_1
-    latency_1 = 0.234 * ((load_1 + 1) // 2)
-    t10 = 3.8 + 1.02 * load_1
-    t11 = work_1 + latency_1
-    t12 = 10 * traffic_1
-    t13 = 2 if rows == 1 else 1
-    rounds = (t4 + 255) // 256
-    time = t6 + rounds * t7 + t8
-    rounds_1 = (t9 + 255) // 256
-    time_1 = t10 + rounds_1 * t11 + t12
-    t14 = K % 4 == 0 and N % 4 == 0
-    traffic_2 = K * (rows + N) * batches * megabytes
-    depth = e.depth
-    rounds_2 = (depth + 31) // 32
-    columns = e.columns
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    load_2 = -(-tiles // multiprocessors)
-    rounds_3 = (depth + 15) // 16
-    t15 = (load_2 + 1) // 2
-    t16 = 3.09 + 2.9 * load_2
-    t17 = 66.1 * traffic_2
-    t18 = (columns + 63) // 64
-    tiles_1 = t18 * ((rows + 63) // 64) * batches
-    load_3 = -(-tiles_1 // multiprocessors)
-    t19 = (load_3 + 1) // 2
-    t20 = 5.67 + 0.645 * load_3
-    t21 = 73 * traffic_2
-    t22 = 3.53 + 1.32 * load_3
-    t23 = 0 * traffic_2
-    t24 = (columns + 31) // 32
-    tiles_2 = t24 * ((rows + 31) // 32) * batches
-    load_4 = -(-tiles_2 // multiprocessors)
-    t25 = (load_4 + 3) // 4
-    t26 = 3.59 + 0.227 * load_4
-    t27 = 11 * traffic_2
-    work_2 = 1.6360000000000001 * load_2
-    latency_2 = 0.2737 * t15
-    time_2 = t16 + rounds_3 * (work_2 + latency_2) + t17
-    work_3 = 0.08360000000000001 * load_3
-    latency_3 = 0.8017 * t19
-    time_3 = t20 + rounds_3 * (work_3 + latency_3) + t21
-    work_4 = 0.752 * load_3
-    latency_4 = 0.679 * t19
-    time_4 = t22 + rounds_2 * (work_4 + latency_4) + t23
-    work_5 = 0.2377 * load_4
-    latency_5 = 0.506 * t25
-    time_5 = t26 + rounds_2 * (work_5 + latency_5) + t27
-    tiles_3 = t18 * ((rows + 47) // 48) * batches
-    load_5 = -(-tiles_3 // multiprocessors)
-    t28 = (load_5 + 2) // 3
-    t29 = 3.76 + 0.864 * load_5
-    t30 = 22.8 * traffic_2
-    rounds_4 = (depth + 63) // 64
-    t31 = (load_4 + 1) // 2
-    t32 = 2.88 + 0.539 * load_4
-    t33 = 7.06 * traffic_2
-    rounds_5 = (depth + 127) // 128
-    tiles_4 = t24 * ((rows + 15) // 16) * batches
-    load_6 = -(-tiles_4 // multiprocessors)
-    t34 = 2.54 + 0.893 * load_6
-    t35 = 11.3 * traffic_2
-    work_6 = 0.53203 * load_5
-    latency_6 = 0.5422 * t28
-    time_6 = t29 + rounds_2 * (work_6 + latency_6) + t30
-    work_7 = 0.5508 * load_4
-    latency_7 = 0.34199999999999997 * t31
-    time_7 = t32 + rounds_4 * (work_7 + latency_7) + t33
-    work_8 = 0.5906 * load_6
-    time_8 = t34 + rounds_5 * (work_8 + work_8) + t35
-    t36 = -depth
-    scores[3] = -time  # matvec
-    scores[4] = -time_1 * t13  # matvec
-    scores[10] = -time_2 - 0.1  # tiled
-    scores[11] = -time_3 - 0.1  # tiled
-    scores[12] = -time_4 - 0.1  # tiled
-    scores[13] = -time_5 - 0.1  # tiled
-    scores[17] = -time_6 - 0.1  # sliced
-    scores[18] = -time_7 - 0.1  # sliced
-    scores[19] = -time_8 - 0.1  # sliced
+    reading_9 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
+    t28 = K * width_1
+    workgroups_3 = -(t25 // width_1) * passes_1
+    load_8 = -(-workgroups_3 // multiprocessors)
+    work_9 = 0.0 * load_8
+    waves_8 = (load_8 + 1) // 2
+    waiting_7 = 0.234 * waves_8
+    t29 = 3.8 + 1.02 * load_8
+    t30 = work_9 + waiting_7
+    rounds_6 = (t24 + 255) // 256
+    time_7 = t26 + rounds_6 * t27 + reading_8
+    rounds_7 = (t28 + 255) // 256
+    time_8 = t29 + rounds_7 * t30 + reading_9
+    scores[5] = -time - 0.1  # tiled
+    scores[6] = -time_1 - 0.1  # tiled
+    scores[7] = -time_2 - 0.1  # tiled
+    scores[8] = -time_3 - 0.1  # tiled
+    scores[12] = -time_4 - 0.1  # sliced
+    scores[13] = -time_5 - 0.1  # sliced
+    scores[14] = -time_6 - 0.1  # sliced
+    scores[23] = -time_7 - 0.0  # matvec
+    scores[24] = -time_8 * slowdown - 0.0  # matvec
+    scores[25] = -1e+30  # staged
+    if K % 4 == 0 and N % 4 == 0:
+        reading_10 = 30.6 * t1
+        work_10 = 2.94 * load
+        waves_9 = (load + 5) // 6
+        waiting_8 = 0.15 * waves_9
+        time_9 = 1.83 + 3.82 * load + rounds * (work_10 + waiting_8) + reading_10
+        work_11 = 1.29 * load
+        waiting_9 = 0.224 * waves
+        time_10 = t2 + rounds_1 * (work_11 + waiting_9) + reading
+        work_12 = 0.054 * load_1
+        waiting_10 = 0.764 * waves_1
+        time_11 = t4 + rounds_1 * (work_12 + waiting_10) + reading_1
+        work_13 = 0.652 * load_1
+        waiting_11 = 0.432 * waves_1
+        time_12 = t5 + rounds * (work_13 + waiting_11) + reading_2
+        work_14 = 0.181 * load_2
+        waiting_12 = 0.328 * waves_2
+        time_13 = t7 + rounds * (work_14 + waiting_12) + reading_3
+        work_15 = 0.53 * load_3
+        waiting_13 = 0.515 * waves_3
+        time_14 = t8 + rounds * (work_15 + waiting_13) + reading_4
+        work_16 = 0.454 * load_2
+        waiting_14 = 0.238 * waves_4
+        time_15 = t9 + rounds_2 * (work_16 + waiting_14) + reading_5
+        work_17 = 0.501 * load_4
+        time_16 = t10 + rounds_3 * (work_17 + work_17) + reading_6
+        scores[0] = -time_9 - 0.0  # tiled
+        scores[1] = -time_10 - 0.0  # tiled
+        scores[2] = -time_11 - 0.0  # tiled
+        scores[3] = -time_12 - 0.0  # tiled
+        scores[4] = -time_13 - 0.0  # tiled
+        scores[9] = -time_14 - 0.0  # sliced
+        scores[10] = -time_15 - 0.0  # sliced
+        scores[11] = -time_16 - 0.0  # sliced
+        if t11:
+            waiting_15 = 0.486 * waves_5
+            time_17 = t16 + rounds_4 * (work_7 + waiting_15) + reading_2
+            scores[15] = -time_17 - (other_steps + 0.0)  # split
+        if t17:
+            t31 = multiprocessors * 2 // tiles_1
+            t32 = t18 if t18 < t31 else t31
+            aim_2 = 32 if 32 < t32 else t32
+            chunk_2 = (-(t15 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t15 // chunk_2)
+            other_steps_2 = 0.05 * splits_2
+            reading_11 = 7.08 * t1
+            rounds_8 = (chunk_2 + 31) // 32
+            workgroups_4 = tiles_1 * splits_2
+            load_9 = -(-workgroups_4 // multiprocessors)
+            work_18 = 0.738 * load_9
+            waves_10 = (load_9 + 1) // 2
+            waiting_16 = 0.42 * waves_10
+            time_18 = 5.13 + 0.993 * load_9 + rounds_8 * (work_18 + waiting_16) + reading_11
+            work_19 = 0.23 * load_6
+            waiting_17 = 0.282 * waves_6
+            time_19 = t21 + rounds_5 * (work_19 + waiting_17) + reading_7
+            scores[16] = -time_18 - (other_steps_2 + 0.0)  # split
+            scores[17] = -time_19 - (other_steps_1 + 0.0)  # split
+    if t11:
+        waiting_18 = 0.711 * waves_5
+        time_20 = t16 + rounds_4 * (work_7 + waiting_18) + reading_2
+        scores[18] = -time_20 - (other_steps + 0.1)  # split
+    if t17:
+        work_20 = 0.3023 * load_6
+        waiting_19 = 0.49 * waves_6
+        time_21 = t21 + rounds_5 * (work_20 + waiting_19) + reading_7
+        scores[19] = -time_21 - (other_steps_1 + 0.1)  # split
     if K % 8 == 0 and (transpose_b or N % 4 == 0):
-        rounds_6 = (t4 + 2047) // 2048
-        time_9 = t6 + rounds_6 * t7 + t8
+        rounds_9 = (t24 + 2047) // 2048
+        time_22 = t26 + rounds_9 * t27 + reading_8
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
-        spilled_2 = t2 * (2 if transpose_b or width_2 >= 16 else 2.6)
         pace_2 = 1 + 1 / (4 * width_2)
-        traffic_3 = t3 * pace_2 + spilled_2
-        rounds_7 = (K * width_2 + 8191) // 8192
-        load_7 = -(-(-(t5 // width_2) * passes) // multiprocessors)
-        work_9 = 0 * load_7
-        latency_8 = 0.491 * ((load_7 + 1) // 2)
-        time_10 = 4.37 + 0.464 * load_7 + rounds_7 * (work_9 + latency_8) + 11 * traffic_3
-        rounds_8 = (t9 + 2047) // 2048
-        time_11 = t10 + rounds_8 * t11 + t12
-        scores[0] = -time_9  # matvec
-        scores[1] = -time_10  # matvec
-        scores[2] = -time_11 * t13  # matvec
-    if t14:
-        work_10 = 2.94 * load_2
-        latency_9 = 0.15 * ((load_2 + 5) // 6)
-        time_12 = 1.83 + 3.82 * load_2 + rounds_2 * (work_10 + latency_9) + 30.6 * traffic_2
-        work_11 = 1.29 * load_2
-        latency_10 = 0.224 * t15
-        time_13 = t16 + rounds_3 * (work_11 + latency_10) + t17
-        work_12 = 0.054 * load_3
-        latency_11 = 0.764 * t19
-        time_14 = t20 + rounds_3 * (work_12 + latency_11) + t21
-        work_13 = 0.652 * load_3
-        latency_12 = 0.432 * t19
-        time_15 = t22 + rounds_2 * (work_13 + latency_12) + t23
-        work_14 = 0.181 * load_4
-        latency_13 = 0.328 * t25
-        time_16 = t26 + rounds_2 * (work_14 + latency_13) + t27
-        work_15 = 0.53 * load_5
-        latency_14 = 0.515 * t28
-        time_17 = t29 + rounds_2 * (work_15 + latency_14) + t30
-        work_16 = 0.454 * load_4
-        latency_15 = 0.238 * t31
-        time_18 = t32 + rounds_4 * (work_16 + latency_15) + t33
-        work_17 = 0.501 * load_6
-        time_19 = t34 + rounds_5 * (work_17 + work_17) + t35
-        scores[5] = -time_12 - 0.0  # tiled
-        scores[6] = -time_13 - 0.0  # tiled
-        scores[7] = -time_14 - 0.0  # tiled
-        scores[8] = -time_15 - 0.0  # tiled
-        scores[9] = -time_16 - 0.0  # tiled
-        scores[14] = -time_17 - 0.0  # sliced
-        scores[15] = -time_18 - 0.0  # sliced
-        scores[16] = -time_19 - 0.0  # sliced
-    if K > 16:
-        t37 = multiprocessors * 6 // tiles_1
-        t38 = depth // 32
-        t39 = t38 if t38 < t37 else t37
-        aim = 32 if 32 < t39 else t39
-        chunk = (-(t36 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_9 = (chunk + 15) // 16
-        splits = -(t36 // chunk)
-        load_8 = -(-(tiles_1 * splits) // multiprocessors)
-        work_18 = 0.384 * load_8
-        t40 = (load_8 + 5) // 6
-        t41 = 7.14 + 0.714 * load_8
-        t42 = 0.05 * splits
-        latency_16 = 0.711 * t40
-        time_20 = t41 + rounds_9 * (work_18 + latency_16) + t23
-        scores[23] = -time_20 - t42 - 0.1  # split
-        if t14:
-            latency_17 = 0.486 * t40
-            time_21 = t41 + rounds_9 * (work_18 + latency_17) + t23
-            scores[20] = -time_21 - t42 - 0.0  # split
-    if K > 32:
-        t43 = depth // 64
-        t44 = multiprocessors * 8 // tiles_2
-        t45 = t43 if t43 < t44 else t44
-        aim_1 = 32 if 32 < t45 else t45
-        chunk_1 = (-(t36 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_10 = (chunk_1 + 31) // 32
-        splits_1 = -(t36 // chunk_1)
-        load_9 = -(-(tiles_2 * splits_1) // multiprocessors)
-        t46 = (load_9 + 7) // 8
-        t47 = 6.03 + 0.282 * load_9
-        t48 = 6.25 * traffic_2
-        t49 = 0.05 * splits_1
-        work_19 = 0.3023 * load_9
-        latency_18 = 0.49 * t46
-        time_22 = t47 + rounds_10 * (work_19 + latency_18) + t48
-        scores[24] = -time_22 - t49 - 0.1  # split
-        if t14:
-            t50 = multiprocessors * 2 // tiles_1
-            t51 = t43 if t43 < t50 else t50
-            aim_2 = 32 if 32 < t51 else t51
-            chunk_2 = (-(t36 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_11 = (chunk_2 + 31) // 32
-            splits_2 = -(t36 // chunk_2)
-            load_10 = -(-(tiles_1 * splits_2) // multiprocessors)
-            work_20 = 0.738 * load_10
-            latency_19 = 0.42 * ((load_10 + 1) // 2)
-            time_23 = 5.13 + 0.993 * load_10 + rounds_11 * (work_20 + latency_19) + 7.08 * traffic_2
-            work_21 = 0.23 * load_9
-            latency_20 = 0.282 * t46
-            time_24 = t47 + rounds_10 * (work_21 + latency_20) + t48
-            scores[21] = -time_23 - 0.05 * splits_2 - 0.0  # split
-            scores[22] = -time_24 - t49 - 0.0  # split
+        reading_12 = 11.0 * (t23 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
+        rounds_10 = (K * width_2 + 8191) // 8192
+        workgroups_5 = -(t25 // width_2) * passes
+        load_10 = -(-workgroups_5 // multiprocessors)
+        work_21 = 0.0 * load_10
+        waves_11 = (load_10 + 1) // 2
+        waiting_20 = 0.491 * waves_11
+        time_23 = 4.37 + 0.464 * load_10 + rounds_10 * (work_21 + waiting_20) + reading_12
+        rounds_11 = (t28 + 2047) // 2048
+        time_24 = t29 + rounds_11 * t30 + reading_9
+        scores[20] = -time_22 - 0.0  # matvec
+        scores[21] = -time_23 - 0.0  # matvec
+        scores[22] = -time_24 * slowdown - 0.0  # matvec
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 41
+    scores = [-r.inf] * 2
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    t1 = elements * megabytes
+    reading = 73.0 * t1
+    rounds = (depth + 15) // 16
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    work = 0.08360000000000001 * load
+    waves = (load + 1) // 2
+    waiting = 0.8017 * waves
+    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    reading_1 = 11.0 * t1
+    rounds_1 = (depth + 31) // 32
+    tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    work_1 = 0.2377 * load_1
+    waves_1 = (load_1 + 3) // 4
+    waiting_1 = 0.506 * waves_1
+    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
+    scores[0] = -time - 0.1  # tiled
+    scores[1] = -time_1 - 0.1  # tiled
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    """The `when` and `score` functions of rival variants, fused for speed."""
+    scores = [-r.inf] * 42
     K = e.K
-    t1 = K % 8 == 0
-    transpose_b = e.transpose_b
     N = e.N
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
     device = e.device
     multiprocessors = device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    batches = e.batches
+    t1 = elements * megabytes
+    reading = 66.1 * t1
+    rounds = (depth + 15) // 16
+    t2 = (columns + 127) // 128
+    t3 = (rows + 127) // 128
+    tiles = t2 * t3 * batches
+    load = -(-tiles // multiprocessors)
+    waves = (load + 1) // 2
+    t4 = 3.09 + 2.9 * load
+    reading_1 = 73.0 * t1
+    t5 = (columns + 63) // 64
+    t6 = (rows + 63) // 64
+    tiles_1 = t5 * t6 * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    waves_1 = (load_1 + 1) // 2
+    t7 = 5.67 + 0.645 * load_1
+    reading_2 = 0.0 * t1
+    rounds_1 = (depth + 31) // 32
+    t8 = 3.53 + 1.32 * load_1
+    reading_3 = 11.0 * t1
+    t9 = (columns + 31) // 32
+    tiles_2 = t9 * ((rows + 31) // 32) * batches
+    load_2 = -(-tiles_2 // multiprocessors)
+    waves_2 = (load_2 + 3) // 4
+    t10 = 3.59 + 0.227 * load_2
+    work = 1.6360000000000001 * load
+    waiting = 0.2737 * waves
+    time = t4 + rounds * (work + waiting) + reading
+    work_1 = 0.08360000000000001 * load_1
+    waiting_1 = 0.8017 * waves_1
+    time_1 = t7 + rounds * (work_1 + waiting_1) + reading_1
+    work_2 = 0.752 * load_1
+    waiting_2 = 0.679 * waves_1
+    time_2 = t8 + rounds_1 * (work_2 + waiting_2) + reading_2
+    work_3 = 0.2377 * load_2
+    waiting_3 = 0.506 * waves_2
+    time_3 = t10 + rounds_1 * (work_3 + waiting_3) + reading_3
+    rounds_2 = (depth + 63) // 64
+    waves_3 = (load_2 + 1) // 2
+    rounds_3 = (depth + 127) // 128
+    t11 = (rows + 15) // 16
+    t12 = depth > 16
+    t13 = multiprocessors * 6 // tiles_1
+    t14 = depth // 32
+    t15 = t14 if t14 < t13 else t13
+    aim = 32 if 32 < t15 else t15
+    t16 = -depth
+    chunk = (-(t16 // (2 if 2 > aim else aim)) + 15) // 16 * 16
+    splits = -(t16 // chunk)
+    other_steps = 0.05 * splits
+    rounds_4 = (chunk + 15) // 16
+    workgroups = tiles_1 * splits
+    load_3 = -(-workgroups // multiprocessors)
+    work_4 = 0.384 * load_3
+    waves_4 = (load_3 + 5) // 6
+    t17 = 7.14 + 0.714 * load_3
+    t18 = depth > 32
+    t19 = multiprocessors * 2
+    t20 = depth // 64
+    t21 = multiprocessors * 8 // tiles_2
+    t22 = t20 if t20 < t21 else t21
+    aim_1 = 32 if 32 < t22 else t22
+    chunk_1 = (-(t16 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(t16 // chunk_1)
+    other_steps_1 = 0.05 * splits_1
+    reading_4 = 6.25 * t1
+    rounds_5 = (chunk_1 + 31) // 32
+    workgroups_1 = tiles_2 * splits_1
+    load_4 = -(-workgroups_1 // multiprocessors)
+    waves_5 = (load_4 + 7) // 8
+    t23 = 6.03 + 0.282 * load_4
+    t24 = K % 8 == 0
+    transpose_b = e.transpose_b
+    t25 = K * N * batches * megabytes - 0.2
+    spilled = 0 if 0 > t25 else t25
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    t2 = K * N * batches * megabytes - 0.2
-    t3 = 0 if 0 > t2 else t2
-    spilled = t3 * (2 if transpose_b or width >= 16 else 2.6)
     pace = 1 + 1 / (4 * width)
-    t4 = passes * K * N * megabytes
-    traffic = t4 * pace + spilled
-    t5 = K * width
-    t6 = -quads
-    load = -(-(-(t6 // width) * passes) // multiprocessors)
-    work = 0 * load
-    latency = 0.135 * ((load + 7) // 8)
-    t7 = 3.98 + 0.118 * load
-    t8 = work + latency
-    t9 = 11.3 * traffic
+    t26 = passes * K * N * megabytes
+    reading_5 = 11.3 * (t26 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    t27 = K * width
+    t28 = -quads
+    workgroups_2 = -(t28 // width) * passes
+    load_5 = -(-workgroups_2 // multiprocessors)
+    work_5 = 0.0 * load_5
+    waves_6 = (load_5 + 7) // 8
+    waiting_4 = 0.135 * waves_6
+    t29 = 3.98 + 0.118 * load_5
+    t30 = work_5 + waiting_4
+    slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
-    spilled_1 = t3 * (2 if transpose_b or width_1 >= 16 else 2.6)
     pace_1 = 2 + 4 / (4 * width_1)
-    traffic_1 = passes_1 * K * N * megabytes * pace_1 + spilled_1
-    t10 = K * width_1
-    load_1 = -(-(-(t6 // width_1) * passes_1) // multiprocessors)
-    work_1 = 0 * load_1
-    latency_1 = 0.234 * ((load_1 + 1) // 2)
-    t11 = 3.8 + 1.02 * load_1
-    t12 = work_1 + latency_1
-    t13 = 10 * traffic_1
-    t14 = 2 if rows == 1 else 1
-    rounds = (t5 + 255) // 256
-    time = t7 + rounds * t8 + t9
-    rounds_1 = (t10 + 255) // 256
-    time_1 = t11 + rounds_1 * t12 + t13
-    t15 = K % 4 == 0 and N % 4 == 0
-    traffic_2 = K * (rows + N) * batches * megabytes
-    depth = e.depth
-    rounds_2 = (depth + 15) // 16
-    columns = e.columns
-    t16 = (columns + 127) // 128
-    t17 = (rows + 127) // 128
-    tiles = t16 * t17 * batches
-    load_2 = -(-tiles // multiprocessors)
-    t18 = (load_2 + 1) // 2
-    t19 = 3.09 + 2.9 * load_2
-    t20 = 66.1 * traffic_2
-    t21 = (columns + 63) // 64
-    t22 = (rows + 63) // 64
-    tiles_1 = t21 * t22 * batches
-    load_3 = -(-tiles_1 // multiprocessors)
-    t23 = (load_3 + 1) // 2
-    t24 = 5.67 + 0.645 * load_3
-    t25 = 73 * traffic_2
-    rounds_3 = (depth + 31) // 32
-    t26 = 3.53 + 1.32 * load_3
-    t27 = 0 * traffic_2
-    t28 = (columns + 31) // 32
-    tiles_2 = t28 * ((rows + 31) // 32) * batches
-    load_4 = -(-tiles_2 // multiprocessors)
-    t29 = (load_4 + 3) // 4
-    t30 = 3.59 + 0.227 * load_4
-    t31 = 11 * traffic_2
-    work_2 = 1.6360000000000001 * load_2
-    latency_2 = 0.2737 * t18
-    time_2 = t19 + rounds_2 * (work_2 + latency_2) + t20
-    work_3 = 0.08360000000000001 * load_3
-    latency_3 = 0.8017 * t23
-    time_3 = t24 + rounds_2 * (work_3 + latency_3) + t25
-    work_4 = 0.752 * load_3
-    latency_4 = 0.679 * t23
-    time_4 = t26 + rounds_3 * (work_4 + latency_4) + t27
-    work_5 = 0.2377 * load_4
-    latency_5 = 0.506 * t29
-    time_5 = t30 + rounds_3 * (work_5 + latency_5) + t31
-    rounds_4 = (depth + 63) // 64
-    t32 = (load_4 + 1) // 2
-    rounds_5 = (depth + 127) // 128
-    t33 = (rows + 15) // 16
-    t34 = -depth
-    t35 = K > 32
-    t36 = multiprocessors * 2
-    t37 = depth // 64
+    reading_6 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
+    t31 = K * width_1
+    workgroups_3 = -(t28 // width_1) * passes_1
+    load_6 = -(-workgroups_3 // multiprocessors)
+    work_6 = 0.0 * load_6
+    waves_7 = (load_6 + 1) // 2
+    waiting_5 = 0.234 * waves_7
+    t32 = 3.8 + 1.02 * load_6
+    t33 = work_6 + waiting_5
+    rounds_6 = (t27 + 255) // 256
+    time_4 = t29 + rounds_6 * t30 + reading_5
+    rounds_7 = (t31 + 255) // 256
+    time_5 = t32 + rounds_7 * t33 + reading_6
     features = device.features
-    scores[3] = -time  # matvec
-    scores[4] = -time_1 * t14  # matvec
-    scores[9] = -time_2 - 0.1  # tiled
-    scores[10] = -time_3 - 0.1  # tiled
-    scores[11] = -time_4 - 0.1  # tiled
-    scores[12] = -time_5 - 0.1  # tiled
-    if t1 and (transpose_b or N % 4 == 0):
-        rounds_6 = (t5 + 2047) // 2048
-        time_6 = t7 + rounds_6 * t8 + t9
+    scores[4] = -time - 0.1  # tiled
+    scores[5] = -time_1 - 0.1  # tiled
+    scores[6] = -time_2 - 0.1  # tiled
+    scores[7] = -time_3 - 0.1  # tiled
+    scores[19] = -time_4 - 0.0  # matvec
+    scores[20] = -time_5 * slowdown - 0.0  # matvec
+    scores[41] = -1e+30  # staged
+    if K % 4 == 0 and N % 4 == 0:
+        work_7 = 1.29 * load
+        waiting_6 = 0.224 * waves
+        time_6 = t4 + rounds * (work_7 + waiting_6) + reading
+        work_8 = 0.054 * load_1
+        waiting_7 = 0.764 * waves_1
+        time_7 = t7 + rounds * (work_8 + waiting_7) + reading_1
+        work_9 = 0.652 * load_1
+        waiting_8 = 0.432 * waves_1
+        time_8 = t8 + rounds_1 * (work_9 + waiting_8) + reading_2
+        work_10 = 0.181 * load_2
+        waiting_9 = 0.328 * waves_2
+        time_9 = t10 + rounds_1 * (work_10 + waiting_9) + reading_3
+        reading_7 = 22.8 * t1
+        tiles_3 = t5 * ((rows + 47) // 48) * batches
+        load_7 = -(-tiles_3 // multiprocessors)
+        work_11 = 0.53 * load_7
+        waves_8 = (load_7 + 2) // 3
+        waiting_10 = 0.515 * waves_8
+        time_10 = 3.76 + 0.864 * load_7 + rounds_1 * (work_11 + waiting_10) + reading_7
+        reading_8 = 7.06 * t1
+        work_12 = 0.454 * load_2
+        waiting_11 = 0.238 * waves_3
+        time_11 = 2.88 + 0.539 * load_2 + rounds_2 * (work_12 + waiting_11) + reading_8
+        reading_9 = 11.3 * t1
+        tiles_4 = t9 * t11 * batches
+        load_8 = -(-tiles_4 // multiprocessors)
+        work_13 = 0.501 * load_8
+        time_12 = 2.54 + 0.893 * load_8 + rounds_3 * (work_13 + work_13) + reading_9
+        scores[0] = -time_6 - 0.0  # tiled
+        scores[1] = -time_7 - 0.0  # tiled
+        scores[2] = -time_8 - 0.0  # tiled
+        scores[3] = -time_9 - 0.0  # tiled
+        scores[8] = -time_10 - 0.0  # sliced
+        scores[9] = -time_11 - 0.0  # sliced
+        scores[10] = -time_12 - 0.0  # sliced
+        if t12:
+            waiting_12 = 0.486 * waves_4
+            time_13 = t17 + rounds_4 * (work_4 + waiting_12) + reading_2
+            scores[11] = -time_13 - (other_steps + 0.0)  # split
+        if t18:
+            t34 = t19 // tiles_1
+            t35 = t20 if t20 < t34 else t34
+            aim_2 = 32 if 32 < t35 else t35
+            chunk_2 = (-(t16 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(t16 // chunk_2)
+            other_steps_2 = 0.05 * splits_2
+            reading_10 = 7.08 * t1
+            rounds_8 = (chunk_2 + 31) // 32
+            workgroups_4 = tiles_1 * splits_2
+            load_9 = -(-workgroups_4 // multiprocessors)
+            work_14 = 0.738 * load_9
+            waves_9 = (load_9 + 1) // 2
+            waiting_13 = 0.42 * waves_9
+            time_14 = 5.13 + 0.993 * load_9 + rounds_8 * (work_14 + waiting_13) + reading_10
+            work_15 = 0.23 * load_4
+            waiting_14 = 0.282 * waves_5
+            time_15 = t23 + rounds_5 * (work_15 + waiting_14) + reading_4
+            scores[12] = -time_14 - (other_steps_2 + 0.0)  # split
+            scores[13] = -time_15 - (other_steps_1 + 0.0)  # split
+    if t12:
+        waiting_15 = 0.711 * waves_4
+        time_16 = t17 + rounds_4 * (work_4 + waiting_15) + reading_2
+        scores[14] = -time_16 - (other_steps + 0.1)  # split
+    if t18:
+        work_16 = 0.3023 * load_4
+        waiting_16 = 0.49 * waves_5
+        time_17 = t23 + rounds_5 * (work_16 + waiting_16) + reading_4
+        scores[15] = -time_17 - (other_steps_1 + 0.1)  # split
+    if t24 and (transpose_b or N % 4 == 0):
+        rounds_9 = (t27 + 2047) // 2048
+        time_18 = t29 + rounds_9 * t30 + reading_5
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
-        spilled_2 = t3 * (2 if transpose_b or width_2 >= 16 else 2.6)
         pace_2 = 1 + 1 / (4 * width_2)
-        traffic_3 = t4 * pace_2 + spilled_2
-        rounds_7 = (K * width_2 + 8191) // 8192
-        load_5 = -(-(-(t6 // width_2) * passes) // multiprocessors)
-        work_6 = 0 * load_5
-        latency_6 = 0.491 * ((load_5 + 1) // 2)
-        time_7 = 4.37 + 0.464 * load_5 + rounds_7 * (work_6 + latency_6) + 11 * traffic_3
-        rounds_8 = (t10 + 2047) // 2048
-        time_8 = t11 + rounds_8 * t12 + t13
-        scores[0] = -time_6  # matvec
-        scores[1] = -time_7  # matvec
-        scores[2] = -time_8 * t14  # matvec
-    if t15:
-        work_7 = 1.29 * load_2
-        latency_7 = 0.224 * t18
-        time_9 = t19 + rounds_2 * (work_7 + latency_7) + t20
-        work_8 = 0.054 * load_3
-        latency_8 = 0.764 * t23
-        time_10 = t24 + rounds_2 * (work_8 + latency_8) + t25
-        work_9 = 0.652 * load_3
-        latency_9 = 0.432 * t23
-        time_11 = t26 + rounds_3 * (work_9 + latency_9) + t27
-        work_10 = 0.181 * load_4
-        latency_10 = 0.328 * t29
-        time_12 = t30 + rounds_3 * (work_10 + latency_10) + t31
-        tiles_3 = t21 * ((rows + 47) // 48) * batches
-        load_6 = -(-tiles_3 // multiprocessors)
-        work_11 = 0.53 * load_6
-        latency_11 = 0.515 * ((load_6 + 2) // 3)
-        time_13 = 3.76 + 0.864 * load_6 + rounds_3 * (work_11 + latency_11) + 22.8 * traffic_2
-        work_12 = 0.454 * load_4
-        latency_12 = 0.238 * t32
-        time_14 = 2.88 + 0.539 * load_4 + rounds_4 * (work_12 + latency_12) + 7.06 * traffic_2
-        tiles_4 = t28 * t33 * batches
-        load_7 = -(-tiles_4 // multiprocessors)
-        work_13 = 0.501 * load_7
-        time_15 = 2.54 + 0.893 * load_7 + rounds_5 * (work_13 + work_13) + 11.3 * traffic_2
-        scores[5] = -time_9 - 0.0  # tiled
-        scores[6] = -time_10 - 0.0  # tiled
-        scores[7] = -time_11 - 0.0  # tiled
-        scores[8] = -time_12 - 0.0  # tiled
-        scores[13] = -time_13 - 0.0  # sliced
-        scores[14] = -time_14 - 0.0  # sliced
-        scores[15] = -time_15 - 0.0  # sliced
-    if K > 16:
-        t38 = multiprocessors * 6 // tiles_1
-        t39 = depth // 32
-        t40 = t39 if t39 < t38 else t38
-        aim = 32 if 32 < t40 else t40
-        chunk = (-(t34 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-        rounds_9 = (chunk + 15) // 16
-        splits = -(t34 // chunk)
-        load_8 = -(-(tiles_1 * splits) // multiprocessors)
-        work_14 = 0.384 * load_8
-        t41 = (load_8 + 5) // 6
-        t42 = 7.14 + 0.714 * load_8
-        t43 = 0.05 * splits
-        latency_13 = 0.711 * t41
-        time_16 = t42 + rounds_9 * (work_14 + latency_13) + t27
-        scores[19] = -time_16 - t43 - 0.1  # split
-        if t15:
-            latency_14 = 0.486 * t41
-            time_17 = t42 + rounds_9 * (work_14 + latency_14) + t27
-            scores[16] = -time_17 - t43 - 0.0  # split
-    if t35:
-        t44 = multiprocessors * 8 // tiles_2
-        t45 = t37 if t37 < t44 else t44
-        aim_1 = 32 if 32 < t45 else t45
-        chunk_1 = (-(t34 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-        rounds_10 = (chunk_1 + 31) // 32
-        splits_1 = -(t34 // chunk_1)
-        load_9 = -(-(tiles_2 * splits_1) // multiprocessors)
-        t46 = (load_9 + 7) // 8
-        t47 = 6.03 + 0.282 * load_9
-        t48 = 6.25 * traffic_2
-        t49 = 0.05 * splits_1
-        work_15 = 0.3023 * load_9
-        latency_15 = 0.49 * t46
-        time_18 = t47 + rounds_10 * (work_15 + latency_15) + t48
-        scores[20] = -time_18 - t49 - 0.1  # split
-        if t15:
-            t50 = t36 // tiles_1
-            t51 = t37 if t37 < t50 else t50
-            aim_2 = 32 if 32 < t51 else t51
-            chunk_2 = (-(t34 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            rounds_11 = (chunk_2 + 31) // 32
-            splits_2 = -(t34 // chunk_2)
-            load_10 = -(-(tiles_1 * splits_2) // multiprocessors)
-            work_16 = 0.738 * load_10
-            latency_16 = 0.42 * ((load_10 + 1) // 2)
-            time_19 = 5.13 + 0.993 * load_10 + rounds_11 * (work_16 + latency_16) + 7.08 * traffic_2
-            work_17 = 0.23 * load_9
-            latency_17 = 0.282 * t46
-            time_20 = t47 + rounds_10 * (work_17 + latency_17) + t48
-            scores[17] = -time_19 - 0.05 * splits_2 - 0.0  # split
-            scores[18] = -time_20 - t49 - 0.0  # split
+        reading_11 = 11.0 * (t26 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
+        rounds_10 = (K * width_2 + 8191) // 8192
+        workgroups_5 = -(t28 // width_2) * passes
+        load_10 = -(-workgroups_5 // multiprocessors)
+        work_17 = 0.0 * load_10
+        waves_10 = (load_10 + 1) // 2
+        waiting_17 = 0.491 * waves_10
+        time_19 = 4.37 + 0.464 * load_10 + rounds_10 * (work_17 + waiting_17) + reading_11
+        rounds_11 = (t31 + 2047) // 2048
+        time_20 = t32 + rounds_11 * t33 + reading_6
+        scores[16] = -time_18 - 0.0  # matvec
+        scores[17] = -time_19 - 0.0  # matvec
+        scores[18] = -time_20 * slowdown - 0.0  # matvec
     if 'cooperative_matrix' in features:
         subgroup_size = device.subgroup_size
-        tiles_5 = t21 * t17 * batches
+        tiles_5 = t5 * t3 * batches
         load_11 = -(-tiles_5 // multiprocessors)
         if 'subgroups' in features:
-            t52 = device.min_subgroup_size == subgroup_size
             matrix_sizes = device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t53 = fragment in matrix_sizes
-            t54 = fragment == 16
-            t55 = t1 and N % (4 if transpose_b else 8) == 0
-            t56 = 1000 if e.on_cpu else 1
-            if t52:
-                if t53:
-                    t57 = 2.78 + 0.579 * load_4
-                    t58 = 10.5 * traffic_2
-                    work_18 = 0.521 * load_4
-                    latency_18 = 0.651 * t32
-                    time_21 = t57 + rounds_5 * (work_18 + latency_18) + t58
-                    scores[27] = -time_21 * t56 - 0.1  # fragments
-                    if t54:
-                        t59 = 2.9 + 1.05 * load_3
-                        t60 = 7.77 * traffic_2
-                        work_19 = 0.733 * load_3
-                        latency_19 = 0.596 * t23
-                        time_22 = t59 + rounds_4 * (work_19 + latency_19) + t60
-                        scores[26] = -time_22 * t56 - 0.1  # fragments
-                        if t55:
-                            work_20 = 0.31 * load_2
-                            latency_20 = 0.36 * t18
-                            time_23 = 3.42 + 3.22 * load_2 + rounds_3 * (work_20 + latency_20) + 20.6 * traffic_2
-                            work_21 = 1.11 * load_2
-                            latency_21 = 0.0401 * ((load_2 + 5) // 6)
-                            time_24 = 1.3 + 3.36 * load_2 + rounds_4 * (work_21 + latency_21) + 14.5 * traffic_2
-                            work_22 = 0.307 * load_11
-                            latency_22 = 0.142 * ((load_11 + 2) // 3)
-                            time_25 = 3.15 + 1.25 * load_11 + rounds_3 * (work_22 + latency_22) + 9.7 * traffic_2
-                            work_23 = 0.29 * load_3
-                            latency_23 = 0.208 * t23
-                            time_26 = t59 + rounds_4 * (work_23 + latency_23) + t60
-                            scores[21] = -time_23 * t56 - 0.0  # fragments
-                            scores[22] = -time_24 * t56 - 0.0  # fragments
-                            scores[23] = -time_25 * t56 - 0.0  # fragments
-                            scores[24] = -time_26 * t56 - 0.0  # fragments
-                    if t55:
-                        work_24 = 0.313 * load_4
-                        latency_24 = 0.184 * t32
-                        time_27 = t57 + rounds_5 * (work_24 + latency_24) + t58
-                        scores[25] = -time_27 * t56 - 0.0  # fragments
-            if t35:
-                if t52:
-                    if t53:
-                        if t54:
-                            if t55:
-                                t61 = t36 // tiles
-                                t62 = t37 if t37 < t61 else t61
-                                aim_3 = 32 if 32 < t62 else t62
-                                chunk_3 = (-(t34 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                                splits_3 = -(t34 // chunk_3)
+            t36 = fragment in matrix_sizes
+            t37 = fragment == 16
+            t38 = device.min_subgroup_size == subgroup_size
+            t39 = t24 and N % (4 if transpose_b else 8) == 0
+            slowdown_1 = 1000 if e.on_cpu else 1
+            if t36:
+                if t37:
+                    if t38:
+                        reading_12 = 7.77 * t1
+                        t40 = 2.9 + 1.05 * load_1
+                        work_18 = 0.733 * load_1
+                        waiting_18 = 0.596 * waves_1
+                        time_21 = t40 + rounds_2 * (work_18 + waiting_18) + reading_12
+                        scores[26] = -time_21 * slowdown_1 - 0.1  # fragments
+                        if t39:
+                            reading_13 = 20.6 * t1
+                            work_19 = 0.31 * load
+                            waiting_19 = 0.36 * waves
+                            time_22 = 3.42 + 3.22 * load + rounds_1 * (work_19 + waiting_19) + reading_13
+                            reading_14 = 14.5 * t1
+                            work_20 = 1.11 * load
+                            waves_11 = (load + 5) // 6
+                            waiting_20 = 0.0401 * waves_11
+                            time_23 = 1.3 + 3.36 * load + rounds_2 * (work_20 + waiting_20) + reading_14
+                            reading_15 = 9.7 * t1
+                            work_21 = 0.307 * load_11
+                            waves_12 = (load_11 + 2) // 3
+                            waiting_21 = 0.142 * waves_12
+                            time_24 = 3.15 + 1.25 * load_11 + rounds_1 * (work_21 + waiting_21) + reading_15
+                            work_22 = 0.29 * load_1
+                            waiting_22 = 0.208 * waves_1
+                            time_25 = t40 + rounds_2 * (work_22 + waiting_22) + reading_12
+                            scores[21] = -time_22 * slowdown_1 - 0.0  # fragments
+                            scores[22] = -time_23 * slowdown_1 - 0.0  # fragments
+                            scores[23] = -time_24 * slowdown_1 - 0.0  # fragments
+                            scores[24] = -time_25 * slowdown_1 - 0.0  # fragments
+                if t38:
+                    reading_16 = 10.5 * t1
+                    t41 = 2.78 + 0.579 * load_2
+                    work_23 = 0.521 * load_2
+                    waiting_23 = 0.651 * waves_3
+                    time_26 = t41 + rounds_3 * (work_23 + waiting_23) + reading_16
+                    scores[27] = -time_26 * slowdown_1 - 0.1  # fragments
+                    if t39:
+                        work_24 = 0.313 * load_2
+                        waiting_24 = 0.184 * waves_3
+                        time_27 = t41 + rounds_3 * (work_24 + waiting_24) + reading_16
+                        scores[25] = -time_27 * slowdown_1 - 0.0  # fragments
+            if t18:
+                if t36:
+                    if t37:
+                        if t38:
+                            if t39:
+                                t42 = t19 // tiles
+                                t43 = t20 if t20 < t42 else t42
+                                aim_3 = 32 if 32 < t43 else t43
+                                chunk_3 = (-(t16 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
+                                splits_3 = -(t16 // chunk_3)
+                                other_steps_3 = 0.05 * splits_3
                                 rounds_12 = (chunk_3 + 31) // 32
-                                load_12 = -(-(tiles * splits_3) // multiprocessors)
-                                work_25 = 0 * load_12
-                                latency_25 = 1.03 * ((load_12 + 1) // 2)
-                                time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + latency_25) + t27
-                                scores[28] = -time_28 * t56 - 0.05 * splits_3 - 0.0  # fragments_split
-            if K > 64:
-                if t52:
-                    if t53:
-                        t63 = multiprocessors * 3
-                        t64 = depth // 128
-                        if t54:
-                            t65 = t63 // tiles_1
-                            t66 = t64 if t64 < t65 else t65
-                            aim_4 = 32 if 32 < t66 else t66
-                            chunk_4 = (-(t34 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                            splits_4 = -(t34 // chunk_4)
+                                workgroups_6 = tiles * splits_3
+                                load_12 = -(-workgroups_6 // multiprocessors)
+                                work_25 = 0.0 * load_12
+                                waves_13 = (load_12 + 1) // 2
+                                waiting_25 = 1.03 * waves_13
+                                time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + waiting_25) + reading_2
+                                scores[28] = -time_28 * slowdown_1 - (other_steps_3 + 0.0)  # fragments_split
+            if depth > 64:
+                if t36:
+                    t44 = multiprocessors * 3
+                    t45 = depth // 128
+                    if t37:
+                        if t38:
+                            t46 = t44 // tiles_1
+                            t47 = t45 if t45 < t46 else t46
+                            aim_4 = 32 if 32 < t47 else t47
+                            chunk_4 = (-(t16 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
+                            splits_4 = -(t16 // chunk_4)
+                            other_steps_4 = 0.05 * splits_4
+                            reading_17 = 15.6 * t1
                             rounds_13 = (chunk_4 + 63) // 64
-                            load_13 = -(-(tiles_1 * splits_4) // multiprocessors)
-                            t67 = (load_13 + 2) // 3
-                            t68 = 5.41 + 1.15 * load_13
-                            t69 = 15.6 * traffic_2
-                            t70 = 0.05 * splits_4
+                            workgroups_7 = tiles_1 * splits_4
+                            load_13 = -(-workgroups_7 // multiprocessors)
+                            waves_14 = (load_13 + 2) // 3
+                            t48 = 5.41 + 1.15 * load_13
                             work_26 = 0.8240000000000001 * load_13
-                            latency_26 = 0.296 * t67
-                            time_29 = t68 + rounds_13 * (work_26 + latency_26) + t69
-                            scores[31] = -time_29 * t56 - t70 - 0.1  # fragments_split
-                            if t55:
+                            waiting_26 = 0.296 * waves_14
+                            time_29 = t48 + rounds_13 * (work_26 + waiting_26) + reading_17
+                            scores[31] = -time_29 * slowdown_1 - (other_steps_4 + 0.1)  # fragments_split
+                            if t39:
                                 work_27 = 0.44 * load_13
-                                latency_27 = 0.0 * t67
-                                time_30 = t68 + rounds_13 * (work_27 + latency_27) + t69
-                                scores[29] = -time_30 * t56 - t70 - 0.0  # fragments_split
-                        if t55:
-                            tiles_6 = t16 * t33 * batches
-                            t71 = t63 // tiles_6
-                            t72 = t64 if t64 < t71 else t71
-                            aim_5 = 32 if 32 < t72 else t72
-                            chunk_5 = (-(t34 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
-                            splits_5 = -(t34 // chunk_5)
+                                waiting_27 = 0.0 * waves_14
+                                time_30 = t48 + rounds_13 * (work_27 + waiting_27) + reading_17
+                                scores[29] = -time_30 * slowdown_1 - (other_steps_4 + 0.0)  # fragments_split
+                    if t38:
+                        if t39:
+                            tiles_6 = t2 * t11 * batches
+                            t49 = t44 // tiles_6
+                            t50 = t45 if t45 < t49 else t49
+                            aim_5 = 32 if 32 < t50 else t50
+                            chunk_5 = (-(t16 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
+                            splits_5 = -(t16 // chunk_5)
+                            other_steps_5 = 0.05 * splits_5
+                            reading_18 = 19.5 * t1
                             rounds_14 = (chunk_5 + 63) // 64
-                            load_14 = -(-(tiles_6 * splits_5) // multiprocessors)
+                            workgroups_8 = tiles_6 * splits_5
+                            load_14 = -(-workgroups_8 // multiprocessors)
                             work_28 = 0.458 * load_14
-                            latency_28 = 0 * ((load_14 + 2) // 3)
-                            time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (work_28 + latency_28) + 19.5 * traffic_2
-                            scores[30] = -time_31 * t56 - 0.05 * splits_5 - 0.0  # fragments_split
+                            waves_15 = (load_14 + 2) // 3
+                            waiting_28 = 0.0 * waves_15
+                            time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (work_28 + waiting_28) + reading_18
+                            scores[30] = -time_31 * slowdown_1 - (other_steps_5 + 0.0)  # fragments_split
         if 'cooperative_matrix2' in features:
-            t73 = subgroup_size == 32
-            t74 = N % 8 == 0
-            fixed = e.tall and K > 0 and (K % 64 == 0) and (N % 64 == 0)
-            narrow = 0 if fixed else 1
-            t75 = narrow * 0
-            t76 = N >= 64
-            t77 = batches == 1
-            padded_width = N if transpose_b else (N + 7) // 8 * 8
-            padded_depth = (K + 63) // 64 * 64
-            copies_a = padded_depth != K
-            copies_b = copies_a or padded_width != N
-            traffic_4 = K * (rows * (1 if copies_a else 0.3) + N * (1 if copies_b else 0.3)) * megabytes
-            if rows >= 128:
-                if N >= 256:
-                    if t73:
-                        if t1:
-                            if t74:
-                                tiles_7 = (columns + 255) // 256 * t17 * batches
-                                load_15 = -(-tiles_7 // multiprocessors)
-                                work_29 = (0.766 + narrow * 0.224) * load_15
-                                latency_29 = (0 + t75) * ((load_15 + 1) // 2)
-                                time_32 = 0.786 + 10.3 * load_15 + rounds_3 * (work_29 + latency_29) + 31.5 * traffic_2
-                                scores[32] = -time_32  # workgroup_matrix
-                if N >= 128:
-                    if t73:
-                        if t1:
-                            if t74:
-                                work_30 = (0.297 + t75) * load_2
-                                latency_30 = (0.282 + narrow * 0.13) * t18
-                                time_33 = 1.64 + 5.43 * load_2 + rounds_3 * (work_30 + latency_30) + 8.64 * traffic_2
-                                scores[33] = -time_33  # workgroup_matrix
-                        if t77:
+            t51 = rows >= 128
+            t52 = subgroup_size == 32
+            t53 = N >= 128
+            t54 = N >= 64
+            t55 = rows >= 96
+            t56 = N >= 96
+            tiles_7 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
+            load_15 = -(-tiles_7 // multiprocessors)
+            t57 = rows >= 64
+            if t24:
+                if N % 8 == 0:
+                    fixed = e.tall and K > 0 and (K % 64 == 0) and (N % 64 == 0)
+                    narrow = not fixed
+                    t58 = narrow * 0.0
+                    t59 = 0 + t58
+                    if t51:
+                        if N >= 256:
+                            if t52:
+                                reading_19 = 31.5 * t1
+                                tiles_8 = (columns + 255) // 256 * t3 * batches
+                                load_16 = -(-tiles_8 // multiprocessors)
+                                work_29 = (0.766 + narrow * 0.224) * load_16
+                                waves_16 = (load_16 + 1) // 2
+                                waiting_29 = (0.0 + t58) * waves_16
+                                time_32 = 0.786 + 10.3 * load_16 + rounds_1 * (work_29 + waiting_29) + reading_19
+                                scores[32] = -time_32 - t59  # workgroup_matrix
+                        if t53:
+                            if t52:
+                                reading_20 = 8.64 * t1
+                                work_30 = (0.297 + t58) * load
+                                waiting_30 = (0.282 + narrow * 0.13) * waves
+                                time_33 = 1.64 + 5.43 * load + rounds_1 * (work_30 + waiting_30) + reading_20
+                                scores[33] = -time_33 - t59  # workgroup_matrix
+                        if t54:
+                            if t52:
+                                reading_21 = 16.4 * t1
+                                work_31 = (0.278 + narrow * 0.135) * load_11
+                                time_34 = 2.7 + 2.52 * load_11 + rounds_2 * (work_31 + work_31) + reading_21
+                                scores[34] = -time_34 - t59  # workgroup_matrix
+                    if t55:
+                        if t56:
+                            if t52:
+                                reading_22 = 20.8 * t1
+                                work_32 = (0.572 + narrow * 0.283) * load_15
+                                waves_17 = (load_15 + 1) // 2
+                                waiting_31 = (0.0 + narrow * 0.0033) * waves_17
+                                time_35 = 2.42 + 3.05 * load_15 + rounds_2 * (work_32 + waiting_31) + reading_22
+                                scores[35] = -time_35 - t59  # workgroup_matrix
+                    if t57:
+                        if t54:
+                            if t52:
+                                reading_23 = 8.94 * t1
+                                work_33 = (0.204 + narrow * 0.099) * load_1
+                                waiting_32 = (0.217 + t58) * waves_1
+                                time_36 = 3.21 + 1.19 * load_1 + rounds_2 * (work_33 + waiting_32) + reading_23
+                                scores[36] = -time_36 - t59  # workgroup_matrix
+                        if N >= 32:
+                            if t52:
+                                reading_24 = 6.11 * t1
+                                tiles_9 = t9 * t6 * batches
+                                load_17 = -(-tiles_9 // multiprocessors)
+                                work_34 = (0.555 + narrow * 0.219) * load_17
+                                waves_18 = (load_17 + 7) // 8
+                                waiting_33 = (0.0375 + t58) * waves_18
+                                time_37 = 2.25 + 1.56 * load_17 + rounds_3 * (work_34 + waiting_33) + reading_24
+                                scores[37] = -time_37 - t59  # workgroup_matrix
+            if batches == 1:
+                padded_width = N if transpose_b else (N + 7) // 8 * 8
+                t60 = K * megabytes
+                padded_depth = (K + 63) // 64 * 64
+                copies_a = padded_depth != K
+                copies_b = copies_a or padded_width != N
+                if t51:
+                    if t53:
+                        if t52:
                             padded_depth_1 = (K + 31) // 32 * 32
                             copies_a_1 = padded_depth_1 != K
                             copies_b_1 = copies_a_1 or padded_width != N
-                            traffic_5 = K * (rows * (1 if copies_a_1 else 0.3) + N * (1 if copies_b_1 else 0.3)) * megabytes
-                            work_31 = 0.211 * load_2
-                            latency_31 = 0.37 * t18
-                            time_34 = 1.21 + 10.1 * load_2 + rounds_3 * (work_31 + latency_31) + 180 * traffic_5
-                            scores[38] = -time_34  # padded
-                if t76:
-                    if t73:
-                        if t1:
-                            if t74:
-                                work_32 = (0.278 + narrow * 0.135) * load_11
-                                time_35 = 2.7 + 2.52 * load_11 + rounds_4 * (work_32 + work_32) + 16.4 * traffic_2
-                                scores[34] = -time_35  # workgroup_matrix
-            if rows >= 96:
-                if N >= 96:
-                    if t73:
-                        tiles_8 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
-                        load_16 = -(-tiles_8 // multiprocessors)
-                        if t1:
-                            if t74:
-                                work_33 = (0.572 + narrow * 0.283) * load_16
-                                latency_32 = (0 + narrow * 0.0033) * ((load_16 + 1) // 2)
-                                time_36 = 2.42 + 3.05 * load_16 + rounds_4 * (work_33 + latency_32) + 20.8 * traffic_2
-                                scores[35] = -time_36  # workgroup_matrix
-                        if t77:
-                            work_34 = 0.363 * load_16
-                            time_37 = 2.93 + 5.54 * load_16 + rounds_4 * (work_34 + work_34) + 169 * traffic_4
-                            scores[39] = -time_37  # padded
-            if rows >= 64:
-                if t76:
-                    if t73:
-                        if t1:
-                            if t74:
-                                work_35 = (0.204 + narrow * 0.099) * load_3
-                                latency_33 = (0.217 + t75) * t23
-                                time_38 = 3.21 + 1.19 * load_3 + rounds_4 * (work_35 + latency_33) + 8.94 * traffic_2
-                                scores[36] = -time_38  # workgroup_matrix
-                        if t77:
-                            work_36 = 0.19 * load_3
-                            latency_34 = 0.288 * t23
-                            time_39 = 3.66 + 2.36 * load_3 + rounds_4 * (work_36 + latency_34) + 158 * traffic_4
-                            scores[40] = -time_39  # padded
-                if N >= 32:
-                    if t73:
-                        if t1:
-                            if t74:
-                                tiles_9 = t28 * t22 * batches
-                                load_17 = -(-tiles_9 // multiprocessors)
-                                work_37 = (0.555 + narrow * 0.219) * load_17
-                                latency_35 = (0.0375 + t75) * ((load_17 + 7) // 8)
-                                time_40 = 2.25 + 1.56 * load_17 + rounds_5 * (work_37 + latency_35) + 6.11 * traffic_2
-                                scores[37] = -time_40  # workgroup_matrix
-    return scores
-
-
-def _scores_3(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 2
-    multiprocessors = e.device.multiprocessors
-    megabytes = 4e-06 / multiprocessors
-    rows = e.rows
-    batches = e.batches
-    traffic = e.K * (rows + e.N) * batches * megabytes
-    depth = e.depth
-    rounds = (depth + 15) // 16
-    columns = e.columns
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    load = -(-tiles // multiprocessors)
-    work = 0.08360000000000001 * load
-    latency = 0.8017 * ((load + 1) // 2)
-    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
-    rounds_1 = (depth + 31) // 32
-    tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
-    load_1 = -(-tiles_1 // multiprocessors)
-    work_1 = 0.2377 * load_1
-    latency_1 = 0.506 * ((load_1 + 3) // 4)
-    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + latency_1) + 11 * traffic
-    scores[0] = -time - 0.1  # tiled
-    scores[1] = -time_1 - 0.1  # tiled
+                            reading_25 = t60 * (rows * (180.0 if copies_a_1 else 54.0) + N * (180.0 if copies_b_1 else 54.0))
+                            work_35 = 0.211 * load
+                            waiting_34 = 0.37 * waves
+                            time_38 = 1.21 + 10.1 * load + rounds_1 * (work_35 + waiting_34) + reading_25
+                            scores[38] = -time_38 - 0.0  # padded
+                if t55:
+                    if t56:
+                        if t52:
+                            reading_26 = t60 * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
+                            work_36 = 0.363 * load_15
+                            time_39 = 2.93 + 5.54 * load_15 + rounds_2 * (work_36 + work_36) + reading_26
+                            scores[39] = -time_39 - 0.0  # padded
+                if t57:
+                    if t54:
+                        if t52:
+                            reading_27 = t60 * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
+                            work_37 = 0.19 * load_1
+                            waiting_35 = 0.288 * waves_1
+                            time_40 = 3.66 + 2.36 * load_1 + rounds_2 * (work_37 + waiting_35) + reading_27
+                            scores[40] = -time_40 - 0.0  # padded
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rows = e.rows
-    batches = e.batches
-    traffic = e.K * (rows + e.N) * batches * megabytes
-    depth = e.depth
+    t1 = elements * megabytes
+    reading = 73.0 * t1
     rounds = (depth + 15) // 16
-    columns = e.columns
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     work = 0.08360000000000001 * load
-    latency = 0.8017 * ((load + 1) // 2)
-    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
+    waves = (load + 1) // 2
+    waiting = 0.8017 * waves
+    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    reading_1 = 11.0 * t1
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     work_1 = 0.2377 * load_1
-    latency_1 = 0.506 * ((load_1 + 3) // 4)
-    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + latency_1) + 11 * traffic
+    waves_1 = (load_1 + 3) // 4
+    waiting_1 = 0.506 * waves_1
+    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
     scores[0] = -time - 0.1  # tiled
     scores[1] = -time_1 - 0.1  # tiled
     return scores
-
-
-def _matvec_when_1(e: r.Env) -> bool:
-    return bool(e.K % 8 == 0 and (e.transpose_b or e.N % 4 == 0))
-
-
-def _matvec_score_1(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 1 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 2048)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.135 * r.ceil_div(load, 8)
-    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time * 1)
-
-
-def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
-
-
-def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rows = e.rows
-    batches = e.batches
-    passes = rows * batches
-    quads = e.quads
-    room = quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    K = e.K
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
-    return r.Launch(
-        (-(-quads // width), rows, batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
-    )
-
-
-def _matvec_score_2(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 1 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 8192)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.491 * r.ceil_div(load, 2)
-    time = 4.37 + 0.464 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time * 1)
-
-
-def _workgroup_2(e: r.Env) -> r.Extent:
-    return (1024, 1, 1)
-
-
-def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rows = e.rows
-    batches = e.batches
-    passes = rows * batches
-    quads = e.quads
-    room = quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    K = e.K
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
-    return r.Launch(
-        (-(-quads // width), rows, batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
-    )
-
-
-def _matvec_score_3(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 4 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 2048)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.234 * r.ceil_div(load, 2)
-    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time * (2 if e.rows == 1 else 1))
-
-
-def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rows = e.rows
-    t1 = (rows + 3) // 4
-    batches = e.batches
-    passes = t1 * batches
-    quads = e.quads
-    room = quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    K = e.K
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    _lead = e._lead
-    t2 = r.broadcast_runs(e.a[:-2], _lead)
-    t3 = r.broadcast_runs(e.b[:-2], _lead)
-    return r.Launch(
-        (-(-quads // width), t1, batches),
-        (*t2[0:3], *t2[3:6], *t2[6:9], *t3[0:3], *t3[3:6], *t3[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
-    )
-
-
-def _matvec_score_4(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 1 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 256)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.135 * r.ceil_div(load, 8)
-    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time * 1)
-
-
-def _matvec_score_5(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 4 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 256)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.234 * r.ceil_div(load, 2)
-    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time * (2 if e.rows == 1 else 1))
-
-
-def _matvec_score_6(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 1 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 2048)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.135 * r.ceil_div(load, 8)
-    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time * 1)
-
-
-def _matvec_score_7(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 1 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 8192)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.491 * r.ceil_div(load, 2)
-    time = 4.37 + 0.464 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time * 1)
-
-
-def _matvec_score_8(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 2 + 4 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 2048)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.234 * r.ceil_div(load, 2)
-    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time * (2 if e.rows == 1 else 1))
-
-
-def _matvec_score_9(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 1 + 1 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 256)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.135 * r.ceil_div(load, 8)
-    time = 3.98 + 0.118 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time * 1)
-
-
-def _matvec_score_10(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
-    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0) * (2 if e.transpose_b or width >= 16 else 2.6)
-    pace = 2 + 4 / (4 * width)
-    traffic = passes * e.K * e.N * megabytes * pace + spilled
-    rounds = r.ceil_div(e.K * width, 256)
-    load = r.ceil_div(r.ceil_div(e.quads, width) * passes, e.device.multiprocessors)
-    work = 0 * load
-    latency = 0.234 * r.ceil_div(load, 2)
-    time = 3.8 + 1.02 * load + rounds * (work + latency) + 10 * traffic
-    return float(-time * (2 if e.rows == 1 else 1))
 
 
 def _tiled_when_1(e: r.Env) -> bool:
@@ -963,16 +769,23 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 30.6 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 2.94 * load
-    latency = 0.15 * r.ceil_div(load, 6)
-    time = 1.83 + 3.82 * load + rounds * (work + latency) + 30.6 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.15 * waves
+    time = 1.83 + 3.82 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
+
+
+def _workgroup_1(e: r.Env) -> r.Extent:
+    return (256, 1, 1)
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -989,32 +802,38 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_2(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 66.1 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.29 * load
-    latency = 0.224 * r.ceil_div(load, 2)
-    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.224 * waves
+    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_score_3(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 73.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.054 * load
-    latency = 0.764 * r.ceil_div(load, 2)
-    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.764 * waves
+    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_2(e: r.Env) -> r.Extent:
     return (64, 1, 1)
 
 
@@ -1032,33 +851,39 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_4(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 0.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.652 * load
-    latency = 0.432 * r.ceil_div(load, 2)
-    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.432 * waves
+    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_3(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
 def _tiled_score_5(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 11.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.181 * load
-    latency = 0.328 * r.ceil_div(load, 4)
-    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.328 * waves
+    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1075,16 +900,19 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_6(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 66.1 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.6360000000000001 * load
-    latency = 0.2737 * r.ceil_div(load, 2)
-    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.2737 * waves
+    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1101,16 +929,19 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_7(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 73.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.08360000000000001 * load
-    latency = 0.8017 * r.ceil_div(load, 2)
-    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.8017 * waves
+    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1127,29 +958,35 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_8(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 0.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.752 * load
-    latency = 0.679 * r.ceil_div(load, 2)
-    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.679 * waves
+    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_score_9(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 11.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.2377 * load
-    latency = 0.506 * r.ceil_div(load, 4)
-    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.506 * waves
+    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1166,16 +1003,19 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_10(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 66.1 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.29 * load
-    latency = 0.224 * r.ceil_div(load, 2)
-    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.224 * waves
+    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1192,16 +1032,19 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_11(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 73.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.054 * load
-    latency = 0.764 * r.ceil_div(load, 2)
-    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.764 * waves
+    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1218,29 +1061,35 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_12(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 0.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.652 * load
-    latency = 0.432 * r.ceil_div(load, 2)
-    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.432 * waves
+    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_score_13(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 11.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.181 * load
-    latency = 0.328 * r.ceil_div(load, 4)
-    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.328 * waves
+    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1257,16 +1106,19 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_14(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 66.1 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.6360000000000001 * load
-    latency = 0.2737 * r.ceil_div(load, 2)
-    time = 3.09 + 2.9 * load + rounds * (work + latency) + 66.1 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.2737 * waves
+    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1283,16 +1135,19 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_15(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 16)
+    reading = 73.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 16)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.08360000000000001 * load
-    latency = 0.8017 * r.ceil_div(load, 2)
-    time = 5.67 + 0.645 * load + rounds * (work + latency) + 73 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.8017 * waves
+    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1309,29 +1164,35 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_16(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 0.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.752 * load
-    latency = 0.679 * r.ceil_div(load, 2)
-    time = 3.53 + 1.32 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.679 * waves
+    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_score_17(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 11.0 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.2377 * load
-    latency = 0.506 * r.ceil_div(load, 4)
-    time = 3.59 + 0.227 * load + rounds * (work + latency) + 11 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 4)
+    waiting = 0.506 * waves
+    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1348,16 +1209,19 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _sliced_score_1(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 22.8 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.53 * load
-    latency = 0.515 * r.ceil_div(load, 3)
-    time = 3.76 + 0.864 * load + rounds * (work + latency) + 22.8 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.515 * waves
+    time = 3.76 + 0.864 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1374,29 +1238,35 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _sliced_score_2(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 7.06 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.454 * load
-    latency = 0.238 * r.ceil_div(load, 2)
-    time = 2.88 + 0.539 * load + rounds * (work + latency) + 7.06 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.238 * waves
+    time = 2.88 + 0.539 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_score_3(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 128)
+    reading = 11.3 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.501 * load
-    latency = 0.501 * r.ceil_div(load, 1)
-    time = 2.54 + 0.893 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 1)
+    waiting = 0.501 * waves
+    time = 2.54 + 0.893 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1413,16 +1283,19 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _sliced_score_4(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 22.8 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.53203 * load
-    latency = 0.5422 * r.ceil_div(load, 3)
-    time = 3.76 + 0.864 * load + rounds * (work + latency) + 22.8 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.5422 * waves
+    time = 3.76 + 0.864 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1439,29 +1312,35 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _sliced_score_5(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 7.06 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.5508 * load
-    latency = 0.34199999999999997 * r.ceil_div(load, 2)
-    time = 2.88 + 0.539 * load + rounds * (work + latency) + 7.06 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.34199999999999997 * waves
+    time = 2.88 + 0.539 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 128)
+    reading = 11.3 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.5906 * load
-    latency = 0.5906 * r.ceil_div(load, 1)
-    time = 2.54 + 0.893 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time - 0.1)
+    waves = r.ceil_div(load, 1)
+    waiting = 0.5906 * waves
+    time = 2.54 + 0.893 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.1)
 
 
 def _sliced_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1478,62 +1357,74 @@ def _sliced_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _sliced_score_7(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 22.8 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.53 * load
-    latency = 0.515 * r.ceil_div(load, 3)
-    time = 3.76 + 0.864 * load + rounds * (work + latency) + 22.8 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.515 * waves
+    time = 3.76 + 0.864 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 7.06 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.454 * load
-    latency = 0.238 * r.ceil_div(load, 2)
-    time = 2.88 + 0.539 * load + rounds * (work + latency) + 7.06 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.238 * waves
+    time = 2.88 + 0.539 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 128)
+    reading = 11.3 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.501 * load
-    latency = 0.501 * r.ceil_div(load, 1)
-    time = 2.54 + 0.893 * load + rounds * (work + latency) + 11.3 * traffic
-    return float(-time - 0.0)
+    waves = r.ceil_div(load, 1)
+    waiting = 0.501 * waves
+    time = 2.54 + 0.893 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
-    return bool(e.K > 16)
+    return bool(e.depth > 16)
 
 
 def _split_score_1(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.384 * load
-    latency = 0.486 * r.ceil_div(load, 6)
-    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.486 * waves
+    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
@@ -1589,23 +1480,26 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_when_2(e: r.Env) -> bool:
-    return bool(e.K > 32)
+    return bool(e.depth > 32)
 
 
 def _split_score_2(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 7.08 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.738 * load
-    latency = 0.42 * r.ceil_div(load, 2)
-    time = 5.13 + 0.993 * load + rounds * (work + latency) + 7.08 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.42 * waves
+    time = 5.13 + 0.993 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
@@ -1661,19 +1555,22 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_3(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 6.25 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.23 * load
-    latency = 0.282 * r.ceil_div(load, 8)
-    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.282 * waves
+    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_3(e: r.Env) -> r.Shape:
@@ -1729,19 +1626,22 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_4(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.384 * load
-    latency = 0.711 * r.ceil_div(load, 6)
-    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.711 * waves
+    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1762,19 +1662,22 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_5(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 4e-06 / e.device.multiprocessors
+    reading = 6.25 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.3023 * load
-    latency = 0.49 * r.ceil_div(load, 8)
-    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.49 * waves
+    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1795,19 +1698,22 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_6(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.384 * load
-    latency = 0.486 * r.ceil_div(load, 6)
-    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.486 * waves
+    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1833,19 +1739,22 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_7(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 7.08 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.738 * load
-    latency = 0.42 * r.ceil_div(load, 2)
-    time = 5.13 + 0.993 * load + rounds * (work + latency) + 7.08 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.42 * waves
+    time = 5.13 + 0.993 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1871,19 +1780,22 @@ def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_8(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 6.25 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.23 * load
-    latency = 0.282 * r.ceil_div(load, 8)
-    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
-    return float(-time - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.282 * waves
+    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1909,50 +1821,332 @@ def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_9(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    span = chunk
-    rounds = r.ceil_div(span, 16)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 16)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.384 * load
-    latency = 0.711 * r.ceil_div(load, 6)
-    time = 7.14 + 0.714 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.711 * waves
+    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    span = chunk
-    rounds = r.ceil_div(span, 32)
     splits = r.ceil_div(e.depth, chunk)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
+    megabytes = 2e-06 / e.device.multiprocessors
+    reading = 6.25 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.3023 * load
-    latency = 0.49 * r.ceil_div(load, 8)
-    time = 6.03 + 0.282 * load + rounds * (work + latency) + 6.25 * traffic
-    return float(-time - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 8)
+    waiting = 0.49 * waves
+    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (other_steps + 0.1))
+
+
+def _matvec_when_1(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0 and (e.transpose_b or e.N % 4 == 0))
+
+
+def _matvec_score_1(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 1 + 1 / (4 * width)
+    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
+    rounds = r.ceil_div(e.K * width, 2048)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 8)
+    waiting = 0.135 * waves
+    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
+
+
+def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    batches = e.batches
+    passes = rows * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    K = e.K
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        (-(-quads // width), rows, batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
+    )
+
+
+def _matvec_score_2(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
+    pace = 1 + 1 / (4 * width)
+    reading = 11.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.0 if e.transpose_b or width >= 16 else 28.6)
+    rounds = r.ceil_div(e.K * width, 8192)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.491 * waves
+    time = 4.37 + 0.464 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    return (1024, 1, 1)
+
+
+def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    batches = e.batches
+    passes = rows * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    K = e.K
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        (-(-quads // width), rows, batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
+    )
+
+
+def _matvec_score_3(e: r.Env) -> float:
+    slowdown = 2 if e.rows == 1 else 1
+    megabytes = 4e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 1 + 4 / (4 * width)
+    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
+    rounds = r.ceil_div(e.K * width, 2048)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.234 * waves
+    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
+
+
+def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    t1 = (rows + 3) // 4
+    batches = e.batches
+    passes = t1 * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    K = e.K
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    _lead = e._lead
+    t2 = r.broadcast_runs(e.a[:-2], _lead)
+    t3 = r.broadcast_runs(e.b[:-2], _lead)
+    return r.Launch(
+        (-(-quads // width), t1, batches),
+        (*t2[0:3], *t2[3:6], *t2[6:9], *t3[0:3], *t3[3:6], *t3[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
+    )
+
+
+def _matvec_score_4(e: r.Env) -> float:
+    megabytes = 4e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 1 + 1 / (4 * width)
+    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
+    rounds = r.ceil_div(e.K * width, 256)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 8)
+    waiting = 0.135 * waves
+    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
+
+
+def _matvec_score_5(e: r.Env) -> float:
+    slowdown = 2 if e.rows == 1 else 1
+    megabytes = 4e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 1 + 4 / (4 * width)
+    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
+    rounds = r.ceil_div(e.K * width, 256)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.234 * waves
+    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
+
+
+def _matvec_score_6(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 1 + 1 / (4 * width)
+    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
+    rounds = r.ceil_div(e.K * width, 2048)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 8)
+    waiting = 0.135 * waves
+    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
+
+
+def _matvec_score_7(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
+    pace = 1 + 1 / (4 * width)
+    reading = 11.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.0 if e.transpose_b or width >= 16 else 28.6)
+    rounds = r.ceil_div(e.K * width, 8192)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.491 * waves
+    time = 4.37 + 0.464 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
+
+
+def _matvec_score_8(e: r.Env) -> float:
+    slowdown = 2 if e.rows == 1 else 1
+    megabytes = 2e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 2 + 4 / (4 * width)
+    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
+    rounds = r.ceil_div(e.K * width, 2048)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.234 * waves
+    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
+
+
+def _matvec_score_9(e: r.Env) -> float:
+    megabytes = 2e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 1) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 1 + 1 / (4 * width)
+    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
+    rounds = r.ceil_div(e.K * width, 256)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 8)
+    waiting = 0.135 * waves
+    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
+
+
+def _matvec_score_10(e: r.Env) -> float:
+    slowdown = 2 if e.rows == 1 else 1
+    megabytes = 2e-06 / e.device.multiprocessors
+    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
+    passes = r.ceil_div(e.rows, 4) * e.batches
+    room = e.quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
+    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
+    pace = 2 + 4 / (4 * width)
+    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
+    rounds = r.ceil_div(e.K * width, 256)
+    workgroups = r.ceil_div(e.quads, width) * passes
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 0.234 * waves
+    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    lanes = e.device.subgroup_size
-    return bool(e.device.min_subgroup_size == lanes)
-
-
-def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
     return bool(fragment in e.device.matrix_sizes)
 
 
-def _fragments_when_3(e: r.Env) -> bool:
+def _fragments_when_2(e: r.Env) -> bool:
     fragment = 16 if 16 in e.device.matrix_sizes else 8
     return bool(fragment == 16)
+
+
+def _fragments_when_3(e: r.Env) -> bool:
+    lanes = e.device.subgroup_size
+    return bool(e.device.min_subgroup_size == lanes)
 
 
 def _fragments_when_4(e: r.Env) -> bool:
@@ -1960,20 +2154,25 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 20.6 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.31 * load
-    latency = 0.36 * r.ceil_div(load, 2)
-    time = 3.42 + 3.22 * load + rounds * (work + latency) + 20.6 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.36 * waves
+    time = 3.42 + 3.22 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
-    return (4 * e.device.subgroup_size, 1, 1)
+    threads = 4 * e.device.subgroup_size
+    return (threads, 1, 1)
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1992,33 +2191,42 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 14.5 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 1.11 * load
-    latency = 0.0401 * r.ceil_div(load, 6)
-    time = 1.3 + 3.36 * load + rounds * (work + latency) + 14.5 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 6)
+    waiting = 0.0401 * waves
+    time = 1.3 + 3.36 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
-    return (8 * e.device.subgroup_size, 1, 1)
+    threads = 8 * e.device.subgroup_size
+    return (threads, 1, 1)
 
 
 def _fragments_score_3(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 9.7 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.307 * load
-    latency = 0.142 * r.ceil_div(load, 3)
-    time = 3.15 + 1.25 * load + rounds * (work + latency) + 9.7 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.142 * waves
+    time = 3.15 + 1.25 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2037,16 +2245,20 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 7.77 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.29 * load
-    latency = 0.208 * r.ceil_div(load, 2)
-    time = 2.9 + 1.05 * load + rounds * (work + latency) + 7.77 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.208 * waves
+    time = 2.9 + 1.05 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2065,16 +2277,20 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_5(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 128)
+    reading = 10.5 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.313 * load
-    latency = 0.184 * r.ceil_div(load, 2)
-    time = 2.78 + 0.579 * load + rounds * (work + latency) + 10.5 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.0)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.184 * waves
+    time = 2.78 + 0.579 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2093,16 +2309,20 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_6(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 7.77 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.733 * load
-    latency = 0.596 * r.ceil_div(load, 2)
-    time = 2.9 + 1.05 * load + rounds * (work + latency) + 7.77 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.596 * waves
+    time = 2.9 + 1.05 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2121,16 +2341,20 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_7(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 128)
+    reading = 10.5 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.521 * load
-    latency = 0.651 * r.ceil_div(load, 2)
-    time = 2.78 + 0.579 * load + rounds * (work + latency) + 10.5 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.1)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.651 * waves
+    time = 2.78 + 0.579 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - 0.1)
 
 
 def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2149,19 +2373,23 @@ def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
     splits = r.ceil_div(e.depth, chunk)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = chunk
-    rounds = r.ceil_div(span, 32)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
-    work = 0 * load
-    latency = 1.03 * r.ceil_div(load, 2)
-    time = 2.75 + 4.36 * load + rounds * (work + latency) + 0 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
+    reading = 0.0 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 32)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    work = 0.0 * load
+    waves = r.ceil_div(load, 2)
+    waiting = 1.03 * waves
+    time = 2.75 + 4.36 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -2219,23 +2447,27 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_when_1(e: r.Env) -> bool:
-    return bool(e.K > 64)
+    return bool(e.depth > 64)
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = chunk
-    rounds = r.ceil_div(span, 64)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    reading = 15.6 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 64)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.44 * load
-    latency = 0.0 * r.ceil_div(load, 3)
-    time = 5.41 + 1.15 * load + rounds * (work + latency) + 15.6 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.0 * waves
+    time = 5.41 + 1.15 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
@@ -2293,19 +2525,23 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
     aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = chunk
-    rounds = r.ceil_div(span, 64)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    reading = 19.5 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 64)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.458 * load
-    latency = 0 * r.ceil_div(load, 3)
-    time = 5.34 + 0.555 * load + rounds * (work + latency) + 19.5 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.0)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.0 * waves
+    time = 5.34 + 0.555 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_3(e: r.Env) -> r.Shape:
@@ -2363,19 +2599,23 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
     chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
     splits = r.ceil_div(e.depth, chunk)
+    other_steps = 0.05 * splits
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = chunk
-    rounds = r.ceil_div(span, 64)
-    load = r.ceil_div(tiles * splits, e.device.multiprocessors)
+    reading = 15.6 * (elements * megabytes)
+    rounds = r.ceil_div(chunk, 64)
+    workgroups = tiles * splits
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.8240000000000001 * load
-    latency = 0.296 * r.ceil_div(load, 3)
-    time = 5.41 + 1.15 * load + rounds * (work + latency) + 15.6 * traffic
-    return float(-time * (1000 if e.on_cpu else 1) - 0.05 * splits - 0.1)
+    waves = r.ceil_div(load, 3)
+    waiting = 0.296 * waves
+    time = 5.41 + 1.15 * load + rounds * (work + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2396,38 +2636,41 @@ def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _workgroup_matrix_when_1(e: r.Env) -> bool:
-    return bool(e.rows >= 128)
-
-
-def _workgroup_matrix_when_2(e: r.Env) -> bool:
-    return bool(e.N >= 256)
-
-
-def _workgroup_matrix_when_3(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
-
-
-def _workgroup_matrix_when_4(e: r.Env) -> bool:
     return bool(e.K % 8 == 0)
 
 
-def _workgroup_matrix_when_5(e: r.Env) -> bool:
+def _workgroup_matrix_when_2(e: r.Env) -> bool:
     return bool(e.N % 8 == 0)
 
 
+def _workgroup_matrix_when_3(e: r.Env) -> bool:
+    return bool(e.rows >= 128)
+
+
+def _workgroup_matrix_when_4(e: r.Env) -> bool:
+    return bool(e.N >= 256)
+
+
+def _workgroup_matrix_when_5(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size == 32)
+
+
 def _workgroup_matrix_score_1(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 31.5 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 256) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
-    narrow = 0 if fixed else 1
+    narrow = not fixed
     work = (0.766 + narrow * 0.224) * load
-    latency = (0 + narrow * 0) * r.ceil_div(load, 2)
-    time = 0.786 + 10.3 * load + rounds * (work + latency) + 31.5 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 2)
+    waiting = (0.0 + narrow * 0.0) * waves
+    time = 0.786 + 10.3 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (0 + narrow * 0.0))
 
 
 def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2454,18 +2697,21 @@ def _workgroup_matrix_when_6(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_2(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = 8.64 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
-    narrow = 0 if fixed else 1
-    work = (0.297 + narrow * 0) * load
-    latency = (0.282 + narrow * 0.13) * r.ceil_div(load, 2)
-    time = 1.64 + 5.43 * load + rounds * (work + latency) + 8.64 * traffic
-    return float(-time)
+    narrow = not fixed
+    work = (0.297 + narrow * 0.0) * load
+    waves = r.ceil_div(load, 2)
+    waiting = (0.282 + narrow * 0.13) * waves
+    time = 1.64 + 5.43 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (0 + narrow * 0.0))
 
 
 def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2492,18 +2738,21 @@ def _workgroup_matrix_when_7(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_3(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 16.4 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
-    narrow = 0 if fixed else 1
+    narrow = not fixed
     work = (0.278 + narrow * 0.135) * load
-    latency = (0.278 + narrow * 0.135) * r.ceil_div(load, 1)
-    time = 2.7 + 2.52 * load + rounds * (work + latency) + 16.4 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 1)
+    waiting = (0.278 + narrow * 0.135) * waves
+    time = 2.7 + 2.52 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (0 + narrow * 0.0))
 
 
 def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2534,18 +2783,21 @@ def _workgroup_matrix_when_9(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_4(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 20.8 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 96) * r.ceil_div(e.rows, 96) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
-    narrow = 0 if fixed else 1
+    narrow = not fixed
     work = (0.572 + narrow * 0.283) * load
-    latency = (0 + narrow * 0.0033) * r.ceil_div(load, 2)
-    time = 2.42 + 3.05 * load + rounds * (work + latency) + 20.8 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 2)
+    waiting = (0.0 + narrow * 0.0033) * waves
+    time = 2.42 + 3.05 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (0 + narrow * 0.0))
 
 
 def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2572,18 +2824,21 @@ def _workgroup_matrix_when_10(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_5(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = 8.94 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
-    narrow = 0 if fixed else 1
+    narrow = not fixed
     work = (0.204 + narrow * 0.099) * load
-    latency = (0.217 + narrow * 0) * r.ceil_div(load, 2)
-    time = 3.21 + 1.19 * load + rounds * (work + latency) + 8.94 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 2)
+    waiting = (0.217 + narrow * 0.0) * waves
+    time = 3.21 + 1.19 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (0 + narrow * 0.0))
 
 
 def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2610,18 +2865,21 @@ def _workgroup_matrix_when_11(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_6(e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns) * e.batches
     megabytes = 2e-06 / e.device.multiprocessors
-    traffic = e.K * (e.rows + e.N) * e.batches * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 128)
+    reading = 6.11 * (elements * megabytes)
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 128)
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
-    narrow = 0 if fixed else 1
+    narrow = not fixed
     work = (0.555 + narrow * 0.219) * load
-    latency = (0.0375 + narrow * 0) * r.ceil_div(load, 8)
-    time = 2.25 + 1.56 * load + rounds * (work + latency) + 6.11 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 8)
+    waiting = (0.0375 + narrow * 0.0) * waves
+    time = 2.25 + 1.56 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - (0 + narrow * 0.0))
 
 
 def _workgroup_matrix_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2653,15 +2911,17 @@ def _padded_score_1(e: r.Env) -> float:
     copies_a = padded_depth != e.K
     padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
     copies_b = copies_a or padded_width != e.N
-    traffic = e.K * (e.rows * (1 if copies_a else 0.3) + e.N * (1 if copies_b else 0.3)) * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 32)
+    reading = e.K * megabytes * (e.rows * (180.0 if copies_a else 54.0) + e.N * (180.0 if copies_b else 54.0))
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 32)
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.211 * load
-    latency = 0.37 * r.ceil_div(load, 2)
-    time = 1.21 + 10.1 * load + rounds * (work + latency) + 180 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.37 * waves
+    time = 1.21 + 10.1 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _padded_left_1(e: r.Env) -> r.Shape:
@@ -2726,15 +2986,17 @@ def _padded_score_2(e: r.Env) -> float:
     copies_a = padded_depth != e.K
     padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
     copies_b = copies_a or padded_width != e.N
-    traffic = e.K * (e.rows * (1 if copies_a else 0.3) + e.N * (1 if copies_b else 0.3)) * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = e.K * megabytes * (e.rows * (169.0 if copies_a else 50.7) + e.N * (169.0 if copies_b else 50.7))
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 96) * r.ceil_div(e.rows, 96) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.363 * load
-    latency = 0.363 * r.ceil_div(load, 1)
-    time = 2.93 + 5.54 * load + rounds * (work + latency) + 169 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 1)
+    waiting = 0.363 * waves
+    time = 2.93 + 5.54 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _padded_left_2(e: r.Env) -> r.Shape:
@@ -2799,15 +3061,17 @@ def _padded_score_3(e: r.Env) -> float:
     copies_a = padded_depth != e.K
     padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
     copies_b = copies_a or padded_width != e.N
-    traffic = e.K * (e.rows * (1 if copies_a else 0.3) + e.N * (1 if copies_b else 0.3)) * megabytes
-    span = e.depth
-    rounds = r.ceil_div(span, 64)
+    reading = e.K * megabytes * (e.rows * (158.0 if copies_a else 47.4) + e.N * (158.0 if copies_b else 47.4))
+    chunk = e.depth
+    rounds = r.ceil_div(chunk, 64)
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    load = r.ceil_div(tiles, e.device.multiprocessors)
+    workgroups = tiles
+    load = r.ceil_div(workgroups, e.device.multiprocessors)
     work = 0.19 * load
-    latency = 0.288 * r.ceil_div(load, 2)
-    time = 3.66 + 2.36 * load + rounds * (work + latency) + 158 * traffic
-    return float(-time)
+    waves = r.ceil_div(load, 2)
+    waiting = 0.288 * waves
+    time = 3.66 + 2.36 * load + rounds * (work + waiting) + reading
+    return float(-time * 1 - 0.0)
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2826,6 +3090,54 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, copies_a, copies_b, 8),
+    )
+
+
+def _staged_score_1(e: r.Env) -> float:
+    return float(-1e+30)
+
+
+def _staged_partial_1(e: r.Env) -> r.Shape:
+    partial = (e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    batches = e.batches
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    return r.Launch(
+        ((e.N + 31) // 32, (rows + 31) // 32, batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows, 0),
+        (e.transpose_b, e.on_cpu),
+    )
+
+
+def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    batches = e.batches
+    rows = e.rows
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, 1),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+    )
+
+
+def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    batches = e.batches
+    _lead = e._lead
+    t1 = r.broadcast_runs(e.a[:-2], _lead)
+    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    K = e.K
+    return r.Launch(
+        ((e.N + 31) // 32, (rows + 31) // 32, batches),
+        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows),
+        (e.transpose_b, e.on_cpu),
     )
 
 
@@ -2860,287 +3172,21 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0xB825647131BA9808,
-        kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
-        ),
-        score=_matvec_score_1,
-        scores=_scores_1, place=0,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f32_row_major_vector_1x256',
-                key=0xB825647131BA9808,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'b', 'f32'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0xEB6B431E87EC0F29,
-        kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.37, 0.464, 0, 0.491, 11, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
-        ),
-        score=_matvec_score_2,
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f32_row_major_vector_1x1024',
-                key=0xEB6B431E87EC0F29,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'b', 'f32'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_2, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0x9E55272D712B93D6,
-        kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
-        ),
-        score=_matvec_score_3,
-        scores=_scores_1, place=2,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f32_row_major_vector_4x256',
-                key=0x9E55272D712B93D6,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'b', 'f32'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0xDEF53FDA9EA65D8C,
-        kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        score=_matvec_score_4,
-        scores=_scores_1, place=3,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f32_row_major_novector_1x256',
-                key=0xDEF53FDA9EA65D8C,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'b', 'f32'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0x1F63B5898F28D186,
-        kernel='matvec',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        score=_matvec_score_5,
-        scores=_scores_1, place=4,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f32_row_major_novector_4x256',
-                key=0x1F63B5898F28D186,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'b', 'f32'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0xAA6AC7121D11DE0A,
-        kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
-        ),
-        score=_matvec_score_6,
-        scores=_scores_2, place=0,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f16_row_major_vector_1x256',
-                key=0xAA6AC7121D11DE0A,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'bias', 'f16'),
-                    r.Binding(5, 'residual', 'f16'),
-                    r.Binding(6, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0x6D5534C0D76C5F3B,
-        kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024, 'resident': 2, 'cost': [4.37, 0.464, 0, 0.491, 11, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
-        ),
-        score=_matvec_score_7,
-        scores=_scores_2, place=1,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f16_row_major_vector_1x1024',
-                key=0x6D5534C0D76C5F3B,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'bias', 'f16'),
-                    r.Binding(5, 'residual', 'f16'),
-                    r.Binding(6, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_2, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0xF419A4A19D44C68D,
-        kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
-        ),
-        score=_matvec_score_8,
-        scores=_scores_2, place=2,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f16_row_major_vector_4x256',
-                key=0xF419A4A19D44C68D,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'bias', 'f16'),
-                    r.Binding(5, 'residual', 'f16'),
-                    r.Binding(6, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x9D0E2FECBF52E371,
-        kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256, 'resident': 8, 'cost': [3.98, 0.118, 0, 0.135, 11.3, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_matvec_score_9,
-        scores=_scores_2, place=3,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f16_row_major_novector_1x256',
-                key=0x9D0E2FECBF52E371,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x52157EB094208F62,
-        kernel='matvec',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256, 'resident': 2, 'cost': [3.8, 1.02, 0, 0.234, 10, 0, 0]}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_matvec_score_10,
-        scores=_scores_2, place=4,
-        steps=(
-            r.Step(
-                name='matmul_matvec_f16_row_major_novector_4x256',
-                key=0x52157EB094208F62,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0xB3B514A1FFAC407C,
+        key=0x7B50F978A67A21CF,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [1.83, 3.82, 2.94, 0.15, 30.6, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=5,
-        basis=0xF276CF3FEA4D5FD1,
+        scores=_scores_1, place=0,
+        basis=0x4ECD701A62B24735,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
-                key=0xB3B514A1FFAC407C,
+                key=0x7B50F978A67A21CF,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3155,20 +3201,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0xF549CE01FB285E3F,
+        key=0x2199CA38D4F259B7,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=6,
-        basis=0x68350D15BCFBE5E8,
+        scores=_scores_1, place=1,
+        basis=0x253253D7B4269833,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
-                key=0xF549CE01FB285E3F,
+                key=0x2199CA38D4F259B7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3183,20 +3229,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x03BE51BEC8F3E4C9,
+        key=0xB23F83084B17CBCC,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_3,
-        scores=_scores_1, place=7,
-        basis=0xFF28CC77581659C4,
+        scores=_scores_1, place=2,
+        basis=0xED163D0B4B64D2D8,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
-                key=0x03BE51BEC8F3E4C9,
+                key=0xB23F83084B17CBCC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3205,26 +3251,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0xDE7E61EA0FD430D9,
+        key=0x614D6464D287046B,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_4,
-        scores=_scores_1, place=8,
-        basis=0xA0C224B3FCF39233,
+        scores=_scores_1, place=3,
+        basis=0xC4A059DA8AFC1288,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
-                key=0xDE7E61EA0FD430D9,
+                key=0x614D6464D287046B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3233,26 +3279,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0xB11EB2E46AB1211D,
+        key=0xF7F903D06EACE305,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_5,
-        scores=_scores_1, place=9,
-        basis=0xE5497A6F283C2EBC,
+        scores=_scores_1, place=4,
+        basis=0x152E62DDAC976B4F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
-                key=0xB11EB2E46AB1211D,
+                key=0xF7F903D06EACE305,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3261,23 +3307,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0x7705C99AEF91441F,
+        key=0x7962F93AFBB2ABAE,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
-        scores=_scores_1, place=10,
-        basis=0xE0E740C6203A3C27,
+        scores=_scores_1, place=5,
+        basis=0x9DD554D31CAADA48,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
-                key=0x7705C99AEF91441F,
+                key=0x7962F93AFBB2ABAE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3292,17 +3338,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0xB02D4E441A2D867A,
+        key=0x5A4063C0DC49F521,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
-        scores=_scores_1, place=11,
-        basis=0xF1B35CEC05C23C80,
+        scores=_scores_1, place=6,
+        basis=0x2B58266A5C6A8DF6,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
-                key=0xB02D4E441A2D867A,
+                key=0x5A4063C0DC49F521,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3311,23 +3357,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0x0C8CB50F30F843CE,
+        key=0xB19BFE09980AEE9C,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
-        scores=_scores_1, place=12,
-        basis=0xD7339F13D2E18834,
+        scores=_scores_1, place=7,
+        basis=0x0E11A27A1F1946BF,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32',
-                key=0x0C8CB50F30F843CE,
+                key=0xB19BFE09980AEE9C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3336,23 +3382,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0xC02284C6F5FE0D29,
+        key=0x8D944E674D930263,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
-        scores=_scores_1, place=13,
-        basis=0x5E79908E3F98771D,
+        scores=_scores_1, place=8,
+        basis=0x83AB16641DC551A4,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
-                key=0xC02284C6F5FE0D29,
+                key=0x8D944E674D930263,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3361,23 +3407,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x5CC551A8CEE15FC8,
+        key=0x019CDA7743C70559,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
-        scores=_scores_3, place=0,
-        basis=0x109670B2A3C62C61,
+        scores=_scores_2, place=0,
+        basis=0x38D124E5A2E1A58C,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
-                key=0x5CC551A8CEE15FC8,
+                key=0x019CDA7743C70559,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -3386,23 +3432,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x8B26C516E01AFCA0,
+        key=0x7F58E7B6324BE10A,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
+        axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
-        scores=_scores_3, place=1,
-        basis=0x9A0BFDF6866E2D84,
+        scores=_scores_2, place=1,
+        basis=0x6E2D5EEA51C22891,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
-                key=0x8B26C516E01AFCA0,
+                key=0x7F58E7B6324BE10A,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -3411,27 +3457,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0xA5682E819256BE4A,
+        key=0xD06772F0DCFDA88B,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_10,
-        scores=_scores_2, place=5,
-        basis=0xBB01FBBC867C71F4,
+        scores=_scores_3, place=0,
+        basis=0x5E0A54B2395EBECE,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
-                key=0xA5682E819256BE4A,
+                key=0xD06772F0DCFDA88B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3446,21 +3492,21 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0xBDCAB2A92EEF58D4,
+        key=0x8DE1B81A88192264,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_11,
-        scores=_scores_2, place=6,
-        basis=0x54D629AC825801BD,
+        scores=_scores_3, place=1,
+        basis=0x9CADF9899CA5B09F,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
-                key=0xBDCAB2A92EEF58D4,
+                key=0x8DE1B81A88192264,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3469,27 +3515,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0xFEF2B4487661025E,
+        key=0x3D16DDBB79AF922F,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_12,
-        scores=_scores_2, place=7,
-        basis=0x8DE21076CAF73A63,
+        scores=_scores_3, place=2,
+        basis=0x137041CA1EFFF12B,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
-                key=0xFEF2B4487661025E,
+                key=0x3D16DDBB79AF922F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3498,27 +3544,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0x174E2A9103876D94,
+        key=0xDAB39385DE960DF2,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_tiled_score_13,
-        scores=_scores_2, place=8,
-        basis=0x7F56987FF0B3E5A8,
+        scores=_scores_3, place=3,
+        basis=0xFD44DEFB22922787,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
-                key=0x174E2A9103876D94,
+                key=0xDAB39385DE960DF2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3527,24 +3573,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0x765A07D721E935B2,
+        key=0xED6ECF2652308938,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [3.09, 2.9, 1.29, 0.224, 66.1, 0.346, 0.0497]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_14,
-        scores=_scores_2, place=9,
-        basis=0xDE7B45C83F76C0DA,
+        scores=_scores_3, place=4,
+        basis=0xE713136DB19AED0F,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
-                key=0x765A07D721E935B2,
+                key=0xED6ECF2652308938,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3559,18 +3605,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xF9BCDB6DB40F14EA,
+        key=0x826A45A7FFD449B2,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_15,
-        scores=_scores_2, place=10,
-        basis=0xA89401ED2024CA05,
+        scores=_scores_3, place=5,
+        basis=0xC4FA25B2D645E146,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
-                key=0xF9BCDB6DB40F14EA,
+                key=0x826A45A7FFD449B2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3579,24 +3625,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0x624645D037848EE2,
+        key=0xB82D066C8053F65B,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4, 'resident': 2, 'cost': [3.53, 1.32, 0.652, 0.432, 0, 0.1, 0.247]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_16,
-        scores=_scores_2, place=11,
-        basis=0x15028EC580AB6B2E,
+        scores=_scores_3, place=6,
+        basis=0xE09F4D203552D44C,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32',
-                key=0x624645D037848EE2,
+                key=0xB82D066C8053F65B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3605,24 +3651,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0xBF02305F9ECAF60F,
+        key=0xB491024C1EDB349E,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_17,
-        scores=_scores_2, place=12,
-        basis=0xE918B554309497AB,
+        scores=_scores_3, place=7,
+        basis=0xE33B439C80956682,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
-                key=0xBF02305F9ECAF60F,
+                key=0xB491024C1EDB349E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3631,24 +3677,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0x5D0986157F939F2F,
+        key=0xDD66B48A678D4DDA,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 2, 'cost': [5.67, 0.645, 0.054, 0.764, 73, 0.0296, 0.0377]}},
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0x50B9D51E0DC69FDE,
+        basis=0xB5EF94F680B47EDE,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
-                key=0x5D0986157F939F2F,
+                key=0xDD66B48A678D4DDA,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3657,24 +3703,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0x8738D2CCB1318F6B,
+        key=0x826DDBAA2950B310,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 4, 'cost': [3.59, 0.227, 0.181, 0.328, 11, 0.0567, 0.178]}},
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x0B7B87E897227703,
+        basis=0x65012C349E7FD18A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
-                key=0x8738D2CCB1318F6B,
+                key=0x826DDBAA2950B310,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3683,25 +3729,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0x4FDB9E9014895279,
+        key=0x829C6D1D313837F6,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2, 'resident': 3, 'cost': [3.76, 0.864, 0.53, 0.515, 22.8, 0.00203, 0.0272]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_sliced_score_1,
-        scores=_scores_1, place=14,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_48x64x32',
-                key=0x4FDB9E9014895279,
+                key=0x829C6D1D313837F6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3710,25 +3756,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0xCF976CD8924001E7,
+        key=0x6C20C14F1387557C,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_sliced_score_2,
-        scores=_scores_1, place=15,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_32x32x64',
-                key=0xCF976CD8924001E7,
+                key=0x6C20C14F1387557C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3743,19 +3789,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0x338F6B0646BFEA1C,
+        key=0xB2A1F02173CE1A8E,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 1, 'cost': [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_sliced_score_3,
-        scores=_scores_1, place=16,
+        scores=_scores_1, place=11,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_16x32x128',
-                key=0x338F6B0646BFEA1C,
+                key=0xB2A1F02173CE1A8E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3770,16 +3816,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0xF2F2FFF2362A0883,
+        key=0x06F76982BB89F0E2,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2, 'resident': 3, 'cost': [3.76, 0.864, 0.53, 0.515, 22.8, 0.00203, 0.0272]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_sliced_score_4,
-        scores=_scores_1, place=17,
+        scores=_scores_1, place=12,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_48x64x32',
-                key=0xF2F2FFF2362A0883,
+                key=0x06F76982BB89F0E2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3788,22 +3834,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+                workgroup=_workgroup_3, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0x522A0A5894BB697D,
+        key=0x0139E7AF64CF3CB6,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_sliced_score_5,
-        scores=_scores_1, place=18,
+        scores=_scores_1, place=13,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_32x32x64',
-                key=0x522A0A5894BB697D,
+                key=0x0139E7AF64CF3CB6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3818,16 +3864,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0xA1D223F58520601C,
+        key=0xC9AE38098EE39376,
         kernel='sliced',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 1, 'cost': [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_sliced_score_6,
-        scores=_scores_1, place=19,
+        scores=_scores_1, place=14,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_16x32x128',
-                key=0xA1D223F58520601C,
+                key=0xC9AE38098EE39376,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3842,20 +3888,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0x5738C0CD6B00A713,
+        key=0x19EF37AE85AE62A1,
         kernel='sliced',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2, 'resident': 3, 'cost': [3.76, 0.864, 0.53, 0.515, 22.8, 0.00203, 0.0272]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_sliced_score_7,
-        scores=_scores_2, place=13,
+        scores=_scores_3, place=8,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_48x64x32',
-                key=0x5738C0CD6B00A713,
+                key=0x19EF37AE85AE62A1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3864,26 +3910,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0x4AF7A8DDF61EA7A2,
+        key=0xD9527C88BBE92D74,
         kernel='sliced',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4, 'resident': 2, 'cost': [2.88, 0.539, 0.454, 0.238, 7.06, 0.0968, 0.104]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_sliced_score_8,
-        scores=_scores_2, place=14,
+        scores=_scores_3, place=9,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_32x32x64',
-                key=0x4AF7A8DDF61EA7A2,
+                key=0xD9527C88BBE92D74,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3898,20 +3944,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0x66E15D09F8ADF779,
+        key=0xEF75222C2B578B49,
         kernel='sliced',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8, 'resident': 1, 'cost': [2.54, 0.893, 0.501, 0.501, 11.3, 0.0896, 0.0896]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
         ),
         score=_sliced_score_9,
-        scores=_scores_2, place=15,
+        scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_16x32x128',
-                key=0x66E15D09F8ADF779,
+                key=0xEF75222C2B578B49,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3926,16 +3972,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0xCA716F7891DC95E1,
+        key=0xBDEEAD1632337620,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('K > tile.k', _split_when_1),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=20,
+        scores=_scores_1, place=15,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -3947,11 +3993,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0xA50071269B65F324,
+                key=0x9AE24AA7E30457B5,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -3959,22 +4005,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x552227DABBD35D29,
+        key=0x64F3260CD458E291,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.13, 0.993, 0.738, 0.42, 7.08, 0, 0]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=21,
+        scores=_scores_1, place=16,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -3990,7 +4036,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0xA8A94372BC4DE5E4,
+                key=0x79DFF5E2B8C58CA7,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -3998,22 +4044,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_4, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0xF381710C2B115E05,
+        key=0x9435676D02CEED14,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=22,
+        scores=_scores_1, place=17,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -4025,11 +4071,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0x06E06C8039C90F32,
+                key=0xC0A3B75D46FB87AE,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4037,21 +4083,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_6, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0xDDFC4F2D967115E6,
+        key=0x83DE6370497A7B4B,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('K > tile.k', _split_when_1),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=23,
+        scores=_scores_1, place=18,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -4063,11 +4109,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0xACED3D57B74451A1,
+                key=0x4EA68D1281C481E0,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4075,21 +4121,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_7, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x4686014AF3307120,
+        key=0xC7192444EF0DF24E,
         kernel='split',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('K > tile.k', _split_when_2),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=24,
+        scores=_scores_1, place=19,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -4101,11 +4147,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0xE5FAB1939019F541,
+                key=0x8A08F194ACCB01C9,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -4113,23 +4159,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_8, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_8, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x3F1125448F9FD9E1,
+        key=0x031180937D12FCBB,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('K > tile.k', _split_when_1),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_6,
-        scores=_scores_2, place=16,
+        scores=_scores_3, place=11,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -4141,11 +4187,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0xFDAC5CBDE9667A59,
+                key=0x36A8240B49FD6C3A,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4153,23 +4199,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x6FD136284C35A47D,
+        key=0xBA9F4C7CDDD76AA7,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 2, 'cost': [5.13, 0.993, 0.738, 0.42, 7.08, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_7,
-        scores=_scores_2, place=17,
+        scores=_scores_3, place=12,
         scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
@@ -4185,7 +4231,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0xAFA3F817774C219B,
+                key=0x1B65773C853CE7E8,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4193,23 +4239,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_4, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0xBD2E78C52E30D0A5,
+        key=0x6BE6AE75A03D81DE,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('K > tile.k', _split_when_2),
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_8,
-        scores=_scores_2, place=18,
+        scores=_scores_3, place=13,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -4221,11 +4267,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0x6394C6F29A4DEABA,
+                key=0x00AAAD0967B513D6,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4233,22 +4279,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_6, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x3E79EC3349E3EFB1,
+        key=0x28600DB09AA45DEF,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8, 'resident': 6, 'cost': [7.14, 0.714, 0.384, 0.486, 0, 0, 0.225]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('K > tile.k', _split_when_1),
+            ('depth > tile.k', _split_when_1),
         ),
         score=_split_score_9,
-        scores=_scores_2, place=19,
+        scores=_scores_3, place=14,
         scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
@@ -4260,11 +4306,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0x2B20401C031C9E16,
+                key=0x279462AD92B30D92,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4272,22 +4318,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_7, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0x733BF4A166141657,
+        key=0xB1C94A401300B1F0,
         kernel='split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4, 'resident': 8, 'cost': [6.03, 0.282, 0.23, 0.282, 6.25, 0.0723, 0.208]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('K > tile.k', _split_when_2),
+            ('depth > tile.k', _split_when_2),
         ),
         score=_split_score_10,
-        scores=_scores_2, place=20,
+        scores=_scores_3, place=15,
         scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
@@ -4299,11 +4345,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0x645BC22ED5241386,
+                key=0x2D2303B26E5FF39F,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4311,29 +4357,295 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_8, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_split_launch_8, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_vector_1x256',
+        key=0xEE0E402B1688B502,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_1,
+        scores=_scores_1, place=20,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_vector_1x256',
+                key=0xEE0E402B1688B502,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_vector_1x1024',
+        key=0xE4AE4E1123E6A79D,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_2,
+        scores=_scores_1, place=21,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_vector_1x1024',
+                key=0xE4AE4E1123E6A79D,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_vector_4x256',
+        key=0x99605DEFA677B7E0,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_3,
+        scores=_scores_1, place=22,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_vector_4x256',
+                key=0x99605DEFA677B7E0,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_novector_1x256',
+        key=0x4037D80E7F4EC2A3,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_matvec_score_4,
+        scores=_scores_1, place=23,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_novector_1x256',
+                key=0x4037D80E7F4EC2A3,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f32_row_major_novector_4x256',
+        key=0x49EFCE9006F5DB3A,
+        kernel='matvec',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_matvec_score_5,
+        scores=_scores_1, place=24,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f32_row_major_novector_4x256',
+                key=0x49EFCE9006F5DB3A,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_vector_1x256',
+        key=0x220D01D5D282741D,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_6,
+        scores=_scores_3, place=16,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_vector_1x256',
+                key=0x220D01D5D282741D,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_vector_1x1024',
+        key=0xD112966CEA15FD66,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_7,
+        scores=_scores_3, place=17,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_vector_1x1024',
+                key=0xD112966CEA15FD66,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_vector_4x256',
+        key=0xD3B1393F9CE37EA3,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+        ),
+        score=_matvec_score_8,
+        scores=_scores_3, place=18,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_vector_4x256',
+                key=0xD3B1393F9CE37EA3,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_novector_1x256',
+        key=0xE7188B95FB45F38E,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_matvec_score_9,
+        scores=_scores_3, place=19,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_novector_1x256',
+                key=0xE7188B95FB45F38E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_f16_row_major_novector_4x256',
+        key=0x6D74BCFE2DA75AA8,
+        kernel='matvec',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_matvec_score_10,
+        scores=_scores_3, place=20,
+        steps=(
+            r.Step(
+                name='matmul_matvec_f16_row_major_novector_4x256',
+                key=0x6D74BCFE2DA75AA8,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0xADD2CD85AB360FEA,
+        key=0xEBBDFF9E7544B528,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [3.42, 3.22, 0.31, 0.36, 20.6, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=21,
+        scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32',
-                key=0xADD2CD85AB360FEA,
+                key=0xEBBDFF9E7544B528,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4349,23 +4661,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x64',
-        key=0xD6FCF28BF50C5FF9,
+        key=0xCA708AD72260B440,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'resident': 6, 'cost': [1.3, 3.36, 1.11, 0.0401, 14.5, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_2,
-        scores=_scores_2, place=22,
+        scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x64',
-                key=0xD6FCF28BF50C5FF9,
+                key=0xCA708AD72260B440,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4381,23 +4693,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x236FC711B0F780F8,
+        key=0x830F8448B2F5B282,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32, 'resident': 3, 'cost': [3.15, 1.25, 0.307, 0.142, 9.7, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_3,
-        scores=_scores_2, place=23,
+        scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32',
-                key=0x236FC711B0F780F8,
+                key=0x830F8448B2F5B282,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4413,23 +4725,23 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0x21FDC055E2A94E7D,
+        key=0x0D60EC05650DB03E,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.9, 1.05, 0.29, 0.208, 7.77, 0.443, 0.388]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_4,
-        scores=_scores_2, place=24,
+        scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64',
-                key=0x21FDC055E2A94E7D,
+                key=0x0D60EC05650DB03E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4445,22 +4757,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x8C815D30761C8041,
+        key=0xBCB8663F350F1332,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_score_5,
-        scores=_scores_2, place=25,
+        scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128',
-                key=0x8C815D30761C8041,
+                key=0xBCB8663F350F1332,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4476,22 +4788,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x60171C9A2B5C145F,
+        key=0xE45BF122EF0D5E67,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 2, 'cost': [2.9, 1.05, 0.29, 0.208, 7.77, 0.443, 0.388]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
         ),
         score=_fragments_score_6,
-        scores=_scores_2, place=26,
+        scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64',
-                key=0x60171C9A2B5C145F,
+                key=0xE45BF122EF0D5E67,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4507,21 +4819,21 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0x6FFE9CE471BF08C9,
+        key=0xEF8813FEE7653D85,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16, 'resident': 2, 'cost': [2.78, 0.579, 0.313, 0.184, 10.5, 0.208, 0.467]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
         ),
         score=_fragments_score_7,
-        scores=_scores_2, place=27,
+        scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128',
-                key=0x6FFE9CE471BF08C9,
+                key=0xEF8813FEE7653D85,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4537,20 +4849,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xCFBD92348C66EB78,
+        key=0xC7A099D8ED38C29A,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64, 'resident': 2, 'cost': [2.75, 4.36, 0, 1.03, 0, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('K > tile.k', _split_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('depth > tile.k', _split_when_2),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_2, place=28,
+        scores=_scores_3, place=28,
         scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
             r.Step(
@@ -4567,7 +4879,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0xF78B1BEB3C6B939E,
+                key=0x80537DE0DA4913BD,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4575,26 +4887,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_fragments_split_launch_2, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0xD567E8951ADEAFA4,
+        key=0xDCD01F7B64F1DA68,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.41, 1.15, 0.44, 0, 15.6, 0.384, 0.296]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('K > tile.k', _fragments_split_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('depth > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_2, place=29,
+        scores=_scores_3, place=29,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -4611,7 +4923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0x1C7180E121B14FE8,
+                key=0x7E8028BE27A486AC,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4619,25 +4931,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_4, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x35F9221962707D85,
+        key=0x9F6DBEBFCEB6D62C,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32, 'resident': 3, 'cost': [5.34, 0.555, 0.458, 0, 19.5, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('K > tile.k', _fragments_split_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
+            ('depth > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_2, place=30,
+        scores=_scores_3, place=30,
         scratch=(('partial', 'f32', _fragments_split_partial_3),),
         steps=(
             r.Step(
@@ -4654,7 +4966,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0x01862E4F248E3143,
+                key=0x57312A7D65C07B4D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4662,25 +4974,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_6, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_fragments_split_launch_6, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0x3EEAD5BC1BABA539,
+        key=0x405C743D34CEE5BF,
         kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32, 'resident': 3, 'cost': [5.41, 1.15, 0.44, 0, 15.6, 0.384, 0.296]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('K > tile.k', _fragments_split_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_2),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_3),
+            ('depth > tile.k', _fragments_split_when_1),
+            ('fragment in device.matrix_sizes', _fragments_when_1),
+            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_3),
         ),
         score=_fragments_split_score_4,
-        scores=_scores_2, place=31,
+        scores=_scores_3, place=31,
         scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
@@ -4697,7 +5009,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0x1CCCA8AAC69FDB62,
+                key=0x7086BC07CE6BDBE2,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -4705,31 +5017,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_7, constants=((3, 'u32'),),
+                workgroup=_workgroup_3, launch=_fragments_split_launch_7, constants=((3, 'u32'),),
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x181018619C9F3F2F,
+        key=0xFCE9B69266A5E9DD,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16, 'resident': 2, 'cost': [0.786, 10.3, 0.766, 0, 31.5, 0.224, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('rows >= tile.m', _workgroup_matrix_when_1),
-            ('N >= tile.n', _workgroup_matrix_when_2),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('K % 8 == 0', _workgroup_matrix_when_4),
-            ('N % 8 == 0', _workgroup_matrix_when_5),
+            ('K % 8 == 0', _workgroup_matrix_when_1),
+            ('N % 8 == 0', _workgroup_matrix_when_2),
+            ('rows >= tile.m', _workgroup_matrix_when_3),
+            ('N >= tile.n', _workgroup_matrix_when_4),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_1,
-        scores=_scores_2, place=32,
-        basis=0x77DE1494CC5C86D7,
+        scores=_scores_3, place=32,
+        basis=0xB35633FFD5B59A0A,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x181018619C9F3F2F,
+                key=0xFCE9B69266A5E9DD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4745,25 +5057,25 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-        key=0xD0AA5D36FE725676,
+        key=0x09ECED717184ECD9,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [1.64, 5.43, 0.297, 0.282, 8.64, 0, 0.13]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('rows >= tile.m', _workgroup_matrix_when_1),
+            ('K % 8 == 0', _workgroup_matrix_when_1),
+            ('N % 8 == 0', _workgroup_matrix_when_2),
+            ('rows >= tile.m', _workgroup_matrix_when_3),
             ('N >= tile.n', _workgroup_matrix_when_6),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('K % 8 == 0', _workgroup_matrix_when_4),
-            ('N % 8 == 0', _workgroup_matrix_when_5),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_2,
-        scores=_scores_2, place=33,
-        basis=0x0AE8158DA378531E,
+        scores=_scores_3, place=33,
+        basis=0x8C3733E6B02E592F,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-                key=0xD0AA5D36FE725676,
+                key=0x09ECED717184ECD9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4772,32 +5084,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0xD18E11F43C2577F6,
+        key=0xDAF266D09809EC89,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 1, 'cost': [2.7, 2.52, 0.278, 0.278, 16.4, 0.135, 0.135]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('rows >= tile.m', _workgroup_matrix_when_1),
+            ('K % 8 == 0', _workgroup_matrix_when_1),
+            ('N % 8 == 0', _workgroup_matrix_when_2),
+            ('rows >= tile.m', _workgroup_matrix_when_3),
             ('N >= tile.n', _workgroup_matrix_when_7),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('K % 8 == 0', _workgroup_matrix_when_4),
-            ('N % 8 == 0', _workgroup_matrix_when_5),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_3,
-        scores=_scores_2, place=34,
-        basis=0xAE65A1C66E0C2BDF,
+        scores=_scores_3, place=34,
+        basis=0x4DC1AF937513CDAC,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0xD18E11F43C2577F6,
+                key=0xDAF266D09809EC89,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4806,32 +5118,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_96x96x64',
-        key=0xBE71EED6E6485485,
+        key=0x6186AE46382E0321,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 2, 'cost': [2.42, 3.05, 0.572, 0, 20.8, 0.283, 0.0033]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
+            ('K % 8 == 0', _workgroup_matrix_when_1),
+            ('N % 8 == 0', _workgroup_matrix_when_2),
             ('rows >= tile.m', _workgroup_matrix_when_8),
             ('N >= tile.n', _workgroup_matrix_when_9),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('K % 8 == 0', _workgroup_matrix_when_4),
-            ('N % 8 == 0', _workgroup_matrix_when_5),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_4,
-        scores=_scores_2, place=35,
-        basis=0x03DCC9B34F279A48,
+        scores=_scores_3, place=35,
+        basis=0x4E5B78C725BD215C,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_96x96x64',
-                key=0xBE71EED6E6485485,
+                key=0x6186AE46382E0321,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4840,32 +5152,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-        key=0x21C3F8403AB24D80,
+        key=0xCE060512397BE3BC,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [3.21, 1.19, 0.204, 0.217, 8.94, 0.099, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
+            ('K % 8 == 0', _workgroup_matrix_when_1),
+            ('N % 8 == 0', _workgroup_matrix_when_2),
             ('rows >= tile.m', _workgroup_matrix_when_10),
             ('N >= tile.n', _workgroup_matrix_when_7),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('K % 8 == 0', _workgroup_matrix_when_4),
-            ('N % 8 == 0', _workgroup_matrix_when_5),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_5,
-        scores=_scores_2, place=36,
-        basis=0x7D915ED4752CA96A,
+        scores=_scores_3, place=36,
+        basis=0x22FC88AF1EEE2B65,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-                key=0x21C3F8403AB24D80,
+                key=0xCE060512397BE3BC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4874,32 +5186,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-        key=0x9010F066D122DDFB,
+        key=0x81F61DAE9BF0A579,
         kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2, 'resident': 8, 'cost': [2.25, 1.56, 0.555, 0.0375, 6.11, 0.219, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
+            ('K % 8 == 0', _workgroup_matrix_when_1),
+            ('N % 8 == 0', _workgroup_matrix_when_2),
             ('rows >= tile.m', _workgroup_matrix_when_10),
             ('N >= tile.n', _workgroup_matrix_when_11),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('K % 8 == 0', _workgroup_matrix_when_4),
-            ('N % 8 == 0', _workgroup_matrix_when_5),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_workgroup_matrix_score_6,
-        scores=_scores_2, place=37,
-        basis=0x7A9926F3E6731160,
+        scores=_scores_3, place=37,
+        basis=0x16F4A85F374B087E,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-                key=0x9010F066D122DDFB,
+                key=0x81F61DAE9BF0A579,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4908,26 +5220,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_workgroup_matrix_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_128x128x32',
-        key=0x07C0B64B267D71F0,
+        key=0x6F7C48D3AFDC51CF,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16, 'resident': 2, 'cost': [1.21, 10.1, 0.211, 0.37, 180, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
-            ('rows >= tile.m', _workgroup_matrix_when_1),
-            ('N >= tile.n', _workgroup_matrix_when_6),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
             ('batches == 1', _padded_when_1),
+            ('rows >= tile.m', _workgroup_matrix_when_3),
+            ('N >= tile.n', _workgroup_matrix_when_6),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_padded_score_1,
-        scores=_scores_2, place=38,
+        scores=_scores_3, place=38,
         scratch=(('left', 'f16', _padded_left_1), ('right', 'f16', _padded_right_1)),
         steps=(
             r.Step(
@@ -4944,7 +5256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_product',
-                key=0xA41C2383353F58A7,
+                key=0x2958535AD5E18832,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4955,26 +5267,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'right', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_4, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_96x96x64',
-        key=0xCECFA3AFD702E8EC,
+        key=0x0F96F4B680396E33,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4, 'resident': 1, 'cost': [2.93, 5.54, 0.363, 0.363, 169, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
+            ('batches == 1', _padded_when_1),
             ('rows >= tile.m', _workgroup_matrix_when_8),
             ('N >= tile.n', _workgroup_matrix_when_9),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('batches == 1', _padded_when_1),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_padded_score_2,
-        scores=_scores_2, place=39,
+        scores=_scores_3, place=39,
         scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
         steps=(
             r.Step(
@@ -4991,7 +5303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_96x96x64_product',
-                key=0x6603817A79CBBCB9,
+                key=0x55799F561E5BA441,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5002,26 +5314,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'right', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_4, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_64x64x64',
-        key=0xB10AA91F4209D664,
+        key=0x3243704F56E1A4C6,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8, 'resident': 2, 'cost': [3.66, 2.36, 0.19, 0.288, 158, 0, 0]}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
+            ('batches == 1', _padded_when_1),
             ('rows >= tile.m', _workgroup_matrix_when_10),
             ('N >= tile.n', _workgroup_matrix_when_7),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_3),
-            ('batches == 1', _padded_when_1),
+            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
         score=_padded_score_3,
-        scores=_scores_2, place=40,
+        scores=_scores_3, place=40,
         scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
         steps=(
             r.Step(
@@ -5038,7 +5350,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_product',
-                key=0xF642083E6AD7F10D,
+                key=0x8C025E017807A36A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5049,8 +5361,79 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'right', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_4, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_3, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
                 wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_staged_f32_32x32x32',
+        key=0x7B0003AF777D9888,
+        kernel='staged',
+        axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        score=_staged_score_1,
+        scores=_scores_1, place=25,
+        scratch=(('partial', 'f32', _staged_partial_1),),
+        steps=(
+            r.Step(
+                name='matmul_staged_f32_32x32x32_parts',
+                key=0x30A314CA674092BC,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_staged_f32_32x32x32_sum',
+                key=0xBF20A8936404B716,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_staged_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_staged_f16_32x32x32',
+        key=0xE25E9D6CA976E700,
+        kernel='staged',
+        axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        score=_staged_score_1,
+        scores=_scores_3, place=41,
+        scratch=(('partial', 'f32', _staged_partial_1),),
+        steps=(
+            r.Step(
+                name='matmul_staged_f16_32x32x32_parts',
+                key=0x582813C40E202D72,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_staged_f16_32x32x32_sum',
+                key=0xB0B422D3ACBC94C7,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4I4I4I4IIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_staged_launch_2, constants=((3, 'u32'),),
             ),
         ),
     ),

@@ -20,24 +20,31 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 10
+    scores = [-r.inf] * 12
     bits = e.bits
     group_size = e.group_size
-    t1 = 0 if e.M > 8 else 100
-    t2 = 64 if e.words >= 512 else 32
-    t3 = t1 + (2 if 32 == t2 else 0)
+    t1 = 64 if e.words >= 512 else 32
+    lanes_suit = 32 == t1
     N = e.N
-    t4 = N * 32
+    t2 = N * 32
     multiprocessors = e.device.multiprocessors
-    t5 = t3 + 2 / (8 if t4 >= 1024 * multiprocessors else -8)
+    fills = t2 >= 1024 * multiprocessors
+    t3 = 0 if e.M > 8 else 100
+    t4 = t3 + (2 if lanes_suit else 0)
+    t5 = t4 + 2 / (8 if fills else -8)
     t6 = 2048 * multiprocessors
-    t7 = t3 + 4 / (8 if t4 >= t6 else -8)
-    t8 = t1 + (2 if 64 == t2 else 0)
-    t9 = N * 64
-    t10 = t8 + 4 / (8 if t9 >= t6 else -8)
-    t11 = t8 + 8 / (8 if t9 >= 4096 * multiprocessors else -8)
+    fills_1 = t2 >= t6
+    t7 = t4 + 4 / (8 if fills_1 else -8)
+    lanes_suit_1 = 64 == t1
+    t8 = N * 64
+    fills_2 = t8 >= t6
+    t9 = t3 + (2 if lanes_suit_1 else 0)
+    t10 = t9 + 4 / (8 if fills_2 else -8)
+    fills_3 = t8 >= 4096 * multiprocessors
+    t11 = t9 + 8 / (8 if fills_3 else -8)
     if bits == 4:
         scores[8] = 10.0  # tiled
+        scores[10] = -1e+30  # staged
         if group_size * 4 % 128 == 0:
             scores[0] = t5  # vector
             scores[1] = t7  # vector
@@ -45,6 +52,7 @@ def _scores_1(e: r.Env) -> list[float]:
             scores[3] = t11  # vector
     if bits == 8:
         scores[9] = 10.0  # tiled
+        scores[11] = -1e+30  # staged
         if group_size * 8 % 128 == 0:
             scores[4] = t5  # vector
             scores[5] = t7  # vector
@@ -55,30 +63,37 @@ def _scores_1(e: r.Env) -> list[float]:
 
 def _scores_2(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 16
+    scores = [-r.inf] * 18
     bits = e.bits
     t1 = bits == 4
     group_size = e.group_size
-    M = e.M
-    t2 = 0 if M > 8 else 100
-    t3 = 64 if e.words >= 512 else 32
-    t4 = t2 + (2 if 32 == t3 else 0)
+    t2 = 64 if e.words >= 512 else 32
+    lanes_suit = 32 == t2
     N = e.N
-    t5 = N * 32
+    t3 = N * 32
     device = e.device
     multiprocessors = device.multiprocessors
-    t6 = 1024 * multiprocessors
-    t7 = t4 + 2 / (8 if t5 >= t6 else -8)
+    t4 = 1024 * multiprocessors
+    fills = t3 >= t4
+    M = e.M
+    t5 = 0 if M > 8 else 100
+    t6 = t5 + (2 if lanes_suit else 0)
+    t7 = t6 + 2 / (8 if fills else -8)
     t8 = 2048 * multiprocessors
-    t9 = t4 + 4 / (8 if t5 >= t8 else -8)
-    t10 = t2 + (2 if 64 == t3 else 0)
-    t11 = N * 64
-    t12 = t10 + 4 / (8 if t11 >= t8 else -8)
+    fills_1 = t3 >= t8
+    t9 = t6 + 4 / (8 if fills_1 else -8)
+    lanes_suit_1 = 64 == t2
+    t10 = N * 64
+    fills_2 = t10 >= t8
+    t11 = t5 + (2 if lanes_suit_1 else 0)
+    t12 = t11 + 4 / (8 if fills_2 else -8)
     t13 = 4096 * multiprocessors
-    t14 = t10 + 8 / (8 if t11 >= t13 else -8)
+    fills_3 = t10 >= t13
+    t14 = t11 + 8 / (8 if fills_3 else -8)
     t15 = bits == 8
     if t1:
         scores[8] = 10.0  # tiled
+        scores[16] = -1e+30  # staged
         if group_size * 4 % 128 == 0:
             scores[0] = t7  # vector
             scores[1] = t9  # vector
@@ -86,6 +101,7 @@ def _scores_2(e: r.Env) -> list[float]:
             scores[3] = t14  # vector
     if t15:
         scores[9] = 10.0  # tiled
+        scores[17] = -1e+30  # staged
         if group_size * 8 % 128 == 0:
             scores[4] = t7  # vector
             scores[5] = t9  # vector
@@ -95,11 +111,14 @@ def _scores_2(e: r.Env) -> list[float]:
         matrix_sizes = device.matrix_sizes
         t16 = 8 in matrix_sizes
         t17 = device.min_subgroup_size == device.subgroup_size
+        fills_4 = M >= 32 and M * N >= t4
         t18 = device.kind == 'cpu'
-        t19 = float(5 if t18 else 28 + (2 if M >= 32 and M * N >= t6 else -2))
+        t19 = float(5 if t18 else 28 + (2 if fills_4 else -2))
         t20 = 16 in matrix_sizes
-        t21 = float(5 if t18 else 36 + (2 if M >= 64 and M * N >= t13 else -2))
-        t22 = float(5 if t18 else 36 + (4 if M >= 128 and M * N >= 16384 * multiprocessors else -4))
+        fills_5 = M >= 64 and M * N >= t13
+        t21 = float(5 if t18 else 36 + (2 if fills_5 else -2))
+        fills_6 = M >= 128 and M * N >= 16384 * multiprocessors
+        t22 = float(5 if t18 else 36 + (4 if fills_6 else -4))
         if t1:
             if t16:
                 if t17:
@@ -128,7 +147,9 @@ def _vector_when_2(e: r.Env) -> bool:
 
 
 def _vector_score_1(e: r.Env) -> float:
-    return float((0 if e.M > 8 else 100) + (2 if 32 == (64 if e.words >= 512 else 32) else 0) + 2 / (8 if e.N * 32 >= 1024 * e.device.multiprocessors else -8))
+    lanes_suit = 32 == (64 if e.words >= 512 else 32)
+    fills = e.N * 32 >= 1024 * e.device.multiprocessors
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 2 / (8 if fills else -8))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -147,7 +168,9 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _vector_score_2(e: r.Env) -> float:
-    return float((0 if e.M > 8 else 100) + (2 if 32 == (64 if e.words >= 512 else 32) else 0) + 4 / (8 if e.N * 32 >= 2048 * e.device.multiprocessors else -8))
+    lanes_suit = 32 == (64 if e.words >= 512 else 32)
+    fills = e.N * 32 >= 2048 * e.device.multiprocessors
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 4 / (8 if fills else -8))
 
 
 def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -162,7 +185,9 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _vector_score_3(e: r.Env) -> float:
-    return float((0 if e.M > 8 else 100) + (2 if 64 == (64 if e.words >= 512 else 32) else 0) + 4 / (8 if e.N * 64 >= 2048 * e.device.multiprocessors else -8))
+    lanes_suit = 64 == (64 if e.words >= 512 else 32)
+    fills = e.N * 64 >= 2048 * e.device.multiprocessors
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 4 / (8 if fills else -8))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -170,7 +195,9 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _vector_score_4(e: r.Env) -> float:
-    return float((0 if e.M > 8 else 100) + (2 if 64 == (64 if e.words >= 512 else 32) else 0) + 8 / (8 if e.N * 64 >= 4096 * e.device.multiprocessors else -8))
+    lanes_suit = 64 == (64 if e.words >= 512 else 32)
+    fills = e.N * 64 >= 4096 * e.device.multiprocessors
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 8 / (8 if fills else -8))
 
 
 def _vector_when_3(e: r.Env) -> bool:
@@ -230,7 +257,8 @@ def _fragments_when_2(e: r.Env) -> bool:
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    return float(5 if e.device.kind == 'cpu' else 28 + (2 if e.M >= 32 and e.M * e.N >= 1024 * e.device.multiprocessors else -2))
+    fills = e.M >= 32 and e.M * e.N >= 1024 * e.device.multiprocessors
+    return float(5 if e.device.kind == 'cpu' else 28 + (2 if fills else -2))
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -252,7 +280,8 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    return float(5 if e.device.kind == 'cpu' else 36 + (2 if e.M >= 64 and e.M * e.N >= 4096 * e.device.multiprocessors else -2))
+    fills = e.M >= 64 and e.M * e.N >= 4096 * e.device.multiprocessors
+    return float(5 if e.device.kind == 'cpu' else 36 + (2 if fills else -2))
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -266,7 +295,8 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_3(e: r.Env) -> float:
-    return float(5 if e.device.kind == 'cpu' else 36 + (4 if e.M >= 128 and e.M * e.N >= 16384 * e.device.multiprocessors else -4))
+    fills = e.M >= 128 and e.M * e.N >= 16384 * e.device.multiprocessors
+    return float(5 if e.device.kind == 'cpu' else 36 + (4 if fills else -4))
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -276,6 +306,49 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         ((M + 127) // 128, (N + 127) // 128, 1),
         (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.group_size, e.groups, e.has_bias, e.has_residual, e.has_zeros, e.high, e.low, e.words),
         (e.device.subgroup_size,),
+    )
+
+
+def _staged_score_1(e: r.Env) -> float:
+    return float(-1e+30)
+
+
+def _staged_sums_1(e: r.Env) -> r.Shape:
+    sums = (e.M, e.N)
+    return tuple(sums)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    sums = (e.M, N)
+    t1 = r.prod(sums)
+    return r.Launch(
+        ((t1 + 127) // 128, 1, 1),
+        (e.K, N, e.group_size, e.groups, t1, e.words, 0),
+    )
+
+
+def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    sums = (e.M, N)
+    t1 = r.prod(sums)
+    return r.Launch(
+        ((t1 + 127) // 128 if e.has_zeros else 0, 1, 1),
+        (e.K, N, e.group_size, e.groups, t1, 0),
+    )
+
+
+def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    sums = (e.M, N)
+    t1 = r.prod(sums)
+    return r.Launch(
+        ((t1 + 127) // 128, 1, 1),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t1, 0),
     )
 
 
@@ -312,7 +385,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x2',
-        key=0x40C98E0C375D5150,
+        key=0x7C7C70B2F461634B,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -325,7 +398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x2',
-                key=0x40C98E0C375D5150,
+                key=0x7C7C70B2F461634B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -342,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_32x4',
-        key=0x86BFEAF9BF03504B,
+        key=0xAD79B7A55874CFEC,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -355,7 +428,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_32x4',
-                key=0x86BFEAF9BF03504B,
+                key=0xAD79B7A55874CFEC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -372,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x4',
-        key=0x6DF9D8D3349A1E76,
+        key=0x880E7A702F33D356,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -385,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x4',
-                key=0x6DF9D8D3349A1E76,
+                key=0x880E7A702F33D356,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -402,7 +475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4_64x8',
-        key=0x51B366C8C07F8DA1,
+        key=0x1B58C76164062CB3,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -415,7 +488,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4_64x8',
-                key=0x51B366C8C07F8DA1,
+                key=0x1B58C76164062CB3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -432,7 +505,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x2',
-        key=0x475B1E5765344DE6,
+        key=0xDA32C7C2A28A62C7,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -445,7 +518,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x2',
-                key=0x475B1E5765344DE6,
+                key=0xDA32C7C2A28A62C7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -462,7 +535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_32x4',
-        key=0xC0AD21123ED0D413,
+        key=0x095C2873A07EDFD7,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -475,7 +548,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_32x4',
-                key=0xC0AD21123ED0D413,
+                key=0x095C2873A07EDFD7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -492,7 +565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x4',
-        key=0x0EDA1ACA9386F3DC,
+        key=0xE71FF6CC1DC44FD3,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -505,7 +578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x4',
-                key=0x0EDA1ACA9386F3DC,
+                key=0xE71FF6CC1DC44FD3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -522,7 +595,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_8_64x8',
-        key=0xCE58FCC27FA07351,
+        key=0x16B7588F21738B8A,
         kernel='vector',
         axes={'dtype': 'f32', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -535,7 +608,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_8_64x8',
-                key=0xCE58FCC27FA07351,
+                key=0x16B7588F21738B8A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -552,7 +625,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x2',
-        key=0x06A9FD681D6F34CF,
+        key=0x7BDB2E286015D835,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -566,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x2',
-                key=0x06A9FD681D6F34CF,
+                key=0x7BDB2E286015D835,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -583,7 +656,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_32x4',
-        key=0x5D39D1566D13D620,
+        key=0xBA3DEDDBE832A5EA,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -597,7 +670,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_32x4',
-                key=0x5D39D1566D13D620,
+                key=0xBA3DEDDBE832A5EA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -614,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x4',
-        key=0x2517E77F28866EA9,
+        key=0xCBDF5D408B94E370,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -628,7 +701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x4',
-                key=0x2517E77F28866EA9,
+                key=0xCBDF5D408B94E370,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -645,7 +718,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4_64x8',
-        key=0x3DB663944D8575F3,
+        key=0x09B38F6EF77AA093,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 4, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -659,7 +732,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4_64x8',
-                key=0x3DB663944D8575F3,
+                key=0x09B38F6EF77AA093,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -676,7 +749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x2',
-        key=0x3BA6EF3240D0A82C,
+        key=0xE21CA4CC2AF0BD02,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 2}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -690,7 +763,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x2',
-                key=0x3BA6EF3240D0A82C,
+                key=0xE21CA4CC2AF0BD02,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -707,7 +780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_32x4',
-        key=0x4D7ABE86755C260E,
+        key=0x0BE80C045D02BDA2,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 32, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -721,7 +794,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_32x4',
-                key=0x4D7ABE86755C260E,
+                key=0x0BE80C045D02BDA2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -738,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x4',
-        key=0xA8F7336E3F49290C,
+        key=0x8AE64D30638C08CA,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -752,7 +825,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x4',
-                key=0xA8F7336E3F49290C,
+                key=0x8AE64D30638C08CA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -769,7 +842,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_8_64x8',
-        key=0x09FE568704D259EE,
+        key=0x3D1A0CCF6952E349,
         kernel='vector',
         axes={'dtype': 'f16', 'bits': 8, 'tile': {'lanes': 64, 'rows': 8}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -783,7 +856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_8_64x8',
-                key=0x09FE568704D259EE,
+                key=0x3D1A0CCF6952E349,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -800,7 +873,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_4',
-        key=0x73CA02E361B8D480,
+        key=0x79F6ACBE9C4212FE,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -812,7 +885,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_4',
-                key=0x73CA02E361B8D480,
+                key=0x79F6ACBE9C4212FE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -829,7 +902,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f32_8',
-        key=0x3846B9F2DA60511A,
+        key=0x6B273FC4F7F1FACE,
         kernel='tiled',
         axes={'dtype': 'f32', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -841,7 +914,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f32_8',
-                key=0x3846B9F2DA60511A,
+                key=0x6B273FC4F7F1FACE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -858,7 +931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_4',
-        key=0x24DE2F5E8630D3AD,
+        key=0x9D6F395518D1DF8B,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -871,7 +944,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_4',
-                key=0x24DE2F5E8630D3AD,
+                key=0x9D6F395518D1DF8B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -888,7 +961,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_f16_8',
-        key=0x18C9D119AD2C6858,
+        key=0x5240B835F20BB2A3,
         kernel='tiled',
         axes={'dtype': 'f16', 'bits': 8, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -901,7 +974,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_f16_8',
-                key=0x18C9D119AD2C6858,
+                key=0x5240B835F20BB2A3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -918,7 +991,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_8_2',
-        key=0xCD45059DDB8AE830,
+        key=0x27A1F97180A8355C,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -933,7 +1006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_8_2',
-                key=0xCD45059DDB8AE830,
+                key=0x27A1F97180A8355C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -951,7 +1024,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_2',
-        key=0x866AB0C5A199B109,
+        key=0x8A03B0F629C9F6D0,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -966,7 +1039,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_2',
-                key=0x866AB0C5A199B109,
+                key=0x8A03B0F629C9F6D0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -984,7 +1057,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_4_16_4',
-        key=0x8573E178CE320B8B,
+        key=0x10390CEEB57AEDAF,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -999,7 +1072,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_4_16_4',
-                key=0x8573E178CE320B8B,
+                key=0x10390CEEB57AEDAF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1017,7 +1090,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_8_2',
-        key=0x113B4449486E22AA,
+        key=0x336AEC6503E8F951,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1032,7 +1105,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_8_2',
-                key=0x113B4449486E22AA,
+                key=0x336AEC6503E8F951,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1050,7 +1123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_2',
-        key=0x94D45CD8C05D4195,
+        key=0xC22A5407C0A87FAD,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1065,7 +1138,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_2',
-                key=0x94D45CD8C05D4195,
+                key=0xC22A5407C0A87FAD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1083,7 +1156,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_f16_8_16_4',
-        key=0x04A7F638CA4343FB,
+        key=0x10C740CD34C6E225,
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1098,7 +1171,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_f16_8_16_4',
-                key=0x04A7F638CA4343FB,
+                key=0x10C740CD34C6E225,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1111,6 +1184,212 @@ VARIANTS: tuple[r.Variant, ...] = (
                 params='<4IIIIIIIIIIffI',
                 workgroup=_workgroup_4, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'),), workgroup_bytes=36864,
                 wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_staged_f32_4',
+        key=0xAF288F0E20D86B80,
+        kernel='staged',
+        axes={'dtype': 'f32', 'bits': 4, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
+        when=(
+            ('bits == 4', _vector_when_1),
+        ),
+        score=_staged_score_1,
+        scores=_scores_1, place=10,
+        scratch=(('sums', 'f32', _staged_sums_1),),
+        steps=(
+            r.Step(
+                name='quantized_matmul_staged_f32_4_product',
+                key=0x5DBDA9BBCC7FE77A,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f32'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_5, launch=_staged_launch_1,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f32_4_zeros',
+                key=0x6658170F9290F40A,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'scales', 'f32'),
+                    r.Binding(3, 'zeros', 'f32'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_5, launch=_staged_launch_2,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f32_4_finish',
+                key=0xABC524126E5774DC,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4IIIIIffII',
+                workgroup=_workgroup_5, launch=_staged_launch_3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_staged_f32_8',
+        key=0x9E2A93765BFE3D62,
+        kernel='staged',
+        axes={'dtype': 'f32', 'bits': 8, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
+        when=(
+            ('bits == 8', _vector_when_3),
+        ),
+        score=_staged_score_1,
+        scores=_scores_1, place=11,
+        scratch=(('sums', 'f32', _staged_sums_1),),
+        steps=(
+            r.Step(
+                name='quantized_matmul_staged_f32_8_product',
+                key=0x2CBF3D2050DDF137,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f32'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_5, launch=_staged_launch_1,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f32_8_zeros',
+                key=0xC42430F32FCBFA6A,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'scales', 'f32'),
+                    r.Binding(3, 'zeros', 'f32'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_5, launch=_staged_launch_2,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f32_8_finish',
+                key=0xCB97AF6D9C714AC0,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4IIIIIffII',
+                workgroup=_workgroup_5, launch=_staged_launch_3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_staged_f16_4',
+        key=0xF9DB0E15CE57EA68,
+        kernel='staged',
+        axes={'dtype': 'f16', 'bits': 4, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('bits == 4', _vector_when_1),
+        ),
+        score=_staged_score_1,
+        scores=_scores_2, place=16,
+        scratch=(('sums', 'f32', _staged_sums_1),),
+        steps=(
+            r.Step(
+                name='quantized_matmul_staged_f16_4_product',
+                key=0x45AACA00A809CDF8,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_5, launch=_staged_launch_1,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f16_4_zeros',
+                key=0x3C5F360EEE2C388C,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'scales', 'f16'),
+                    r.Binding(3, 'zeros', 'f16'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_5, launch=_staged_launch_2,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f16_4_finish',
+                key=0x7A347BC85405B130,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4IIIIIffII',
+                workgroup=_workgroup_5, launch=_staged_launch_3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_staged_f16_8',
+        key=0x9A3C0F5BA09C5CAC,
+        kernel='staged',
+        axes={'dtype': 'f16', 'bits': 8, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('bits == 8', _vector_when_3),
+        ),
+        score=_staged_score_1,
+        scores=_scores_2, place=17,
+        scratch=(('sums', 'f32', _staged_sums_1),),
+        steps=(
+            r.Step(
+                name='quantized_matmul_staged_f16_8_product',
+                key=0x349209B642288D59,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_5, launch=_staged_launch_1,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f16_8_zeros',
+                key=0xB326DBB6B0F78AFE,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'scales', 'f16'),
+                    r.Binding(3, 'zeros', 'f16'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_5, launch=_staged_launch_2,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f16_8_finish',
+                key=0x644CC2559D18DE8F,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4IIIIIffII',
+                workgroup=_workgroup_5, launch=_staged_launch_3,
             ),
         ),
     ),

@@ -14,8 +14,7 @@ def conv2d(
     dilation: tuple[int, ...],
     groups: int,
     activation: str,
-    low: float,
-    high: float,
+    **activation_attrs: float,
 ) -> np.ndarray:
     top, left, bottom, right = padding
     x = np.pad(x, ((0, 0), (0, 0), (top, bottom), (left, right)))
@@ -31,7 +30,7 @@ def conv2d(
         optimize=True,
     ).reshape(batch, outputs, height, width)
     per_channel = None if bias is None else bias[:, None, None]
-    return finish(total, per_channel, residual, activation, low, high)
+    return finish(total, per_channel, residual, activation, **activation_attrs)
 
 
 def oihw_to_ohwi(x: np.ndarray, *, multiple: int) -> np.ndarray:

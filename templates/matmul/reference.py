@@ -11,8 +11,7 @@ def matmul(
     *,
     transpose_b: bool,
     activation: str,
-    low: float,
-    high: float,
+    **activation_attrs: float,
 ) -> np.ndarray:
     product = a @ (b.swapaxes(-1, -2) if transpose_b else b)
-    return finish(product, bias, residual, activation, low, high)
+    return finish(product, bias, residual, activation, **activation_attrs)

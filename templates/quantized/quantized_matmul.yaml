@@ -5,6 +5,7 @@ doc: |
 
   Each row of w is cut into equal groups, a multiple of 8 long, and w = (code - zero) * scale with
   the scale and zero of its group. Codes are unsigned, and fill each word from its lowest bits up.
+include: common/activations.yaml:activation
 inputs:
   a: ..., K
   weight: {shape: "N, words", dtype: i32, doc: "The codes, 32 / bits to a word."}
@@ -16,27 +17,17 @@ outputs:
   y: ..., N
 attrs:
   bits: {type: u32, default: 4, doc: 4 or 8.}
-  activation: {type: enum, values: [none, relu, clip, gelu, silu, sigmoid, tanh], default: none}
-  low: {type: f32, default: 0.0, doc: The lower bound of `clip`.}
-  high: {type: f32, default: 6.0, doc: The upper bound of `clip`.}
 fuse:
   - {op: add, input: bias, from: [a, b], along: -1}
   - {op: add, input: residual, from: [a, b]}
-  - {op: relu, set: {activation: relu}}
-  - {op: clip, set: {activation: clip}, take: [low, high]}
-  - {op: gelu, set: {activation: gelu}}
-  - {op: silu, set: {activation: silu}}
-  - {op: sigmoid, set: {activation: sigmoid}}
-  - {op: tanh, set: {activation: tanh}}
 values:
   M: prod(...)
-  zero: 0
+  zero: 0  # which the compiler cannot fold; see codes.wgsl.j2
   group_size: max(K // max(groups, 1), 8)
 assert:
   - {that: "bits in [4, 8]", else: "`bits` must be 4 or 8"}
   - {that: words * 32 == K * bits, else: "`weight` must have K * bits / 32 words to a row"}
   - {that: K == groups * group_size and group_size % 8 == 0, else: a group must be a multiple of 8 long}
-  - {that: activation != 'clip' or (abs(low) >= 0 and abs(high) >= 0), else: a bound cannot be NaN}
 reference: reference.py:quantized_matmul
 check:
   ranges: {weight: [-2147483648, 2147483647], scales: [-0.02, 0.02], zeros: [0, 15]}
@@ -47,6 +38,8 @@ check:
     - {a: [33, 64], weight: [64, 16], scales: [64, 1], zeros: [64, 1], bits: 8}
     - {a: [3, 0], weight: [5, 0], scales: [5, 0], bias: [5]}
 
+# These scores are ranks, not times: `vector` for up to 8 rows, and for more rows tensor cores, then
+# `tiled`. The smaller terms choose among one kernel's variants.
 kernels:
   vector:
     doc: One row of `a` at a time, reading each weight once.
@@ -60,11 +53,11 @@ kernels:
         - {lanes: 64, rows: 4}
         - {lanes: 64, rows: 8}
     when: group_size * bits % 128 == 0
-    # Many rows to a thread save work, as long as there are threads enough to fill the device.
-    score: >-
-      (0 if M > 8 else 100) + (2 if tile.lanes == (64 if words >= 512 else 32) else 0)
-      + tile.rows / (8 if N * tile.lanes >= 512 * tile.rows * device.multiprocessors else -8)
+    score: (0 if M > 8 else 100) + (2 if lanes_suit else 0) + tile.rows / (8 if fills else -8)
     params:
+      lanes_suit: tile.lanes == (64 if words >= 512 else 32)
+      # Many rows to a thread save work, as long as there are threads enough to fill the device.
+      fills: N * tile.lanes >= 512 * tile.rows * device.multiprocessors
       loads: words // 4
       group_loads: group_size * bits // 128
     specialize: [group_loads, has_zeros]
@@ -93,12 +86,36 @@ kernels:
     when:
       - size in device.matrix_sizes
       - device.min_subgroup_size == lanes
-    score: >-
-      5 if device.kind == 'cpu' else
-      20 + size + (span if M >= side and M * N >= side * side * device.multiprocessors else -span)
+    score: 5 if device.kind == 'cpu' else 20 + size + (span if fills else -span)
     params:
+      fills: M >= side and M * N >= side * side * device.multiprocessors
       lanes: device.subgroup_size
       side: 2 * span * size
     specialize: [lanes]
     workgroup: 4 * lanes
     grid: ceil_div(M, side), ceil_div(N, side)
+
+  staged:
+    doc: One thread for each result, for a device with too few threads or bindings for the others.
+    include: common/product.yaml:last_resort
+    axes:
+      dtype: [f32, f16]
+      bits: [4, 8]
+    scratch:
+      sums: M, N
+    steps:
+      product:
+        template: staged.wgsl.j2
+        params: {stage: "'product'"}
+        workgroup: 128
+        grid: ceil_div(sums.size, 128)
+      zeros:
+        template: staged.wgsl.j2
+        params: {stage: "'zeros'"}
+        workgroup: 128
+        grid: ceil_div(sums.size, 128) if has_zeros else 0
+      finish:
+        template: staged.wgsl.j2
+        params: {stage: "'finish'"}
+        workgroup: 128
+        grid: ceil_div(sums.size, 128)

@@ -24,8 +24,7 @@ def quantized_matmul(
     *,
     bits: int,
     activation: str,
-    low: float,
-    high: float,
+    **activation_attrs: float,
 ) -> np.ndarray:
     product = a @ dequantize(weight, scales, zeros, bits=bits).T
-    return finish(product, bias, residual, activation, low, high)
+    return finish(product, bias, residual, activation, **activation_attrs)

@@ -58,6 +58,13 @@ def test_it_takes_the_shipped_specs(path):
         VALIDATOR.validate(document)
 
 
+def test_a_part_may_supply_what_an_op_requires():
+    VALIDATOR.validate({"op": "f", "include": ["shared.yaml:signature"]})
+    VALIDATOR.validate({"parts": {"step": {"include": "other", "grid": "R", "inputs": {"x": "R"}}}})
+    assert not VALIDATOR.is_valid({"op": "f"})
+    assert not VALIDATOR.is_valid({"parts": {"step": {"gird": "R"}}})
+
+
 def test_it_takes_every_short_form():
     (document,) = load(SHORT_FORMS)
     schema.Op.model_validate(document)

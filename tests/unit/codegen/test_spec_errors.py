@@ -33,7 +33,7 @@ kernels:
 {% import "macros.j2" as m %}
 // Doubles.
 {% for i in range(9) %}
-const c{{ i }} = {{ i }}u;{% assert i < tile.threads, never_evaluated %}
+{% assert i < tile.threads, never_evaluated %}const c{{ i }} = {{ i }}u;
 {% endfor %}
 fn run(global: vec3u) {
   if global.x < params.y_size {
