@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shaderloom.runtime.formats import same_width
+
 FORMAT = 1
 #: The built-in op that changes a tensor's layout.
 CONVERT = "to_layout"
@@ -74,6 +76,7 @@ class Binding:
     dtype: str
     texture: bool
     writable: bool
+    dimensions: int  # 1 for a buffer, and 2 or 3 for a texture
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,7 @@ class Variant:
     axes: Mapping[str, Any]
     layout: str
     dtypes: Mapping[str, str]  # for those of the op's dtype names that it fixes
+    by_width: tuple[str, ...]  # the names for which it serves every dtype of that width
     layouts: Mapping[str, str]
     requires: tuple[str, ...]
     tuned_only: bool  # it runs where tuning or the host names it, and never by its score
@@ -162,6 +166,11 @@ class Variant:
     scratch: tuple[Scratch, ...]
     steps: tuple[Step, ...]
     faults: tuple[str, ...] = ()  # a message for each word of the scratch `faults`
+
+    def serves(self, name: str, dtype: str) -> bool:
+        """Whether one of the op's dtype names may stand for this dtype."""
+        own = self.dtypes.get(name, dtype)
+        return own == dtype or (name in self.by_width and same_width(own, dtype))
 
 
 @dataclass(frozen=True)

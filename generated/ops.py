@@ -319,13 +319,14 @@ def avg_pool2d(
 
 def cast(
     x: _r.T,
-    to: Literal['f32', 'f16', 'i32', 'bool'],
+    to: Literal['f32', 'f16', 'i32', 'bool', 'bf16', 'i8', 'u8', 'u32'],
     *,
     variant: str | int | None = None,
 ) -> _r.T:
     """Converts to another dtype.
-    A float becomes an i32 by rounding toward zero and saturating, and NaN becomes 0. All but 0
-    is true.
+    A float becomes an integer by rounding toward zero and saturating, and NaN becomes 0. An
+    integer
+    wraps around into another. A narrower float is rounded to nearest even. All but 0 is true.
 
     Args:
         x: Shape [...].
@@ -649,7 +650,7 @@ def clip(
     high: float = 3.4e+38,
     variant: str | int | None = None,
 ) -> _r.T:
-    """y = minimum(maximum(x, low), high).
+    """y = minimum(maximum(x, low), high). An integer stops at the limits of its dtype.
 
     Args:
         x: Shape [...].
@@ -833,7 +834,7 @@ def div(
     *,
     variant: str | int | None = None,
 ) -> _r.T:
-    """y = a / b. For i32 it rounds toward zero, and gives 0 where b is 0.
+    """y = a / b. For integers it rounds toward zero, and gives 0 where b is 0.
 
     Args:
         a: Shape [...], broadcast.
@@ -966,7 +967,7 @@ def fmod(
     *,
     variant: str | int | None = None,
 ) -> _r.T:
-    """The remainder with the sign of a, as C's. For i32 it is 0 where b is 0.
+    """The remainder with the sign of a, as C's. For integers it is 0 where b is 0.
 
     Args:
         a: Shape [...], broadcast.
@@ -1511,7 +1512,7 @@ def mod(
     *,
     variant: str | int | None = None,
 ) -> _r.T:
-    """The remainder with the sign of b, as Python's `%`. For i32 it is 0 where b is 0.
+    """The remainder with the sign of b, as Python's `%`. For integers it is 0 where b is 0.
 
     Args:
         a: Shape [...], broadcast.
@@ -1653,7 +1654,7 @@ def pow(
     *,
     variant: str | int | None = None,
 ) -> _r.T:
-    """a to the power of b. For i32, a negative power rounds toward zero.
+    """a to the power of b. For integers, a negative power rounds toward zero.
 
     Args:
         a: Shape [...], broadcast.
@@ -2215,7 +2216,7 @@ def tanh(
 
 def to_layout(
     x: _r.T,
-    to: Literal['row_major', 'channels_last', 'texture_width', 'texture_channels'],
+    to: Literal['row_major', 'channels_last', 'texture_width', 'texture_channels', 'texture_2d'],
     *,
     variant: str | int | None = None,
 ) -> _r.T:

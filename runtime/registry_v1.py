@@ -127,6 +127,8 @@ class Variant:
     place: int = 0
     # The message of each fault that it may report. Its scratch `faults` has a word for each.
     faults: tuple[str, ...] = ()
+    # The dtype names for which it serves every dtype that is as wide as the one in `axes`.
+    by_width: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

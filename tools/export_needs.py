@@ -32,7 +32,7 @@ class Needs:
 
     def __call__(self, op: model.Op, variant: model.Variant) -> bool:
         return any(
-            variant.name not in wrong and all(variant.dtypes.get(k, v) == v for k, v in dtypes)
+            variant.name not in wrong and all(variant.serves(k, v) for k, v in dtypes)
             for dtypes, wrong in self.calls.get(op.name, ())
         )
 

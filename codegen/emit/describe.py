@@ -91,6 +91,7 @@ def _variant(built: Built, home: Signature) -> model.Variant:
         axes=variant.axes,
         layout=variant.axes["layout"],
         dtypes={name: variant.axes[name] for name in dtype_names if name in variant.axes},
+        by_width=variant.by_width,
         layouts={name: operand.layout for name, operand in variant.operands.items()},
         requires=tuple(sorted({name for shader in built.shaders for name in shader.requires})),
         tuned_only=any(variant.axes[axis] not in v for axis, v in variant.model.axes.items()),
@@ -135,7 +136,14 @@ def _step(shader: Shader, binary: Binary) -> model.Step:
         wgsl=binary.wgsl is not None,
         vulkan=shader.source.vulkan,
         bindings=tuple(
-            model.Binding(b.index, b.operand.source, b.operand.dtype, b.operand.texture, b.writable)
+            model.Binding(
+                b.index,
+                b.operand.source,
+                b.operand.dtype,
+                texture=b.operand.texture,
+                writable=b.writable,
+                dimensions=b.operand.arrangement.dimensions,
+            )
             for b in shader.bindings
         ),
         raw=shader.raw,

@@ -18,6 +18,7 @@ DEVICE = {
     "max_bindings": INT,
     "max_binding_bytes": INT,
     "max_texture_extent": INT,
+    "max_texture_extent_2d": INT,
 }
 
 

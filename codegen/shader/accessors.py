@@ -1,16 +1,19 @@
 """The WGSL that reads and writes an operand, whatever its dtype and layout.
 
 Coordinates are a `vec4u` of (n, c, h, w). Each width of access has a binding of its own, named
-`NAME_data`, `NAME_data4` or `NAME_data8`.
+`NAME_data`, `NAME_data4` or `NAME_data8`. A buffer of a packed dtype has only `NAME_words`.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from shaderloom.codegen.spec.variants import Operand
-from shaderloom.runtime.formats import AXES
+from shaderloom.runtime.formats import AXES, DTYPES
 
 #: The member of a `vec4u` of coordinates that holds each axis.
 MEMBER = dict(zip(AXES, "xyzw", strict=True))
+#: A template may write `{{ dtype }}` as a type. Where WGSL has none, it is the type computed in.
+ALIASES = {name: f"alias {name} = {d.computed};\n" for name, d in DTYPES.items() if d.packed}
 
 
 @dataclass(frozen=True)
@@ -23,26 +26,46 @@ class Refusal:
 
 def bindings(operand: Operand) -> dict[str, int]:
     """The names of an operand's bindings, and the elements in one item of each."""
+    if operand.element.packed and not operand.texture:
+        return {f"{operand.name}_words": 4}
     widths = {"": 1} if operand.texture else {"": 1, "4": 4}
     if operand.element.stored == "f16" and not operand.texture:
         widths["8"] = 8
     return {f"{operand.name}_data{suffix}": width for suffix, width in widths.items()}
 
 
-def declaration(operand: Operand, name: str, writable: bool) -> str:
+def is_atomic(operand: Operand, called: Container[str]) -> bool:
+    """Whether a shader that calls these names stores parts of words, which threads may share."""
+    name = operand.name
+    partial = (f"store_{name}", f"store_{name}_at", f"store4_{name}_at")
+    packed = operand.element.packed and not operand.texture
+    return packed and operand.role != "input" and any(store in called for store in partial)
+
+
+def declaration(operand: Operand, name: str, writable: bool, atomic: bool = False) -> str:
     texel, sides = operand.element.texel, operand.arrangement.dimensions
     if operand.texture and writable:
         return f"var {name}: texture_storage_{sides}d<{texel.webgpu}, write>;"
     if operand.texture:
         return f"var {name}: texture_{sides}d<{texel.scalar}>;"
-    stored = operand.element.stored
-    item = {1: stored, 4: f"vec4<{stored}>", 8: "vec4u"}[bindings(operand)[name]]
+    if stored := operand.element.stored:
+        item = {1: stored, 4: f"vec4<{stored}>", 8: "vec4u"}[bindings(operand)[name]]
+    else:
+        item = "atomic<u32>" if atomic else _vector_of_words(operand.element.nbytes)
     return f"var<storage, {'read_write' if writable else 'read'}> {name}: array<{item}>;"
 
 
-def functions(operand: Operand) -> dict[str, str | Refusal]:
+def _vector_of_words(count: int) -> str:
+    return "u32" if count == 1 else f"vec{count}u"
+
+
+def functions(operand: Operand, atomic: bool = False) -> dict[str, str | Refusal]:
     """Every accessor of an operand, by name. A shader gets those that it calls."""
-    writer = _Texture(operand) if operand.texture else _Buffer(operand)
+    writer: _Writer
+    if operand.texture:
+        writer = _Texture(operand)
+    else:
+        writer = _PackedBuffer(operand, atomic) if operand.element.packed else _Buffer(operand)
     writer.write()
     found = writer.found
     for name in found:
@@ -61,6 +84,11 @@ def _flattened(terms: list[tuple[str, str]]) -> str:
         outer = f"({text})" if count else text
         text = f"{outer} * {size} + {coordinate}"
     return text
+
+
+def _lanes(text: str) -> str:
+    """A vector of four, in which `#` stands for each lane in turn."""
+    return f"vec4({', '.join(text.replace('#', lane) for lane in 'xyzw')})"
 
 
 class _Writer:
@@ -87,6 +115,15 @@ class _Writer:
         return value if self.stored == self.type else f"{kind}({value})"
 
     def write(self) -> None:
+        if (element := self.operand.element).packed:
+            self.define(f"$_decode(bits: u32) -> {self.type}", f"return {element.decode};")
+            self.define(f"$_encode(value: {self.type}) -> u32", *element.encode)
+            self.define(
+                f"$_decode4(bits: vec4u) -> {self.type4}", f"return {_lanes('$_decode(bits.#)')};"
+            )
+            self.define(
+                f"$_encode4(value: {self.type4}) -> vec4u", f"return {_lanes('$_encode(value.#)')};"
+            )
         self.define(
             "$_coords(i: u32) -> vec4u",
             "let dims = params.$_dims;",
@@ -118,7 +155,15 @@ class _Writer:
 
 class _Buffer(_Writer):
     def __init__(self, operand: Operand) -> None:
-        super().__init__(operand, str(operand.element.stored))
+        super().__init__(operand, operand.element.stored or "u32")
+
+    def load(self, offset: str) -> str:
+        """The expression for the element at an offset in storage."""
+        return self.widen(f"$_data[{offset}]")
+
+    def store(self, offset: str, value: str) -> str:
+        """The statement that stores one there."""
+        return f"$_data[{offset}] = {self.narrow(value)};"
 
     def write(self) -> None:
         super().write()
@@ -134,33 +179,30 @@ class _Buffer(_Writer):
                 f"return {_flattened(terms)};",
             )
         for suffix, argument, where in (("", "i: u32", of_index), ("_at", "at: vec4u", offset)):
-            value = self.widen(f"$_data[{where}]")
-            self.define(f"load_${suffix}({argument}) -> {one}", f"return {value};")
-            self.define(
-                f"store_${suffix}({argument}, value: {one})",
-                f"$_data[{where}] = {self.narrow('value')};",
-            )
-        self.define(f"load4_$(v: u32) -> {four}", f"return {self.widen('$_data4[v]', True)};")
-        self.define(
-            f"store4_$(v: u32, value: {four})", f"$_data4[v] = {self.narrow('value', True)};"
-        )
-        self._eight()
+            self.define(f"load_${suffix}({argument}) -> {one}", f"return {self.load(where)};")
+            self.define(f"store_${suffix}({argument}, value: {one})", self.store(where, "value"))
+        self._vectors()
         room = (f"let first = {offset};", f"let room = params.$_dims.{self.axis} - at.{self.axis};")
-        lanes = [(f"room > {n}u", f"$_data[first + {n}u]", lane) for n, lane in enumerate("xyzw")]
+        lanes = [(f"room > {n}u", f"first + {n}u", f"value.{c}") for n, c in enumerate("xyzw")]
         self.define(
             f"load4_$_at(at: vec4u) -> {four}",
             *room,
             f"var value = {four}();",
-            *(f"if {fits} {{ value.{lane} = {self.widen(item)}; }}" for fits, item, lane in lanes),
+            *(f"if {fits} {{ {lane} = {self.load(where)}; }}" for fits, where, lane in lanes),
             "return value;",
         )
         self.define(
             f"store4_$_at(at: vec4u, value: {four})",
             *room,
-            *(f"if {f} {{ {item} = {self.narrow(f'value.{lane}')}; }}" for f, item, lane in lanes),
+            *(f"if {fits} {{ {self.store(where, lane)} }}" for fits, where, lane in lanes),
         )
 
-    def _eight(self) -> None:
+    def _vectors(self) -> None:
+        four = self.type4
+        self.define(f"load4_$(v: u32) -> {four}", f"return {self.widen('$_data4[v]', True)};")
+        self.define(
+            f"store4_$(v: u32, value: {four})", f"$_data4[v] = {self.narrow('value', True)};"
+        )
         if self.stored == "f32":
             body = ["return mat2x4f($_data4[2u * v], $_data4[2u * v + 1u]);"]
         elif self.stored == "f16":
@@ -174,9 +216,99 @@ class _Buffer(_Writer):
         self.define("load8_$(v: u32) -> mat2x4f", *body)
 
 
+class _PackedBuffer(_Buffer):
+    """Elements share 32-bit words, the first in the low bits, so no device feature is needed.
+
+    A vector of four fills whole words, and is stored plainly. One element is stored by two atomics
+    that touch its own bits alone, so threads never undo each other's stores to the same word.
+    """
+
+    def __init__(self, operand: Operand, atomic: bool) -> None:
+        super().__init__(operand)
+        self.atomic = atomic
+        self.words = operand.element.nbytes  # in a vector of four
+        self.bits = 8 * operand.element.nbytes
+        self.per_word = 32 // self.bits
+
+    def load(self, offset: str) -> str:
+        return f"$_read({offset})"
+
+    def store(self, offset: str, value: str) -> str:
+        return f"$_write({offset}, {value});"
+
+    def write(self) -> None:
+        mask, index = self.operand.element.mask, f"offset / {self.per_word}u"
+        shift = f"let shift = offset % {self.per_word}u * {self.bits}u;"
+        word = f"$_words[{index}]"
+        if self.atomic:
+            word = f"atomicLoad(&{word})"
+        elif self.words > 1:
+            word = f"$_words[offset / 4u][{index} % {self.words}u]"
+        super().write()
+        self.define(
+            f"$_read(offset: u32) -> {self.type}",
+            shift,
+            f"return $_decode(({word} >> shift) & {mask});",
+        )
+        self.define(
+            f"$_write(offset: u32, value: {self.type})",
+            shift,
+            f"atomicAnd(&$_words[{index}], ~({mask} << shift));",
+            f"atomicOr(&$_words[{index}], $_encode(value) << shift);",
+        )
+        name, dtype = self.operand.name, self.operand.dtype
+        for binding in (f"{name}_data", f"{name}_data4", f"{name}_data8"):
+            self.found[binding] = Refusal(
+                f"there is no `{binding}`, since WGSL has no array of {dtype}",
+                f"use load_{name} and store_{name}, or their forms for vectors",
+            )
+
+    def _vectors(self) -> None:
+        vector, mask = _vector_of_words(self.words), self.operand.element.mask
+        members = [f".{lane}" for lane in "xyzw"[: self.words]] if self.words > 1 else [""]
+        fetch, stores = "$_words[v]", ["$_words[v] = words;"]
+        if self.atomic:
+            places = [f"&$_words[{self.words}u * v + {n}u]" for n in range(self.words)]
+            fetch = f"{vector}({', '.join(f'atomicLoad({place})' for place in places)})"
+            pairs = zip(places, members, strict=True)
+            stores = [f"atomicStore({place}, words{member});" for place, member in pairs]
+        holders = ", ".join(f"words{members[lane // self.per_word]}" for lane in range(4))
+        shifts = f"vec4u({', '.join(f'{lane * self.bits % 32}u' for lane in range(4))})"
+        self.define(
+            f"load4_$(v: u32) -> {self.type4}",
+            f"let words = {fetch};",
+            f"return $_decode4((vec4u({holders}) >> {shifts}) & vec4u({mask}));",
+        )
+        joined = [
+            " | ".join(f"bits.{lane}" for lane in "xyzw"[first : first + self.per_word])
+            for first in range(0, 4, self.per_word)
+        ]
+        self.define(
+            f"store4_$(v: u32, value: {self.type4})",
+            f"let bits = $_encode4(value) << {shifts};",
+            f"let words = {vector}({', '.join(joined)});",
+            *stores,
+        )
+        if self.type == "f32":
+            both = "load4_$(2u * v), load4_$(2u * v + 1u)"
+            self.define("load8_$(v: u32) -> mat2x4f", f"return mat2x4f({both});")
+
+
 class _Texture(_Writer):
     def __init__(self, operand: Operand) -> None:
         super().__init__(operand, operand.element.texel.scalar)
+
+    def widen(self, value: str, vector: bool = False) -> str:
+        if self.operand.element.packed and self.stored == "u32":
+            return f"$_decode{'4' if vector else ''}({value})"
+        return super().widen(value, vector)
+
+    def narrow(self, value: str, vector: bool = False) -> str:
+        if not self.operand.element.packed:
+            return super().narrow(value, vector)
+        # Devices differ on a value that a channel cannot hold, so it is wrapped first.
+        bits = f"$_encode4({value})"
+        return bits if self.stored == "u32" else f"$_decode4({bits})"
 
     def _term(self, axis: str) -> tuple[str, str]:
         """The coordinate on an axis and the size of that axis, both in texels."""

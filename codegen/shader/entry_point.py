@@ -20,7 +20,7 @@ _ARGUMENTS = {
 }
 _HEADS = {
     "wgsl": re.compile(r"\bfn\s+(element|run)\s*\(([^)]*)\)"),
-    "glsl": re.compile(r"\b(?:void|float|int|bool)\s+(element|run)\s*\(([^)]*)\)"),
+    "glsl": re.compile(r"\b(?:void|float|int|uint|bool)\s+(element|run)\s*\(([^)]*)\)"),
 }
 _UNFOLD = """\
   var group = id;

@@ -8,6 +8,7 @@ from typing import Any
 
 from shaderloom.codegen.errors import BuildError, fail
 from shaderloom.codegen.spec.documents import read_text
+from shaderloom.codegen.spec.formats import facts
 from shaderloom.codegen.spec.variants import Step, Variant
 
 from .jinja import ENUMS, Renderer, wrap
@@ -72,6 +73,7 @@ def _context(variant: Variant, step: Step) -> dict[str, Any]:
         kind = operand.element.computed
         context[name] = {"name": name, "type": kind, "texture": operand.texture}
         context[name] |= {"dtype": operand.dtype, "layout": operand.layout}
+        context[name] |= facts(operand.dtype)
     if step.workgroup and not step.sizes and all(size.static for size in step.workgroup):
         a, b, c = (size.value for size in step.workgroup)
         context["workgroup"] = {"x": a, "y": b, "z": c, "threads": a * b * c}

@@ -9,10 +9,20 @@ from shaderloom.runtime.formats import AXES, Layout
 from .accessors import MEMBER
 
 
+def by_vector(target: Operand) -> bool:
+    """Whether a thread fills four elements, since one is less than a texel or a word.
+
+    A packed tensor that is updated in place may be a view, so nothing past its end is touched.
+    """
+    return target.texture or (target.element.packed and target.role != "update")
+
+
 def walk(target: Operand, *, by_index: bool) -> list[str]:
     """`by_index` tells that `element` takes a row-major index, and not coordinates."""
     if target.texture:
         return _walk_texels(target, "$_index(at)" if by_index else "at")
+    if by_vector(target):
+        return _walk_words(target, by_index)
     setup, argument = _locate(target.arrangement, "position", by_index)
     store = "store_$_at(at" if setup else "store_$(position"
     steps = [*setup, f"{store}, element({argument}));"]
@@ -37,6 +47,21 @@ def _locate(layout: Layout, offset: str, by_index: bool) -> tuple[list[str], str
         f"let at = vec4u({', '.join(at[axis] for axis in AXES)});",
     ]
     return lines, "$_index(at)" if by_index else "at"
+
+
+def _walk_words(target: Operand, by_index: bool) -> list[str]:
+    setup, argument = _locate(target.arrangement, "offset", by_index)
+    return [
+        "if position < params.$_vectors {",
+        f"  var value = vec4<{target.element.computed}>();",
+        "  let end = min(4u * position + 4u, params.$_size);",
+        "  for (var offset = 4u * position; offset < end; offset++) {",
+        *(f"    {line}" for line in setup),
+        f"    value[offset % 4u] = element({argument});",
+        "  }",
+        "  store4_$(position, value);",
+        "}",
+    ]
 
 
 def _walk_texels(target: Operand, argument: str) -> list[str]:

@@ -13,12 +13,13 @@ from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.codegen.spec.variants import Operand, Step, Variant, workgroup_symbol
 from shaderloom.codegen.wgsl import glsl_name
 
-from . import accessors, entry_point, params, zeroing
+from . import accessors, entry_point, params, walks, zeroing
 from .params import Param
 from .raw.text import blank_comments
 from .source import Binding, Shader, Source, header, vulkan_version
 
 ELEMENT_THREADS = 256
+LEAST_THREADS = 128  # in a workgroup, on any device
 
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _DEFINED = {
@@ -168,9 +169,12 @@ class _Frame:
         elif model.grid is not None:
             raise fail(self.at("grid"), "the toolkit sets an `element` kernel's grid", "remove it")
         else:
-            count = f"{target.name}.{'vectors' if target.texture else 'size'}"
+            count = f"{target.name}.{'vectors' if walks.by_vector(target) else 'size'}"
             texts = [f"ceil_div({count}, workgroup.x * workgroup.y * workgroup.z)"]
-        workgroup = workgroup or tuple(map(x.constant, (ELEMENT_THREADS, 1, 1)))
+        if not workgroup:
+            most = f"min({ELEMENT_THREADS}, device.max_workgroup_threads)"
+            sizes = (str(LEAST_THREADS) if self.by_naga else most, "1", "1")
+            workgroup = tuple(self.step.scope.compile(size, self.at(), x.INT) for size in sizes)
         flexible = bool(self.step.sizes) or not all(size.static for size in workgroup)
         if flexible and self.by_naga:
             cause = "naga needs a workgroup size that is known at build time"
@@ -183,19 +187,20 @@ class _Frame:
 
     def _support(self, main: str) -> tuple[str, set[str]]:
         """The accessors, helpers and enum constants that are used, and every word in sight."""
-        offered: dict[str, str | accessors.Refusal] = dict(_prelude())
+        offered: dict[str, str | accessors.Refusal] = {**_prelude(), **accessors.ALIASES}
         offered |= faults.functions(self.variant.model)
         for name, attr in self.variant.signature.spec.op.attrs.items():
             offered |= {
                 f"{name}_{v}": f"const {name}_{v} = {i}u;\n" for i, v in enumerate(attr.values)
             }
+        words = set(_WORD.findall(self.code + main))
         for operand in self.step.operands.values():
-            if clash := offered.keys() & (functions := _accessors(operand)).keys():
+            functions = _accessors(operand, accessors.is_atomic(operand, words))
+            if clash := offered.keys() & functions.keys():
                 cause = f"two things would be called `{min(clash)}`"
                 raise fail(self.step.scope.symbol(operand.name).place, cause, "rename the operand")
             offered |= functions
         own = set(_DEFINED[self.language].findall(self.code))
-        words = set(_WORD.findall(self.code + main))
         problems, queue = [], sorted(words - own)
         for word in queue:
             place = partial(self._place_of, rf"\b{word}\b")
@@ -239,7 +244,8 @@ class _Frame:
                 raise fail(self._place_of(rf"\bstore4?_{operand.name}"), cause, fix)
             for name in names:
                 bindings.append(Binding(len(lines), operand, writable))
-                declared = accessors.declaration(operand, name, writable)
+                atomic = accessors.is_atomic(operand, words)
+                declared = accessors.declaration(operand, name, writable, atomic)
                 lines.append(f"@group(0) @binding({len(lines)}) {declared}")
         return tuple(bindings), lines
 

@@ -13,10 +13,14 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
     model_validator,
 )
 
 from shaderloom.runtime import formats
+
+from .formats import ALL_WIDTHS, GROUPS, expand_groups
 
 DTYPES = tuple(formats.DTYPES)
 LAYOUTS = tuple(formats.LAYOUTS)
@@ -90,9 +94,11 @@ def _words(value: Any) -> Any:
     """An enum's list of words is short for a mapping that says nothing more of each."""
     if isinstance(value, dict):
         return {word: {} if meaning is None else meaning for word, meaning in value.items()}
+    if isinstance(value, str) and value in GROUPS:
+        value = [value]
     if not isinstance(value, list) or not all(isinstance(word, str) for word in value):
         raise ValueError("list an enum's words in [ ], and quote any that YAML reads otherwise")
-    return {word: {} for word in value}
+    return {word: {} for word in expand_groups(value)}
 
 
 def _short_for(name: str) -> BeforeValidator:
@@ -108,6 +114,7 @@ Triple = Annotated[list[str], Field(min_length=1, max_length=3), BeforeValidator
 Range = Annotated[list[str], Field(min_length=2, max_length=2), BeforeValidator(_commas)]
 Scalar = bool | int | float | str
 Listed = BeforeValidator(_listed)
+Grouped = AfterValidator(expand_groups)
 
 
 class _Model(BaseModel):
@@ -245,7 +252,7 @@ class Step(_Model):
 
 class Kernel(Step):
     doc: Doc = ""
-    axes: dict[Name, Annotated[list[Any], Field(min_length=1), Listed]] = {}
+    axes: dict[Name, Annotated[list[Any], Field(min_length=1), Listed, Grouped]] = {}
     exclude: Annotated[list[Any], Listed] = []
     requires: Annotated[list[Feature], Listed] = []
     when: Annotated[list[Expression], Listed] = []
@@ -257,6 +264,21 @@ class Kernel(Step):
     steps: dict[Name, Step] = {}
     faults: Faults = {}
     check: Check = Check()
+    _by_width: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def by_width(self) -> tuple[str, ...]:
+        """The axes that list `all_widths`."""
+        return self._by_width
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_widths(cls, data: Any, validate: "ModelWrapValidatorHandler[Kernel]") -> "Kernel":
+        kernel = validate(data)
+        if isinstance(data, dict):
+            axes = data.get("axes", {}).items()
+            kernel._by_width = tuple(name for name, given in axes if ALL_WIDTHS in _listed(given))
+        return kernel
 
 
 class Op(_Model):

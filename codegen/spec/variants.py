@@ -16,6 +16,7 @@ from shaderloom.runtime import formats
 
 from . import faults, schema
 from .cost_names import KernelCosts
+from .formats import ALL_WIDTHS, GROUPS, constant, expand_groups
 from .scopes import Scope, Symbol
 from .signatures import Signature, collecting, has_lead, shaped
 from .specs import Spec
@@ -34,11 +35,13 @@ class Operand:
     role: str  # input, update, output or scratch
     source: str  # its name in the op; a loop's item has another in the shader
     broadcast: bool = False
+    bits: bool = False  # it stands for any dtype of its width
 
     @property
     def element(self) -> formats.Dtype:
         """The record of its dtype."""
-        return formats.DTYPES[self.dtype]
+        record = formats.DTYPES[self.dtype]
+        return record.as_bits if self.bits else record
 
     @property
     def arrangement(self) -> formats.Layout:
@@ -78,6 +81,13 @@ class Variant:
     @property
     def model(self) -> schema.Kernel:
         return faults.kernel_of(self.signature.spec, self.kernel)
+
+    @property
+    def by_width(self) -> tuple[str, ...]:
+        """The dtype names for which it serves every dtype that is as wide as its own."""
+        op = self.signature.spec.op
+        models = (op.inputs | op.outputs).items()
+        return tuple(dict.fromkeys(m.dtype for name, m in models if self.operands[name].bits))
 
     @property
     def names(self) -> list[str]:
@@ -194,7 +204,7 @@ class _Kernel:
             if baked:
                 text = f"{axis} == {value!r}"
                 when.append((text, self.signature.scope.compile(text, place)))
-            symbol = Symbol(axis, place, x.constant(value), local=True)
+            symbol = Symbol(axis, place, constant(value), local=True)
             if baked:
                 attr = self.signature.scope.symbol(axis)
                 symbol = replace(attr, use=replace(symbol.use, choices=attr.use.choices))
@@ -256,7 +266,9 @@ class _Kernel:
                 return any(match(value, item) for item in pattern)
             return bool(value == pattern)
 
-        return match(axes[axis], wanted)
+        if isinstance(wanted, str) and wanted in GROUPS:
+            wanted = [wanted]
+        return match(axes[axis], expand_groups(wanted) if isinstance(wanted, list) else wanted)
 
     def _operands(self, axes: dict[str, Any], scope: Scope) -> dict[str, Operand]:
         operands = {}
@@ -283,7 +295,20 @@ class _Kernel:
             place = self.at("scratch", name)
             make = partial(shaped, scope, name, scratch.shape, place)
             scope.defer(name, place, partial(lambda m, o: _described(m(), o), make, operand))
+        for name in self._by_width(axes, operands):
+            operands[name] = replace(operands[name], bits=True)
         return operands
+
+    def _by_width(self, axes: dict[str, Any], operands: dict[str, Operand]) -> Iterator[str]:
+        """The operands that stand for any dtype of their width. A texture has its own format."""
+        models = self.op.inputs | self.op.outputs | self.model.scratch
+        for axis in self.model.by_width:
+            if axis in self.op.attrs:
+                cause = f"`{ALL_WIDTHS}` cannot be on `{axis}`, which bakes in an attr"
+                raise fail(self.at("axes", axis), cause, "use `all_dtypes`")
+            names = [name for name, model in models.items() if model.dtype == axis]
+            if axes[axis] in GROUPS[ALL_WIDTHS] and not any(operands[n].texture for n in names):
+                yield from names
 
     def _resolve(self, word: str, axes: dict[str, Any], known: tuple[str, ...], what: str) -> str:
         """A dtype or layout, given outright or as the name of an axis."""
@@ -352,8 +377,8 @@ def _described(symbol: Symbol, operand: Operand) -> Symbol:
     if operand.texture:
         vectors = x.call("prod", x.INT, x.call("texels", x.INTS, shape, x.constant(operand.layout)))
     members = {
-        "dtype": replace(x.constant(operand.dtype), choices=schema.DTYPES),
-        "layout": replace(x.constant(operand.layout), choices=schema.LAYOUTS),
+        "dtype": replace(constant(operand.dtype), choices=schema.DTYPES),
+        "layout": replace(constant(operand.layout), choices=schema.LAYOUTS),
         "vectors": vectors,
     }
     return replace(symbol, use=replace(symbol.use, members={**symbol.use.members, **members}))

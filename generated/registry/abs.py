@@ -9,13 +9,13 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (t1,),
     )
 
@@ -24,7 +24,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_width')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_width'), *t1, t2),
     )
 
@@ -33,15 +33,24 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_channels')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_channels'), *t1, t2),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.texels(e.y, 'texture_2d')
+    t2 = r.prod(t1)
+    return r.Launch(
+        (-(-t2 // workgroup[0]), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t1, t2),
+    )
+
+
+def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 1023) // 1024, 1, 1),
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
         (t1,),
     )
 
@@ -59,83 +68,102 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='abs_stream_f32_row_major',
-        key=0x6F76440373229121,
+        key=0xBE8DBDF5EC94825B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='abs_stream_f32_row_major',
-                key=0x6F76440373229121,
+                key=0xBE8DBDF5EC94825B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f32_channels_last',
-        key=0xDCAE37F71ED81E2B,
+        key=0xCF4CF700B8FFF007,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='abs_stream_f32_channels_last',
-                key=0xDCAE37F71ED81E2B,
+                key=0xCF4CF700B8FFF007,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f32_texture_width',
-        key=0x6C261674BCDF3711,
+        key=0x2D3B92140DA8637C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='abs_stream_f32_texture_width',
-                key=0x6C261674BCDF3711,
+                key=0x2D3B92140DA8637C,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f32_texture_channels',
-        key=0xDBAB9D474D008757,
+        key=0xE6477AF55A492266,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='abs_stream_f32_texture_channels',
-                key=0xDBAB9D474D008757,
+                key=0xE6477AF55A492266,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='abs_stream_f32_texture_2d',
+        key=0xDD88CC7C467298FA,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='abs_stream_f32_texture_2d',
+                key=0xDD88CC7C467298FA,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f16_row_major',
-        key=0xC43DD78209C07E1C,
+        key=0x9532B604AE011CF8,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -143,19 +171,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='abs_stream_f16_row_major',
-                key=0xC43DD78209C07E1C,
+                key=0x9532B604AE011CF8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f16_channels_last',
-        key=0x34E9A302889306CF,
+        key=0x05C7F043FB8FF5BD,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -163,70 +191,165 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='abs_stream_f16_channels_last',
-                key=0x34E9A302889306CF,
+                key=0x05C7F043FB8FF5BD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f16_texture_width',
-        key=0x448C2782641D9524,
+        key=0x5360A1F8CDDD5763,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='abs_stream_f16_texture_width',
-                key=0x448C2782641D9524,
+                key=0x5360A1F8CDDD5763,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f16_texture_channels',
-        key=0x20791A58BF448E86,
+        key=0xEB1E7788AA048DEF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='abs_stream_f16_texture_channels',
-                key=0x20791A58BF448E86,
+                key=0xEB1E7788AA048DEF,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='abs_stream_f16_texture_2d',
+        key=0xDE58574692E7682E,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='abs_stream_f16_texture_2d',
+                key=0xDE58574692E7682E,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_i32_row_major',
-        key=0xF6349764330679FD,
+        key=0xB2C704713C2B1361,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='abs_stream_i32_row_major',
-                key=0xF6349764330679FD,
+                key=0xB2C704713C2B1361,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='abs_stream_bf16_row_major',
+        key=0xAFD0B05F50E8AF35,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='abs_stream_bf16_row_major',
+                key=0xAFD0B05F50E8AF35,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='abs_stream_i8_row_major',
+        key=0x488EC1143329E721,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='abs_stream_i8_row_major',
+                key=0x488EC1143329E721,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='abs_stream_u8_row_major',
+        key=0x5047C92E04234EB9,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='abs_stream_u8_row_major',
+                key=0x5047C92E04234EB9,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='abs_stream_u32_row_major',
+        key=0x9EAF74D111C9A6CE,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='abs_stream_u32_row_major',
+                key=0x9EAF74D111C9A6CE,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),

@@ -13,13 +13,13 @@ def _stream_when_1(e: r.Env) -> bool:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (t1,),
     )
 
@@ -36,10 +36,26 @@ def _stream_when_4(e: r.Env) -> bool:
     return bool(e.to == 'bool')
 
 
+def _stream_when_5(e: r.Env) -> bool:
+    return bool(e.to == 'bf16')
+
+
+def _stream_when_6(e: r.Env) -> bool:
+    return bool(e.to == 'i8')
+
+
+def _stream_when_7(e: r.Env) -> bool:
+    return bool(e.to == 'u8')
+
+
+def _stream_when_8(e: r.Env) -> bool:
+    return bool(e.to == 'u32')
+
+
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 1023) // 1024, 1, 1),
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
         (t1,),
     )
 
@@ -51,7 +67,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'to'),),
     attrs=(
-        r.Attr('to', 'enum', values=('f32', 'f16', 'i32', 'bool')),
+        r.Attr('to', 'enum', values=('f32', 'f16', 'i32', 'bool', 'bf16', 'i8', 'u8', 'u32')),
     ),
     derive=_derive_1,
 )
@@ -59,7 +75,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='cast_stream_f32_row_major_f32',
-        key=0xF6E8D19A0E79B8D3,
+        key=0x21F34CF9380C2616,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -69,19 +85,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_f32',
-                key=0xF6E8D19A0E79B8D3,
+                key=0x21F34CF9380C2616,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_f16',
-        key=0xA742B784FA4E482A,
+        key=0x775A5FCC28CECFDE,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -92,19 +108,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_f16',
-                key=0xA742B784FA4E482A,
+                key=0x775A5FCC28CECFDE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_i32',
-        key=0x46CF9336AE26B241,
+        key=0x4213E7D12142DDB6,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -114,19 +130,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_i32',
-                key=0x46CF9336AE26B241,
+                key=0x4213E7D12142DDB6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_bool',
-        key=0x8BCACAF4FAB18EFC,
+        key=0xBA63E4F4071B9FC6,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -136,19 +152,107 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_bool',
-                key=0x8BCACAF4FAB18EFC,
+                key=0xBA63E4F4071B9FC6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f32_row_major_bf16',
+        key=0x01D22BB3688AD3EE,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f32_row_major_bf16',
+                key=0x01D22BB3688AD3EE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f32_row_major_i8',
+        key=0xE102BE78B50F3083,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f32_row_major_i8',
+                key=0xE102BE78B50F3083,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f32_row_major_u8',
+        key=0x2620EB5EF102B711,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f32_row_major_u8',
+                key=0x2620EB5EF102B711,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f32_row_major_u32',
+        key=0x5E5CC5ACDF81597E,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f32_row_major_u32',
+                key=0x5E5CC5ACDF81597E,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_channels_last_f16',
-        key=0x4E431C3664BB089E,
+        key=0xB90E07E20B734C94,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'f16'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -159,19 +263,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f32_channels_last_f16',
-                key=0x4E431C3664BB089E,
+                key=0xB90E07E20B734C94,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_f32',
-        key=0xD4D54E7D7DCA311D,
+        key=0x054203B7C7EE9AF1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -182,19 +286,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_f32',
-                key=0xD4D54E7D7DCA311D,
+                key=0x054203B7C7EE9AF1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_f16',
-        key=0x92778243DFFF2921,
+        key=0x9EE302501091EC85,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -205,19 +309,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_f16',
-                key=0x92778243DFFF2921,
+                key=0x9EE302501091EC85,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_i32',
-        key=0x363019E8BB2D9C23,
+        key=0x09E5519DBD375122,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -228,19 +332,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_i32',
-                key=0x363019E8BB2D9C23,
+                key=0x09E5519DBD375122,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_bool',
-        key=0xAF5429115AC99280,
+        key=0xAFA43886E621A681,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -251,19 +355,111 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_bool',
-                key=0xAF5429115AC99280,
+                key=0xAFA43886E621A681,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f16_row_major_bf16',
+        key=0x80FD5DF6F965C4AE,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f16_row_major_bf16',
+                key=0x80FD5DF6F965C4AE,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f16_row_major_i8',
+        key=0x49F98AFF7C7FD475,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f16_row_major_i8',
+                key=0x49F98AFF7C7FD475,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f16_row_major_u8',
+        key=0x890B624773B436D5,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f16_row_major_u8',
+                key=0x890B624773B436D5,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_f16_row_major_u32',
+        key=0x73987D0035AE6462,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_f16_row_major_u32',
+                key=0x73987D0035AE6462,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_channels_last_f32',
-        key=0xB2A438EA245A85A9,
+        key=0x7DA3FB80FF9B8B03,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -274,19 +470,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_f16_channels_last_f32',
-                key=0xB2A438EA245A85A9,
+                key=0x7DA3FB80FF9B8B03,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_f32',
-        key=0x46232B91F93C7E68,
+        key=0x8F2798ABC1C4CE03,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -296,19 +492,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_f32',
-                key=0x46232B91F93C7E68,
+                key=0x8F2798ABC1C4CE03,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_f16',
-        key=0x77ADBCBA9DEB4445,
+        key=0x31F6CE8AC6C03D5B,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -319,19 +515,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_f16',
-                key=0x77ADBCBA9DEB4445,
+                key=0x31F6CE8AC6C03D5B,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_i32',
-        key=0x1FEAAA18B41AF10A,
+        key=0xD28C0D7F63453391,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -341,19 +537,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_i32',
-                key=0x1FEAAA18B41AF10A,
+                key=0xD28C0D7F63453391,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_bool',
-        key=0xC225577DE1C70574,
+        key=0xACBE41C2677D9863,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -363,19 +559,107 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_bool',
-                key=0xC225577DE1C70574,
+                key=0xACBE41C2677D9863,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i32_row_major_bf16',
+        key=0x7922B15C103FAD75,
+        kernel='stream',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i32_row_major_bf16',
+                key=0x7922B15C103FAD75,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i32_row_major_i8',
+        key=0x5FC4304ECC8A614E,
+        kernel='stream',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i32_row_major_i8',
+                key=0x5FC4304ECC8A614E,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i32_row_major_u8',
+        key=0x41D666BF4E58C73E,
+        kernel='stream',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i32_row_major_u8',
+                key=0x41D666BF4E58C73E,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i32_row_major_u32',
+        key=0x54F338EB092FBFD6,
+        kernel='stream',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i32_row_major_u32',
+                key=0x54F338EB092FBFD6,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_f32',
-        key=0x346877B0FC7DAF1B,
+        key=0x634D0FAEAB25E0E4,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -385,19 +669,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_f32',
-                key=0x346877B0FC7DAF1B,
+                key=0x634D0FAEAB25E0E4,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_f16',
-        key=0x6DECEB4043466794,
+        key=0x2F3E61B0151FCB7E,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -408,19 +692,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_f16',
-                key=0x6DECEB4043466794,
+                key=0x2F3E61B0151FCB7E,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_i32',
-        key=0x08DB2DA998003655,
+        key=0x48A53077EDAE327D,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -430,19 +714,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_i32',
-                key=0x08DB2DA998003655,
+                key=0x48A53077EDAE327D,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_bool',
-        key=0x4A128621941C8A3E,
+        key=0x839D1AC88DEE3EAA,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -452,13 +736,809 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_bool',
-                key=0x4A128621941C8A3E,
+                key=0x839D1AC88DEE3EAA,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bool_row_major_bf16',
+        key=0xC3D9DF28C43AF7C4,
+        kernel='stream',
+        axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bool_row_major_bf16',
+                key=0xC3D9DF28C43AF7C4,
+                bindings=(
+                    r.Binding(1, 'x', 'bool'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bool_row_major_i8',
+        key=0xC25B5E90918EF2EE,
+        kernel='stream',
+        axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bool_row_major_i8',
+                key=0xC25B5E90918EF2EE,
+                bindings=(
+                    r.Binding(1, 'x', 'bool'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bool_row_major_u8',
+        key=0xA1E3BFD4C1B58BD0,
+        kernel='stream',
+        axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bool_row_major_u8',
+                key=0xA1E3BFD4C1B58BD0,
+                bindings=(
+                    r.Binding(1, 'x', 'bool'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bool_row_major_u32',
+        key=0x18BA1BFCA9AB1F4D,
+        kernel='stream',
+        axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bool_row_major_u32',
+                key=0x18BA1BFCA9AB1F4D,
+                bindings=(
+                    r.Binding(1, 'x', 'bool'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_f32',
+        key=0xE3FA8726A636AE37,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'f32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'f32'", _stream_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_f32',
+                key=0xE3FA8726A636AE37,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_f16',
+        key=0xA60C71CF7E9672E7,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'f16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'f16'", _stream_when_2),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_f16',
+                key=0xA60C71CF7E9672E7,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_i32',
+        key=0x15F018F6F0360D33,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'i32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i32'", _stream_when_3),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_i32',
+                key=0x15F018F6F0360D33,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_bool',
+        key=0xA97B62DB4605359E,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'bool'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bool'", _stream_when_4),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_bool',
+                key=0xA97B62DB4605359E,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bool', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_bf16',
+        key=0x7BAD27BCEE92E5B2,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_bf16',
+                key=0x7BAD27BCEE92E5B2,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_i8',
+        key=0x615BA7E8ABA63108,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_i8',
+                key=0x615BA7E8ABA63108,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_u8',
+        key=0xD85C4E6439FA76AB,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_u8',
+                key=0xD85C4E6439FA76AB,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_bf16_row_major_u32',
+        key=0xA5DE067D93C3337C,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_bf16_row_major_u32',
+                key=0xA5DE067D93C3337C,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_f32',
+        key=0x8019232773374A4D,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'f32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'f32'", _stream_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_f32',
+                key=0x8019232773374A4D,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_f16',
+        key=0xD9E52FBCC0D2D7E2,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'f16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'f16'", _stream_when_2),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_f16',
+                key=0xD9E52FBCC0D2D7E2,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_i32',
+        key=0x41F03F7BCC3B7935,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'i32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i32'", _stream_when_3),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_i32',
+                key=0x41F03F7BCC3B7935,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_bool',
+        key=0x6924DAA3D1FA83C1,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'bool'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bool'", _stream_when_4),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_bool',
+                key=0x6924DAA3D1FA83C1,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'bool', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_bf16',
+        key=0xDDC633FA81CE6BF5,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_bf16',
+                key=0xDDC633FA81CE6BF5,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_i8',
+        key=0xD0EF4B37BEC96A09,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_i8',
+                key=0xD0EF4B37BEC96A09,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_u8',
+        key=0xA55824E583652420,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_u8',
+                key=0xA55824E583652420,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_i8_row_major_u32',
+        key=0x9AD3BF6660BEBA54,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_i8_row_major_u32',
+                key=0x9AD3BF6660BEBA54,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_f32',
+        key=0x48D54E314B826F4A,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'f32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'f32'", _stream_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_f32',
+                key=0x48D54E314B826F4A,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_f16',
+        key=0xBBD3FA405D94B280,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'f16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'f16'", _stream_when_2),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_f16',
+                key=0xBBD3FA405D94B280,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_i32',
+        key=0x299CF74E0DC79B17,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'i32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i32'", _stream_when_3),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_i32',
+                key=0x299CF74E0DC79B17,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_bool',
+        key=0x7E645AD0BFF7B8D4,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'bool'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bool'", _stream_when_4),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_bool',
+                key=0x7E645AD0BFF7B8D4,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'bool', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_bf16',
+        key=0x6755B909B991FBBE,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_bf16',
+                key=0x6755B909B991FBBE,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_i8',
+        key=0x7D04016F1DB42F94,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_i8',
+                key=0x7D04016F1DB42F94,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_u8',
+        key=0xF9D84CA7513B2B44,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_u8',
+                key=0xF9D84CA7513B2B44,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u8_row_major_u32',
+        key=0xC42BA7CF6B4A86BD,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u8_row_major_u32',
+                key=0xC42BA7CF6B4A86BD,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_f32',
+        key=0xE542759473C0DEFE,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'f32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'f32'", _stream_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_f32',
+                key=0xE542759473C0DEFE,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_f16',
+        key=0x35856A1B3971E1EF,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'f16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'f16'", _stream_when_2),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_f16',
+                key=0x35856A1B3971E1EF,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_i32',
+        key=0x696D01DBB59B29F6,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'i32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i32'", _stream_when_3),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_i32',
+                key=0x696D01DBB59B29F6,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_bool',
+        key=0xBEE0388BDF8EA685,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'bool'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bool'", _stream_when_4),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_bool',
+                key=0xBEE0388BDF8EA685,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'bool', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_bf16',
+        key=0x50256423F9B06C72,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'bf16'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'bf16'", _stream_when_5),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_bf16',
+                key=0x50256423F9B06C72,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_i8',
+        key=0x8CDE5F659BDF5483,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'i8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'i8'", _stream_when_6),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_i8',
+                key=0x8CDE5F659BDF5483,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_u8',
+        key=0x1B6735C22CFB1200,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'u8'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u8'", _stream_when_7),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_u8',
+                key=0x1B6735C22CFB1200,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cast_stream_u32_row_major_u32',
+        key=0x20E7C334B4C9C217,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'u32'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'u32'", _stream_when_8),
+        ),
+        steps=(
+            r.Step(
+                name='cast_stream_u32_row_major_u32',
+                key=0x20E7C334B4C9C217,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),

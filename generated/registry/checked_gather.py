@@ -33,6 +33,22 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    inner = e.inner
+    aligned = inner % 4 == 0
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    return r.Launch(
+        ((t2 + 255) // 256, 1, 1),
+        (r.prod(e.indices), inner, e.length, t1, t2),
+        (aligned,),
+    )
+
+
 OP = r.Op(
     name='checked_gather',
     inputs=(
@@ -97,32 +113,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='checked_gather_stream_i32',
-        key=0xA151F2E18EF5FB36,
-        kernel='stream',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _stream_faults_1),),
-        faults=('an index is out of range for the axis that it picks from',),
-        steps=(
-            r.Step(
-                name='checked_gather_stream_i32',
-                key=0xA151F2E18EF5FB36,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'x', 'i32'),
-                    r.Binding(3, 'indices', 'i32'),
-                    r.Binding(4, 'y', 'i32', writable=True),
-                    r.Binding(5, 'faults', 'i32', writable=True),
-                ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
-            ),
-        ),
-    ),
-    r.Variant(
         name='checked_gather_stream_bool',
-        key=0x8F5B73AB5EAED9B3,
+        key=0x8C722C7DC3A4CBD3,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -131,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_gather_stream_bool',
-                key=0x8F5B73AB5EAED9B3,
+                key=0x8C722C7DC3A4CBD3,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -140,7 +132,80 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='checked_gather_stream_i32',
+        key=0xE39281A092146088,
+        kernel='stream',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        by_width=('dtype',),
+        scratch=(('faults', 'i32', _stream_faults_1),),
+        faults=('an index is out of range for the axis that it picks from',),
+        steps=(
+            r.Step(
+                name='checked_gather_stream_i32',
+                key=0xE39281A092146088,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'x', 'i32'),
+                    r.Binding(3, 'indices', 'i32'),
+                    r.Binding(4, 'y', 'i32', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='checked_gather_stream_bf16',
+        key=0x94D373C3E40716CB,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        by_width=('dtype',),
+        scratch=(('faults', 'i32', _stream_faults_1),),
+        faults=('an index is out of range for the axis that it picks from',),
+        steps=(
+            r.Step(
+                name='checked_gather_stream_bf16',
+                key=0x94D373C3E40716CB,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'y', 'bf16', writable=True),
+                    r.Binding(4, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='checked_gather_stream_i8',
+        key=0x635B34637A41D993,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        by_width=('dtype',),
+        scratch=(('faults', 'i32', _stream_faults_1),),
+        faults=('an index is out of range for the axis that it picks from',),
+        steps=(
+            r.Step(
+                name='checked_gather_stream_i8',
+                key=0x635B34637A41D993,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'y', 'i8', writable=True),
+                    r.Binding(4, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
             ),
         ),
     ),

@@ -7,19 +7,21 @@ from shaderloom.runtime import registry_v1 as r
 def _derive_1(e: r.Env) -> None:
     if not (abs(e.low) >= 0 and abs(e.high) >= 0):
         raise r.refusal('a bound cannot be NaN', low=e.low, high=e.high)
-    e.whole_low = int(max(-2147483648, min(e.low, 2147483647)))
-    e.whole_high = int(max(-2147483648, min(e.high, 2147483647)))
+    e.signed_low = int(max(-2147483648, min(e.low, 2147483647)))
+    e.signed_high = int(max(-2147483648, min(e.high, 2147483647)))
+    e.unsigned_low = int(max(0, min(e.low, 4294967295)))
+    e.unsigned_high = int(max(0, min(e.high, 4294967295)))
     e.y = e._lead
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (e.high, e.low, t1),
     )
 
@@ -28,7 +30,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_width')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_width'), *t1, e.high, e.low, t2),
     )
 
@@ -37,24 +39,49 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_channels')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_channels'), *t1, e.high, e.low, t2),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t1 = r.texels(e.y, 'texture_2d')
+    t2 = r.prod(t1)
     return r.Launch(
-        ((t1 + 1023) // 1024, 1, 1),
-        (e.high, e.low, t1),
+        (-(-t2 // workgroup[0]), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t1, e.high, e.low, t2),
     )
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
-        (e.whole_high, e.whole_low, t1),
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
+        (e.high, e.low, t1),
+    )
+
+
+def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
+        (e.signed_high, e.signed_low, t1),
+    )
+
+
+def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
+        (e.signed_high, e.signed_low, t1),
+    )
+
+
+def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
+        (e.unsigned_high, e.unsigned_low, t1),
     )
 
 
@@ -74,83 +101,102 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='clip_stream_f32_row_major',
-        key=0x9ED80C6D3AAB9831,
+        key=0x9C7B18A9F4DB5C39,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='clip_stream_f32_row_major',
-                key=0x9ED80C6D3AAB9831,
+                key=0x9C7B18A9F4DB5C39,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f32_channels_last',
-        key=0xFDB683DFB522DFAA,
+        key=0x5C45D471C55E0026,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='clip_stream_f32_channels_last',
-                key=0xFDB683DFB522DFAA,
+                key=0x5C45D471C55E0026,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f32_texture_width',
-        key=0xB6B6AAF6132CB97D,
+        key=0x5949C55DA1AF5BE0,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='clip_stream_f32_texture_width',
-                key=0xB6B6AAF6132CB97D,
+                key=0x5949C55DA1AF5BE0,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3IffI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f32_texture_channels',
-        key=0xA60CC7393E6F196C,
+        key=0x8418EF284A9395D6,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='clip_stream_f32_texture_channels',
-                key=0xA60CC7393E6F196C,
+                key=0x8418EF284A9395D6,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3IffI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='clip_stream_f32_texture_2d',
+        key=0xB8B586545880FAD5,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='clip_stream_f32_texture_2d',
+                key=0xB8B586545880FAD5,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3IffI8x',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f16_row_major',
-        key=0x11164CE4C4C5AE9B,
+        key=0x72C65082E12AA6E8,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -158,19 +204,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='clip_stream_f16_row_major',
-                key=0x11164CE4C4C5AE9B,
+                key=0x72C65082E12AA6E8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f16_channels_last',
-        key=0x81D537F6208E0685,
+        key=0x1D16EA2A929E8F3F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -178,70 +224,165 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='clip_stream_f16_channels_last',
-                key=0x81D537F6208E0685,
+                key=0x1D16EA2A929E8F3F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f16_texture_width',
-        key=0x95A4D2068A0F0B4C,
+        key=0xADCEA953295B7BBA,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='clip_stream_f16_texture_width',
-                key=0x95A4D2068A0F0B4C,
+                key=0xADCEA953295B7BBA,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3IffI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f16_texture_channels',
-        key=0x24CF6CD886850BE5,
+        key=0x673BBFEBAACA90A1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='clip_stream_f16_texture_channels',
-                key=0x24CF6CD886850BE5,
+                key=0x673BBFEBAACA90A1,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3IffI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='clip_stream_f16_texture_2d',
+        key=0xB35C93A989386225,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='clip_stream_f16_texture_2d',
+                key=0xB35C93A989386225,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3IffI8x',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_i32_row_major',
-        key=0x134913907B092EC8,
+        key=0x3AF3B87108ACE1EE,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='clip_stream_i32_row_major',
-                key=0x134913907B092EC8,
+                key=0x3AF3B87108ACE1EE,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4IiiI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_5,
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='clip_stream_bf16_row_major',
+        key=0x69B0A4FF1168C5B3,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='clip_stream_bf16_row_major',
+                key=0x69B0A4FF1168C5B3,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='clip_stream_i8_row_major',
+        key=0x8390D9FBEB297C3B,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='clip_stream_i8_row_major',
+                key=0x8390D9FBEB297C3B,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4IiiI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='clip_stream_u8_row_major',
+        key=0xB7A3F0EC52222B10,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='clip_stream_u8_row_major',
+                key=0xB7A3F0EC52222B10,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4IiiI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='clip_stream_u32_row_major',
+        key=0xB1B0EF3F67D1F905,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='clip_stream_u32_row_major',
+                key=0xB1B0EF3F67D1F905,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_1, launch=_stream_launch_8, flexible=True,
             ),
         ),
     ),

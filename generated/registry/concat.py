@@ -136,6 +136,40 @@ def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index]
+    total = r.prod(part)
+    inner = r.prod(e.first[e.along + 1:])
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    start = sum([t_[axis] for t_ in tensors[:index]]) * inner
+    stretch = part[axis] * inner
+    return r.Launch(
+        ((total + 511) // 512, 1, 1),
+        (pitch, start, stretch, total),
+    )
+
+
+def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index]
+    total = r.prod(part) // 4
+    inner = r.prod(e.first[e.along + 1:])
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    start = sum([t_[axis] for t_ in tensors[:index]]) * inner // 4
+    stretch = part[axis] * inner // 4
+    return r.Launch(
+        ((total + 511) // 512, 1, 1),
+        (pitch, start, stretch, total),
+    )
+
+
 OP = r.Op(
     name='concat',
     inputs=(
@@ -346,31 +380,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='concat_copy_i32_row_major_1',
-        key=0xE70FF7E11D5AB0E4,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1},
-        layouts={'tensors': 'row_major', 'y': 'row_major'},
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
-        score=_copy_score_2,
-        steps=(
-            r.Step(
-                name='concat_copy_i32_row_major_1_each',
-                key=0x7FAD72D24226BCAD,
-                bindings=(
-                    r.Binding(1, 'y', 'i32', writable=True),
-                    r.Binding(2, 'tensors', 'i32'),
-                ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_2, each='tensors',
-            ),
-        ),
-    ),
-    r.Variant(
         name='concat_copy_bool_row_major_1',
-        key=0xDA55C9BCA389EDCE,
+        key=0x8E39B0F7A97B6ADA,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -381,13 +392,163 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bool_row_major_1_each',
-                key=0x9177C6470D5F9F73,
+                key=0x256E70ADCB3EFD94,
                 bindings=(
                     r.Binding(1, 'y', 'bool', writable=True),
                     r.Binding(2, 'tensors', 'bool'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_2, each='tensors',
+                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_i32_row_major_4',
+        key=0x7C4A0C40D8E9413E,
+        kernel='copy',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 4},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        score=_copy_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='concat_copy_i32_row_major_4_each',
+                key=0xCBE105057E01293C,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                    r.Binding(2, 'tensors', 'i32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_copy_launch_6, each='tensors',
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_i32_row_major_1',
+        key=0xE58C53465AF15AF7,
+        kernel='copy',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+        ),
+        score=_copy_score_2,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='concat_copy_i32_row_major_1_each',
+                key=0x792E7F0ED57B5B0F,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                    r.Binding(2, 'tensors', 'i32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_bf16_row_major_4',
+        key=0x30BDFF8BD620CCD1,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 4},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        score=_copy_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='concat_copy_bf16_row_major_4_each',
+                key=0x4191FFBB8466A59F,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_copy_launch_6, each='tensors',
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_bf16_row_major_1',
+        key=0x35AB0034290324A4,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 1},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+        ),
+        score=_copy_score_2,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='concat_copy_bf16_row_major_1_each',
+                key=0xF8AD4BED19CB95CE,
+                bindings=(
+                    r.Binding(1, 'y', 'bf16', writable=True),
+                    r.Binding(2, 'tensors', 'bf16'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_i8_row_major_4',
+        key=0x2C1D7E47DBD27248,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        score=_copy_score_1,
+        scores=_scores_1, place=0,
+        steps=(
+            r.Step(
+                name='concat_copy_i8_row_major_4_each',
+                key=0xF4314958055D4392,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_copy_launch_6, each='tensors',
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_i8_row_major_1',
+        key=0xA444C4A5C2E7B4C5,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 1},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+        ),
+        score=_copy_score_2,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='concat_copy_i8_row_major_1_each',
+                key=0x30D0B6864A7BF806,
+                bindings=(
+                    r.Binding(1, 'y', 'i8', writable=True),
+                    r.Binding(2, 'tensors', 'i8'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
             ),
         ),
     ),

@@ -832,7 +832,7 @@ def _direct_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1039,6 +1039,10 @@ def _tiled_score_1(e: r.Env) -> float:
     waiting = 0.295 * waves
     time = 1.51 + 3.04 * load + rounds * (work + waiting) + reading
     return float(-time * 1 - 0.0)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    return (256, 1, 1)
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2902,7 +2906,7 @@ def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
     return {'multiple': 8}
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     threads = 4 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -2942,7 +2946,7 @@ def _fragments_score_2(e: r.Env) -> float:
     return float(-time * slowdown - 0.0)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     threads = 8 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -4313,7 +4317,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
@@ -4341,7 +4345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -4453,7 +4457,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -4594,7 +4598,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -4710,7 +4714,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -4856,7 +4860,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_1, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -5037,7 +5041,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_1, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -5220,7 +5224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
@@ -5248,7 +5252,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
@@ -5276,7 +5280,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
@@ -5304,7 +5308,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+                workgroup=_workgroup_4, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
@@ -5332,7 +5336,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+                workgroup=_workgroup_4, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
@@ -5360,7 +5364,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
@@ -5389,7 +5393,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
@@ -5418,7 +5422,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
@@ -5447,7 +5451,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
@@ -5515,7 +5519,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
@@ -5717,7 +5721,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_1, launch=_split_launch_10, constants=((3, 'u32'),), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_split_launch_10, constants=((3, 'u32'),), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
@@ -6188,7 +6192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
@@ -6221,7 +6225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
+                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
@@ -6254,7 +6258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
@@ -6287,7 +6291,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_4, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
@@ -6319,7 +6323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                workgroup=_workgroup_5, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
@@ -6352,7 +6356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
@@ -6385,7 +6389,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
@@ -6430,7 +6434,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -6475,7 +6479,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_4, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -6519,7 +6523,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_128x128x32_product',
@@ -6532,7 +6536,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'wide', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_4, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
@@ -6564,7 +6568,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
@@ -6577,7 +6581,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'wide', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_4, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
@@ -6608,7 +6612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_32x32x128_product',
@@ -6621,7 +6625,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'wide', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_4, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                workgroup=_workgroup_5, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
@@ -6652,7 +6656,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
@@ -6665,7 +6669,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffI12x',
-                workgroup=_workgroup_4, launch=_padded_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                workgroup=_workgroup_5, launch=_padded_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
@@ -6696,7 +6700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
@@ -6709,7 +6713,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffI12x',
-                workgroup=_workgroup_4, launch=_padded_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_padded_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
@@ -6739,7 +6743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
@@ -6752,7 +6756,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffII8x',
-                workgroup=_workgroup_4, launch=_padded_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                workgroup=_workgroup_5, launch=_padded_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
@@ -6784,7 +6788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_parts',
@@ -6795,7 +6799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'wide', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIII8x',
-                workgroup=_workgroup_4, launch=_padded_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                workgroup=_workgroup_5, launch=_padded_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
@@ -6839,7 +6843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'wide', 'f16', writable=True),
                 ),
                 params='<4I4IIII4x',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_parts',
@@ -6850,7 +6854,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'wide', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIII8x',
-                workgroup=_workgroup_4, launch=_padded_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_padded_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(

@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -31,7 +31,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 511) // 512, 1, 1),
+        (-(-t4 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -56,7 +56,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 1023) // 1024, 1, 1),
+        (-(-t4 // (workgroup[0] * 4)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -76,29 +76,27 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='equal_stream_f32_row_major',
-        key=0x03F9678CFACB60CE,
+        key=0x141680F50CE089B7,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_f32_row_major',
-                key=0x03F9678CFACB60CE,
+                key=0x141680F50CE089B7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'a', 'f32'),
-                    r.Binding(3, 'b', 'f32'),
-                    r.Binding(4, 'b', 'f32'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='equal_stream_f16_row_major',
-        key=0xA144879C0D75EF1B,
+        key=0xE2E1EE84476A587E,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -106,60 +104,134 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_f16_row_major',
-                key=0xA144879C0D75EF1B,
+                key=0xE2E1EE84476A587E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'a', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'b', 'f16'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='equal_stream_i32_row_major',
-        key=0x2B3E4A1090173C3C,
+        key=0xBD41A6C2BA7A830D,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_i32_row_major',
-                key=0x2B3E4A1090173C3C,
+                key=0xBD41A6C2BA7A830D,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
-                    r.Binding(2, 'a', 'i32'),
-                    r.Binding(3, 'b', 'i32'),
-                    r.Binding(4, 'b', 'i32'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'i32'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='equal_stream_bool_row_major',
-        key=0xF7166E3F2C227654,
+        key=0x6FAE46848BC9A42D,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_bool_row_major',
-                key=0xF7166E3F2C227654,
+                key=0x6FAE46848BC9A42D,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
-                    r.Binding(2, 'a', 'bool'),
-                    r.Binding(3, 'b', 'bool'),
-                    r.Binding(4, 'b', 'bool'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'bool'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='equal_stream_bf16_row_major',
+        key=0x9461A8E6C5F04A2B,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='equal_stream_bf16_row_major',
+                key=0x9461A8E6C5F04A2B,
+                bindings=(
+                    r.Binding(1, 'a', 'bf16'),
+                    r.Binding(2, 'b', 'bf16'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='equal_stream_i8_row_major',
+        key=0x5F12FA8637D6403D,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='equal_stream_i8_row_major',
+                key=0x5F12FA8637D6403D,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='equal_stream_u8_row_major',
+        key=0xBA7BBCF9D5EEE0DD,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='equal_stream_u8_row_major',
+                key=0xBA7BBCF9D5EEE0DD,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='equal_stream_u32_row_major',
+        key=0x07114EB19691F267,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='equal_stream_u32_row_major',
+                key=0x07114EB19691F267,
+                bindings=(
+                    r.Binding(1, 'a', 'u32'),
+                    r.Binding(2, 'b', 'u32'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

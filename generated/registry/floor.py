@@ -9,13 +9,13 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (t1,),
     )
 
@@ -24,7 +24,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_width')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_width'), *t1, t2),
     )
 
@@ -33,15 +33,24 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_channels')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_channels'), *t1, t2),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.texels(e.y, 'texture_2d')
+    t2 = r.prod(t1)
+    return r.Launch(
+        (-(-t2 // workgroup[0]), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t1, t2),
+    )
+
+
+def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 1023) // 1024, 1, 1),
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
         (t1,),
     )
 
@@ -59,83 +68,102 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='floor_stream_f32_row_major',
-        key=0xCC6CA1236FD0647B,
+        key=0x5604AD0727F0A636,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='floor_stream_f32_row_major',
-                key=0xCC6CA1236FD0647B,
+                key=0x5604AD0727F0A636,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='floor_stream_f32_channels_last',
-        key=0x1907D96844E50DD2,
+        key=0xA6EF08CD248F7BBE,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='floor_stream_f32_channels_last',
-                key=0x1907D96844E50DD2,
+                key=0xA6EF08CD248F7BBE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='floor_stream_f32_texture_width',
-        key=0x40B5CA69EF5A7B41,
+        key=0x4515D8D8BA9C616C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='floor_stream_f32_texture_width',
-                key=0x40B5CA69EF5A7B41,
+                key=0x4515D8D8BA9C616C,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='floor_stream_f32_texture_channels',
-        key=0x474A96D5850481FD,
+        key=0x7891321CC5EAC77E,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='floor_stream_f32_texture_channels',
-                key=0x474A96D5850481FD,
+                key=0x7891321CC5EAC77E,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='floor_stream_f32_texture_2d',
+        key=0xA1D69B818653B242,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='floor_stream_f32_texture_2d',
+                key=0xA1D69B818653B242,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='floor_stream_f16_row_major',
-        key=0x8814FAE951294A22,
+        key=0x5DB3BEC92D4CAE86,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -143,19 +171,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_stream_f16_row_major',
-                key=0x8814FAE951294A22,
+                key=0x5DB3BEC92D4CAE86,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='floor_stream_f16_channels_last',
-        key=0xD95E538A1C1BA4ED,
+        key=0x572E6AA39B04A2B2,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -163,51 +191,89 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_stream_f16_channels_last',
-                key=0xD95E538A1C1BA4ED,
+                key=0x572E6AA39B04A2B2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='floor_stream_f16_texture_width',
-        key=0x56A7616B0174472C,
+        key=0x34FB83FFCA3E73E0,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='floor_stream_f16_texture_width',
-                key=0x56A7616B0174472C,
+                key=0x34FB83FFCA3E73E0,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='floor_stream_f16_texture_channels',
-        key=0xBEB83A269D07CC2D,
+        key=0xABA693C5BB198E63,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='floor_stream_f16_texture_channels',
-                key=0xBEB83A269D07CC2D,
+                key=0xABA693C5BB198E63,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='floor_stream_f16_texture_2d',
+        key=0xEE222DD4217E671B,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='floor_stream_f16_texture_2d',
+                key=0xEE222DD4217E671B,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='floor_stream_bf16_row_major',
+        key=0xF1DA7908ECA115A5,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='floor_stream_bf16_row_major',
+                key=0xF1DA7908ECA115A5,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),

@@ -29,6 +29,22 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    inner = e.inner
+    aligned = inner % 4 == 0
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    return r.Launch(
+        ((t2 + 255) // 256, 1, 1),
+        (r.prod(e.indices), inner, e.length, t1, t2),
+        (aligned,),
+    )
+
+
 OP = r.Op(
     name='gather',
     inputs=(
@@ -87,36 +103,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='gather_stream_i32',
-        key=0x84A0363459266662,
-        kernel='stream',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
-        steps=(
-            r.Step(
-                name='gather_stream_i32',
-                key=0x84A0363459266662,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'x', 'i32'),
-                    r.Binding(3, 'indices', 'i32'),
-                    r.Binding(4, 'y', 'i32', writable=True),
-                ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
-            ),
-        ),
-    ),
-    r.Variant(
         name='gather_stream_bool',
-        key=0xD488F55D43CA6E4A,
+        key=0xE46EE63B983E845E,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='gather_stream_bool',
-                key=0xD488F55D43CA6E4A,
+                key=0xE46EE63B983E845E,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -124,7 +119,71 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'bool', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gather_stream_i32',
+        key=0xE93C6850D5BCD2B9,
+        kernel='stream',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='gather_stream_i32',
+                key=0xE93C6850D5BCD2B9,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'x', 'i32'),
+                    r.Binding(3, 'indices', 'i32'),
+                    r.Binding(4, 'y', 'i32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gather_stream_bf16',
+        key=0x4ADEC91C453EEAD0,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='gather_stream_bf16',
+                key=0x4ADEC91C453EEAD0,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'y', 'bf16', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='gather_stream_i8',
+        key=0x798C279E0E74E0DB,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='gather_stream_i8',
+                key=0x798C279E0E74E0DB,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'indices', 'i32'),
+                    r.Binding(3, 'y', 'i8', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
             ),
         ),
     ),

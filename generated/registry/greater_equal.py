@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -31,7 +31,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 511) // 512, 1, 1),
+        (-(-t4 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -56,7 +56,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 1023) // 1024, 1, 1),
+        (-(-t4 // (workgroup[0] * 4)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -76,29 +76,27 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='greater_equal_stream_f32_row_major',
-        key=0xBD95235E2297EF4E,
+        key=0xBDD8EA609063BAC1,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_f32_row_major',
-                key=0xBD95235E2297EF4E,
+                key=0xBDD8EA609063BAC1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'a', 'f32'),
-                    r.Binding(3, 'b', 'f32'),
-                    r.Binding(4, 'b', 'f32'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='greater_equal_stream_f16_row_major',
-        key=0xC1082C32D0E5B882,
+        key=0xA005CA4B010DC0AB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -106,38 +104,114 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_f16_row_major',
-                key=0xC1082C32D0E5B882,
+                key=0xA005CA4B010DC0AB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'a', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'b', 'f16'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='greater_equal_stream_i32_row_major',
-        key=0xB1992884C3BCD7A7,
+        key=0x9A8631338F019A3A,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_i32_row_major',
-                key=0xB1992884C3BCD7A7,
+                key=0x9A8631338F019A3A,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
-                    r.Binding(2, 'a', 'i32'),
-                    r.Binding(3, 'b', 'i32'),
-                    r.Binding(4, 'b', 'i32'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'i32'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='greater_equal_stream_bf16_row_major',
+        key=0x56792375A54FCE00,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='greater_equal_stream_bf16_row_major',
+                key=0x56792375A54FCE00,
+                bindings=(
+                    r.Binding(1, 'a', 'bf16'),
+                    r.Binding(2, 'b', 'bf16'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='greater_equal_stream_i8_row_major',
+        key=0x4920986929293B23,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='greater_equal_stream_i8_row_major',
+                key=0x4920986929293B23,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='greater_equal_stream_u8_row_major',
+        key=0xFF516FAA5A20329E,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='greater_equal_stream_u8_row_major',
+                key=0xFF516FAA5A20329E,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='greater_equal_stream_u32_row_major',
+        key=0x07EEAB94FC9330DE,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='greater_equal_stream_u32_row_major',
+                key=0x07EEAB94FC9330DE,
+                bindings=(
+                    r.Binding(1, 'a', 'u32'),
+                    r.Binding(2, 'b', 'u32'),
+                    r.Binding(3, 'y', 'bool', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -31,7 +31,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 511) // 512, 1, 1),
+        (-(-t4 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -51,23 +51,21 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_and_stream_bool_row_major',
-        key=0xBBE1D9EEF77983EE,
+        key=0x54954F69914B0447,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='logical_and_stream_bool_row_major',
-                key=0xBBE1D9EEF77983EE,
+                key=0x54954F69914B0447,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
-                    r.Binding(2, 'a', 'bool'),
-                    r.Binding(3, 'b', 'bool'),
-                    r.Binding(4, 'b', 'bool'),
-                    r.Binding(5, 'y', 'bool', writable=True),
+                    r.Binding(2, 'b', 'bool'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

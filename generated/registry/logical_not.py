@@ -9,13 +9,13 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (t1,),
     )
 
@@ -33,20 +33,20 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_not_stream_bool_row_major',
-        key=0x407153F7EFA6D0B5,
+        key=0x31AE3B6C572897C8,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='logical_not_stream_bool_row_major',
-                key=0x407153F7EFA6D0B5,
+                key=0x31AE3B6C572897C8,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),

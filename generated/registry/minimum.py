@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -31,7 +31,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 511) // 512, 1, 1),
+        (-(-t4 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -56,7 +56,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 511) // 512, 1, 1),
+        (-(-t4 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -83,7 +83,7 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t4 = r.texels(y, 'texture_width')
     t5 = r.prod(t4)
     return r.Launch(
-        ((t5 + 255) // 256, 1, 1),
+        (-(-t5 // workgroup[0]), 1, 1),
         (*r.texels(a, 'texture_width'), *a_runs, *r.texels(b, 'texture_width'), *b_runs, *t4, t5),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -110,13 +110,40 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t4 = r.texels(y, 'texture_channels')
     t5 = r.prod(t4)
     return r.Launch(
-        ((t5 + 255) // 256, 1, 1),
+        (-(-t5 // workgroup[0]), 1, 1),
         (*r.texels(a, 'texture_channels'), *a_runs, *r.texels(b, 'texture_channels'), *b_runs, *t4, t5),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a = e.a
+    a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
+    t1 = a_axes[5]
+    a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], (t1 + 3) // 4)
+    b = e.b
+    b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
+    t2 = b_axes[5]
+    b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], (t2 + 3) // 4)
+    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    a_runs = r.broadcast_runs(a_stored, y_stored)
+    b_runs = r.broadcast_runs(b_stored, y_stored)
+    y = e.y
+    t3 = r.prod(y)
+    a_mode = 0 if r.prod(a) == t3 else 2 if t1 == 1 else 1
+    b_mode = 0 if r.prod(b) == t3 else 2 if t2 == 1 else 1
+    a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
+    b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    t4 = r.texels(y, 'texture_2d')
+    t5 = r.prod(t4)
+    return r.Launch(
+        (-(-t5 // workgroup[0]), 1, 1),
+        (*r.texels(a, 'texture_2d'), *a_runs, *r.texels(b, 'texture_2d'), *b_runs, *t4, t5),
+        (a_mode, b_mode, a_depth, b_depth),
+    )
+
+
+def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
     a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
     a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], a_axes[5])
@@ -135,13 +162,13 @@ def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 1023) // 1024, 1, 1),
+        (-(-t4 // (workgroup[0] * 4)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
 
-def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
     a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
     a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[4], a_axes[5], a_axes[3])
@@ -160,7 +187,7 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 1023) // 1024, 1, 1),
+        (-(-t4 // (workgroup[0] * 4)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -180,91 +207,107 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='minimum_stream_f32_row_major',
-        key=0xA93A36C0C60A6CE0,
+        key=0xFB89BF0AC17C963F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_row_major',
-                key=0xA93A36C0C60A6CE0,
+                key=0xFB89BF0AC17C963F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'a', 'f32'),
-                    r.Binding(3, 'b', 'f32'),
-                    r.Binding(4, 'b', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_f32_channels_last',
-        key=0x8AA58B2EF5C13C47,
+        key=0xC44E1F575B371A70,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_channels_last',
-                key=0x8AA58B2EF5C13C47,
+                key=0xC44E1F575B371A70,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'a', 'f32'),
-                    r.Binding(3, 'b', 'f32'),
-                    r.Binding(4, 'b', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_f32_texture_width',
-        key=0x292C4274A56CC595,
+        key=0x54583E1F3C63E113,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_texture_width',
-                key=0x292C4274A56CC595,
+                key=0x54583E1F3C63E113,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
                     r.Binding(3, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_f32_texture_channels',
-        key=0xA0F6ABA372DEAE00,
+        key=0x44A7D751C0AAAD10,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_texture_channels',
-                key=0xA0F6ABA372DEAE00,
+                key=0x44A7D751C0AAAD10,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
                     r.Binding(3, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='minimum_stream_f32_texture_2d',
+        key=0xA560D5B5644E1826,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='minimum_stream_f32_texture_2d',
+                key=0xA560D5B5644E1826,
+                bindings=(
+                    r.Binding(1, 'a', 'f32', texture=True),
+                    r.Binding(2, 'b', 'f32', texture=True),
+                    r.Binding(3, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_f16_row_major',
-        key=0x7396641D83DFD733,
+        key=0xB511225C72F960F6,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -272,22 +315,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_row_major',
-                key=0x7396641D83DFD733,
+                key=0xB511225C72F960F6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'a', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'b', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_f16_channels_last',
-        key=0x4BDBA0134571411E,
+        key=0xF9DDFFC2B889F02B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -295,78 +336,174 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_channels_last',
-                key=0x4BDBA0134571411E,
+                key=0xF9DDFFC2B889F02B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'a', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'b', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_f16_texture_width',
-        key=0x45E2FFC2A56645FF,
+        key=0xC3A0F4FFB23D0534,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='minimum_stream_f16_texture_width',
-                key=0x45E2FFC2A56645FF,
+                key=0xC3A0F4FFB23D0534,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
                     r.Binding(3, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_f16_texture_channels',
-        key=0x69F907081950C338,
+        key=0x25D639052401151B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='minimum_stream_f16_texture_channels',
-                key=0x69F907081950C338,
+                key=0x25D639052401151B,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
                     r.Binding(3, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='minimum_stream_f16_texture_2d',
+        key=0x698057A8267DE499,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='minimum_stream_f16_texture_2d',
+                key=0x698057A8267DE499,
+                bindings=(
+                    r.Binding(1, 'a', 'f16', texture=True),
+                    r.Binding(2, 'b', 'f16', texture=True),
+                    r.Binding(3, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='minimum_stream_i32_row_major',
-        key=0x9EE91F970627A1C7,
+        key=0xBCF473D86E5D2908,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_i32_row_major',
-                key=0x9EE91F970627A1C7,
+                key=0xBCF473D86E5D2908,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
-                    r.Binding(2, 'a', 'i32'),
-                    r.Binding(3, 'b', 'i32'),
-                    r.Binding(4, 'b', 'i32'),
-                    r.Binding(5, 'y', 'i32', writable=True),
+                    r.Binding(2, 'b', 'i32'),
+                    r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='minimum_stream_bf16_row_major',
+        key=0x398F7A4CCEA77B68,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='minimum_stream_bf16_row_major',
+                key=0x398F7A4CCEA77B68,
+                bindings=(
+                    r.Binding(1, 'a', 'bf16'),
+                    r.Binding(2, 'b', 'bf16'),
+                    r.Binding(3, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='minimum_stream_i8_row_major',
+        key=0xDA1CA91560F1D107,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='minimum_stream_i8_row_major',
+                key=0xDA1CA91560F1D107,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='minimum_stream_u8_row_major',
+        key=0x49ED25A1B041DEA1,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='minimum_stream_u8_row_major',
+                key=0x49ED25A1B041DEA1,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'y', 'u8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='minimum_stream_u32_row_major',
+        key=0xE3ECAAB977973D26,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='minimum_stream_u32_row_major',
+                key=0xE3ECAAB977973D26,
+                bindings=(
+                    r.Binding(1, 'a', 'u32'),
+                    r.Binding(2, 'b', 'u32'),
+                    r.Binding(3, 'y', 'u32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

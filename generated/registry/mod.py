@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -31,7 +31,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 511) // 512, 1, 1),
+        (-(-t4 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -56,7 +56,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 511) // 512, 1, 1),
+        (-(-t4 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -83,7 +83,7 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t4 = r.texels(y, 'texture_width')
     t5 = r.prod(t4)
     return r.Launch(
-        ((t5 + 255) // 256, 1, 1),
+        (-(-t5 // workgroup[0]), 1, 1),
         (*r.texels(a, 'texture_width'), *a_runs, *r.texels(b, 'texture_width'), *b_runs, *t4, t5),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -110,13 +110,40 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t4 = r.texels(y, 'texture_channels')
     t5 = r.prod(t4)
     return r.Launch(
-        ((t5 + 255) // 256, 1, 1),
+        (-(-t5 // workgroup[0]), 1, 1),
         (*r.texels(a, 'texture_channels'), *a_runs, *r.texels(b, 'texture_channels'), *b_runs, *t4, t5),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a = e.a
+    a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
+    t1 = a_axes[5]
+    a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], (t1 + 3) // 4)
+    b = e.b
+    b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
+    t2 = b_axes[5]
+    b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], (t2 + 3) // 4)
+    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    a_runs = r.broadcast_runs(a_stored, y_stored)
+    b_runs = r.broadcast_runs(b_stored, y_stored)
+    y = e.y
+    t3 = r.prod(y)
+    a_mode = 0 if r.prod(a) == t3 else 2 if t1 == 1 else 1
+    b_mode = 0 if r.prod(b) == t3 else 2 if t2 == 1 else 1
+    a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
+    b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    t4 = r.texels(y, 'texture_2d')
+    t5 = r.prod(t4)
+    return r.Launch(
+        (-(-t5 // workgroup[0]), 1, 1),
+        (*r.texels(a, 'texture_2d'), *a_runs, *r.texels(b, 'texture_2d'), *b_runs, *t4, t5),
+        (a_mode, b_mode, a_depth, b_depth),
+    )
+
+
+def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
     a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
     a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], a_axes[5])
@@ -135,13 +162,13 @@ def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 1023) // 1024, 1, 1),
+        (-(-t4 // (workgroup[0] * 4)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
 
-def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
     a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
     a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[4], a_axes[5], a_axes[3])
@@ -160,7 +187,7 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t4 = (t2 + 3) // 4
     return r.Launch(
-        ((t4 + 1023) // 1024, 1, 1),
+        (-(-t4 // (workgroup[0] * 4)), 1, 1),
         (*a_runs, *b_runs, t4),
         (a_mode, b_mode, a_depth, b_depth),
     )
@@ -180,91 +207,107 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mod_stream_f32_row_major',
-        key=0x7A0DD4A4C8A66374,
+        key=0x8810274CAAD12026,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_f32_row_major',
-                key=0x7A0DD4A4C8A66374,
+                key=0x8810274CAAD12026,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'a', 'f32'),
-                    r.Binding(3, 'b', 'f32'),
-                    r.Binding(4, 'b', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_f32_channels_last',
-        key=0x8CBEECCB85D595D7,
+        key=0x440F14527FDF998C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='mod_stream_f32_channels_last',
-                key=0x8CBEECCB85D595D7,
+                key=0x440F14527FDF998C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'a', 'f32'),
-                    r.Binding(3, 'b', 'f32'),
-                    r.Binding(4, 'b', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_f32_texture_width',
-        key=0xECD130CE013D00B8,
+        key=0x1C5CC64267E72B7B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='mod_stream_f32_texture_width',
-                key=0xECD130CE013D00B8,
+                key=0x1C5CC64267E72B7B,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
                     r.Binding(3, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_f32_texture_channels',
-        key=0x4F25B4A517E94097,
+        key=0x2CDD8C01858968AC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='mod_stream_f32_texture_channels',
-                key=0x4F25B4A517E94097,
+                key=0x2CDD8C01858968AC,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
                     r.Binding(3, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='mod_stream_f32_texture_2d',
+        key=0x07D118B60D8E6114,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='mod_stream_f32_texture_2d',
+                key=0x07D118B60D8E6114,
+                bindings=(
+                    r.Binding(1, 'a', 'f32', texture=True),
+                    r.Binding(2, 'b', 'f32', texture=True),
+                    r.Binding(3, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_f16_row_major',
-        key=0x42DBEE99E0105932,
+        key=0x61AAB8D80FEF8369,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -272,22 +315,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_row_major',
-                key=0x42DBEE99E0105932,
+                key=0x61AAB8D80FEF8369,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'a', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'b', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_f16_channels_last',
-        key=0x21369999C2BCDE03,
+        key=0x4B0834E0B336B608,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -295,78 +336,174 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_channels_last',
-                key=0x21369999C2BCDE03,
+                key=0x4B0834E0B336B608,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'a', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'b', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_f16_texture_width',
-        key=0x7FF95FBD421C335F,
+        key=0x801996EF13AEFA4B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_width',
-                key=0x7FF95FBD421C335F,
+                key=0x801996EF13AEFA4B,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
                     r.Binding(3, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_f16_texture_channels',
-        key=0x68741B8E7179DEDB,
+        key=0xFAA050DFE41B83C9,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_channels',
-                key=0x68741B8E7179DEDB,
+                key=0xFAA050DFE41B83C9,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
                     r.Binding(3, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='mod_stream_f16_texture_2d',
+        key=0x19265BF94339828E,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='mod_stream_f16_texture_2d',
+                key=0x19265BF94339828E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16', texture=True),
+                    r.Binding(2, 'b', 'f16', texture=True),
+                    r.Binding(3, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3I4xI12xI12xI12xI12xI12xI12xI12xI12xI12x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='mod_stream_i32_row_major',
-        key=0x4BE282A178B16C98,
+        key=0xF9BA8BD8030CA91A,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_i32_row_major',
-                key=0x4BE282A178B16C98,
+                key=0xF9BA8BD8030CA91A,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
-                    r.Binding(2, 'a', 'i32'),
-                    r.Binding(3, 'b', 'i32'),
-                    r.Binding(4, 'b', 'i32'),
-                    r.Binding(5, 'y', 'i32', writable=True),
+                    r.Binding(2, 'b', 'i32'),
+                    r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='mod_stream_bf16_row_major',
+        key=0x5DD4EEA4106A1924,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='mod_stream_bf16_row_major',
+                key=0x5DD4EEA4106A1924,
+                bindings=(
+                    r.Binding(1, 'a', 'bf16'),
+                    r.Binding(2, 'b', 'bf16'),
+                    r.Binding(3, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='mod_stream_i8_row_major',
+        key=0x0A2D2BEA467CA49B,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='mod_stream_i8_row_major',
+                key=0x0A2D2BEA467CA49B,
+                bindings=(
+                    r.Binding(1, 'a', 'i8'),
+                    r.Binding(2, 'b', 'i8'),
+                    r.Binding(3, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='mod_stream_u8_row_major',
+        key=0xF42570408B4093B0,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='mod_stream_u8_row_major',
+                key=0xF42570408B4093B0,
+                bindings=(
+                    r.Binding(1, 'a', 'u8'),
+                    r.Binding(2, 'b', 'u8'),
+                    r.Binding(3, 'y', 'u8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='mod_stream_u32_row_major',
+        key=0xCEBDE5864C5B608C,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='mod_stream_u32_row_major',
+                key=0xCEBDE5864C5B608C,
+                bindings=(
+                    r.Binding(1, 'a', 'u32'),
+                    r.Binding(2, 'b', 'u32'),
+                    r.Binding(3, 'y', 'u32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

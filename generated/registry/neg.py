@@ -9,13 +9,13 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (t1,),
     )
 
@@ -24,7 +24,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_width')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_width'), *t1, t2),
     )
 
@@ -33,15 +33,24 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_channels')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_channels'), *t1, t2),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.texels(e.y, 'texture_2d')
+    t2 = r.prod(t1)
+    return r.Launch(
+        (-(-t2 // workgroup[0]), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t1, t2),
+    )
+
+
+def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 1023) // 1024, 1, 1),
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
         (t1,),
     )
 
@@ -59,83 +68,102 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='neg_stream_f32_row_major',
-        key=0x8CCA40A04EBAB725,
+        key=0x103BA80818182AF8,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='neg_stream_f32_row_major',
-                key=0x8CCA40A04EBAB725,
+                key=0x103BA80818182AF8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_f32_channels_last',
-        key=0x4DD1AA1300602588,
+        key=0x911A70ADDDF302D3,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='neg_stream_f32_channels_last',
-                key=0x4DD1AA1300602588,
+                key=0x911A70ADDDF302D3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_f32_texture_width',
-        key=0x553390E59CE2D014,
+        key=0xA6FB2EB31666ABD8,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='neg_stream_f32_texture_width',
-                key=0x553390E59CE2D014,
+                key=0xA6FB2EB31666ABD8,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_f32_texture_channels',
-        key=0xF495450DAC569FC2,
+        key=0xDA75C6E18CA0476F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='neg_stream_f32_texture_channels',
-                key=0xF495450DAC569FC2,
+                key=0xDA75C6E18CA0476F,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='neg_stream_f32_texture_2d',
+        key=0xF4093B3D12273F05,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='neg_stream_f32_texture_2d',
+                key=0xF4093B3D12273F05,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_f16_row_major',
-        key=0x2EADB09217F88505,
+        key=0x66E919BD1C023674,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -143,19 +171,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='neg_stream_f16_row_major',
-                key=0x2EADB09217F88505,
+                key=0x66E919BD1C023674,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_f16_channels_last',
-        key=0x36B2452906F5E874,
+        key=0x27ED6C1D8ACC27BC,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -163,70 +191,165 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='neg_stream_f16_channels_last',
-                key=0x36B2452906F5E874,
+                key=0x27ED6C1D8ACC27BC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_f16_texture_width',
-        key=0x2EE25E33CF35470D,
+        key=0x358BD58AAB8181D9,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='neg_stream_f16_texture_width',
-                key=0x2EE25E33CF35470D,
+                key=0x358BD58AAB8181D9,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_f16_texture_channels',
-        key=0x4FBE2C3CC046F712,
+        key=0x957EB767FEB6B173,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='neg_stream_f16_texture_channels',
-                key=0x4FBE2C3CC046F712,
+                key=0x957EB767FEB6B173,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='neg_stream_f16_texture_2d',
+        key=0xDB10B910B2B277AC,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='neg_stream_f16_texture_2d',
+                key=0xDB10B910B2B277AC,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='neg_stream_i32_row_major',
-        key=0xEE2B1E065BC0BF05,
+        key=0x3B98505BEC4234DA,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='neg_stream_i32_row_major',
-                key=0xEE2B1E065BC0BF05,
+                key=0x3B98505BEC4234DA,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='neg_stream_bf16_row_major',
+        key=0x7A4F6E434F34F1CA,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='neg_stream_bf16_row_major',
+                key=0x7A4F6E434F34F1CA,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='neg_stream_i8_row_major',
+        key=0x20131F30AA6FB9A3,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='neg_stream_i8_row_major',
+                key=0x20131F30AA6FB9A3,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='neg_stream_u8_row_major',
+        key=0x618790DF1E0556CC,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='neg_stream_u8_row_major',
+                key=0x618790DF1E0556CC,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='neg_stream_u32_row_major',
+        key=0x30C6049670791134,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='neg_stream_u32_row_major',
+                key=0x30C6049670791134,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),

@@ -16,7 +16,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -48,6 +48,58 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
         (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t2),
+        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
+    )
+
+
+def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    rank = len(x)
+    t1 = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    x_strides = r.strides(x)
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
+    y = e.y
+    t2 = r.prod(y)
+    t3 = (t2 + 3) // 4
+    return r.Launch(
+        (-(-t3 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t2, t3),
+        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
+    )
+
+
+def _direct_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    rank = len(x)
+    t1 = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    x_strides = r.strides(x)
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
+    whole = int(max(-2147483648, min(e.value, 2147483647)))
+    y = e.y
+    t2 = r.prod(y)
+    t3 = (t2 + 3) // 4
+    return r.Launch(
+        (-(-t3 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t2, t3),
+        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
+    )
+
+
+def _direct_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    rank = len(x)
+    t1 = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    x_strides = r.strides(x)
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
+    unsigned = int(max(-2147483648, min(e.value, 4294967295))) % 4294967296
+    y = e.y
+    t2 = r.prod(y)
+    return r.Launch(
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, unsigned, t2),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 
@@ -141,6 +193,82 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_direct_bf16',
+        key=0x537F201EFC3CFE95,
+        kernel='direct',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='pad_direct_bf16',
+                key=0x537F201EFC3CFE95,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfII',
+                workgroup=_workgroup_1, launch=_direct_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_direct_i8',
+        key=0xAEDFAE2E6E65228E,
+        kernel='direct',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='pad_direct_i8',
+                key=0xAEDFAE2E6E65228E,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiII',
+                workgroup=_workgroup_1, launch=_direct_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_direct_u8',
+        key=0x69C63DDE19B8918B,
+        kernel='direct',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='pad_direct_u8',
+                key=0x69C63DDE19B8918B,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiII',
+                workgroup=_workgroup_1, launch=_direct_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_direct_u32',
+        key=0x7C091832E398DCDF,
+        kernel='direct',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='pad_direct_u32',
+                key=0x7C091832E398DCDF,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),

@@ -78,6 +78,25 @@ def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    moves = e.moves
+    spans = e.spans
+    return r.Launch(
+        ((t2 + 255) // 256, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
+        (depth, even, aligned),
+    )
+
+
 def _tiled_when_1(e: r.Env) -> bool:
     return bool(r.prod(e.y) > 1)
 
@@ -149,10 +168,6 @@ def _tiled_score_2(e: r.Env) -> float:
     inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
     columns = extents[inner]
     return float(1 if min(rows, columns) >= 8 else -1)
-
-
-def _workgroup_2(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -235,42 +250,83 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='permute_strided_i32',
-        key=0x07C50C978D3538A7,
-        kernel='strided',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        steps=(
-            r.Step(
-                name='permute_strided_i32',
-                key=0x07C50C978D3538A7,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'x', 'i32'),
-                    r.Binding(3, 'y', 'i32', writable=True),
-                ),
-                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='permute_strided_bool',
-        key=0xB27E6E1D837155AB,
+        key=0xC6C7E8743BB7E9E3,
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='permute_strided_bool',
-                key=0xB27E6E1D837155AB,
+                key=0xC6C7E8743BB7E9E3,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='permute_strided_i32',
+        key=0xFC078A8F3AB52442,
+        kernel='strided',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='permute_strided_i32',
+                key=0xFC078A8F3AB52442,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'x', 'i32'),
+                    r.Binding(3, 'y', 'i32', writable=True),
+                ),
+                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='permute_strided_bf16',
+        key=0xD961B37E9D3E98C4,
+        kernel='strided',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='permute_strided_bf16',
+                key=0xD961B37E9D3E98C4,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='permute_strided_i8',
+        key=0xCD709804C7526BCA,
+        kernel='strided',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='permute_strided_i8',
+                key=0xCD709804C7526BCA,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

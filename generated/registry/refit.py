@@ -11,7 +11,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -21,6 +21,17 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
         (*r.padded(x, 6), *r.padded(y, 6), len(x), t1),
+    )
+
+
+def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.prod(y)
+    t2 = (t1 + 3) // 4
+    x = e.x
+    return r.Launch(
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.padded(x, 6), *r.padded(y, 6), len(x), t1, t2),
     )
 
 
@@ -77,25 +88,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='refit_copy_i32_row_major',
-        key=0x119CCE6D8CD53131,
-        kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        steps=(
-            r.Step(
-                name='refit_copy_i32_row_major',
-                key=0x119CCE6D8CD53131,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'y', 'i32', writable=True),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='refit_copy_bool_row_major',
         key=0x3C150DE171202DBA,
         kernel='copy',
@@ -111,6 +103,66 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
                 workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='refit_copy_i32_row_major',
+        key=0x119CCE6D8CD53131,
+        kernel='copy',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='refit_copy_i32_row_major',
+                key=0x119CCE6D8CD53131,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='refit_copy_bf16_row_major',
+        key=0xFAC5C88AFA1FB235,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='refit_copy_bf16_row_major',
+                key=0xFAC5C88AFA1FB235,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='refit_copy_i8_row_major',
+        key=0xB6884C88B7216204,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='refit_copy_i8_row_major',
+                key=0xB6884C88B7216204,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
             ),
         ),
     ),

@@ -9,13 +9,13 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (t1,),
     )
 
@@ -24,7 +24,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_width')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_width'), *t1, t2),
     )
 
@@ -33,15 +33,24 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_channels')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_channels'), *t1, t2),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.texels(e.y, 'texture_2d')
+    t2 = r.prod(t1)
+    return r.Launch(
+        (-(-t2 // workgroup[0]), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t1, t2),
+    )
+
+
+def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 1023) // 1024, 1, 1),
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
         (t1,),
     )
 
@@ -59,83 +68,102 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='relu_stream_f32_row_major',
-        key=0xB0DF42B9FDD0E19A,
+        key=0xD9D93903D8E1F764,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='relu_stream_f32_row_major',
-                key=0xB0DF42B9FDD0E19A,
+                key=0xD9D93903D8E1F764,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_f32_channels_last',
-        key=0xD38629BEB0F1DDBE,
+        key=0x1206B335B4999A47,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='relu_stream_f32_channels_last',
-                key=0xD38629BEB0F1DDBE,
+                key=0x1206B335B4999A47,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_f32_texture_width',
-        key=0xD5594859FF9E94C3,
+        key=0xB04F62640F40FC29,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='relu_stream_f32_texture_width',
-                key=0xD5594859FF9E94C3,
+                key=0xB04F62640F40FC29,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_f32_texture_channels',
-        key=0x2E61710D24017DB1,
+        key=0x4BE6BCB94206D55A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='relu_stream_f32_texture_channels',
-                key=0x2E61710D24017DB1,
+                key=0x4BE6BCB94206D55A,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='relu_stream_f32_texture_2d',
+        key=0x991061F3ABE66154,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='relu_stream_f32_texture_2d',
+                key=0x991061F3ABE66154,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_f16_row_major',
-        key=0xAC96599CFCF8AE44,
+        key=0x4D5E4AA015D9C294,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -143,19 +171,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='relu_stream_f16_row_major',
-                key=0xAC96599CFCF8AE44,
+                key=0x4D5E4AA015D9C294,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_f16_channels_last',
-        key=0x9A691D0DC5AE6941,
+        key=0x3ADBF6830BF19635,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -163,70 +191,165 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='relu_stream_f16_channels_last',
-                key=0x9A691D0DC5AE6941,
+                key=0x3ADBF6830BF19635,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_f16_texture_width',
-        key=0x4E3C11AFC742BDA7,
+        key=0x1A1F791B3087FD01,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='relu_stream_f16_texture_width',
-                key=0x4E3C11AFC742BDA7,
+                key=0x1A1F791B3087FD01,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_f16_texture_channels',
-        key=0x22B1D72DB34B12D6,
+        key=0x12F84E5031BF1486,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='relu_stream_f16_texture_channels',
-                key=0x22B1D72DB34B12D6,
+                key=0x12F84E5031BF1486,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='relu_stream_f16_texture_2d',
+        key=0x638B0078503C0EB4,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='relu_stream_f16_texture_2d',
+                key=0x638B0078503C0EB4,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='relu_stream_i32_row_major',
-        key=0x73C1622443BE7FFA,
+        key=0x8EA213365E7DCF86,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='relu_stream_i32_row_major',
-                key=0x73C1622443BE7FFA,
+                key=0x8EA213365E7DCF86,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='relu_stream_bf16_row_major',
+        key=0xF617F7BB66E36711,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='relu_stream_bf16_row_major',
+                key=0xF617F7BB66E36711,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='relu_stream_i8_row_major',
+        key=0x038C833F58F680E9,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='relu_stream_i8_row_major',
+                key=0x038C833F58F680E9,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='relu_stream_u8_row_major',
+        key=0xD651D0C99C4D20BE,
+        kernel='stream',
+        axes={'dtype': 'u8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='relu_stream_u8_row_major',
+                key=0xD651D0C99C4D20BE,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='relu_stream_u32_row_major',
+        key=0xA2B78A0A2B7E6756,
+        kernel='stream',
+        axes={'dtype': 'u32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='relu_stream_u32_row_major',
+                key=0xA2B78A0A2B7E6756,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),

@@ -9,13 +9,13 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 511) // 512, 1, 1),
+        (-(-t1 // (workgroup[0] * 2)), 1, 1),
         (t1,),
     )
 
@@ -24,7 +24,7 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_width')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_width'), *t1, t2),
     )
 
@@ -33,15 +33,24 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = r.texels(e.y, 'texture_channels')
     t2 = r.prod(t1)
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
+        (-(-t2 // workgroup[0]), 1, 1),
         (*r.texels(e.x, 'texture_channels'), *t1, t2),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.texels(e.y, 'texture_2d')
+    t2 = r.prod(t1)
+    return r.Launch(
+        (-(-t2 // workgroup[0]), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t1, t2),
+    )
+
+
+def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t1 = (r.prod(e.y) + 3) // 4
     return r.Launch(
-        ((t1 + 1023) // 1024, 1, 1),
+        (-(-t1 // (workgroup[0] * 4)), 1, 1),
         (t1,),
     )
 
@@ -59,83 +68,102 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rsqrt_stream_f32_row_major',
-        key=0xA0A46DD48FAEFEF1,
+        key=0x25F9C83619D1B1EC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='rsqrt_stream_f32_row_major',
-                key=0xA0A46DD48FAEFEF1,
+                key=0x25F9C83619D1B1EC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rsqrt_stream_f32_channels_last',
-        key=0x9AC49ACE0CBAA4CD,
+        key=0x1E6ABE1B35835C44,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='rsqrt_stream_f32_channels_last',
-                key=0x9AC49ACE0CBAA4CD,
+                key=0x1E6ABE1B35835C44,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1,
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rsqrt_stream_f32_texture_width',
-        key=0xCC360854F5498111,
+        key=0x763991EDC334E234,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='rsqrt_stream_f32_texture_width',
-                key=0xCC360854F5498111,
+                key=0x763991EDC334E234,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rsqrt_stream_f32_texture_channels',
-        key=0x7FFB6E76AAAEFAD5,
+        key=0xA7BD82FCC3F1F1DC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='rsqrt_stream_f32_texture_channels',
-                key=0x7FFB6E76AAAEFAD5,
+                key=0xA7BD82FCC3F1F1DC,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rsqrt_stream_f32_texture_2d',
+        key=0x03DA7132E8B4B0DC,
+        kernel='stream',
+        axes={'dtype': 'f32', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='rsqrt_stream_f32_texture_2d',
+                key=0x03DA7132E8B4B0DC,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rsqrt_stream_f16_row_major',
-        key=0xE353E88FA14F96EA,
+        key=0xA45FA2D6B4467B6F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -143,19 +171,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rsqrt_stream_f16_row_major',
-                key=0xE353E88FA14F96EA,
+                key=0xA45FA2D6B4467B6F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rsqrt_stream_f16_channels_last',
-        key=0x299BAFAB340742A5,
+        key=0x0A45D9DC6E021273,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -163,51 +191,89 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rsqrt_stream_f16_channels_last',
-                key=0x299BAFAB340742A5,
+                key=0x0A45D9DC6E021273,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_4,
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rsqrt_stream_f16_texture_width',
-        key=0xDEBF48DCDAD42DC0,
+        key=0x13F3EE7C66AC0BD6,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='rsqrt_stream_f16_texture_width',
-                key=0xDEBF48DCDAD42DC0,
+                key=0x13F3EE7C66AC0BD6,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_2,
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rsqrt_stream_f16_texture_channels',
-        key=0x3269FC778AAFB286,
+        key=0x6D42D33D138ED80F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='rsqrt_stream_f16_texture_channels',
-                key=0x3269FC778AAFB286,
+                key=0x6D42D33D138ED80F,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I3I4x3II',
-                workgroup=_workgroup_1, launch=_stream_launch_3,
+                workgroup=_workgroup_1, launch=_stream_launch_3, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rsqrt_stream_f16_texture_2d',
+        key=0xC0FF5689D4C45A23,
+        kernel='stream',
+        axes={'dtype': 'f16', 'layout': 'texture_2d'},
+        layouts={'x': 'texture_2d', 'y': 'texture_2d'},
+        steps=(
+            r.Step(
+                name='rsqrt_stream_f16_texture_2d',
+                key=0xC0FF5689D4C45A23,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3II',
+                workgroup=_workgroup_1, launch=_stream_launch_4, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rsqrt_stream_bf16_row_major',
+        key=0x640B4AEB092DEBB6,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        steps=(
+            r.Step(
+                name='rsqrt_stream_bf16_row_major',
+                key=0x640B4AEB092DEBB6,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
             ),
         ),
     ),

@@ -67,6 +67,26 @@ def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]])
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    moves = e.moves
+    spans = e.spans
+    origin = e.origin
+    return r.Launch(
+        ((t2 + 255) // 256, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t1, t2),
+        (depth, even, aligned),
+    )
+
+
 OP = r.Op(
     name='slice',
     inputs=(
@@ -125,42 +145,83 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='slice_strided_i32',
-        key=0x8120C31FF6DADE47,
-        kernel='strided',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        steps=(
-            r.Step(
-                name='slice_strided_i32',
-                key=0x8120C31FF6DADE47,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'x', 'i32'),
-                    r.Binding(3, 'y', 'i32', writable=True),
-                ),
-                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
         name='slice_strided_bool',
-        key=0x9A8983C2598C8127,
+        key=0xC0E66983B6EE45E2,
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='slice_strided_bool',
-                key=0x9A8983C2598C8127,
+                key=0xC0E66983B6EE45E2,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='slice_strided_i32',
+        key=0x4B310B4C6641F4AE,
+        kernel='strided',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='slice_strided_i32',
+                key=0x4B310B4C6641F4AE,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'x', 'i32'),
+                    r.Binding(3, 'y', 'i32', writable=True),
+                ),
+                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_strided_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='slice_strided_bf16',
+        key=0xCE729B333A6E9040,
+        kernel='strided',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='slice_strided_bf16',
+                key=0xCE729B333A6E9040,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='slice_strided_i8',
+        key=0x710D69E2E5E86509,
+        kernel='strided',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='slice_strided_i8',
+                key=0x710D69E2E5E86509,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4Ii12xi12xi12xi12xi12xi12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_2, launch=_strided_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

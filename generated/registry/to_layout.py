@@ -10,7 +10,7 @@ def _derive_1(e: r.Env) -> None:
 
 def _scores_1(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 6
+    scores = [-r.inf] * 7
     to = e.to
     if to == 'row_major':
         scores[0] = 0.0  # copy
@@ -22,14 +22,16 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[1] = 0.0  # copy
         if rows % 4 == 0:
             if columns % 4 == 0:
-                scores[4] = float(4 if t1 >= 16 else -1)  # tiled
+                scores[5] = float(4 if t1 >= 16 else -1)  # tiled
         if rows % 1 == 0:
             if columns % 1 == 0:
-                scores[5] = float(1 if t1 >= 8 else -1)  # tiled
+                scores[6] = float(1 if t1 >= 8 else -1)  # tiled
     if to == 'texture_width':
         scores[2] = 0.0  # copy
     if to == 'texture_channels':
         scores[3] = 0.0  # copy
+    if to == 'texture_2d':
+        scores[4] = 0.0  # copy
     return scores
 
 
@@ -67,7 +69,7 @@ def _scores_3(e: r.Env) -> list[float]:
 
 def _scores_4(e: r.Env) -> list[float]:
     """The `when` and `score` functions of rival variants, fused for speed."""
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 5
     to = e.to
     if to == 'row_major':
         scores[0] = 0.0  # copy
@@ -77,6 +79,8 @@ def _scores_4(e: r.Env) -> list[float]:
         scores[2] = 0.0  # copy
     if to == 'texture_channels':
         scores[3] = 0.0  # copy
+    if to == 'texture_2d':
+        scores[4] = 0.0  # copy
     return scores
 
 
@@ -85,7 +89,7 @@ def _copy_when_1(e: r.Env) -> bool:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -129,6 +133,30 @@ def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _copy_when_5(e: r.Env) -> bool:
+    return bool(e.to == 'texture_2d')
+
+
+def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.texels(y, 'texture_2d')
+    t2 = r.prod(t1)
+    return r.Launch(
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), *t1, t2),
+    )
+
+
+def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    t1 = r.prod(y)
+    t2 = (t1 + 3) // 4
+    return r.Launch(
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), t1, t2),
+    )
+
+
 def _tiled_when_1(e: r.Env) -> bool:
     dims = r.nchw(e.x)
     rows = dims[1]
@@ -146,6 +174,10 @@ def _tiled_score_1(e: r.Env) -> float:
     rows = dims[1]
     columns = dims[2] * dims[3]
     return float(4 if min(rows, columns) >= 16 else -1)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (256, 1, 1)
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -180,7 +212,7 @@ def _tiled_score_2(e: r.Env) -> float:
     return float(1 if min(rows, columns) >= 8 else -1)
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
+def _workgroup_3(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -268,7 +300,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('to', 'enum', values=('row_major', 'channels_last', 'texture_width', 'texture_channels')),
+        r.Attr('to', 'enum', values=('row_major', 'channels_last', 'texture_width', 'texture_channels', 'texture_2d')),
     ),
     derive=_derive_1,
 )
@@ -363,6 +395,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I4I3II',
                 workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_f32_row_major_texture_2d',
+        key=0x2756E2E24EED54A7,
+        kernel='copy',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_f32_row_major_texture_2d',
+                key=0x2756E2E24EED54A7,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
             ),
         ),
     ),
@@ -481,6 +536,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='to_layout_copy_f32_texture_2d_row_major',
+        key=0x4ABCC8DEF68E16AD,
+        kernel='copy',
+        axes={'dtype': 'f32', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_f32_texture_2d_row_major',
+                key=0x4ABCC8DEF68E16AD,
+                bindings=(
+                    r.Binding(1, 'x', 'f32', texture=True),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='to_layout_copy_f16_row_major_row_major',
         key=0x249B5D5A797DACAE,
         kernel='copy',
@@ -573,6 +650,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I4I3II',
                 workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_f16_row_major_texture_2d',
+        key=0xFA65D32BD758DAC5,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        requires=('f16',),
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_f16_row_major_texture_2d',
+                key=0xFA65D32BD758DAC5,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
             ),
         ),
     ),
@@ -696,6 +797,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='to_layout_copy_f16_texture_2d_row_major',
+        key=0xBA11FACE7FBAD02E,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_f16_texture_2d_row_major',
+                key=0xBA11FACE7FBAD02E,
+                bindings=(
+                    r.Binding(1, 'x', 'f16', texture=True),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='to_layout_copy_i32_row_major_row_major',
         key=0x93A07886A5DDB224,
         kernel='copy',
@@ -788,6 +912,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='to_layout_copy_i32_row_major_texture_2d',
+        key=0x8798F5EA5055476D,
+        kernel='copy',
+        axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_4, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_i32_row_major_texture_2d',
+                key=0x8798F5EA5055476D,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'i32', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='to_layout_copy_i32_channels_last_row_major',
         key=0x423EF6726C058EA0,
         kernel='copy',
@@ -844,6 +991,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Step(
                 name='to_layout_copy_i32_texture_channels_row_major',
                 key=0x0A54F6574C00AF3C,
+                bindings=(
+                    r.Binding(1, 'x', 'i32', texture=True),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i32_texture_2d_row_major',
+        key=0xDB3E5EE51B74A9F9,
+        kernel='copy',
+        axes={'dtype': 'i32', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_i32_texture_2d_row_major',
+                key=0xDB3E5EE51B74A9F9,
                 bindings=(
                     r.Binding(1, 'x', 'i32', texture=True),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -946,6 +1115,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='to_layout_copy_bool_row_major_texture_2d',
+        key=0xE524225C574ADC5A,
+        kernel='copy',
+        axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_4, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_bool_row_major_texture_2d',
+                key=0xE524225C574ADC5A,
+                bindings=(
+                    r.Binding(1, 'x', 'bool'),
+                    r.Binding(2, 'y', 'bool', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='to_layout_copy_bool_channels_last_row_major',
         key=0x56682880A65980D7,
         kernel='copy',
@@ -1012,6 +1204,840 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='to_layout_copy_bool_texture_2d_row_major',
+        key=0xDF4FF5E0D66E7D90,
+        kernel='copy',
+        axes={'dtype': 'bool', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_bool_texture_2d_row_major',
+                key=0xDF4FF5E0D66E7D90,
+                bindings=(
+                    r.Binding(1, 'x', 'bool', texture=True),
+                    r.Binding(2, 'y', 'bool', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_row_major_row_major',
+        key=0x3AEB4075D6395EAA,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        scores=_scores_4, place=0,
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_row_major_row_major',
+                key=0x3AEB4075D6395EAA,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_row_major_channels_last',
+        key=0x300978542B13CDE1,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+        ),
+        scores=_scores_4, place=1,
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_row_major_channels_last',
+                key=0x300978542B13CDE1,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_row_major_texture_width',
+        key=0x32154A0EA39DE769,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'texture_width'},
+        layouts={'x': 'row_major', 'y': 'texture_width'},
+        when=(
+            ("to == 'texture_width'", _copy_when_3),
+        ),
+        scores=_scores_4, place=2,
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_row_major_texture_width',
+                key=0x32154A0EA39DE769,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_row_major_texture_channels',
+        key=0x64F5AAC40232FF8D,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'texture_channels'},
+        layouts={'x': 'row_major', 'y': 'texture_channels'},
+        when=(
+            ("to == 'texture_channels'", _copy_when_4),
+        ),
+        scores=_scores_4, place=3,
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_row_major_texture_channels',
+                key=0x64F5AAC40232FF8D,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_row_major_texture_2d',
+        key=0x5B234F7B782E0451,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_4, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_row_major_texture_2d',
+                key=0x5B234F7B782E0451,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_channels_last_row_major',
+        key=0xB66414596D9BA80D,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_channels_last_row_major',
+                key=0xB66414596D9BA80D,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_texture_width_row_major',
+        key=0xCF4DF4890A2E81BC,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'texture_width', 'to': 'row_major'},
+        layouts={'x': 'texture_width', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_texture_width_row_major',
+                key=0xCF4DF4890A2E81BC,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16', texture=True),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_texture_channels_row_major',
+        key=0xA03BA9C6EB76D418,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'texture_channels', 'to': 'row_major'},
+        layouts={'x': 'texture_channels', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_texture_channels_row_major',
+                key=0xA03BA9C6EB76D418,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16', texture=True),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_bf16_texture_2d_row_major',
+        key=0x0A572C6EBD324946,
+        kernel='copy',
+        axes={'dtype': 'bf16', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_bf16_texture_2d_row_major',
+                key=0x0A572C6EBD324946,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16', texture=True),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_row_major_row_major',
+        key=0xBA012FD818B60C05,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        scores=_scores_4, place=0,
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_row_major_row_major',
+                key=0xBA012FD818B60C05,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_row_major_channels_last',
+        key=0x9E7FF6AA3FB53103,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+        ),
+        scores=_scores_4, place=1,
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_row_major_channels_last',
+                key=0x9E7FF6AA3FB53103,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_row_major_texture_width',
+        key=0x3DBA988085F6040B,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'texture_width'},
+        layouts={'x': 'row_major', 'y': 'texture_width'},
+        when=(
+            ("to == 'texture_width'", _copy_when_3),
+        ),
+        scores=_scores_4, place=2,
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_row_major_texture_width',
+                key=0x3DBA988085F6040B,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_row_major_texture_channels',
+        key=0x48BB0E928A3CED54,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'texture_channels'},
+        layouts={'x': 'row_major', 'y': 'texture_channels'},
+        when=(
+            ("to == 'texture_channels'", _copy_when_4),
+        ),
+        scores=_scores_4, place=3,
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_row_major_texture_channels',
+                key=0x48BB0E928A3CED54,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_row_major_texture_2d',
+        key=0xFCE7859E5C0366A6,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_4, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_row_major_texture_2d',
+                key=0xFCE7859E5C0366A6,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_channels_last_row_major',
+        key=0x5DCD38B44B22BB06,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_channels_last_row_major',
+                key=0x5DCD38B44B22BB06,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_texture_width_row_major',
+        key=0x5DA11EB4A3D688E3,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'texture_width', 'to': 'row_major'},
+        layouts={'x': 'texture_width', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_texture_width_row_major',
+                key=0x5DA11EB4A3D688E3,
+                bindings=(
+                    r.Binding(1, 'x', 'i8', texture=True),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_texture_channels_row_major',
+        key=0x36B63DF7010AA24B,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'texture_channels', 'to': 'row_major'},
+        layouts={'x': 'texture_channels', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_texture_channels_row_major',
+                key=0x36B63DF7010AA24B,
+                bindings=(
+                    r.Binding(1, 'x', 'i8', texture=True),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_i8_texture_2d_row_major',
+        key=0x934F1FF1D3BF7E56,
+        kernel='copy',
+        axes={'dtype': 'i8', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_i8_texture_2d_row_major',
+                key=0x934F1FF1D3BF7E56,
+                bindings=(
+                    r.Binding(1, 'x', 'i8', texture=True),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_row_major_row_major',
+        key=0xCD32A5EAF1A1A964,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        scores=_scores_4, place=0,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_row_major_row_major',
+                key=0xCD32A5EAF1A1A964,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_row_major_channels_last',
+        key=0x5A0306BC67DC6616,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+        ),
+        scores=_scores_4, place=1,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_row_major_channels_last',
+                key=0x5A0306BC67DC6616,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_row_major_texture_width',
+        key=0xD138CF709B16C1C8,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'texture_width'},
+        layouts={'x': 'row_major', 'y': 'texture_width'},
+        when=(
+            ("to == 'texture_width'", _copy_when_3),
+        ),
+        scores=_scores_4, place=2,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_row_major_texture_width',
+                key=0xD138CF709B16C1C8,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_row_major_texture_channels',
+        key=0x105874D30E63B448,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'texture_channels'},
+        layouts={'x': 'row_major', 'y': 'texture_channels'},
+        when=(
+            ("to == 'texture_channels'", _copy_when_4),
+        ),
+        scores=_scores_4, place=3,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_row_major_texture_channels',
+                key=0x105874D30E63B448,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_row_major_texture_2d',
+        key=0x0F9498EDB9ED8F17,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_4, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_row_major_texture_2d',
+                key=0x0F9498EDB9ED8F17,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_channels_last_row_major',
+        key=0x782140415F80332B,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_channels_last_row_major',
+                key=0x782140415F80332B,
+                bindings=(
+                    r.Binding(1, 'x', 'u8'),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_texture_width_row_major',
+        key=0x746DA755E4747C5E,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'texture_width', 'to': 'row_major'},
+        layouts={'x': 'texture_width', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_texture_width_row_major',
+                key=0x746DA755E4747C5E,
+                bindings=(
+                    r.Binding(1, 'x', 'u8', texture=True),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_texture_channels_row_major',
+        key=0x1697B928D39D0A16,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'texture_channels', 'to': 'row_major'},
+        layouts={'x': 'texture_channels', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_texture_channels_row_major',
+                key=0x1697B928D39D0A16,
+                bindings=(
+                    r.Binding(1, 'x', 'u8', texture=True),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u8_texture_2d_row_major',
+        key=0x161A34985A583426,
+        kernel='copy',
+        axes={'dtype': 'u8', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u8_texture_2d_row_major',
+                key=0x161A34985A583426,
+                bindings=(
+                    r.Binding(1, 'x', 'u8', texture=True),
+                    r.Binding(2, 'y', 'u8', writable=True),
+                ),
+                params='<4I4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_row_major_row_major',
+        key=0x8E54471C1C1F3915,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        scores=_scores_4, place=0,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_row_major_row_major',
+                key=0x8E54471C1C1F3915,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_row_major_channels_last',
+        key=0x35B5F79B1E5EA00B,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+        ),
+        scores=_scores_4, place=1,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_row_major_channels_last',
+                key=0x35B5F79B1E5EA00B,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_row_major_texture_width',
+        key=0x5FABCD5F16E38791,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'texture_width'},
+        layouts={'x': 'row_major', 'y': 'texture_width'},
+        when=(
+            ("to == 'texture_width'", _copy_when_3),
+        ),
+        scores=_scores_4, place=2,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_row_major_texture_width',
+                key=0x5FABCD5F16E38791,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_row_major_texture_channels',
+        key=0x1D1F69432F400130,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'texture_channels'},
+        layouts={'x': 'row_major', 'y': 'texture_channels'},
+        when=(
+            ("to == 'texture_channels'", _copy_when_4),
+        ),
+        scores=_scores_4, place=3,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_row_major_texture_channels',
+                key=0x1D1F69432F400130,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_3, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_row_major_texture_2d',
+        key=0x8F68138AC24CAE03,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'texture_2d'},
+        layouts={'x': 'row_major', 'y': 'texture_2d'},
+        when=(
+            ("to == 'texture_2d'", _copy_when_5),
+        ),
+        scores=_scores_4, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_row_major_texture_2d',
+                key=0x8F68138AC24CAE03,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', texture=True, writable=True),
+                ),
+                params='<4I4I4I3II',
+                workgroup=_workgroup_1, launch=_copy_launch_4, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_channels_last_row_major',
+        key=0xDEF9A8B4F6ECE8DF,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_channels_last_row_major',
+                key=0xDEF9A8B4F6ECE8DF,
+                bindings=(
+                    r.Binding(1, 'x', 'u32'),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_texture_width_row_major',
+        key=0xB2C17EB32B422944,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'texture_width', 'to': 'row_major'},
+        layouts={'x': 'texture_width', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_texture_width_row_major',
+                key=0xB2C17EB32B422944,
+                bindings=(
+                    r.Binding(1, 'x', 'u32', texture=True),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_texture_channels_row_major',
+        key=0x6592E546B768F62B,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'texture_channels', 'to': 'row_major'},
+        layouts={'x': 'texture_channels', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_texture_channels_row_major',
+                key=0x6592E546B768F62B,
+                bindings=(
+                    r.Binding(1, 'x', 'u32', texture=True),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_copy_u32_texture_2d_row_major',
+        key=0x65D6634F130D7F29,
+        kernel='copy',
+        axes={'dtype': 'u32', 'layout': 'texture_2d', 'to': 'row_major'},
+        layouts={'x': 'texture_2d', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        steps=(
+            r.Step(
+                name='to_layout_copy_u32_texture_2d_row_major',
+                key=0x65D6634F130D7F29,
+                bindings=(
+                    r.Binding(1, 'x', 'u32', texture=True),
+                    r.Binding(2, 'y', 'u32', writable=True),
+                ),
+                params='<4I4I4II12x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
         name='to_layout_tiled_f32_row_major_channels_last_4',
         key=0x6CBFBCC891854A25,
         kernel='tiled',
@@ -1023,7 +2049,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_2),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_row_major_channels_last_4',
@@ -1033,7 +2059,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=16384,
+                workgroup=_workgroup_2, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
@@ -1049,7 +2075,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='to_layout_tiled_f32_row_major_channels_last_1',
@@ -1059,7 +2085,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
+                workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=4224,
             ),
         ),
     ),
@@ -1085,7 +2111,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_3, workgroup_bytes=16384,
+                workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=16384,
             ),
         ),
     ),
@@ -1111,7 +2137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
+                workgroup=_workgroup_3, launch=_tiled_launch_4, workgroup_bytes=4224,
             ),
         ),
     ),
@@ -1128,7 +2154,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_2),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_row_major_channels_last_4',
@@ -1138,7 +2164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=8192,
+                workgroup=_workgroup_2, launch=_tiled_launch_1, workgroup_bytes=8192,
             ),
         ),
     ),
@@ -1155,7 +2181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='to_layout_tiled_f16_row_major_channels_last_1',
@@ -1165,7 +2191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
+                workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=4224,
             ),
         ),
     ),
@@ -1192,7 +2218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_3, workgroup_bytes=8192,
+                workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=8192,
             ),
         ),
     ),
@@ -1219,7 +2245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
+                workgroup=_workgroup_3, launch=_tiled_launch_4, workgroup_bytes=4224,
             ),
         ),
     ),

@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -17,6 +17,15 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
         (e.H, e.W, e.k, e.upper, t1),
+    )
+
+
+def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t1 = r.prod(e.y)
+    t2 = (t1 + 3) // 4
+    return r.Launch(
+        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
+        (e.H, e.W, e.k, e.upper, t1, t2),
     )
 
 
@@ -74,25 +83,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='trilu_direct_i32',
-        key=0x2B13C095518EF8F9,
-        kernel='direct',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'y': 'row_major'},
-        steps=(
-            r.Step(
-                name='trilu_direct_i32',
-                key=0x2B13C095518EF8F9,
-                bindings=(
-                    r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'y', 'i32', writable=True),
-                ),
-                params='<4IIIiII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
-            ),
-        ),
-    ),
-    r.Variant(
         name='trilu_direct_bool',
         key=0xF80F78FBE1E51B5E,
         kernel='direct',
@@ -108,6 +98,66 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4IIIiII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='trilu_direct_i32',
+        key=0x2B13C095518EF8F9,
+        kernel='direct',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='trilu_direct_i32',
+                key=0x2B13C095518EF8F9,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                ),
+                params='<4IIIiII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='trilu_direct_bf16',
+        key=0x57CD1077980F022A,
+        kernel='direct',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='trilu_direct_bf16',
+                key=0x57CD1077980F022A,
+                bindings=(
+                    r.Binding(1, 'x', 'bf16'),
+                    r.Binding(2, 'y', 'bf16', writable=True),
+                ),
+                params='<4IIIiIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='trilu_direct_i8',
+        key=0xA0718A92CE7A4948,
+        kernel='direct',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='trilu_direct_i8',
+                key=0xA0718A92CE7A4948,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'y', 'i8', writable=True),
+                ),
+                params='<4IIIiIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, any_size=True,
             ),
         ),
     ),

@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (min(256, e.device.max_workgroup_threads), 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -32,7 +32,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
     t5 = (t2 + 3) // 4
     return r.Launch(
-        ((t5 + 511) // 512, 1, 1),
+        (-(-t5 // (workgroup[0] * 2)), 1, 1),
         (*a_runs, *b_runs, *condition_runs, t5),
         (condition_mode, a_mode, b_mode, condition_depth, a_depth, b_depth),
     )
@@ -53,31 +53,28 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='where_stream_f32',
-        key=0x4B59C584B06D8EB7,
+        key=0xC1D83D36BB1C96AA,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='where_stream_f32',
-                key=0x4B59C584B06D8EB7,
+                key=0xC1D83D36BB1C96AA,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
-                    r.Binding(2, 'condition', 'bool'),
-                    r.Binding(3, 'a', 'f32'),
-                    r.Binding(4, 'a', 'f32'),
-                    r.Binding(5, 'b', 'f32'),
-                    r.Binding(6, 'b', 'f32'),
-                    r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(2, 'a', 'f32'),
+                    r.Binding(3, 'b', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='where_stream_f16',
-        key=0xC696F75656A4F319,
+        key=0x2A5ACD2C2AC9E611,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -85,66 +82,102 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f16',
-                key=0xC696F75656A4F319,
+                key=0x2A5ACD2C2AC9E611,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
-                    r.Binding(2, 'condition', 'bool'),
-                    r.Binding(3, 'a', 'f16'),
-                    r.Binding(4, 'a', 'f16'),
-                    r.Binding(5, 'b', 'f16'),
-                    r.Binding(6, 'b', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(2, 'a', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
-            ),
-        ),
-    ),
-    r.Variant(
-        name='where_stream_i32',
-        key=0x7CD0D72F83A3A32F,
-        kernel='stream',
-        axes={'dtype': 'i32', 'layout': 'row_major'},
-        layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
-        steps=(
-            r.Step(
-                name='where_stream_i32',
-                key=0x7CD0D72F83A3A32F,
-                bindings=(
-                    r.Binding(1, 'condition', 'bool'),
-                    r.Binding(2, 'condition', 'bool'),
-                    r.Binding(3, 'a', 'i32'),
-                    r.Binding(4, 'a', 'i32'),
-                    r.Binding(5, 'b', 'i32'),
-                    r.Binding(6, 'b', 'i32'),
-                    r.Binding(7, 'y', 'i32', writable=True),
-                ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='where_stream_bool',
-        key=0x032E93EEFE98C569,
+        key=0x3BA37AC94B714189,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='where_stream_bool',
-                key=0x032E93EEFE98C569,
+                key=0x3BA37AC94B714189,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
-                    r.Binding(2, 'condition', 'bool'),
-                    r.Binding(3, 'a', 'bool'),
-                    r.Binding(4, 'a', 'bool'),
-                    r.Binding(5, 'b', 'bool'),
-                    r.Binding(6, 'b', 'bool'),
-                    r.Binding(7, 'y', 'bool', writable=True),
+                    r.Binding(2, 'a', 'bool'),
+                    r.Binding(3, 'b', 'bool'),
+                    r.Binding(4, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='where_stream_i32',
+        key=0x8F9383EFC3531A26,
+        kernel='stream',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='where_stream_i32',
+                key=0x8F9383EFC3531A26,
+                bindings=(
+                    r.Binding(1, 'condition', 'bool'),
+                    r.Binding(2, 'a', 'i32'),
+                    r.Binding(3, 'b', 'i32'),
+                    r.Binding(4, 'y', 'i32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='where_stream_bf16',
+        key=0xB01005DE99876054,
+        kernel='stream',
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
+        layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='where_stream_bf16',
+                key=0xB01005DE99876054,
+                bindings=(
+                    r.Binding(1, 'condition', 'bool'),
+                    r.Binding(2, 'a', 'bf16'),
+                    r.Binding(3, 'b', 'bf16'),
+                    r.Binding(4, 'y', 'bf16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='where_stream_i8',
+        key=0x0B884DAFC83C0A5E,
+        kernel='stream',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        by_width=('dtype',),
+        steps=(
+            r.Step(
+                name='where_stream_i8',
+                key=0x0B884DAFC83C0A5E,
+                bindings=(
+                    r.Binding(1, 'condition', 'bool'),
+                    r.Binding(2, 'a', 'i8'),
+                    r.Binding(3, 'b', 'i8'),
+                    r.Binding(4, 'y', 'i8', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),

@@ -38,8 +38,9 @@ class DeviceInfo:
     max_bindings: int  # storage buffers in one dispatch
     max_binding_bytes: int
     max_buffer_bytes: int
-    max_texture_extent: int
+    max_texture_extent: int  # texels on a side of a 3D texture
     max_grid: Extent = (65_535, 65_535, 65_535)  # workgroups a side
+    max_texture_extent_2d: int = 4096
 
 
 class Resource(Protocol):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from shaderloom.runtime.backends.protocol import DeviceInfo, Extent
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import BUFFERS, LAYOUTS, Form
+from shaderloom.runtime.formats import BUFFERS, LAYOUTS, Form, same_width
 from shaderloom.runtime.registry_v1 import Library, Op, Variant
 
 from .calls import Binder, Call, Given
@@ -327,6 +327,7 @@ def native_layout(inputs: Sequence[Given]) -> str:
 
 def _wrong_dtype(variant: Variant, call: Call) -> str | None:
     for name, dtype in call.dtypes.items():
-        if variant.axes.get(name, dtype) != dtype:
-            return f"it is for {name} = {variant.axes[name]}"
+        own = variant.axes.get(name, dtype)
+        if own != dtype and not (name in variant.by_width and same_width(own, dtype)):
+            return f"it is for {name} = {own}"
     return None

@@ -4,7 +4,7 @@ Each is one record, in `dtypes` or `layouts`, and the rest of the toolkit derive
 generator imports this package too, so it depends on no other part of the runtime.
 """
 
-from .dtypes import DTYPES, TEXEL_FORMATS, Dtype, TexelFormat
+from .dtypes import DTYPES, TEXEL_FORMATS, Dtype, TexelFormat, same_width
 from .forms import (
     MAX_ELEMENTS,
     MAX_RANK,
@@ -50,6 +50,7 @@ __all__ = [
     "pack",
     "plain",
     "same_bytes",
+    "same_width",
     "settle",
     "too_large",
     "unpack",

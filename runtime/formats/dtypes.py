@@ -1,6 +1,6 @@
 """The dtypes, one record each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -76,9 +76,23 @@ class Dtype:
     def texel(self) -> TexelFormat:
         return TexelFormat(self.channel, 8 * self.nbytes)
 
+    @cached_property
+    def as_bits(self) -> "Dtype":
+        """How a kernel that only moves it sees it. Packed elements are not converted."""
+        if not self.packed:
+            return self
+        return replace(
+            self, computed="u32", decode="bits", encode=(f"return value & {self.mask};",)
+        )
+
     @property
     def packed(self) -> bool:
         return self.stored is None
+
+    @property
+    def mask(self) -> str:
+        """The WGSL for as many low bits as it has."""
+        return f"0x{'ff' * self.nbytes}u"
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -130,7 +144,60 @@ _RECORDS = (
         stored="u32",
         channel="uint",
     ),
+    Dtype(
+        "bf16",
+        kind="float",
+        nbytes=2,
+        host="ml_dtypes:bfloat16",
+        computed="f32",
+        stored=None,
+        channel="uint",
+        tolerance=1.6e-2,
+        decode="bitcast<f32>(bits << 16u)",
+        encode=(
+            "// The high half of an f32, rounded to nearest even. A NaN stays a NaN.",
+            "let bits = bitcast<u32>(value);",
+            "let nearest = (bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u;",
+            "let nan = (bits >> 16u) | select(0u, 0x40u, (bits & 0x7f0000u) == 0u);",
+            "return select(nearest, nan, (bits & 0x7fffffffu) > 0x7f800000u);",
+        ),
+    ),
+    Dtype(
+        "i8",
+        kind="integer",
+        nbytes=1,
+        host="numpy:int8",
+        computed="i32",
+        stored=None,
+        channel="sint",
+        decode="bitcast<i32>(bits << 24u) >> 24u",
+        encode=("return bitcast<u32>(value) & 0xffu;",),
+    ),
+    Dtype(
+        "u8",
+        kind="integer",
+        nbytes=1,
+        host="numpy:uint8",
+        computed="i32",
+        stored=None,
+        channel="uint",
+        decode="i32(bits)",
+        encode=("return bitcast<u32>(value) & 0xffu;",),
+    ),
+    Dtype(
+        "u32",
+        kind="integer",
+        nbytes=4,
+        host="numpy:uint32",
+        computed="u32",
+        stored="u32",
+        channel="uint",
+    ),
 )
 DTYPES = {dtype.name: dtype for dtype in _RECORDS}
 #: The formats that a tensor's texture can have, by their names in WGSL.
 TEXEL_FORMATS = {dtype.texel.webgpu: dtype.texel for dtype in _RECORDS}
+
+
+def same_width(a: str, b: str) -> bool:
+    return DTYPES[a].nbytes == DTYPES[b].nbytes

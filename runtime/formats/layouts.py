@@ -9,7 +9,7 @@ Extent = tuple[int, int, int]
 
 AXES = "nchw"
 #: The field of a device that limits each side of a texture, by the texture's dimensions.
-TEXTURE_LIMITS = {3: "max_texture_extent"}
+TEXTURE_LIMITS = {2: "max_texture_extent_2d", 3: "max_texture_extent"}
 
 
 def nchw(shape: Shape) -> Shape:
@@ -72,6 +72,7 @@ _RECORDS = (
     Layout(
         "texture_channels", ("w", "h", "nc"), vector_axis="c", min_rank=3, fallback="channels_last"
     ),
+    Layout("texture_2d", ("w", "nch"), vector_axis="w", min_rank=1, fallback="row_major"),
 )
 LAYOUTS = {layout.name: layout for layout in _RECORDS}
 BUFFERS = tuple(layout.name for layout in _RECORDS if not layout.texture)

@@ -1,4 +1,5 @@
-# `body` is the WGSL for one pair of values, `single` replaces it for f32, and `whole` for i32.
+# `body` is the WGSL for one pair of values. `single` replaces it for f32 and bf16, and `whole` for
+# integers.
 family:
   add:
     doc: y = a + b.
@@ -13,7 +14,7 @@ family:
     reference: reference.py:mul
     vars: {body: return a * b;}
   div:
-    doc: y = a / b. For i32 it rounds toward zero, and gives 0 where b is 0.
+    doc: y = a / b. For integers it rounds toward zero, and gives 0 where b is 0.
     reference: reference.py:div
     check: {ranges: {a: [-20, 20], b: [0.5, 8]}}
     vars:
@@ -21,7 +22,7 @@ family:
       single: return rounded_div(a, b);
       whole: return select(a / b, 0, b == 0);
   pow:
-    doc: a to the power of b. For i32, a negative power rounds toward zero.
+    doc: a to the power of b. For integers, a negative power rounds toward zero.
     reference: reference.py:power
     check: {ranges: {a: [0.25, 4], b: [-3, 3]}}
     vars:
@@ -32,7 +33,7 @@ family:
         return safe_pow(a, b);
       whole: return whole_power(a, b);
   mod:
-    doc: The remainder with the sign of b, as Python's `%`. For i32 it is 0 where b is 0.
+    doc: The remainder with the sign of b, as Python's `%`. For integers it is 0 where b is 0.
     reference: reference.py:mod
     check: &remainders {ranges: {a: [-20, 20], b: [-8, 8]}}
     vars:
@@ -43,7 +44,7 @@ family:
         let rest = a - a / b * b;
         return select(select(rest, rest + b, rest != 0 && (rest < 0) != (b < 0)), 0, b == 0);
   fmod:
-    doc: The remainder with the sign of a, as C's. For i32 it is 0 where b is 0.
+    doc: The remainder with the sign of a, as C's. For integers it is 0 where b is 0.
     reference: reference.py:fmod
     check: *remainders
     vars: {body: "return remainder(a, b);", whole: "return select(a - a / b * b, 0, b == 0);"}
@@ -59,7 +60,7 @@ family:
     doc: True where a == b.
     reference: reference.py:equal
     outputs: &truth {y: {shape: ..., dtype: bool}}
-    axes: &anything {dtype: [f32, f16, i32, bool], layout: [row_major]}
+    axes: &anything {dtype: all_dtypes, layout: [row_major]}
     vars: {body: return a == b;}
   not_equal:
     doc: True where a != b, as it is for NaN.
@@ -118,15 +119,16 @@ kernels:
   stream:
     template: binary.wgsl.j2
     axes:
-      dtype: [f32, f16, i32]
-      layout: [row_major, channels_last, texture_width, texture_channels]
-    exclude: dtype in ['i32', 'bool'] and layout != 'row_major'
+      dtype: all_numbers
+      layout: all_layouts
+    # The other dtypes are converted to row_major first.
+    exclude: layout != 'row_major' and dtype not in ['f32', 'f16']
     params:
-      texture: layout in ['texture_width', 'texture_channels']
-      items: 1 if texture else 4 if dtype == 'f16' else 2
+      texture: layout.texture
+      items: 1 if texture else min(8 // dtype.bytes, 4)
       # Shapes as they are stored: six axes, outermost first, and in texels for a texture.
-      order: "[0, 1, 2, 4, 5, 3] if layout == 'channels_last' else [0, 1, 2, 3, 4, 5]"
-      packed: 3 if layout == 'texture_channels' else 5 if texture else 6
+      order: "[0, 1, 2 + layout.order[0], 2 + layout.order[1], 2 + layout.order[2], 2 + layout.order[3]]"
+      packed: 2 + layout.vector_axis if texture else 6
       a_axes: ([1, 1, 1, 1, 1, 1] + a.shape)[-6:]
       b_axes: ([1, 1, 1, 1, 1, 1] + b.shape)[-6:]
       a_stored: "[ceil_div(a_axes[i], 4) if i == packed else a_axes[i] for i in order]"
@@ -146,5 +148,5 @@ kernels:
         else 2 if b.size == 1 or b_runs[0] % 4 == 0
         else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     specialize: [a_mode, b_mode, a_depth, b_depth]
-    workgroup: 256
-    grid: ceil_div(y.vectors, 256 * items)
+    workgroup: min(256, device.max_workgroup_threads)
+    grid: ceil_div(y.vectors, workgroup.x * items)

@@ -2,6 +2,8 @@ import math
 
 import numpy as np
 
+from shaderloom.runtime.formats import DTYPES
+
 Array = np.ndarray
 
 absolute, neg, exp, log, sqrt = np.abs, np.negative, np.exp, np.log, np.sqrt
@@ -55,9 +57,10 @@ def clip(x: Array, *, low: float, high: float) -> Array:
 
 
 def cast(x: Array, *, to: str) -> Array:
-    if to == "i32":
-        return np.asarray(np.clip(np.nan_to_num(x * 1.0), -(2**31), 2**31 - 1)).astype(np.int32)
-    return x.astype({"f32": np.float32, "f16": np.float16, "bool": np.bool_}[to])
+    dtype = DTYPES[to]
+    if dtype.kind == "integer" and x.dtype.kind == "f":
+        x = np.clip(np.nan_to_num(x), *dtype.bounds)
+    return np.asarray(x).astype(dtype.numpy)
 
 
 def div(a: Array, b: Array) -> Array:

@@ -1,16 +1,16 @@
-# `body` is the WGSL for one value, `single` replaces it for f32 and `whole` for i32, and `needs`
-# names a macro of common/math.wgsl.j2.
+# `body` is the WGSL for one value. `single` replaces it for f32 and bf16, `whole` for integers and
+# `unsigned` for u32. `needs` names a macro of common/math.wgsl.j2.
 family:
   abs:
     doc: The absolute value.
     reference: reference.py:absolute
-    axes: &numbers {dtype: [f32, f16, i32]}
+    axes: &numbers {dtype: all_numbers}
     vars: {body: return abs(x);}
   neg:
     doc: y = -x.
     reference: reference.py:neg
     axes: *numbers
-    vars: {body: return -x;}
+    vars: {body: return -x;, whole: return 0 - x;}
   exp:
     doc: e to the power of x.
     reference: reference.py:exp
@@ -23,7 +23,7 @@ family:
       needs: not_a_number
       body: |-
         // The built-in is defined only for finite values above zero.
-        let size = select(select(log(x), x, x == infinity()), -infinity(), x == 0.0);
+        let size = select(select(log(x), x, x > 0x1.fffffep127f), -infinity(), x == 0.0);
         return select(size, not_a_number(), x < 0.0 || is_nan(x));
   sqrt:
     doc: The square root.
@@ -129,23 +129,28 @@ family:
     check: *knee
     vars: {body: return x * saturate(x / 6.0 + 0.5);}
   clip:
-    doc: y = minimum(maximum(x, low), high).
+    doc: y = minimum(maximum(x, low), high). An integer stops at the limits of its dtype.
     reference: reference.py:clip
-    check: {cases: [{x: [3, 5, 7], low: -0.5, high: 2}, {x: [9], low: 1, high: -1}]}
+    check:
+      ranges: {low: [-20, 20], high: [0, 20]}
+      cases: [{x: [3, 5, 7], low: -0.5, high: 2}, {x: [9], low: 1, high: 0}]
     axes: *numbers
     attrs:
       low: {type: f32, default: -3.4e+38, doc: The lower bound. The default is none.}
       high: {type: f32, default: 3.4e+38, doc: The upper bound. The default is none.}
     assert: [{that: abs(low) >= 0 and abs(high) >= 0, else: a bound cannot be NaN}]
     values:
-      whole_low: {value: "int(max(-2147483648, min(low, 2147483647)))", type: i32}
-      whole_high: {value: "int(max(-2147483648, min(high, 2147483647)))", type: i32}
+      signed_low: {value: "int(max(-2147483648, min(low, 2147483647)))", type: i32}
+      signed_high: {value: "int(max(-2147483648, min(high, 2147483647)))", type: i32}
+      unsigned_low: int(max(0, min(low, 4294967295)))
+      unsigned_high: int(max(0, min(high, 4294967295)))
     vars:
       body: |-
-        let low = select(params.low, -infinity(), params.low <= -3.4e38);
-        let high = select(params.high, infinity(), params.high >= 3.4e38);
-        return select(min(max(x, low), high), x, is_nan(x));
-      whole: return min(max(x, params.whole_low), params.whole_high);
+        let raised = select(max(x, params.low), x, params.low <= -3.4e38);
+        let lowered = select(min(raised, params.high), raised, params.high >= 3.4e38);
+        return select(lowered, x, is_nan(x));
+      whole: return clamp(min(max(x, params.signed_low), params.signed_high), LEAST, GREATEST);
+      unsigned: return min(max(x, params.unsigned_low), params.unsigned_high);
   logical_not:
     doc: True where x is false.
     reference: reference.py:logical_not
@@ -161,11 +166,12 @@ kernels:
   stream:
     template: unary.wgsl.j2
     axes:
-      dtype: [f32, f16]
-      layout: [row_major, channels_last, texture_width, texture_channels]
-    exclude: dtype in ['i32', 'bool'] and layout != 'row_major'
+      dtype: all_floats
+      layout: all_layouts
+    # The other dtypes are converted to row_major first.
+    exclude: layout != 'row_major' and dtype not in ['f32', 'f16']
     params:
-      # Vectors for each thread: 32 bytes of a buffer.
-      items: 1 if layout in ['texture_width', 'texture_channels'] else 4 if dtype == 'f16' else 2
-    workgroup: 256
-    grid: ceil_div(y.vectors, 256 * items)
+      # Vectors for each thread: 32 bytes of a buffer, and at most four.
+      items: 1 if layout.texture else min(8 // dtype.bytes, 4)
+    workgroup: min(256, device.max_workgroup_threads)
+    grid: ceil_div(y.vectors, workgroup.x * items)

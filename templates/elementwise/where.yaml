@@ -16,8 +16,9 @@ kernels:
   stream:
     template: where.wgsl.j2
     axes:
-      dtype: [f32, f16, i32, bool]
+      dtype: [f32, f16, bool, all_widths]
     params:
+      items: 2
       condition_runs: {value: "broadcast_runs(condition.shape, ...)", length: 9}
       condition_depth: 0 if condition_mode == 0 else len([i for i in [2, 5, 8] if condition_runs[i] > 0])
       condition_mode: >-
@@ -34,5 +35,5 @@ kernels:
         0 if b.size == y.size else 2 if b.size == 1 or b_runs[0] % 4 == 0
         else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     specialize: [condition_mode, a_mode, b_mode, condition_depth, a_depth, b_depth]
-    workgroup: 256
-    grid: ceil_div(y.vectors, 512)
+    workgroup: min(256, device.max_workgroup_threads)
+    grid: ceil_div(y.vectors, workgroup.x * items)

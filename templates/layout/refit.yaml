@@ -19,5 +19,5 @@ kernels:
   copy:
     template: refit.wgsl.j2
     axes:
-      dtype: [f32, f16, i32, bool]
+      dtype: [f32, f16, bool, all_widths]
       layout: [row_major]

@@ -7,7 +7,7 @@ outputs:
 attrs:
   to:
     type: enum
-    values: [row_major, channels_last, texture_width, texture_channels]
+    values: all_layouts
     doc: The layout of the result.
 reference: reference.py:to_layout
 check:
@@ -19,13 +19,13 @@ kernels:
   copy:
     template: to_layout.wgsl.j2
     axes:
-      dtype: [f32, f16, i32, bool]
-      layout: &layouts [row_major, channels_last, texture_width, texture_channels]
-      to: *layouts
-    # Any other conversion goes by way of row_major.
+      dtype: all_dtypes
+      layout: all_layouts
+      to: all_layouts
+    # Floats that run along the channels convert directly. All else goes by way of row_major.
     exclude: >-
       layout != 'row_major' and to != 'row_major'
-      and (dtype in ['i32', 'bool'] or layout == to or 'texture_width' in [layout, to])
+      and (dtype not in ['f32', 'f16'] or layout == to or layout.vector_axis != 1 or to.vector_axis != 1)
   tiled:
     doc: Between the two buffer layouts, each image is a matrix of channels and pixels to transpose.
     template: movement/transpose.wgsl.j2

@@ -26,11 +26,15 @@ check:
 kernels:
   copy:
     axes:
-      dtype: [f32, f16, i32, bool]
+      dtype: [f32, f16, bool, all_widths]
       layout: [row_major, channels_last]
       width: [4, 1]
-    exclude: dtype in ['i32', 'bool'] and (layout != 'row_major' or width == 4)
+    exclude:
+      - layout != 'row_major' and dtype not in ['f32', 'f16']
+      - {dtype: bool, width: 4}
     params:
+      # The variants for each width also serve the devices that have no more than 128 threads.
+      threads: 256 if dtype in ['f32', 'f16'] else 128
       # The elements that are stored inside one step along the axis.
       inner: >-
         prod(first[along + 1:]) if layout == 'row_major' or rank < 3 or along < rank - 3
@@ -46,5 +50,5 @@ kernels:
           stretch: part.shape[axis] * inner // width
           pitch: y.shape[axis] * inner // width
           start: sum([t.shape[axis] for t in tensors[:index]]) * inner // width
-        workgroup: 256
-        grid: ceil_div(total, 1024)
+        workgroup: threads
+        grid: ceil_div(total, 4 * threads)

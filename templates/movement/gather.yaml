@@ -35,9 +35,11 @@ kernels:
   stream:
     template: gather.wgsl.j2
     axes:
-      dtype: [f32, f16, i32, bool]
+      dtype: [f32, f16, bool, all_widths]
     params:
       aligned: inner % 4 == 0
+      # The variants for each width also serve the devices that have no more than 128 threads.
+      threads: 256 if dtype in ['f32', 'f16'] else 128
     specialize: aligned
-    workgroup: 256
-    grid: ceil_div(y.vectors, 512)
+    workgroup: threads
+    grid: ceil_div(y.vectors, 2 * threads)

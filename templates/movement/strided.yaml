@@ -129,11 +129,13 @@ kernels:
   strided:
     template: strided.wgsl.j2
     axes:
-      dtype: [f32, f16, i32, bool]
+      dtype: [f32, f16, bool, all_widths]
     params:
       even: (y.size if depth == 1 else spans[-2]) % 4 == 0
       aligned: even and moves[-1] == 1 and all([n % 4 == 0 for n in [origin] + moves[:-1]])
-      items: 4 if dtype == 'f16' else 2
+      items: min(8 // dtype.bytes, 4)
+      # The variants for each width also serve the devices that have no more than 128 threads.
+      threads: 256 if dtype in ['f32', 'f16'] else 128
     specialize: [depth, even, aligned]
-    workgroup: 256
-    grid: ceil_div(y.vectors, 256 * items)
+    workgroup: threads
+    grid: ceil_div(y.vectors, threads * items)

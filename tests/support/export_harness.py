@@ -27,7 +27,7 @@ TRAPS += ["-D_GLIBCXX_ASSERTIONS"]
 
 WEBGPU = DeviceInfo(
     "wgpu", "least", "", "other", "other", frozenset(), 0, 0, (), 16,
-    16384, 256, (256, 256, 64), 8, 1 << 27, 1 << 28, 2048,
+    16384, 256, (256, 256, 64), 8, 1 << 27, 1 << 28, 2048, max_texture_extent_2d=8192,
 )  # fmt: skip
 DEVICES = [
     WEBGPU,
@@ -93,7 +93,7 @@ def cpp_plans(program, requests):
     def device(d):
         sizes = [d.subgroup_size, d.min_subgroup_size, d.multiprocessors, d.max_workgroup_memory]
         sizes += [d.max_workgroup_threads, d.max_bindings, d.max_binding_bytes]
-        sizes += [d.max_texture_extent, *d.max_workgroup_size, *d.max_grid]
+        sizes += [d.max_texture_extent, d.max_texture_extent_2d, *d.max_workgroup_size, *d.max_grid]
         words = [d.name, d.vendor, d.kind, _counted(d.features), _counted(d.matrix_sizes)]
         return " ".join(map(str, words + sizes))
 

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 BUILD_ONLY = {"jinja2", "ruamel", "yaml", "pydantic", "filelock"}
 #: The folders in order. Each may import those that it lists, and these libraries.
 ALLOWED = {
-    "templates": ([], ["ml_dtypes", "numpy"]),
+    "templates": (["runtime.formats"], ["numpy"]),
     "runtime/formats": (["runtime.errors"], ["numpy"]),
     "codegen": (["runtime.formats"], ["filelock", "jinja2", "pydantic", "ruamel", "wgpu"]),
     "generated": (["runtime.registry_v1"], []),

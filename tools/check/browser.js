@@ -1,5 +1,6 @@
 // The page's side of `shaderloom check --browser`. It uses the export beside it as any page would.
 
+import { DTYPES } from "./kernels/dispatch/formats.js";
 import { allocate, describe, read, requestDevice, run } from "./kernels/webgpu.js";
 
 let gpu;
@@ -37,9 +38,8 @@ async function once(plan, { fill, inputs }, wanted) {
     plan.tensors.forEach((tensor, i) => {
       if (tensor.storage !== i) return;
       const texels = tensor.extent.reduce((total, side) => total * side);
-      const data = new Uint8Array(tensor.bytes || texels * (tensor.dtype === "f16" ? 8 : 16)).fill(
-        fill,
-      );
+      const bytes = tensor.bytes || texels * DTYPES[tensor.dtype].texel_bytes;
+      const data = new Uint8Array(bytes).fill(fill);
       if (i < inputs.length) data.set(decode(inputs[i]));
       resources[tensor.name] = allocate(gpu, tensor, data);
     });

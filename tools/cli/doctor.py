@@ -63,7 +63,7 @@ def _show_backend(name: str) -> bool:
 def _facts(info: DeviceInfo) -> dict[str, str]:
     sizes = sorted({info.min_subgroup_size, info.subgroup_size})
     workgroup = "x".join(map(str, info.max_workgroup_size))
-    extent = info.max_texture_extent
+    extent, flat = info.max_texture_extent, info.max_texture_extent_2d
     return {
         "kind": f"{info.kind}, by {info.vendor}, about {info.multiprocessors} multiprocessors",
         "driver": info.driver,
@@ -74,7 +74,7 @@ def _facts(info: DeviceInfo) -> dict[str, str]:
         f"{_size(info.max_workgroup_memory)} of memory",
         "buffers": f"{_size(info.max_buffer_bytes)} each; a dispatch binds {info.max_bindings:,} "
         f"of {_size(info.max_binding_bytes)}",
-        "textures": f"{extent} texels a side" if extent else "none",
+        "textures": f"{extent} texels a side in 3D, {flat} in 2D" if extent else "none",
     }
 
 

@@ -4,6 +4,7 @@ import struct
 import textwrap
 
 from shaderloom.codegen import model
+from shaderloom.codegen.emit import formats
 from shaderloom.codegen.emit.spelling import BANNER, indent, plain, support
 
 from .names import identifier, spell, string
@@ -26,6 +27,7 @@ shaderloom::Plan {}select(
 def files(library: model.Library, name: str) -> dict[str, str]:
     """`name` is the namespace, and the stem of the files that a build compiles."""
     return support("cpp") | {
+        "shaderloom_formats.hpp": formats.cpp_header(),
         f"{name}.hpp": _header(library, name),
         f"{name}.cpp": _source(library, name),
         f"{name}_spirv.cpp": _spirv(library, name),

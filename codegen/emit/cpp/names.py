@@ -3,6 +3,7 @@
 import math
 
 from shaderloom.codegen import expressions as x
+from shaderloom.codegen.emit.formats import cpp_dtype
 from shaderloom.codegen.emit.spelling import Speller
 
 # Keywords, macros that common headers define in lower case, and what an export itself declares.
@@ -44,7 +45,7 @@ def type_of(kind: str) -> str:
 
 
 def dtype(name: str) -> str:
-    return f"Dtype::{'boolean' if name == 'bool' else name}"
+    return f"Dtype::{cpp_dtype(name)}"
 
 
 class _Cpp(Speller):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from shaderloom.codegen import model
 from shaderloom.codegen.emit.spelling import Definitions, indent, plain
 from shaderloom.codegen.package.export.tuning import family
+from shaderloom.runtime.formats import DTYPES
 
 from .names import dtype, spell, string, type_of
 
@@ -130,7 +131,12 @@ class _Tables:
     def _variant(self, variant: model.Variant) -> str:
         operands = [*self.inputs, *(output.name for output in self.op.outputs)]
         layouts = (f"Layout::{variant.layouts[name]}" for name in operands)
-        dtypes = (_braces(*map(string, pair)) for pair in variant.dtypes.items())
+        dtypes = (
+            _braces(
+                string(name), string(own), DTYPES[own].nbytes if name in variant.by_width else 0
+            )
+            for name, own in variant.dtypes.items()
+        )
         when = (_braces(string(c.text), self._rule("when", "bool", c.rule)) for c in variant.when)
         scratch = (
             _braces(string(s.name), dtype(s.dtype), self._rule("shape", "Ints", s.shape))
@@ -176,7 +182,9 @@ class _Tables:
 
     def _stage(self, step: model.Step, features: str) -> str:
         slots = (
-            _braces(b.binding, string(b.operand), dtype(b.dtype), b.texture, b.writable)
+            _braces(
+                b.binding, string(b.operand), dtype(b.dtype), b.texture, b.writable, b.dimensions
+            )
             for b in step.bindings
         )
         shader = _braces(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shaderloom.codegen import model
+from shaderloom.codegen.emit import formats
 from shaderloom.codegen.emit.spelling import BANNER, Definitions, Speller, indent, plain, support
 from shaderloom.codegen.files import MARK
 from shaderloom.codegen.package.export.tuning import family
@@ -48,6 +49,8 @@ def files(library: model.Library) -> dict[str, str]:
         name if name in _PUBLIC else f"dispatch/{name}": text
         for name, text in support("js").items()
     }
+    texts["dispatch/formats.js"] = formats.js_module()
+    texts["dispatch/formats.d.ts"] = formats.js_types()
     for op in library.ops:
         texts[f"ops/{op.name}.js"] = _Module(op, library).text()
         texts[f"ops/{op.name}.d.ts"] = _declarations(op)
@@ -167,6 +170,7 @@ class _Module:
                 "key": _value(variant.key),
                 "layout": _value(variant.layout),
                 "dtypes": _object({name: _value(dtype) for name, dtype in variant.dtypes.items()}),
+                "by_width": _value(variant.by_width) if variant.by_width else None,
                 "layouts": _value(tuple(variant.layouts[name] for name in operands)),
                 "features": _value(variant.requires) if variant.requires else None,
                 "tuned_only": "true" if variant.tuned_only else None,

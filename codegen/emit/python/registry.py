@@ -252,6 +252,8 @@ class _Module:
         layouts = {name: operand.layout for name, operand in variant.operands.items()}
         fields = [f"name={variant.name!r}", f"key=0x{built.key:016X}", f"kernel={kernel!r}"]
         fields += [f"axes={variant.axes!r}", f"layouts={layouts!r}"]
+        if variant.by_width:
+            fields.append(f"by_width={variant.by_width!r}")
         if built.requires:
             fields.append(f"requires={built.requires!r}")
         if variant.when:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shaderloom.codegen import model
-from shaderloom.codegen.emit import cpp, js
+from shaderloom.codegen.emit import cpp, formats, js
 from shaderloom.codegen.errors import Place, fail
 from shaderloom.codegen.files import MANIFEST, MARK, files_under, spec_files, toolkit_files
 from shaderloom.codegen.package import output
@@ -20,9 +20,14 @@ TARGETS = ("cpp", "js", "json")
 
 def files(library: model.Library, target: str, name: str) -> dict[str, bytes]:
     """Every export has a manifest. That of `json` is the whole model, and the others list keys."""
-    head = {"note": f"{MARK}. Do not edit.", "format": model.FORMAT, "target": target}
+    head: dict[str, Any] = {
+        "note": f"{MARK}. Do not edit.",
+        "format": model.FORMAT,
+        "target": target,
+    }
     found: dict[str, str | bytes] = {}
     if target == "json":
+        head |= {"dtypes": formats.dtype_table(), "layouts": formats.layout_table()}
         ops: dict[str, Any] = {op.name: _portable(asdict(op)) for op in library.ops}
         for op in library.ops:
             for step in (step for variant in op.variants for step in variant.steps):

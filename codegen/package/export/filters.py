@@ -34,8 +34,12 @@ class Filters:
         """Weights and biases stay row_major beside any other layout."""
         return {*variant.layouts.values()} <= {*(self.layouts or schema.LAYOUTS), "row_major"}
 
+    def served(self, name: str, variant: model.Variant) -> list[str]:
+        """Those of the dtypes asked for that a variant serves under one of its dtype names."""
+        return [dtype for dtype in self.dtypes or schema.DTYPES if variant.serves(name, dtype)]
+
     def keeps(self, variant: model.Variant) -> bool:
-        dtypes = {*variant.dtypes.values()} <= {*(self.dtypes or schema.DTYPES)}
+        dtypes = all(self.served(name, variant) for name in variant.dtypes)
         return dtypes and variant.layout in (self.layouts or schema.LAYOUTS)
 
 
@@ -54,11 +58,15 @@ def narrow(
 
     def serving(name: str, dtype: str) -> list[model.Variant]:
         first = ops[name].inputs[0]
-        return [v for v in pool[name] if _dtype_of(first, v) == dtype]
+        return [v for v in pool[name] if _takes(first, v, dtype)]
+
+    def taken(operand: model.Input, variant: model.Variant) -> list[str]:
+        shared = operand.dtype in variant.by_width and filters.served(operand.dtype, variant)
+        return shared or [_dtype_of(operand, variant)]
 
     def helpers(op: model.Op, variant: model.Variant) -> Iterator[tuple[str, str]]:
         inputs = {operand.name: operand for operand in op.inputs}
-        return ((how.op, _dtype_of(inputs[how.operand], variant)) for how in variant.prepack)
+        return ((how.op, d) for how in variant.prepack for d in taken(inputs[how.operand], variant))
 
     def whole(op: model.Op, variant: model.Variant) -> bool:
         return all(ops[name].view or serving(name, dtype) for name, dtype in helpers(op, variant))
@@ -75,7 +83,7 @@ def narrow(
     reads: set[tuple[str, str]] = set()  # the dtypes and layouts that inputs are converted to
     for op, variant in queue:
         present.add(op.name)
-        reads |= {(_dtype_of(i, variant), variant.layouts[i.name]) for i in op.inputs}
+        reads |= {(d, variant.layouts[i.name]) for i in op.inputs for d in taken(i, variant)}
         for name, dtype in helpers(op, variant):
             present.add(name)
             fresh = [v for v in serving(name, dtype) if v.name not in kept and whole(ops[name], v)]
@@ -109,6 +117,12 @@ def _cut(op: model.Op, kept: Collection[str]) -> model.Op:
     )
     variants = (variant for variant in op.variants if variant.name in kept)
     return replace(op, variants=tuple(variants), tuning=tuple(tuning))
+
+
+def _takes(operand: model.Input, variant: model.Variant, dtype: str) -> bool:
+    if operand.dtype in variant.by_width:
+        return variant.serves(operand.dtype, dtype)
+    return _dtype_of(operand, variant) == dtype
 
 
 def _dtype_of(operand: model.Input, variant: model.Variant) -> str:

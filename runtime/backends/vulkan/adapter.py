@@ -124,6 +124,7 @@ class Adapter:
             max_binding_bytes=min(limits.maxStorageBufferRange & ~15, max_buffer_bytes),
             max_buffer_bytes=max_buffer_bytes,
             max_texture_extent=limits.maxImageDimension3D,
+            max_texture_extent_2d=limits.maxImageDimension2D,
             max_grid=tuple(limits.maxComputeWorkGroupCount),
         )
 

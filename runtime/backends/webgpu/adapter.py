@@ -129,6 +129,7 @@ def _describe(handle: Handle) -> Adapter:
         max_buffer_bytes=limits.maxBufferSize,
         # On OpenGL wgpu copies only the first slice of a 3D texture, and reports no error.
         max_texture_extent=limits.maxTextureDimension3D if about.backendType in _APIS else 0,
+        max_texture_extent_2d=limits.maxTextureDimension2D if about.backendType in _APIS else 0,
     )
     lib.wgpuAdapterInfoFreeMembers(about[0])
     return Adapter(handle, info, enabled, limits)

@@ -56,7 +56,8 @@ static Device read_device() {
   d.matrix_sizes = several(whole);
   for (auto* field :
        {&d.subgroup_size, &d.min_subgroup_size, &d.multiprocessors, &d.max_workgroup_memory,
-        &d.max_workgroup_threads, &d.max_bindings, &d.max_binding_bytes, &d.max_texture_extent}) {
+        &d.max_workgroup_threads, &d.max_bindings, &d.max_binding_bytes, &d.max_texture_extent,
+        &d.max_texture_extent_2d}) {
     *field = whole();
   }
   for (auto& side : d.max_workgroup_size) side = whole();
@@ -66,13 +67,11 @@ static Device read_device() {
 
 static std::string show(const Plan& plan) {
   if (!plan) return "{\"refusal\":" + quote(plan.refusal) + "}";
-  const char* dtypes[] = {"f32", "f16", "i32", "bool"};
-  const char* layouts[] = {"row_major", "channels_last", "texture_width", "texture_channels"};
   const auto tensor = [&](std::optional<std::size_t> index) -> std::string {
     if (!index) return "null";
     const Tensor& t = plan.tensors[*index];
     return "[" + quote(plan.tensors[t.storage].name) + "," + numbers(t.shape) + "," +
-           quote(dtypes[int(t.dtype)]) + "," + quote(layouts[int(t.layout)]) + "," +
+           quote(info(t.dtype).name) + "," + quote(info(t.layout).name) + "," +
            std::to_string(t.bytes) + "," + numbers(t.extent) + "]";
   };
   const auto step = [&](const Step& s) {

@@ -10,11 +10,10 @@
 #include <string_view>
 #include <vector>
 
+#include "shaderloom_formats.hpp"
+
 namespace shaderloom {
 inline namespace v1 {
-
-enum class Dtype { f32, f16, i32, boolean };
-enum class Layout { row_major, channels_last, texture_width, texture_channels };
 
 using Shape = std::vector<std::int64_t>;
 using Extent = std::array<std::uint32_t, 3>;
@@ -56,7 +55,8 @@ struct Device {
   std::array<std::int64_t, 3> max_grid = {65535, 65535, 65535};  // binds raw shaders alone
   std::int64_t max_bindings = 4;                                 // storage buffers in one dispatch
   std::int64_t max_binding_bytes = 134217728;
-  std::int64_t max_texture_extent = 256;
+  std::int64_t max_texture_extent = 256;  // texels on a side of a 3D image
+  std::int64_t max_texture_extent_2d = 4096;
 };
 
 struct Options {
@@ -78,6 +78,7 @@ struct Slot {
   Dtype dtype;
   bool texture;
   bool writable;
+  std::uint32_t dimensions;  // 2 or 3 for an image
 };
 
 struct Shader {

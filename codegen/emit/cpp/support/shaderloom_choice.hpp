@@ -23,24 +23,36 @@ struct Choice {
   List<Dispatch> dispatches;
 };
 
-inline bool is_texture(Layout layout) { return layout >= Layout::texture_width; }
-inline Int bytes_of(const Form& f) { return prod(f.shape) * (f.dtype == Dtype::f16 ? 2_i : 4_i); }
+inline bool is_texture(Layout layout) { return info(layout).dimensions > 1; }
+inline Int bytes_of(const Form& f) { return prod(f.shape) * Int{info(f.dtype).bytes}; }
 inline Extent extent_of(const Ints& sides) { return {u32(sides[0]), u32(sides[1]), u32(sides[2])}; }
 
 // Whether two layouts put this shape's elements in the same places.
 inline bool same_bytes(const Ints& shape, Layout a, Layout b) {
   if (a == b) return true;
   if (is_texture(a) || is_texture(b)) return false;
-  const Ints dims = nchw(slice(shape, -3_i));
-  return dims[1] == 1_i || (dims[2] == 1_i && dims[3] == 1_i);
+  // Only whether a size is 1 matters, and the product of an empty tensor's sizes may overflow.
+  Ints small;
+  for (Int size : shape) small.push_back(size == 1_i ? 1_i : 2_i);
+  const Ints dims = nchw(small);
+  const auto stored = [&dims](Layout layout) {
+    List<std::size_t> axes;
+    for (std::size_t axis : info(layout).order) {
+      if (!(dims[axis] == 1_i)) axes.push_back(axis);
+    }
+    return axes;
+  };
+  return stored(a) == stored(b);
 }
 
 inline Refusal check_fit(Word name, const Form& form, const Device& device) {
   if (is_texture(form.layout)) {
     const Ints extent = texels(form.shape, name_of(form.layout));
-    if (!take_fault() && most(extent).value <= device.max_texture_extent) return {};
-    return quoted(name) + " takes " + text(extent) +
-           " texels, past max_texture_extent = " + std::to_string(device.max_texture_extent);
+    const bool flat = info(form.layout).dimensions == 2;
+    const std::int64_t limit = flat ? device.max_texture_extent_2d : device.max_texture_extent;
+    if (!take_fault() && most(extent).value <= limit) return {};
+    return quoted(name) + " takes " + text(extent) + " texels, past max_texture_extent" +
+           (flat ? "_2d" : "") + " = " + std::to_string(limit);
   }
   if (bytes_of(form).value <= device.max_binding_bytes) return {};
   return quoted(name) + " takes " + text(bytes_of(form)) +
@@ -151,7 +163,8 @@ inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
 inline const Baked* wrong_dtype(const Call& call, const Variant& variant) {
   for (const Baked& baked : variant.dtypes) {
     for (const auto& [name, dtype] : call.dtypes) {
-      if (name == baked.name && name_of(dtype) != baked.dtype) return &baked;
+      if (name != baked.name || name_of(dtype) == baked.dtype) continue;
+      if (baked.any_of_bytes != info(dtype).bytes) return &baked;
     }
   }
   return nullptr;

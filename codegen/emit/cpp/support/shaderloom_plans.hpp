@@ -154,7 +154,9 @@ class Planner {
     };
     for (std::size_t i = 0; i < op.outputs.size(); ++i) {
       Form form = output_of(call, i, variant.layouts[op.inputs.size() + i]);
-      if (form.shape.size() < 3 && !is_texture(form.layout)) form.layout = Layout::row_major;
+      if (form.shape.size() < info(form.layout).min_rank && !is_texture(form.layout)) {
+        form.layout = Layout::row_major;
+      }
       outputs.push_back(
           create(op.outputs[i].name, prefix.empty() ? Role::output : Role::scratch, form));
     }

@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "shaderloom_formats.hpp"
+
 namespace shaderloom {
 inline namespace v1 {
 namespace detail {
@@ -249,11 +251,19 @@ inline Ints nchw(const Ints& shape) {
   return concat(Ints{prod(slice(shape, 0_i, -3_i))}, slice(shape, -3_i));
 }
 
-inline Ints texels(const Ints& shape, Word layout) {
+// A buffer's layout has no texels, and is taken as texture_channels.
+inline Ints texels(const Ints& shape, Word name) {
+  const LayoutInfo* layout = &info(Layout::texture_channels);
+  for (const LayoutInfo& known : kLayouts) {
+    if (name == known.name && known.dimensions > 1) layout = &known;
+  }
   const Ints dims = nchw(shape);
-  const Int n = dims[0], c = dims[1], h = dims[2], w = dims[3];
-  if (layout == "texture_width") return {ceil_div(w, 4_i), h, n * c};
-  return {w, h, n * ceil_div(c, 4_i)};
+  Ints extent(3, 1_i);
+  for (std::size_t axis = 0; axis < 4; ++axis) {
+    Int& side = extent[layout->side_of[axis]];
+    side = side * (axis == layout->vector_axis ? ceil_div(dims[axis], 4_i) : dims[axis]);
+  }
+  return extent;
 }
 
 // Triples (divisor, extent, stride) that map an index of `full` to one of `own`.

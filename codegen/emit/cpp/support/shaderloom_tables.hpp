@@ -15,17 +15,13 @@ namespace detail {
 // Empty when all is well.
 using Refusal = std::string;
 
-inline constexpr const char* kDtypes[] = {"f32", "f16", "i32", "bool"};
-inline constexpr const char* kLayouts[] = {"row_major", "channels_last", "texture_width",
-                                           "texture_channels"};
-
-inline Word name_of(Dtype dtype) { return kDtypes[static_cast<int>(dtype)]; }
-inline Word name_of(Layout layout) { return kLayouts[static_cast<int>(layout)]; }
+inline Word name_of(Dtype dtype) { return info(dtype).name; }
+inline Word name_of(Layout layout) { return info(layout).name; }
 inline std::string quoted(Word name) { return "`" + text(name) + "`"; }
 
 inline std::optional<Dtype> dtype_called(Word name) {
   for (std::size_t i = 0; i < std::size(kDtypes); ++i) {
-    if (name == kDtypes[i]) return static_cast<Dtype>(i);
+    if (name == kDtypes[i].name) return static_cast<Dtype>(i);
   }
   return std::nullopt;
 }
@@ -215,6 +211,7 @@ struct Condition {
 struct Baked {
   const char* name;
   const char* dtype;
+  std::int64_t any_of_bytes;  // unless 0, it serves every dtype of this width
 };
 
 struct Packing {

@@ -1,10 +1,11 @@
 // A call's operands and attrs, checked against its op and bound to the spec's names.
 // A tensor's form is { shape, dtype, layout }, with BigInts for its dimensions.
 
+import * as formats from "./formats.js";
 import { attempt, fail, least, most, prod, same, text } from "./rules.js";
 
-export const DTYPES = ["f32", "f16", "i32", "bool"];
-export const LAYOUTS = ["row_major", "channels_last", "texture_width", "texture_channels"];
+export const DTYPES = Object.keys(formats.DTYPES);
+export const LAYOUTS = Object.keys(formats.LAYOUTS);
 
 const MAX_RANK = 6;
 const MAX_ELEMENTS = 2147483647n;

@@ -1,6 +1,7 @@
 // Choosing a variant for a call, and working out its dispatches.
 
-import { LAYOUTS, checkShape } from "./calls.js";
+import { checkShape } from "./calls.js";
+import { DTYPES, LAYOUTS, TEXTURE_LIMITS } from "./formats.js";
 import * as r from "./rules.js";
 
 const { attempt, fail, text } = r;
@@ -9,20 +10,22 @@ const MAX_GRID = 65535n;
 const MOST_REASONS = 40;
 const SETTERS = { u32: "setUint32", i32: "setInt32", f32: "setFloat32" };
 
-export const isTexture = (layout) => layout.startsWith("texture");
-export const bytesOf = (form) => r.prod(form.shape) * (form.dtype === "f16" ? 2n : 4n);
+export const isTexture = (layout) => LAYOUTS[layout].dimensions > 1;
+export const bytesOf = (form) => r.prod(form.shape) * BigInt(DTYPES[form.dtype].bytes);
 
 /** Whether two layouts put this shape's elements in the same places. */
 export function sameBytes(shape, a, b) {
-  const [, channels, height, width] = r.nchw(shape);
-  return a === b || (!isTexture(a) && !isTexture(b) && (channels === 1n || height * width === 1n));
+  const dims = r.nchw(shape);
+  const stored = (layout) => LAYOUTS[layout].order.filter((axis) => dims[axis] !== 1n).join();
+  return a === b || (!isTexture(a) && !isTexture(b) && stored(a) === stored(b));
 }
 
 function checkFit(name, form, device) {
   if (isTexture(form.layout)) {
-    const [extent, limit] = [r.texels(form.shape, form.layout), device.max_texture_extent];
+    const field = TEXTURE_LIMITS[LAYOUTS[form.layout].dimensions];
+    const [extent, limit] = [r.texels(form.shape, form.layout), device[field]];
     if (r.most(extent) > limit) {
-      fail(`\`${name}\` takes ${text(extent)} texels, past max_texture_extent = ${limit}`);
+      fail(`\`${name}\` takes ${text(extent)} texels, past ${field} = ${limit}`);
     }
   } else if (bytesOf(form) > device.max_binding_bytes) {
     fail(
@@ -137,7 +140,9 @@ export function prepare(call, variant, workgroups = []) {
 
 function wrongDtype(call, variant) {
   for (const [name, dtype] of Object.entries(variant.dtypes)) {
-    if ((call.dtypes[name] ?? dtype) !== dtype) return `it is for ${name} = ${dtype}`;
+    const given = call.dtypes[name] ?? dtype;
+    if (variant.by_width?.includes(name) && DTYPES[given].bytes === DTYPES[dtype].bytes) continue;
+    if (given !== dtype) return `it is for ${name} = ${dtype}`;
   }
 }
 
@@ -192,7 +197,7 @@ function layoutOrder({ op, inputs }, any) {
   return new Set([
     isTexture(native) ? native : (op.prefer ?? native),
     native,
-    ...(any ? LAYOUTS : []),
+    ...(any ? Object.keys(LAYOUTS) : []),
   ]);
 }
 

@@ -2,6 +2,7 @@
 
 import { DTYPES, LAYOUTS, bind, checkNames, describe, own } from "./calls.js";
 import { bytesOf, choose, isTexture, sameBytes } from "./choice.js";
+import * as formats from "./formats.js";
 import { attempt, fail, most, prod, round_up, texels, text } from "./rules.js";
 import { tuned } from "./tuning.js";
 
@@ -24,6 +25,7 @@ const LEAST_DEVICE = {
   max_bindings: 8,
   max_binding_bytes: 134217728,
   max_texture_extent: 2048,
+  max_texture_extent_2d: 8192,
 };
 
 class Planner {
@@ -145,7 +147,8 @@ class Planner {
       operands.set(name, dispatches.length ? inputs[i].map(ready) : inputs[i]);
     });
     const create = (role, form) => {
-      const layout = form.shape.length < 3 && !isTexture(form.layout) ? "row_major" : form.layout;
+      const tooFew = form.shape.length < formats.LAYOUTS[form.layout].min_rank;
+      const layout = tooFew && !isTexture(form.layout) ? "row_major" : form.layout;
       const tensor = this.add(prefix + form.name, role, { ...form, layout });
       operands.set(form.name, [tensor]);
       return tensor;

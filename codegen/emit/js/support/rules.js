@@ -1,6 +1,8 @@
 // The functions of the spec's expression language, with Python's meaning.
 // Whole numbers are BigInts, since a rule's products may pass 2^53.
 
+import { LAYOUTS } from "./formats.js";
+
 /** Why a call, or one variant of it, cannot go ahead. `select` gives its message as the refusal. */
 export class Refusal extends Error {}
 
@@ -98,9 +100,14 @@ export function nchw(shape) {
   return [prod(shape.slice(0, -3)), ...shape.slice(-3)];
 }
 
-export function texels(shape, layout) {
-  const [n, c, h, w] = nchw(shape);
-  return layout === "texture_width" ? [ceil_div(w, 4n), h, n * c] : [w, h, n * ceil_div(c, 4n)];
+/** A buffer's layout has no texels, and is taken as texture_channels. */
+export function texels(shape, name) {
+  const layout = LAYOUTS[name]?.dimensions > 1 ? LAYOUTS[name] : LAYOUTS.texture_channels;
+  const extent = [1n, 1n, 1n];
+  nchw(shape).forEach((size, axis) => {
+    extent[layout.side_of[axis]] *= axis === layout.vector_axis ? ceil_div(size, 4n) : size;
+  });
+  return extent;
 }
 
 /** Triples (divisor, extent, stride) that map an index of `full` to one of `own`. */

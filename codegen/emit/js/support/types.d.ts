@@ -1,7 +1,8 @@
 // What `select` takes and gives.
 
-export type Dtype = "f32" | "f16" | "i32" | "bool";
-export type Layout = "row_major" | "channels_last" | "texture_width" | "texture_channels";
+import type { Dtype, Layout } from "./dispatch/formats.js";
+
+export type { Dtype, Layout };
 export type Shape = readonly number[];
 export type Extent = [number, number, number];
 
@@ -24,7 +25,9 @@ export interface Device {
   max_grid?: Readonly<Extent>;
   max_bindings?: number;
   max_binding_bytes?: number;
+  /** Texels on a side of a 3D texture. */
   max_texture_extent?: number;
+  max_texture_extent_2d?: number;
 }
 
 export interface Options<Shapes> {
@@ -41,6 +44,8 @@ export interface Slot {
   readonly dtype: Dtype;
   readonly texture: boolean;
   readonly writable: boolean;
+  /** 1 for a buffer, and 2 or 3 for a texture. */
+  readonly dimensions: number;
 }
 
 export interface Shader {

@@ -1,5 +1,7 @@
 // Runs a plan on a WebGPU device. An engine with its own buffers and encoders needs none of this.
 
+import { DTYPES, LAYOUTS } from "./dispatch/formats.js";
+
 const FEATURES = { f16: "shader-f16", subgroups: "subgroups" };
 const LIMITS = [
   "maxBufferSize",
@@ -10,6 +12,7 @@ const LIMITS = [
   "maxComputeWorkgroupStorageSize",
   "maxStorageBufferBindingSize",
   "maxStorageBuffersPerShaderStage",
+  "maxTextureDimension2D",
   "maxTextureDimension3D",
 ];
 const VENDORS = [
@@ -23,24 +26,18 @@ const VENDORS = [
   "nvidia",
   "qualcomm",
 ];
-const TEXELS = {
-  f32: { format: "rgba32float", sampleType: "unfilterable-float", bytes: 16 },
-  f16: { format: "rgba16float", sampleType: "unfilterable-float", bytes: 8 },
-  i32: { format: "rgba32sint", sampleType: "sint", bytes: 16 },
-  bool: { format: "rgba32uint", sampleType: "uint", bytes: 16 },
-};
 
 const pipelines = new WeakMap();
 const faultFlags = new WeakMap();
 
-const isTexture = (tensor) => tensor.layout.startsWith("texture");
+const isTexture = (tensor) => LAYOUTS[tensor.layout].dimensions > 1;
 const product = (sizes) => sizes.reduce((total, size) => total * size, 1);
 const roundUp = (size, unit) => Math.ceil(size / unit) * unit;
 
 /** The bytes that hold a tensor's elements, less a buffer's padding. */
 function usedBytes(tensor) {
-  if (isTexture(tensor)) return product(tensor.extent) * TEXELS[tensor.dtype].bytes;
-  return product(tensor.shape) * (tensor.dtype === "f16" ? 2 : 4);
+  if (isTexture(tensor)) return product(tensor.extent) * DTYPES[tensor.dtype].texel_bytes;
+  return product(tensor.shape) * DTYPES[tensor.dtype].bytes;
 }
 
 export async function requestDevice(options) {
@@ -72,6 +69,7 @@ export function describe(gpu) {
     max_bindings: limits.maxStorageBuffersPerShaderStage,
     max_binding_bytes: bindingBytes - (bindingBytes % 16),
     max_texture_extent: limits.maxTextureDimension3D,
+    max_texture_extent_2d: limits.maxTextureDimension2D,
   };
 }
 
@@ -88,11 +86,12 @@ export function allocate(gpu, tensor, data) {
     const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
     return filledBuffer(gpu, { label, size: tensor.bytes, usage }, data);
   }
-  const { format, bytes } = TEXELS[tensor.dtype];
+  const { webgpu_format: format, texel_bytes: bytes } = DTYPES[tensor.dtype];
   const { TEXTURE_BINDING, STORAGE_BINDING, COPY_SRC, COPY_DST } = GPUTextureUsage;
   const usage = TEXTURE_BINDING | STORAGE_BINDING | COPY_SRC | COPY_DST;
   const size = tensor.extent.map((side) => Math.max(side, 1));
-  const texture = gpu.createTexture({ label, dimension: "3d", size, format, usage });
+  const dimension = `${LAYOUTS[tensor.layout].dimensions}d`;
+  const texture = gpu.createTexture({ label, dimension, size, format, usage });
   if (data?.byteLength) {
     gpu.queue.writeTexture(
       { texture },
@@ -115,11 +114,12 @@ function filledBuffer(gpu, descriptor, data) {
   return buffer;
 }
 
-function slotLayout({ texture, writable, dtype }) {
+function slotLayout({ texture, writable, dtype, dimensions }) {
   if (!texture) return { buffer: { type: writable ? "storage" : "read-only-storage" } };
-  const { format, sampleType } = TEXELS[dtype];
-  if (writable) return { storageTexture: { access: "write-only", format, viewDimension: "3d" } };
-  return { texture: { sampleType, viewDimension: "3d" } };
+  const { webgpu_format: format, sample_type: sampleType } = DTYPES[dtype];
+  const viewDimension = `${dimensions}d`;
+  if (writable) return { storageTexture: { access: "write-only", format, viewDimension } };
+  return { texture: { sampleType, viewDimension } };
 }
 
 /** The layout is explicit, since `auto` leaves out the bindings that a shader does not use. */
@@ -185,10 +185,10 @@ function submit(gpu, plan, given, temporary) {
   const pass = encoder.beginComputePass();
   for (const step of [...stale.flatMap(({ steps }) => steps), ...plan.steps]) {
     const { pipeline, group } = pipelineOf(gpu, step);
-    const entries = step.shader.slots.map(({ binding, texture, dtype }, i) => {
+    const entries = step.shader.slots.map(({ binding, texture, dtype, dimensions }, i) => {
       const blank = {
         name: "placeholder",
-        layout: texture ? "texture_width" : "row_major",
+        layout: Object.keys(LAYOUTS).find((name) => LAYOUTS[name].dimensions === dimensions),
         dtype,
         bytes: 16,
         extent: [1, 1, 1],
@@ -248,7 +248,7 @@ export async function read(gpu, tensor, resource) {
   const [width, height, depth] = tensor.extent;
   // The rows of a texture are copied 256 bytes apart, and a buffer is one row.
   const [rows, row] = isTexture(tensor)
-    ? [height * depth, width * TEXELS[tensor.dtype].bytes]
+    ? [height * depth, width * DTYPES[tensor.dtype].texel_bytes]
     : [1, bytes.length];
   const pitch = roundUp(row, isTexture(tensor) ? 256 : 4);
   // The fault flags travel in the same buffer, after the tensor.
