@@ -6,6 +6,7 @@ NUMBERS = (BOOL, INT, FLOAT)
 
 DEVICE = {
     "backend": STR,
+    "name": STR,
     "vendor": STR,
     "kind": STR,
     "features": "list[str]",

@@ -51,7 +51,7 @@ class DeviceCosts:
             lines.append(f"\n[{op}.{kernel}]")
             for entry, terms in self.entries.items():
                 if entry[:2] == (op, kernel):
-                    listed = ", ".join(f"{name} = {value:g}" for name, value in terms.items())
+                    listed = ", ".join(f"{name} = {value!r}" for name, value in terms.items())
                     lines.append(f"{entry[2]} = {{ {listed} }}")
         return _HEADER + "\n".join(lines) + "\n"
 
@@ -70,6 +70,7 @@ class CostTables:
     """A library's costs for each device."""
 
     devices: tuple[DeviceCosts, ...] = ()
+    unknown: bool = False  # for the fitter: every term stays a name in the rules
 
     @cached_property
     def default(self) -> DeviceCosts | None:

@@ -24,6 +24,7 @@ def _derive_1(e: r.Env) -> None:
     e.batches = e.groups
     e.rows = e.N * e.OH * e.OW
     e.columns = e.O // e.groups
+    e.work = e.rows * e.O * e.I * e.KH * e.KW
     e.quads = r.ceil_div(e.columns, 4)
     e.on_cpu = e.device.kind == 'cpu'
     e.y = (e.N, e.O, e.OH, e.OW)
@@ -68,20 +69,20 @@ def _scores_1(e: r.Env) -> list[float]:
     load = -(-tiles_1 // multiprocessors)
     reading = 6.13 * t12
     rounds_1 = (depth + 15) // 16
-    work = 1.62 * load
+    arithmetic = 1.62 * load
     waves = (load + 1) // 2
     t13 = 2.45 + 2.54 * load
     reading_1 = 5.08 * t12
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    work_1 = 0.0 * load_1
+    arithmetic_1 = 0.0 * load_1
     waves_1 = (load_1 + 1) // 2
     t14 = 5.42 + 0.532 * load_1
     reading_2 = 1.49 * t12
     t15 = (columns + 31) // 32
     tiles_3 = t15 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    work_2 = 0.165 * load_2
+    arithmetic_2 = 0.165 * load_2
     waves_2 = (load_2 + 3) // 4
     t16 = 3.49 + 0.253 * load_2
     t17 = e.groups == 1
@@ -144,28 +145,28 @@ def _scores_1(e: r.Env) -> list[float]:
             scores[6] = t32 - t8  # im2col
     if t10:
         reading_8 = 4.43 * t12
-        work_3 = 3.15 * load
+        arithmetic_3 = 3.15 * load
         waves_7 = (load + 3) // 4
         waiting_1 = 0.295 * waves_7
-        time_2 = 1.51 + 3.04 * load + rounds * (work_3 + waiting_1) + reading_8
+        time_2 = 1.51 + 3.04 * load + rounds * (arithmetic_3 + waiting_1) + reading_8
         waiting_2 = 0.0753 * waves
-        time_3 = t13 + rounds_1 * (work + waiting_2) + reading
+        time_3 = t13 + rounds_1 * (arithmetic + waiting_2) + reading
         waiting_3 = 0.971 * waves_1
-        time_4 = t14 + rounds_1 * (work_1 + waiting_3) + reading_1
+        time_4 = t14 + rounds_1 * (arithmetic_1 + waiting_3) + reading_1
         reading_9 = 2.46 * t12
-        work_4 = 0.653 * load_1
+        arithmetic_4 = 0.653 * load_1
         waiting_4 = 0.557 * waves_1
-        time_5 = 3.2 + 0.912 * load_1 + rounds * (work_4 + waiting_4) + reading_9
+        time_5 = 3.2 + 0.912 * load_1 + rounds * (arithmetic_4 + waiting_4) + reading_9
         waiting_5 = 0.487 * waves_2
-        time_6 = t16 + rounds * (work_2 + waiting_5) + reading_2
-        work_5 = 1.28 * load_2
+        time_6 = t16 + rounds * (arithmetic_2 + waiting_5) + reading_2
+        arithmetic_5 = 1.28 * load_2
         waiting_6 = 0.0 * waves_3
-        time_7 = t18 + rounds_2 * (work_5 + waiting_6) + reading_4
-        work_6 = 0.483 * load_2
+        time_7 = t18 + rounds_2 * (arithmetic_5 + waiting_6) + reading_4
+        arithmetic_6 = 0.483 * load_2
         waiting_7 = 0.247 * waves_3
-        time_8 = t19 + rounds_3 * (work_6 + waiting_7) + reading_5
-        work_7 = 0.955 * load_3
-        time_9 = t20 + rounds_2 * (work_7 + waiting) + reading_6
+        time_8 = t19 + rounds_3 * (arithmetic_6 + waiting_7) + reading_5
+        arithmetic_7 = 0.955 * load_3
+        time_9 = t20 + rounds_2 * (arithmetic_7 + waiting) + reading_6
         scores[7] = -time_2 - 0.0  # tiled
         scores[8] = -time_3 - 0.0  # tiled
         scores[9] = -time_4 - 0.0  # tiled
@@ -175,9 +176,9 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[20] = -time_8 - 0.0  # sliced
         scores[21] = -time_9 - 0.0  # sliced
         if t21:
-            work_8 = 0.328 * load_4
+            arithmetic_8 = 0.328 * load_4
             waiting_8 = 0.668 * waves_5
-            time_10 = t26 + rounds_4 * (work_8 + waiting_8) + reading_3
+            time_10 = t26 + rounds_4 * (arithmetic_8 + waiting_8) + reading_3
             scores[25] = -time_10 - (other_steps + 0.0)  # split
         if t27:
             t33 = multiprocessors * 2 // tiles_2
@@ -190,30 +191,30 @@ def _scores_1(e: r.Env) -> list[float]:
             rounds_6 = (chunk_2 + 31) // 32
             workgroups_2 = tiles_2 * splits_2
             load_6 = -(-workgroups_2 // multiprocessors)
-            work_9 = 0.856 * load_6
+            arithmetic_9 = 0.856 * load_6
             waves_8 = (load_6 + 1) // 2
             waiting_9 = 0.272 * waves_8
-            time_11 = 5.55 + 0.749 * load_6 + rounds_6 * (work_9 + waiting_9) + reading_10
-            work_10 = 0.258 * load_5
+            time_11 = 5.55 + 0.749 * load_6 + rounds_6 * (arithmetic_9 + waiting_9) + reading_10
+            arithmetic_10 = 0.258 * load_5
             waiting_10 = 0.343 * waves_6
-            time_12 = t31 + rounds_5 * (work_10 + waiting_10) + reading_7
+            time_12 = t31 + rounds_5 * (arithmetic_10 + waiting_10) + reading_7
             scores[26] = -time_11 - (other_steps_2 + 0.0)  # split
             scores[27] = -time_12 - (other_steps_1 + 0.0)  # split
     if t17 or t10:
         waiting_11 = 0.7293000000000001 * waves
-        time_13 = t13 + rounds_1 * (work + waiting_11) + reading
+        time_13 = t13 + rounds_1 * (arithmetic + waiting_11) + reading
         waiting_12 = 1.141 * waves_1
-        time_14 = t14 + rounds_1 * (work_1 + waiting_12) + reading_1
+        time_14 = t14 + rounds_1 * (arithmetic_1 + waiting_12) + reading_1
         waiting_13 = 0.698 * waves_2
-        time_15 = t16 + rounds * (work_2 + waiting_13) + reading_2
-        work_11 = 1.5190000000000001 * load_2
+        time_15 = t16 + rounds * (arithmetic_2 + waiting_13) + reading_2
+        arithmetic_11 = 1.5190000000000001 * load_2
         waiting_14 = 0.0628 * waves_3
-        time_16 = t18 + rounds_2 * (work_11 + waiting_14) + reading_4
-        work_12 = 0.5381 * load_2
+        time_16 = t18 + rounds_2 * (arithmetic_11 + waiting_14) + reading_4
+        arithmetic_12 = 0.5381 * load_2
         waiting_15 = 0.3238 * waves_3
-        time_17 = t19 + rounds_3 * (work_12 + waiting_15) + reading_5
-        work_13 = 1.076 * load_3
-        time_18 = t20 + rounds_2 * (work_13 + waiting) + reading_6
+        time_17 = t19 + rounds_3 * (arithmetic_12 + waiting_15) + reading_5
+        arithmetic_13 = 1.076 * load_3
+        time_18 = t20 + rounds_2 * (arithmetic_13 + waiting) + reading_6
         scores[12] = -time_13 - 0.1  # tiled
         scores[13] = -time_14 - 0.1  # tiled
         scores[14] = -time_15 - 0.1  # tiled
@@ -221,34 +222,34 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[23] = -time_17 - 0.1  # sliced
         scores[24] = -time_18 - 0.1  # sliced
         if t21:
-            work_14 = 0.3937 * load_4
+            arithmetic_14 = 0.3937 * load_4
             waiting_16 = 0.898 * waves_5
-            time_19 = t26 + rounds_4 * (work_14 + waiting_16) + reading_3
+            time_19 = t26 + rounds_4 * (arithmetic_14 + waiting_16) + reading_3
             scores[28] = -time_19 - (other_steps + 0.1)  # split
         if t27:
-            work_15 = 0.2856 * load_5
+            arithmetic_15 = 0.2856 * load_5
             waiting_17 = 0.5760000000000001 * waves_6
-            time_20 = t31 + rounds_5 * (work_15 + waiting_17) + reading_7
+            time_20 = t31 + rounds_5 * (arithmetic_15 + waiting_17) + reading_7
             scores[29] = -time_20 - (other_steps_1 + 0.1)  # split
     if t1 == 1:
         if max(e.padding) == 0:
             if t9:
                 t35 = columns % 4 == 0
                 if t35:
-                    work_16 = 1.22 * load
+                    arithmetic_16 = 1.22 * load
                     waiting_18 = 0.509 * waves
-                    time_21 = 2.57 + 1.93 * load + rounds_1 * (work_16 + waiting_18) + reading_3
+                    time_21 = 2.57 + 1.93 * load + rounds_1 * (arithmetic_16 + waiting_18) + reading_3
                     reading_11 = 0.6 * t12
                     waiting_19 = 0.912 * waves_1
-                    time_22 = 4.66 + 0.418 * load_1 + rounds_1 * (work_1 + waiting_19) + reading_11
+                    time_22 = 4.66 + 0.418 * load_1 + rounds_1 * (arithmetic_1 + waiting_19) + reading_11
                     reading_12 = 1.42 * t12
-                    work_17 = 0.72 * load_1
+                    arithmetic_17 = 0.72 * load_1
                     waiting_20 = 0.353 * waves_1
-                    time_23 = 3.01 + 0.878 * load_1 + rounds * (work_17 + waiting_20) + reading_12
+                    time_23 = 3.01 + 0.878 * load_1 + rounds * (arithmetic_17 + waiting_20) + reading_12
                     reading_13 = 3.18 * t12
-                    work_18 = 0.00922 * load_2
+                    arithmetic_18 = 0.00922 * load_2
                     waiting_21 = 0.538 * waves_3
-                    time_24 = 3.31 + 0.199 * load_2 + rounds * (work_18 + waiting_21) + reading_13
+                    time_24 = 3.31 + 0.199 * load_2 + rounds * (arithmetic_18 + waiting_21) + reading_13
                     scores[15] = -time_21 - 0.0  # pointwise
                     scores[16] = -time_22 - 0.0  # pointwise
                     scores[17] = -time_23 - 0.0  # pointwise
@@ -269,7 +270,7 @@ def _scores_1(e: r.Env) -> list[float]:
                         t36 = (4 * strips + 15) // 16
                         tiles_5 = (O_1 + 63) // 64 * t36
                         load_7 = -(-tiles_5 // multiprocessors)
-                        work_19 = 0.731 * load_7
+                        arithmetic_19 = 0.731 * load_7
                         waves_9 = (load_7 + 1) // 2
                         t37 = 4.08 + 1.88 * load_7
                         depth_2 = (I_1 + 15) // 16 * 16
@@ -281,18 +282,18 @@ def _scores_1(e: r.Env) -> list[float]:
                         waves_10 = (load_8 + 1) // 2
                         t38 = 4.13 + 1.35 * load_8
                         waiting_22 = 0.801 * waves_9
-                        time_25 = t37 + rounds_7 * (work_19 + waiting_22) + reading_14
-                        work_20 = 0.8561000000000001 * load_8
+                        time_25 = t37 + rounds_7 * (arithmetic_19 + waiting_22) + reading_14
+                        arithmetic_20 = 0.8561000000000001 * load_8
                         waiting_23 = 0.6930000000000001 * waves_10
-                        time_26 = t38 + rounds_8 * (work_20 + waiting_23) + reading_15
+                        time_26 = t38 + rounds_8 * (arithmetic_20 + waiting_23) + reading_15
                         scores[32] = -time_25 * slowdown - 0.1  # winograd
                         scores[33] = -time_26 - 0.1  # winograd
                         if O_1 % 4 == 0:
                             waiting_24 = 0.406 * waves_9
-                            time_27 = t37 + rounds_7 * (work_19 + waiting_24) + reading_14
-                            work_21 = 0.799 * load_8
+                            time_27 = t37 + rounds_7 * (arithmetic_19 + waiting_24) + reading_14
+                            arithmetic_21 = 0.799 * load_8
                             waiting_25 = 0.556 * waves_10
-                            time_28 = t38 + rounds_8 * (work_21 + waiting_25) + reading_15
+                            time_28 = t38 + rounds_8 * (arithmetic_21 + waiting_25) + reading_15
                             scores[30] = -time_27 * slowdown - 0.0  # winograd
                             scores[31] = -time_28 - 0.0  # winograd
     return scores
@@ -319,7 +320,7 @@ def _scores_2(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
@@ -331,12 +332,12 @@ def _scores_2(e: r.Env) -> list[float]:
     if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
         reading = 5.08 * t2
         waiting = 1.141 * waves
-        time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+        time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
         reading_1 = 1.49 * t2
-        work_1 = 0.165 * load_1
+        arithmetic_1 = 0.165 * load_1
         waves_1 = (load_1 + 3) // 4
         waiting_1 = 0.698 * waves_1
-        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
+        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
         scores[2] = -time - 0.1  # tiled
         scores[3] = -time_1 - 0.1  # tiled
     if t1 == 1:
@@ -347,12 +348,12 @@ def _scores_2(e: r.Env) -> list[float]:
                 if t4:
                     reading_2 = 0.6 * t2
                     waiting_2 = 0.912 * waves
-                    time_2 = 4.66 + 0.418 * load + rounds * (work + waiting_2) + reading_2
+                    time_2 = 4.66 + 0.418 * load + rounds * (arithmetic + waiting_2) + reading_2
                     reading_3 = 3.18 * t2
-                    work_2 = 0.00922 * load_1
+                    arithmetic_2 = 0.00922 * load_1
                     waves_2 = (load_1 + 1) // 2
                     waiting_3 = 0.538 * waves_2
-                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + waiting_3) + reading_3
+                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (arithmetic_2 + waiting_3) + reading_3
                     scores[4] = -time_2 - 0.1  # pointwise
                     scores[5] = -time_3 - 0.1  # pointwise
     return scores
@@ -400,13 +401,13 @@ def _scores_3(e: r.Env) -> list[float]:
     t14 = (rows + 127) // 128
     tiles_1 = (columns + 127) // 128 * t14 * batches
     load = -(-tiles_1 // multiprocessors)
-    work = 1.62 * load
+    arithmetic = 1.62 * load
     waves = (load + 1) // 2
     t15 = 2.45 + 2.54 * load
     reading_1 = 5.08 * t13
     tiles_2 = t2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    work_1 = 0.0 * load_1
+    arithmetic_1 = 0.0 * load_1
     waves_1 = (load_1 + 1) // 2
     t16 = 5.42 + 0.532 * load_1
     rounds_1 = (depth + 31) // 32
@@ -414,7 +415,7 @@ def _scores_3(e: r.Env) -> list[float]:
     t17 = (columns + 31) // 32
     tiles_3 = t17 * t3 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    work_2 = 0.165 * load_2
+    arithmetic_2 = 0.165 * load_2
     waves_2 = (load_2 + 3) // 4
     t18 = 3.49 + 0.253 * load_2
     t19 = e.groups == 1
@@ -468,32 +469,32 @@ def _scores_3(e: r.Env) -> list[float]:
             scores[6] = t33 - t8  # im2col
     if t11:
         waiting = 0.0753 * waves
-        time_2 = t15 + rounds * (work + waiting) + reading
+        time_2 = t15 + rounds * (arithmetic + waiting) + reading
         waiting_1 = 0.971 * waves_1
-        time_3 = t16 + rounds * (work_1 + waiting_1) + reading_1
+        time_3 = t16 + rounds * (arithmetic_1 + waiting_1) + reading_1
         reading_5 = 2.46 * t13
-        work_3 = 0.653 * load_1
+        arithmetic_3 = 0.653 * load_1
         waiting_2 = 0.557 * waves_1
-        time_4 = 3.2 + 0.912 * load_1 + rounds_1 * (work_3 + waiting_2) + reading_5
+        time_4 = 3.2 + 0.912 * load_1 + rounds_1 * (arithmetic_3 + waiting_2) + reading_5
         waiting_3 = 0.487 * waves_2
-        time_5 = t18 + rounds_1 * (work_2 + waiting_3) + reading_2
+        time_5 = t18 + rounds_1 * (arithmetic_2 + waiting_3) + reading_2
         reading_6 = 2.99 * t13
         rounds_4 = (depth + 127) // 128
-        work_4 = 1.28 * load_2
+        arithmetic_4 = 1.28 * load_2
         waiting_4 = 0.0 * waves_3
-        time_6 = 2.25 + 1.46 * load_2 + rounds_4 * (work_4 + waiting_4) + reading_6
+        time_6 = 2.25 + 1.46 * load_2 + rounds_4 * (arithmetic_4 + waiting_4) + reading_6
         reading_7 = 1.82 * t13
         rounds_5 = (depth + 63) // 64
-        work_5 = 0.483 * load_2
+        arithmetic_5 = 0.483 * load_2
         waiting_5 = 0.247 * waves_3
-        time_7 = 2.79 + 0.644 * load_2 + rounds_5 * (work_5 + waiting_5) + reading_7
+        time_7 = 2.79 + 0.644 * load_2 + rounds_5 * (arithmetic_5 + waiting_5) + reading_7
         reading_8 = 3.68 * t13
         tiles_4 = t17 * ((rows + 15) // 16) * batches
         load_5 = -(-tiles_4 // multiprocessors)
-        work_6 = 0.955 * load_5
+        arithmetic_6 = 0.955 * load_5
         waves_6 = (load_5 + 1) // 2
         waiting_6 = 0.0 * waves_6
-        time_8 = 2.5 + 1.05 * load_5 + rounds_4 * (work_6 + waiting_6) + reading_8
+        time_8 = 2.5 + 1.05 * load_5 + rounds_4 * (arithmetic_6 + waiting_6) + reading_8
         scores[7] = -time_2 - 0.0  # tiled
         scores[8] = -time_3 - 0.0  # tiled
         scores[9] = -time_4 - 0.0  # tiled
@@ -502,9 +503,9 @@ def _scores_3(e: r.Env) -> list[float]:
         scores[19] = -time_7 - 0.0  # sliced
         scores[20] = -time_8 - 0.0  # sliced
         if t20:
-            work_7 = 0.328 * load_3
+            arithmetic_7 = 0.328 * load_3
             waiting_7 = 0.668 * waves_4
-            time_9 = t25 + rounds_2 * (work_7 + waiting_7) + reading_3
+            time_9 = t25 + rounds_2 * (arithmetic_7 + waiting_7) + reading_3
             scores[21] = -time_9 - (other_steps + 0.0)  # split
         if t26:
             t34 = t27 // tiles_2
@@ -517,54 +518,54 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_6 = (chunk_2 + 31) // 32
             workgroups_2 = tiles_2 * splits_2
             load_6 = -(-workgroups_2 // multiprocessors)
-            work_8 = 0.856 * load_6
+            arithmetic_8 = 0.856 * load_6
             waves_7 = (load_6 + 1) // 2
             waiting_8 = 0.272 * waves_7
-            time_10 = 5.55 + 0.749 * load_6 + rounds_6 * (work_8 + waiting_8) + reading_9
-            work_9 = 0.258 * load_4
+            time_10 = 5.55 + 0.749 * load_6 + rounds_6 * (arithmetic_8 + waiting_8) + reading_9
+            arithmetic_9 = 0.258 * load_4
             waiting_9 = 0.343 * waves_5
-            time_11 = t31 + rounds_3 * (work_9 + waiting_9) + reading_4
+            time_11 = t31 + rounds_3 * (arithmetic_9 + waiting_9) + reading_4
             scores[22] = -time_10 - (other_steps_2 + 0.0)  # split
             scores[23] = -time_11 - (other_steps_1 + 0.0)  # split
     if t19 or t11:
         waiting_10 = 0.7293000000000001 * waves
-        time_12 = t15 + rounds * (work + waiting_10) + reading
+        time_12 = t15 + rounds * (arithmetic + waiting_10) + reading
         waiting_11 = 1.141 * waves_1
-        time_13 = t16 + rounds * (work_1 + waiting_11) + reading_1
+        time_13 = t16 + rounds * (arithmetic_1 + waiting_11) + reading_1
         waiting_12 = 0.698 * waves_2
-        time_14 = t18 + rounds_1 * (work_2 + waiting_12) + reading_2
+        time_14 = t18 + rounds_1 * (arithmetic_2 + waiting_12) + reading_2
         scores[11] = -time_12 - 0.1  # tiled
         scores[12] = -time_13 - 0.1  # tiled
         scores[13] = -time_14 - 0.1  # tiled
         if t20:
-            work_10 = 0.3937 * load_3
+            arithmetic_10 = 0.3937 * load_3
             waiting_13 = 0.898 * waves_4
-            time_15 = t25 + rounds_2 * (work_10 + waiting_13) + reading_3
+            time_15 = t25 + rounds_2 * (arithmetic_10 + waiting_13) + reading_3
             scores[24] = -time_15 - (other_steps + 0.1)  # split
         if t26:
-            work_11 = 0.2856 * load_4
+            arithmetic_11 = 0.2856 * load_4
             waiting_14 = 0.5760000000000001 * waves_5
-            time_16 = t31 + rounds_3 * (work_11 + waiting_14) + reading_4
+            time_16 = t31 + rounds_3 * (arithmetic_11 + waiting_14) + reading_4
             scores[25] = -time_16 - (other_steps_1 + 0.1)  # split
     if t1 == 1:
         if max(e.padding) == 0:
             if t10:
                 t36 = columns % 4 == 0
                 if t36:
-                    work_12 = 1.22 * load
+                    arithmetic_12 = 1.22 * load
                     waiting_15 = 0.509 * waves
-                    time_17 = 2.57 + 1.93 * load + rounds * (work_12 + waiting_15) + reading_3
+                    time_17 = 2.57 + 1.93 * load + rounds * (arithmetic_12 + waiting_15) + reading_3
                     reading_10 = 0.6 * t13
                     waiting_16 = 0.912 * waves_1
-                    time_18 = 4.66 + 0.418 * load_1 + rounds * (work_1 + waiting_16) + reading_10
+                    time_18 = 4.66 + 0.418 * load_1 + rounds * (arithmetic_1 + waiting_16) + reading_10
                     reading_11 = 1.42 * t13
-                    work_13 = 0.72 * load_1
+                    arithmetic_13 = 0.72 * load_1
                     waiting_17 = 0.353 * waves_1
-                    time_19 = 3.01 + 0.878 * load_1 + rounds_1 * (work_13 + waiting_17) + reading_11
+                    time_19 = 3.01 + 0.878 * load_1 + rounds_1 * (arithmetic_13 + waiting_17) + reading_11
                     reading_12 = 3.18 * t13
-                    work_14 = 0.00922 * load_2
+                    arithmetic_14 = 0.00922 * load_2
                     waiting_18 = 0.538 * waves_3
-                    time_20 = 3.31 + 0.199 * load_2 + rounds_1 * (work_14 + waiting_18) + reading_12
+                    time_20 = 3.31 + 0.199 * load_2 + rounds_1 * (arithmetic_14 + waiting_18) + reading_12
                     scores[14] = -time_17 - 0.0  # pointwise
                     scores[15] = -time_18 - 0.0  # pointwise
                     scores[16] = -time_19 - 0.0  # pointwise
@@ -586,7 +587,7 @@ def _scores_3(e: r.Env) -> list[float]:
                         t38 = (4 * strips + 15) // 16
                         tiles_5 = (O_1 + 63) // 64 * t38
                         load_7 = -(-tiles_5 // multiprocessors)
-                        work_15 = 0.917 * load_7
+                        arithmetic_15 = 0.917 * load_7
                         waves_8 = (load_7 + 1) // 2
                         t39 = 3.44 + 1.4 * load_7
                         depth_2 = (I_1 + 15) // 16 * 16
@@ -600,18 +601,18 @@ def _scores_3(e: r.Env) -> list[float]:
                         waves_9 = (load_8 + 1) // 2
                         t41 = 3.46 + 1.11 * load_8
                         waiting_19 = 0.865 * waves_8
-                        time_21 = t39 + rounds_7 * (work_15 + waiting_19) + reading_13
-                        work_16 = 1.073 * load_8
+                        time_21 = t39 + rounds_7 * (arithmetic_15 + waiting_19) + reading_13
+                        arithmetic_16 = 1.073 * load_8
                         waiting_20 = 0.6457999999999999 * waves_9
-                        time_22 = t41 + rounds_8 * (work_16 + waiting_20) + reading_14
+                        time_22 = t41 + rounds_8 * (arithmetic_16 + waiting_20) + reading_14
                         scores[28] = -time_21 * slowdown - (other_steps_3 + 0.1)  # winograd_widened
                         scores[29] = -time_22 - (other_steps_4 + 0.1)  # winograd_widened
                         if t32:
                             waiting_21 = 0.595 * waves_8
-                            time_23 = t39 + rounds_7 * (work_15 + waiting_21) + reading_13
-                            work_17 = 0.941 * load_8
+                            time_23 = t39 + rounds_7 * (arithmetic_15 + waiting_21) + reading_13
+                            arithmetic_17 = 0.941 * load_8
                             waiting_22 = 0.582 * waves_9
-                            time_24 = t41 + rounds_8 * (work_17 + waiting_22) + reading_14
+                            time_24 = t41 + rounds_8 * (arithmetic_17 + waiting_22) + reading_14
                             scores[26] = -time_23 * slowdown - (other_steps_3 + 0.0)  # winograd_widened
                             scores[27] = -time_24 - (other_steps_4 + 0.0)  # winograd_widened
     if 'cooperative_matrix' in features:
@@ -637,72 +638,72 @@ def _scores_3(e: r.Env) -> list[float]:
                         t49 = 2.92 + 0.985 * load_1
                         if t45:
                             reading_16 = 3.94 * t46
-                            work_18 = 0.269 * load
+                            arithmetic_18 = 0.269 * load
                             waiting_23 = 0.498 * waves
-                            time_25 = 4.09 + 2.39 * load + rounds_9 * (work_18 + waiting_23) + reading_16
+                            time_25 = 4.09 + 2.39 * load + rounds_9 * (arithmetic_18 + waiting_23) + reading_16
                             reading_17 = 5.56 * t46
-                            work_19 = 1.21 * load
+                            arithmetic_19 = 1.21 * load
                             waves_10 = (load + 5) // 6
                             waiting_24 = 0.0283 * waves_10
-                            time_26 = 2.11 + 2.96 * load + rounds_10 * (work_19 + waiting_24) + reading_17
+                            time_26 = 2.11 + 2.96 * load + rounds_10 * (arithmetic_19 + waiting_24) + reading_17
                             reading_18 = 5.61 * t46
                             tiles_7 = t2 * t14 * batches
                             load_9 = -(-tiles_7 // multiprocessors)
-                            work_20 = 0.249 * load_9
+                            arithmetic_20 = 0.249 * load_9
                             waves_11 = (load_9 + 2) // 3
                             waiting_25 = 0.322 * waves_11
-                            time_27 = 3.48 + 1.13 * load_9 + rounds_9 * (work_20 + waiting_25) + reading_18
-                            work_21 = 0.241 * load_1
+                            time_27 = 3.48 + 1.13 * load_9 + rounds_9 * (arithmetic_20 + waiting_25) + reading_18
+                            arithmetic_21 = 0.241 * load_1
                             waiting_26 = 0.36 * waves_1
-                            time_28 = t49 + rounds_10 * (work_21 + waiting_26) + reading_15
+                            time_28 = t49 + rounds_10 * (arithmetic_21 + waiting_26) + reading_15
                             scores[30] = -time_25 * slowdown_1 - 0.0  # fragments
                             scores[31] = -time_26 * slowdown_1 - 0.0  # fragments
                             scores[32] = -time_27 * slowdown_1 - 0.0  # fragments
                             scores[33] = -time_28 * slowdown_1 - 0.0  # fragments
                         if t47:
-                            work_22 = 0.5800000000000001 * load_1
+                            arithmetic_22 = 0.5800000000000001 * load_1
                             waiting_27 = 0.944 * waves_1
-                            time_29 = t49 + rounds_10 * (work_22 + waiting_27) + reading_15
+                            time_29 = t49 + rounds_10 * (arithmetic_22 + waiting_27) + reading_15
                             scores[35] = -time_29 * slowdown_1 - 0.1  # fragments
                         if t19:
                             reading_19 = 88.5 * t46
-                            work_23 = 0.328 * load
+                            arithmetic_23 = 0.328 * load
                             t50 = 6.89 + 2.59 * load
                             reading_20 = 74.3 * t46
                             waiting_28 = 0.268 * waves_1
                             t51 = 5.34 + 1.11 * load_1
                             waiting_29 = 0.754 * waves
-                            time_30 = t50 + rounds_9 * (work_23 + waiting_29) + reading_19
-                            work_24 = 0.428 * load_1
-                            time_31 = t51 + rounds_10 * (work_24 + waiting_28) + reading_20
+                            time_30 = t50 + rounds_9 * (arithmetic_23 + waiting_29) + reading_19
+                            arithmetic_24 = 0.428 * load_1
+                            time_31 = t51 + rounds_10 * (arithmetic_24 + waiting_28) + reading_20
                             scores[42] = -time_30 * slowdown_1 - 0.1  # padded
                             scores[43] = -time_31 * slowdown_1 - 0.1  # padded
                             if t32:
                                 waiting_30 = 0.395 * waves
-                                time_32 = t50 + rounds_9 * (work_23 + waiting_30) + reading_19
-                                work_25 = 0.292 * load_1
-                                time_33 = t51 + rounds_10 * (work_25 + waiting_28) + reading_20
+                                time_32 = t50 + rounds_9 * (arithmetic_23 + waiting_30) + reading_19
+                                arithmetic_25 = 0.292 * load_1
+                                time_33 = t51 + rounds_10 * (arithmetic_25 + waiting_28) + reading_20
                                 scores[39] = -time_32 * slowdown_1 - 0.0  # padded
                                 scores[40] = -time_33 * slowdown_1 - 0.0  # padded
                 if t44:
                     rounds_11 = (depth_3 + 127) // 128
                     if t45:
                         reading_21 = 12.0 * t46
-                        work_26 = 0.251 * load_2
+                        arithmetic_26 = 0.251 * load_2
                         waiting_31 = 0.299 * waves_3
-                        time_34 = 2.75 + 0.532 * load_2 + rounds_11 * (work_26 + waiting_31) + reading_21
+                        time_34 = 2.75 + 0.532 * load_2 + rounds_11 * (arithmetic_26 + waiting_31) + reading_21
                         scores[34] = -time_34 * slowdown_1 - 0.0  # fragments
                     if t19:
                         reading_22 = 69.6 * t46
                         t52 = 5.06 + 0.641 * load_2
-                        work_27 = 0.2729 * load_2
+                        arithmetic_27 = 0.2729 * load_2
                         waiting_32 = 0.34309999999999996 * waves_3
-                        time_35 = t52 + rounds_11 * (work_27 + waiting_32) + reading_22
+                        time_35 = t52 + rounds_11 * (arithmetic_27 + waiting_32) + reading_22
                         scores[44] = -time_35 * slowdown_1 - 0.1  # padded
                         if t32:
-                            work_28 = 0.243 * load_2
+                            arithmetic_28 = 0.243 * load_2
                             waiting_33 = 0.297 * waves_3
-                            time_36 = t52 + rounds_11 * (work_28 + waiting_33) + reading_22
+                            time_36 = t52 + rounds_11 * (arithmetic_28 + waiting_33) + reading_22
                             scores[41] = -time_36 * slowdown_1 - 0.0  # padded
             if depth_3 > 32:
                 if t42:
@@ -721,15 +722,15 @@ def _scores_3(e: r.Env) -> list[float]:
                             waves_12 = (load_10 + 1) // 2
                             if t45:
                                 reading_23 = 3.85 * t46
-                                work_29 = 0.182 * load_10
+                                arithmetic_29 = 0.182 * load_10
                                 waiting_34 = 0.694 * waves_12
-                                time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (work_29 + waiting_34) + reading_23
+                                time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (arithmetic_29 + waiting_34) + reading_23
                                 scores[36] = -time_37 * slowdown_1 - (other_steps_5 + 0.0)  # fragments_split
                             if t19:
                                 reading_24 = 40.7 * t46
-                                work_30 = 0.1548 * load_10
+                                arithmetic_30 = 0.1548 * load_10
                                 waiting_35 = 0.756 * waves_12
-                                time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (work_30 + waiting_35) + reading_24
+                                time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (arithmetic_30 + waiting_35) + reading_24
                                 scores[45] = -time_38 * slowdown_1 - (other_steps_5 + 0.1)  # padded_split
             if depth_3 > 64:
                 if t42:
@@ -751,18 +752,18 @@ def _scores_3(e: r.Env) -> list[float]:
                             t59 = 5.68 + 1.04 * load_11
                             t60 = other_steps_6 + 0.1
                             if t45:
-                                work_31 = 0.456 * load_11
-                                time_39 = t59 + rounds_13 * (work_31 + waiting_36) + reading_25
+                                arithmetic_31 = 0.456 * load_11
+                                time_39 = t59 + rounds_13 * (arithmetic_31 + waiting_36) + reading_25
                                 scores[37] = -time_39 * slowdown_1 - (other_steps_6 + 0.0)  # fragments_split
                             if t47:
-                                work_32 = 0.916 * load_11
+                                arithmetic_32 = 0.916 * load_11
                                 waiting_37 = 0.166 * waves_13
-                                time_40 = t59 + rounds_13 * (work_32 + waiting_37) + reading_25
+                                time_40 = t59 + rounds_13 * (arithmetic_32 + waiting_37) + reading_25
                                 scores[38] = -time_40 * slowdown_1 - t60  # fragments_split
                             if t19:
                                 reading_26 = 62.0 * t46
-                                work_33 = 0.474 * load_11
-                                time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (work_33 + waiting_36) + reading_26
+                                arithmetic_33 = 0.474 * load_11
+                                time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (arithmetic_33 + waiting_36) + reading_26
                                 scores[46] = -time_41 * slowdown_1 - t60  # padded_split
     return scores
 
@@ -788,7 +789,7 @@ def _scores_4(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
@@ -800,12 +801,12 @@ def _scores_4(e: r.Env) -> list[float]:
     if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
         reading = 5.08 * t2
         waiting = 1.141 * waves
-        time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+        time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
         reading_1 = 1.49 * t2
-        work_1 = 0.165 * load_1
+        arithmetic_1 = 0.165 * load_1
         waves_1 = (load_1 + 3) // 4
         waiting_1 = 0.698 * waves_1
-        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
+        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
         scores[2] = -time - 0.1  # tiled
         scores[3] = -time_1 - 0.1  # tiled
     if t1 == 1:
@@ -816,12 +817,12 @@ def _scores_4(e: r.Env) -> list[float]:
                 if t4:
                     reading_2 = 0.6 * t2
                     waiting_2 = 0.912 * waves
-                    time_2 = 4.66 + 0.418 * load + rounds * (work + waiting_2) + reading_2
+                    time_2 = 4.66 + 0.418 * load + rounds * (arithmetic + waiting_2) + reading_2
                     reading_3 = 3.18 * t2
-                    work_2 = 0.00922 * load_1
+                    arithmetic_2 = 0.00922 * load_1
                     waves_2 = (load_1 + 1) // 2
                     waiting_3 = 0.538 * waves_2
-                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (work_2 + waiting_3) + reading_3
+                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (arithmetic_2 + waiting_3) + reading_3
                     scores[4] = -time_2 - 0.1  # pointwise
                     scores[5] = -time_3 - 0.1  # pointwise
     return scores
@@ -1034,10 +1035,10 @@ def _tiled_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 3.15 * load
+    arithmetic = 3.15 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.295 * waves
-    time = 1.51 + 3.04 * load + rounds * (work + waiting) + reading
+    time = 1.51 + 3.04 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1070,10 +1071,10 @@ def _tiled_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.62 * load
+    arithmetic = 1.62 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0753 * waves
-    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1088,10 +1089,10 @@ def _tiled_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.971 * waves
-    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1120,10 +1121,10 @@ def _tiled_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.653 * load
+    arithmetic = 0.653 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.557 * waves
-    time = 3.2 + 0.912 * load + rounds * (work + waiting) + reading
+    time = 3.2 + 0.912 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1138,10 +1139,10 @@ def _tiled_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.165 * load
+    arithmetic = 0.165 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.487 * waves
-    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1174,10 +1175,10 @@ def _tiled_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.62 * load
+    arithmetic = 1.62 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.7293000000000001 * waves
-    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1206,10 +1207,10 @@ def _tiled_score_7(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 1.141 * waves
-    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1238,10 +1239,10 @@ def _tiled_score_8(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.165 * load
+    arithmetic = 0.165 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.698 * waves
-    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1298,10 +1299,10 @@ def _tiled_score_9(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.62 * load
+    arithmetic = 1.62 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0753 * waves
-    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1330,10 +1331,10 @@ def _tiled_score_10(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.971 * waves
-    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1362,10 +1363,10 @@ def _tiled_score_11(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.653 * load
+    arithmetic = 0.653 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.557 * waves
-    time = 3.2 + 0.912 * load + rounds * (work + waiting) + reading
+    time = 3.2 + 0.912 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1380,10 +1381,10 @@ def _tiled_score_12(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.165 * load
+    arithmetic = 0.165 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.487 * waves
-    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1412,10 +1413,10 @@ def _tiled_score_13(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.62 * load
+    arithmetic = 1.62 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.7293000000000001 * waves
-    time = 2.45 + 2.54 * load + rounds * (work + waiting) + reading
+    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1444,10 +1445,10 @@ def _tiled_score_14(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 1.141 * waves
-    time = 5.42 + 0.532 * load + rounds * (work + waiting) + reading
+    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1476,10 +1477,10 @@ def _tiled_score_15(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.165 * load
+    arithmetic = 0.165 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.698 * waves
-    time = 3.49 + 0.253 * load + rounds * (work + waiting) + reading
+    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1552,10 +1553,10 @@ def _pointwise_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.22 * load
+    arithmetic = 1.22 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.509 * waves
-    time = 2.57 + 1.93 * load + rounds * (work + waiting) + reading
+    time = 2.57 + 1.93 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1583,10 +1584,10 @@ def _pointwise_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1614,10 +1615,10 @@ def _pointwise_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.72 * load
+    arithmetic = 0.72 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.353 * waves
-    time = 3.01 + 0.878 * load + rounds * (work + waiting) + reading
+    time = 3.01 + 0.878 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1632,10 +1633,10 @@ def _pointwise_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.00922 * load
+    arithmetic = 0.00922 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1663,10 +1664,10 @@ def _pointwise_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1694,10 +1695,10 @@ def _pointwise_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.00922 * load
+    arithmetic = 0.00922 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1725,10 +1726,10 @@ def _pointwise_score_7(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.22 * load
+    arithmetic = 1.22 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.509 * waves
-    time = 2.57 + 1.93 * load + rounds * (work + waiting) + reading
+    time = 2.57 + 1.93 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1756,10 +1757,10 @@ def _pointwise_score_8(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1787,10 +1788,10 @@ def _pointwise_score_9(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.72 * load
+    arithmetic = 0.72 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.353 * waves
-    time = 3.01 + 0.878 * load + rounds * (work + waiting) + reading
+    time = 3.01 + 0.878 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1805,10 +1806,10 @@ def _pointwise_score_10(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.00922 * load
+    arithmetic = 0.00922 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1836,10 +1837,10 @@ def _pointwise_score_11(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (work + waiting) + reading
+    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1867,10 +1868,10 @@ def _pointwise_score_12(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.00922 * load
+    arithmetic = 0.00922 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (work + waiting) + reading
+    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1898,10 +1899,10 @@ def _sliced_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.28 * load
+    arithmetic = 1.28 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0 * waves
-    time = 2.25 + 1.46 * load + rounds * (work + waiting) + reading
+    time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1916,10 +1917,10 @@ def _sliced_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.483 * load
+    arithmetic = 0.483 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.247 * waves
-    time = 2.79 + 0.644 * load + rounds * (work + waiting) + reading
+    time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1934,10 +1935,10 @@ def _sliced_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.955 * load
+    arithmetic = 0.955 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0 * waves
-    time = 2.5 + 1.05 * load + rounds * (work + waiting) + reading
+    time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1966,10 +1967,10 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.5190000000000001 * load
+    arithmetic = 1.5190000000000001 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0628 * waves
-    time = 2.25 + 1.46 * load + rounds * (work + waiting) + reading
+    time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1984,10 +1985,10 @@ def _sliced_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.5381 * load
+    arithmetic = 0.5381 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.3238 * waves
-    time = 2.79 + 0.644 * load + rounds * (work + waiting) + reading
+    time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -2002,10 +2003,10 @@ def _sliced_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.076 * load
+    arithmetic = 1.076 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0 * waves
-    time = 2.5 + 1.05 * load + rounds * (work + waiting) + reading
+    time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -2034,10 +2035,10 @@ def _sliced_score_7(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.28 * load
+    arithmetic = 1.28 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0 * waves
-    time = 2.25 + 1.46 * load + rounds * (work + waiting) + reading
+    time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2052,10 +2053,10 @@ def _sliced_score_8(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.483 * load
+    arithmetic = 0.483 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.247 * waves
-    time = 2.79 + 0.644 * load + rounds * (work + waiting) + reading
+    time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2070,10 +2071,10 @@ def _sliced_score_9(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.955 * load
+    arithmetic = 0.955 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.0 * waves
-    time = 2.5 + 1.05 * load + rounds * (work + waiting) + reading
+    time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2097,10 +2098,10 @@ def _split_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.328 * load
+    arithmetic = 0.328 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.668 * waves
-    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -2179,10 +2180,10 @@ def _split_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.856 * load
+    arithmetic = 0.856 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.272 * waves
-    time = 5.55 + 0.749 * load + rounds * (work + waiting) + reading
+    time = 5.55 + 0.749 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -2255,10 +2256,10 @@ def _split_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.258 * load
+    arithmetic = 0.258 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.343 * waves
-    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -2331,10 +2332,10 @@ def _split_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.3937 * load
+    arithmetic = 0.3937 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.898 * waves
-    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -2371,10 +2372,10 @@ def _split_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.2856 * load
+    arithmetic = 0.2856 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.5760000000000001 * waves
-    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -2411,10 +2412,10 @@ def _split_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.328 * load
+    arithmetic = 0.328 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.668 * waves
-    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -2454,10 +2455,10 @@ def _split_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.856 * load
+    arithmetic = 0.856 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.272 * waves
-    time = 5.55 + 0.749 * load + rounds * (work + waiting) + reading
+    time = 5.55 + 0.749 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -2497,10 +2498,10 @@ def _split_score_8(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.258 * load
+    arithmetic = 0.258 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.343 * waves
-    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -2540,10 +2541,10 @@ def _split_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.3937 * load
+    arithmetic = 0.3937 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.898 * waves
-    time = 6.54 + 0.632 * load + rounds * (work + waiting) + reading
+    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -2561,10 +2562,10 @@ def _split_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.2856 * load
+    arithmetic = 0.2856 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.5760000000000001 * waves
-    time = 6.05 + 0.212 * load + rounds * (work + waiting) + reading
+    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -2606,10 +2607,10 @@ def _winograd_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.731 * load
+    arithmetic = 0.731 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.406 * waves
-    time = 4.08 + 1.88 * load + rounds * (work + waiting) + reading
+    time = 4.08 + 1.88 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2645,10 +2646,10 @@ def _winograd_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.799 * load
+    arithmetic = 0.799 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.556 * waves
-    time = 4.13 + 1.35 * load + rounds * (work + waiting) + reading
+    time = 4.13 + 1.35 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2685,10 +2686,10 @@ def _winograd_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.731 * load
+    arithmetic = 0.731 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.801 * waves
-    time = 4.08 + 1.88 * load + rounds * (work + waiting) + reading
+    time = 4.08 + 1.88 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
@@ -2720,10 +2721,10 @@ def _winograd_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.8561000000000001 * load
+    arithmetic = 0.8561000000000001 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.6930000000000001 * waves
-    time = 4.13 + 1.35 * load + rounds * (work + waiting) + reading
+    time = 4.13 + 1.35 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -2757,10 +2758,10 @@ def _winograd_widened_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.917 * load
+    arithmetic = 0.917 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.595 * waves
-    time = 3.44 + 1.4 * load + rounds * (work + waiting) + reading
+    time = 3.44 + 1.4 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
@@ -2796,10 +2797,10 @@ def _winograd_widened_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.941 * load
+    arithmetic = 0.941 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.582 * waves
-    time = 3.46 + 1.11 * load + rounds * (work + waiting) + reading
+    time = 3.46 + 1.11 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -2836,10 +2837,10 @@ def _winograd_widened_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.917 * load
+    arithmetic = 0.917 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.865 * waves
-    time = 3.44 + 1.4 * load + rounds * (work + waiting) + reading
+    time = 3.44 + 1.4 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 
@@ -2857,10 +2858,10 @@ def _winograd_widened_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.073 * load
+    arithmetic = 1.073 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.6457999999999999 * waves
-    time = 3.46 + 1.11 * load + rounds * (work + waiting) + reading
+    time = 3.46 + 1.11 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -2895,10 +2896,10 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.269 * load
+    arithmetic = 0.269 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.498 * waves
-    time = 4.09 + 2.39 * load + rounds * (work + waiting) + reading
+    time = 4.09 + 2.39 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2939,10 +2940,10 @@ def _fragments_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.21 * load
+    arithmetic = 1.21 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.0283 * waves
-    time = 2.11 + 2.96 * load + rounds * (work + waiting) + reading
+    time = 2.11 + 2.96 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2963,10 +2964,10 @@ def _fragments_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.249 * load
+    arithmetic = 0.249 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.322 * waves
-    time = 3.48 + 1.13 * load + rounds * (work + waiting) + reading
+    time = 3.48 + 1.13 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2998,10 +2999,10 @@ def _fragments_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.241 * load
+    arithmetic = 0.241 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.36 * waves
-    time = 2.92 + 0.985 * load + rounds * (work + waiting) + reading
+    time = 2.92 + 0.985 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -3033,10 +3034,10 @@ def _fragments_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.251 * load
+    arithmetic = 0.251 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.299 * waves
-    time = 2.75 + 0.532 * load + rounds * (work + waiting) + reading
+    time = 2.75 + 0.532 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -3072,10 +3073,10 @@ def _fragments_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.5800000000000001 * load
+    arithmetic = 0.5800000000000001 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.944 * waves
-    time = 2.92 + 0.985 * load + rounds * (work + waiting) + reading
+    time = 2.92 + 0.985 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
@@ -3116,10 +3117,10 @@ def _fragments_split_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.182 * load
+    arithmetic = 0.182 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.694 * waves
-    time = 4.29 + 3.22 * load + rounds * (work + waiting) + reading
+    time = 4.29 + 3.22 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
@@ -3201,10 +3202,10 @@ def _fragments_split_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 64)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.456 * load
+    arithmetic = 0.456 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.0 * waves
-    time = 5.68 + 1.04 * load + rounds * (work + waiting) + reading
+    time = 5.68 + 1.04 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
@@ -3280,10 +3281,10 @@ def _fragments_split_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 64)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.916 * load
+    arithmetic = 0.916 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.166 * waves
-    time = 5.68 + 1.04 * load + rounds * (work + waiting) + reading
+    time = 5.68 + 1.04 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 
@@ -3318,10 +3319,10 @@ def _padded_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.328 * load
+    arithmetic = 0.328 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.395 * waves
-    time = 6.89 + 2.59 * load + rounds * (work + waiting) + reading
+    time = 6.89 + 2.59 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -3369,10 +3370,10 @@ def _padded_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.292 * load
+    arithmetic = 0.292 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.268 * waves
-    time = 5.34 + 1.11 * load + rounds * (work + waiting) + reading
+    time = 5.34 + 1.11 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -3404,10 +3405,10 @@ def _padded_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.243 * load
+    arithmetic = 0.243 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.297 * waves
-    time = 5.06 + 0.641 * load + rounds * (work + waiting) + reading
+    time = 5.06 + 0.641 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -3439,10 +3440,10 @@ def _padded_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.328 * load
+    arithmetic = 0.328 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.754 * waves
-    time = 6.89 + 2.59 * load + rounds * (work + waiting) + reading
+    time = 6.89 + 2.59 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
@@ -3474,10 +3475,10 @@ def _padded_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.428 * load
+    arithmetic = 0.428 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.268 * waves
-    time = 5.34 + 1.11 * load + rounds * (work + waiting) + reading
+    time = 5.34 + 1.11 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
@@ -3509,10 +3510,10 @@ def _padded_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.2729 * load
+    arithmetic = 0.2729 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.34309999999999996 * waves
-    time = 5.06 + 0.641 * load + rounds * (work + waiting) + reading
+    time = 5.06 + 0.641 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
@@ -3547,10 +3548,10 @@ def _padded_split_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.1548 * load
+    arithmetic = 0.1548 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.756 * waves
-    time = 5.35 + 4.76 * load + rounds * (work + waiting) + reading
+    time = 5.35 + 4.76 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 
@@ -3612,10 +3613,10 @@ def _padded_split_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 64)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.474 * load
+    arithmetic = 0.474 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.0 * waves
-    time = 7.81 + 1.41 * load + rounds * (work + waiting) + reading
+    time = 7.81 + 1.41 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 

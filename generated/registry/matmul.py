@@ -19,6 +19,7 @@ def _derive_1(e: r.Env) -> None:
     e.rows = e.M * r.prod(e._lead) if e.tall else e.M
     e.columns = e.N
     e.depth = e.K
+    e.work = e.batches * e.rows * e.N * e.K
     e.quads = r.ceil_div(e.columns, 4)
     e.on_cpu = e.device.kind == 'cpu'
     e.y = e._lead + (e.M, e.N)
@@ -58,18 +59,18 @@ def _scores_1(e: r.Env) -> list[float]:
     load_2 = -(-tiles_2 // multiprocessors)
     waves_2 = (load_2 + 3) // 4
     t7 = 3.59 + 0.227 * load_2
-    work = 1.6360000000000001 * load
+    arithmetic = 1.6360000000000001 * load
     waiting = 0.2737 * waves
-    time = t2 + rounds_1 * (work + waiting) + reading
-    work_1 = 0.08360000000000001 * load_1
+    time = t2 + rounds_1 * (arithmetic + waiting) + reading
+    arithmetic_1 = 0.08360000000000001 * load_1
     waiting_1 = 0.8017 * waves_1
-    time_1 = t4 + rounds_1 * (work_1 + waiting_1) + reading_1
-    work_2 = 0.752 * load_1
+    time_1 = t4 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
+    arithmetic_2 = 0.752 * load_1
     waiting_2 = 0.679 * waves_1
-    time_2 = t5 + rounds * (work_2 + waiting_2) + reading_2
-    work_3 = 0.2377 * load_2
+    time_2 = t5 + rounds * (arithmetic_2 + waiting_2) + reading_2
+    arithmetic_3 = 0.2377 * load_2
     waiting_3 = 0.506 * waves_2
-    time_3 = t7 + rounds * (work_3 + waiting_3) + reading_3
+    time_3 = t7 + rounds * (arithmetic_3 + waiting_3) + reading_3
     reading_4 = 22.8 * t1
     tiles_3 = t3 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
@@ -84,14 +85,14 @@ def _scores_1(e: r.Env) -> list[float]:
     tiles_4 = t6 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
     t10 = 2.54 + 0.893 * load_4
-    work_4 = 0.53203 * load_3
+    arithmetic_4 = 0.53203 * load_3
     waiting_4 = 0.5422 * waves_3
-    time_4 = t8 + rounds * (work_4 + waiting_4) + reading_4
-    work_5 = 0.5508 * load_2
+    time_4 = t8 + rounds * (arithmetic_4 + waiting_4) + reading_4
+    arithmetic_5 = 0.5508 * load_2
     waiting_5 = 0.34199999999999997 * waves_4
-    time_5 = t9 + rounds_2 * (work_5 + waiting_5) + reading_5
-    work_6 = 0.5906 * load_4
-    time_6 = t10 + rounds_3 * (work_6 + work_6) + reading_6
+    time_5 = t9 + rounds_2 * (arithmetic_5 + waiting_5) + reading_5
+    arithmetic_6 = 0.5906 * load_4
+    time_6 = t10 + rounds_3 * (arithmetic_6 + arithmetic_6) + reading_6
     t11 = depth > 16
     t12 = multiprocessors * 6 // tiles_1
     t13 = depth // 32
@@ -104,7 +105,7 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
-    work_7 = 0.384 * load_5
+    arithmetic_7 = 0.384 * load_5
     waves_5 = (load_5 + 5) // 6
     t16 = 7.14 + 0.714 * load_5
     t17 = depth > 32
@@ -137,11 +138,11 @@ def _scores_1(e: r.Env) -> list[float]:
     t25 = -quads
     workgroups_2 = -(t25 // width) * passes
     load_7 = -(-workgroups_2 // multiprocessors)
-    work_8 = 0.0 * load_7
+    arithmetic_8 = 0.0 * load_7
     waves_7 = (load_7 + 7) // 8
     waiting_6 = 0.135 * waves_7
     t26 = 3.98 + 0.118 * load_7
-    t27 = work_8 + waiting_6
+    t27 = arithmetic_8 + waiting_6
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
@@ -152,11 +153,11 @@ def _scores_1(e: r.Env) -> list[float]:
     t28 = K * width_1
     workgroups_3 = -(t25 // width_1) * passes_1
     load_8 = -(-workgroups_3 // multiprocessors)
-    work_9 = 0.0 * load_8
+    arithmetic_9 = 0.0 * load_8
     waves_8 = (load_8 + 1) // 2
     waiting_7 = 0.234 * waves_8
     t29 = 3.8 + 1.02 * load_8
-    t30 = work_9 + waiting_7
+    t30 = arithmetic_9 + waiting_7
     rounds_6 = (t24 + 255) // 256
     time_7 = t26 + rounds_6 * t27 + reading_8
     rounds_7 = (t28 + 255) // 256
@@ -173,30 +174,30 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[25] = -1e+30  # staged
     if K % 4 == 0 and N % 4 == 0:
         reading_10 = 30.6 * t1
-        work_10 = 2.94 * load
+        arithmetic_10 = 2.94 * load
         waves_9 = (load + 5) // 6
         waiting_8 = 0.15 * waves_9
-        time_9 = 1.83 + 3.82 * load + rounds * (work_10 + waiting_8) + reading_10
-        work_11 = 1.29 * load
+        time_9 = 1.83 + 3.82 * load + rounds * (arithmetic_10 + waiting_8) + reading_10
+        arithmetic_11 = 1.29 * load
         waiting_9 = 0.224 * waves
-        time_10 = t2 + rounds_1 * (work_11 + waiting_9) + reading
-        work_12 = 0.054 * load_1
+        time_10 = t2 + rounds_1 * (arithmetic_11 + waiting_9) + reading
+        arithmetic_12 = 0.054 * load_1
         waiting_10 = 0.764 * waves_1
-        time_11 = t4 + rounds_1 * (work_12 + waiting_10) + reading_1
-        work_13 = 0.652 * load_1
+        time_11 = t4 + rounds_1 * (arithmetic_12 + waiting_10) + reading_1
+        arithmetic_13 = 0.652 * load_1
         waiting_11 = 0.432 * waves_1
-        time_12 = t5 + rounds * (work_13 + waiting_11) + reading_2
-        work_14 = 0.181 * load_2
+        time_12 = t5 + rounds * (arithmetic_13 + waiting_11) + reading_2
+        arithmetic_14 = 0.181 * load_2
         waiting_12 = 0.328 * waves_2
-        time_13 = t7 + rounds * (work_14 + waiting_12) + reading_3
-        work_15 = 0.53 * load_3
+        time_13 = t7 + rounds * (arithmetic_14 + waiting_12) + reading_3
+        arithmetic_15 = 0.53 * load_3
         waiting_13 = 0.515 * waves_3
-        time_14 = t8 + rounds * (work_15 + waiting_13) + reading_4
-        work_16 = 0.454 * load_2
+        time_14 = t8 + rounds * (arithmetic_15 + waiting_13) + reading_4
+        arithmetic_16 = 0.454 * load_2
         waiting_14 = 0.238 * waves_4
-        time_15 = t9 + rounds_2 * (work_16 + waiting_14) + reading_5
-        work_17 = 0.501 * load_4
-        time_16 = t10 + rounds_3 * (work_17 + work_17) + reading_6
+        time_15 = t9 + rounds_2 * (arithmetic_16 + waiting_14) + reading_5
+        arithmetic_17 = 0.501 * load_4
+        time_16 = t10 + rounds_3 * (arithmetic_17 + arithmetic_17) + reading_6
         scores[0] = -time_9 - 0.0  # tiled
         scores[1] = -time_10 - 0.0  # tiled
         scores[2] = -time_11 - 0.0  # tiled
@@ -207,7 +208,7 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[11] = -time_16 - 0.0  # sliced
         if t11:
             waiting_15 = 0.486 * waves_5
-            time_17 = t16 + rounds_4 * (work_7 + waiting_15) + reading_2
+            time_17 = t16 + rounds_4 * (arithmetic_7 + waiting_15) + reading_2
             scores[15] = -time_17 - (other_steps + 0.0)  # split
         if t17:
             t31 = multiprocessors * 2 // tiles_1
@@ -220,23 +221,23 @@ def _scores_1(e: r.Env) -> list[float]:
             rounds_8 = (chunk_2 + 31) // 32
             workgroups_4 = tiles_1 * splits_2
             load_9 = -(-workgroups_4 // multiprocessors)
-            work_18 = 0.738 * load_9
+            arithmetic_18 = 0.738 * load_9
             waves_10 = (load_9 + 1) // 2
             waiting_16 = 0.42 * waves_10
-            time_18 = 5.13 + 0.993 * load_9 + rounds_8 * (work_18 + waiting_16) + reading_11
-            work_19 = 0.23 * load_6
+            time_18 = 5.13 + 0.993 * load_9 + rounds_8 * (arithmetic_18 + waiting_16) + reading_11
+            arithmetic_19 = 0.23 * load_6
             waiting_17 = 0.282 * waves_6
-            time_19 = t21 + rounds_5 * (work_19 + waiting_17) + reading_7
+            time_19 = t21 + rounds_5 * (arithmetic_19 + waiting_17) + reading_7
             scores[16] = -time_18 - (other_steps_2 + 0.0)  # split
             scores[17] = -time_19 - (other_steps_1 + 0.0)  # split
     if t11:
         waiting_18 = 0.711 * waves_5
-        time_20 = t16 + rounds_4 * (work_7 + waiting_18) + reading_2
+        time_20 = t16 + rounds_4 * (arithmetic_7 + waiting_18) + reading_2
         scores[18] = -time_20 - (other_steps + 0.1)  # split
     if t17:
-        work_20 = 0.3023 * load_6
+        arithmetic_20 = 0.3023 * load_6
         waiting_19 = 0.49 * waves_6
-        time_21 = t21 + rounds_5 * (work_20 + waiting_19) + reading_7
+        time_21 = t21 + rounds_5 * (arithmetic_20 + waiting_19) + reading_7
         scores[19] = -time_21 - (other_steps_1 + 0.1)  # split
     if K % 8 == 0 and (transpose_b or N % 4 == 0):
         rounds_9 = (t24 + 2047) // 2048
@@ -247,10 +248,10 @@ def _scores_1(e: r.Env) -> list[float]:
         rounds_10 = (K * width_2 + 8191) // 8192
         workgroups_5 = -(t25 // width_2) * passes
         load_10 = -(-workgroups_5 // multiprocessors)
-        work_21 = 0.0 * load_10
+        arithmetic_21 = 0.0 * load_10
         waves_11 = (load_10 + 1) // 2
         waiting_20 = 0.491 * waves_11
-        time_23 = 4.37 + 0.464 * load_10 + rounds_10 * (work_21 + waiting_20) + reading_12
+        time_23 = 4.37 + 0.464 * load_10 + rounds_10 * (arithmetic_21 + waiting_20) + reading_12
         rounds_11 = (t28 + 2047) // 2048
         time_24 = t29 + rounds_11 * t30 + reading_9
         scores[20] = -time_22 - 0.0  # matvec
@@ -274,18 +275,18 @@ def _scores_2(e: r.Env) -> list[float]:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0.08360000000000001 * load
+    arithmetic = 0.08360000000000001 * load
     waves = (load + 1) // 2
     waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
     reading_1 = 11.0 * t1
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    work_1 = 0.2377 * load_1
+    arithmetic_1 = 0.2377 * load_1
     waves_1 = (load_1 + 3) // 4
     waiting_1 = 0.506 * waves_1
-    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
+    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
     scores[0] = -time - 0.1  # tiled
     scores[1] = -time_1 - 0.1  # tiled
     return scores
@@ -329,18 +330,18 @@ def _scores_3(e: r.Env) -> list[float]:
     load_2 = -(-tiles_2 // multiprocessors)
     waves_2 = (load_2 + 3) // 4
     t10 = 3.59 + 0.227 * load_2
-    work = 1.6360000000000001 * load
+    arithmetic = 1.6360000000000001 * load
     waiting = 0.2737 * waves
-    time = t4 + rounds * (work + waiting) + reading
-    work_1 = 0.08360000000000001 * load_1
+    time = t4 + rounds * (arithmetic + waiting) + reading
+    arithmetic_1 = 0.08360000000000001 * load_1
     waiting_1 = 0.8017 * waves_1
-    time_1 = t7 + rounds * (work_1 + waiting_1) + reading_1
-    work_2 = 0.752 * load_1
+    time_1 = t7 + rounds * (arithmetic_1 + waiting_1) + reading_1
+    arithmetic_2 = 0.752 * load_1
     waiting_2 = 0.679 * waves_1
-    time_2 = t8 + rounds_1 * (work_2 + waiting_2) + reading_2
-    work_3 = 0.2377 * load_2
+    time_2 = t8 + rounds_1 * (arithmetic_2 + waiting_2) + reading_2
+    arithmetic_3 = 0.2377 * load_2
     waiting_3 = 0.506 * waves_2
-    time_3 = t10 + rounds_1 * (work_3 + waiting_3) + reading_3
+    time_3 = t10 + rounds_1 * (arithmetic_3 + waiting_3) + reading_3
     rounds_2 = (depth + 63) // 64
     waves_3 = (load_2 + 1) // 2
     rounds_3 = (depth + 127) // 128
@@ -357,7 +358,7 @@ def _scores_3(e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_3 = -(-workgroups // multiprocessors)
-    work_4 = 0.384 * load_3
+    arithmetic_4 = 0.384 * load_3
     waves_4 = (load_3 + 5) // 6
     t17 = 7.14 + 0.714 * load_3
     t18 = depth > 32
@@ -392,11 +393,11 @@ def _scores_3(e: r.Env) -> list[float]:
     t28 = -quads
     workgroups_2 = -(t28 // width) * passes
     load_5 = -(-workgroups_2 // multiprocessors)
-    work_5 = 0.0 * load_5
+    arithmetic_5 = 0.0 * load_5
     waves_6 = (load_5 + 7) // 8
     waiting_4 = 0.135 * waves_6
     t29 = 3.98 + 0.118 * load_5
-    t30 = work_5 + waiting_4
+    t30 = arithmetic_5 + waiting_4
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
@@ -407,11 +408,11 @@ def _scores_3(e: r.Env) -> list[float]:
     t31 = K * width_1
     workgroups_3 = -(t28 // width_1) * passes_1
     load_6 = -(-workgroups_3 // multiprocessors)
-    work_6 = 0.0 * load_6
+    arithmetic_6 = 0.0 * load_6
     waves_7 = (load_6 + 1) // 2
     waiting_5 = 0.234 * waves_7
     t32 = 3.8 + 1.02 * load_6
-    t33 = work_6 + waiting_5
+    t33 = arithmetic_6 + waiting_5
     rounds_6 = (t27 + 255) // 256
     time_4 = t29 + rounds_6 * t30 + reading_5
     rounds_7 = (t31 + 255) // 256
@@ -425,34 +426,34 @@ def _scores_3(e: r.Env) -> list[float]:
     scores[20] = -time_5 * slowdown - 0.0  # matvec
     scores[41] = -1e+30  # staged
     if K % 4 == 0 and N % 4 == 0:
-        work_7 = 1.29 * load
+        arithmetic_7 = 1.29 * load
         waiting_6 = 0.224 * waves
-        time_6 = t4 + rounds * (work_7 + waiting_6) + reading
-        work_8 = 0.054 * load_1
+        time_6 = t4 + rounds * (arithmetic_7 + waiting_6) + reading
+        arithmetic_8 = 0.054 * load_1
         waiting_7 = 0.764 * waves_1
-        time_7 = t7 + rounds * (work_8 + waiting_7) + reading_1
-        work_9 = 0.652 * load_1
+        time_7 = t7 + rounds * (arithmetic_8 + waiting_7) + reading_1
+        arithmetic_9 = 0.652 * load_1
         waiting_8 = 0.432 * waves_1
-        time_8 = t8 + rounds_1 * (work_9 + waiting_8) + reading_2
-        work_10 = 0.181 * load_2
+        time_8 = t8 + rounds_1 * (arithmetic_9 + waiting_8) + reading_2
+        arithmetic_10 = 0.181 * load_2
         waiting_9 = 0.328 * waves_2
-        time_9 = t10 + rounds_1 * (work_10 + waiting_9) + reading_3
+        time_9 = t10 + rounds_1 * (arithmetic_10 + waiting_9) + reading_3
         reading_7 = 22.8 * t1
         tiles_3 = t5 * ((rows + 47) // 48) * batches
         load_7 = -(-tiles_3 // multiprocessors)
-        work_11 = 0.53 * load_7
+        arithmetic_11 = 0.53 * load_7
         waves_8 = (load_7 + 2) // 3
         waiting_10 = 0.515 * waves_8
-        time_10 = 3.76 + 0.864 * load_7 + rounds_1 * (work_11 + waiting_10) + reading_7
+        time_10 = 3.76 + 0.864 * load_7 + rounds_1 * (arithmetic_11 + waiting_10) + reading_7
         reading_8 = 7.06 * t1
-        work_12 = 0.454 * load_2
+        arithmetic_12 = 0.454 * load_2
         waiting_11 = 0.238 * waves_3
-        time_11 = 2.88 + 0.539 * load_2 + rounds_2 * (work_12 + waiting_11) + reading_8
+        time_11 = 2.88 + 0.539 * load_2 + rounds_2 * (arithmetic_12 + waiting_11) + reading_8
         reading_9 = 11.3 * t1
         tiles_4 = t9 * t11 * batches
         load_8 = -(-tiles_4 // multiprocessors)
-        work_13 = 0.501 * load_8
-        time_12 = 2.54 + 0.893 * load_8 + rounds_3 * (work_13 + work_13) + reading_9
+        arithmetic_13 = 0.501 * load_8
+        time_12 = 2.54 + 0.893 * load_8 + rounds_3 * (arithmetic_13 + arithmetic_13) + reading_9
         scores[0] = -time_6 - 0.0  # tiled
         scores[1] = -time_7 - 0.0  # tiled
         scores[2] = -time_8 - 0.0  # tiled
@@ -462,7 +463,7 @@ def _scores_3(e: r.Env) -> list[float]:
         scores[10] = -time_12 - 0.0  # sliced
         if t12:
             waiting_12 = 0.486 * waves_4
-            time_13 = t17 + rounds_4 * (work_4 + waiting_12) + reading_2
+            time_13 = t17 + rounds_4 * (arithmetic_4 + waiting_12) + reading_2
             scores[11] = -time_13 - (other_steps + 0.0)  # split
         if t18:
             t34 = t19 // tiles_1
@@ -475,23 +476,23 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_8 = (chunk_2 + 31) // 32
             workgroups_4 = tiles_1 * splits_2
             load_9 = -(-workgroups_4 // multiprocessors)
-            work_14 = 0.738 * load_9
+            arithmetic_14 = 0.738 * load_9
             waves_9 = (load_9 + 1) // 2
             waiting_13 = 0.42 * waves_9
-            time_14 = 5.13 + 0.993 * load_9 + rounds_8 * (work_14 + waiting_13) + reading_10
-            work_15 = 0.23 * load_4
+            time_14 = 5.13 + 0.993 * load_9 + rounds_8 * (arithmetic_14 + waiting_13) + reading_10
+            arithmetic_15 = 0.23 * load_4
             waiting_14 = 0.282 * waves_5
-            time_15 = t23 + rounds_5 * (work_15 + waiting_14) + reading_4
+            time_15 = t23 + rounds_5 * (arithmetic_15 + waiting_14) + reading_4
             scores[12] = -time_14 - (other_steps_2 + 0.0)  # split
             scores[13] = -time_15 - (other_steps_1 + 0.0)  # split
     if t12:
         waiting_15 = 0.711 * waves_4
-        time_16 = t17 + rounds_4 * (work_4 + waiting_15) + reading_2
+        time_16 = t17 + rounds_4 * (arithmetic_4 + waiting_15) + reading_2
         scores[14] = -time_16 - (other_steps + 0.1)  # split
     if t18:
-        work_16 = 0.3023 * load_4
+        arithmetic_16 = 0.3023 * load_4
         waiting_16 = 0.49 * waves_5
-        time_17 = t23 + rounds_5 * (work_16 + waiting_16) + reading_4
+        time_17 = t23 + rounds_5 * (arithmetic_16 + waiting_16) + reading_4
         scores[15] = -time_17 - (other_steps_1 + 0.1)  # split
     if t24 and (transpose_b or N % 4 == 0):
         rounds_9 = (t27 + 2047) // 2048
@@ -502,10 +503,10 @@ def _scores_3(e: r.Env) -> list[float]:
         rounds_10 = (K * width_2 + 8191) // 8192
         workgroups_5 = -(t28 // width_2) * passes
         load_10 = -(-workgroups_5 // multiprocessors)
-        work_17 = 0.0 * load_10
+        arithmetic_17 = 0.0 * load_10
         waves_10 = (load_10 + 1) // 2
         waiting_17 = 0.491 * waves_10
-        time_19 = 4.37 + 0.464 * load_10 + rounds_10 * (work_17 + waiting_17) + reading_11
+        time_19 = 4.37 + 0.464 * load_10 + rounds_10 * (arithmetic_17 + waiting_17) + reading_11
         rounds_11 = (t31 + 2047) // 2048
         time_20 = t32 + rounds_11 * t33 + reading_6
         scores[16] = -time_18 - 0.0  # matvec
@@ -528,28 +529,28 @@ def _scores_3(e: r.Env) -> list[float]:
                     if t38:
                         reading_12 = 7.77 * t1
                         t40 = 2.9 + 1.05 * load_1
-                        work_18 = 0.733 * load_1
+                        arithmetic_18 = 0.733 * load_1
                         waiting_18 = 0.596 * waves_1
-                        time_21 = t40 + rounds_2 * (work_18 + waiting_18) + reading_12
+                        time_21 = t40 + rounds_2 * (arithmetic_18 + waiting_18) + reading_12
                         scores[26] = -time_21 * slowdown_1 - 0.1  # fragments
                         if t39:
                             reading_13 = 20.6 * t1
-                            work_19 = 0.31 * load
+                            arithmetic_19 = 0.31 * load
                             waiting_19 = 0.36 * waves
-                            time_22 = 3.42 + 3.22 * load + rounds_1 * (work_19 + waiting_19) + reading_13
+                            time_22 = 3.42 + 3.22 * load + rounds_1 * (arithmetic_19 + waiting_19) + reading_13
                             reading_14 = 14.5 * t1
-                            work_20 = 1.11 * load
+                            arithmetic_20 = 1.11 * load
                             waves_11 = (load + 5) // 6
                             waiting_20 = 0.0401 * waves_11
-                            time_23 = 1.3 + 3.36 * load + rounds_2 * (work_20 + waiting_20) + reading_14
+                            time_23 = 1.3 + 3.36 * load + rounds_2 * (arithmetic_20 + waiting_20) + reading_14
                             reading_15 = 9.7 * t1
-                            work_21 = 0.307 * load_11
+                            arithmetic_21 = 0.307 * load_11
                             waves_12 = (load_11 + 2) // 3
                             waiting_21 = 0.142 * waves_12
-                            time_24 = 3.15 + 1.25 * load_11 + rounds_1 * (work_21 + waiting_21) + reading_15
-                            work_22 = 0.29 * load_1
+                            time_24 = 3.15 + 1.25 * load_11 + rounds_1 * (arithmetic_21 + waiting_21) + reading_15
+                            arithmetic_22 = 0.29 * load_1
                             waiting_22 = 0.208 * waves_1
-                            time_25 = t40 + rounds_2 * (work_22 + waiting_22) + reading_12
+                            time_25 = t40 + rounds_2 * (arithmetic_22 + waiting_22) + reading_12
                             scores[21] = -time_22 * slowdown_1 - 0.0  # fragments
                             scores[22] = -time_23 * slowdown_1 - 0.0  # fragments
                             scores[23] = -time_24 * slowdown_1 - 0.0  # fragments
@@ -557,14 +558,14 @@ def _scores_3(e: r.Env) -> list[float]:
                 if t38:
                     reading_16 = 10.5 * t1
                     t41 = 2.78 + 0.579 * load_2
-                    work_23 = 0.521 * load_2
+                    arithmetic_23 = 0.521 * load_2
                     waiting_23 = 0.651 * waves_3
-                    time_26 = t41 + rounds_3 * (work_23 + waiting_23) + reading_16
+                    time_26 = t41 + rounds_3 * (arithmetic_23 + waiting_23) + reading_16
                     scores[27] = -time_26 * slowdown_1 - 0.1  # fragments
                     if t39:
-                        work_24 = 0.313 * load_2
+                        arithmetic_24 = 0.313 * load_2
                         waiting_24 = 0.184 * waves_3
-                        time_27 = t41 + rounds_3 * (work_24 + waiting_24) + reading_16
+                        time_27 = t41 + rounds_3 * (arithmetic_24 + waiting_24) + reading_16
                         scores[25] = -time_27 * slowdown_1 - 0.0  # fragments
             if t18:
                 if t36:
@@ -580,10 +581,10 @@ def _scores_3(e: r.Env) -> list[float]:
                                 rounds_12 = (chunk_3 + 31) // 32
                                 workgroups_6 = tiles * splits_3
                                 load_12 = -(-workgroups_6 // multiprocessors)
-                                work_25 = 0.0 * load_12
+                                arithmetic_25 = 0.0 * load_12
                                 waves_13 = (load_12 + 1) // 2
                                 waiting_25 = 1.03 * waves_13
-                                time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (work_25 + waiting_25) + reading_2
+                                time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (arithmetic_25 + waiting_25) + reading_2
                                 scores[28] = -time_28 * slowdown_1 - (other_steps_3 + 0.0)  # fragments_split
             if depth > 64:
                 if t36:
@@ -603,14 +604,14 @@ def _scores_3(e: r.Env) -> list[float]:
                             load_13 = -(-workgroups_7 // multiprocessors)
                             waves_14 = (load_13 + 2) // 3
                             t48 = 5.41 + 1.15 * load_13
-                            work_26 = 0.8240000000000001 * load_13
+                            arithmetic_26 = 0.8240000000000001 * load_13
                             waiting_26 = 0.296 * waves_14
-                            time_29 = t48 + rounds_13 * (work_26 + waiting_26) + reading_17
+                            time_29 = t48 + rounds_13 * (arithmetic_26 + waiting_26) + reading_17
                             scores[31] = -time_29 * slowdown_1 - (other_steps_4 + 0.1)  # fragments_split
                             if t39:
-                                work_27 = 0.44 * load_13
+                                arithmetic_27 = 0.44 * load_13
                                 waiting_27 = 0.0 * waves_14
-                                time_30 = t48 + rounds_13 * (work_27 + waiting_27) + reading_17
+                                time_30 = t48 + rounds_13 * (arithmetic_27 + waiting_27) + reading_17
                                 scores[29] = -time_30 * slowdown_1 - (other_steps_4 + 0.0)  # fragments_split
                     if t38:
                         if t39:
@@ -625,10 +626,10 @@ def _scores_3(e: r.Env) -> list[float]:
                             rounds_14 = (chunk_5 + 63) // 64
                             workgroups_8 = tiles_6 * splits_5
                             load_14 = -(-workgroups_8 // multiprocessors)
-                            work_28 = 0.458 * load_14
+                            arithmetic_28 = 0.458 * load_14
                             waves_15 = (load_14 + 2) // 3
                             waiting_28 = 0.0 * waves_15
-                            time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (work_28 + waiting_28) + reading_18
+                            time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (arithmetic_28 + waiting_28) + reading_18
                             scores[30] = -time_31 * slowdown_1 - (other_steps_5 + 0.0)  # fragments_split
         if 'cooperative_matrix2' in features:
             t51 = rows >= 128
@@ -652,50 +653,50 @@ def _scores_3(e: r.Env) -> list[float]:
                                 reading_19 = 31.5 * t1
                                 tiles_8 = (columns + 255) // 256 * t3 * batches
                                 load_16 = -(-tiles_8 // multiprocessors)
-                                work_29 = (0.766 + narrow * 0.224) * load_16
+                                arithmetic_29 = (0.766 + narrow * 0.224) * load_16
                                 waves_16 = (load_16 + 1) // 2
                                 waiting_29 = (0.0 + t58) * waves_16
-                                time_32 = 0.786 + 10.3 * load_16 + rounds_1 * (work_29 + waiting_29) + reading_19
+                                time_32 = 0.786 + 10.3 * load_16 + rounds_1 * (arithmetic_29 + waiting_29) + reading_19
                                 scores[32] = -time_32 - t59  # workgroup_matrix
                         if t53:
                             if t52:
                                 reading_20 = 8.64 * t1
-                                work_30 = (0.297 + t58) * load
+                                arithmetic_30 = (0.297 + t58) * load
                                 waiting_30 = (0.282 + narrow * 0.13) * waves
-                                time_33 = 1.64 + 5.43 * load + rounds_1 * (work_30 + waiting_30) + reading_20
+                                time_33 = 1.64 + 5.43 * load + rounds_1 * (arithmetic_30 + waiting_30) + reading_20
                                 scores[33] = -time_33 - t59  # workgroup_matrix
                         if t54:
                             if t52:
                                 reading_21 = 16.4 * t1
-                                work_31 = (0.278 + narrow * 0.135) * load_11
-                                time_34 = 2.7 + 2.52 * load_11 + rounds_2 * (work_31 + work_31) + reading_21
+                                arithmetic_31 = (0.278 + narrow * 0.135) * load_11
+                                time_34 = 2.7 + 2.52 * load_11 + rounds_2 * (arithmetic_31 + arithmetic_31) + reading_21
                                 scores[34] = -time_34 - t59  # workgroup_matrix
                     if t55:
                         if t56:
                             if t52:
                                 reading_22 = 20.8 * t1
-                                work_32 = (0.572 + narrow * 0.283) * load_15
+                                arithmetic_32 = (0.572 + narrow * 0.283) * load_15
                                 waves_17 = (load_15 + 1) // 2
                                 waiting_31 = (0.0 + narrow * 0.0033) * waves_17
-                                time_35 = 2.42 + 3.05 * load_15 + rounds_2 * (work_32 + waiting_31) + reading_22
+                                time_35 = 2.42 + 3.05 * load_15 + rounds_2 * (arithmetic_32 + waiting_31) + reading_22
                                 scores[35] = -time_35 - t59  # workgroup_matrix
                     if t57:
                         if t54:
                             if t52:
                                 reading_23 = 8.94 * t1
-                                work_33 = (0.204 + narrow * 0.099) * load_1
+                                arithmetic_33 = (0.204 + narrow * 0.099) * load_1
                                 waiting_32 = (0.217 + t58) * waves_1
-                                time_36 = 3.21 + 1.19 * load_1 + rounds_2 * (work_33 + waiting_32) + reading_23
+                                time_36 = 3.21 + 1.19 * load_1 + rounds_2 * (arithmetic_33 + waiting_32) + reading_23
                                 scores[36] = -time_36 - t59  # workgroup_matrix
                         if N >= 32:
                             if t52:
                                 reading_24 = 6.11 * t1
                                 tiles_9 = t9 * t6 * batches
                                 load_17 = -(-tiles_9 // multiprocessors)
-                                work_34 = (0.555 + narrow * 0.219) * load_17
+                                arithmetic_34 = (0.555 + narrow * 0.219) * load_17
                                 waves_18 = (load_17 + 7) // 8
                                 waiting_33 = (0.0375 + t58) * waves_18
-                                time_37 = 2.25 + 1.56 * load_17 + rounds_3 * (work_34 + waiting_33) + reading_24
+                                time_37 = 2.25 + 1.56 * load_17 + rounds_3 * (arithmetic_34 + waiting_33) + reading_24
                                 scores[37] = -time_37 - t59  # workgroup_matrix
             if batches == 1:
                 padded_width = N if transpose_b else (N + 7) // 8 * 8
@@ -710,24 +711,24 @@ def _scores_3(e: r.Env) -> list[float]:
                             copies_a_1 = padded_depth_1 != K
                             copies_b_1 = copies_a_1 or padded_width != N
                             reading_25 = t60 * (rows * (180.0 if copies_a_1 else 54.0) + N * (180.0 if copies_b_1 else 54.0))
-                            work_35 = 0.211 * load
+                            arithmetic_35 = 0.211 * load
                             waiting_34 = 0.37 * waves
-                            time_38 = 1.21 + 10.1 * load + rounds_1 * (work_35 + waiting_34) + reading_25
+                            time_38 = 1.21 + 10.1 * load + rounds_1 * (arithmetic_35 + waiting_34) + reading_25
                             scores[38] = -time_38 - 0.0  # padded
                 if t55:
                     if t56:
                         if t52:
                             reading_26 = t60 * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
-                            work_36 = 0.363 * load_15
-                            time_39 = 2.93 + 5.54 * load_15 + rounds_2 * (work_36 + work_36) + reading_26
+                            arithmetic_36 = 0.363 * load_15
+                            time_39 = 2.93 + 5.54 * load_15 + rounds_2 * (arithmetic_36 + arithmetic_36) + reading_26
                             scores[39] = -time_39 - 0.0  # padded
                 if t57:
                     if t54:
                         if t52:
                             reading_27 = t60 * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
-                            work_37 = 0.19 * load_1
+                            arithmetic_37 = 0.19 * load_1
                             waiting_35 = 0.288 * waves_1
-                            time_40 = 3.66 + 2.36 * load_1 + rounds_2 * (work_37 + waiting_35) + reading_27
+                            time_40 = 3.66 + 2.36 * load_1 + rounds_2 * (arithmetic_37 + waiting_35) + reading_27
                             scores[40] = -time_40 - 0.0  # padded
     return scores
 
@@ -747,18 +748,18 @@ def _scores_4(e: r.Env) -> list[float]:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    work = 0.08360000000000001 * load
+    arithmetic = 0.08360000000000001 * load
     waves = (load + 1) // 2
     waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
     reading_1 = 11.0 * t1
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    work_1 = 0.2377 * load_1
+    arithmetic_1 = 0.2377 * load_1
     waves_1 = (load_1 + 3) // 4
     waiting_1 = 0.506 * waves_1
-    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (work_1 + waiting_1) + reading_1
+    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
     scores[0] = -time - 0.1  # tiled
     scores[1] = -time_1 - 0.1  # tiled
     return scores
@@ -777,10 +778,10 @@ def _tiled_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 2.94 * load
+    arithmetic = 2.94 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.15 * waves
-    time = 1.83 + 3.82 * load + rounds * (work + waiting) + reading
+    time = 1.83 + 3.82 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -810,10 +811,10 @@ def _tiled_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.29 * load
+    arithmetic = 1.29 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.224 * waves
-    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -826,10 +827,10 @@ def _tiled_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.054 * load
+    arithmetic = 0.054 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.764 * waves
-    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -859,10 +860,10 @@ def _tiled_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.652 * load
+    arithmetic = 0.652 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.432 * waves
-    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -879,10 +880,10 @@ def _tiled_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.181 * load
+    arithmetic = 0.181 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.328 * waves
-    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -908,10 +909,10 @@ def _tiled_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.6360000000000001 * load
+    arithmetic = 1.6360000000000001 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.2737 * waves
-    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -937,10 +938,10 @@ def _tiled_score_7(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.08360000000000001 * load
+    arithmetic = 0.08360000000000001 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -966,10 +967,10 @@ def _tiled_score_8(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.752 * load
+    arithmetic = 0.752 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.679 * waves
-    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -982,10 +983,10 @@ def _tiled_score_9(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.2377 * load
+    arithmetic = 0.2377 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.506 * waves
-    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1011,10 +1012,10 @@ def _tiled_score_10(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.29 * load
+    arithmetic = 1.29 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.224 * waves
-    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1040,10 +1041,10 @@ def _tiled_score_11(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.054 * load
+    arithmetic = 0.054 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.764 * waves
-    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1069,10 +1070,10 @@ def _tiled_score_12(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.652 * load
+    arithmetic = 0.652 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.432 * waves
-    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1085,10 +1086,10 @@ def _tiled_score_13(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.181 * load
+    arithmetic = 0.181 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.328 * waves
-    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1114,10 +1115,10 @@ def _tiled_score_14(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.6360000000000001 * load
+    arithmetic = 1.6360000000000001 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.2737 * waves
-    time = 3.09 + 2.9 * load + rounds * (work + waiting) + reading
+    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1143,10 +1144,10 @@ def _tiled_score_15(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.08360000000000001 * load
+    arithmetic = 0.08360000000000001 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (work + waiting) + reading
+    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1172,10 +1173,10 @@ def _tiled_score_16(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.752 * load
+    arithmetic = 0.752 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.679 * waves
-    time = 3.53 + 1.32 * load + rounds * (work + waiting) + reading
+    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1188,10 +1189,10 @@ def _tiled_score_17(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.2377 * load
+    arithmetic = 0.2377 * load
     waves = r.ceil_div(load, 4)
     waiting = 0.506 * waves
-    time = 3.59 + 0.227 * load + rounds * (work + waiting) + reading
+    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1217,10 +1218,10 @@ def _sliced_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.53 * load
+    arithmetic = 0.53 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.515 * waves
-    time = 3.76 + 0.864 * load + rounds * (work + waiting) + reading
+    time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1246,10 +1247,10 @@ def _sliced_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.454 * load
+    arithmetic = 0.454 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.238 * waves
-    time = 2.88 + 0.539 * load + rounds * (work + waiting) + reading
+    time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1262,10 +1263,10 @@ def _sliced_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.501 * load
+    arithmetic = 0.501 * load
     waves = r.ceil_div(load, 1)
     waiting = 0.501 * waves
-    time = 2.54 + 0.893 * load + rounds * (work + waiting) + reading
+    time = 2.54 + 0.893 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1291,10 +1292,10 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.53203 * load
+    arithmetic = 0.53203 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.5422 * waves
-    time = 3.76 + 0.864 * load + rounds * (work + waiting) + reading
+    time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1320,10 +1321,10 @@ def _sliced_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.5508 * load
+    arithmetic = 0.5508 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.34199999999999997 * waves
-    time = 2.88 + 0.539 * load + rounds * (work + waiting) + reading
+    time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1336,10 +1337,10 @@ def _sliced_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.5906 * load
+    arithmetic = 0.5906 * load
     waves = r.ceil_div(load, 1)
     waiting = 0.5906 * waves
-    time = 2.54 + 0.893 * load + rounds * (work + waiting) + reading
+    time = 2.54 + 0.893 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.1)
 
 
@@ -1365,10 +1366,10 @@ def _sliced_score_7(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.53 * load
+    arithmetic = 0.53 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.515 * waves
-    time = 3.76 + 0.864 * load + rounds * (work + waiting) + reading
+    time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1381,10 +1382,10 @@ def _sliced_score_8(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.454 * load
+    arithmetic = 0.454 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.238 * waves
-    time = 2.88 + 0.539 * load + rounds * (work + waiting) + reading
+    time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1397,10 +1398,10 @@ def _sliced_score_9(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.501 * load
+    arithmetic = 0.501 * load
     waves = r.ceil_div(load, 1)
     waiting = 0.501 * waves
-    time = 2.54 + 0.893 * load + rounds * (work + waiting) + reading
+    time = 2.54 + 0.893 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1420,10 +1421,10 @@ def _split_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.384 * load
+    arithmetic = 0.384 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.486 * waves
-    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -1495,10 +1496,10 @@ def _split_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.738 * load
+    arithmetic = 0.738 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.42 * waves
-    time = 5.13 + 0.993 * load + rounds * (work + waiting) + reading
+    time = 5.13 + 0.993 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -1566,10 +1567,10 @@ def _split_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.23 * load
+    arithmetic = 0.23 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.282 * waves
-    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -1637,10 +1638,10 @@ def _split_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.384 * load
+    arithmetic = 0.384 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.711 * waves
-    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -1673,10 +1674,10 @@ def _split_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.3023 * load
+    arithmetic = 0.3023 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.49 * waves
-    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -1709,10 +1710,10 @@ def _split_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.384 * load
+    arithmetic = 0.384 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.486 * waves
-    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -1750,10 +1751,10 @@ def _split_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.738 * load
+    arithmetic = 0.738 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.42 * waves
-    time = 5.13 + 0.993 * load + rounds * (work + waiting) + reading
+    time = 5.13 + 0.993 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -1791,10 +1792,10 @@ def _split_score_8(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.23 * load
+    arithmetic = 0.23 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.282 * waves
-    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.0))
 
 
@@ -1832,10 +1833,10 @@ def _split_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 16)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.384 * load
+    arithmetic = 0.384 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.711 * waves
-    time = 7.14 + 0.714 * load + rounds * (work + waiting) + reading
+    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -1851,10 +1852,10 @@ def _split_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.3023 * load
+    arithmetic = 0.3023 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.49 * waves
-    time = 6.03 + 0.282 * load + rounds * (work + waiting) + reading
+    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (other_steps + 0.1))
 
 
@@ -1875,10 +1876,10 @@ def _matvec_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 2048)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1916,10 +1917,10 @@ def _matvec_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 8192)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.491 * waves
-    time = 4.37 + 0.464 * load + rounds * (work + waiting) + reading
+    time = 4.37 + 0.464 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -1962,10 +1963,10 @@ def _matvec_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 2048)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2004,10 +2005,10 @@ def _matvec_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 256)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2025,10 +2026,10 @@ def _matvec_score_5(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 256)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2045,10 +2046,10 @@ def _matvec_score_6(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 2048)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2065,10 +2066,10 @@ def _matvec_score_7(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 8192)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.491 * waves
-    time = 4.37 + 0.464 * load + rounds * (work + waiting) + reading
+    time = 4.37 + 0.464 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2086,10 +2087,10 @@ def _matvec_score_8(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 2048)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2106,10 +2107,10 @@ def _matvec_score_9(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 256)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 8)
     waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (work + waiting) + reading
+    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2127,10 +2128,10 @@ def _matvec_score_10(e: r.Env) -> float:
     rounds = r.ceil_div(e.K * width, 256)
     workgroups = r.ceil_div(e.quads, width) * passes
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (work + waiting) + reading
+    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2163,10 +2164,10 @@ def _fragments_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.31 * load
+    arithmetic = 0.31 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.36 * waves
-    time = 3.42 + 3.22 * load + rounds * (work + waiting) + reading
+    time = 3.42 + 3.22 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2200,10 +2201,10 @@ def _fragments_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 1.11 * load
+    arithmetic = 1.11 * load
     waves = r.ceil_div(load, 6)
     waiting = 0.0401 * waves
-    time = 1.3 + 3.36 * load + rounds * (work + waiting) + reading
+    time = 1.3 + 3.36 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2222,10 +2223,10 @@ def _fragments_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.307 * load
+    arithmetic = 0.307 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.142 * waves
-    time = 3.15 + 1.25 * load + rounds * (work + waiting) + reading
+    time = 3.15 + 1.25 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2254,10 +2255,10 @@ def _fragments_score_4(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.29 * load
+    arithmetic = 0.29 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.208 * waves
-    time = 2.9 + 1.05 * load + rounds * (work + waiting) + reading
+    time = 2.9 + 1.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2286,10 +2287,10 @@ def _fragments_score_5(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.313 * load
+    arithmetic = 0.313 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.184 * waves
-    time = 2.78 + 0.579 * load + rounds * (work + waiting) + reading
+    time = 2.78 + 0.579 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
@@ -2318,10 +2319,10 @@ def _fragments_score_6(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.733 * load
+    arithmetic = 0.733 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.596 * waves
-    time = 2.9 + 1.05 * load + rounds * (work + waiting) + reading
+    time = 2.9 + 1.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
@@ -2350,10 +2351,10 @@ def _fragments_score_7(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.521 * load
+    arithmetic = 0.521 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.651 * waves
-    time = 2.78 + 0.579 * load + rounds * (work + waiting) + reading
+    time = 2.78 + 0.579 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
@@ -2385,10 +2386,10 @@ def _fragments_split_score_1(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 32)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.0 * load
+    arithmetic = 0.0 * load
     waves = r.ceil_div(load, 2)
     waiting = 1.03 * waves
-    time = 2.75 + 4.36 * load + rounds * (work + waiting) + reading
+    time = 2.75 + 4.36 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
@@ -2463,10 +2464,10 @@ def _fragments_split_score_2(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 64)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.44 * load
+    arithmetic = 0.44 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.0 * waves
-    time = 5.41 + 1.15 * load + rounds * (work + waiting) + reading
+    time = 5.41 + 1.15 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
@@ -2537,10 +2538,10 @@ def _fragments_split_score_3(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 64)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.458 * load
+    arithmetic = 0.458 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.0 * waves
-    time = 5.34 + 0.555 * load + rounds * (work + waiting) + reading
+    time = 5.34 + 0.555 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
@@ -2611,10 +2612,10 @@ def _fragments_split_score_4(e: r.Env) -> float:
     rounds = r.ceil_div(chunk, 64)
     workgroups = tiles * splits
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.8240000000000001 * load
+    arithmetic = 0.8240000000000001 * load
     waves = r.ceil_div(load, 3)
     waiting = 0.296 * waves
-    time = 5.41 + 1.15 * load + rounds * (work + waiting) + reading
+    time = 5.41 + 1.15 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 
@@ -2666,10 +2667,10 @@ def _workgroup_matrix_score_1(e: r.Env) -> float:
     load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = not fixed
-    work = (0.766 + narrow * 0.224) * load
+    arithmetic = (0.766 + narrow * 0.224) * load
     waves = r.ceil_div(load, 2)
     waiting = (0.0 + narrow * 0.0) * waves
-    time = 0.786 + 10.3 * load + rounds * (work + waiting) + reading
+    time = 0.786 + 10.3 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (0 + narrow * 0.0))
 
 
@@ -2707,10 +2708,10 @@ def _workgroup_matrix_score_2(e: r.Env) -> float:
     load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = not fixed
-    work = (0.297 + narrow * 0.0) * load
+    arithmetic = (0.297 + narrow * 0.0) * load
     waves = r.ceil_div(load, 2)
     waiting = (0.282 + narrow * 0.13) * waves
-    time = 1.64 + 5.43 * load + rounds * (work + waiting) + reading
+    time = 1.64 + 5.43 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (0 + narrow * 0.0))
 
 
@@ -2748,10 +2749,10 @@ def _workgroup_matrix_score_3(e: r.Env) -> float:
     load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = not fixed
-    work = (0.278 + narrow * 0.135) * load
+    arithmetic = (0.278 + narrow * 0.135) * load
     waves = r.ceil_div(load, 1)
     waiting = (0.278 + narrow * 0.135) * waves
-    time = 2.7 + 2.52 * load + rounds * (work + waiting) + reading
+    time = 2.7 + 2.52 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (0 + narrow * 0.0))
 
 
@@ -2793,10 +2794,10 @@ def _workgroup_matrix_score_4(e: r.Env) -> float:
     load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = not fixed
-    work = (0.572 + narrow * 0.283) * load
+    arithmetic = (0.572 + narrow * 0.283) * load
     waves = r.ceil_div(load, 2)
     waiting = (0.0 + narrow * 0.0033) * waves
-    time = 2.42 + 3.05 * load + rounds * (work + waiting) + reading
+    time = 2.42 + 3.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (0 + narrow * 0.0))
 
 
@@ -2834,10 +2835,10 @@ def _workgroup_matrix_score_5(e: r.Env) -> float:
     load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = not fixed
-    work = (0.204 + narrow * 0.099) * load
+    arithmetic = (0.204 + narrow * 0.099) * load
     waves = r.ceil_div(load, 2)
     waiting = (0.217 + narrow * 0.0) * waves
-    time = 3.21 + 1.19 * load + rounds * (work + waiting) + reading
+    time = 3.21 + 1.19 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (0 + narrow * 0.0))
 
 
@@ -2875,10 +2876,10 @@ def _workgroup_matrix_score_6(e: r.Env) -> float:
     load = r.ceil_div(workgroups, e.device.multiprocessors)
     fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
     narrow = not fixed
-    work = (0.555 + narrow * 0.219) * load
+    arithmetic = (0.555 + narrow * 0.219) * load
     waves = r.ceil_div(load, 8)
     waiting = (0.0375 + narrow * 0.0) * waves
-    time = 2.25 + 1.56 * load + rounds * (work + waiting) + reading
+    time = 2.25 + 1.56 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - (0 + narrow * 0.0))
 
 
@@ -2917,10 +2918,10 @@ def _padded_score_1(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.211 * load
+    arithmetic = 0.211 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.37 * waves
-    time = 1.21 + 10.1 * load + rounds * (work + waiting) + reading
+    time = 1.21 + 10.1 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -2992,10 +2993,10 @@ def _padded_score_2(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 96) * r.ceil_div(e.rows, 96) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.363 * load
+    arithmetic = 0.363 * load
     waves = r.ceil_div(load, 1)
     waiting = 0.363 * waves
-    time = 2.93 + 5.54 * load + rounds * (work + waiting) + reading
+    time = 2.93 + 5.54 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -3067,10 +3068,10 @@ def _padded_score_3(e: r.Env) -> float:
     tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
     workgroups = tiles
     load = r.ceil_div(workgroups, e.device.multiprocessors)
-    work = 0.19 * load
+    arithmetic = 0.19 * load
     waves = r.ceil_div(load, 2)
     waiting = 0.288 * waves
-    time = 3.66 + 2.36 * load + rounds * (work + waiting) + reading
+    time = 3.66 + 2.36 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * 1 - 0.0)
 
 
@@ -3182,7 +3183,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0x4ECD701A62B24735,
+        basis=0xDF34B7EDD649FD72,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
@@ -3210,7 +3211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x253253D7B4269833,
+        basis=0x4E31A4B0FFCA24D8,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
@@ -3238,7 +3239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0xED163D0B4B64D2D8,
+        basis=0x75313D6C797A8CE3,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
@@ -3266,7 +3267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0xC4A059DA8AFC1288,
+        basis=0x17B6E1F3F1F55EBC,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
@@ -3294,7 +3295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x152E62DDAC976B4F,
+        basis=0x4C1256835AB701A9,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
@@ -3319,7 +3320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x9DD554D31CAADA48,
+        basis=0xA21E3A76EF877889,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
@@ -3344,7 +3345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0x2B58266A5C6A8DF6,
+        basis=0xC4F93D2DA8BA4E08,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
@@ -3369,7 +3370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x0E11A27A1F1946BF,
+        basis=0xB709C79006B3CA8D,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32',
@@ -3394,7 +3395,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x83AB16641DC551A4,
+        basis=0x425EF580A4A269D1,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
@@ -3419,7 +3420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0x38D124E5A2E1A58C,
+        basis=0xC0103FDAEA7B96D9,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
@@ -3444,7 +3445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0x6E2D5EEA51C22891,
+        basis=0x2AF81686A747D905,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
@@ -3473,7 +3474,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x5E0A54B2395EBECE,
+        basis=0xCA82F3881FA17F91,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
@@ -3502,7 +3503,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x9CADF9899CA5B09F,
+        basis=0x6B7BEA337534767E,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
@@ -3531,7 +3532,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0x137041CA1EFFF12B,
+        basis=0xC3E431990F270DF9,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
@@ -3560,7 +3561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0xFD44DEFB22922787,
+        basis=0x0122B9CFECE04356,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
@@ -3586,7 +3587,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0xE713136DB19AED0F,
+        basis=0xA55A333B04B567B1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
@@ -3612,7 +3613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0xC4FA25B2D645E146,
+        basis=0x8C76635E31411814,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
@@ -3638,7 +3639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0xE09F4D203552D44C,
+        basis=0x0E5F7A49B61DCD3F,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32',
@@ -3664,7 +3665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0xE33B439C80956682,
+        basis=0x98BF95EAD949CBC3,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
@@ -3690,7 +3691,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0xB5EF94F680B47EDE,
+        basis=0x80B1ECAA467D13EE,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
@@ -3716,7 +3717,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x65012C349E7FD18A,
+        basis=0x222623B52BE0060A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
@@ -5037,7 +5038,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_1,
         scores=_scores_3, place=32,
-        basis=0xB35633FFD5B59A0A,
+        basis=0x8727FAC9C08DFC20,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
@@ -5071,7 +5072,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_2,
         scores=_scores_3, place=33,
-        basis=0x8C3733E6B02E592F,
+        basis=0x753A2299A4EB2E8E,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
@@ -5105,7 +5106,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_3,
         scores=_scores_3, place=34,
-        basis=0x4DC1AF937513CDAC,
+        basis=0x266699A1CE820271,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
@@ -5139,7 +5140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_4,
         scores=_scores_3, place=35,
-        basis=0x4E5B78C725BD215C,
+        basis=0x5C3FD1E5732AB4B1,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_96x96x64',
@@ -5173,7 +5174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_5,
         scores=_scores_3, place=36,
-        basis=0x22FC88AF1EEE2B65,
+        basis=0xF78F1F28028FAB75,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
@@ -5207,7 +5208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_6,
         scores=_scores_3, place=37,
-        basis=0x16F4A85F374B087E,
+        basis=0x178D7FD2778C9842,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',

@@ -15,6 +15,7 @@ def _derive_1(e: r.Env) -> None:
     if not (e.activation != 'clip' or (abs(e.low) >= 0 and abs(e.high) >= 0)):
         raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     e.M = r.prod(e._lead)
+    e.work = e.M * e.N * e.K
     e.y = e._lead + (e.N,)
 
 

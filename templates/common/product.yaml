@@ -32,12 +32,12 @@ parts:
       # The busiest multiprocessor gets `load` workgroups, and runs them in `waves`.
       load: ceil_div(workgroups, device.multiprocessors)
       waves: ceil_div(load, cost.resident)
-      work: (cost.round + narrow * cost.narrow_round) * load
+      arithmetic: (cost.round + narrow * cost.narrow_round) * load
       waiting: (cost.latency + narrow * cost.narrow_latency) * waves
       # What one element adds to each multiprocessor's reading.
       megabytes: (2e-6 if dtype == 'f16' else 4e-6) / device.multiprocessors
       reading: cost.megabyte * (elements * megabytes)
-      time: cost.launch + cost.workgroup * load + rounds * (work + waiting) + reading
+      time: cost.launch + cost.workgroup * load + rounds * (arithmetic + waiting) + reading
       slowdown: 1  # for devices that a kernel is known not to suit
       other_steps: 0  # the time of a kernel's further dispatches
     score: -time * slowdown - (other_steps + narrow * cost.narrow_launch)

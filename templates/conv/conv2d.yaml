@@ -29,6 +29,7 @@ values:
   batches: groups
   rows: N * OH * OW
   columns: O // groups
+  work: rows * O * I * KH * KW
 assert:
   - {that: C == I * groups, else: "`weight` must have C // groups input channels"}
   - {that: O % groups == 0, else: the output channels must divide into the groups}

@@ -32,6 +32,7 @@ values:
   rows: M * prod(...) if tall else M
   columns: N
   depth: K
+  work: batches * rows * N * K  # multiply-adds, so that long batches are submitted in parts
 assert:
   - that: K == (b_columns if transpose_b else b_rows)
     else: the inner dimensions of `a` and `b` differ

@@ -22,6 +22,7 @@ fuse:
   - {op: add, input: residual, from: [a, b]}
 values:
   M: prod(...)
+  work: M * N * K
   zero: 0  # which the compiler cannot fold; see codes.wgsl.j2
   group_size: max(K // max(groups, 1), 8)
 assert:
