@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from . import loop_limit
 from .backends import FORKED
 from .backends.protocol import Backend
 from .dispatch.dispatcher import Dispatcher
@@ -32,6 +33,7 @@ class Context:
         tuning_folder: Path | None,
     ) -> None:
         self.faults = Faults(backend)
+        backend = loop_limit.guarded(backend, self.faults)
         self.backend, self.info = backend, backend.info
         self.lock = threading.RLock()
         self._process: int | None = os.getpid()  # None once closed

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from needs import have, need
 
 import shaderloom as sl
 from shaderloom import ops
@@ -92,7 +93,9 @@ SPECS = {
 
 @pytest.fixture(scope="module")
 def specs(write_specs):
-    return write_specs(SPECS)
+    if have("naga"):
+        return write_specs(SPECS)
+    return write_specs(SPECS | {"root.yaml": SPECS["root.yaml"].replace(", wgsl: true", "")})
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +111,9 @@ def root_graph(device, package):
 
 @pytest.mark.parametrize("kernel", ["wgsl", "glsl", "raw_wgsl", "raw_glsl"])
 def test_every_kind_of_kernel_reports_each_fault_once(device, package, kernel):
+    if "glsl" in kernel and device.info.backend == "wgpu":
+        need("naga")
+
     def root(*values):
         return package.ops.root(device.tensor(values, dtype="f32"), variant=f"root_{kernel}")
 
