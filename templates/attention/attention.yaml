@@ -9,7 +9,7 @@ doc: |
   Query t stands at place `position + offset + t` among the keys, which is what `causal` and
   `window` measure from. With `position`, `k` and `v` are a cache: only the keys up to the last
   query's place are live, and the rest are never read. To give each batch its number of live keys
-  instead, pass those as `position` with `offset=-T`.
+  instead, pass those as `position` with `offset=-T`. More live keys than `k` holds are an error.
 inputs:
   q: {shape: "B, q1, q2, D", doc: "[B, H, T, D], or [B, T, H, D] without `heads_first`."}
   k: {shape: "B, k1, k2, D", doc: "[B, G, S, D] or [B, S, G, D]. Each head serves H / G of `q`'s."}
@@ -83,9 +83,17 @@ assert:
       keep.rank <= 4 and keep_sizes[3] <= max(S, 1)
       and all([keep_sizes[i] in [1, [B, H, T][i]] for i in range(3)])
     else: "`keep` must broadcast to [B, H, T, S]"
+faults:
+  outside: "`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger."
 reference: reference.py:attention
 check:
-  ranges: {position: [-2, S], offset: [-3, 3], window: [-1, 40], scale: [0, 0.5], softcap: [0, 5], fill: [-9, 3]}
+  ranges:
+    position: ["min(-2, S - T - offset)", S - T - offset]
+    offset: [-3, 3]
+    window: [-1, 40]
+    scale: [0, 0.5]
+    softcap: [0, 5]
+    fill: [-9, 3]
   cases:
     - {q: [1, 2, 1, 5], k: [1, 1, 3, 5], v: [1, 1, 3, 37]}
     - {q: [2, 10, 1, 64], k: [2, 2, 700, 64], v: [2, 2, 700, 64], position: [2], causal: true}

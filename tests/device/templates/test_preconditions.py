@@ -126,3 +126,25 @@ def test_position_ids_must_be_rows_of_the_tables(device, row):
     x, table = device.tensor(np.ones((1, 1, 2, 4))), device.tensor(np.ones((8, 2)))
     with pytest.raises(sl.Error, match="rotary_embedding: a token's position"):
         ops.rotary_embedding(x, table, table, device.tensor([[7, row]])).numpy()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "tokens"),
+    [("decode_f", 1), ("decode_split", 1), ("prefill_f32", 9), ("prefill_fragments", 9)],
+)
+def test_attention_refuses_a_position_past_its_keys(device, kernel, tokens):
+    fragments = kernel == "prefill_fragments"
+    if fragments and "cooperative_matrix" not in device.info.features:
+        pytest.skip("needs cooperative_matrix")
+    q, k = (np.ones((2, 1, n, 8), np.float16 if fragments else np.float32) for n in (tokens, 20))
+    q, k = device.tensor(q), device.tensor(k)
+
+    def attend(start, offset):
+        position, variant = device.tensor([0, start]), f"attention_{kernel}*"
+        return ops.attention(q, k, k, position=position, offset=offset, variant=variant).numpy()
+
+    for start, offset in (21 - tokens, 0), (21, -tokens), (MOST, 0):
+        with pytest.raises(sl.Error, match="attention: `position` makes more keys live"):
+            attend(start, offset)
+    np.testing.assert_allclose(attend(20 - tokens, 0), 1, rtol=1e-3)
+    np.testing.assert_allclose(attend(20, -tokens)[1], 1, rtol=1e-3)
