@@ -4,11 +4,13 @@ libraries and drivers read the environment only once."""
 import ctypes
 import shutil
 import sys
+from contextlib import closing
 
 from shaderloom.codegen.compilers.errors import ToolMissing
 from shaderloom.codegen.compilers.shaderc import compile_glsl, describe
 from shaderloom.runtime.backends import list_adapters, open_backend
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.loop_limit import cuts_loops
 
 TENSOR_CORES = """#version 450
 #extension GL_KHR_cooperative_matrix : require
@@ -28,12 +30,21 @@ def layers() -> bool:
     return True
 
 
+def long_loops() -> bool:
+    """Whether there is a GPU, or else a software driver that runs long loops to their end."""
+    if any(adapter.kind != "cpu" for adapter in list_adapters("vulkan")):
+        return True
+    with closing(open_backend("vulkan", adapter=0)) as backend:
+        return not cuts_loops(backend)
+
+
 PROBES = {
     "shaderc": describe,
     "recent-shaderc": lambda: compile_glsl(TENSOR_CORES, "1.3"),
     "programs": lambda: shutil.which("glslc") and shutil.which("spirv-val"),
     "loader": lambda: ctypes.CDLL(LOADER),
     "device": lambda: list_adapters("vulkan"),
+    "long-loops": long_loops,
     "layers": layers,
 }
 

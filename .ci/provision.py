@@ -1,6 +1,7 @@
 """Provide the native tools that a machine lacks: from conda-forge if micromamba is there, else apt.
 
-What already works is left alone, and a software driver is added only where Vulkan finds no device.
+What already works is left alone, and a software driver is added only where Vulkan finds no device,
+or only a software one that ends long loops early.
 conda-forge's packages go under .nox/, and reach commands through the variables returned.
 """
 
@@ -16,6 +17,8 @@ from pathlib import Path
 import nox
 
 _PROBE = Path(__file__).with_name("probe.py")
+_LAVAPIPE = "share/vulkan/icd.d/lvp_icd*.json"
+_DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 
 
 class Provisioner:
@@ -53,6 +56,11 @@ class Provisioner:
             return
         self._require("loader", "libvulkan-loader", self._use_loader, "libvulkan1")
         self._require("device", "mesa-lavapipe", self._use_lavapipe, "mesa-vulkan-drivers")
+        if not self._from_conda("long-loops", "mesa-lavapipe", self._use_only_lavapipe):
+            self._lacking(
+                "this software driver ends long loops early, so kernels that have them raise an "
+                "error: install micromamba, and run again with VK_DRIVER_FILES unset"
+            )
         if validation:
             self._require(
                 "layers", "vulkan-validation-layers", self._use_layers, "vulkan-validationlayers"
@@ -114,9 +122,15 @@ class Provisioner:
 
     def _use_lavapipe(self, prefix: Path) -> None:
         # The loader ignores added drivers when the user has named some.
-        named = [name for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES") if self._get(name)]
-        for manifest in prefix.glob("share/vulkan/icd.d/lvp_icd*.json"):
+        named = [name for name in _DRIVER_LISTS if self._get(name)]
+        for manifest in prefix.glob(_LAVAPIPE):
             self._prepend(named[0] if named else "VK_ADD_DRIVER_FILES", manifest)
+
+    def _use_only_lavapipe(self, prefix: Path) -> None:
+        """Vulkan has found no GPU, so this hides none. Drivers that the user has named stay."""
+        if not any(map(os.environ.get, _DRIVER_LISTS)):
+            for manifest in prefix.glob(_LAVAPIPE):
+                self._variables["VK_DRIVER_FILES"] = str(manifest)
 
     def _use_layers(self, prefix: Path) -> None:
         """The manifest names its library without a folder, so write one that has the folder."""

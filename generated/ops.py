@@ -257,7 +257,8 @@ def attention(
     last
     query's place are live, and the rest are never read. To give each batch its number of live
     keys
-    instead, pass those as `position` with `offset=-T`.
+    instead, pass those as `position` with `offset=-T`. More live keys than `k` holds are an
+    error.
 
     Args:
         q: Shape [B, q1, q2, D]. [B, H, T, D], or [B, T, H, D] without `heads_first`.

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from needs import can_validate, need
+from needs import can_validate, lacking, need
 
 import shaderloom as sl
+from shaderloom.runtime.errors import DriverLimit
 
 ROOT = Path(__file__).parent.parent
 # Each backend's tests stay in one worker, so that no pipeline is compiled twice.
@@ -47,6 +48,15 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("needs"):
         need(*marker.args)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test that the driver cannot run to its end is untested."""
+    try:
+        return (yield)
+    except DriverLimit:
+        lacking("a driver that runs long loops to their end")
 
 
 @pytest.fixture(scope="session", autouse=True)

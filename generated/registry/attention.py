@@ -259,6 +259,10 @@ def _decode_score_1(e: r.Env) -> float:
     return float(1)
 
 
+def _decode_faults_1(e: r.Env) -> r.Shape:
+    return tuple((1,))
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
@@ -677,10 +681,10 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0x428401CF0199D335,
+        key=0xA5D1A0BC9C4C70F2,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
@@ -688,10 +692,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_score_1,
         scores=_scores_1, place=0,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0x428401CF0199D335,
+                key=0xA5D1A0BC9C4C70F2,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -700,6 +706,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
@@ -708,10 +715,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0xD2A0FB43E48351EC,
+        key=0x3340CF8726AC69C3,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_4),
@@ -719,10 +726,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_score_2,
         scores=_scores_1, place=1,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0xD2A0FB43E48351EC,
+                key=0x3340CF8726AC69C3,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -731,6 +740,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_2, constants=((3, 'u32'),), workgroup_bytes=5376,
@@ -739,10 +749,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1_f32',
-        key=0x75C4FDBAC655721B,
+        key=0xCA0463371786C024,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -752,10 +762,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_score_1,
         scores=_scores_2, place=0,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_1_f32',
-                key=0x75C4FDBAC655721B,
+                key=0xCA0463371786C024,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -764,6 +776,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
@@ -772,10 +785,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0xF72E12FA72CAA752,
+        key=0x5EAF1690EAC590B1,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('T < 8', _decode_when_1),
@@ -784,10 +797,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_score_1,
         scores=_scores_3, place=0,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0xF72E12FA72CAA752,
+                key=0x5EAF1690EAC590B1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -796,6 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
@@ -804,10 +820,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8_f32',
-        key=0xD151A79598D12A45,
+        key=0x4E72CCA58BDB3752,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -817,10 +833,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_score_3,
         scores=_scores_2, place=1,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_8_f32',
-                key=0xD151A79598D12A45,
+                key=0x4E72CCA58BDB3752,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -829,6 +847,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
@@ -837,10 +856,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0x39278B4BDDC67D9F,
+        key=0x2DF47B8098A53014,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('T < 8', _decode_when_1),
@@ -849,10 +868,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_score_3,
         scores=_scores_3, place=1,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0x39278B4BDDC67D9F,
+                key=0x2DF47B8098A53014,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -861,6 +882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
@@ -869,10 +891,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0xC375A4BF90B89308,
+        key=0x535620C919F86A2D,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
@@ -880,11 +902,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_1,
         scores=_scores_1, place=2,
-        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0xD3AE575D24451A13,
+                key=0x8128D46014F361E7,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -893,6 +916,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
@@ -911,10 +935,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0xF618CB01E25963AE,
+        key=0x55978CF19DBBDDF5,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_4),
@@ -922,11 +946,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_2,
         scores=_scores_1, place=3,
-        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0x64EB78BC19FFD091,
+                key=0xE992434BDD9B2449,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -935,6 +960,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=5376,
@@ -953,10 +979,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0xC5F93F397D8C9538,
+        key=0xB60AEB2DC9C98308,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_4),
@@ -964,11 +990,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_3,
         scores=_scores_1, place=4,
-        scratch=(('parts', 'f32', _decode_split_parts_2),),
+        scratch=(('parts', 'f32', _decode_split_parts_2), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0xAA86E1EB7A1A7387,
+                key=0x7D907BE52AF69DAB,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -977,6 +1004,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=8448,
@@ -995,10 +1023,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1_f32',
-        key=0x284A3A6C99AD0AB1,
+        key=0xB519CFA90755246D,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1008,11 +1036,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_1,
         scores=_scores_2, place=2,
-        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_attend',
-                key=0xEACC34FC88CAB185,
+                key=0x091ADD6F478EB463,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1021,6 +1050,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
@@ -1039,10 +1069,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1',
-        key=0x1ACD95BB3C5DF464,
+        key=0x0739D5F2CEC205FD,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('T < 8', _decode_when_1),
@@ -1051,11 +1081,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_1,
         scores=_scores_3, place=2,
-        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0x120B0353D25E013D,
+                key=0xE8E91C563EA1B6E3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1064,6 +1095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
@@ -1082,10 +1114,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1_f32',
-        key=0x35FF054415CF650C,
+        key=0x5B4650AFBB7D69B2,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1095,11 +1127,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_4,
         scores=_scores_2, place=3,
-        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_attend',
-                key=0xE10E8E83F22C45A4,
+                key=0x5BF901F97884E4F3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1108,6 +1141,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
@@ -1126,10 +1160,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1',
-        key=0xAAEB0E5E862226BC,
+        key=0xF5CFFBD123B82979,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('T < 8', _decode_when_1),
@@ -1138,11 +1172,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_4,
         scores=_scores_3, place=3,
-        scratch=(('parts', 'f32', _decode_split_parts_1),),
+        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0x3A8D917379D34F9C,
+                key=0xAAF21216C2A8B7A9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1151,6 +1186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
@@ -1169,10 +1205,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4_f32',
-        key=0x5A71E80ED54BE4A0,
+        key=0xAE8CFF3EDDD11644,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1182,11 +1218,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_5,
         scores=_scores_2, place=4,
-        scratch=(('parts', 'f32', _decode_split_parts_2),),
+        scratch=(('parts', 'f32', _decode_split_parts_2), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_attend',
-                key=0x257D0A2BD6E1A5D7,
+                key=0x057A7F654CA3B404,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1195,6 +1232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
@@ -1213,10 +1251,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4',
-        key=0x9EC583929328CD17,
+        key=0x7F5730F0CFA72688,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('T < 8', _decode_when_1),
@@ -1225,11 +1263,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_decode_split_score_5,
         scores=_scores_3, place=4,
-        scratch=(('parts', 'f32', _decode_split_parts_2),),
+        scratch=(('parts', 'f32', _decode_split_parts_2), ('faults', 'i32', _decode_faults_1)),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0x653270605CB74503,
+                key=0xEBB48EAF9D755C39,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1238,6 +1277,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
                 workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
@@ -1256,19 +1296,21 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0x1EB9C78A31728EA9,
+        key=0x0F600FD21B6C0BC0,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_1,
         scores=_scores_1, place=5,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0x1EB9C78A31728EA9,
+                key=0x0F600FD21B6C0BC0,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1277,6 +1319,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
@@ -1285,16 +1328,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x433890B431A5059C,
+        key=0x5BB490B903828FDC,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         score=_prefill_score_2,
         scores=_scores_1, place=6,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x433890B431A5059C,
+                key=0x5BB490B903828FDC,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1303,6 +1348,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
@@ -1311,19 +1357,21 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0x795FA7D440123324,
+        key=0x801FC8D812675645,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_3,
         scores=_scores_1, place=7,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0x795FA7D440123324,
+                key=0x801FC8D812675645,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1332,6 +1380,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
@@ -1340,10 +1389,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned_f32',
-        key=0x2AAB0AD6E53D1874,
+        key=0xBD6359FDA157EAD9,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1351,10 +1400,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_score_1,
         scores=_scores_2, place=5,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned_f32',
-                key=0x2AAB0AD6E53D1874,
+                key=0xBD6359FDA157EAD9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1363,6 +1414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
@@ -1371,20 +1423,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0x56427554971C36FC,
+        key=0xF785E0B6BBF41B37,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_1,
         scores=_scores_3, place=5,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0x56427554971C36FC,
+                key=0xF785E0B6BBF41B37,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1393,6 +1447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
@@ -1401,20 +1456,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned_f32',
-        key=0xD9FCAF03149D4806,
+        key=0xB0B1ED5583585F22,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         score=_prefill_score_2,
         scores=_scores_2, place=6,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned_f32',
-                key=0xD9FCAF03149D4806,
+                key=0xB0B1ED5583585F22,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1423,6 +1480,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
@@ -1431,17 +1489,19 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0x9A3CAE8CC4826100,
+        key=0xA4AAE2E8DCEDD5C8,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         score=_prefill_score_2,
         scores=_scores_3, place=6,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0x9A3CAE8CC4826100,
+                key=0xA4AAE2E8DCEDD5C8,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1450,6 +1510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
@@ -1458,10 +1519,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned_f32',
-        key=0x261E8EE51B65F7DD,
+        key=0x13504CA11C980D1B,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1469,10 +1530,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_score_3,
         scores=_scores_2, place=7,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned_f32',
-                key=0x261E8EE51B65F7DD,
+                key=0x13504CA11C980D1B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1481,6 +1544,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
@@ -1489,20 +1553,22 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned',
-        key=0x93BF5DA2A5C4D118,
+        key=0x5D08074A00D8D198,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
         score=_prefill_score_3,
         scores=_scores_3, place=7,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0x93BF5DA2A5C4D118,
+                key=0x5D08074A00D8D198,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1511,6 +1577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
@@ -1519,10 +1586,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_8x32x16_f32',
-        key=0xB745951120A07A58,
+        key=0xCC2BC6CE05ABF1DB,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1535,10 +1602,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_1,
         scores=_scores_2, place=8,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16_f32',
-                key=0xB745951120A07A58,
+                key=0xCC2BC6CE05ABF1DB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1547,6 +1616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
@@ -1556,10 +1626,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_8x32x16',
-        key=0x032539EB188AD2C7,
+        key=0xB5DE11715EDD3C25,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
@@ -1571,10 +1641,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_1,
         scores=_scores_3, place=8,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16',
-                key=0x032539EB188AD2C7,
+                key=0xB5DE11715EDD3C25,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1583,6 +1655,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
@@ -1592,10 +1665,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x32x64_f32',
-        key=0x76068B3FB2F34F09,
+        key=0x66D73800794C14F5,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1608,10 +1681,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_2,
         scores=_scores_2, place=9,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x32x64_f32',
-                key=0x76068B3FB2F34F09,
+                key=0x66D73800794C14F5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1620,6 +1695,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
@@ -1629,10 +1705,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x32x64',
-        key=0xA403FF4CD801B926,
+        key=0x25867FE0DB505D09,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
@@ -1644,10 +1720,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_2,
         scores=_scores_3, place=9,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x32x64',
-                key=0xA403FF4CD801B926,
+                key=0x25867FE0DB505D09,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1656,6 +1734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
@@ -1665,10 +1744,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x64x64_f32',
-        key=0x9496A32D0CEDDC8E,
+        key=0xAF29D255B9777371,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1681,10 +1760,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_3,
         scores=_scores_2, place=10,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x64x64_f32',
-                key=0x9496A32D0CEDDC8E,
+                key=0xAF29D255B9777371,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1693,6 +1774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
@@ -1702,10 +1784,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x64x64',
-        key=0x5C8DE8E7F684DBB5,
+        key=0x66BABD675E833C5A,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
@@ -1717,10 +1799,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_3,
         scores=_scores_3, place=10,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x64x64',
-                key=0x5C8DE8E7F684DBB5,
+                key=0x66BABD675E833C5A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1729,6 +1813,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
@@ -1738,10 +1823,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x128x32_f32',
-        key=0x0C80E24533C6F3FE,
+        key=0x7A6A9123C505E8EA,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1754,10 +1839,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_4,
         scores=_scores_2, place=11,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x128x32_f32',
-                key=0x0C80E24533C6F3FE,
+                key=0x7A6A9123C505E8EA,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1766,6 +1853,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
@@ -1775,10 +1863,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x128x32',
-        key=0x95CF4EB626173B98,
+        key=0xFCF8EB7A244D269A,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
@@ -1790,10 +1878,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_fragments_score_4,
         scores=_scores_3, place=11,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x128x32',
-                key=0x95CF4EB626173B98,
+                key=0xFCF8EB7A244D269A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1802,6 +1892,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
                 workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
@@ -1811,10 +1902,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128_f32',
-        key=0xE6F5790CA479884C,
+        key=0xCF4CA5A96E9217A1,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1825,10 +1916,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_1,
         scores=_scores_2, place=12,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128_f32',
-                key=0xE6F5790CA479884C,
+                key=0xCF4CA5A96E9217A1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1837,6 +1930,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -1846,10 +1940,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128',
-        key=0x12E2F7D1CB445FD4,
+        key=0x088C8F0A58E8E2D8,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -1859,10 +1953,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_1,
         scores=_scores_3, place=12,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128',
-                key=0x12E2F7D1CB445FD4,
+                key=0x088C8F0A58E8E2D8,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1871,6 +1967,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -1880,10 +1977,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128_f32',
-        key=0x3188644E54EFB4FA,
+        key=0x807351D8C2A0C9A8,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -1894,10 +1991,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_2,
         scores=_scores_2, place=13,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128_f32',
-                key=0x3188644E54EFB4FA,
+                key=0x807351D8C2A0C9A8,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1906,6 +2005,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -1915,10 +2015,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128',
-        key=0x94EA6B3221A46A30,
+        key=0x96C409DAAEE1EEFC,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -1928,10 +2028,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_2,
         scores=_scores_3, place=13,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128',
-                key=0x94EA6B3221A46A30,
+                key=0x96C409DAAEE1EEFC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1940,6 +2042,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -1949,10 +2052,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x128',
-        key=0x1A426ABB6D33CF67,
+        key=0x1177F02B37F84CA8,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -1962,10 +2065,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=14,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x128',
-                key=0x1A426ABB6D33CF67,
+                key=0x1177F02B37F84CA8,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1974,6 +2079,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -1983,10 +2089,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x128x128',
-        key=0x7879BEDFD6B4D76B,
+        key=0xB1D03FCF95CEBBC3,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -1996,10 +2102,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=15,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x128x128',
-                key=0x7879BEDFD6B4D76B,
+                key=0xB1D03FCF95CEBBC3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2008,6 +2116,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -2017,10 +2126,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x256',
-        key=0x82D4A04017426B01,
+        key=0x1C454D3DE85C212F,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -2030,10 +2139,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=16,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x256',
-                key=0x82D4A04017426B01,
+                key=0x1C454D3DE85C212F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2042,6 +2153,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -2051,10 +2163,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128_f32',
-        key=0x7D0A51372E476A22,
+        key=0xE8A761219CBD0526,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
@@ -2065,10 +2177,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_4,
         scores=_scores_2, place=14,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128_f32',
-                key=0x7D0A51372E476A22,
+                key=0xE8A761219CBD0526,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2077,6 +2191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -2086,10 +2201,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128',
-        key=0xC4F5314ACE9BF9A3,
+        key=0x70A9900737EB9B83,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -2099,10 +2214,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_4,
         scores=_scores_3, place=17,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128',
-                key=0xC4F5314ACE9BF9A3,
+                key=0x70A9900737EB9B83,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2111,6 +2228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -2120,10 +2238,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x128',
-        key=0x122D97D102621FCA,
+        key=0x219F8826C9981C99,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -2133,10 +2251,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=18,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x128',
-                key=0x122D97D102621FCA,
+                key=0x219F8826C9981C99,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2145,6 +2265,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -2154,10 +2275,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x128x128',
-        key=0x886B429448E64ABE,
+        key=0x7409DC40319EFDD7,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -2167,10 +2288,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=19,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x128x128',
-                key=0x886B429448E64ABE,
+                key=0x7409DC40319EFDD7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2179,6 +2302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
@@ -2188,10 +2312,10 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x256',
-        key=0xEE2915695A3F4647,
+        key=0x62079AE811AAA2AD,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         when=(
             ('D % 8 == 0', _decode_when_7),
@@ -2201,10 +2325,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=20,
+        scratch=(('faults', 'i32', _decode_faults_1),),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x256',
-                key=0xEE2915695A3F4647,
+                key=0x62079AE811AAA2AD,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2213,6 +2339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'keep', 'bool'),
                     r.Binding(6, 'position', 'i32'),
                     r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
                 workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),

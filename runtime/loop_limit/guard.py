@@ -1,4 +1,4 @@
-"""A backend that adds the probe to its pipelines, and the trial that tells whether one is needed."""
+"""A backend that adds the probe to its pipelines, and the trial that tells if one is needed."""
 
 import weakref
 from collections.abc import Sequence

@@ -8,7 +8,7 @@ import numpy as np
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice, workgroup_problem
-from shaderloom.runtime.errors import Error
+from shaderloom.runtime.errors import DriverLimit, Error
 from shaderloom.runtime.registry_v1 import Env
 from shaderloom.tools.library import Source, open_library
 
@@ -98,6 +98,7 @@ class Session:
 
     def _run(self, planner: Planner) -> Outcome:
         subject, cases, real, obstacle = planner.subject, 0, False, planner.obstacle
+        cut_short = ""
         for planned in planner.planned.values():
             call = planned.choice.call
             try:
@@ -106,6 +107,9 @@ class Session:
             except Undefined as error:
                 obstacle = f"{describe(call)}: {error}"
                 continue
+            except DriverLimit as error:
+                cut_short = f"{describe(call)}\n{error}"
+                continue
             except Error as error:
                 return self._outcome(subject, "failed", f"{describe(call)}\n{error}", cases)
             cases += 1
@@ -113,6 +117,8 @@ class Session:
                 choice, fault = shrink(planner, planned, fault, lambda c: self._retry(subject, c))
                 return self._outcome(subject, "failed", f"{describe(choice.call)}\n{fault}", cases)
             real |= _is_real(planned, oracle)
+        if cut_short:
+            return self._outcome(subject, "unsupported", cut_short, cases)
         if real:
             return self._outcome(subject, "passed", "", cases)
         reason = "it ran only on empty or tiny calls, or gave only NaN" if cases else obstacle
@@ -129,7 +135,7 @@ class Session:
     def _retry(self, subject: Subject, choice: Choice) -> str | None:
         try:
             return self._fault(choice, Oracle(subject, choice.call, self.seed))
-        except (Undefined, BadReference):
+        except (Undefined, BadReference, DriverLimit):
             return None
 
     def _too_wide(self, subject: Subject) -> str | None:

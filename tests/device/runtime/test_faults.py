@@ -9,6 +9,7 @@ from needs import have, need
 
 import shaderloom as sl
 from shaderloom import ops
+from shaderloom.tools.cli import main
 
 NEGATIVE, LARGE = "x holds a negative number", 'x is past "100" \\ */'
 SPECS = {
@@ -236,3 +237,15 @@ def test_a_mistake_in_a_spec_is_explained(build_library, spec, template, message
     shader = f"fn element(i: u32) -> f32 {{ {template} return 1.0; }}"
     with pytest.raises(sl.Error, match=message):
         build_library({"bad.yaml": f"{rest}\n{spec}", "k.wgsl.j2": shader})
+
+
+def test_check_fails_a_kernel_that_faults_on_a_valid_case(device, specs):
+    with pytest.raises(sl.Error, match="fault on a valid case: root: this kernel needs x to be 50"):
+        sl.check(specs, variant="root_fussy", device=device, effort="quick")
+    assert sl.check(specs, variant="root_wgsl", device=device, effort="quick").having("passed")
+
+
+def test_bench_times_a_kernel_that_faults(specs, capsys):
+    arguments = ["root", "64", "--library", str(specs), "--variant", "root_fussy"]
+    assert main(["bench", *arguments]) == 0
+    assert "root_fussy" in capsys.readouterr().out

@@ -40,18 +40,19 @@ void main() {
 def probed(request, open_device):
     """A device that adds the probe, whether or not its driver needs it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop_limit, "cuts_loops", lambda backend: True)
+        trial = loop_limit.cuts_loops
+        patch.setattr(loop_limit, "cuts_loops", lambda backend: trial(backend) or True)
         device = open_device(request.param)
     with device:
         yield device
 
 
 def assert_right_or_refused(device, read, expected):
-    if loop_limit.cuts_loops(device.context.backend):
-        with pytest.raises(DriverLimit, match="llvmpipe.*ended this kernel's loops.*mesa-lavapipe"):
-            read()
-    else:
+    try:
         np.testing.assert_array_equal(read(), expected)
+    except DriverLimit as error:
+        assert loop_limit.cuts_loops(device.context.backend)
+        assert device.info.driver in str(error) and "mesa-lavapipe" in str(error)
 
 
 def pool(x):
@@ -93,7 +94,7 @@ def test_a_shader_however_its_main_ends(probed, source):
 def test_a_probe_that_falls_short_raises(probed, monkeypatch):
     """On any driver: the probe is made to want 0 turns, and its loop always takes one."""
     monkeypatch.setattr(guard, "_PROBE_TURNS", 0)
-    with pytest.raises(DriverLimit, match="^max_pool2d"):
+    with pytest.raises(DriverLimit, match=r"^max_pool2d"):
         pool(probed.tensor(last_is_five(7), layout="texture_channels")).numpy()
 
 
@@ -102,3 +103,10 @@ def test_a_probe_that_falls_short_raises(probed, monkeypatch):
 def test_the_probe_is_valid_in_each_version_of_spirv(vulkan):
     code = spirv.add_probe(compile_glsl(GLSL.lstrip(), vulkan), 1, 16)
     subprocess.run(["spirv-val", "--target-env", f"vulkan{vulkan}", "-"], input=code, check=True)
+
+
+def test_check_counts_a_case_that_is_cut_short_as_untested(probed, monkeypatch):
+    monkeypatch.setattr(guard, "_PROBE_TURNS", 0)
+    report = sl.check(variant="checked_pow_direct", device=probed, effort="quick")
+    assert [outcome.status for outcome in report.outcomes] == ["unsupported"]
+    assert "UNTESTED" in str(report) and "mesa-lavapipe" in str(report)
