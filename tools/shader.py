@@ -2,9 +2,8 @@
 
 import hashlib
 import struct
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
@@ -13,13 +12,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from shaderloom.codegen.compilers import naga, shaderc
+from shaderloom.codegen.compilers import binaries, naga, shaderc
 from shaderloom.codegen.compilers.errors import CompileError, ToolMissing
 from shaderloom.codegen.errors import BuildError, Place, Problem, suggest
-from shaderloom.codegen.shader.raw import interface, spirv, text, wgsl
+from shaderloom.codegen.shader.raw import interface, spirv_interface, text, wgsl_interface
 from shaderloom.codegen.shader.source import vulkan_version
 from shaderloom.codegen.spec.documents import read_text
-from shaderloom.codegen.wgsl import WgslError, translate
+from shaderloom.codegen.spirv.module import Module
+from shaderloom.codegen.wgsl import WgslError, contain, respell, translate
+from shaderloom.codegen.wgsl.bounds import free_binding
 from shaderloom.runtime.backends.protocol import Command, Constant, Extent, PipelineSource, Slot
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_problem
@@ -42,15 +43,14 @@ class Shader:
             raise Error(str(error)) from None
         code = self._text.code
         self._key = int.from_bytes(hashlib.blake2b(code.encode(), digest_size=8).digest())
-        try:
+        with self._locating():
             if self._text.language == "wgsl":
-                self._interface = wgsl.read(code)
+                self._interface = wgsl_interface.read(code)
             else:
-                self._interface = spirv.Module(self._spirv).interface()
-        except WgslError as error:
-            raise self._error(error.line, error.message, error.fix) from None
-        except interface.Unsupported as error:
-            raise Error(str(Problem(self._text.find(error.word), error.cause, error.fix))) from None
+                self._interface = spirv_interface.read(Module(self._compiled_glsl))
+        self._block_binding = self._interface.block_binding
+        if self._block_binding is None:
+            self._block_binding = free_binding([r.binding for r in self._interface.resources])
         self._packing = interface.packing(self._interface.members)
 
     @property
@@ -79,19 +79,25 @@ class Shader:
         values: dict[int | None, float] = {constant.id: constant.value for constant in fixed}
         sides = zip(found.workgroup_ids, found.workgroup, strict=True)
         workgroup = cast(Extent, tuple(int(values.get(number, size)) for number, size in sides))
-        packed = self._params(params or {})
+        packed = self._params(params or {}) + b"".join(map(_bounds, tensors))
         try:
             groups = unfolded(_extent(grid), device.info)
         except Unfit as unfit:
             raise Error(f"{self._text.path.name}: {unfit}") from None
         self._check_device(tensors, workgroup)
         source = PipelineSource(
-            self._text.path.name, self._key, b"", slots, found.block_binding or 0, len(packed),
-            fixed, workgroup, found.requires,
-        )  # fmt: skip
-        code = self._spirv if device.info.backend == "vulkan" else self._wgsl
+            label=self._text.path.name,
+            key=self._key,
+            code=self._spirv if device.info.backend == "vulkan" else self._wgsl,
+            slots=slots,
+            params_binding=self._block_binding,
+            params_bytes=len(packed),
+            constants=fixed,
+            workgroup=workgroup,
+            requires=found.requires,
+        )
         with device.context.session():
-            pipeline = device.context.pipelines.get_raw(replace(source, code=code))
+            pipeline = device.context.pipelines.get_raw(source)
             resources = tuple(tensor.data.storage.resource for tensor in tensors)
             for slot, tensor in zip(slots, tensors, strict=True):
                 if slot.writable:
@@ -101,35 +107,48 @@ class Shader:
 
     @cached_property
     def _wgsl(self) -> bytes:
-        code = self._validated
-        # wgpu runs more than the subset that can be translated.
-        with suppress(WgslError):
-            code = translate(code).wgsl if "%" in code else code
-        return code.encode()
-
-    @cached_property
-    def _validated(self) -> str:
+        """What wgpu runs. It need not be within the subset that can be translated."""
         if self._text.language != "wgsl":
             fix = "use sl.Device('vulkan'), or adopt it with a spec that says `wgsl: true`"
             raise self._error(0, "GLSL runs on Vulkan only", fix)
-        try:
-            for error in naga.validate({"": self._text.code}).values():
-                raise self._error(error.line, error.message)
-        except ToolMissing as missing:
-            raise Error(str(missing)) from None
-        return self._text.code
+        with self._locating():
+            self._validate()
+            return respell(contain(self._text.code, subset=False)).encode()
 
     @cached_property
     def _spirv(self) -> bytes:
-        is_wgsl, glsl = self._text.language == "wgsl", self._text.code
+        with self._locating():
+            if self._text.language == "glsl":
+                return binaries.checked_spirv(self._compiled_glsl)
+            self._validate()
+            translate(self._text.code)  # so that what it refuses is worded as it was written
+            return shaderc.compile_glsl(translate(contain(self._text.code)).glsl)
+
+    @cached_property
+    def _compiled_glsl(self) -> bytes:
+        vulkan = vulkan_version(self._text.extensions)
+        return shaderc.compile_glsl(self._text.code, vulkan, trusted=False)
+
+    def _validate(self) -> None:
+        code = self._text.code
+        with suppress(WgslError):  # naga words a mistake better
+            code = respell(code)
+        for error in naga.validate({"": code}).values():
+            if code != self._text.code or not naga.is_own_gap(error):
+                raise WgslError(error.message, line=error.line)
+
+    @contextmanager
+    def _locating(self) -> Iterator[None]:
+        """Raise any compiler's error as an `Error`, at its place in the source."""
         try:
-            glsl = translate(self._validated).glsl if is_wgsl else glsl
-            matrices = ["cooperative_matrix"] * ("_cooperative_matrix" in glsl)
-            return shaderc.compile_glsl(glsl, vulkan_version(matrices))
+            yield
         except WgslError as error:
             raise self._error(error.line, error.message, error.fix) from None
         except CompileError as error:
-            raise self._error(0 if is_wgsl else error.line, error.message) from None
+            line = error.line if self._text.language == "glsl" else 0
+            raise self._error(line, error.message) from None
+        except interface.Unsupported as error:
+            raise Error(str(Problem(self._text.find(error.word), error.cause, error.fix))) from None
         except ToolMissing as missing:
             raise Error(str(missing)) from None
 
@@ -200,6 +219,11 @@ class Shader:
                 raise self._error(0, f"there is no constant `{key}`", fix)
             number, kind = known[key].id, known[key].type
             fixed[number] = Constant(number, cast(Any, kind), self._number(str(key), kind, value))
+        for constant in self._interface.constants:
+            if constant.needs_value and constant.id not in fixed:
+                cause = f"the override `{constant.name}` has no value"
+                fix = "give it a default, or add it to `constants`"
+                raise Error(str(Problem(self._text.find(constant.name), cause, fix)))
         return tuple(sorted(fixed.values()))
 
     def _number(self, name: str, kind: str, value: Any) -> float:
@@ -210,7 +234,7 @@ class Shader:
         return number
 
 
-def _read(source: str | PathLike[str]) -> text.Text:
+def _read(source: str | PathLike[str]) -> text.RawText:
     if not isinstance(source, str | PathLike):
         raise Error(f"a shader is text or a Path, not {type(source).__name__}")
     path = Path("<shader>") if isinstance(source, str) else Path(source).absolute()
@@ -220,6 +244,12 @@ def _read(source: str | PathLike[str]) -> text.Text:
             return text.portable(whole, {})
     fix = "give it `void main()` or a `@compute` function; name a file with a pathlib.Path"
     raise BuildError(Problem(Place(path), "the shader has no entry point", fix))
+
+
+def _bounds(tensor: Tensor) -> bytes:
+    """Where a tensor ends, as the shader's bounds checks read it."""
+    form = tensor.data.form
+    return struct.pack("<3I4x", *(form.extent or (form.nbytes, 0, 0)))
 
 
 def _extent(grid: int | Sequence[int]) -> Extent:

@@ -2,9 +2,10 @@
 
 import multiprocessing
 import os
+import struct
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import (
     BrokenExecutor,
     Executor,
@@ -12,17 +13,23 @@ from concurrent.futures import (
     ThreadPoolExecutor,
     as_completed,
 )
+from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 from shaderloom.codegen.errors import fail
-from shaderloom.codegen.shader.raw import freezing, spirv
+from shaderloom.codegen.shader.raw import interface, spirv_interface
 from shaderloom.codegen.shader.raw.interface import Unsupported
 from shaderloom.codegen.shader.source import Source
-from shaderloom.codegen.wgsl import WgslError, translate
+from shaderloom.codegen.spirv import bounds
+from shaderloom.codegen.spirv.module import Module
+from shaderloom.codegen.wgsl import WgslError, contain, translate
 
-from . import naga, shaderc
-from .errors import CompileError, ToolMissing
+from . import naga, shaderc, spirv_to_wgsl
+from .errors import CompileError, TooCostly, ToolMissing
 
+#: The last line of GLSL whose SPIR-V gets bounds checks. As text, it is part of the key.
+CHECKED_GLSL = "// shaderloom adds bounds checks to the SPIR-V of this shader (version 1).\n"
 _BATCH = 24
 
 
@@ -42,6 +49,7 @@ class Failure:
     line: int
     cause: str
     fix: str = ""
+    final: bool = False  # it was slow to find, as it would be for each variant, so the build stops
 
 
 @dataclass(frozen=True)
@@ -51,23 +59,45 @@ class Job:
     compile: bool
 
 
+@dataclass(frozen=True)
+class _Texts:
+    wgsl: str | None
+    glsl: str
+    workgroup_bytes: int
+    unchecked: str | None  # the WGSL before its bounds checks, in which a mistake reads as written
+
+
 def build_all(jobs: Sequence[Job]) -> Iterator[tuple[str, Binary | Failure]]:
-    """Each job's result, by shader name, as it is ready."""
+    """Each job's result, by shader name, as it is ready. None follows a `final` failure."""
+    with closing(_batches(jobs)) as batches:
+        for batch in batches:
+            for name, result in batch.items():
+                yield name, result
+                if isinstance(result, Failure) and result.final:
+                    return
+
+
+def _batches(jobs: Sequence[Job]) -> Generator[dict[str, Binary | Failure], None, None]:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     count = -(-len(jobs) // _BATCH)
     if count < 2 or cores < 2:
         for start in range(0, len(jobs), _BATCH):
-            yield from _build_batch(jobs[start : start + _BATCH]).items()
+            yield _build_batch(jobs[start : start + _BATCH])
         return
+    others = set(multiprocessing.active_children())
     pool = _pool(min(cores, count, 16))
     try:
         for done in as_completed(pool.submit(_build_batch, jobs[i::count]) for i in range(count)):
-            yield from done.result().items()
+            yield done.result()
     except BrokenExecutor:
         cause = "a compiler crashed, or was killed for want of memory"
         raise fail(None, cause, "run again with fewer kernels, to find the one at fault") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+    except BaseException:  # such as Ctrl-C, which should not wait for the batches under way
+        pool.shutdown(wait=False, cancel_futures=True)
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+        raise
+    pool.shutdown()
 
 
 def _pool(workers: int) -> Executor:
@@ -91,68 +121,109 @@ def _die_with_parent() -> None:
 
 
 def _build_batch(jobs: Sequence[Job]) -> dict[str, Binary | Failure]:
+    """A shader that passes a compiler's limits is the last to get a result."""
+    texts = {job.source.name: _translate(job.source) for job in jobs}
+    invalid = _validate([job for job in jobs if job.compile and job.source.is_wgsl], texts)
     results: dict[str, Binary | Failure] = {}
-    unproven = {
-        job.source.name: job.source.wgsl
-        for job in jobs
-        if job.compile
-        and job.source.is_wgsl
-        and not (job.previous and job.previous.wgsl == job.source.wgsl)
+    for job in jobs:
+        name, text = job.source.name, texts[job.source.name]
+        result = invalid.get(name) or (text if isinstance(text, Failure) else _compile(job, text))
+        results[name] = result
+        if isinstance(result, Failure) and result.final:
+            break
+    return results
+
+
+def _translate(source: Source) -> _Texts | Failure:
+    note = CHECKED_GLSL if source.checked else ""
+    if source.glsl is not None:
+        return _Texts(None, source.glsl + note, 0, None)
+    foreign = dict([source.foreign]) if source.foreign else {}
+    options: dict[str, Any] = {
+        "extensions": source.extensions,
+        "uninitialized": source.uninitialized,
     }
     try:
-        for name, error in naga.validate(unproven).items() if unproven else ():
-            results[name] = Failure("wgsl", error.line, error.message)
+        written = final = translate(source.wgsl, foreign=foreign, **options)
+        if source.checked and source.is_wgsl:
+            final = translate(contain(source.wgsl), **options)
+    except WgslError as error:
+        return Failure("wgsl", error.line, error.message, error.fix)
+    glsl = source.header + final.glsl.replace(f"{source.header}\n", "", 1)
+    if source.foreign:
+        return _Texts(None, glsl + note, final.workgroup_bytes, None)
+    return _Texts(final.wgsl, glsl, final.workgroup_bytes, written.wgsl)
+
+
+def _validate(jobs: Sequence[Job], texts: Mapping[str, _Texts | Failure]) -> dict[str, Failure]:
+    """naga's verdict comes first, as it words a mistake better than the translator does."""
+    unproven = {}
+    for job in jobs:
+        text = texts[job.source.name]
+        if isinstance(text, Failure):
+            unproven[job.source.name] = job.source.wgsl
+        elif text.unchecked and not (job.previous and job.previous.wgsl == text.wgsl):
+            unproven[job.source.name] = text.unchecked
+    try:
+        errors = naga.validate(unproven) if unproven else {}
     except ToolMissing as missing:
-        results = dict.fromkeys(unproven, _missing(missing))
-    return {job.source.name: results.get(job.source.name) or _build(job) for job in jobs}
+        return dict.fromkeys(unproven, _missing(missing))
+    return {
+        name: Failure("wgsl", error.line, error.message)
+        for name, error in errors.items()
+        if not (isinstance(texts[name], Failure) and naga.is_own_gap(error))
+    }
 
 
 def _missing(error: ToolMissing) -> Failure:
     return Failure("", 0, f"building it needs {error.tool}, which was not found", error.fix)
 
 
-def _build(job: Job) -> Binary | Failure:
-    source, glsl, shared = job.source, job.source.glsl, 0
-    wgsl = None
-    if glsl is None:
-        foreign = dict([source.foreign]) if source.foreign else {}
-        try:
-            translation = translate(
-                source.wgsl, foreign=foreign, extensions=source.extensions, settled=source.settled
-            )
-        except WgslError as error:
-            return Failure("wgsl", error.line, error.message, error.fix)
-        glsl = source.header + translation.glsl.replace(f"{source.header}\n", "", 1)
-        wgsl = translation.wgsl if source.is_wgsl else None
-        shared = translation.workgroup_bytes
+def compile_glsl(glsl: str, vulkan: str, *, trusted: bool) -> bytes:
+    """The SPIR-V of a shader's final GLSL, with bounds checks if that ends in `CHECKED_GLSL`."""
+    code = shaderc.compile_glsl(glsl, vulkan, trusted=trusted)
+    return checked_spirv(code) if glsl.endswith(CHECKED_GLSL) else code
+
+
+def checked_spirv(code: bytes) -> bytes:
+    try:
+        members = spirv_interface.read(Module(code)).members
+    except Unsupported:  # it will never run: binding it to its spec tells the author
+        return code
+    return bounds.contain(code, struct.calcsize(interface.packing(members)))
+
+
+def _compile(job: Job, texts: _Texts) -> Binary | Failure:
+    source, wgsl, glsl, shared = job.source, texts.wgsl, texts.glsl, texts.workgroup_bytes
     # What the compilers made of the same text stands, whichever versions are here now.
     previous = job.previous if job.previous and job.previous.glsl == glsl else None
     code = previous.spirv if previous else None
     try:
         if code is None and job.compile:
-            code = shaderc.compile_glsl(glsl, source.vulkan)
+            code = compile_glsl(glsl, source.vulkan, trusted=source.trusted or source.is_wgsl)
     except ToolMissing as missing:
         return _missing(missing)
+    except TooCostly as error:
+        return Failure("", 0, error.message, final=True)
     except CompileError as error:
         return _refused(source, glsl, error)
     if code is None or (source.is_wgsl and not source.constants and not source.sides):
         return Binary(wgsl, glsl, code, shared)
-    module = spirv.Module(code)
+    module = Module(code)
     try:
         given, kinds = _constants(source, module)
-    except Unsupported:  # binding it to its spec tells the author
-        return Binary(wgsl, glsl, code, shared)
-    known = {number: bits for number, bits in given.items() if bits is not None}
-    shared = module.workgroup_bytes(module.evaluate(known))
-    if source.by_naga:
-        wgsl = previous.wgsl if previous else None
-        try:
+        known = {number: bits for number, bits in given.items() if bits is not None}
+        shared = module.workgroup_bytes(module.evaluate(known))
+        if source.by_naga:
+            wgsl = previous.wgsl if previous else None
             if wgsl is None and job.compile:
-                wgsl = f"{source.header}\n{freezing.to_wgsl(module, given, kinds)}"
-        except ToolMissing as missing:
-            return _missing(missing)
-        except CompileError as error:
-            return Failure("", 0, error.message, "without `wgsl: true`, it runs on Vulkan alone")
+                wgsl = f"{source.header}\n{spirv_to_wgsl.to_wgsl(module, given, kinds)}"
+    except Unsupported:  # binding it to its spec tells the author
+        pass
+    except ToolMissing as missing:
+        return _missing(missing)
+    except CompileError as error:
+        return Failure("", 0, error.message, "without `wgsl: true`, it runs on Vulkan alone")
     return Binary(wgsl, glsl, code, shared)
 
 
@@ -167,13 +238,11 @@ def _refused(source: Source, glsl: str, error: CompileError) -> Failure:
     return Failure("", 0, cause, "this is a fault in shaderloom; please report it")
 
 
-def _constants(
-    source: Source, module: spirv.Module
-) -> tuple[dict[int, int | None], dict[int, str]]:
+def _constants(source: Source, module: Module) -> tuple[dict[int, int | None], dict[int, str]]:
     """By id, the bits that the spec gives each constant, and the types of those that are set."""
     if source.foreign:
         return {}, {}
-    found = module.interface()
+    found = spirv_interface.read(module)
     sides = dict(zip(found.workgroup_ids, source.sides or found.workgroup, strict=True))
     given, kinds = {}, {}
     for constant in found.constants:
@@ -181,6 +250,8 @@ def _constants(
         if keys or constant.id in sides:
             value = source.constants[keys[0]] if keys else sides[constant.id]
             known = isinstance(value, int | float)
-            given[constant.id] = freezing.bits(float(value or 0), constant.type) if known else None
+            given[constant.id] = (
+                spirv_to_wgsl.bits(float(value or 0), constant.type) if known else None
+            )
             kinds[constant.id] = constant.type
     return given, kinds

@@ -13,6 +13,10 @@ class CompileError(Exception):
         return f"line {self.line}: {self.message}" if self.line else self.message
 
 
+class TooCostly(CompileError):
+    """A compiler was stopped at its limit of time or memory."""
+
+
 class ToolMissing(Exception):
     """A compiler is absent or too old, which is no fault of the shader."""
 

@@ -4,13 +4,16 @@ import functools
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+from shaderloom.codegen.wgsl import Editor, extensions
+
+from . import processes
 from .errors import CompileError, ToolMissing
+from .processes import Limits, interruptibly
 
 _OLDEST = 25  # the first with f16
 INSTALL = f"install naga {_OLDEST} or newer with `cargo install naga-cli --locked`"
@@ -18,13 +21,8 @@ INSTALL = f"install naga {_OLDEST} or newer with `cargo install naga-cli --locke
 _BATCH = 2000  # file names that fit a Windows command line
 _WGPU = threading.Lock()  # two threads that list its adapters at once abort the process, in EGL
 
-_ENABLE = re.compile(r"\benable\s[\w\s,]*;")
-_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
-_USES_SUBGROUPS = re.compile(
-    r"\b(subgroup|quad)[A-Z]\w*\s*\(|@builtin\(\s*(subgroup_|num_subgroups)"
-)
-# The WebGPU features that a shader can need, and how to tell that it does.
-_FEATURES = {"shader-f16": re.compile(r"\benable\s[\w\s,]*\bf16\b"), "subgroups": _USES_SUBGROUPS}
+_LIMITS = Limits(seconds=60, megabytes=1024)
+_FEATURES = {"shader-f16": "f16", "subgroups": "subgroups"}  # WebGPU's names, and WGSL's
 
 _SOURCE_LINE = re.compile(r"\s*(\d+) │")
 _LABEL = re.compile(r"\s*│[ │╭╰─^]*\^ ?(.*)")
@@ -39,12 +37,21 @@ def validate(sources: Mapping[str, str]) -> dict[str, CompileError]:
         return {}
     naga = _find()
     if naga is None:
-        with _WGPU:
-            return _validate_with_wgpu(items)
+
+        def with_wgpu() -> dict[str, CompileError]:
+            with _WGPU:
+                return _validate_with_wgpu(items)
+
+        return interruptibly(with_wgpu)
     errors: dict[str, CompileError] = {}
     for start in range(0, len(items), _BATCH):
         errors |= _validate_with_naga(naga, items[start : start + _BATCH])
     return errors
+
+
+def is_own_gap(error: CompileError) -> bool:
+    """Whether an error may be about valid WGSL that naga lacks, and that respelling would mend."""
+    return any(word in error.message for word in ("subgroupElect", "bitcast"))
 
 
 def spirv_to_wgsl(spirv: bytes) -> str:
@@ -60,7 +67,7 @@ def spirv_to_wgsl(spirv: bytes) -> str:
         source = output.read_text("utf-8")
     # Browsers require the directive that naga refuses.
     source = _strip_subgroups(source)
-    return "enable subgroups;\n" + source if _USES_SUBGROUPS.search(source) else source
+    return f"enable subgroups;\n{source}" if "subgroups" in extensions.needed(source) else source
 
 
 def describe() -> str | None:
@@ -84,27 +91,20 @@ def _version(naga: str) -> str:
 
 
 def _run(naga: str, arguments: list[str], folder: str | None) -> tuple[int, str]:
-    done = subprocess.run(
-        [naga, *arguments],
-        cwd=folder,
-        env=os.environ | {"NO_COLOR": "1", "RUST_LOG": "off", "RUST_BACKTRACE": "0"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    )
-    return done.returncode, done.stdout
+    quiet = os.environ | {"NO_COLOR": "1", "RUST_LOG": "off", "RUST_BACKTRACE": "0"}
+    done = processes.run([naga, *arguments], _LIMITS, folder=folder, environment=quiet)
+    return done.returncode, (done.stdout + done.stderr).decode(errors="replace")
 
 
 def _strip_subgroups(source: str) -> str:
     """Drop `subgroups` from the `enable` directives, leaving every line where it is."""
-
-    def strip(directive: re.Match[str]) -> str:
-        names = [name for name in re.findall(r"\w+", directive[0])[1:] if name != "subgroups"]
-        kept = f"enable {', '.join(names)};" if names else ""
-        return kept + "\n" * directive[0].count("\n")
-
-    return _ENABLE.sub(strip, source) if "subgroups" in source else source
+    if "subgroups" not in source:
+        return source
+    editor = Editor(source)
+    for start, end, names in extensions.directives(editor):
+        kept = [name for name in names if name != "subgroups"]
+        editor.replace(start, end, f"enable {', '.join(kept)};" if kept else "")
+    return editor.result()
 
 
 def _validate_with_naga(naga: str, items: list[tuple[str, str]]) -> dict[str, CompileError]:
@@ -140,7 +140,7 @@ def _validate_with_wgpu(items: list[tuple[str, str]]) -> dict[str, CompileError]
     adapter = max(adapters, key=lambda adapter: len(features(adapter) & _FEATURES.keys()))
     for feature in sorted(_FEATURES.keys() - features(adapter)):
         for name, source in items:
-            if _FEATURES[feature].search(_COMMENT.sub("", source)):
+            if _FEATURES[feature] in extensions.needed(source):
                 cause = f"{name} needs {feature}, which wgpu cannot validate on this machine"
                 raise ToolMissing("naga", f"{cause}; {INSTALL}")
 

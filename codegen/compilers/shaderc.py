@@ -1,16 +1,20 @@
-"""GLSL to SPIR-V through shaderc: its library in this process, or else the `glslc` program."""
+"""GLSL to SPIR-V through shaderc: its library, or else the `glslc` program."""
 
-import ctypes
 import functools
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import CompletedProcess
 
-from .errors import CompileError, ToolMissing
+from shaderloom.codegen.wgsl import Editor
+
+from . import libshaderc, processes
+from .errors import CompileError, TooCostly, ToolMissing
+from .libshaderc import VULKAN_VERSIONS, Library
+from .processes import Limits, interruptibly
 
 INSTALL = (
     "install shaderc from conda-forge (`micromamba install -c conda-forge shaderc`), the Vulkan "
@@ -22,136 +26,119 @@ _LIBRARY_NAMES = {
     "darwin": ("libshaderc_shared.1.dylib", "libshaderc_shared.dylib", "libshaderc.1.dylib"),
 }.get(sys.platform, ("libshaderc_shared.so.1", "libshaderc.so.1", "libshaderc_shared.so"))
 
-# From shaderc.h and env.h.
-_COMPUTE_SHADER = 2
-_TARGET_VULKAN = 0
-_VULKAN_VERSIONS = {f"1.{minor}": 1 << 22 | minor << 12 for minor in range(5)}
+#: Real shaders take a small part of each. Expanding macros is quick, so it gets the least.
+MAX_EXPANDED_BYTES = 8 << 20
+EXPANDING = Limits(seconds=2, megabytes=256)
+COMPILING = Limits(seconds=60, megabytes=1024)
 
 _ERROR = re.compile(r"^.*?(?::(\d+))?: error: (.*)$", re.MULTILINE)
 _UNKNOWN_EXTENSION = re.compile(r"(error|warning): '#extension' : extension not supported: (\w+)")
 
 
-class _Library:
-    """libshaderc. One compiler object serves every thread, as shaderc allows."""
+def compile_glsl(source: str, vulkan: str = "1.1", *, trusted: bool = True) -> bytes:
+    """Compile a compute shader for a version of Vulkan. Optimising is left to the driver.
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._dll = ctypes.CDLL(path)
-        handle, text, size, number = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int
-        for name, result, arguments in (
-            ("compiler_initialize", handle, []),
-            ("compile_options_initialize", handle, []),
-            ("compile_options_set_target_env", None, [handle, number, ctypes.c_uint32]),
-            ("compile_options_release", None, [handle]),
-            ("compile_into_spv", handle, [handle, text, size, number, text, text, handle]),
-            ("result_get_compilation_status", number, [handle]),
-            ("result_get_error_message", text, [handle]),
-            ("result_get_bytes", handle, [handle]),
-            ("result_get_length", size, [handle]),
-            ("result_release", None, [handle]),
-        ):
-            function = getattr(self._dll, f"shaderc_{name}")
-            function.restype, function.argtypes = result, arguments
-        self._compiler = self._dll.shaderc_compiler_initialize()
-        if not self._compiler:
-            raise OSError("shaderc could not start")
-
-    def compile(self, source: str, vulkan: str) -> bytes:
-        dll, code = self._dll, source.encode()
-        options = dll.shaderc_compile_options_initialize()
-        if not options:
-            raise CompileError(0, "shaderc ran out of memory")
-        dll.shaderc_compile_options_set_target_env(
-            options, _TARGET_VULKAN, _VULKAN_VERSIONS[vulkan]
+    GLSL that is not `trusted`, as a user's is not, is compiled in a process with limits.
+    """
+    if vulkan not in VULKAN_VERSIONS:
+        raise CompileError(0, f"Vulkan {vulkan} is not one of {', '.join(VULKAN_VERSIONS)}")
+    compiler = _compiler()
+    if trusted and isinstance(compiler, Library):
+        code, log = interruptibly(lambda: compiler.compile(source.encode(), vulkan))
+        if log is not None:
+            raise _failure(log, source)
+        return code
+    if isinstance(compiler, Library):
+        command = [sys.executable, "-I", "-S", libshaderc.__file__, compiler.path, vulkan]
+    else:
+        command = [
+            compiler,
+            "-fshader-stage=compute",
+            f"--target-env=vulkan{vulkan}",
+            "-o",
+            "-",
+            "-",
+        ]
+    if not trusted and "define" in source:
+        done = _run([*command, "-E"], EXPANDING, source)
+        if _stopped(done) or len(done.stdout) > MAX_EXPANDED_BYTES:
+            raise TooCostly(
+                0,
+                f"its macros expand past the limit of {MAX_EXPANDED_BYTES >> 20} MiB or "
+                f"{EXPANDING.seconds} seconds; look for macros that each repeat the one before",
+            )
+    done = _run(command, COMPILING, source)
+    if _stopped(done):
+        raise TooCostly(
+            0,
+            f"shaderc crashed, or passed its limit of {COMPILING.megabytes} MiB or "
+            f"{COMPILING.seconds} seconds; make the shader and its constants smaller",
         )
-        result = dll.shaderc_compile_into_spv(
-            self._compiler, code, len(code), _COMPUTE_SHADER, b"shader", b"main", options
-        )
-        dll.shaderc_compile_options_release(options)
-        if not result:
-            raise CompileError(0, "shaderc ran out of memory")
-        try:
-            if dll.shaderc_result_get_compilation_status(result):
-                log = dll.shaderc_result_get_error_message(result)
-                raise _failure(log.decode(errors="replace"), source)
-            length = dll.shaderc_result_get_length(result)
-            return ctypes.string_at(dll.shaderc_result_get_bytes(result), length)
-        finally:
-            dll.shaderc_result_release(result)
+    if done.returncode:
+        raise _failure(done.stderr.decode(errors="replace"), source)
+    return done.stdout
 
-    def version(self) -> str:
-        """The library does not know its release, but the glslc installed with it does."""
-        prefix = Path(self.path).parent.parent
+
+def _run(command: list[str], limits: Limits, source: str = "") -> CompletedProcess[bytes]:
+    try:
+        return processes.run(command, limits, data=source.encode())
+    except OSError as error:
+        raise ToolMissing(f"a glslc that runs ({error})", INSTALL) from None
+
+
+def _stopped(done: CompletedProcess[bytes]) -> bool:
+    """Whether it ended in some other way than by compiling the shader or refusing it."""
+    return done.returncode not in (0, 1, 2) or b"MemoryError" in done.stderr
+
+
+def _version(compiler: Library | str) -> str:
+    """The library does not know its release, but the glslc installed with it does."""
+    program: str | None
+    if isinstance(compiler, Library):
+        prefix = Path(compiler.path).parent.parent
         program = shutil.which("glslc", path=prefix / "bin" if prefix.is_absolute() else None)
-        return _Program(program).version() if program else "of unknown version"
-
-
-class _Program:
-    """glslc, at the cost of a process for each shader."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-
-    def compile(self, source: str, vulkan: str) -> bytes:
-        target = f"--target-env=vulkan{vulkan}"
-        done = self._run("-fshader-stage=compute", target, "-o", "-", "-", source=source)
-        if done.returncode:
-            raise _failure(done.stderr.decode(errors="replace"), source)
-        return done.stdout
-
-    def version(self) -> str:
-        found = re.search(rb"\d{4}\.\d+", self._run("--version").stdout)
-        return found[0].decode() if found else "of unknown version"
-
-    def _run(self, *arguments: str, source: str = "") -> subprocess.CompletedProcess[bytes]:
-        try:
-            command = [self.path, *arguments]
-            return subprocess.run(command, input=source.encode(), capture_output=True)
-        except OSError as error:
-            raise ToolMissing(f"a glslc that runs ({error})", INSTALL) from None
-
-
-def compile_glsl(source: str, vulkan: str = "1.1") -> bytes:
-    """Compile a compute shader for a version of Vulkan. Optimising is left to the driver."""
-    if vulkan not in _VULKAN_VERSIONS:
-        raise CompileError(0, f"Vulkan {vulkan} is not one of {', '.join(_VULKAN_VERSIONS)}")
-    return _compiler().compile(source, vulkan)
+    else:
+        program = compiler
+    found = program and re.search(rb"\d{4}\.\d+", _run([program, "--version"], COMPILING).stdout)
+    return found[0].decode() if found else "of unknown version"
 
 
 def describe() -> str | None:
     """Which shaderc is used, or None if there is none."""
     try:
         compiler = _compiler()
-        return f"shaderc {compiler.version()} ({compiler.path})"
+        path = compiler.path if isinstance(compiler, Library) else compiler
+        return f"shaderc {_version(compiler)} ({path})"
     except ToolMissing:
         return None
 
 
-def _compiler() -> _Library | _Program:
+def _compiler() -> Library | str:
+    """The library, or the path of `glslc`."""
     return _find(os.environ.get("SHADERLOOM_SHADERC", ""))
 
 
 @functools.cache
-def _find(chosen: str) -> _Library | _Program:
+def _find(chosen: str) -> Library | str:
     if chosen:
         return _open_chosen(chosen)
     program = shutil.which("glslc")
     for path in _library_paths(program):
         try:
-            return _Library(path)
+            return Library(path)
         except (OSError, AttributeError):
             continue
     if program:
-        return _Program(program)
+        return program
     raise ToolMissing("shaderc", INSTALL)
 
 
-def _open_chosen(path: str) -> _Library | _Program:
+def _open_chosen(path: str) -> Library | str:
     try:
         if not Path(path).name.startswith("glslc"):
-            return _Library(path)
+            return Library(path)
         if program := shutil.which(path):
-            return _Program(program)
+            return program
         cause = "no such program"
     except (OSError, AttributeError) as error:
         cause = str(error)
@@ -176,7 +163,7 @@ def _failure(log: str, source: str) -> CompileError | ToolMissing:
     """The first error in a log. Those after it mostly follow from it."""
     for severity, extension in _UNKNOWN_EXTENSION.findall(log):
         # A shader that names the extension again tests for it, and can do without.
-        if severity == "error" or len(re.findall(rf"\b{extension}\b", source)) == 1:
+        if severity == "error" or Editor(source, "glsl").original.count(extension) == 1:
             fix = f"this one is too old for it, unless the name is misspelt; {INSTALL}"
             return ToolMissing(f"a shaderc with {extension}", fix)
     if "invalid value 'vulkan" in log or "Invalid target client version" in log:

@@ -1,11 +1,12 @@
 """The entry point around a template's `element` or `run`."""
 
-import re
 from dataclasses import dataclass
+from itertools import groupby
 
-from shaderloom.codegen.errors import suggest
+from shaderloom.codegen.errors import fail, suggest
 from shaderloom.codegen.spec.variants import Operand
 
+from .template_text import TemplateText
 from .walks import walk
 
 #: What `run` may ask for: its type, and the built-in that gives it.
@@ -18,10 +19,7 @@ _ARGUMENTS = {
     "subgroup_id": ("u32", "subgroup_id"),
     "lane": ("u32", "subgroup_invocation_id"),
 }
-_HEADS = {
-    "wgsl": re.compile(r"\bfn\s+(element|run)\s*\(([^)]*)\)"),
-    "glsl": re.compile(r"\b(?:void|float|int|uint|bool)\s+(element|run)\s*\(([^)]*)\)"),
-}
+_SCALARS = ("i32", "u32", "f32", "int", "uint", "float")
 _UNFOLD = """\
   var group = id;
   if params.grid.w != 0u {
@@ -36,11 +34,6 @@ _UNFOLD = """\
 """
 
 
-class FormError(Exception):
-    def __init__(self, offset: int | None, cause: str, fix: str) -> None:
-        self.offset, self.cause, self.fix = offset, cause, fix
-
-
 @dataclass(frozen=True)
 class Form:
     """A template's function. `element` has the one argument `i` or `at`, told apart by type."""
@@ -49,7 +42,7 @@ class Form:
     arguments: tuple[str, ...]
 
     def stub(self, target: Operand | None) -> str:
-        """Its place in the WGSL that becomes the frame of a GLSL template."""
+        """What stands for a GLSL template in the WGSL that is translated to go around it."""
         if target is None:
             listed = ", ".join(f"{name}: {_ARGUMENTS[name][0]}" for name in self.arguments)
             return f"fn run({listed}) {{}}\n"
@@ -58,29 +51,39 @@ class Form:
         return f"fn element({argument}) -> {kind} {{ return {kind}(); }}\n"
 
 
-def find_form(code: str, language: str) -> Form:
-    heads = list(_HEADS[language].finditer(code))
-    if len({head[1] for head in heads}) != 1:
+def find_form(text: TemplateText) -> Form:
+    editor = text.editor
+    declared = (
+        (at + 1 for at in editor.find("fn")) if text.language == "wgsl" else text.glsl_functions()
+    )
+    heads = [
+        at for at in declared if editor.at(at) in ("element", "run") and editor.at(at + 1) == "("
+    ]
+    if len({editor.at(at) for at in heads}) != 1:
         fix = "define `element(i)` for one output value, or `run(group, local)` for a workgroup"
-        raise FormError(None, "a template defines either `element` or `run`", fix)
+        raise fail(text.place(None), "a template defines either `element` or `run`", fix)
     head = heads[0]
-    parts = [part for part in map(str.strip, head[2].split(",")) if part]
-    if head[1] == "element":
+    listed = editor.original[head + 2 : editor.next(head, ")")]
+    parts = [list(part) for is_comma, part in groupby(listed, ",".__eq__) if not is_comma]
+    if editor.at(head) == "element":
         if len(parts) != 1:
             fix = "take `i: u32`, a row-major index, or `at: vec4u`, its (n, c, h, w)"
-            raise FormError(head.start(), "`element` has one parameter", fix)
-        return Form("element", ("at" if "vec4" in parts[0] else "i",))
-    names = [p.partition(":")[0].strip() if language == "wgsl" else p.split()[-1] for p in parts]
-    for name in names:
+            raise fail(text.place(head), "`element` has one parameter", fix)
+        by_coordinates = any("vec4" in token for token in parts[0])
+        return Form("element", ("at" if by_coordinates else "i",))
+    names = []
+    for part in parts:
+        name, kind = (
+            (part[0], part[-1]) if text.language == "wgsl" else (part[-1], part[len(part) - 2])
+        )
         if name not in _ARGUMENTS:
             cause = f"`run` cannot take `{name}`: its parameters bind by name"
-            raise FormError(head.start(), cause, suggest(name, _ARGUMENTS))
-    for name, part in zip(names, parts, strict=True):
-        kind, scalar = _ARGUMENTS[name][0], re.search(r"\b([iuf]32|u?int|float)\b(?!\s*>)", part)
-        if scalar and kind == "vec3u":
-            right = f"{name}: vec3u" if language == "wgsl" else f"uvec3 {name}"
-            cause = f"`{name}` is a vector, not {scalar[1]}"
-            raise FormError(head.start(), cause, f"take `{right}`, and read `{name}.x`")
+            raise fail(text.place(head), cause, suggest(name, _ARGUMENTS))
+        if kind in _SCALARS and _ARGUMENTS[name][0] == "vec3u":
+            right = f"{name}: vec3u" if text.language == "wgsl" else f"uvec3 {name}"
+            cause = f"`{name}` is a vector, not {kind}"
+            raise fail(text.place(head), cause, f"take `{right}`, and read `{name}.x`")
+        names.append(name)
     return Form("run", tuple(names))
 
 
@@ -88,25 +91,24 @@ def threads(sizes: list[str]) -> str:
     return " * ".join(size for size in sizes if size != "1") or "1"
 
 
-def main(form: Form, target: Operand | None, sizes: list[str], first: tuple[str, ...]) -> str:
-    """The entry point. An `element` function fills `target`, and the lines `first` run before."""
+def main(form: Form, target: Operand | None, sizes: list[str]) -> str:
+    """The entry point. An `element` function fills `target`."""
     if target is None:
         wanted = {*form.arguments, *(["local"] if "global" in form.arguments else [])}
-        body = [f"let global = group * vec3u({', '.join(sizes)}) + local;"] * ("global" in wanted)
+        body = []
+        if "global" in wanted:
+            body.append(f"let global = group * vec3u({', '.join(sizes)}) + local;")
         body.append(f"run({', '.join(form.arguments)});")
     else:
         wanted = {"local_index"}
         body = [f"let position = group.x * {threads(sizes)} + local_index;"]
         body += walk(target, by_index=form.arguments == ("i",))
-    wanted |= {"local_index"} if first else set()
     inputs = ["@builtin(workgroup_id) id: vec3u"] + [
         f"@builtin({builtin}) {name}: {kind}"
         for name, (kind, builtin) in _ARGUMENTS.items()
         if builtin and name in wanted
     ]
     listed = "".join(f"  {item},\n" for item in inputs)
-    lines = "".join(f"  {line}\n" for line in (*first, *body)).replace(
-        "$", target.name if target else ""
-    )
+    lines = "".join(f"  {line}\n" for line in body).replace("$", target.name if target else "")
     attributes = f"@compute @workgroup_size({', '.join(sizes)})"
     return f"{attributes}\nfn main(\n{listed}) {{\n{_UNFOLD}{lines}}}\n"

@@ -168,6 +168,7 @@ class Renderer:
     """Renders the templates of one spec folder."""
 
     def __init__(self, root: Path, builtin: Path | None) -> None:
+        self.builtin = builtin
         self._plain = _Environment(root, builtin, marked=False)
         self._marked = _Environment(root, builtin, marked=True)
 

@@ -1,8 +1,7 @@
 """The uniform block: which values a shader reads as `params.NAME`, and how they are laid out."""
 
 import ast
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 from shaderloom.codegen import expressions as x
@@ -11,9 +10,8 @@ from shaderloom.codegen.expressions import Expr
 from shaderloom.codegen.spec import schema
 from shaderloom.codegen.spec.scopes import Scope, Symbol
 from shaderloom.codegen.spec.variants import Step
-from shaderloom.codegen.wgsl import RESERVED
+from shaderloom.codegen.wgsl import RESERVED, Editor
 
-USE = re.compile(r"(?<![\w.])params\s*\.\s*(\w+)")
 GRID_FORMAT = "<4I"
 FIRST_CONSTANT = 3  # the ids before it are the workgroup's sides
 
@@ -68,7 +66,7 @@ def resolve(name: str, step: Step, locate: Callable[[], Place]) -> Param:
     use, listed = symbol.use, symbol.use.type.startswith("list[")
     kind = use.type[5:-1] if listed else use.type
     if kind not in _TYPES or (kind == x.STR and (listed or not use.choices)):
-        fix = f"read params.{name}_size or params.{name}_shape" * (kind == x.OPERAND)
+        fix = f"read params.{name}_size or params.{name}_shape" if kind == x.OPERAND else ""
         raise fail(locate(), f"`{name}` is of type {use.type}, which a shader cannot read", fix)
     stated = symbol.param_type or _inherited(symbol, scope)
     if stated in ("u32", "i32") and kind == x.FLOAT:
@@ -99,6 +97,11 @@ def _inherited(symbol: Symbol, scope: Scope) -> str | None:
     return None
 
 
+def padding(count: int) -> str:
+    """Some unused bytes, in a `struct` format."""
+    return f"{count}x" if count else ""
+
+
 def layout(params: Iterable[Param]) -> tuple[str, str]:
     """The WGSL struct, and the `struct` format that packs it."""
     fields, packing, offset = ["grid: vec4u"], GRID_FORMAT, 16
@@ -119,37 +122,40 @@ def layout(params: Iterable[Param]) -> tuple[str, str]:
             kind, codes, size, align = param.type, code, 4, 4
         gap = -offset % align
         fields.append(f"{param.field}: {kind}")
-        packing += f"{gap}x" * bool(gap) + codes
+        packing += padding(gap) + codes
         offset += gap + size
-    packing += f"{-offset % 16}x" * bool(offset % 16)
+    packing += padding(-offset % 16)
     return "struct Params {\n" + "".join(f"  {field},\n" for field in fields) + "}\n", packing
 
 
+def uses(editor: Editor) -> dict[int, str]:
+    """The NAME of each `params.NAME`, by the place of its first token."""
+    return {
+        at: editor.at(at + 2)
+        for at in editor.find("params", ".")
+        if editor.original[at - 1] != "." and editor.at(at + 2).isidentifier()
+    }
+
+
+def is_plain(param: Param, fixed: Container[str]) -> bool:
+    """Whether WGSL reads a param just as a template writes it."""
+    return (
+        param.name not in fixed and param.field == param.name and (param.vector or not param.length)
+    )
+
+
 def rewrite(
-    source: str, params: dict[str, Param], fixed: Iterable[str], rename: Callable[[str], str] = str
+    editor: Editor,
+    params: dict[str, Param],
+    fixed: Container[str],
+    rename: Callable[[str], str] = str,
 ) -> str:
-    """Spell each `params.NAME` as the block has it. Every line keeps its number."""
-    edits: list[tuple[int, int, str]] = []
-    for use in USE.finditer(source):
-        if (param := params.get(use[1])) is None:
-            continue
-        if param.name in fixed:
-            edits.append((*use.span(), f"fixed_{param.name}" + "\n" * use[0].count("\n")))
-            continue
-        edits.append((*use.span(1), rename(param.field)))
-        if param.length and not param.vector and (end := _subscript_end(source, use.end())):
-            edits.append((end, end, ".x"))
-    pieces, done = [], 0
-    for start, end, text in sorted(edits):
-        pieces += [source[done:start], text]
-        done = end
-    return "".join(pieces) + source[done:]
-
-
-def _subscript_end(source: str, start: int) -> int | None:
-    depth = 0
-    for index in range(start, len(source)):
-        depth += (source[index] == "[") - (source[index] == "]")
-        if not depth and not source[index].isspace():
-            return index + 1 if source[index] == "]" else None
-    return None
+    """Spell each `params.NAME` as the block has it."""
+    for at, name in uses(editor).items():
+        if name in fixed:
+            editor.replace(at, at + 3, f"fixed_{name}")
+        elif param := params.get(name):
+            editor.tokens[at + 2] = rename(param.field)
+            if param.length and not param.vector and editor.at(at + 3) == "[":
+                editor.tokens[editor.closer(at + 3)] += ".x"
+    return editor.result()

@@ -1,4 +1,4 @@
-"""A variant to its shaders: each template is rendered, then framed or, if it is raw, adopted."""
+"""A variant to its shaders: each template is rendered, then wrapped or, if it is raw, adopted."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,31 +10,69 @@ from shaderloom.codegen.errors import BuildError, fail
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.spec.formats import facts
 from shaderloom.codegen.spec.variants import Step, Variant
+from shaderloom.codegen.spirv import capabilities
+from shaderloom.codegen.spirv.module import Module
 
+from . import bounds
 from .jinja import ENUMS, Renderer, wrap
-from .raw import adoption, text
+from .raw import adoption, spirv_interface, text
+from .raw.interface import Unsupported
 from .source import Shader
-from .wrapper import frame
+from .template_text import TemplateText
+from .wrapper import wrap_template
 
 
 def render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
     with _naming(variant):
         shaders = tuple(assemble(variant, step, renderer) for step in variant.steps)
         _check_outputs(variant, shaders)
-    return shaders
+    if variant.signature.spec.root == renderer.builtin:
+        return shaders
+    return tuple(
+        replace(shader, source=replace(shader.source, trusted=False, checked=True))
+        for shader in shaders
+    )
 
 
 def finish_steps(
     variant: Variant, shaders: Sequence[Shader], codes: Sequence[bytes | None]
 ) -> tuple[Shader, ...]:
-    """Complete the raw GLSL shaders from their SPIR-V."""
-    if not any(shader.finish for shader in shaders):
-        return tuple(shaders)
+    """Complete the shaders from their SPIR-V. It is None only where the package is stale."""
     with _naming(variant):
         pairs = zip(shaders, codes, strict=True)
-        finished = tuple(s.finish(code) if s.finish and code else s for s, code in pairs)
+        finished = tuple(
+            _finish(variant, shader, code) if code else shader for shader, code in pairs
+        )
         _check_outputs(variant, finished)
     return finished
+
+
+def _finish(variant: Variant, shader: Shader, code: bytes) -> Shader:
+    source = shader.source
+    if shader.finish:
+        shader = replace(shader.finish(code), source=source)
+    elif source.foreign and not source.trusted:
+        _check_glsl_template(shader, source.foreign[1], code)
+    try:
+        shader = replace(shader, requires=shader.requires | capabilities.features(code))
+    except capabilities.UnknownCapability as error:
+        raise fail(shader.locate(0), error.cause, error.fix) from None
+    return bounds.with_bounds(variant, shader) if source.checked else shader
+
+
+def _check_glsl_template(shader: Shader, glsl: str, code: bytes) -> None:
+    """GLSL can declare what no dispatch would bind, or need what no device is asked for."""
+    try:
+        bound = {binding.index for binding in shader.bindings}
+        for resource in spirv_interface.read(Module(code)).resources:
+            if resource.binding not in bound:
+                fix = "declare the tensor in the spec, or give the shader its own `main`"
+                raise Unsupported(
+                    resource.names[0], "the toolkit declares a template's bindings", fix
+                )
+    except Unsupported as error:
+        place = TemplateText(glsl, "glsl", shader.locate).place_of(error.word)
+        raise fail(place, error.cause, error.fix) from None
 
 
 def assemble(variant: Variant, step: Step, renderer: Renderer) -> Shader:
@@ -60,7 +98,7 @@ def assemble(variant: Variant, step: Step, renderer: Renderer) -> Shader:
         if getattr(step.model, field):
             cause = f"`{field}` is for a shader with its own `main`, and {path.name} has none"
             raise fail(at(field), cause, "remove it")
-    return frame(variant, step, path, language, body, locate)
+    return wrap_template(variant, step, path, TemplateText(body, language, locate))
 
 
 def _context(variant: Variant, step: Step) -> dict[str, Any]:

@@ -20,44 +20,46 @@ class Binding:
     writable: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Source:
-    """What the compilers need of a shader. A GLSL template's `wgsl` is only its frame."""
+    """What the compilers need of a shader. A GLSL template's `wgsl` is what goes around it."""
 
     name: str
     header: str
     wgsl: str
-    foreign: tuple[str, str] | None  # the stub in `wgsl`, and the GLSL that replaces it
-    extensions: tuple[str, ...]
     vulkan: str
-    glsl: str | None = None  # a raw GLSL shader, which has no frame
+    foreign: tuple[str, str] | None = None  # the stub in `wgsl`, and the GLSL that replaces it
+    extensions: tuple[str, ...] = ()
+    glsl: str | None = None  # a raw GLSL shader, whose `wgsl` is empty
     by_naga: bool = False  # its WGSL is to be made from its SPIR-V
+    trusted: bool = True  # it is built in
+    checked: bool = False  # its accesses are to get bounds checks
     # What the spec gives a raw shader's constants, by name or id, and its workgroup's sides.
     # None is known only at a call.
     constants: Mapping[str, float | str | None] = field(default_factory=dict)
     sides: tuple[int | None, ...] = ()
-    settled: frozenset[str] = frozenset()  # workgroup variables that need no zeroing in GLSL
+    uninitialized: frozenset[str] = frozenset()  # workgroup variables that need no zeroing
 
     @property
     def is_wgsl(self) -> bool:
         return not self.foreign and self.glsl is None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Shader:
     source: Source
     step: Step
     scope: Scope
-    bindings: tuple[Binding, ...]
-    params: tuple[Param, ...]
-    packing: str
-    constants: tuple[Param, ...]
-    workgroup: tuple[Expr, ...]
-    flexible: bool
-    grid: tuple[Expr, ...]
-    requires: frozenset[str]
-    body_line: int  # the lines of `source.wgsl` before the template's
     locate: Callable[[int], Place] = field(repr=False)  # takes a line of the template's text
+    body_line: int = 0  # the lines of `source.wgsl` before the template's
+    bindings: tuple[Binding, ...] = ()
+    params: tuple[Param, ...] = ()
+    packing: str = "<"
+    workgroup: tuple[Expr, ...] = ()
+    flexible: bool = False
+    grid: tuple[Expr, ...] = ()
+    requires: frozenset[str] = frozenset()
+    constants: tuple[Param, ...] = ()
     constant_ids: tuple[int, ...] = ()
     any_size: bool = False  # it is right whatever its workgroup's size
     raw: bool = False  # it has its own `main`: its params hold no grid, and no grid is folded
@@ -72,4 +74,5 @@ def header(template: Path, name: str) -> str:
 
 
 def vulkan_version(requires: Collection[str]) -> str:
-    return "1.3" if any(name.startswith("cooperative_matrix") for name in requires) else "1.1"
+    """The least that serves these features, or these extensions of GLSL."""
+    return "1.3" if any("cooperative_matrix" in name for name in requires) else "1.1"

@@ -1,36 +1,28 @@
-"""An `element` or `run` template to its shader, in a frame that the toolkit writes."""
+"""An `element` or `run` template to its shader: the toolkit writes all that stands around it."""
 
-import re
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from shaderloom.codegen import expressions as x
-from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
+from shaderloom.codegen.errors import BuildError, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 from shaderloom.codegen.spec import faults
 from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.codegen.spec.variants import Operand, Step, Variant, workgroup_symbol
-from shaderloom.codegen.wgsl import glsl_name
+from shaderloom.codegen.wgsl import Editor, extensions, glsl_name
 
-from . import accessors, entry_point, params, walks, zeroing
+from . import accessors, entry_point, params, walks
 from .params import Param
-from .raw.text import blank_comments
 from .source import Binding, Shader, Source, header, vulkan_version
+from .template_text import TemplateText
 
 ELEMENT_THREADS = 256
 LEAST_THREADS = 128  # in a workgroup, on any device
 
-_WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
-_DEFINED = {
-    "wgsl": re.compile(r"\b(?:fn|let|const|var(?:<[^>]*>)?)\s+(\w+)"),
-    "glsl": re.compile(r"^\w+ +(\w+) *\(", re.MULTILINE),
-}
-_DIRECTIVE = {
-    "wgsl": re.compile(r"^(?:enable |requires |diagnostic *\()[^;\n]*;", re.MULTILINE),
-    "glsl": re.compile(r"^#(?:version|extension) [^\n]*", re.MULTILINE),
-}
-_SUBGROUPS = re.compile(r"\b(?:subgroup[A-Z]\w*\s*\(|gl_Subgroup|@builtin\(subgroup_)")
+#: A call whose name starts so is meant for the toolkit, and gets its advice if it is misspelt.
+_OFFERED_PREFIXES = ("load_", "load4_", "load8_", "store_", "store4_", "store8_", "fault_")
 _EXTENSION_FEATURES = {
     "GL_KHR_cooperative_matrix": "cooperative_matrix",
     "GL_NV_cooperative_matrix2": "cooperative_matrix2",
@@ -38,58 +30,47 @@ _EXTENSION_FEATURES = {
 }
 
 
-def frame(
-    variant: Variant,
-    step: Step,
-    path: Path,
-    language: str,
-    body: str,
-    locate: Callable[[int], Place],
-) -> Shader:
-    return _Frame(variant, step, path, language, body, locate).finish()
+def wrap_template(variant: Variant, step: Step, path: Path, text: TemplateText) -> Shader:
+    return _Wrapper(variant, step, path, text).shader()
 
 
 @cache
 def _prelude() -> dict[str, str]:
-    text = Path(__file__).with_name("prelude.wgsl").read_text("utf-8")
-    return {
-        re.findall(r"^fn (\w+)", part, re.M)[0]: f"{part.strip()}\n" for part in text.split("\n\n")
-    }
+    """The functions that any template may call, by name. A blank line parts each from the next."""
+    functions = {}
+    for part in Path(__file__).with_name("prelude.wgsl").read_text("utf-8").split("\n\n"):
+        editor = Editor(part)
+        functions[editor.at(editor.next(0, "fn") + 1)] = f"{part.strip()}\n"
+    return functions
 
 
 _accessors = cache(accessors.functions)
 
 
-class _Frame:
-    def __init__(
-        self,
-        variant: Variant,
-        step: Step,
-        path: Path,
-        language: str,
-        body: str,
-        locate: Callable[[int], Place],
-    ) -> None:
-        self.variant, self.step = variant, step
-        self.path, self.language, self.locate = path, language, locate
+class _Uses(NamedTuple):
+    """What a piece of the toolkit's own WGSL reads."""
+
+    names: set[str]
+    params: set[str]
+    features: set[str]
+
+
+@lru_cache(4096)  # most shaders share these pieces
+def _uses(text: str) -> _Uses:
+    editor = Editor(text)
+    return _Uses(editor.names(), set(params.uses(editor).values()), extensions.used(editor))
+
+
+class _Wrapper:
+    def __init__(self, variant: Variant, step: Step, path: Path, text: TemplateText) -> None:
+        self.variant, self.step, self.path, self.text = variant, step, path, text
         self.at = partial(variant.place, *step.keys)
         # naga reads no constants that are set later, so such a shader has none.
-        self.by_naga = step.model.wgsl and language == "glsl"
-        self.directives = _DIRECTIVE[self.language].findall(body)
-        self.body = _DIRECTIVE[self.language].sub("", body)
-        self.code = blank_comments(self.body)
+        self.by_naga = step.model.wgsl and text.language == "glsl"
 
-    def _place_of(self, pattern: str) -> Place:
-        found = re.search(pattern, self.code)
-        return self.locate(self.code.count("\n", 0, found.start()) + 1 if found else 0)
-
-    def finish(self) -> Shader:
-        step = self.step
-        try:
-            form = entry_point.find_form(self.code, self.language)
-        except entry_point.FormError as error:
-            line = 0 if error.offset is None else self.code.count("\n", 0, error.offset) + 1
-            raise fail(self.locate(line), error.cause, error.fix) from None
+    def shader(self) -> Shader:
+        step, text = self.step, self.text
+        form = entry_point.find_form(text)
         target = self._target() if form.function == "element" else None
         scope, workgroup, flexible, grid = self._launch(target)
         sizes = (
@@ -97,53 +78,66 @@ class _Frame:
             if flexible
             else [str(s.value) for s in workgroup]
         )
-        zeros = zeroing.Zeroing(self.body, (), frozenset())
-        if self.language == "wgsl":
-            zeros = zeroing.spell_out(self.body, entry_point.threads(sizes))
-        main = entry_point.main(form, target, sizes, zeros.lines)
+        main = entry_point.main(form, target, sizes)
         support, words = self._support(main)
         bindings, declarations = self._bindings(words)
 
-        code = "\n".join([self.code, support, main])
-        read = self._params(code)
+        read = self._params([*support, main])
         fixed = self._fixed(read)
         uniform = tuple(param for name, param in read.items() if name not in fixed)
         struct, packing = params.layout(uniform)
-        overrides = [(size, "u32", 1) for size in sizes] if flexible else []
-        ids = [
-            *range(len(overrides)),
-            *range(params.FIRST_CONSTANT, params.FIRST_CONSTANT + len(fixed)),
-        ]
-        overrides += [(f"fixed_{name}", param.type, 1) for name, param in fixed.items()]
+        constants = dict(enumerate(fixed.values(), params.FIRST_CONSTANT))
+        if flexible:
+            declarations += [f"@id({n}) override {size}: u32 = 1;" for n, size in enumerate(sizes)]
         declarations += [
-            f"@id({number}) override {name}: {kind} = {default};"
-            for number, (name, kind, default) in zip(ids, overrides, strict=True)
+            f"@id({number}) override fixed_{param.name}: {param.type} = 1;"
+            for number, param in constants.items()
         ]
 
-        requires = self._requires(code, bindings)
-        spell = partial(params.rewrite, params=read, fixed=fixed)
+        def spelt(piece: str) -> str:
+            if all(params.is_plain(read[name], fixed) for name in _uses(piece).params - {"grid"}):
+                return piece
+            return params.rewrite(Editor(piece), read, fixed)
+
+        requires = self._requires([*support, main], bindings)
         heading = header(self.path, step.name)
-        enables = [f"enable {name};" for name in ("f16", "subgroups") if name in requires]
-        foreign, extensions, body = None, self._extensions(), spell(zeros.body)
-        if self.language == "wgsl":
-            enables += self.directives
+        enables = [f"enable {name};" for name in extensions.NAMES if name in requires]
+        if text.language == "wgsl":
+            enables += text.directives
+            foreign, body = None, params.rewrite(text.editor, read, fixed)
         else:
-            foreign = (form.function, spell(self.body, rename=glsl_name))
+            foreign = form.function, params.rewrite(text.editor, read, fixed, rename=glsl_name)
             body = form.stub(target)
         blocks = [heading, "".join(f"{line}\n" for line in dict.fromkeys(enables)), struct]
-        blocks += ["".join(f"{line}\n" for line in declarations), spell(support)]
-        frame = "".join(f"{block}\n" for block in blocks if block)
-        vulkan = vulkan_version(requires)
-        wgsl = f"{frame}{body}\n{spell(main)}"
+        blocks += ["".join(f"{line}\n" for line in declarations), "\n".join(map(spelt, support))]
+        preamble = "".join(f"{block}\n" for block in blocks if block)
         source = Source(
-            step.name, heading, wgsl, foreign, extensions, vulkan, by_naga=self.by_naga,
-            settled=zeros.settled,
-        )  # fmt: skip
+            name=step.name,
+            header=heading,
+            wgsl=f"{preamble}{body}\n{spelt(main)}",
+            vulkan=vulkan_version(requires),
+            foreign=foreign,
+            extensions=tuple(text.extensions),
+            by_naga=self.by_naga,
+            uninitialized=frozenset(text.uninitialized),
+        )
         return Shader(
-            source, step, scope, bindings, uniform, packing, tuple(fixed.values()), workgroup,
-            flexible, grid, requires, frame.count("\n"), self.locate,
-            constant_ids=tuple(ids[len(ids) - len(fixed) :]), any_size=flexible and bool(target),
-        )  # fmt: skip
+            source=source,
+            step=step,
+            scope=scope,
+            locate=text.locate,
+            bindings=bindings,
+            params=uniform,
+            packing=packing,
+            constants=tuple(constants.values()),
+            constant_ids=tuple(constants),
+            workgroup=workgroup,
+            flexible=flexible,
+            any_size=flexible and bool(target),
+            grid=grid,
+            requires=requires,
+            body_line=preamble.count("\n"),
+        )
 
     def _target(self) -> Operand:
         operands = self.step.operands
@@ -185,7 +179,7 @@ class _Frame:
         grid = tuple(scope.compile(text, self.at("grid"), x.INT) for text in (*texts, "1", "1")[:3])
         return scope, workgroup, flexible, grid
 
-    def _support(self, main: str) -> tuple[str, set[str]]:
+    def _support(self, main: str) -> tuple[list[str], set[str]]:
         """The accessors, helpers and enum constants that are used, and every word in sight."""
         offered: dict[str, str | accessors.Refusal] = {**_prelude(), **accessors.ALIASES}
         offered |= faults.functions(self.variant.model)
@@ -193,33 +187,31 @@ class _Frame:
             offered |= {
                 f"{name}_{v}": f"const {name}_{v} = {i}u;\n" for i, v in enumerate(attr.values)
             }
-        words = set(_WORD.findall(self.code + main))
+        words = self.text.names | _uses(main).names
         for operand in self.step.operands.values():
             functions = _accessors(operand, accessors.is_atomic(operand, words))
             if clash := offered.keys() & functions.keys():
                 cause = f"two things would be called `{min(clash)}`"
                 raise fail(self.step.scope.symbol(operand.name).place, cause, "rename the operand")
             offered |= functions
-        own = set(_DEFINED[self.language].findall(self.code))
+        own = self.text.defined
         problems, queue = [], sorted(words - own)
         for word in queue:
-            place = partial(self._place_of, rf"\b{word}\b")
+            place = partial(self.text.place_of, word)
             if isinstance(found := offered.get(word), str):
-                fresh = set(_WORD.findall(blank_comments(found))) - words
+                fresh = _uses(found).names - words
                 words |= fresh
                 queue += sorted(fresh)
             elif found:
                 problems.append(Problem(place(), found.cause, found.fix))
-            elif re.match(r"(load\d?|store\d?|fault)_", word) and re.search(
-                rf"\b{word}\s*\(", self.code
-            ):
+            elif word.startswith(_OFFERED_PREFIXES) and self.text.calls(word):
                 problems.append(
                     Problem(place(), f"there is no `{word}`", self._nearest(word, offered))
                 )
         if problems:
             raise BuildError(*problems)
         used = words - own
-        return "\n".join(str(text) for name, text in offered.items() if name in used), words
+        return [str(text) for name, text in offered.items() if name in used], words
 
     def _nearest(self, accessor: str, offered: Iterable[str]) -> str:
         """One letter is no misspelling of another, so `load_x` is told the operands."""
@@ -234,14 +226,15 @@ class _Frame:
         for operand in self.step.operands.values():
             names = [name for name in accessors.bindings(operand) if name in words]
             stores = {f"store{w}_{operand.name}{at}" for w in ("", "4") for at in ("", "_at")}
-            raw = any(re.search(rf"\b{name}\b", self.code) for name in names)
+            raw = not self.text.names.isdisjoint(names)
             writable = operand.role != "input" and (bool(stores & words) or raw)
             if writable and len(names) > 1:
                 cause = (
                     f"`{operand.name}` is written, so it has one binding, not {' and '.join(names)}"
                 )
                 fix = "use only its scalar accessors, or only its vector ones"
-                raise fail(self._place_of(rf"\bstore4?_{operand.name}"), cause, fix)
+                store = min(stores & self.text.names, default=names[0])
+                raise fail(self.text.place_of(store), cause, fix)
             for name in names:
                 bindings.append(Binding(len(lines), operand, writable))
                 atomic = accessors.is_atomic(operand, words)
@@ -249,10 +242,11 @@ class _Frame:
                 lines.append(f"@group(0) @binding({len(lines)}) {declared}")
         return tuple(bindings), lines
 
-    def _params(self, code: str) -> dict[str, Param]:
+    def _params(self, pieces: list[str]) -> dict[str, Param]:
         read, problems = {}, list[Problem]()
-        for name in sorted(set(params.USE.findall(code)) - {"grid"}):
-            place = partial(self._place_of, rf"params\s*\.\s*{name}\b")
+        names = set(params.uses(self.text.editor).values())
+        for name in sorted(names.union(*(_uses(piece).params for piece in pieces)) - {"grid"}):
+            place = partial(self.text.place_of, "params", ".", name)
             try:
                 read[name] = params.resolve(name, self.step, place)
             except BuildError as error:
@@ -271,17 +265,13 @@ class _Frame:
         names = () if self.by_naga else self.step.model.specialize
         return {name: read[name] for name in names if name in read}
 
-    def _extensions(self) -> tuple[str, ...]:
-        named = (re.match(r"#extension +(\w+)", line) for line in self.directives)
-        return tuple(match[1] for match in named if match)
-
-    def _requires(self, code: str, bindings: tuple[Binding, ...]) -> frozenset[str]:
-        requires: set[str] = set(self.variant.model.requires)
-        requires |= {_EXTENSION_FEATURES[e] for e in self._extensions() if e in _EXTENSION_FEATURES}
+    def _requires(self, pieces: list[str], bindings: tuple[Binding, ...]) -> frozenset[str]:
+        """The features that must be known before compiling. The SPIR-V tells the rest."""
+        requires = {*self.variant.model.requires, *self.text.features}
+        requires.update(*(_uses(piece).features for piece in pieces))
+        requires |= {
+            _EXTENSION_FEATURES[e] for e in self.text.extensions if e in _EXTENSION_FEATURES
+        }
         buffers = [b.operand.element for b in bindings if not b.operand.texture]
         requires |= {element.feature for element in buffers if element.feature}
-        if re.search(r"\b(f16|vec\dh|mat\dx\dh)\b", code) or "enable f16;" in self.directives:
-            requires.add("f16")
-        if _SUBGROUPS.search(code) or "enable subgroups;" in self.directives:
-            requires.add("subgroups")
         return frozenset(requires)

@@ -31,7 +31,21 @@ if TYPE_CHECKING:
     Layout = str
 else:
     Dtype, Layout = Literal[DTYPES], Literal[LAYOUTS]
-Feature = Literal["f16", "subgroups", "cooperative_matrix", "cooperative_matrix2"]
+Feature = Literal[
+    "f16",
+    "subgroups",
+    "cooperative_matrix",
+    "cooperative_matrix2",
+    "int8",
+    "int16",
+    "int64",
+    "f64",
+    "dot_product",
+    "int64_atomics",
+    "f32_atomics",
+    "clustered_subgroups",
+    "memory_model",
+]
 ParamType = Literal["u32", "i32", "f32", "bool"]
 
 _RANGES = {

@@ -2,10 +2,24 @@
 
 Text becomes tokens (`lexer`), then a tree (`parser`). One walk over the tree (`module`,
 `statements`, `expressions`) infers the types, folds the constants and writes the GLSL.
+
+The types also serve two rewrites of the WGSL itself, which edit its tokens (`editing`):
+`respelling` works around wgpu, and `bounds` keeps a user's shader within its tensors.
 """
 
+from .bounds import contain
+from .editing import Editor
 from .errors import WgslError
-from .module import Translation, translate
+from .module import Translation, respell, translate
 from .names import RESERVED, glsl_name
 
-__all__ = ["RESERVED", "Translation", "WgslError", "glsl_name", "translate"]
+__all__ = [
+    "RESERVED",
+    "Editor",
+    "Translation",
+    "WgslError",
+    "contain",
+    "glsl_name",
+    "respell",
+    "translate",
+]

@@ -100,7 +100,7 @@ def construct(support: Support, type_: Type, arguments: list[Value]) -> Value:
     arguments = list(map(convert, arguments, type_.members.values() or [part] * count))
     if not all_constant(arguments):
         return call(type_, type_.glsl, *arguments)
-    if type_.size > _MAX_CONSTANT_BYTES:
+    if type_.size > _MAX_CONSTANT_BYTES and support.subset:
         raise WgslError("this constant is larger than 64 KiB", "pass it in a buffer")
     data = tuple(argument.data for argument in arguments)
     if flat:

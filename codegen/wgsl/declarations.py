@@ -16,8 +16,9 @@ _MAX_CONSTANT_ID = 2046  # glslang's limit
 
 
 class Declarations:
-    def __init__(self, nodes: list[s.Node], words: set[str]) -> None:
-        self.support = Support()
+    def __init__(self, nodes: list[s.Node], words: set[str], *, subset: bool = True) -> None:
+        self.support = Support(subset=subset)
+        self.values: dict[int, Value] | None = None
         self.words = words
         self.declared: dict[str, s.Declaration] = {}
         self.comments: dict[str, list[str]] = {}
@@ -53,6 +54,12 @@ class Declarations:
             self.support.declarations.append("\n".join([*self.comments[name], text]))
         self._symbols[name] = symbol
         return symbol
+
+    def length(self, type_: Type) -> str:
+        """WGSL for the number of items in a vector, a matrix or an array of fixed size."""
+        if not type_.overridden:
+            return f"{type_.count}u"
+        return next(f"u32({name})" for name in self.declared if glsl_name(name) == type_.override)
 
     def _translate(self, node: s.Declaration, scope: Expressions) -> tuple[Symbol, str]:
         if isinstance(node, s.Alias):
@@ -158,7 +165,10 @@ def _struct(node: s.Struct, scope: Expressions) -> tuple[Type, str]:
             if type_.overridden or not (type_.size or open_ended):
                 raise WgslError(f"this member cannot be {type_}", "use a type of fixed size")
             for key, natural in (("align", type_.align), ("size", type_.size)):
-                if scope.number(field.attributes, key) not in (None, natural):
+                if (
+                    scope.number(field.attributes, key) not in (None, natural)
+                    and scope.support.subset
+                ):
                     fix = "remove it, and pad with members of your own"
                     raise WgslError(f"`@{key}` changes the layout, which GLSL cannot follow", fix)
     type_ = t.struct(node.name, glsl_name(node.name), members)
@@ -170,6 +180,8 @@ def _signature(node: s.Function, scope: Expressions) -> Signature:
     result = scope.type(node.result) if node.result else t.VOID
     passed = [type_.element if type_.kind == "pointer" else type_ for type_ in parameters]
     for type_ in [*passed, result]:
+        if type_.kind in ("texture", "image") and not scope.support.subset:
+            continue
         if type_ is not t.VOID and (not type_.size or type_.overridden):
             fix = "use the module-scope variable directly"
             raise WgslError(f"a function cannot take or return {type_}", fix)
@@ -189,5 +201,8 @@ def _check_layout(type_: Type, uniform: bool, seen: set[str]) -> None:
         fix = "use scalars, vectors and `array<vec4<T>, N>` with a 32-bit T"
         raise WgslError(f"{type_} would be laid out differently in a GLSL uniform", fix)
     seen.add(type_.name)
-    for part in [type_.element] if type_.kind == "array" else type_.members.values():
+    parts = [type_.element] if type_.kind == "array" else list(type_.members.values())
+    if len(parts) > 1 and parts[1].align == 16:  # so the first is padded alike in both
+        parts[:1] = parts[0].members.values() or parts[:1]
+    for part in parts:
         _check_layout(part, uniform, seen)

@@ -1,15 +1,12 @@
-"""What the entry point needs: its size, its inputs, and zeroed workgroup memory."""
+"""What the entry point needs: its size and its inputs."""
 
 import math
 
 from . import syntax as s
 from . import types as t
-from .constructors import zero
 from .errors import WgslError
 from .expressions import Expressions
 from .intrinsics import SUBGROUP_EXTENSION
-from .names import OWN, glsl_name
-from .support import Support
 from .types import Type
 from .values import Value, call, convert
 
@@ -61,30 +58,3 @@ def _input(field: s.Field, type_: Type, scope: Expressions) -> Value:
             return convert(Value(t.PREDECLARED[_INPUTS[name][0]], _INPUTS[name][1]), type_)
     fix = "mark it `@builtin(...)` with one of " + ", ".join(_INPUTS)
     raise WgslError(f"`{field.name}` is not an input of a compute shader", fix, field.line)
-
-
-def zero_workgroup(support: Support, variables: list[Value], threads: str) -> list[str]:
-    """Every invocation clears its share, then waits for the others."""
-    lines = []
-    for variable in variables:
-        parts = {f"{variable.text}.{glsl_name(k)}": v for k, v in variable.type.members.items()}
-        for place, type_ in (parts or {variable.text: variable.type}).items():
-            lines += _clear(support, place, type_, threads)
-    return ["// WGSL's workgroup memory starts at zero.", *lines, "barrier();"] if lines else []
-
-
-def _clear(support: Support, place: str, type_: Type, threads: str) -> list[str]:
-    if type_.kind != "array":
-        return [f"if (gl_LocalInvocationIndex == 0u) {place} = {zero(support, type_).text};"]
-    i, whole, counts = f"{OWN}i", type_, []
-    while type_.kind == "array":
-        counts.append(type_.count)
-        type_ = type_.element
-    for axis, count in enumerate(counts):
-        stride = math.prod(counts[axis + 1 :])
-        place += f"[{i}{f' / {stride}u' if stride > 1 else ''}{f' % {count}u' if axis else ''}]"
-    total = f"{math.prod(counts)}u"
-    if whole.overridden:
-        total = _product([f"uint({whole.dimensions[1:].partition(']')[0]})"], math.prod(counts[1:]))
-    header = f"for (uint {i} = gl_LocalInvocationIndex; {i} < {total}; {i} += {threads}) {{"
-    return [header, f"  {place} = {zero(support, type_).text};", "}"]

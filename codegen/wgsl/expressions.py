@@ -12,7 +12,7 @@ from . import types as t
 from .builtins import NUMERIC, expect_count
 from .constructors import bitcast, construct, infer
 from .errors import WgslError, located
-from .intrinsics import INTRINSICS
+from .intrinsics import INTRINSICS, WGPU_ONLY
 from .names import glsl_name
 from .operators import binary, unary
 from .support import Support
@@ -43,6 +43,7 @@ class Globals(Protocol):
     overrides: dict[str, tuple[int, Any]]  # the id and default value, by GLSL name
     words: set[str]  # every token of the source
     spellings: set[str]  # the GLSL names of the declarations
+    values: dict[int, Value] | None  # of each expression and local, by the `id` of its node
 
     def resolve(self, name: str) -> Symbol | None: ...
 
@@ -51,6 +52,7 @@ class Expressions:
     def __init__(self, module: Globals) -> None:
         self.module = module
         self.support = module.support
+        self.values = module.values
         self.locals: dict[str, Value] = {}
         self.uses: dict[str, None] = {}
         self.effects = False  # anything so far had some
@@ -153,10 +155,13 @@ class Expressions:
 
     def value(self, node: s.Node) -> Value:
         try:
-            return _EVALUATE[type(node)](self, node)
+            value = _EVALUATE[type(node)](self, node)
         except WgslError as error:
             error.line = error.line or node.line
             raise
+        if self.values is not None:
+            self.values[id(node)] = value
+        return value
 
     def literal(self, node: s.Literal) -> Value:
         return literal(node.text)
@@ -173,7 +178,8 @@ class Expressions:
             left, right = value, self.value(operand)
             value = binary(self.support, left, operator, right)
             if operator == "%" and value.data is None and self.at_run_time:
-                self.support.remainders.note(left, right, node.marks[0], *node.marks[at : at + 2])
+                marks = node.marks[0], *node.marks[at : at + 2]
+                self.support.respellings.remainder(left, right, *marks)
         return value
 
     def unary(self, node: s.Unary) -> Value:
@@ -241,7 +247,10 @@ class Expressions:
         symbol = self.lookup(name)
         if name == "bitcast" and len(callee.template) == 1:
             expect_count(name, arguments, 1)
-            return bitcast(self.support, self.type(callee.template[0]), arguments[0])
+            value = bitcast(self.support, self.type(callee.template[0]), arguments[0])
+            in_const = not self.at_run_time
+            self.support.respellings.bitcast(node, arguments[0], value, in_const=in_const)
+            return value
         if callee.template:
             symbol = self.type(callee)
         elif symbol is None and (name == "array" or name in t.SHAPES):
@@ -261,6 +270,8 @@ class Expressions:
             value = call(symbol.result, symbol.name, *arguments, effects=symbol.effects)
         elif symbol is None and name in _BUILTINS:
             value = _BUILTINS[name](self.support, name, arguments)
+        elif symbol is None and name in WGPU_ONLY and not self.support.subset:
+            value = Value(WGPU_ONLY[name], name, effects=True)
         else:
             raise self.unknown(name, "function", [*_BUILTINS, *t.PREDECLARED])
         self.effects |= value.effects

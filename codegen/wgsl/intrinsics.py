@@ -53,7 +53,7 @@ def _subgroup(support: Support, name: str, arguments: list[Value]) -> Value:
         result = t.BOOL if extension == "vote" else t.vector("u32", 4)
     elif not result.plain or (name[8:] in ("And", "Or", "Xor") and result.scalar in t.FLOATS):
         raise not_for(name, result)
-    if takes_lane and name.endswith("Broadcast") and arguments[1].data is None:
+    if takes_lane and name.endswith("Broadcast") and arguments[1].data is None and support.subset:
         raise WgslError(f"`{name}` needs a constant lane", "use `subgroupShuffle`")
     support.extensions.add(SUBGROUP_EXTENSION + extension)
     if result.scalar == "f16":
@@ -65,6 +65,7 @@ def _subgroup(support: Support, name: str, arguments: list[Value]) -> Value:
 def _elect(support: Support, name: str, arguments: list[Value]) -> Value:
     expect_count(name, arguments, 0)
     support.extensions.add(SUBGROUP_EXTENSION + "basic")
+    support.respellings.elect()
     return call(t.BOOL, name, effects=True)
 
 
@@ -148,6 +149,9 @@ def _texture(support: Support, name: str, arguments: list[Value]) -> Value:
     return call(t.vector("u32", sides), f"uvec{sides}", size)
 
 
+SUBGROUP_FUNCTIONS = frozenset([*_SUBGROUP, "subgroupElect", "subgroupBarrier"])
+#: The result of each function that wgpu has and the subset does not.
+WGPU_ONLY = {"textureBarrier": t.VOID, "subgroupBarrier": t.VOID, "textureNumLevels": t.U32}
 INTRINSICS = {
     **dict.fromkeys(_SUBGROUP, _subgroup),
     **dict.fromkeys(_BARRIERS, _barrier),

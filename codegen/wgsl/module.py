@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 
-from . import barriers
+from . import barriers, zeroing
 from . import syntax as s
 from . import types as t
 from .declarations import Declarations
-from .entry import builtin_input, workgroup_size, zero_workgroup
+from .entry import builtin_input, workgroup_size
 from .errors import WgslError, located
 from .expressions import Expressions, Signature
 from .lexer import tokenize
@@ -25,7 +26,7 @@ _ENABLES = {
 @dataclass(frozen=True)
 class Translation:
     glsl: str
-    wgsl: str  # the source, respelt where wgpu would get it wrong
+    wgsl: str  # the source, respelt where wgpu would refuse it or get it wrong
     workgroup_bytes: int  # as WebGPU counts them, with overrides at their defaults
 
 
@@ -34,57 +35,82 @@ def translate(
     *,
     foreign: Mapping[str, str] = MappingProxyType({}),
     extensions: Sequence[str] = (),
-    settled: Collection[str] = (),
+    uninitialized: Collection[str] = (),
 ) -> Translation:
     """Translate a compute shader to GLSL for Vulkan 1.1, or raise `WgslError`.
 
     `foreign` maps a function's name to GLSL that takes its place. That text comes after everything
     but its callers, so it can use the rest of the shader. `extensions` are required on top of those
-    that the translation needs. Workgroup variables named in `settled` are not zeroed.
+    that the translation needs. The workgroup variables in `uninitialized` are not zeroed.
     """
-    tokens = tokenize(source)
-    module = _Module(parse(tokens), set(tokens.texts), foreign)
-    translation = module.translate(source, extensions, settled)
+    analysis = Analysis(source, foreign=foreign, uninitialized=uninitialized)
+    glsl = analysis.glsl(extensions)
     if "Barrier" in source or "workgroupUniformLoad" in source:
-        barriers.check(module.functions)
-    return translation
+        barriers.check(analysis.functions)
+    size = sum(t.round_up(variable.type.size, 16) for variable in analysis.shared.values())
+    return Translation(glsl, analysis.support.respellings.apply(source), size)
 
 
-class _Module(Declarations):
-    def __init__(self, nodes: list[s.Node], words: set[str], foreign: Mapping[str, str]) -> None:
+def respell(source: str) -> str:
+    """The `wgsl` of a translation alone, for which the shader may use what only wgpu runs."""
+    return Analysis(source, subset=False).support.respellings.apply(source)
+
+
+class Analysis(Declarations):
+    """One walk over a shader, which gives every expression its type and every function its GLSL.
+
+    With `record`, `values` keeps what was found for each expression. Without `subset`, functions
+    that the entry point does not reach are passed over.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        *,
+        foreign: Mapping[str, str] = MappingProxyType({}),
+        uninitialized: Collection[str] = (),
+        subset: bool = True,
+        record: bool = False,
+    ) -> None:
+        tokens = tokenize(source)
+        nodes = parse(tokens)
         # The comment that opens the source is about all of it, not about its first declaration.
         self.heading: list[str] = []
         if nodes and isinstance(first := nodes[0], s.Comment):
             self.heading, nodes = first.lines, nodes[1:]
-        super().__init__(nodes, words)
-        self.nodes = nodes
+        super().__init__(nodes, set(tokens.texts), subset=subset)
+        self.values = {} if record else None
         self.foreign = foreign
         self.functions = {node.name: node for node in nodes if isinstance(node, s.Function)}
         self.signatures: dict[str, Signature] = {}
-
-    def translate(
-        self, source: str, extensions: Sequence[str], settled: Collection[str]
-    ) -> Translation:
-        for node in self.nodes:
+        self.walked: list[s.Function] = []
+        self.texts: dict[str, str] = {}
+        for node in nodes if subset else ():
             self.declare(node)
-        entry = self.entry_point()
-        texts = {}
-        for name, function in self.functions.items():
-            if function is not entry:
-                with located(function.line):
-                    texts[name] = self.function(function)
-        with located(entry.line):
-            layout, threads = workgroup_size(entry, Expressions(self))
-            body, inputs = self.body(entry)
+        self.entry = self.entry_point()
+        for function in self.functions.values() if subset else ():
+            if function is not self.entry:
+                self.texts[function.name] = self.function(function)
+        with located(self.entry.line):
+            self.layout, threads = workgroup_size(self.entry, Expressions(self))
+            body, inputs = self.body(self.entry)
+            for caller in () if subset else self.walked:  # the list grows as they are reached
+                for name in self.signatures[caller.name].uses:
+                    if name in self.functions and name not in self.signatures:
+                        self.function(self.functions[name])
             # What foreign text uses cannot be seen, so it counts as using everything.
-            reached = self.in_order(self.functions if self.foreign else [entry.name])
+            reached = self.in_order(self.functions if foreign else [self.entry.name])
             used = {name for function in reached for name in self.signatures[function].uses}
-            shared = [v for name, v in self.workgroup.items() if name in used or self.foreign]
-            done = [self.workgroup.get(name) for name in settled]
-            unset = [variable for variable in shared if variable not in done]
-            opening = [*inputs, *zero_workgroup(self.support, unset, threads)]
-        main = ["void main() {", *(f"  {line}" for line in opening), *body, "}"]
+            self.shared = {n: v for n, v in self.workgroup.items() if n in used or foreign}
+            unset = {n: v for n, v in self.shared.items() if n not in uninitialized}
+            opening = [*inputs, *zeroing.in_glsl(self.support, list(unset.values()), threads)]
+        self.main = ["void main() {", *(f"  {line}" for line in opening), *body, "}"]
+        respellings = self.support.respellings
+        respellings.entry_point(self.entry)
+        if types := {name: variable.type for name, variable in unset.items()}:
+            respellings.add("zero", 0, partial(zeroing.in_wgsl, self, self.entry, types))
 
+    def glsl(self, extensions: Sequence[str]) -> str:
         declarations = self.support.declarations
         for index in self.writable_buffers if self.support.coherent else []:
             declarations[index] = declarations[index].replace("std430) ", "std430) coherent ")
@@ -92,15 +118,13 @@ class _Module(Declarations):
         sections = [
             "\n".join(["#version 450", *(f"#extension {name} : require" for name in required)]),
             "\n".join(self.heading),
-            layout,
+            self.layout,
             *self.support.helpers,
             "\n".join(declarations),
-            *(texts[name] for name in self.emitted(entry)),
-            "\n".join([*self.comments[entry.name], *main]),
+            *(self.texts[name] for name in self.emitted(self.entry)),
+            "\n".join([*self.comments[self.entry.name], *self.main]),
         ]
-        size = sum(t.round_up(variable.type.size, 16) for variable in shared)
-        glsl = "\n\n".join(filter(None, sections)) + "\n"
-        return Translation(glsl, self.support.remainders.spell_out(source), size)
+        return "\n\n".join(filter(None, sections)) + "\n"
 
     def declare(self, node: s.Node) -> None:
         if isinstance(node, s.Enable):
@@ -123,7 +147,7 @@ class _Module(Declarations):
             fix = "mark exactly one function `@compute`"
             line = entries[1].line if entries else 1
             raise WgslError(f"the shader has {len(entries)} entry points", fix, line)
-        for node in self.functions.values():
+        for node in self.functions.values() if self.support.subset else ():
             if "vertex" in node.attributes or "fragment" in node.attributes:
                 raise WgslError("only compute shaders are supported", "remove it", node.line)
         entry = entries[0]
@@ -138,14 +162,18 @@ class _Module(Declarations):
     def function(self, node: s.Function) -> str:
         if node.name in self.foreign:
             return "\n".join([*self.comments[node.name], self.foreign[node.name]])
+        with located(node.line):
+            lines, parameters = self.body(node)
         signature = self.signatures[node.name]
-        lines, parameters = self.body(node)
         header = f"{signature.result.glsl} {signature.name}({', '.join(parameters)}) {{"
         return "\n".join([*self.comments[node.name], header, *lines, "}"])
 
     def body(self, node: s.Function) -> tuple[list[str], list[str]]:
         """A function's lines, and the declarations of its parameters."""
+        self.declare(node)
+        self.walked.append(node)
         signature = self.signatures[node.name]
+        self.support.respellings.function(node, signature.result)
         body = Body(self, signature.result)
         parameters = []
         for field, type_ in zip(node.parameters, signature.parameters, strict=True):
@@ -157,7 +185,7 @@ class _Module(Declarations):
             else:
                 # Without `const`, glslang reads a variable only after the later arguments have run.
                 parameters.append(("inout " if by_reference else "const ") + type_.declare(name))
-            body.bind(field.name, Value(type_, name, space="function" if by_reference else ""))
+            body.bind(field, Value(type_, name, space="function" if by_reference else ""))
             body.effects |= by_reference
         body.statements(node.body)
         signature.effects, signature.uses = body.effects, body.uses

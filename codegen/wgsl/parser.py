@@ -93,10 +93,12 @@ class _ExpressionParser(_Cursor):
             marks.append(self.at)
             self.at += 1
             rest.append((operator, self.expression(precedence, in_template)))
-        return s.Chain(first.line, first, rest, [*marks, self.at]) if rest else first
+        if not rest:
+            return first
+        return s.Chain(first.line, first, rest, [*marks, self.at], span=(marks[0], self.at))
 
     def operand(self) -> s.Node:
-        depth = self.depth
+        depth, start = self.depth, self.at
         self.descend()
         text, line = self.texts[self.at], self.lines[self.at]
         node: s.Node
@@ -106,6 +108,7 @@ class _ExpressionParser(_Cursor):
             following = self.texts[self.at]
             if following == "<" and _TEMPLATED.fullmatch(text) and text not in self.hidden:
                 name.template = self.template()
+            name.span = start, self.at
             if self.accept("("):
                 node = s.Call(line, name, self.listed(self.expression, ")"))
         elif text[:1].isdigit() or text[1:2].isdigit() or text in ("true", "false"):
@@ -119,6 +122,7 @@ class _ExpressionParser(_Cursor):
             node = s.Unary(line, text, self.operand())
         else:
             raise self.unexpected("an expression")
+        node.span = start, self.at
         while (text := self.texts[self.at]) == "[" or text == ".":
             self.descend()
             self.at += 1
@@ -127,11 +131,15 @@ class _ExpressionParser(_Cursor):
             else:
                 node = s.Index(line, node, self.expression())
                 self.expect("]")
+            node.span = start, self.at
         self.depth = depth
         return node
 
     def type(self) -> s.Name:
-        return s.Name(self.line, self.name(), self.template())
+        start = self.at
+        node = s.Name(self.line, self.name(), self.template())
+        node.span = start, self.at
+        return node
 
     def template(self) -> list[s.Node]:
         arguments: list[s.Node] = []
@@ -211,7 +219,7 @@ class _Parser(_ExpressionParser):
 
     def function(self, line: int, attributes: s.Attributes) -> s.Function:
         outer, self.hidden = self.hidden, set(self.hidden)
-        name = self.name()
+        start, name = self.at, self.name()
         self.expect("(")
         parameters = self.listed(self.field, ")")
         self.hidden.update(filter(_TEMPLATED.fullmatch, (field.name for field in parameters)))
@@ -221,7 +229,7 @@ class _Parser(_ExpressionParser):
             result = self.type()
         body = self.block()
         self.hidden = outer
-        return s.Function(line, name, parameters, result, body, attributes)
+        return s.Function(line, name, parameters, result, body, attributes, span=(start, self.at))
 
     def field(self) -> s.Field:
         attributes = self.attributes()
@@ -295,12 +303,12 @@ class _Parser(_ExpressionParser):
             self.expect("=")
             return s.Assign(line, None, "=", self.expression())
         start, target = self.at, self.operand()
-        middle, operator = self.at, self.texts[self.at]
+        operator = self.texts[self.at]
         if operator in _ASSIGNMENTS:
             self.at += 1
-            return s.Assign(line, target, operator, self.expression(), (start, middle, self.at))
+            return s.Assign(line, target, operator, self.expression(), span=(start, self.at))
         if self.accept("++") or self.accept("--"):
-            return s.Assign(line, target, operator, s.Literal(line, "1"))
+            return s.Assign(line, target, operator, s.Literal(line, "1"), span=(start, self.at))
         if not isinstance(target, s.Call):
             raise self.unexpected("an assignment or a call")
         return target

@@ -46,9 +46,11 @@ class Body(Expressions):
         self.taken.add(glsl)
         return glsl
 
-    def bind(self, name: str, value: Value) -> None:
-        self.scope[name] = self.locals.get(name)
-        self.locals[name] = value
+    def bind(self, node: s.Declaration, value: Value) -> None:
+        self.scope[node.name] = self.locals.get(node.name)
+        self.locals[node.name] = value
+        if self.values is not None:
+            self.values[id(node)] = value
 
     def define(self, name: str, value: Value) -> None:
         if self.hoisted is None:
@@ -106,6 +108,7 @@ class Body(Expressions):
         if value is None:
             assert node.type
             value = zero(self.support, self.type(node.type))
+            self.support.respellings.unset_local(node.type)
         name = self.local_name(node.name)
         if value.type.kind == "pointer" and node.keyword == "let" and node.value:
             value = self.pinned(node.value)  # a pointer is another name for its place
@@ -120,7 +123,7 @@ class Body(Expressions):
         else:
             self.define(name, value)
             value = Value(value.type, name, space="function" if node.keyword == "var" else "")
-        self.bind(node.name, value)
+        self.bind(node, value)
 
     def pinned(self, node: s.Node) -> Value:
         """A place with its indices worked out now, so that its text can be used again."""
@@ -153,7 +156,8 @@ class Body(Expressions):
         _, value, result = operands(target, operator, value)
         convert(Value(result, ""), target.type)
         if operator == "%":
-            self.support.remainders.note(target, value, *node.marks)
+            start, end = node.span
+            self.support.respellings.remainder(target, value, start, node.target.span[1], end)
         if node.operator in ("++", "--"):
             self.emit(f"{target.text}{node.operator};")
         elif not value.effects and (safe := native_operand(target, operator, value)):

@@ -5,7 +5,7 @@ from string import Template
 
 from . import types as t
 from .names import OWN
-from .remainders import Remainders
+from .respelling import Respellings
 from .types import Type
 from .values import Value, call
 
@@ -57,13 +57,14 @@ _HELPERS = {
 
 
 class Support:
-    def __init__(self) -> None:
+    def __init__(self, *, subset: bool = True) -> None:
+        self.subset = subset  # refuse what GLSL cannot express; else the GLSL is of no use
         self.extensions: set[str] = set()
         self.helpers: dict[str, None] = {}  # their text, in the order of first use
         self.declarations: list[str] = []  # at module scope, each after those that it uses
         self.zeros: dict[str, str] = {}  # the function that makes the zero of a large type
         self.coherent = False  # invocations pass data to each other through storage buffers
-        self.remainders = Remainders()
+        self.respellings = Respellings()
         self._serial = 0
 
     def fresh(self, stem: str) -> str:

@@ -1,11 +1,13 @@
 """The syntax tree. Types are expressions too, as in WGSL's own grammar."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
 class Node:
     line: int
+    # The tokens of an expression with its brackets, an assignment, or a function from its name on.
+    span: tuple[int, int] = field(default=(0, 0), kw_only=True)
 
 
 @dataclass(slots=True)
@@ -115,7 +117,6 @@ class Assign(Node):
     target: Node | None  # None for `_`
     operator: str  # `=`, `+=` and so on, `++` or `--`
     value: Node
-    marks: tuple[int, ...] = ()  # in tokens: its start, its operator, and its end
 
 
 @dataclass(slots=True)

@@ -53,6 +53,20 @@ class Type:
         return self.inner or self
 
     @property
+    def override(self) -> str:
+        """The GLSL name of the override that gives an array's length."""
+        return self.dimensions[1:].partition("]")[0]
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """Where each member of a struct starts."""
+        found, end = {}, 0
+        for name, member in self.members.items():
+            found[name] = round_up(end, member.align)
+            end = found[name] + member.size
+        return found
+
+    @property
     def plain(self) -> bool:
         return self.kind == "scalar" or self.kind == "vector"
 

@@ -92,6 +92,7 @@ def _scores_2(e: r.Env) -> list[float]:
     fills_3 = t10 >= t13
     t14 = t11 + 8 / (8 if fills_3 else -8)
     t15 = bits == 8
+    features = device.features
     if t1:
         scores[8] = 10.0  # tiled
         scores[16] = -1e+30  # staged
@@ -108,34 +109,35 @@ def _scores_2(e: r.Env) -> list[float]:
             scores[5] = t9  # vector
             scores[6] = t12  # vector
             scores[7] = t14  # vector
-    if 'cooperative_matrix' in device.features:
-        matrix_sizes = device.matrix_sizes
-        t16 = 8 in matrix_sizes
-        t17 = device.min_subgroup_size == device.subgroup_size
-        fills_4 = M >= 32 and M * N >= t4
-        t18 = device.kind == 'cpu'
-        t19 = float(5 if t18 else 28 + (2 if fills_4 else -2))
-        t20 = 16 in matrix_sizes
-        fills_5 = M >= 64 and M * N >= t13
-        t21 = float(5 if t18 else 36 + (2 if fills_5 else -2))
-        fills_6 = M >= 128 and M * N >= 16384 * multiprocessors
-        t22 = float(5 if t18 else 36 + (4 if fills_6 else -4))
-        if t1:
-            if t16:
-                if t17:
-                    scores[10] = t19  # fragments
-            if t20:
-                if t17:
-                    scores[11] = t21  # fragments
-                    scores[12] = t22  # fragments
-        if t15:
-            if t16:
-                if t17:
-                    scores[13] = t19  # fragments
-            if t20:
-                if t17:
-                    scores[14] = t21  # fragments
-                    scores[15] = t22  # fragments
+    if 'cooperative_matrix' in features:
+        if 'subgroups' in features:
+            matrix_sizes = device.matrix_sizes
+            t16 = 8 in matrix_sizes
+            t17 = device.min_subgroup_size == device.subgroup_size
+            fills_4 = M >= 32 and M * N >= t4
+            t18 = device.kind == 'cpu'
+            t19 = float(5 if t18 else 28 + (2 if fills_4 else -2))
+            t20 = 16 in matrix_sizes
+            fills_5 = M >= 64 and M * N >= t13
+            t21 = float(5 if t18 else 36 + (2 if fills_5 else -2))
+            fills_6 = M >= 128 and M * N >= 16384 * multiprocessors
+            t22 = float(5 if t18 else 36 + (4 if fills_6 else -4))
+            if t1:
+                if t16:
+                    if t17:
+                        scores[10] = t19  # fragments
+                if t20:
+                    if t17:
+                        scores[11] = t21  # fragments
+                        scores[12] = t22  # fragments
+            if t15:
+                if t16:
+                    if t17:
+                        scores[13] = t19  # fragments
+                if t20:
+                    if t17:
+                        scores[14] = t21  # fragments
+                        scores[15] = t22  # fragments
     return scores
 
 
@@ -996,7 +998,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('bits == 4', _vector_when_1),
             ('size in device.matrix_sizes', _fragments_when_1),
@@ -1029,7 +1031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('bits == 4', _vector_when_1),
             ('size in device.matrix_sizes', _fragments_when_3),
@@ -1062,7 +1064,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 4, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('bits == 4', _vector_when_1),
             ('size in device.matrix_sizes', _fragments_when_3),
@@ -1095,7 +1097,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 8, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('bits == 8', _vector_when_3),
             ('size in device.matrix_sizes', _fragments_when_1),
@@ -1128,7 +1130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 2, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('bits == 8', _vector_when_3),
             ('size in device.matrix_sizes', _fragments_when_3),
@@ -1161,7 +1163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='fragments',
         axes={'dtype': 'f16', 'bits': 8, 'size': 16, 'span': 4, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16'),
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('bits == 8', _vector_when_3),
             ('size in device.matrix_sizes', _fragments_when_3),

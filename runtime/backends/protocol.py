@@ -26,7 +26,9 @@ class DeviceInfo:
     vendor: str  # nvidia, amd, intel, apple, arm, qualcomm, imagination, mesa, google or other
     kind: str  # discrete, integrated, cpu or other
     # Those enabled, of: f16 (16-bit storage and arithmetic), subgroups (basic, vote, arithmetic,
-    # ballot, shuffle, quad), cooperative_matrix, cooperative_matrix2, timestamps.
+    # ballot, shuffle, quad), cooperative_matrix, cooperative_matrix2, timestamps. Vulkan also has
+    # int8, int16, int64, f64, dot_product, int64_atomics, f32_atomics, clustered_subgroups and
+    # memory_model.
     features: frozenset[str]
     subgroup_size: int  # the most lanes that a subgroup has in our pipelines; 0 with no subgroups
     min_subgroup_size: int  # the fewest; the same wherever the backend can pin the size

@@ -120,8 +120,9 @@ class Catalog:
                     rendered.append((prospect, model, shaders))
         jobs = [binaries.Job(s.source, None, True) for _, _, shaders in rendered for s in shaders]
         results = dict(binaries.build_all(jobs))
+        stopped = binaries.Failure("", 0, "the build stopped at an earlier shader")
         for prospect, model, shaders in rendered:
-            outcomes = [results[shader.source.name] for shader in shaders]
+            outcomes = [results.get(shader.source.name, stopped) for shader in shaders]
             done = tuple(item for item in outcomes if isinstance(item, binaries.Binary))
             if causes := [item.cause for item in outcomes if isinstance(item, binaries.Failure)]:
                 yield model.name, causes[0]

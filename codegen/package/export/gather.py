@@ -8,7 +8,7 @@ from itertools import starmap
 from pathlib import Path
 
 from shaderloom.codegen import model
-from shaderloom.codegen.compilers import shaderc
+from shaderloom.codegen.compilers import binaries
 from shaderloom.codegen.compilers.errors import CompileError, ToolMissing
 from shaderloom.codegen.emit.describe import describe
 from shaderloom.codegen.emit.python.registry import Built
@@ -146,7 +146,7 @@ def retarget(library: model.Library, vulkan: str) -> model.Library:
         if step.vulkan == vulkan:
             continue
         try:
-            spirv = shaderc.compile_glsl(code[step.name].glsl, vulkan)
+            spirv = binaries.compile_glsl(code[step.name].glsl, vulkan, trusted=True)
         except ToolMissing as missing:
             cause = f"building {step.name} for Vulkan {vulkan} needs {missing.tool}"
             raise fail(None, cause, missing.fix) from None

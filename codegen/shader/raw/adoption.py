@@ -13,22 +13,24 @@ from shaderloom.codegen.shader.source import Binding, Shader, Source, header, vu
 from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.codegen.spec.signatures import collecting
 from shaderloom.codegen.spec.variants import Operand, Step, Variant, workgroup_symbol
+from shaderloom.codegen.spirv import bounds
+from shaderloom.codegen.spirv.module import Module
 from shaderloom.codegen.wgsl import WgslError
 
-from . import interface, spirv, wgsl
-from .interface import Constant, Interface, Member, Resource, Unsupported
-from .text import Text, portable, read_only
+from . import interface, spirv_interface, wgsl_interface
+from .interface import Interface, Member, Resource, SpecConstant, Unsupported
+from .text import RawText, portable, read_only
 
 FIELDS = ("bindings", "block", "constants", "defines")
 
 
-def adopt(variant: Variant, step: Step, text: Text) -> Shader:
+def adopt(variant: Variant, step: Step, text: RawText) -> Shader:
     """The shader of a step. That of GLSL is whole once its `finish` has seen the SPIR-V."""
     return _Adoption(variant, step, text).start()
 
 
 class _Adoption:
-    def __init__(self, variant: Variant, step: Step, text: Text) -> None:
+    def __init__(self, variant: Variant, step: Step, text: RawText) -> None:
         self.variant, self.step, self.model = variant, step, step.model
         self.at = partial(variant.place, *step.keys)
         self.text = portable(text, self._defines(text.language))
@@ -49,8 +51,10 @@ class _Adoption:
         sides = tuple(side.value if side.static else None for side in step.workgroup or ())
         # What is built into the binaries is in the text too, so that the key covers it.
         built_in = [f"{key} = {value}" for key, value in frozen.items() if value is not None]
-        built_in += [f"workgroup = {sides}"] * (bool(sides) and None not in sides)
-        self.header += f"// {', '.join(built_in)}\n" * bool(built_in)
+        if sides and None not in sides:
+            built_in.append(f"workgroup = {sides}")
+        if built_in:
+            self.header += f"// {', '.join(built_in)}\n"
         if self.text.language == "wgsl":
             found = self._read_wgsl()
             for resource in found.resources:
@@ -59,17 +63,19 @@ class _Adoption:
             found = self._read_wgsl()
         self.text = self.text.inserted(0, [*self.header.splitlines(), ""])
         code, is_wgsl = self.text.code, self.text.language == "wgsl"
-        matrices = {"cooperative_matrix"} if "_cooperative_matrix" in code else set()
-        vulkan = vulkan_version({*self.variant.model.requires, *matrices})
         source = Source(
-            step.name, self.header, code * is_wgsl, None, (), vulkan,
-            glsl=None if is_wgsl else code, by_naga=model.wgsl and not is_wgsl,
-            constants=frozen, sides=sides,
-        )  # fmt: skip
+            name=step.name,
+            header=self.header,
+            wgsl=code if is_wgsl else "",
+            glsl=None if is_wgsl else code,
+            vulkan=vulkan_version({*self.variant.model.requires, *self.text.extensions}),
+            by_naga=model.wgsl and not is_wgsl,
+            constants=frozen,
+            sides=sides,
+        )
         shader = Shader(
-            source, step, step.scope, (), (), "<", (), (), False, (), frozenset(), 0,
-            self.text.locate, raw=True,
-        )  # fmt: skip
+            source=source, step=step, scope=step.scope, locate=self.text.locate, raw=True
+        )
         if is_wgsl:
             return self._bind(shader, found)
         return replace(shader, finish=partial(self._finish, shader))
@@ -90,7 +96,7 @@ class _Adoption:
 
     def _read_wgsl(self) -> Interface:
         try:
-            return wgsl.read(self.text.code)
+            return wgsl_interface.read(self.text.code)
         except WgslError as error:
             raise fail(self.text.locate(error.line), error.message, error.fix) from None
         except Unsupported as error:
@@ -98,9 +104,11 @@ class _Adoption:
 
     def _finish(self, shader: Shader, code: bytes) -> Shader:
         try:
-            return self._bind(shader, spirv.Module(code).interface())
+            found = spirv_interface.read(Module(code))
         except Unsupported as error:
             raise fail(self.text.find(error.word), error.cause, error.fix) from None
+        own = tuple(member for member in found.members if member.name != bounds.MEMBER)
+        return self._bind(shader, replace(found, members=own))
 
     def _bind(self, shader: Shader, found: Interface) -> Shader:
         known = {
@@ -129,10 +137,18 @@ class _Adoption:
                 members.append(self._member(member, scope))
         for constant in found.constants:
             with collecting(problems):
+                key = _key(self.given, constant.id, [constant.name])
+                if constant.needs_value and not (
+                    self.step.workgroup if constant.id in ids else key
+                ):
+                    field = "workgroup" if constant.id in ids else "constants"
+                    cause = f"the override `{constant.name}` has no value"
+                    fix = f"give it a default, or set it with `{field}:`"
+                    raise fail(self.text.find(constant.name), cause, fix)
                 if constant.id in ids:
                     value = sized.use.members["xyz"[ids.index(constant.id)]]
                     constants[constant.id] = Param(constant.name, constant.type, value)
-                elif key := _key(self.given, constant.id, [constant.name]):
+                elif key:
                     constants[constant.id] = self._constant(constant, key)
         with collecting(problems):
             texts = (*(self.model.grid or ()), "1", "1")[:3]
@@ -226,7 +242,7 @@ class _Adoption:
         _check_type(name, value, member.type, count if member.listed else None, place)
         return Param(name, member.type, value, count if member.listed else None)
 
-    def _constant(self, constant: Constant, key: str) -> Param:
+    def _constant(self, constant: SpecConstant, key: str) -> Param:
         value, place = params.numbered(self.given[key]), self.at("constants", key)
         if constant.type not in ("u32", "i32", "f32", "bool"):
             raise fail(place, f"`{key}` is {constant.type}, and constants are 32-bit numbers")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from shaderloom.codegen.shader.params import padding
 from shaderloom.runtime.formats import DTYPES, LAYOUTS
 
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
@@ -40,10 +41,13 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Constant:
+class SpecConstant:
+    """A specialization constant, which WGSL calls an override."""
+
     id: int
     name: str
     type: str
+    needs_value: bool = False  # it is used, and has no default
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Interface:
     resources: tuple[Resource, ...]  # by binding
     block_binding: int | None
     members: tuple[Member, ...]  # by offset
-    constants: tuple[Constant, ...]
+    constants: tuple[SpecConstant, ...]
     workgroup: tuple[int, ...]  # with its constants at their defaults
     workgroup_ids: tuple[int | None, ...]  # the constant that sets each side
     workgroup_bytes: int
@@ -80,9 +84,9 @@ def packing(members: Iterable[Member]) -> str:
     text, end = "<", 0
     for item in members:
         for offset in item.offsets:
-            text += f"{offset - end}x" * (offset > end) + _CODES[item.type]
+            text += padding(max(offset - end, 0)) + _CODES[item.type]
             end = offset + 4
-    return text + f"{-end % 16}x" * bool(end % 16)
+    return text + padding(-end % 16)
 
 
 def mismatch(resource: Resource, dtype: str, layout: str) -> str | None:

@@ -5,72 +5,72 @@ Every line keeps a way back to the file and line that its author wrote.
 
 import itertools
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from shaderloom.codegen.errors import Place, fail
 from shaderloom.codegen.spec.documents import read_text
+from shaderloom.codegen.wgsl import Editor
 
 #: Where a push-constant block goes. As a uniform it runs in browsers, and a recorded graph can
 #: change it.
 PUSH_BINDING = 63
 MAX_LINES = 100_000
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_ENTRY = {"glsl": re.compile(r"\bvoid\s+main\s*\("), "wgsl": re.compile(r"@compute\b")}
-_INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
-_ONCE = re.compile(r"^\s*#\s*pragma\s+once\b", re.MULTILINE)
-_PUSH = re.compile(r"\blayout\s*\([^()]*\bpush_constant\b[^()]*\)")
-_DECLARATION = re.compile(r"(?:\blayout|@binding|\bstruct)\b[^;{]*(?:\{[^}]*\}[^;\n]*)?")
-_SAMPLER = re.compile(r"\b([iu]?)sampler([23]D)\b")
+_ENTRY = {"glsl": ("void", "main", "("), "wgsl": ("@", "compute")}
+#: A texel is fetched, never filtered, so each sampler's type becomes that of its texture.
+_SAMPLERS = {
+    f"{scalar}sampler{sides}D": f"{scalar}texture{sides}D"
+    for scalar in ("", "i", "u")
+    for sides in (2, 3)
+}
 
 Locate = Callable[[], Place]
 
 
-def blank_comments(text: str) -> str:
-    return _COMMENT.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
-
-
 @dataclass(frozen=True)
-class Text:
+class RawText:
     language: str
     code: str
     path: Path
     origins: tuple[Locate, ...]  # of each line
 
+    def editor(self) -> Editor:
+        return Editor(self.code, self.language)
+
     @property
     def has_entry(self) -> bool:
-        return bool(_ENTRY[self.language].search(blank_comments(self.code)))
+        return self.editor().has(*_ENTRY[self.language])
+
+    @property
+    def extensions(self) -> list[str]:
+        """Those that GLSL names in its directives."""
+        editor = self.editor()
+        return [editor.at(at + 2) for at in editor.find("#", "extension")]
 
     def locate(self, line: int) -> Place:
         return self.origins[line - 1]() if 0 < line <= len(self.origins) else Place(self.path)
 
     def find(self, word: str) -> Place:
         """Where a word is declared as part of the interface, or else where it is first written."""
-        plain, pattern = blank_comments(self.code), re.compile(rf"\b{re.escape(word)}\b")
-        for span in (*(found.span() for found in _DECLARATION.finditer(plain)), (0, len(plain))):
-            if found := pattern.search(plain, *span):
-                return self.locate(plain.count("\n", 0, found.start()) + 1)
-        return self.locate(0)
+        editor, declared = self.editor(), set[int]()
+        for start in (*editor.find("layout"), *editor.find("@", "binding"), *editor.find("struct")):
+            end = editor.next(start, ";", "{")
+            if editor.at(end) == "{":
+                end = editor.closer(end) + 1  # a GLSL block's name follows it
+            declared.update(range(start, end + 1))
+        places = list(editor.find(word))
+        first = min(declared.intersection(places) or places, default=None)
+        return self.locate(0 if first is None else editor.lines[first])
 
-    def inserted(self, after: int, lines: list[str]) -> "Text":
+    def inserted(self, after: int, lines: list[str]) -> "RawText":
         old, whole = self.code.split("\n"), [partial(Place, self.path)] * len(lines)
         code = "\n".join([*old[:after], *lines, *old[after:]])
         return replace(
             self, code=code, origins=(*self.origins[:after], *whole, *self.origins[after:])
         )
-
-    def edited(self, pattern: str | re.Pattern[str], new: Callable[[re.Match[str]], str]) -> "Text":
-        """Replace what matches outside comments. Every line keeps its number."""
-        code = self.code
-        for found in reversed(list(re.finditer(pattern, blank_comments(code)))):
-            text = new(found)
-            text += "\n" * (found[0].count("\n") - text.count("\n"))
-            code = code[: found.start()] + text + code[found.end() :]
-        return replace(self, code=code)
 
 
 def expand(
@@ -79,24 +79,36 @@ def expand(
     path: Path,
     root: Path | None,
     locate: Callable[[int], Place] | None = None,
-) -> Text:
+) -> RawText:
     """Splice in each `#include`, from beside its includer or else `root`, which none may leave."""
     once: set[Path] = set()
 
+    @cache
+    def directives(code: str) -> dict[int, str | None]:
+        """By line, the file that each `#include` names, and None for `#pragma once`."""
+        editor, found = Editor(code, language), dict[int, str | None]()
+        for start, end in editor.directives():
+            words = editor.original[start + 1 : end]
+            if words[:2] == ("pragma", "once"):
+                found[editor.lines[start]] = None
+            elif words[:2] in (("include", '"'), ("include", "<")) and words[-1] in '">':
+                found[editor.lines[start]] = editor.text(start + 2, end)[1:-1]
+        return found
+
     def walk(code: str, stack: tuple[Path, ...]) -> Iterator[tuple[str, Locate]]:
         where = locate if locate and len(stack) == 1 else partial(Place, stack[-1])
-        lines, bare = code.rstrip("\n").split("\n"), blank_comments(code).split("\n")
-        for number, (line, plain) in enumerate(zip(lines, bare, strict=False), 1):
+        special = directives(code)
+        for number, line in enumerate(code.rstrip("\n").split("\n"), 1):
             origin = partial(where, number)
-            if not (include := _INCLUDE.match(plain)):
-                yield "" if _ONCE.match(plain) else line, origin
-            elif (found := _find(include[1], stack[-1], root)) is None:
-                cause = f"there is no file {include[1]}" + " in the spec folder" * bool(root)
+            if (name := special.get(number)) is None:
+                yield "" if number in special else line, origin
+            elif (found := _find(name, stack[-1], root)) is None:
+                cause = f"there is no file {name}{' in the spec folder' if root else ''}"
                 if language == "wgsl":
                     raise fail(origin(), cause, "move or link it in")
                 yield f'#error "{cause}"', origin  # harmless under an `#if` that is false
             elif found not in stack and found not in once:
-                if _ONCE.search(included := read_text(found)):
+                if None in directives(included := read_text(found)).values():
                     once.add(found)
                 yield from walk(included, (*stack, found))
 
@@ -104,7 +116,7 @@ def expand(
     if len(lines) > MAX_LINES:
         raise fail(Place(path), f"with its includes, this is over the limit of {MAX_LINES} lines")
     code = "".join(f"{line}\n" for line, _ in lines)
-    return Text(language, code, path, tuple(origin for _, origin in lines))
+    return RawText(language, code, path, tuple(origin for _, origin in lines))
 
 
 def _find(name: str, parent: Path, root: Path | None) -> Path | None:
@@ -115,40 +127,46 @@ def _find(name: str, parent: Path, root: Path | None) -> Path | None:
     return None
 
 
-def portable(text: Text, defines: Mapping[str, str]) -> Text:
+def portable(text: RawText, defines: Mapping[str, str]) -> RawText:
     """The same shader, in the terms that a dispatch has on either backend."""
     return _portable_glsl(text, defines) if text.language == "glsl" else _portable_wgsl(text)
 
 
-def _portable_glsl(text: Text, defines: Mapping[str, str]) -> Text:
-    plain = blank_comments(text.code)
+def _portable_glsl(text: RawText, defines: Mapping[str, str]) -> RawText:
+    editor = text.editor()
     added = [f"#define {name} {value}" for name, value in defines.items()]
-    if _SAMPLER.search(plain):  # a texel is fetched, never filtered
+    if samplers := editor.words & _SAMPLERS.keys():
         added.append("#extension GL_EXT_samplerless_texture_functions : require")
-        text = text.edited(_SAMPLER, lambda found: f"{found[1]}texture{found[2]}")
-    text = text.edited(_PUSH, lambda _: f"layout(set = 0, binding = {PUSH_BINDING}, std140)")
-    if version := re.search(r"#\s*version\b", plain):
-        return text.inserted(plain.count("\n", 0, version.start()) + 1, added)
+    for sampler in samplers:
+        for at in editor.find(sampler):
+            editor.tokens[at] = _SAMPLERS[sampler]
+    for start in editor.find("layout", "("):
+        end = editor.closer(start + 1)
+        if "push_constant" in editor.original[start:end] and editor.at(end):
+            editor.replace(start, end + 1, f"layout(set = 0, binding = {PUSH_BINDING}, std140)")
+    text = replace(text, code=editor.result())
+    for version in editor.find("#", "version"):
+        return text.inserted(editor.lines[version], added)
     return text.inserted(0, ["#version 450", *added])
 
 
-def _portable_wgsl(text: Text) -> Text:
-    plain = blank_comments(text.code)
-    entry = re.search(r"@compute\b[^{]*?\bfn\s+(\w+)", plain)
-    if entry and not re.search(r"\bmain\b", plain):
-        text = text.edited(rf"\bfn\s+{entry[1]}\b", lambda _: "fn main")
-    taken = set(map(int, re.findall(r"@id\(\s*(\d+)", plain)))
-    free = (number for number in itertools.count() if number not in taken)
-    return text.edited(
-        r"(@id\([^)]*\)\s*)?\boverride\b",
-        lambda found: found[0] if found[1] else f"@id({next(free)}) override",
-    ).edited(
-        r"\bvar\s*<\s*(?:push_constant|immediate)\s*>",
-        lambda _: f"@group(0) @binding({PUSH_BINDING}) var<uniform>",
-    )
+def _portable_wgsl(text: RawText) -> RawText:
+    editor = text.editor()
+    taken = {editor.at(at + 3).rstrip("iu") for at in editor.find("@", "id", "(")}
+    free = (number for number in itertools.count() if taken.isdisjoint((str(number), hex(number))))
+    for at in editor.find("override"):
+        if editor.original[at - 1] != ")":  # `@id(N)` is the only attribute that it can have
+            editor.tokens[at] = f"@id({next(free)}) override"
+    for space in ("push_constant", "immediate"):
+        for at in editor.find("var", "<", space, ">"):
+            editor.replace(at, at + 4, f"@group(0) @binding({PUSH_BINDING}) var<uniform>")
+    return replace(text, code=editor.result())
 
 
-def read_only(text: Text, name: str) -> Text:
+def read_only(text: RawText, name: str) -> RawText:
     """WGSL with a buffer declared `read`, as WebGPU needs of one that is bound twice."""
-    pattern = rf"\bvar\s*<\s*storage\s*,\s*read_write\s*,?\s*>(?=\s*{name}\b)"
-    return text.edited(pattern, lambda _: "var<storage, read>")
+    editor = text.editor()
+    for at in editor.find("var", "<", "storage", ",", "read_write"):
+        if editor.at(editor.next(at, ">") + 1) == name:
+            editor.tokens[at + 4] = "read"
+    return replace(text, code=editor.result())

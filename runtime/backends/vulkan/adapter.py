@@ -173,7 +173,10 @@ class Adapter:
                 self.enabled.discard("vulkanMemoryModel")
         if not matrix2:
             self.enabled -= _MATRIX2
+        operations = self._query("VkPhysicalDeviceSubgroupProperties").supportedOperations
         present = {
+            **{name: self.enabled >= needs for name, needs in features.PLAIN.items()},
+            "clustered_subgroups": subgroups and operations & vk.VK_SUBGROUP_FEATURE_CLUSTERED_BIT,
             "f16": self.enabled >= _F16,
             "subgroups": subgroups,
             "cooperative_matrix": matrix,

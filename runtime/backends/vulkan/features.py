@@ -20,7 +20,27 @@ MATRIX2 = (
     "cooperativeMatrixBlockLoads",
 )
 
-_CORE = ("shaderInt16", "robustBufferAccess")
+_INT64_ATOMICS = ("shaderBufferInt64Atomics", "shaderSharedInt64Atomics")
+_F32_ATOMICS = (
+    "shaderBufferFloat32Atomics",
+    "shaderBufferFloat32AtomicAdd",
+    "shaderSharedFloat32Atomics",
+    "shaderSharedFloat32AtomicAdd",
+)
+#: The features that a device offers whenever it has these of Vulkan's. The generator works out
+#: from a shader's SPIR-V which it needs.
+PLAIN = {
+    "int8": {"shaderInt8", "storageBuffer8BitAccess"},
+    "int16": {"shaderInt16", "storageBuffer16BitAccess"},
+    "int64": {"shaderInt64"},
+    "f64": {"shaderFloat64"},
+    "dot_product": {"shaderIntegerDotProduct"},
+    "int64_atomics": {"shaderInt64", *_INT64_ATOMICS},
+    "f32_atomics": {*_F32_ATOMICS},
+    "memory_model": {"vulkanMemoryModel", "vulkanMemoryModelDeviceScope"},
+}
+
+_CORE = ("shaderInt16", "shaderInt64", "shaderFloat64", "robustBufferAccess")
 
 
 class _Group(NamedTuple):
@@ -80,6 +100,24 @@ _GROUPS = (
         version(1, 3),
         "VK_KHR_maintenance4",
         ("maintenance4",),
+    ),
+    _Group(
+        "VkPhysicalDeviceShaderAtomicInt64Features",
+        version(1, 2),
+        "VK_KHR_shader_atomic_int64",
+        _INT64_ATOMICS,
+    ),
+    _Group(
+        "VkPhysicalDeviceShaderIntegerDotProductFeatures",
+        version(1, 3),
+        "VK_KHR_shader_integer_dot_product",
+        ("shaderIntegerDotProduct",),
+    ),
+    _Group(
+        "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT",
+        _NEVER,
+        "VK_EXT_shader_atomic_float",
+        _F32_ATOMICS,
     ),
     _Group(
         "VkPhysicalDeviceCooperativeMatrixFeaturesKHR",

@@ -1,6 +1,5 @@
 """Compute pipelines, and the bind groups that go with them."""
 
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -18,7 +17,6 @@ _SAMPLE_TYPES = {
     "uint": lib.WGPUTextureSampleType_Uint,
 }
 
-_ENABLE = re.compile(rb"\benable\s[\w\s,]*;")
 _MAIN = Text(b"main")
 
 
@@ -127,7 +125,7 @@ class WgpuPipeline:
 
     def _create_module(self, checked: bool) -> Handle:
         """Unless `checked`, trust the shader as Vulkan does: no index clamps or loop counters."""
-        code = Text(_ENABLE.sub(_without_subgroups, self.source.code))
+        code = Text(_without_subgroups(self.source.code))
         wgsl = ffi.new("WGPUShaderSourceWGSL *", {"code": code.view})
         wgsl.chain.sType = lib.WGPUSType_ShaderSourceWGSL
         descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl, "chain")])
@@ -136,11 +134,18 @@ class WgpuPipeline:
         return lib.wgpuDeviceCreateShaderModuleTrusted(self._device.handle, descriptor, 0)
 
 
-def _without_subgroups(directive: re.Match[bytes]) -> bytes:
+def _without_subgroups(code: bytes) -> bytes:
     """Browsers require `enable subgroups;` and wgpu refuses it. Lines keep their numbers."""
-    names = [name for name in re.findall(rb"\w+", directive[0])[1:] if name != b"subgroups"]
-    kept = b"enable %s;" % b", ".join(names) if names else b""
-    return kept + b"\n" * directive[0].count(b"\n")
+    statements = code.split(b";")
+    for index, statement in enumerate(statements):
+        before, keyword, listed = statement.rpartition(b"enable")
+        names = set(listed.replace(b",", b" ").split())
+        if keyword and names - {b"f16"} == {b"subgroups"}:
+            kept = b"enable f16;" if b"f16" in names else b""
+            statements[index] = before + kept + b"\n" * listed.count(b"\n")
+        elif index < len(statements) - 1:
+            statements[index] += b";"
+    return b"".join(statements)
 
 
 def _slot_type(slot: Slot) -> dict[str, Any]:

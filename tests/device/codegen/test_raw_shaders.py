@@ -263,7 +263,7 @@ def test_textures_bind_through_samplers_and_images(build_library, open_device, r
         np.testing.assert_array_equal(library.ops.twice(device.tensor(x)).numpy(), 2 * x)
 
 
-FRAMED = {
+TEMPLATE = {
     "scale.yaml": """
         op: scale
         inputs: {x: "..., C"}
@@ -282,13 +282,13 @@ def test_a_glsl_template_runs_on_wgpu_through_naga(build_library, device, rng, d
     if dtype is np.float16 and "f16" not in device.info.features:
         pytest.skip("the device lacks f16")
     x = rng.standard_normal((3, 171)).astype(dtype)
-    y = build_library(FRAMED).ops.scale(device.tensor(x), 3).numpy()
+    y = build_library(TEMPLATE).ops.scale(device.tensor(x), 3).numpy()
     np.testing.assert_array_equal(y, x * 4)
 
 
 @pytest.mark.needs("naga")
 def test_freshness_needs_no_compiler(write_specs, tmp_path, monkeypatch):
-    specs = write_specs(FRAMED | BY_NAGA)
+    specs = write_specs(TEMPLATE | BY_NAGA)
     sl.generate(specs, tmp_path / "first")
     shutil.copytree(tmp_path / "first", tmp_path / "second")
     monkeypatch.setenv("PATH", "")

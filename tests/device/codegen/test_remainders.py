@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
-from shaderloom.codegen.shader.raw.text import blank_comments
+from shaderloom.codegen.wgsl.lexer import without_comments
 
 EDGES = [0, 1, -1, 3, -5, 768, -768, -769, 2**31 - 1, -(2**31)]
 A, B = np.int32(list(itertools.product(EDGES, EDGES))).T
@@ -74,18 +74,18 @@ op: remainders
 inputs: {{a: N, b: N}}
 outputs: {{y: "{len(CASES)}, N"}}
 kernels:
-  framed: {{template: framed.wgsl.j2, axes: {{dtype: [i32]}}}}
+  template: {{template: template.wgsl.j2, axes: {{dtype: [i32]}}}}
   raw: {{template: raw.wgsl, axes: {{dtype: [i32]}}, grid: [1, {len(CASES)}]}}
 """
 
 
 @pytest.fixture(scope="module")
 def library(build_library):
-    files = {"framed.wgsl.j2": FUNCTION + ELEMENT, "raw.wgsl": FUNCTION + RAW}
+    files = {"template.wgsl.j2": FUNCTION + ELEMENT, "raw.wgsl": FUNCTION + RAW}
     return build_library({"remainders.yaml": SPEC, **files})
 
 
-@pytest.mark.parametrize("kernel", ["framed", "raw"])
+@pytest.mark.parametrize("kernel", ["template", "raw"])
 def test_a_template(device, library, kernel):
     y = library.ops.remainders(device.tensor(A), device.tensor(B), variant=f"*_{kernel}_*")
     np.testing.assert_array_equal(y.numpy(), EXPECTED)
@@ -102,4 +102,7 @@ def test_the_operator_never_reaches_wgpu(library):
     """Software drivers give the right answer either way."""
     (raw,) = Path(library.__file__).parent.glob("shaders/*/*_raw_*.wgsl")
     for wgsl in (raw.read_text(), sl.Shader(FUNCTION + RAW)._wgsl.decode()):
-        assert re.findall(r"%=? ?\S+", blank_comments(wgsl)) == ["% -4;", "% 5;"]  # constants
+        assert re.findall(r"%=? ?\S+", without_comments(wgsl, "wgsl")) == [
+            "% -4;",
+            "% 5;",
+        ]  # constants

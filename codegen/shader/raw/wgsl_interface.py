@@ -1,9 +1,8 @@
 """WGSL to a shader's interface, with no compiler."""
 
-import re
 from collections.abc import Iterator
 
-from shaderloom.codegen.wgsl import glsl_name
+from shaderloom.codegen.wgsl import extensions, glsl_name
 from shaderloom.codegen.wgsl import syntax as s
 from shaderloom.codegen.wgsl.declarations import Declarations
 from shaderloom.codegen.wgsl.errors import WgslError, located
@@ -13,10 +12,7 @@ from shaderloom.codegen.wgsl.parser import parse
 from shaderloom.codegen.wgsl.types import Type, round_up
 
 from . import interface
-from .interface import Constant, Interface, Member, Resource
-from .text import blank_comments
-
-_SUBGROUPS = re.compile(r"\b(?:subgroup|quad)[A-Z]\w*\s*\(|@builtin\(\s*(?:num_)?subgroup")
+from .interface import Interface, Member, Resource, SpecConstant
 
 
 def read(source: str) -> Interface:
@@ -35,7 +31,8 @@ def read(source: str) -> Interface:
         kind = scope.value(s.Name(node.line, node.name, [])).type
         if node.keyword == "override":
             number = module.overrides[glsl_name(node.name)][0]
-            constants.append(Constant(number, node.name, kind.name))
+            needs_value = node.value is None and tokens.texts.count(node.name) > 1
+            constants.append(SpecConstant(number, node.name, kind.name, needs_value))
         elif node.space == ["workgroup"]:
             shared += round_up(kind.size, 16)
         elif (binding := scope.number(node.attributes, "binding")) is not None:
@@ -46,11 +43,11 @@ def read(source: str) -> Interface:
             elif block is not None:
                 raise interface.second_block(node.name)
             else:
-                block, members = binding, tuple(_members(node.name * (not kind.members), kind, 0))
+                block, members = (
+                    binding,
+                    tuple(_members("" if kind.members else node.name, kind, 0)),
+                )
     sides = _workgroup(nodes, scope)
-    enabled = {name for node in nodes if isinstance(node, s.Enable) for name in node.names}
-    if _SUBGROUPS.search(blank_comments(source)):
-        enabled.add("subgroups")
     return Interface(
         tuple(sorted(resources, key=lambda resource: resource.binding)),
         block,
@@ -59,8 +56,19 @@ def read(source: str) -> Interface:
         tuple(size for size, _ in sides),
         tuple(module.overrides[name][0] if name else None for _, name in sides),
         shared,
-        frozenset(enabled & {"f16", "subgroups"}),
+        frozenset(extensions.needed(source)),
     )
+
+
+def block_members(source: str) -> tuple[Member, ...]:
+    """Those of the uniform block, whatever else the shader may declare."""
+    tokens = tokenize(source)
+    nodes = parse(tokens)
+    scope = Expressions(Declarations(nodes, set(tokens.texts)))
+    for node in nodes:
+        if isinstance(node, s.Variable) and node.space == ["uniform"]:
+            return tuple(_members("", scope.value(s.Name(node.line, node.name, [])).type, 0))
+    return ()
 
 
 def _workgroup(nodes: list[s.Node], scope: Expressions) -> list[tuple[int, str]]:
@@ -89,10 +97,10 @@ def _scalars(kind: Type) -> set[str]:
 
 def _members(name: str, kind: Type, at: int) -> Iterator[Member]:
     if kind.members:
-        for inner, part in kind.members.items():
-            at = round_up(at, part.align)
-            yield from _members(f"{name}.{inner}" if name else inner, part, at)
-            at += part.size
+        for inner, offset in kind.offsets.items():
+            yield from _members(
+                f"{name}.{inner}" if name else inner, kind.members[inner], at + offset
+            )
     elif kind.element.members:
         for index in range(kind.count):
             yield from _members(f"{name}.{index}", kind.element, at + index * kind.element.size)

@@ -1,0 +1,107 @@
+"""Adding to a module: declarations where the specification wants them, and code as it is copied."""
+
+import itertools
+import struct
+from collections.abc import Iterator
+
+from .grammar import TYPES, Opcode
+from .module import Instruction, Module, encode
+
+_ANNOTATIONS = (Opcode.MODULE_PROCESSED, Opcode.DECORATE, Opcode.MEMBER_DECORATE)
+
+
+class Builder:
+    """The sections of a module. Its functions are `original`, and are written anew into `code`."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        whole = module.instructions
+        ops = [op for op, _ in whole]
+        types = next(i for i, op in enumerate(ops) if op in TYPES)
+        annotations = next((i for i, op in enumerate(ops) if op in _ANNOTATIONS), types)
+        functions = ops.index(Opcode.FUNCTION)
+        self.preamble, self.annotations = whole[:annotations], whole[annotations:types]
+        self.globals, self.original = whole[types:functions], whole[functions:]
+        self.code: list[Instruction] = []
+        self._ids: Iterator[int] = itertools.count(module.header[3])
+        self._declared = {shape: number for number, shape in module.types.items()}
+        #: The type of each value. Only an instruction with a result starts with a type's id.
+        self.type_of = {
+            args[1]: args[0]
+            for op, args in whole[types:]
+            if op not in TYPES and len(args) > 1 and args[0] in module.types
+        }
+        self.uint, self.bool = self.type(Opcode.INT, 32, 0), self.type(Opcode.BOOL)
+
+    def fresh(self) -> int:
+        return next(self._ids)
+
+    def type(self, op: int, *args: int) -> int:
+        if (op, args) not in self._declared:
+            self._declared[op, args] = self.new_type(op, *args)
+        return self._declared[op, args]
+
+    def new_type(self, op: int, *args: int) -> int:
+        """A type of its own, as one that is to be decorated must be."""
+        self.module.types[number := self.fresh()] = op, args
+        self.globals.append((op, (number, *args)))
+        return number
+
+    def declare(self, op: int, kind: int, *args: int) -> int:
+        """A constant or a variable."""
+        if (key := (op, (kind, *args))) not in self._declared:
+            self._declared[key] = number = self.fresh()
+            self.type_of[number] = kind
+            self.globals.append((op, (kind, number, *args)))
+        return self._declared[key]
+
+    def number(self, value: int) -> int:
+        return self.declare(Opcode.CONSTANT, self.uint, value)
+
+    def hoist(self, *ids: int) -> None:
+        """Move declarations ahead of all others. They may use only each other, in this order."""
+
+        def place(instruction: Instruction) -> int:
+            op, args = instruction
+            number = args[0] if op in TYPES or len(args) < 2 else args[1]
+            return ids.index(number) if number in ids and op != Opcode.FORWARD_POINTER else len(ids)
+
+        self.globals.sort(key=place)
+
+    def name_member(self, kind: int, index: int, name: str) -> None:
+        data = name.encode().ljust(len(name) // 4 * 4 + 4, b"\0")
+        words = struct.unpack(f"<{len(data) // 4}I", data)
+        self.preamble.append((Opcode.MEMBER_NAME, (kind, index, *words)))
+
+    def require(self, capability: int) -> None:
+        if (instruction := (Opcode.CAPABILITY, (capability,))) not in self.preamble:
+            self.preamble.insert(0, instruction)
+
+    def emit(self, op: int, kind: int, *args: int) -> int:
+        """An instruction with a result."""
+        self.type_of[number := self.fresh()] = kind
+        self.code.append((op, (kind, number, *args)))
+        return number
+
+    def arithmetic(self, op: int, *args: int) -> int:
+        return self.emit(op, self.uint, *args)
+
+    def less(self, a: int, b: int) -> int:
+        return self.emit(Opcode.LESS, self.bool, a, b)
+
+    def smaller(self, a: int, b: int) -> int:
+        return self.arithmetic(Opcode.SELECT, self.less(a, b), a, b)
+
+    def unsigned(self, value: int) -> int:
+        """An integer of any width as a `uint`. A negative one becomes a large one."""
+        if self.type_of[value] == self.uint:
+            return value
+        width, signed = self.module.types[self.type_of[value]][1]
+        if width == 32:
+            return self.arithmetic(Opcode.BITCAST, value)
+        return self.arithmetic(Opcode.SIGNED_CONVERT if signed else Opcode.UNSIGNED_CONVERT, value)
+
+    def finish(self) -> bytes:
+        magic, version, generator, _, schema = self.module.header
+        instructions = [*self.preamble, *self.annotations, *self.globals, *self.code]
+        return encode((magic, version, generator, self.fresh(), schema), instructions)
