@@ -1,6 +1,7 @@
-"""A library as plain data. Written out, it is the JSON manifest, which docs/manifest.md explains.
+"""A library as plain data: the one description from which every language is emitted.
 
-The emitters read nothing else, so the manifest holds all that a dispatcher needs.
+package/describe.py builds it, and the emitters read nothing else. Written out as JSON it is the
+export manifest, whose fields docs/manifest.md explains.
 """
 
 from collections.abc import Mapping
@@ -44,6 +45,8 @@ class Input:
 class Output:
     name: str
     dtype: str
+    pattern: str
+    doc: str
 
 
 @dataclass(frozen=True)
@@ -115,9 +118,11 @@ class Step:
     raw: bool  # its params hold no grid, and its grid is never folded
     params_binding: int
     params_bytes: int
+    packing: str  # the whole block, as a format of Python's `struct`
     workgroup_bytes: int
     each: str | None
     workgroup: Rule
+    flexible: bool  # the first three of its constants are the workgroup's sides
     # The other workgroups that tuning may give it: any, those listed, or any on these sides.
     any_size: bool
     sizes: tuple[Extent, ...]
@@ -159,7 +164,10 @@ class Variant:
     requires: tuple[str, ...]
     tuned_only: bool  # it runs where tuning or the host names it, and never by its score
     extension: bool  # it comes before the op's own
-    heeds: tuple[str, ...] | None  # if set, the other inputs and attrs must be left as they are
+    # The optional inputs and attrs that an extension reads. A call must leave the others alone.
+    reads: tuple[str, ...] | None
+    # A candidate that tuning stored is current while a shipped variant has the same basis.
+    basis: str | None
     when: tuple[Condition, ...]
     score: Rule
     prepack: tuple[Prepack, ...]
@@ -171,6 +179,39 @@ class Variant:
         """Whether one of the op's dtype names may stand for this dtype."""
         own = self.dtypes.get(name, dtype)
         return own == dtype or (name in self.by_width and same_width(own, dtype))
+
+
+@dataclass(frozen=True)
+class ScoreBlock:
+    """Where `test` holds: work out `let`, set some scores, and go on to each of `blocks`."""
+
+    test: Tree
+    let: Lets
+    scores: tuple[tuple[int, Tree], ...]  # a variant's place in the group, and its score
+    blocks: tuple["ScoreBlock", ...]
+
+
+@dataclass(frozen=True)
+class ScoreGroup:
+    """The scores of the variants that compete for a call, with shared terms worked out once.
+
+    A variant whose `when` is false gets no score. If the block fails, their own rules decide.
+    """
+
+    variants: tuple[str, ...]
+    block: ScoreBlock
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A consumer whose work an op can do: one of the spec's `fuse` rules."""
+
+    op: str
+    input: str | None
+    operands: tuple[str, ...]
+    along: int | None
+    fixed: tuple[tuple[str, Any], ...]
+    take: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -202,10 +243,28 @@ class Op:
     attrs: tuple[Attr, ...]
     prefer: str | None
     view: str | None
+    fuse: tuple[Fusion, ...]
+    spec_files: tuple[str, ...]
     names: Mapping[str, str]  # the type of every name that its rules may read
     derive: tuple[Stage, ...]
     variants: tuple[Variant, ...]
     tuning: tuple[Tuned, ...] = ()
+    score_groups: tuple[ScoreGroup, ...] = ()  # emit/sharing.py finds them
+
+    def tuning_family(self, entry: Tuned) -> str | None:
+        """What a call must share with an entry to be near it, as the dispatchers spell it.
+
+        None where the op has changed so that no call can.
+        """
+        inputs = [operand.name for operand in self.inputs]
+        attrs = [attr.name for attr in self.attrs if attr.type != "f32"]
+        if {*attrs} != entry.attrs.keys() or any(t.input not in inputs for t in entry.tensors):
+            return None
+        parts = [f"{t.input}:{t.dtype}:{len(t.shape)}" for t in entry.tensors]
+        for value in (entry.attrs[name] for name in attrs):
+            items = value if isinstance(value, tuple) else [value]
+            parts.append(",".join(str(int(i) if isinstance(i, bool) else i) for i in items))
+        return " ".join([entry.layout, *parts])
 
 
 @dataclass(frozen=True)

@@ -160,8 +160,8 @@ def append_kv(
     variant: str | int | None = None,
 ) -> None:
     """Writes new keys and values into their caches, in place, from token `position` on. A token
-    that
-    falls outside the caches is an error. Give `attention` the caches and the same `position`.
+    that falls outside the caches is an error. Give `attention` the caches and the same
+    `position`.
 
     Args:
         k: Shape [B, k1, k2, D]. [B, G, T, D], or [B, T, G, D] without `heads_first`.
@@ -245,20 +245,17 @@ def attention(
     variant: str | int | None = None,
 ) -> _r.T:
     """y = softmax(softcap(scale * q @ k.T) + mask) @ v, without ever storing the scores. Sums are
-    kept
-    in f32, and a query that sees no key gives zeros.
+    kept in f32, and a query that sees no key gives zeros.
 
     A key that `keep`, `causal` or `window` hides may hold anything, as its score is replaced.
-    `mask`
-    is only added, and a hidden value is multiplied by 0, so a NaN there can reach the result.
+    `mask` is only added, and a hidden value is multiplied by 0, so a NaN there can reach the
+    result.
 
     Query t stands at place `position + offset + t` among the keys, which is what `causal` and
     `window` measure from. With `position`, `k` and `v` are a cache: only the keys up to the
-    last
-    query's place are live, and the rest are never read. To give each batch its number of live
-    keys
-    instead, pass those as `position` with `offset=-T`. More live keys than `k` holds are an
-    error.
+    last query's place are live, and the rest are never read. To give each batch its number of
+    live keys instead, pass those as `position` with `offset=-T`. More live keys than `k` holds
+    are an error.
 
     Args:
         q: Shape [B, q1, q2, D]. [B, H, T, D], or [B, T, H, D] without `heads_first`.
@@ -324,10 +321,9 @@ def cast(
     *,
     variant: str | int | None = None,
 ) -> _r.T:
-    """Converts to another dtype.
-    A float becomes an integer by rounding toward zero and saturating, and NaN becomes 0. An
-    integer
-    wraps around into another. A narrower float is rounded to nearest even. All but 0 is true.
+    """Converts to another dtype. A float becomes an integer by rounding toward zero and
+    saturating, and NaN becomes 0. An integer wraps around into another. A narrower float is
+    rounded to nearest even. All but 0 is true.
 
     Args:
         x: Shape [...].
@@ -402,8 +398,8 @@ def checked_cast(
     *,
     variant: str | int | None = None,
 ) -> _r.T:
-    """Converts floats to i32 as `cast` does, but a finite value that does not fit is an error.
-    An infinity or NaN has no integer of any width, so it saturates or becomes 0, as in `cast`.
+    """Converts floats to i32 as `cast` does, but a finite value that does not fit is an error. An
+    infinity or NaN has no integer of any width, so it saturates or becomes 0, as in `cast`.
 
     Args:
         x: Shape [...].
@@ -705,8 +701,7 @@ def conv2d(
     """y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
 
     A 3 x 3 filter may be applied by Winograd's method, which gives NaN where an input is
-    infinite.
-    `variant=\"conv2d_tiled_*\"` avoids it.
+    infinite. `variant=\"conv2d_tiled_*\"` avoids it.
 
     Args:
         x: Shape [N, C, H, W].
@@ -717,7 +712,6 @@ def conv2d(
         padding: Top, left, bottom and right; or the first two.
         dilation: Down and across.
         groups: Channels are split into this many separate convs.
-        activation: A value of type enum.
         low: The lower bound of `clip`.
         high: The upper bound of `clip`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
@@ -812,8 +806,7 @@ def dequantize(
     variant: str | int | None = None,
 ) -> _r.T:
     """The floats that a packed weight stands for; `quantized_matmul` describes the packing. To
-    look up
-    rows of a packed table, `gather` each of its parts and pass the results here.
+    look up rows of a packed table, `gather` each of its parts and pass the results here.
 
     Args:
         weight: Shape [..., words], i32. The codes, 32 / bits to a word.
@@ -989,8 +982,8 @@ def gather(
     axis: int = 0,
     variant: str | int | None = None,
 ) -> _r.T:
-    """Picks slices of x along an axis, as NumPy's `take`.
-    A negative index counts from the end, and one that is out of range gives zeros.
+    """Picks slices of x along an axis, as NumPy's `take`. A negative index counts from the end,
+    and one that is out of range gives zeros.
 
     Args:
         x: Shape [...].
@@ -1358,7 +1351,6 @@ def matmul(
         bias: Shape [N].
         residual: Shape [..., M, N].
         transpose_b: `b` is [N, K], as a linear layer keeps its weight.
-        activation: A value of type enum.
         low: The lower bound of `clip`.
         high: The upper bound of `clip`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
@@ -1706,13 +1698,11 @@ def quantized_matmul(
     variant: str | int | None = None,
 ) -> _r.T:
     """y = activation(a @ w.T + bias + residual), where w [N, K] is held as `sl.quantize` packs it.
-    Sums
-    are kept in f32.
+    Sums are kept in f32.
 
     Each row of w is cut into equal groups, a multiple of 8 long, and w = (code - zero) * scale
-    with
-    the scale and zero of its group. Codes are unsigned, and fill each word from its lowest bits
-    up.
+    with the scale and zero of its group. Codes are unsigned, and fill each word from its lowest
+    bits up.
 
     Args:
         a: Shape [..., K].
@@ -1722,7 +1712,6 @@ def quantized_matmul(
         bias: Shape [N].
         residual: Shape [..., N].
         bits: 4 or 8.
-        activation: A value of type enum.
         low: The lower bound of `clip`.
         high: The upper bound of `clip`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
@@ -1906,8 +1895,7 @@ def rotary_embedding(
     (a, b) becomes (a * cos - b * sin, a * sin + b * cos).
 
     Token t reads row `position + t` of the tables, or row `position_ids[b, t]`. A row that the
-    tables
-    lack is an error.
+    tables lack is an error.
 
     Args:
         x: Shape [B, x1, x2, D]. [B, H, T, D], or [B, T, H, D] without `heads_first`.
@@ -1939,12 +1927,9 @@ def rotary_qkv(
     variant: str | int | None = None,
 ) -> _r.T:
     """All that a decoder does between its one QKV product and `attention`, in one dispatch: it
-    splits
-    the heads, applies `rotary_embedding` to the queries and keys, does `append_kv`, and returns
-    the
-    queries. Tokens come before heads in every operand. A token that falls outside the caches is
-    an
-    error.
+    splits the heads, applies `rotary_embedding` to the queries and keys, does `append_kv`, and
+    returns the queries. Tokens come before heads in every operand. A token that falls outside
+    the caches is an error.
 
     Args:
         qkv: Shape [B, T, heads, D]. H heads of queries, G of keys, then G of values.
@@ -2303,8 +2288,7 @@ def winograd_weights(
     variant: str | int | None = None,
 ) -> _r.T:
     """A 3 x 3 convolution's weights as Winograd's F(2 x 2, 3 x 3) reads them: 16 terms for each
-    filter,
-    in blocks of output channels.
+    filter, in blocks of output channels.
 
     Args:
         x: Shape [O, I, 3, 3].

@@ -5,7 +5,7 @@ function changes its meaning.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from importlib import import_module
 from math import inf, prod, sqrt
 from pathlib import Path
@@ -117,18 +117,23 @@ class Variant:
     score: Callable[[Env], float] | None = None
     prepack: tuple[Prepack, ...] = ()
     scratch: tuple[tuple[str, str, Callable[[Env], Shape]], ...] = ()  # name, dtype and shape
-    # In an extension, the inputs and attrs that it heeds. The rest must be left at their defaults.
-    heeds: tuple[str, ...] | None = None
+    # The optional inputs and attrs that an extension reads. A call must leave the others alone.
+    reads: tuple[str, ...] | None = None
     # A variant that only tuning builds is current for as long as a shipped one has the same basis.
     basis: int = 0
-    # Its score is at `place` in this list, beside those of its rivals, or -inf where `when` is
-    # false. If the function fails, `when` and `score` decide.
+    # Its score is at `place` in this list, beside those of the variants that compete with it, or
+    # -inf where `when` is false. If the function fails, `when` and `score` decide.
     scores: Callable[[Env], list[float]] | None = None
     place: int = 0
     # The message of each fault that it may report. Its scratch `faults` has a word for each.
     faults: tuple[str, ...] = ()
     # The dtype names for which it serves every dtype that is as wide as the one in `axes`.
     by_width: tuple[str, ...] = ()
+    heeds: InitVar[tuple[str, ...] | None] = None  # `reads`, as shaderloom 0.1 wrote it
+
+    def __post_init__(self, heeds: tuple[str, ...] | None) -> None:
+        if heeds is not None:
+            object.__setattr__(self, "reads", heeds)
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,9 @@ def _read_table(path: Path, target: str) -> list[tuple[str, Entry]]:
 
 
 def _tuned(device: str, entry: Entry) -> model.Tuned:
-    forms = ((name.partition(".")[0], form) for name, form in entry.inputs.items())
+    # A variadic input's items are `xs.0`, `xs.1` and so on, and a table may list them in any order.
+    names = sorted(entry.inputs, key=lambda name: (len(name), name))
+    forms = ((name.partition(".")[0], entry.inputs[name]) for name in names)
     tensors = tuple(model.Timed(name, form[0], form[1:]) for name, form in forms)
     return model.Tuned(
         device, entry.layout, tensors, entry.attrs, entry.default, entry.variant, entry.workgroups

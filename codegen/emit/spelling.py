@@ -1,4 +1,4 @@
-"""What the C++ and JavaScript emitters share: spelling a tree, and naming each definition once."""
+"""What emitters share: spelling a tree in a language like C, and naming each definition once."""
 
 import re
 from collections.abc import Iterable

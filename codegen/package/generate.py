@@ -82,7 +82,7 @@ def _build(
     """Build the ops that the cache does not vouch for. With no cache, only compare."""
     from shaderloom.codegen.spec.specs import Spec
 
-    from . import output, stages
+    from . import contents, output, stages
 
     folder = output.Folder(out)
     folder.require_package()
@@ -99,7 +99,7 @@ def _build(
     built = stages.compile_all(
         library, folder, compile=bool(last_build), same_toolkit=trusted, progress=progress
     )
-    files = stages.package(library, built, folder, kept, bundled=root == builtin)
+    files = contents.package(library, built, folder, kept, bundled=root == builtin)
     changed, unused = folder.differences(files)
     removed = [name for name in unused if output.op_of(name) not in kept]
     ops = kept | library.records

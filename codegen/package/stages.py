@@ -1,16 +1,14 @@
-"""The stages in order: specs, signatures, variants, shaders, binaries, registry, files."""
+"""The stages in order: specs, signatures, variants, shaders and binaries."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from shaderloom.codegen.compilers import binaries, diagnostics
 from shaderloom.codegen.compilers.binaries import Binary, Failure, Job
-from shaderloom.codegen.emit.python import functions, registry
-from shaderloom.codegen.emit.python.registry import Built
 from shaderloom.codegen.errors import BuildError, Problem, suggest
-from shaderloom.codegen.files import MANIFEST, noting
+from shaderloom.codegen.files import noting
 from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.codegen.shader.render import finish_steps, render_steps
 from shaderloom.codegen.shader.source import Shader
@@ -20,6 +18,7 @@ from shaderloom.codegen.spec.variants import Variant
 
 from . import output, shader_files
 from .build_cache import OpRecord
+from .built import Built
 
 MAX_SOURCE = 100_000_000
 
@@ -168,46 +167,3 @@ def compile_all(
     if problems:
         raise BuildError(*problems)
     return built
-
-
-def package(
-    library: Library,
-    built: Sequence[Built],
-    folder: output.Folder,
-    kept: Collection[str],
-    *,
-    bundled: bool,
-) -> dict[str, bytes | None]:
-    """The package's shared files, and those of the ops that were rendered.
-
-    A binary that was not compiled is None. The ops in `kept` stay as `folder` has them.
-    """
-    by_op: dict[str, list[Signature]] = {}
-    for signature in sorted(library.signatures, key=lambda s: (s.spec.name, s.spec.extends)):
-        by_op.setdefault(signature.spec.name, []).append(signature)
-    own = sorted((spec.op for spec in library.loaded if not spec.extends), key=lambda op: op.op)
-    extended = sorted({spec.name for spec in library.loaded} - {op.op for op in own})
-    texts = {
-        "__init__.py": functions.package_module(),
-        "py.typed": registry.banner(""),
-        "ops.py": functions.ops_module(own),
-        "registry/__init__.py": registry.index_module([op.op for op in own], extended, bundled),
-    }
-    members: dict[str, list[Built]] = {name: [] for name in by_op}
-    files: dict[str, bytes | None] = {}
-    records = {name: row for name, row in folder.binaries.items() if output.op_of(name) in kept}
-    for item in built:
-        members[item.variant.signature.spec.name].append(item)
-    for op, items in members.items():
-        compiled = {
-            s.source.name: b for i in items for s, b in zip(i.shaders, i.binaries, strict=True)
-        }
-        files |= shader_files.files(op, compiled, bundled=bundled)
-        for name, binary in compiled.items():
-            records[shader_files.spirv_name(op, name)] = shader_files.record(binary)
-    for name, found in by_op.items():
-        sources = [s.spec.document.path.relative_to(s.spec.root).as_posix() for s in found]
-        texts[f"registry/{name}.py"] = registry.op_module(found[0], members[name], sources)
-    files |= {name: text.encode() for name, text in texts.items()}
-    names = [*files, *(name for name in folder.ours if output.op_of(name) in kept)]
-    return dict(sorted(files.items())) | {MANIFEST: output.manifest(names, records)}

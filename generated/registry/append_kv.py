@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('the caches must have as many heads as `k`', heads_first=e.heads_first, k1=e.k1, c1=e.c1, k2=e.k2, c2=e.c2)
     if not (e.k2 <= e.c2 if e.heads_first else e.k1 <= e.c1):
         raise r.refusal('there are more tokens than the caches hold', heads_first=e.heads_first, k2=e.k2, c2=e.c2, k1=e.k1, c1=e.c1)
-    if not (e.positions in (1, e.B)):
+    if e.positions not in (1, e.B):
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
 
 
@@ -56,8 +56,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='append_kv_direct_f32',
@@ -82,8 +84,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='append_kv_direct_f16',

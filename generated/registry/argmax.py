@@ -8,39 +8,38 @@ def _derive_1(e: r.Env) -> None:
     if not (-len(e.x) <= e.axis and e.axis < len(e.x)):
         raise r.refusal('the axis is out of range', axis=e.axis, x=e.x)
     e.length = e.x[e.axis]
-    if not (e.length > 0):
+    if not e.length > 0:
         raise r.refusal('the axis is empty', length=e.length)
     e.along = e.axis % len(e.x)
     e.inner = r.prod(e.x[e.along + 1:])
-    e.y = e.x[:e.along] + ((1,) if e.keepdims else ()) + e.x[e.along + 1:]
+    e.y = e.x[0:e.along] + ((1,) if e.keepdims else ()) + e.x[e.along + 1:]
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     inner = e.inner
     across = inner > 1
-    most_lanes = 256 // (16 if 16 < inner else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
+    most_lanes = 256 // (16 if inner > 16 else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
     length = e.length
-    width = 4 if length % 4 == 0 and (not across) else 1
+    width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
-    t1 = max(1, min(most_lanes, loads // 4))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
-    return (256 if 256 > lanes else lanes, 1, 1)
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))])
+    return (256 if lanes < 256 else lanes, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     across = inner > 1
-    most_lanes = 256 // (16 if 16 < inner else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
+    most_lanes = 256 // (16 if inner > 16 else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
     length = e.length
-    width = 4 if length % 4 == 0 and (not across) else 1
+    width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
-    t1 = max(1, min(most_lanes, loads // 4))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
-    t2 = r.prod(e.y)
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))])
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t2 // (workgroup[0] // lanes)), 1, 1),
-        (inner, length, loads, e.select_last_index, t2),
-        (across, width, lanes),
+        (-(-t // (t_1 // lanes)), 1, 1),
+        (inner, length, loads, e.select_last_index, t),
+        (int(across), width, lanes),
     )
 
 

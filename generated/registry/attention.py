@@ -8,238 +8,230 @@ def _derive_1(e: r.Env) -> None:
     e.H = e.q1 if e.heads_first else e.q2
     e.G = e.k1 if e.heads_first else e.k2
     e.sharing = e.H // max(e.G, 1)
-    if not (e.H == e.G * e.sharing):
+    if not e.H == e.G * e.sharing:
         raise r.refusal('the heads of `q` must be a multiple of those of `k`', H=e.H, G=e.G, sharing=e.sharing)
     if not (not e.has_position or e.positions in (1, e.B)):
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
     e.mask_sizes = r.nchw(e.mask) if e.has_mask else (1, 1, 1, 1)
     e.S = e.k2 if e.heads_first else e.k1
     e.T = e.q2 if e.heads_first else e.q1
-    if not (len(e.mask) <= 4 and e.mask_sizes[3] <= max(e.S, 1) and all(tuple([e.mask_sizes[i_] in (1, (e.B, e.H, e.T)[i_]) for i_ in r.span(3)]))):
+    if not (len(e.mask) <= 4 and e.mask_sizes[3] <= max(e.S, 1) and all((e.mask_sizes[0] in (1, (e.B, e.H, e.T)[0]), e.mask_sizes[1] in (1, (e.B, e.H, e.T)[1]), e.mask_sizes[2] in (1, (e.B, e.H, e.T)[2])))):
         raise r.refusal('`mask` must broadcast to [B, H, T, S]', mask=e.mask, mask_sizes=e.mask_sizes, S=e.S, B=e.B, H=e.H, T=e.T)
     e.keep_sizes = r.nchw(e.keep) if e.has_keep else (1, 1, 1, 1)
-    if not (len(e.keep) <= 4 and e.keep_sizes[3] <= max(e.S, 1) and all(tuple([e.keep_sizes[i_] in (1, (e.B, e.H, e.T)[i_]) for i_ in r.span(3)]))):
+    if not (len(e.keep) <= 4 and e.keep_sizes[3] <= max(e.S, 1) and all((e.keep_sizes[0] in (1, (e.B, e.H, e.T)[0]), e.keep_sizes[1] in (1, (e.B, e.H, e.T)[1]), e.keep_sizes[2] in (1, (e.B, e.H, e.T)[2])))):
         raise r.refusal('`keep` must broadcast to [B, H, T, S]', keep=e.keep, keep_sizes=e.keep_sizes, S=e.S, B=e.B, H=e.H, T=e.T)
     e.queries = e.B * e.H * e.T
     e.q_steps = (e.T, 1) if e.heads_first else (1, e.H)
     e.k_steps = (e.S, 1) if e.heads_first else (1, e.G)
-    e.half_scale = (e.scale if e.scale != 0 else 1 / r.sqrt(max(e.D, 1))) / 2
-    e.half_cap = e.softcap / 2
+    e.half_scale = (e.scale if e.scale != 0.0 else 1.0 / r.sqrt(float(max(e.D, 1)))) / 2.0
+    e.half_cap = e.softcap / 2.0
     e.fills = not e.fill < -3.5e+38
-    e.half_fill = e.fill / 2 if e.fills else 0.0
+    e.half_fill = e.fill / 2.0 if e.fills else 0.0
     e.empty_bits = 2143289344 if e.nan_rows and e.S > 0 else 0
-    e.plain = e.softcap == 0 and (not e.has_mask) and (not e.has_keep)
+    e.plain = e.softcap == 0.0 and not e.has_mask and not e.has_keep
     e.behind = e.window[0]
     e.ahead = 0 if e.causal else e.window[1]
-    e.mask_steps = tuple([r.strides(e.mask_sizes)[i_] if e.mask_sizes[i_] > 1 else 0 for i_ in r.span(4)])
-    e.keep_steps = tuple([r.strides(e.keep_sizes)[i_] if e.keep_sizes[i_] > 1 else 0 for i_ in r.span(4)])
+    e.mask_steps = (r.strides(e.mask_sizes)[0] if e.mask_sizes[0] > 1 else 0, r.strides(e.mask_sizes)[1] if e.mask_sizes[1] > 1 else 0, r.strides(e.mask_sizes)[2] if e.mask_sizes[2] > 1 else 0, r.strides(e.mask_sizes)[3] if e.mask_sizes[3] > 1 else 0)
+    e.keep_steps = (r.strides(e.keep_sizes)[0] if e.keep_sizes[0] > 1 else 0, r.strides(e.keep_sizes)[1] if e.keep_sizes[1] > 1 else 0, r.strides(e.keep_sizes)[2] if e.keep_sizes[2] > 1 else 0, r.strides(e.keep_sizes)[3] if e.keep_sizes[3] > 1 else 0)
     e.covered = min((e.S,) + tuple([n_ for n_ in (e.mask_sizes[3], e.keep_sizes[3]) if n_ != 1]))
     e.y = (e.B, e.q1, e.q2, e.E)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 8
     T = e.T
-    t1 = T < 8
+    t = T < 8
     D = e.D
-    t2 = D % 4 == 0
-    scores[6] = -2 if t1 else 20 + 64 / (128 if e.E > 64 else -128)  # prefill
-    if t1:
+    t_1 = D % 4 == 0
+    scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if e.E > 64 else -128)
+    if t:
         E = e.E
         G = e.G
         sharing = e.sharing
         teams = G * sharing
-        S = e.S
-        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
-        t3 = splits == 2
+        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
+        t_2 = splits == 2
         if D % 1 == 0:
             if E % 1 == 0:
-                scores[0] = 1.0  # decode
-                scores[2] = -1 if t3 else 1.5  # decode_split
-        if t2:
-            t4 = E % 4 == 0
-            if t4:
+                scores[0] = 1.0
+                scores[2] = -1.0 if t_2 else 1.5
+        if t_1:
+            t_3 = E % 4 == 0
+            if t_3:
                 teams_1 = G * ((sharing + 3) // 4)
-                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
-                scores[1] = 4.0  # decode
-                scores[3] = -1 if t3 else 4.5  # decode_split
-                scores[4] = -1 if splits_1 == 2 and S <= 512 else 4 + (0.6 if sharing > 1 and e.B * T * G * S >= 256 * e.device.multiprocessors else 0)  # decode_split
-    if t2 and e.E % 4 == 0:
-        scores[5] = -2 if t1 else 24 + 64 / (128 if e.E > 64 else -128)  # prefill
-        scores[7] = -2 if t1 else 24 + 128 / (128 if e.E > 64 else -128)  # prefill
+                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
+                scores[1] = 4.0
+                scores[3] = -1.0 if t_2 else 4.5
+                scores[4] = -1.0 if splits_1 == 2 and e.S <= 512 else 4.0 + (0.6 if sharing > 1 and e.B * T * G * e.S >= 256 * e.device.multiprocessors else 0.0)
+    if t_1 and e.E % 4 == 0:
+        scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if e.E > 64 else -128)
+        scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if e.E > 64 else -128)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 15
     has_mask = e.has_mask
     T = e.T
-    t1 = T < 8
+    t = T < 8
     D = e.D
     E = e.E
-    t2 = D % 8 == 0
-    t3 = E % 8 == 0
-    device = e.device
-    features = device.features
+    t_1 = D % 8 == 0
+    t_2 = E % 8 == 0
+    features = e.device.features
     if has_mask:
-        scores[6] = -2 if t1 else 20 + 64 / (128 if E > 64 else -128)  # prefill
-        if t1:
+        scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if E > 64 else -128)
+        if t:
             G = e.G
             sharing = e.sharing
             teams = G * sharing
-            S = e.S
-            splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams <= 8 * device.multiprocessors]))
-            t4 = splits == 2
+            splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
+            t_3 = splits == 2
             if D % 1 == 0:
                 if E % 1 == 0:
-                    scores[0] = 1.0  # decode
-                    scores[2] = -1 if t4 else 1.5  # decode_split
-            if t2:
-                if t3:
+                    scores[0] = 1.0
+                    scores[2] = -1.0 if t_3 else 1.5
+            if t_1:
+                if t_2:
                     teams_1 = G * ((sharing + 3) // 4)
-                    splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams_1 <= 8 * device.multiprocessors]))
-                    scores[1] = 8.0  # decode
-                    scores[3] = -1 if t4 else 8.5  # decode_split
-                    scores[4] = -1 if splits_1 == 2 and S <= 512 else 8 + (0.6 if sharing > 1 and e.B * T * G * S >= 256 * device.multiprocessors else 0)  # decode_split
+                    splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
+                    scores[1] = 8.0
+                    scores[3] = -1.0 if t_3 else 8.5
+                    scores[4] = -1.0 if splits_1 == 2 and e.S <= 512 else 8.0 + (0.6 if sharing > 1 and e.B * T * G * e.S >= 256 * e.device.multiprocessors else 0.0)
         if D % 4 == 0 and E % 4 == 0:
-            scores[5] = -2 if t1 else 24 + 64 / (128 if E > 64 else -128)  # prefill
-            scores[7] = -2 if t1 else 24 + 128 / (128 if E > 64 else -128)  # prefill
+            scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if E > 64 else -128)
+            scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if E > 64 else -128)
     if 'cooperative_matrix' in features:
-        t5 = 0 < D
-        t6 = t5 and D <= 32
-        t7 = E <= 32
-        t8 = t5 and D <= 64
-        t9 = E <= 64
-        t10 = t5 and D <= 128
-        t11 = E <= 128
+        t_4 = 0 < D
+        t_5 = t_4 and D <= 32
+        t_6 = E <= 32
+        t_7 = t_4 and D <= 64
+        t_8 = E <= 64
+        t_9 = t_4 and D <= 128
+        t_10 = E <= 128
         if 'subgroups' in features:
             if has_mask:
-                matrix_sizes = device.matrix_sizes
-                subgroup_size = device.subgroup_size
-                t12 = t1 or device.kind == 'cpu'
+                matrix_sizes = e.device.matrix_sizes
+                subgroup_size = e.device.subgroup_size
+                t_11 = t or e.device.kind == 'cpu'
                 if 8 in matrix_sizes:
                     if 8 <= subgroup_size and subgroup_size <= 16:
-                        if t2:
-                            if t3:
-                                if t6:
-                                    if t7:
-                                        scores[8] = -2 if t12 else 47.5  # prefill_fragments
+                        if t_1:
+                            if t_2:
+                                if t_5:
+                                    if t_6:
+                                        scores[8] = -2.0 if t_11 else 47.5
                 if 16 in matrix_sizes:
                     if 16 <= subgroup_size and subgroup_size <= 64:
-                        if t2:
-                            if t3:
-                                if t6:
-                                    if t7:
-                                        scores[9] = -2 if t12 else 55.5  # prefill_fragments
-                                if t8:
-                                    if t9:
-                                        scores[10] = -2 if t12 else 55.0  # prefill_fragments
-                                if t10:
-                                    if t11:
-                                        scores[11] = -2 if t12 else 54.0  # prefill_fragments
+                        if t_1:
+                            if t_2:
+                                if t_5:
+                                    if t_6:
+                                        scores[9] = -2.0 if t_11 else 55.5
+                                if t_7:
+                                    if t_8:
+                                        scores[10] = -2.0 if t_11 else 55.0
+                                if t_9:
+                                    if t_10:
+                                        scores[11] = -2.0 if t_11 else 54.0
         if 'cooperative_matrix2' in features:
             if has_mask:
-                if t2:
-                    if t3:
-                        if t6:
-                            if t7:
-                                scores[12] = -2 if t1 else 75.0  # prefill_matrices
-                        if t8:
-                            if t9:
-                                scores[13] = -2 if t1 else 71.0  # prefill_matrices
-                        if t10:
-                            if t11:
-                                scores[14] = -2 if t1 else 63.0  # prefill_matrices
+                if t_1:
+                    if t_2:
+                        if t_5:
+                            if t_6:
+                                scores[12] = -2.0 if t else 75.0
+                        if t_7:
+                            if t_8:
+                                scores[13] = -2.0 if t else 71.0
+                        if t_9:
+                            if t_10:
+                                scores[14] = -2.0 if t else 63.0
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 21
     T = e.T
-    t1 = T < 8
+    t = T < 8
     D = e.D
     E = e.E
-    t2 = D % 8 == 0
-    t3 = E % 8 == 0
-    device = e.device
-    features = device.features
-    scores[6] = -2 if t1 else 20 + 64 / (128 if E > 64 else -128)  # prefill
-    if t1:
+    t_1 = D % 8 == 0
+    t_2 = E % 8 == 0
+    features = e.device.features
+    scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if E > 64 else -128)
+    if t:
         G = e.G
         sharing = e.sharing
         teams = G * sharing
-        S = e.S
-        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams <= 8 * device.multiprocessors]))
-        t4 = splits == 2
+        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
+        t_3 = splits == 2
         if D % 1 == 0:
             if E % 1 == 0:
-                scores[0] = 1.0  # decode
-                scores[2] = -1 if t4 else 1.5  # decode_split
-        if t2:
-            if t3:
+                scores[0] = 1.0
+                scores[2] = -1.0 if t_3 else 1.5
+        if t_1:
+            if t_2:
                 teams_1 = G * ((sharing + 3) // 4)
-                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * T * teams_1 <= 8 * device.multiprocessors]))
-                scores[1] = 8.0  # decode
-                scores[3] = -1 if t4 else 8.5  # decode_split
-                scores[4] = -1 if splits_1 == 2 and S <= 512 else 8 + (0.6 if sharing > 1 and e.B * T * G * S >= 256 * device.multiprocessors else 0)  # decode_split
+                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
+                scores[1] = 8.0
+                scores[3] = -1.0 if t_3 else 8.5
+                scores[4] = -1.0 if splits_1 == 2 and e.S <= 512 else 8.0 + (0.6 if sharing > 1 and e.B * T * G * e.S >= 256 * e.device.multiprocessors else 0.0)
     if D % 4 == 0 and E % 4 == 0:
-        scores[5] = -2 if t1 else 24 + 64 / (128 if E > 64 else -128)  # prefill
-        scores[7] = -2 if t1 else 24 + 128 / (128 if E > 64 else -128)  # prefill
+        scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if E > 64 else -128)
+        scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if E > 64 else -128)
     if 'cooperative_matrix' in features:
-        t5 = 0 < D
-        t6 = t5 and D <= 32
-        t7 = E <= 32
-        t8 = t5 and D <= 64
-        t9 = E <= 64
-        t10 = t5 and D <= 128
-        t11 = E <= 128
+        t_4 = 0 < D
+        t_5 = t_4 and D <= 32
+        t_6 = E <= 32
+        t_7 = t_4 and D <= 64
+        t_8 = E <= 64
+        t_9 = t_4 and D <= 128
+        t_10 = E <= 128
         if 'subgroups' in features:
-            matrix_sizes = device.matrix_sizes
-            subgroup_size = device.subgroup_size
-            t12 = t1 or device.kind == 'cpu'
+            matrix_sizes = e.device.matrix_sizes
+            subgroup_size = e.device.subgroup_size
+            t_11 = t or e.device.kind == 'cpu'
             if 8 in matrix_sizes:
                 if 8 <= subgroup_size and subgroup_size <= 16:
-                    if t2:
-                        if t3:
-                            if t6:
-                                if t7:
-                                    scores[8] = -2 if t12 else 47.5  # prefill_fragments
+                    if t_1:
+                        if t_2:
+                            if t_5:
+                                if t_6:
+                                    scores[8] = -2.0 if t_11 else 47.5
             if 16 in matrix_sizes:
                 if 16 <= subgroup_size and subgroup_size <= 64:
-                    if t2:
-                        if t3:
-                            if t6:
-                                if t7:
-                                    scores[9] = -2 if t12 else 55.5  # prefill_fragments
-                            if t8:
-                                if t9:
-                                    scores[10] = -2 if t12 else 55.0  # prefill_fragments
-                            if t10:
-                                if t11:
-                                    scores[11] = -2 if t12 else 54.0  # prefill_fragments
+                    if t_1:
+                        if t_2:
+                            if t_5:
+                                if t_6:
+                                    scores[9] = -2.0 if t_11 else 55.5
+                            if t_7:
+                                if t_8:
+                                    scores[10] = -2.0 if t_11 else 55.0
+                            if t_9:
+                                if t_10:
+                                    scores[11] = -2.0 if t_11 else 54.0
         if 'cooperative_matrix2' in features:
-            if t2:
-                if t3:
-                    if t6:
-                        if t7:
-                            scores[12] = -2 if t1 else 75.0  # prefill_matrices
-                    if t8:
-                        if t9:
-                            t13 = -2 if t1 else 70.5
-                            scores[13] = -2 if t1 else 71.0  # prefill_matrices
-                            scores[14] = t13  # prefill_matrices
-                            scores[15] = t13  # prefill_matrices
-                            scores[16] = t13  # prefill_matrices
-                    if t10:
-                        if t11:
-                            t14 = -2 if t1 else 62.5
-                            scores[17] = -2 if t1 else 63.0  # prefill_matrices
-                            scores[18] = t14  # prefill_matrices
-                            scores[19] = t14  # prefill_matrices
-                            scores[20] = t14  # prefill_matrices
+            if t_1:
+                if t_2:
+                    if t_5:
+                        if t_6:
+                            scores[12] = -2.0 if t else 75.0
+                    if t_7:
+                        if t_8:
+                            t_12 = -2.0 if t else 70.5
+                            scores[13] = -2.0 if t else 71.0
+                            scores[14] = t_12
+                            scores[15] = t_12
+                            scores[16] = t_12
+                    if t_9:
+                        if t_10:
+                            t_13 = -2.0 if t else 62.5
+                            scores[17] = -2.0 if t else 63.0
+                            scores[18] = t_13
+                            scores[19] = t_13
+                            scores[20] = t_13
     return scores
 
 
@@ -255,12 +247,12 @@ def _decode_when_3(e: r.Env) -> bool:
     return bool(e.E % 1 == 0)
 
 
-def _decode_score_1(e: r.Env) -> float:
-    return float(1)
-
-
 def _decode_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
+
+
+def _decode_score_1(e: r.Env) -> float:
+    return float(1.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -288,7 +280,7 @@ def _decode_when_5(e: r.Env) -> bool:
 
 
 def _decode_score_2(e: r.Env) -> float:
-    return float(4)
+    return float(4.0)
 
 
 def _decode_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -316,7 +308,7 @@ def _decode_when_8(e: r.Env) -> bool:
 
 
 def _decode_score_3(e: r.Env) -> float:
-    return float(8)
+    return float(8.0)
 
 
 def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -331,30 +323,29 @@ def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _decode_split_score_1(e: r.Env) -> float:
-    teams = e.G * r.ceil_div(e.sharing, 1)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1 if splits == 2 else 1.5)
-
-
 def _decode_split_parts_1(e: r.Env) -> r.Shape:
     teams = e.G * e.sharing
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     parts = (e.queries, splits, e.E + 2)
     return tuple(parts)
+
+
+def _decode_split_score_1(e: r.Env) -> float:
+    teams = e.G * e.sharing
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return float(-1.0 if splits == 2 else 1.5)
 
 
 def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * sharing
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     E = e.E
     columns = 8 if E <= 8 else 16
     B = e.B
     T = e.T
+    S = e.S
     return r.Launch(
         (teams, B * T, -(-E // columns) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
@@ -368,32 +359,34 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     teams = e.G * e.sharing
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    t1 = r.prod(e.y)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.E, e.empty_bits, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (e.E, e.empty_bits, t),
         (splits,),
     )
 
 
 def _decode_split_score_2(e: r.Env) -> float:
-    teams = e.G * r.ceil_div(e.sharing, 1)
+    teams = e.G * e.sharing
     splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1 if splits == 2 else 4.5)
+    return float(-1.0 if splits == 2 else 4.5)
 
 
 def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * sharing
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     E = e.E
     columns = 8 if E <= 32 else 16
     B = e.B
     T = e.T
+    S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 4)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
@@ -401,30 +394,31 @@ def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     )
 
 
-def _decode_split_score_3(e: r.Env) -> float:
-    teams = e.G * r.ceil_div(e.sharing, 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1 if splits == 2 and e.S <= 512 else 4 + (0.6 if e.sharing > 1 and e.B * e.T * e.G * e.S >= 256 * e.device.multiprocessors else 0))
-
-
 def _decode_split_parts_2(e: r.Env) -> r.Shape:
     teams = e.G * ((e.sharing + 3) // 4)
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     parts = (e.queries, splits, e.E + 2)
     return tuple(parts)
+
+
+def _decode_split_score_3(e: r.Env) -> float:
+    G = e.G
+    sharing = e.sharing
+    teams = G * ((sharing + 3) // 4)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    return float(-1.0 if splits == 2 and e.S <= 512 else 4.0 + (0.6 if sharing > 1 and e.B * e.T * G * e.S >= 256 * e.device.multiprocessors else 0.0))
 
 
 def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * ((sharing + 3) // 4)
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     E = e.E
     columns = 8 if E <= 32 else 16
     B = e.B
     T = e.T
+    S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 4)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
@@ -434,32 +428,34 @@ def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     teams = e.G * ((e.sharing + 3) // 4)
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    t1 = r.prod(e.y)
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.E, e.empty_bits, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (e.E, e.empty_bits, t),
         (splits,),
     )
 
 
 def _decode_split_score_4(e: r.Env) -> float:
-    teams = e.G * r.ceil_div(e.sharing, 1)
+    teams = e.G * e.sharing
     splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1 if splits == 2 else 8.5)
+    return float(-1.0 if splits == 2 else 8.5)
 
 
 def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * sharing
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     E = e.E
     columns = 8 if E <= 64 else 16
     B = e.B
     T = e.T
+    S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 8)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
@@ -468,21 +464,23 @@ def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 
 def _decode_split_score_5(e: r.Env) -> float:
-    teams = e.G * r.ceil_div(e.sharing, 4)
+    G = e.G
+    sharing = e.sharing
+    teams = G * ((sharing + 3) // 4)
     splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1 if splits == 2 and e.S <= 512 else 8 + (0.6 if e.sharing > 1 and e.B * e.T * e.G * e.S >= 256 * e.device.multiprocessors else 0))
+    return float(-1.0 if splits == 2 and e.S <= 512 else 8.0 + (0.6 if sharing > 1 and e.B * e.T * G * e.S >= 256 * e.device.multiprocessors else 0.0))
 
 
 def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * ((sharing + 3) // 4)
-    S = e.S
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
     E = e.E
     columns = 8 if E <= 64 else 16
     B = e.B
     T = e.T
+    S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 8)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
@@ -495,7 +493,7 @@ def _prefill_when_1(e: r.Env) -> bool:
 
 
 def _prefill_score_1(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 24 + 64 / (128 if e.E > 64 else -128))
+    return float(-2.0 if e.T < 8 else 24.0 + 64.0 / (128 if e.E > 64 else -128))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -513,11 +511,11 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _prefill_score_2(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 20 + 64 / (128 if e.E > 64 else -128))
+    return float(-2.0 if e.T < 8 else 20.0 + 64.0 / (128 if e.E > 64 else -128))
 
 
 def _prefill_score_3(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 24 + 128 / (128 if e.E > 64 else -128))
+    return float(-2.0 if e.T < 8 else 24.0 + 128.0 / (128 if e.E > 64 else -128))
 
 
 def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -535,11 +533,13 @@ def _prefill_fragments_when_1(e: r.Env) -> bool:
 
 
 def _prefill_fragments_when_2(e: r.Env) -> bool:
-    return bool(8 <= e.device.subgroup_size and e.device.subgroup_size <= 16)
+    subgroup_size = e.device.subgroup_size
+    return bool(8 <= subgroup_size and subgroup_size <= 16)
 
 
 def _prefill_fragments_when_3(e: r.Env) -> bool:
-    return bool(0 < e.D and e.D <= 32)
+    D = e.D
+    return bool(0 < D and D <= 32)
 
 
 def _prefill_fragments_when_4(e: r.Env) -> bool:
@@ -547,7 +547,7 @@ def _prefill_fragments_when_4(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_1(e: r.Env) -> float:
-    return float(-2 if e.T < 8 or e.device.kind == 'cpu' else 47.5)
+    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 47.5)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -569,11 +569,12 @@ def _prefill_fragments_when_5(e: r.Env) -> bool:
 
 
 def _prefill_fragments_when_6(e: r.Env) -> bool:
-    return bool(16 <= e.device.subgroup_size and e.device.subgroup_size <= 64)
+    subgroup_size = e.device.subgroup_size
+    return bool(16 <= subgroup_size and subgroup_size <= 64)
 
 
 def _prefill_fragments_score_2(e: r.Env) -> float:
-    return float(-2 if e.T < 8 or e.device.kind == 'cpu' else 55.5)
+    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 55.5)
 
 
 def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -587,7 +588,8 @@ def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
 
 
 def _prefill_fragments_when_7(e: r.Env) -> bool:
-    return bool(0 < e.D and e.D <= 64)
+    D = e.D
+    return bool(0 < D and D <= 64)
 
 
 def _prefill_fragments_when_8(e: r.Env) -> bool:
@@ -595,11 +597,12 @@ def _prefill_fragments_when_8(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_3(e: r.Env) -> float:
-    return float(-2 if e.T < 8 or e.device.kind == 'cpu' else 55.0)
+    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 55.0)
 
 
 def _prefill_fragments_when_9(e: r.Env) -> bool:
-    return bool(0 < e.D and e.D <= 128)
+    D = e.D
+    return bool(0 < D and D <= 128)
 
 
 def _prefill_fragments_when_10(e: r.Env) -> bool:
@@ -607,11 +610,11 @@ def _prefill_fragments_when_10(e: r.Env) -> bool:
 
 
 def _prefill_fragments_score_4(e: r.Env) -> float:
-    return float(-2 if e.T < 8 or e.device.kind == 'cpu' else 54.0)
+    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 54.0)
 
 
 def _prefill_matrices_score_1(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 75.0)
+    return float(-2.0 if e.T < 8 else 75.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -629,11 +632,11 @@ def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 
 def _prefill_matrices_score_2(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 71.0)
+    return float(-2.0 if e.T < 8 else 71.0)
 
 
 def _prefill_matrices_score_3(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 70.5)
+    return float(-2.0 if e.T < 8 else 70.5)
 
 
 def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -647,11 +650,11 @@ def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 
 def _prefill_matrices_score_4(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 63.0)
+    return float(-2.0 if e.T < 8 else 63.0)
 
 
 def _prefill_matrices_score_5(e: r.Env) -> float:
-    return float(-2 if e.T < 8 else 62.5)
+    return float(-2.0 if e.T < 8 else 62.5)
 
 
 OP = r.Op(
@@ -685,15 +688,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_score_1,
         scores=_scores_1, place=0,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
@@ -719,15 +724,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_4),
             ('E % width == 0', _decode_when_5),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_score_2,
         scores=_scores_1, place=1,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
@@ -754,16 +761,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_score_1,
         scores=_scores_2, place=0,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_1_f32',
@@ -790,15 +799,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_score_1,
         scores=_scores_3, place=0,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
@@ -825,16 +836,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_score_3,
         scores=_scores_2, place=1,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_8_f32',
@@ -861,15 +874,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_score_3,
         scores=_scores_3, place=1,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
@@ -895,15 +910,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_1,
         scores=_scores_1, place=2,
-        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
@@ -939,15 +957,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_4),
             ('E % width == 0', _decode_when_5),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_2,
         scores=_scores_1, place=3,
-        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
@@ -983,15 +1004,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_4),
             ('E % width == 0', _decode_when_5),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_3,
         scores=_scores_1, place=4,
-        scratch=(('parts', 'f32', _decode_split_parts_2), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
@@ -1028,16 +1052,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_1,
         scores=_scores_2, place=2,
-        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_attend',
@@ -1074,15 +1101,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_1,
         scores=_scores_3, place=2,
-        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
@@ -1119,16 +1149,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_4,
         scores=_scores_2, place=3,
-        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_attend',
@@ -1165,15 +1198,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_4,
         scores=_scores_3, place=3,
-        scratch=(('parts', 'f32', _decode_split_parts_1), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
@@ -1210,16 +1246,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_5,
         scores=_scores_2, place=4,
-        scratch=(('parts', 'f32', _decode_split_parts_2), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_attend',
@@ -1256,15 +1295,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
         ),
+        scratch=(
+            ('parts', 'f32', _decode_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_decode_split_score_5,
         scores=_scores_3, place=4,
-        scratch=(('parts', 'f32', _decode_split_parts_2), ('faults', 'i32', _decode_faults_1)),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
@@ -1300,13 +1342,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_1,
         scores=_scores_1, place=5,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
@@ -1332,10 +1376,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_2,
         scores=_scores_1, place=6,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
@@ -1361,13 +1407,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_3,
         scores=_scores_1, place=7,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
@@ -1394,14 +1442,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_1,
         scores=_scores_2, place=5,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned_f32',
@@ -1428,13 +1478,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_1,
         scores=_scores_3, place=5,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
@@ -1461,13 +1513,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_2,
         scores=_scores_2, place=6,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned_f32',
@@ -1494,10 +1548,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_2,
         scores=_scores_3, place=6,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
@@ -1524,14 +1580,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_3,
         scores=_scores_2, place=7,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned_f32',
@@ -1558,13 +1616,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_score_3,
         scores=_scores_3, place=7,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
@@ -1591,6 +1651,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
@@ -1600,10 +1661,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_1,
         scores=_scores_2, place=8,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16_f32',
@@ -1631,6 +1693,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
@@ -1639,10 +1702,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_1,
         scores=_scores_3, place=8,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16',
@@ -1670,6 +1734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
@@ -1679,10 +1744,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_2,
         scores=_scores_2, place=9,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x32x64_f32',
@@ -1710,6 +1776,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
@@ -1718,10 +1785,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_3),
             ('E <= tile.head', _prefill_fragments_when_4),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_2,
         scores=_scores_3, place=9,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x32x64',
@@ -1749,6 +1817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
@@ -1758,10 +1827,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_7),
             ('E <= tile.head', _prefill_fragments_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_3,
         scores=_scores_2, place=10,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x64x64_f32',
@@ -1789,6 +1859,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
@@ -1797,10 +1868,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_7),
             ('E <= tile.head', _prefill_fragments_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_3,
         scores=_scores_3, place=10,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x64x64',
@@ -1828,6 +1900,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
@@ -1837,10 +1910,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_9),
             ('E <= tile.head', _prefill_fragments_when_10),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_4,
         scores=_scores_2, place=11,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x128x32_f32',
@@ -1868,6 +1942,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
@@ -1876,10 +1951,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= tile.head', _prefill_fragments_when_9),
             ('E <= tile.head', _prefill_fragments_when_10),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_fragments_score_4,
         scores=_scores_3, place=11,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x128x32',
@@ -1907,6 +1983,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
@@ -1914,10 +1991,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= head', _prefill_fragments_when_3),
             ('E <= head', _prefill_fragments_when_4),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_1,
         scores=_scores_2, place=12,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128_f32',
@@ -1945,16 +2023,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_3),
             ('E <= head', _prefill_fragments_when_4),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_1,
         scores=_scores_3, place=12,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128',
@@ -1982,6 +2062,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
@@ -1989,10 +2070,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_2,
         scores=_scores_2, place=13,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128_f32',
@@ -2020,16 +2102,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_2,
         scores=_scores_3, place=13,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128',
@@ -2057,16 +2141,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=14,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x128',
@@ -2094,16 +2180,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=15,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x128x128',
@@ -2131,16 +2219,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_7),
             ('E <= head', _prefill_fragments_when_8),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=16,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x256',
@@ -2168,6 +2258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
@@ -2175,10 +2266,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_4,
         scores=_scores_2, place=14,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128_f32',
@@ -2206,16 +2298,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_4,
         scores=_scores_3, place=17,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128',
@@ -2243,16 +2337,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=18,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x128',
@@ -2280,16 +2376,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=19,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x128x128',
@@ -2317,16 +2415,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_9),
             ('E <= head', _prefill_fragments_when_10),
         ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=20,
-        scratch=(('faults', 'i32', _decode_faults_1),),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x256',

@@ -13,14 +13,16 @@ def _stream_when_1(e: r.Env) -> bool:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 2)), 1, 1),
-        (t1,),
+        (-(-t // (t_1 * 2)), 1, 1),
+        (t,),
     )
 
 
@@ -53,10 +55,11 @@ def _stream_when_8(e: r.Env) -> bool:
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 4)), 1, 1),
-        (t1,),
+        (-(-t // (t_1 * 4)), 1, 1),
+        (t,),
     )
 
 
@@ -67,7 +70,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'to'),),
     attrs=(
-        r.Attr('to', 'enum', values=('f32', 'f16', 'i32', 'bool', 'bf16', 'i8', 'u8', 'u32')),
+        r.Attr('to', 'enum', None, values=('f32', 'f16', 'i32', 'bool', 'bf16', 'i8', 'u8', 'u32')),
     ),
     derive=_derive_1,
 )

@@ -13,17 +13,21 @@ def _direct_faults_1(e: r.Env) -> r.Shape:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.y)
-    _lead = e._lead
-    t2 = r.broadcast_runs(e.a[:], _lead)
-    t3 = r.broadcast_runs(e.b[:], _lead)
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
+    lead = e._lead
+    t_4 = r.broadcast_runs(e.a[0:], lead)
+    t_5 = r.broadcast_runs(e.b[0:], lead)
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*t2[0:3], *t2[3:6], *t2[6:9], *t3[0:3], *t3[3:6], *t3[6:9], t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *t_5[0:3], *t_5[3:6], *t_5[6:9], t),
     )
 
 
@@ -45,8 +49,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('a result does not fit in i32, the widest integer that the device holds',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_add_direct',

@@ -53,8 +53,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _teams_faults_1),),
         faults=('a result does not fit in i32, the widest integer that the device holds',),
+        scratch=(
+            ('faults', 'i32', _teams_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_cumsum_teams',

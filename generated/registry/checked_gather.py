@@ -10,7 +10,7 @@ def _derive_1(e: r.Env) -> None:
     e.along = e.axis % len(e.x)
     e.length = e.x[e.axis]
     e.inner = r.prod(e.x[e.along + 1:])
-    e.y = e.x[:e.along] + e.indices + e.x[e.along + 1:]
+    e.y = e.x[0:e.along] + e.indices + e.x[e.along + 1:]
 
 
 def _stream_faults_1(e: r.Env) -> r.Shape:
@@ -24,12 +24,12 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     return r.Launch(
-        ((t2 + 511) // 512, 1, 1),
-        (r.prod(e.indices), inner, e.length, t1, t2),
-        (aligned,),
+        ((t_1 + 511) // 512, 1, 1),
+        (r.prod(e.indices), inner, e.length, t, t_1),
+        (int(aligned),),
     )
 
 
@@ -40,12 +40,12 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
-        (r.prod(e.indices), inner, e.length, t1, t2),
-        (aligned,),
+        ((t_1 + 255) // 256, 1, 1),
+        (r.prod(e.indices), inner, e.length, t, t_1),
+        (int(aligned),),
     )
 
 
@@ -69,8 +69,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _stream_faults_1),),
         faults=('an index is out of range for the axis that it picks from',),
+        scratch=(
+            ('faults', 'i32', _stream_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_gather_stream_f32',
@@ -94,8 +96,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
-        scratch=(('faults', 'i32', _stream_faults_1),),
         faults=('an index is out of range for the axis that it picks from',),
+        scratch=(
+            ('faults', 'i32', _stream_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_gather_stream_f16',
@@ -118,8 +122,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _stream_faults_1),),
         faults=('an index is out of range for the axis that it picks from',),
+        scratch=(
+            ('faults', 'i32', _stream_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_gather_stream_bool',
@@ -142,9 +148,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        by_width=('dtype',),
-        scratch=(('faults', 'i32', _stream_faults_1),),
         faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        scratch=(
+            ('faults', 'i32', _stream_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_gather_stream_i32',
@@ -167,9 +175,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        by_width=('dtype',),
-        scratch=(('faults', 'i32', _stream_faults_1),),
         faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        scratch=(
+            ('faults', 'i32', _stream_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_gather_stream_bf16',
@@ -191,9 +201,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        by_width=('dtype',),
-        scratch=(('faults', 'i32', _stream_faults_1),),
         faults=('an index is out of range for the axis that it picks from',),
+        by_width=('dtype',),
+        scratch=(
+            ('faults', 'i32', _stream_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_gather_stream_i8',

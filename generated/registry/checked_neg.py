@@ -13,14 +13,18 @@ def _direct_faults_1(e: r.Env) -> r.Shape:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.y)
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (t1,),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (t,),
     )
 
 
@@ -41,8 +45,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('a result does not fit in i32, the widest integer that the device holds',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_neg_direct',

@@ -5,7 +5,7 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (all(tuple([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]))):
+    if not all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
     e.reduced = tuple([i_ for i_ in r.span(len(e.x)) if len(e.axes) == 0 or i_ in e.axes or i_ - len(e.x) in e.axes])
     if not (len(e.axes) == 0 or len(e.axes) == len(e.reduced)):
@@ -29,10 +29,10 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     kept_runs = r.broadcast_runs(e.kept, x)
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in r.span(len(x))]), x)
-    t1 = r.prod(e.y)
+    t = r.prod(e.y)
     return r.Launch(
-        (-(-t1 // (128 // lanes)), 1, 1),
-        (*kept_runs, *reduced_runs, count, lanes, t1),
+        (-(-t // (128 // lanes)), 1, 1),
+        (*kept_runs, *reduced_runs, count, lanes, t),
     )
 
 
@@ -56,8 +56,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _teams_faults_1),),
         faults=('a result does not fit in i32, the widest integer that the device holds',),
+        scratch=(
+            ('faults', 'i32', _teams_faults_1),
+        ),
         steps=(
             r.Step(
                 name='checked_prod_teams',

@@ -5,83 +5,92 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (abs(e.low) >= 0 and abs(e.high) >= 0):
+    if not (abs(e.low) >= 0.0 and abs(e.high) >= 0.0):
         raise r.refusal('a bound cannot be NaN', low=e.low, high=e.high)
-    e.signed_low = int(max(-2147483648, min(e.low, 2147483647)))
-    e.signed_high = int(max(-2147483648, min(e.high, 2147483647)))
-    e.unsigned_low = int(max(0, min(e.low, 4294967295)))
-    e.unsigned_high = int(max(0, min(e.high, 4294967295)))
+    e.signed_low = int(max(-2147483648.0, min(e.low, 2147483647.0)))
+    e.signed_high = int(max(-2147483648.0, min(e.high, 2147483647.0)))
+    e.unsigned_low = int(max(0.0, min(e.low, 4294967295.0)))
+    e.unsigned_high = int(max(0.0, min(e.high, 4294967295.0)))
     e.y = e._lead
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 2)), 1, 1),
-        (e.high, e.low, t1),
+        (-(-t // (t_1 * 2)), 1, 1),
+        (e.high, e.low, t),
     )
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.texels(e.y, 'texture_width')
-    t2 = r.prod(t1)
+    t = r.texels(e.y, 'texture_width')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-t2 // workgroup[0]), 1, 1),
-        (*r.texels(e.x, 'texture_width'), *t1, e.high, e.low, t2),
+        (-(-t_1 // t_2), 1, 1),
+        (*r.texels(e.x, 'texture_width'), *t, e.high, e.low, t_1),
     )
 
 
 def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.texels(e.y, 'texture_channels')
-    t2 = r.prod(t1)
+    t = r.texels(e.y, 'texture_channels')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-t2 // workgroup[0]), 1, 1),
-        (*r.texels(e.x, 'texture_channels'), *t1, e.high, e.low, t2),
+        (-(-t_1 // t_2), 1, 1),
+        (*r.texels(e.x, 'texture_channels'), *t, e.high, e.low, t_1),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.texels(e.y, 'texture_2d')
-    t2 = r.prod(t1)
+    t = r.texels(e.y, 'texture_2d')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-t2 // workgroup[0]), 1, 1),
-        (*r.texels(e.x, 'texture_2d'), *t1, e.high, e.low, t2),
+        (-(-t_1 // t_2), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t, e.high, e.low, t_1),
     )
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 4)), 1, 1),
-        (e.high, e.low, t1),
+        (-(-t // (t_1 * 4)), 1, 1),
+        (e.high, e.low, t),
     )
 
 
 def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 2)), 1, 1),
-        (e.signed_high, e.signed_low, t1),
+        (-(-t // (t_1 * 2)), 1, 1),
+        (e.signed_high, e.signed_low, t),
     )
 
 
 def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 4)), 1, 1),
-        (e.signed_high, e.signed_low, t1),
+        (-(-t // (t_1 * 4)), 1, 1),
+        (e.signed_high, e.signed_low, t),
     )
 
 
 def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 2)), 1, 1),
-        (e.unsigned_high, e.unsigned_low, t1),
+        (-(-t // (t_1 * 2)), 1, 1),
+        (e.unsigned_high, e.unsigned_low, t),
     )
 
 

@@ -9,46 +9,44 @@ def _derive_1(e: r.Env) -> None:
     e.rank = len(e.first)
     if not (-e.rank <= e.axis and e.axis < e.rank):
         raise r.refusal('the axis is out of range', axis=e.axis, rank=e.rank)
-    if not (all(tuple([len(t_) == e.rank for t_ in e.tensors]))):
+    if not all([len(t_) == e.rank for t_ in e.tensors]):
         raise r.refusal('the tensors must have one rank', rank=e.rank, tensors=e.tensors)
     e.along = e.axis % e.rank
-    if not (all(tuple([all(tuple([i_ == e.along or t_[i_] == e.first[i_] for i_ in r.span(e.rank)])) for t_ in e.tensors]))):
+    if not all([all([i_ == e.along or t_[i_] == e.first[i_] for i_ in r.span(e.rank)]) for t_ in e.tensors]):
         raise r.refusal('the tensors must have the same size on every other axis', tensors=e.tensors, along=e.along, rank=e.rank, first=e.first)
-    e.y = e.first[:e.along] + (sum(tuple([t_[e.axis] for t_ in e.tensors])),) + e.first[e.along + 1:]
+    e.y = e.first[0:e.along] + (sum([t_[e.axis] for t_ in e.tensors]),) + e.first[e.along + 1:]
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        scores[0] = 4.0  # copy
+        scores[0] = 4.0
     if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        scores[1] = 1.0  # copy
+        scores[1] = 1.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     tensors = e.tensors
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        scores[0] = 4.0  # copy
+        scores[0] = 4.0
     if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        scores[1] = 1.0  # copy
+        scores[1] = 1.0
     return scores
 
 
 def _copy_when_1(e: r.Env) -> bool:
     inner = r.prod(e.first[e.along + 1:])
-    return bool(all(tuple([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors])))
+    return bool(all([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors]))
 
 
 def _copy_score_1(e: r.Env) -> float:
-    return float(4)
+    return float(4.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -62,7 +60,7 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = r.prod(e.first[e.along + 1:])
     axis = e.axis
     pitch = e.y[axis] * inner // 4
-    start = sum([t_[axis] for t_ in tensors[:index]]) * inner // 4
+    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner // 4
     stretch = part[axis] * inner // 4
     return r.Launch(
         ((total + 1023) // 1024, 1, 1),
@@ -72,11 +70,11 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _copy_when_2(e: r.Env) -> bool:
     inner = r.prod(e.first[e.along + 1:])
-    return bool(all(tuple([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors])))
+    return bool(all([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors]))
 
 
 def _copy_score_2(e: r.Env) -> float:
-    return float(1)
+    return float(1.0)
 
 
 def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -86,7 +84,7 @@ def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = r.prod(e.first[e.along + 1:])
     axis = e.axis
     pitch = e.y[axis] * inner
-    start = sum([t_[axis] for t_ in tensors[:index]]) * inner
+    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
     stretch = part[axis] * inner
     return r.Launch(
         ((total + 1023) // 1024, 1, 1),
@@ -95,8 +93,9 @@ def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _copy_when_3(e: r.Env) -> bool:
-    inner = r.prod(e.first[e.along + 1:]) if e.rank < 3 or e.along < e.rank - 3 else 1 if e.along == e.rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
-    return bool(all(tuple([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors])))
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    return bool(all([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors]))
 
 
 def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -107,7 +106,7 @@ def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     axis = e.axis
     pitch = e.y[axis] * inner // 4
-    start = sum([t_[axis] for t_ in tensors[:index]]) * inner // 4
+    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner // 4
     stretch = part[axis] * inner // 4
     return r.Launch(
         ((total + 1023) // 1024, 1, 1),
@@ -116,8 +115,9 @@ def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _copy_when_4(e: r.Env) -> bool:
-    inner = r.prod(e.first[e.along + 1:]) if e.rank < 3 or e.along < e.rank - 3 else 1 if e.along == e.rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
-    return bool(all(tuple([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors])))
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    return bool(all([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors]))
 
 
 def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -128,7 +128,7 @@ def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     axis = e.axis
     pitch = e.y[axis] * inner
-    start = sum([t_[axis] for t_ in tensors[:index]]) * inner
+    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
     stretch = part[axis] * inner
     return r.Launch(
         ((total + 1023) // 1024, 1, 1),
@@ -147,7 +147,7 @@ def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = r.prod(e.first[e.along + 1:])
     axis = e.axis
     pitch = e.y[axis] * inner
-    start = sum([t_[axis] for t_ in tensors[:index]]) * inner
+    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
     stretch = part[axis] * inner
     return r.Launch(
         ((total + 511) // 512, 1, 1),
@@ -162,7 +162,7 @@ def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = r.prod(e.first[e.along + 1:])
     axis = e.axis
     pitch = e.y[axis] * inner // 4
-    start = sum([t_[axis] for t_ in tensors[:index]]) * inner // 4
+    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner // 4
     stretch = part[axis] * inner // 4
     return r.Launch(
         ((total + 511) // 512, 1, 1),

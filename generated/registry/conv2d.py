@@ -5,9 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (e.C == e.I * e.groups):
+    if not e.C == e.I * e.groups:
         raise r.refusal('`weight` must have C // groups input channels', C=e.C, I=e.I, groups=e.groups)
-    if not (e.O % e.groups == 0):
+    if not e.O % e.groups == 0:
         raise r.refusal('the output channels must divide into the groups', O=e.O, groups=e.groups)
     if not (e.KH > 0 and e.KW > 0):
         raise r.refusal('the filter is empty', KH=e.KH, KW=e.KW)
@@ -15,7 +15,7 @@ def _derive_1(e: r.Env) -> None:
     e.OW = (e.W + e.padding[1] + e.padding[3] - e.dilation[1] * (e.KW - 1) - 1) // e.stride[1] + 1
     if not (e.OH > 0 and e.OW > 0):
         raise r.refusal('the filter is larger than the padded input', OH=e.OH, OW=e.OW)
-    if not (e.activation != 'clip' or (abs(e.low) >= 0 and abs(e.high) >= 0)):
+    if not (e.activation != 'clip' or (abs(e.low) >= 0.0 and abs(e.high) >= 0.0)):
         raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     if not (not e.has_residual or e.residual[-2] == e.OH):
         raise r.refusal('`residual` must have the shape [N, O, OH, OW]', OH=e.OH, residual=e.residual)
@@ -25,169 +25,166 @@ def _derive_1(e: r.Env) -> None:
     e.rows = e.N * e.OH * e.OW
     e.columns = e.O // e.groups
     e.work = e.rows * e.O * e.I * e.KH * e.KW
-    e.quads = r.ceil_div(e.columns, 4)
+    e.quads = (e.columns + 3) // 4
     e.on_cpu = e.device.kind == 'cpu'
     e.y = (e.N, e.O, e.OH, e.OW)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 35
-    I_1 = e.I
+    _I = e.I
     KH = e.KH
     KW = e.KW
-    device = e.device
-    multiprocessors = device.multiprocessors
-    O_1 = e.O
+    multiprocessors = e.device.multiprocessors
+    _O = e.O
     C = e.C
-    channels = (I_1 + 3) // 4 * 4
-    t1 = KH * KW
-    depth = t1 * channels
+    channels = (_I + 3) // 4 * 4
+    t = KH * KW
+    depth = t * channels
     columns = e.columns
-    t2 = (columns + 63) // 64
+    t_1 = (columns + 63) // 64
     rows = e.rows
-    t3 = (rows + 31) // 32
+    t_2 = (rows + 31) // 32
     batches = e.batches
-    tiles = t2 * t3 * batches
-    t4 = depth + 8
-    time = t4 * (0.07 + tiles * 0.028 / multiprocessors)
-    t5 = 32 if tiles >= 128 else 16
-    suits = 32 == t5
-    t6 = -time
-    t7 = 3.6 if suits else 3.7
-    suits_1 = 16 == t5
-    t8 = 3.6 if suits_1 else 3.7
-    t9 = I_1 % 4 == 0
-    t10 = t9 and columns % 4 == 0
+    tiles = t_1 * t_2 * batches
+    t_3 = depth + 8
+    time = t_3 * (0.07 + tiles * 0.028 / multiprocessors)
+    t_4 = 32 if tiles >= 128 else 16
+    suits = 32 == t_4
+    t_5 = -time
+    t_6 = 3.6 if suits else 3.7
+    suits_1 = 16 == t_4
+    t_7 = 3.6 if suits_1 else 3.7
+    t_8 = _I % 4 == 0
+    t_9 = t_8 and columns % 4 == 0
     N = e.N
-    t11 = N * e.H * e.W * C
-    elements = t11 + depth * O_1
+    t_10 = N * e.H * e.W * C
+    elements = t_10 + depth * _O
     megabytes = 4e-06 / multiprocessors
-    t12 = elements * megabytes
+    t_11 = elements * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
-    reading = 6.13 * t12
+    reading = 6.13 * t_11
     rounds_1 = (depth + 15) // 16
     arithmetic = 1.62 * load
     waves = (load + 1) // 2
-    t13 = 2.45 + 2.54 * load
-    reading_1 = 5.08 * t12
-    tiles_2 = t2 * ((rows + 63) // 64) * batches
+    t_12 = 2.45 + 2.54 * load
+    reading_1 = 5.08 * t_11
+    tiles_2 = t_1 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
     arithmetic_1 = 0.0 * load_1
     waves_1 = (load_1 + 1) // 2
-    t14 = 5.42 + 0.532 * load_1
-    reading_2 = 1.49 * t12
-    t15 = (columns + 31) // 32
-    tiles_3 = t15 * t3 * batches
+    t_13 = 5.42 + 0.532 * load_1
+    reading_2 = 1.49 * t_11
+    t_14 = (columns + 31) // 32
+    tiles_3 = t_14 * t_2 * batches
     load_2 = -(-tiles_3 // multiprocessors)
     arithmetic_2 = 0.165 * load_2
     waves_2 = (load_2 + 3) // 4
-    t16 = 3.49 + 0.253 * load_2
-    t17 = e.groups == 1
-    reading_3 = 0.0 * t12
+    t_15 = 3.49 + 0.253 * load_2
+    t_16 = e.groups == 1
+    reading_3 = 0.0 * t_11
     waves_3 = (load_2 + 1) // 2
-    reading_4 = 2.99 * t12
+    reading_4 = 2.99 * t_11
     rounds_2 = (depth + 127) // 128
-    t18 = 2.25 + 1.46 * load_2
-    reading_5 = 1.82 * t12
+    t_17 = 2.25 + 1.46 * load_2
+    reading_5 = 1.82 * t_11
     rounds_3 = (depth + 63) // 64
-    t19 = 2.79 + 0.644 * load_2
-    reading_6 = 3.68 * t12
-    tiles_4 = t15 * ((rows + 15) // 16) * batches
+    t_18 = 2.79 + 0.644 * load_2
+    reading_6 = 3.68 * t_11
+    tiles_4 = t_14 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
     waves_4 = (load_3 + 1) // 2
     waiting = 0.0 * waves_4
-    t20 = 2.5 + 1.05 * load_3
-    t21 = depth > 16
-    t22 = multiprocessors * 6 // tiles_2
-    t23 = depth // 32
-    t24 = t23 if t23 < t22 else t22
-    aim = 32 if 32 < t24 else t24
-    t25 = -depth
-    chunk = (-(t25 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t25 // chunk)
+    t_19 = 2.5 + 1.05 * load_3
+    t_20 = depth > 16
+    t_21 = multiprocessors * 6 // tiles_2
+    t_22 = depth // 32
+    t_23 = t_22 if t_21 > t_22 else t_21
+    aim = 32 if t_23 > 32 else t_23
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
     waves_5 = (load_4 + 5) // 6
-    t26 = 6.54 + 0.632 * load_4
-    t27 = depth > 32
-    t28 = depth // 64
-    t29 = multiprocessors * 8 // tiles_3
-    t30 = t28 if t28 < t29 else t29
-    aim_1 = 32 if 32 < t30 else t30
-    chunk_1 = (-(t25 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-    splits_1 = -(t25 // chunk_1)
+    t_24 = 6.54 + 0.632 * load_4
+    t_25 = depth > 32
+    t_26 = depth // 64
+    t_27 = multiprocessors * 8 // tiles_3
+    t_28 = t_26 if t_27 > t_26 else t_27
+    aim_1 = 32 if t_28 > 32 else t_28
+    chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
-    reading_7 = 2.85 * t12
+    reading_7 = 2.85 * t_11
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
     waves_6 = (load_5 + 7) // 8
-    t31 = 6.05 + 0.212 * load_5
-    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
-    scores[3] = t6 - t7  # im2col
-    scores[4] = t6 - t8  # im2col
-    scores[34] = -1e+30  # staged
-    if I_1 == 1:
-        if O_1 == C:
-            scores[2] = 1.0  # depthwise
+    t_29 = 6.05 + 0.212 * load_5
+    scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
+    scores[3] = t_5 - t_6
+    scores[4] = t_5 - t_7
+    scores[34] = -1e+30
+    if _I == 1:
+        if _O == C:
+            scores[2] = 1.0
             if C % 4 == 0:
-                scores[1] = 2.0  # depthwise
-    if 'subgroups' in device.features:
-        if device.min_subgroup_size >= 4:
-            time_1 = t4 * (0.14 + tiles * 0.056 / multiprocessors)
-            t32 = -time_1
-            scores[5] = t32 - t7  # im2col
-            scores[6] = t32 - t8  # im2col
-    if t10:
-        reading_8 = 4.43 * t12
+                scores[1] = 2.0
+    if 'subgroups' in e.device.features:
+        if e.device.min_subgroup_size >= 4:
+            time_1 = t_3 * (0.14 + tiles * 0.056 / multiprocessors)
+            t_30 = -time_1
+            scores[5] = t_30 - t_6
+            scores[6] = t_30 - t_7
+    if t_9:
+        reading_8 = 4.43 * t_11
         arithmetic_3 = 3.15 * load
         waves_7 = (load + 3) // 4
         waiting_1 = 0.295 * waves_7
         time_2 = 1.51 + 3.04 * load + rounds * (arithmetic_3 + waiting_1) + reading_8
         waiting_2 = 0.0753 * waves
-        time_3 = t13 + rounds_1 * (arithmetic + waiting_2) + reading
+        time_3 = t_12 + rounds_1 * (arithmetic + waiting_2) + reading
         waiting_3 = 0.971 * waves_1
-        time_4 = t14 + rounds_1 * (arithmetic_1 + waiting_3) + reading_1
-        reading_9 = 2.46 * t12
+        time_4 = t_13 + rounds_1 * (arithmetic_1 + waiting_3) + reading_1
+        reading_9 = 2.46 * t_11
         arithmetic_4 = 0.653 * load_1
         waiting_4 = 0.557 * waves_1
         time_5 = 3.2 + 0.912 * load_1 + rounds * (arithmetic_4 + waiting_4) + reading_9
         waiting_5 = 0.487 * waves_2
-        time_6 = t16 + rounds * (arithmetic_2 + waiting_5) + reading_2
+        time_6 = t_15 + rounds * (arithmetic_2 + waiting_5) + reading_2
         arithmetic_5 = 1.28 * load_2
         waiting_6 = 0.0 * waves_3
-        time_7 = t18 + rounds_2 * (arithmetic_5 + waiting_6) + reading_4
+        time_7 = t_17 + rounds_2 * (arithmetic_5 + waiting_6) + reading_4
         arithmetic_6 = 0.483 * load_2
         waiting_7 = 0.247 * waves_3
-        time_8 = t19 + rounds_3 * (arithmetic_6 + waiting_7) + reading_5
+        time_8 = t_18 + rounds_3 * (arithmetic_6 + waiting_7) + reading_5
         arithmetic_7 = 0.955 * load_3
-        time_9 = t20 + rounds_2 * (arithmetic_7 + waiting) + reading_6
-        scores[7] = -time_2 - 0.0  # tiled
-        scores[8] = -time_3 - 0.0  # tiled
-        scores[9] = -time_4 - 0.0  # tiled
-        scores[10] = -time_5 - 0.0  # tiled
-        scores[11] = -time_6 - 0.0  # tiled
-        scores[19] = -time_7 - 0.0  # sliced
-        scores[20] = -time_8 - 0.0  # sliced
-        scores[21] = -time_9 - 0.0  # sliced
-        if t21:
+        time_9 = t_19 + rounds_2 * (arithmetic_7 + waiting) + reading_6
+        scores[7] = -time_2 - 0.0
+        scores[8] = -time_3 - 0.0
+        scores[9] = -time_4 - 0.0
+        scores[10] = -time_5 - 0.0
+        scores[11] = -time_6 - 0.0
+        scores[19] = -time_7 - 0.0
+        scores[20] = -time_8 - 0.0
+        scores[21] = -time_9 - 0.0
+        if t_20:
             arithmetic_8 = 0.328 * load_4
             waiting_8 = 0.668 * waves_5
-            time_10 = t26 + rounds_4 * (arithmetic_8 + waiting_8) + reading_3
-            scores[25] = -time_10 - (other_steps + 0.0)  # split
-        if t27:
-            t33 = multiprocessors * 2 // tiles_2
-            t34 = t28 if t28 < t33 else t33
-            aim_2 = 32 if 32 < t34 else t34
-            chunk_2 = (-(t25 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t25 // chunk_2)
+            time_10 = t_24 + rounds_4 * (arithmetic_8 + waiting_8) + reading_3
+            scores[25] = -time_10 - (other_steps + 0.0)
+        if t_25:
+            t_31 = multiprocessors * 2 // tiles_2
+            t_32 = t_26 if t_31 > t_26 else t_31
+            aim_2 = 32 if t_32 > 32 else t_32
+            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
-            reading_10 = 1.56 * t12
+            reading_10 = 1.56 * t_11
             rounds_6 = (chunk_2 + 31) // 32
             workgroups_2 = tiles_2 * splits_2
             load_6 = -(-workgroups_2 // multiprocessors)
@@ -197,124 +194,123 @@ def _scores_1(e: r.Env) -> list[float]:
             time_11 = 5.55 + 0.749 * load_6 + rounds_6 * (arithmetic_9 + waiting_9) + reading_10
             arithmetic_10 = 0.258 * load_5
             waiting_10 = 0.343 * waves_6
-            time_12 = t31 + rounds_5 * (arithmetic_10 + waiting_10) + reading_7
-            scores[26] = -time_11 - (other_steps_2 + 0.0)  # split
-            scores[27] = -time_12 - (other_steps_1 + 0.0)  # split
-    if t17 or t10:
+            time_12 = t_29 + rounds_5 * (arithmetic_10 + waiting_10) + reading_7
+            scores[26] = -time_11 - (other_steps_2 + 0.0)
+            scores[27] = -time_12 - (other_steps_1 + 0.0)
+    if t_16 or t_9:
         waiting_11 = 0.7293000000000001 * waves
-        time_13 = t13 + rounds_1 * (arithmetic + waiting_11) + reading
+        time_13 = t_12 + rounds_1 * (arithmetic + waiting_11) + reading
         waiting_12 = 1.141 * waves_1
-        time_14 = t14 + rounds_1 * (arithmetic_1 + waiting_12) + reading_1
+        time_14 = t_13 + rounds_1 * (arithmetic_1 + waiting_12) + reading_1
         waiting_13 = 0.698 * waves_2
-        time_15 = t16 + rounds * (arithmetic_2 + waiting_13) + reading_2
+        time_15 = t_15 + rounds * (arithmetic_2 + waiting_13) + reading_2
         arithmetic_11 = 1.5190000000000001 * load_2
         waiting_14 = 0.0628 * waves_3
-        time_16 = t18 + rounds_2 * (arithmetic_11 + waiting_14) + reading_4
+        time_16 = t_17 + rounds_2 * (arithmetic_11 + waiting_14) + reading_4
         arithmetic_12 = 0.5381 * load_2
         waiting_15 = 0.3238 * waves_3
-        time_17 = t19 + rounds_3 * (arithmetic_12 + waiting_15) + reading_5
+        time_17 = t_18 + rounds_3 * (arithmetic_12 + waiting_15) + reading_5
         arithmetic_13 = 1.076 * load_3
-        time_18 = t20 + rounds_2 * (arithmetic_13 + waiting) + reading_6
-        scores[12] = -time_13 - 0.1  # tiled
-        scores[13] = -time_14 - 0.1  # tiled
-        scores[14] = -time_15 - 0.1  # tiled
-        scores[22] = -time_16 - 0.1  # sliced
-        scores[23] = -time_17 - 0.1  # sliced
-        scores[24] = -time_18 - 0.1  # sliced
-        if t21:
+        time_18 = t_19 + rounds_2 * (arithmetic_13 + waiting) + reading_6
+        scores[12] = -time_13 - 0.1
+        scores[13] = -time_14 - 0.1
+        scores[14] = -time_15 - 0.1
+        scores[22] = -time_16 - 0.1
+        scores[23] = -time_17 - 0.1
+        scores[24] = -time_18 - 0.1
+        if t_20:
             arithmetic_14 = 0.3937 * load_4
             waiting_16 = 0.898 * waves_5
-            time_19 = t26 + rounds_4 * (arithmetic_14 + waiting_16) + reading_3
-            scores[28] = -time_19 - (other_steps + 0.1)  # split
-        if t27:
+            time_19 = t_24 + rounds_4 * (arithmetic_14 + waiting_16) + reading_3
+            scores[28] = -time_19 - (other_steps + 0.1)
+        if t_25:
             arithmetic_15 = 0.2856 * load_5
             waiting_17 = 0.5760000000000001 * waves_6
-            time_20 = t31 + rounds_5 * (arithmetic_15 + waiting_17) + reading_7
-            scores[29] = -time_20 - (other_steps_1 + 0.1)  # split
-    if t1 == 1:
+            time_20 = t_29 + rounds_5 * (arithmetic_15 + waiting_17) + reading_7
+            scores[29] = -time_20 - (other_steps_1 + 0.1)
+    if t == 1:
         if max(e.padding) == 0:
-            if t9:
-                t35 = columns % 4 == 0
-                if t35:
+            if t_8:
+                t_33 = columns % 4 == 0
+                if t_33:
                     arithmetic_16 = 1.22 * load
                     waiting_18 = 0.509 * waves
                     time_21 = 2.57 + 1.93 * load + rounds_1 * (arithmetic_16 + waiting_18) + reading_3
-                    reading_11 = 0.6 * t12
+                    reading_11 = 0.6 * t_11
                     waiting_19 = 0.912 * waves_1
                     time_22 = 4.66 + 0.418 * load_1 + rounds_1 * (arithmetic_1 + waiting_19) + reading_11
-                    reading_12 = 1.42 * t12
+                    reading_12 = 1.42 * t_11
                     arithmetic_17 = 0.72 * load_1
                     waiting_20 = 0.353 * waves_1
                     time_23 = 3.01 + 0.878 * load_1 + rounds * (arithmetic_17 + waiting_20) + reading_12
-                    reading_13 = 3.18 * t12
+                    reading_13 = 3.18 * t_11
                     arithmetic_18 = 0.00922 * load_2
                     waiting_21 = 0.538 * waves_3
                     time_24 = 3.31 + 0.199 * load_2 + rounds * (arithmetic_18 + waiting_21) + reading_13
-                    scores[15] = -time_21 - 0.0  # pointwise
-                    scores[16] = -time_22 - 0.0  # pointwise
-                    scores[17] = -time_23 - 0.0  # pointwise
-                    scores[18] = -time_24 - 0.0  # pointwise
+                    scores[15] = -time_21 - 0.0
+                    scores[16] = -time_22 - 0.0
+                    scores[17] = -time_23 - 0.0
+                    scores[18] = -time_24 - 0.0
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t17:
+                if t_16:
                     if r.prod(e.x) > 0:
-                        slowdown = 2 if device.kind != 'discrete' else 1
-                        depth_1 = (I_1 + 7) // 8 * 8
-                        elements_1 = t11 + depth_1 * O_1
+                        slowdown = 2 if e.device.kind != 'discrete' else 1
+                        depth_1 = (_I + 7) // 8 * 8
+                        elements_1 = t_10 + depth_1 * _O
                         reading_14 = 0.0 * (elements_1 * megabytes)
                         rounds_7 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t36 = (4 * strips + 15) // 16
-                        tiles_5 = (O_1 + 63) // 64 * t36
+                        t_34 = (4 * strips + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_34
                         load_7 = -(-tiles_5 // multiprocessors)
                         arithmetic_19 = 0.731 * load_7
                         waves_9 = (load_7 + 1) // 2
-                        t37 = 4.08 + 1.88 * load_7
-                        depth_2 = (I_1 + 15) // 16 * 16
-                        elements_2 = t11 + depth_2 * O_1
+                        t_35 = 4.08 + 1.88 * load_7
+                        depth_2 = (_I + 15) // 16 * 16
+                        elements_2 = t_10 + depth_2 * _O
                         reading_15 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (O_1 + 31) // 32 * t36
+                        tiles_6 = (_O + 31) // 32 * t_34
                         load_8 = -(-tiles_6 // multiprocessors)
                         waves_10 = (load_8 + 1) // 2
-                        t38 = 4.13 + 1.35 * load_8
+                        t_36 = 4.13 + 1.35 * load_8
                         waiting_22 = 0.801 * waves_9
-                        time_25 = t37 + rounds_7 * (arithmetic_19 + waiting_22) + reading_14
+                        time_25 = t_35 + rounds_7 * (arithmetic_19 + waiting_22) + reading_14
                         arithmetic_20 = 0.8561000000000001 * load_8
                         waiting_23 = 0.6930000000000001 * waves_10
-                        time_26 = t38 + rounds_8 * (arithmetic_20 + waiting_23) + reading_15
-                        scores[32] = -time_25 * slowdown - 0.1  # winograd
-                        scores[33] = -time_26 - 0.1  # winograd
-                        if O_1 % 4 == 0:
+                        time_26 = t_36 + rounds_8 * (arithmetic_20 + waiting_23) + reading_15
+                        scores[32] = -time_25 * slowdown - 0.1
+                        scores[33] = -time_26 - 0.1
+                        if _O % 4 == 0:
                             waiting_24 = 0.406 * waves_9
-                            time_27 = t37 + rounds_7 * (arithmetic_19 + waiting_24) + reading_14
+                            time_27 = t_35 + rounds_7 * (arithmetic_19 + waiting_24) + reading_14
                             arithmetic_21 = 0.799 * load_8
                             waiting_25 = 0.556 * waves_10
-                            time_28 = t38 + rounds_8 * (arithmetic_21 + waiting_25) + reading_15
-                            scores[30] = -time_27 * slowdown - 0.0  # winograd
-                            scores[31] = -time_28 - 0.0  # winograd
+                            time_28 = t_36 + rounds_8 * (arithmetic_21 + waiting_25) + reading_15
+                            scores[30] = -time_27 * slowdown - 0.0
+                            scores[31] = -time_28 - 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 6
-    I_1 = e.I
+    _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
-    O_1 = e.O
+    _O = e.O
     C = e.C
     columns = e.columns
-    channels = (I_1 + 3) // 4 * 4
-    t1 = KH * KW
-    depth = t1 * channels
-    elements = e.N * e.H * e.W * C + depth * O_1
+    channels = (_I + 3) // 4 * 4
+    t = KH * KW
+    depth = t * channels
+    elements = e.N * e.H * e.W * C + depth * _O
     megabytes = 4e-06 / multiprocessors
-    t2 = elements * megabytes
+    t_1 = elements * megabytes
     rounds = (depth + 15) // 16
     rows = e.rows
     batches = e.batches
@@ -325,196 +321,193 @@ def _scores_2(e: r.Env) -> list[float]:
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
-    if I_1 == 1:
-        if O_1 == C:
-            scores[1] = 1.0  # depthwise
-    if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
-        reading = 5.08 * t2
+    scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
+    if _I == 1:
+        if _O == C:
+            scores[1] = 1.0
+    if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
+        reading = 5.08 * t_1
         waiting = 1.141 * waves
         time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-        reading_1 = 1.49 * t2
+        reading_1 = 1.49 * t_1
         arithmetic_1 = 0.165 * load_1
         waves_1 = (load_1 + 3) // 4
         waiting_1 = 0.698 * waves_1
         time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-        scores[2] = -time - 0.1  # tiled
-        scores[3] = -time_1 - 0.1  # tiled
-    if t1 == 1:
+        scores[2] = -time - 0.1
+        scores[3] = -time_1 - 0.1
+    if t == 1:
         if max(e.padding) == 0:
-            t3 = I_1 % 4 == 0
-            if t3:
-                t4 = columns % 4 == 0
-                if t4:
-                    reading_2 = 0.6 * t2
+            t_2 = _I % 4 == 0
+            if t_2:
+                t_3 = columns % 4 == 0
+                if t_3:
+                    reading_2 = 0.6 * t_1
                     waiting_2 = 0.912 * waves
                     time_2 = 4.66 + 0.418 * load + rounds * (arithmetic + waiting_2) + reading_2
-                    reading_3 = 3.18 * t2
+                    reading_3 = 3.18 * t_1
                     arithmetic_2 = 0.00922 * load_1
                     waves_2 = (load_1 + 1) // 2
                     waiting_3 = 0.538 * waves_2
                     time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (arithmetic_2 + waiting_3) + reading_3
-                    scores[4] = -time_2 - 0.1  # pointwise
-                    scores[5] = -time_3 - 0.1  # pointwise
+                    scores[4] = -time_2 - 0.1
+                    scores[5] = -time_3 - 0.1
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 48
-    I_1 = e.I
+    _I = e.I
     KH = e.KH
     KW = e.KW
-    device = e.device
-    multiprocessors = device.multiprocessors
-    O_1 = e.O
+    multiprocessors = e.device.multiprocessors
+    _O = e.O
     C = e.C
-    channels = (I_1 + 3) // 4 * 4
-    t1 = KH * KW
-    depth = t1 * channels
+    channels = (_I + 3) // 4 * 4
+    t = KH * KW
+    depth = t * channels
     columns = e.columns
-    t2 = (columns + 63) // 64
+    t_1 = (columns + 63) // 64
     rows = e.rows
-    t3 = (rows + 31) // 32
+    t_2 = (rows + 31) // 32
     batches = e.batches
-    tiles = t2 * t3 * batches
-    t4 = depth + 8
-    time = t4 * (0.07 + tiles * 0.028 / multiprocessors)
-    t5 = 32 if tiles >= 128 else 16
-    suits = 32 == t5
-    t6 = -time
-    t7 = 3.6 if suits else 3.7
-    suits_1 = 16 == t5
-    t8 = 3.6 if suits_1 else 3.7
-    features = device.features
-    t9 = 'subgroups' in features
-    min_subgroup_size = device.min_subgroup_size
-    t10 = I_1 % 4 == 0
-    t11 = t10 and columns % 4 == 0
+    tiles = t_1 * t_2 * batches
+    t_3 = depth + 8
+    time = t_3 * (0.07 + tiles * 0.028 / multiprocessors)
+    t_4 = 32 if tiles >= 128 else 16
+    suits = 32 == t_4
+    t_5 = -time
+    t_6 = 3.6 if suits else 3.7
+    suits_1 = 16 == t_4
+    t_7 = 3.6 if suits_1 else 3.7
+    features = e.device.features
+    t_8 = 'subgroups' in features
+    min_subgroup_size = e.device.min_subgroup_size
+    t_9 = _I % 4 == 0
+    t_10 = t_9 and columns % 4 == 0
     N = e.N
-    t12 = N * e.H * e.W * C
-    elements = t12 + depth * O_1
+    t_11 = N * e.H * e.W * C
+    elements = t_11 + depth * _O
     megabytes = 2e-06 / multiprocessors
-    t13 = elements * megabytes
-    reading = 6.13 * t13
+    t_12 = elements * megabytes
+    reading = 6.13 * t_12
     rounds = (depth + 15) // 16
-    t14 = (rows + 127) // 128
-    tiles_1 = (columns + 127) // 128 * t14 * batches
+    t_13 = (rows + 127) // 128
+    tiles_1 = (columns + 127) // 128 * t_13 * batches
     load = -(-tiles_1 // multiprocessors)
     arithmetic = 1.62 * load
     waves = (load + 1) // 2
-    t15 = 2.45 + 2.54 * load
-    reading_1 = 5.08 * t13
-    tiles_2 = t2 * ((rows + 63) // 64) * batches
+    t_14 = 2.45 + 2.54 * load
+    reading_1 = 5.08 * t_12
+    tiles_2 = t_1 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
     arithmetic_1 = 0.0 * load_1
     waves_1 = (load_1 + 1) // 2
-    t16 = 5.42 + 0.532 * load_1
+    t_15 = 5.42 + 0.532 * load_1
     rounds_1 = (depth + 31) // 32
-    reading_2 = 1.49 * t13
-    t17 = (columns + 31) // 32
-    tiles_3 = t17 * t3 * batches
+    reading_2 = 1.49 * t_12
+    t_16 = (columns + 31) // 32
+    tiles_3 = t_16 * t_2 * batches
     load_2 = -(-tiles_3 // multiprocessors)
     arithmetic_2 = 0.165 * load_2
     waves_2 = (load_2 + 3) // 4
-    t18 = 3.49 + 0.253 * load_2
-    t19 = e.groups == 1
-    reading_3 = 0.0 * t13
+    t_17 = 3.49 + 0.253 * load_2
+    t_18 = e.groups == 1
+    reading_3 = 0.0 * t_12
     waves_3 = (load_2 + 1) // 2
-    t20 = depth > 16
-    t21 = multiprocessors * 6 // tiles_2
-    t22 = depth // 32
-    t23 = t22 if t22 < t21 else t21
-    aim = 32 if 32 < t23 else t23
-    t24 = -depth
-    chunk = (-(t24 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t24 // chunk)
+    t_19 = depth > 16
+    t_20 = multiprocessors * 6 // tiles_2
+    t_21 = depth // 32
+    t_22 = t_21 if t_20 > t_21 else t_20
+    aim = 32 if t_22 > 32 else t_22
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
     waves_4 = (load_3 + 5) // 6
-    t25 = 6.54 + 0.632 * load_3
-    t26 = depth > 32
-    t27 = multiprocessors * 2
-    t28 = depth // 64
-    t29 = multiprocessors * 8 // tiles_3
-    t30 = t28 if t28 < t29 else t29
-    aim_1 = 32 if 32 < t30 else t30
-    chunk_1 = (-(t24 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-    splits_1 = -(t24 // chunk_1)
+    t_23 = 6.54 + 0.632 * load_3
+    t_24 = depth > 32
+    t_25 = multiprocessors * 2
+    t_26 = depth // 64
+    t_27 = multiprocessors * 8 // tiles_3
+    t_28 = t_26 if t_27 > t_26 else t_27
+    aim_1 = 32 if t_28 > 32 else t_28
+    chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
-    reading_4 = 2.85 * t13
+    reading_4 = 2.85 * t_12
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
     waves_5 = (load_4 + 7) // 8
-    t31 = 6.05 + 0.212 * load_4
-    t32 = O_1 % 4 == 0
-    depth_1 = (I_1 + 7) // 8 * 8
-    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
-    scores[3] = t6 - t7  # im2col
-    scores[4] = t6 - t8  # im2col
-    scores[47] = -1e+30  # staged
-    if I_1 == 1:
-        if O_1 == C:
-            scores[2] = 1.0  # depthwise
+    t_29 = 6.05 + 0.212 * load_4
+    t_30 = _O % 4 == 0
+    depth_1 = (_I + 7) // 8 * 8
+    scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
+    scores[3] = t_5 - t_6
+    scores[4] = t_5 - t_7
+    scores[47] = -1e+30
+    if _I == 1:
+        if _O == C:
+            scores[2] = 1.0
             if C % 4 == 0:
-                scores[1] = 2.0  # depthwise
-    if t9:
+                scores[1] = 2.0
+    if t_8:
         if min_subgroup_size >= 4:
-            time_1 = t4 * (0.14 + tiles * 0.056 / multiprocessors)
-            t33 = -time_1
-            scores[5] = t33 - t7  # im2col
-            scores[6] = t33 - t8  # im2col
-    if t11:
+            time_1 = t_3 * (0.14 + tiles * 0.056 / multiprocessors)
+            t_31 = -time_1
+            scores[5] = t_31 - t_6
+            scores[6] = t_31 - t_7
+    if t_10:
         waiting = 0.0753 * waves
-        time_2 = t15 + rounds * (arithmetic + waiting) + reading
+        time_2 = t_14 + rounds * (arithmetic + waiting) + reading
         waiting_1 = 0.971 * waves_1
-        time_3 = t16 + rounds * (arithmetic_1 + waiting_1) + reading_1
-        reading_5 = 2.46 * t13
+        time_3 = t_15 + rounds * (arithmetic_1 + waiting_1) + reading_1
+        reading_5 = 2.46 * t_12
         arithmetic_3 = 0.653 * load_1
         waiting_2 = 0.557 * waves_1
         time_4 = 3.2 + 0.912 * load_1 + rounds_1 * (arithmetic_3 + waiting_2) + reading_5
         waiting_3 = 0.487 * waves_2
-        time_5 = t18 + rounds_1 * (arithmetic_2 + waiting_3) + reading_2
-        reading_6 = 2.99 * t13
+        time_5 = t_17 + rounds_1 * (arithmetic_2 + waiting_3) + reading_2
+        reading_6 = 2.99 * t_12
         rounds_4 = (depth + 127) // 128
         arithmetic_4 = 1.28 * load_2
         waiting_4 = 0.0 * waves_3
         time_6 = 2.25 + 1.46 * load_2 + rounds_4 * (arithmetic_4 + waiting_4) + reading_6
-        reading_7 = 1.82 * t13
+        reading_7 = 1.82 * t_12
         rounds_5 = (depth + 63) // 64
         arithmetic_5 = 0.483 * load_2
         waiting_5 = 0.247 * waves_3
         time_7 = 2.79 + 0.644 * load_2 + rounds_5 * (arithmetic_5 + waiting_5) + reading_7
-        reading_8 = 3.68 * t13
-        tiles_4 = t17 * ((rows + 15) // 16) * batches
+        reading_8 = 3.68 * t_12
+        tiles_4 = t_16 * ((rows + 15) // 16) * batches
         load_5 = -(-tiles_4 // multiprocessors)
         arithmetic_6 = 0.955 * load_5
         waves_6 = (load_5 + 1) // 2
         waiting_6 = 0.0 * waves_6
         time_8 = 2.5 + 1.05 * load_5 + rounds_4 * (arithmetic_6 + waiting_6) + reading_8
-        scores[7] = -time_2 - 0.0  # tiled
-        scores[8] = -time_3 - 0.0  # tiled
-        scores[9] = -time_4 - 0.0  # tiled
-        scores[10] = -time_5 - 0.0  # tiled
-        scores[18] = -time_6 - 0.0  # sliced
-        scores[19] = -time_7 - 0.0  # sliced
-        scores[20] = -time_8 - 0.0  # sliced
-        if t20:
+        scores[7] = -time_2 - 0.0
+        scores[8] = -time_3 - 0.0
+        scores[9] = -time_4 - 0.0
+        scores[10] = -time_5 - 0.0
+        scores[18] = -time_6 - 0.0
+        scores[19] = -time_7 - 0.0
+        scores[20] = -time_8 - 0.0
+        if t_19:
             arithmetic_7 = 0.328 * load_3
             waiting_7 = 0.668 * waves_4
-            time_9 = t25 + rounds_2 * (arithmetic_7 + waiting_7) + reading_3
-            scores[21] = -time_9 - (other_steps + 0.0)  # split
-        if t26:
-            t34 = t27 // tiles_2
-            t35 = t28 if t28 < t34 else t34
-            aim_2 = 32 if 32 < t35 else t35
-            chunk_2 = (-(t24 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t24 // chunk_2)
+            time_9 = t_23 + rounds_2 * (arithmetic_7 + waiting_7) + reading_3
+            scores[21] = -time_9 - (other_steps + 0.0)
+        if t_24:
+            t_32 = t_25 // tiles_2
+            t_33 = t_26 if t_32 > t_26 else t_32
+            aim_2 = 32 if t_33 > 32 else t_33
+            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
-            reading_9 = 1.56 * t13
+            reading_9 = 1.56 * t_12
             rounds_6 = (chunk_2 + 31) // 32
             workgroups_2 = tiles_2 * splits_2
             load_6 = -(-workgroups_2 // multiprocessors)
@@ -524,130 +517,129 @@ def _scores_3(e: r.Env) -> list[float]:
             time_10 = 5.55 + 0.749 * load_6 + rounds_6 * (arithmetic_8 + waiting_8) + reading_9
             arithmetic_9 = 0.258 * load_4
             waiting_9 = 0.343 * waves_5
-            time_11 = t31 + rounds_3 * (arithmetic_9 + waiting_9) + reading_4
-            scores[22] = -time_10 - (other_steps_2 + 0.0)  # split
-            scores[23] = -time_11 - (other_steps_1 + 0.0)  # split
-    if t19 or t11:
+            time_11 = t_29 + rounds_3 * (arithmetic_9 + waiting_9) + reading_4
+            scores[22] = -time_10 - (other_steps_2 + 0.0)
+            scores[23] = -time_11 - (other_steps_1 + 0.0)
+    if t_18 or t_10:
         waiting_10 = 0.7293000000000001 * waves
-        time_12 = t15 + rounds * (arithmetic + waiting_10) + reading
+        time_12 = t_14 + rounds * (arithmetic + waiting_10) + reading
         waiting_11 = 1.141 * waves_1
-        time_13 = t16 + rounds * (arithmetic_1 + waiting_11) + reading_1
+        time_13 = t_15 + rounds * (arithmetic_1 + waiting_11) + reading_1
         waiting_12 = 0.698 * waves_2
-        time_14 = t18 + rounds_1 * (arithmetic_2 + waiting_12) + reading_2
-        scores[11] = -time_12 - 0.1  # tiled
-        scores[12] = -time_13 - 0.1  # tiled
-        scores[13] = -time_14 - 0.1  # tiled
-        if t20:
+        time_14 = t_17 + rounds_1 * (arithmetic_2 + waiting_12) + reading_2
+        scores[11] = -time_12 - 0.1
+        scores[12] = -time_13 - 0.1
+        scores[13] = -time_14 - 0.1
+        if t_19:
             arithmetic_10 = 0.3937 * load_3
             waiting_13 = 0.898 * waves_4
-            time_15 = t25 + rounds_2 * (arithmetic_10 + waiting_13) + reading_3
-            scores[24] = -time_15 - (other_steps + 0.1)  # split
-        if t26:
+            time_15 = t_23 + rounds_2 * (arithmetic_10 + waiting_13) + reading_3
+            scores[24] = -time_15 - (other_steps + 0.1)
+        if t_24:
             arithmetic_11 = 0.2856 * load_4
             waiting_14 = 0.5760000000000001 * waves_5
-            time_16 = t31 + rounds_3 * (arithmetic_11 + waiting_14) + reading_4
-            scores[25] = -time_16 - (other_steps_1 + 0.1)  # split
-    if t1 == 1:
+            time_16 = t_29 + rounds_3 * (arithmetic_11 + waiting_14) + reading_4
+            scores[25] = -time_16 - (other_steps_1 + 0.1)
+    if t == 1:
         if max(e.padding) == 0:
-            if t10:
-                t36 = columns % 4 == 0
-                if t36:
+            if t_9:
+                t_34 = columns % 4 == 0
+                if t_34:
                     arithmetic_12 = 1.22 * load
                     waiting_15 = 0.509 * waves
                     time_17 = 2.57 + 1.93 * load + rounds * (arithmetic_12 + waiting_15) + reading_3
-                    reading_10 = 0.6 * t13
+                    reading_10 = 0.6 * t_12
                     waiting_16 = 0.912 * waves_1
                     time_18 = 4.66 + 0.418 * load_1 + rounds * (arithmetic_1 + waiting_16) + reading_10
-                    reading_11 = 1.42 * t13
+                    reading_11 = 1.42 * t_12
                     arithmetic_13 = 0.72 * load_1
                     waiting_17 = 0.353 * waves_1
                     time_19 = 3.01 + 0.878 * load_1 + rounds_1 * (arithmetic_13 + waiting_17) + reading_11
-                    reading_12 = 3.18 * t13
+                    reading_12 = 3.18 * t_12
                     arithmetic_14 = 0.00922 * load_2
                     waiting_18 = 0.538 * waves_3
                     time_20 = 3.31 + 0.199 * load_2 + rounds_1 * (arithmetic_14 + waiting_18) + reading_12
-                    scores[14] = -time_17 - 0.0  # pointwise
-                    scores[15] = -time_18 - 0.0  # pointwise
-                    scores[16] = -time_19 - 0.0  # pointwise
-                    scores[17] = -time_20 - 0.0  # pointwise
+                    scores[14] = -time_17 - 0.0
+                    scores[15] = -time_18 - 0.0
+                    scores[16] = -time_19 - 0.0
+                    scores[17] = -time_20 - 0.0
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t19:
+                if t_18:
                     if r.prod(e.x) > 0:
-                        slowdown = 2 if device.kind != 'discrete' else 1
-                        t37 = depth_1 * O_1
-                        other_steps_3 = 3.0 + t37 * 0.0043 / multiprocessors
-                        elements_1 = t12 + t37
+                        slowdown = 2 if e.device.kind != 'discrete' else 1
+                        t_35 = depth_1 * _O
+                        other_steps_3 = 3.0 + t_35 * 0.0043 / multiprocessors
+                        elements_1 = t_11 + t_35
                         reading_13 = 1.14 * (elements_1 * megabytes)
                         rounds_7 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t38 = (4 * strips + 15) // 16
-                        tiles_5 = (O_1 + 63) // 64 * t38
+                        t_36 = (4 * strips + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_36
                         load_7 = -(-tiles_5 // multiprocessors)
                         arithmetic_15 = 0.917 * load_7
                         waves_8 = (load_7 + 1) // 2
-                        t39 = 3.44 + 1.4 * load_7
-                        depth_2 = (I_1 + 15) // 16 * 16
-                        t40 = depth_2 * O_1
-                        other_steps_4 = 3.0 + t40 * 0.0043 / multiprocessors
-                        elements_2 = t12 + t40
+                        t_37 = 3.44 + 1.4 * load_7
+                        depth_2 = (_I + 15) // 16 * 16
+                        t_38 = depth_2 * _O
+                        other_steps_4 = 3.0 + t_38 * 0.0043 / multiprocessors
+                        elements_2 = t_11 + t_38
                         reading_14 = 13.7 * (elements_2 * megabytes)
                         rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (O_1 + 31) // 32 * t38
+                        tiles_6 = (_O + 31) // 32 * t_36
                         load_8 = -(-tiles_6 // multiprocessors)
                         waves_9 = (load_8 + 1) // 2
-                        t41 = 3.46 + 1.11 * load_8
+                        t_39 = 3.46 + 1.11 * load_8
                         waiting_19 = 0.865 * waves_8
-                        time_21 = t39 + rounds_7 * (arithmetic_15 + waiting_19) + reading_13
+                        time_21 = t_37 + rounds_7 * (arithmetic_15 + waiting_19) + reading_13
                         arithmetic_16 = 1.073 * load_8
                         waiting_20 = 0.6457999999999999 * waves_9
-                        time_22 = t41 + rounds_8 * (arithmetic_16 + waiting_20) + reading_14
-                        scores[28] = -time_21 * slowdown - (other_steps_3 + 0.1)  # winograd_widened
-                        scores[29] = -time_22 - (other_steps_4 + 0.1)  # winograd_widened
-                        if t32:
+                        time_22 = t_39 + rounds_8 * (arithmetic_16 + waiting_20) + reading_14
+                        scores[28] = -time_21 * slowdown - (other_steps_3 + 0.1)
+                        scores[29] = -time_22 - (other_steps_4 + 0.1)
+                        if t_30:
                             waiting_21 = 0.595 * waves_8
-                            time_23 = t39 + rounds_7 * (arithmetic_15 + waiting_21) + reading_13
+                            time_23 = t_37 + rounds_7 * (arithmetic_15 + waiting_21) + reading_13
                             arithmetic_17 = 0.941 * load_8
                             waiting_22 = 0.582 * waves_9
-                            time_24 = t41 + rounds_8 * (arithmetic_17 + waiting_22) + reading_14
-                            scores[26] = -time_23 * slowdown - (other_steps_3 + 0.0)  # winograd_widened
-                            scores[27] = -time_24 - (other_steps_4 + 0.0)  # winograd_widened
+                            time_24 = t_39 + rounds_8 * (arithmetic_17 + waiting_22) + reading_14
+                            scores[26] = -time_23 * slowdown - (other_steps_3 + 0.0)
+                            scores[27] = -time_24 - (other_steps_4 + 0.0)
     if 'cooperative_matrix' in features:
-        if t9:
-            matrix_sizes = device.matrix_sizes
+        if t_8:
+            matrix_sizes = e.device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t42 = fragment in matrix_sizes
-            t43 = fragment == 16
-            t44 = min_subgroup_size == device.subgroup_size
-            t45 = I_1 % 8 == 0 and columns % 4 == 0
+            t_40 = fragment in matrix_sizes
+            t_41 = fragment == 16
+            t_42 = min_subgroup_size == e.device.subgroup_size
+            t_43 = _I % 8 == 0 and columns % 4 == 0
             slowdown_1 = 1000 if e.on_cpu else 1
-            depth_3 = t1 * depth_1
-            elements_3 = t12 + depth_3 * O_1
-            t46 = elements_3 * megabytes
-            t47 = t19 or t45
-            t48 = -depth_3
-            if t42:
-                if t43:
-                    if t44:
+            depth_3 = t * depth_1
+            elements_3 = t_11 + depth_3 * _O
+            t_44 = elements_3 * megabytes
+            t_45 = t_18 or t_43
+            if t_40:
+                if t_41:
+                    if t_42:
                         rounds_9 = (depth_3 + 31) // 32
                         rounds_10 = (depth_3 + 63) // 64
-                        reading_15 = 6.69 * t46
-                        t49 = 2.92 + 0.985 * load_1
-                        if t45:
-                            reading_16 = 3.94 * t46
+                        reading_15 = 6.69 * t_44
+                        t_46 = 2.92 + 0.985 * load_1
+                        if t_43:
+                            reading_16 = 3.94 * t_44
                             arithmetic_18 = 0.269 * load
                             waiting_23 = 0.498 * waves
                             time_25 = 4.09 + 2.39 * load + rounds_9 * (arithmetic_18 + waiting_23) + reading_16
-                            reading_17 = 5.56 * t46
+                            reading_17 = 5.56 * t_44
                             arithmetic_19 = 1.21 * load
                             waves_10 = (load + 5) // 6
                             waiting_24 = 0.0283 * waves_10
                             time_26 = 2.11 + 2.96 * load + rounds_10 * (arithmetic_19 + waiting_24) + reading_17
-                            reading_18 = 5.61 * t46
-                            tiles_7 = t2 * t14 * batches
+                            reading_18 = 5.61 * t_44
+                            tiles_7 = t_1 * t_13 * batches
                             load_9 = -(-tiles_7 // multiprocessors)
                             arithmetic_20 = 0.249 * load_9
                             waves_11 = (load_9 + 2) // 3
@@ -655,135 +647,134 @@ def _scores_3(e: r.Env) -> list[float]:
                             time_27 = 3.48 + 1.13 * load_9 + rounds_9 * (arithmetic_20 + waiting_25) + reading_18
                             arithmetic_21 = 0.241 * load_1
                             waiting_26 = 0.36 * waves_1
-                            time_28 = t49 + rounds_10 * (arithmetic_21 + waiting_26) + reading_15
-                            scores[30] = -time_25 * slowdown_1 - 0.0  # fragments
-                            scores[31] = -time_26 * slowdown_1 - 0.0  # fragments
-                            scores[32] = -time_27 * slowdown_1 - 0.0  # fragments
-                            scores[33] = -time_28 * slowdown_1 - 0.0  # fragments
-                        if t47:
+                            time_28 = t_46 + rounds_10 * (arithmetic_21 + waiting_26) + reading_15
+                            scores[30] = -time_25 * slowdown_1 - 0.0
+                            scores[31] = -time_26 * slowdown_1 - 0.0
+                            scores[32] = -time_27 * slowdown_1 - 0.0
+                            scores[33] = -time_28 * slowdown_1 - 0.0
+                        if t_45:
                             arithmetic_22 = 0.5800000000000001 * load_1
                             waiting_27 = 0.944 * waves_1
-                            time_29 = t49 + rounds_10 * (arithmetic_22 + waiting_27) + reading_15
-                            scores[35] = -time_29 * slowdown_1 - 0.1  # fragments
-                        if t19:
-                            reading_19 = 88.5 * t46
+                            time_29 = t_46 + rounds_10 * (arithmetic_22 + waiting_27) + reading_15
+                            scores[35] = -time_29 * slowdown_1 - 0.1
+                        if t_18:
+                            reading_19 = 88.5 * t_44
                             arithmetic_23 = 0.328 * load
-                            t50 = 6.89 + 2.59 * load
-                            reading_20 = 74.3 * t46
+                            t_47 = 6.89 + 2.59 * load
+                            reading_20 = 74.3 * t_44
                             waiting_28 = 0.268 * waves_1
-                            t51 = 5.34 + 1.11 * load_1
+                            t_48 = 5.34 + 1.11 * load_1
                             waiting_29 = 0.754 * waves
-                            time_30 = t50 + rounds_9 * (arithmetic_23 + waiting_29) + reading_19
+                            time_30 = t_47 + rounds_9 * (arithmetic_23 + waiting_29) + reading_19
                             arithmetic_24 = 0.428 * load_1
-                            time_31 = t51 + rounds_10 * (arithmetic_24 + waiting_28) + reading_20
-                            scores[42] = -time_30 * slowdown_1 - 0.1  # padded
-                            scores[43] = -time_31 * slowdown_1 - 0.1  # padded
-                            if t32:
+                            time_31 = t_48 + rounds_10 * (arithmetic_24 + waiting_28) + reading_20
+                            scores[42] = -time_30 * slowdown_1 - 0.1
+                            scores[43] = -time_31 * slowdown_1 - 0.1
+                            if t_30:
                                 waiting_30 = 0.395 * waves
-                                time_32 = t50 + rounds_9 * (arithmetic_23 + waiting_30) + reading_19
+                                time_32 = t_47 + rounds_9 * (arithmetic_23 + waiting_30) + reading_19
                                 arithmetic_25 = 0.292 * load_1
-                                time_33 = t51 + rounds_10 * (arithmetic_25 + waiting_28) + reading_20
-                                scores[39] = -time_32 * slowdown_1 - 0.0  # padded
-                                scores[40] = -time_33 * slowdown_1 - 0.0  # padded
-                if t44:
+                                time_33 = t_48 + rounds_10 * (arithmetic_25 + waiting_28) + reading_20
+                                scores[39] = -time_32 * slowdown_1 - 0.0
+                                scores[40] = -time_33 * slowdown_1 - 0.0
+                if t_42:
                     rounds_11 = (depth_3 + 127) // 128
-                    if t45:
-                        reading_21 = 12.0 * t46
+                    if t_43:
+                        reading_21 = 12.0 * t_44
                         arithmetic_26 = 0.251 * load_2
                         waiting_31 = 0.299 * waves_3
                         time_34 = 2.75 + 0.532 * load_2 + rounds_11 * (arithmetic_26 + waiting_31) + reading_21
-                        scores[34] = -time_34 * slowdown_1 - 0.0  # fragments
-                    if t19:
-                        reading_22 = 69.6 * t46
-                        t52 = 5.06 + 0.641 * load_2
+                        scores[34] = -time_34 * slowdown_1 - 0.0
+                    if t_18:
+                        reading_22 = 69.6 * t_44
+                        t_49 = 5.06 + 0.641 * load_2
                         arithmetic_27 = 0.2729 * load_2
                         waiting_32 = 0.34309999999999996 * waves_3
-                        time_35 = t52 + rounds_11 * (arithmetic_27 + waiting_32) + reading_22
-                        scores[44] = -time_35 * slowdown_1 - 0.1  # padded
-                        if t32:
+                        time_35 = t_49 + rounds_11 * (arithmetic_27 + waiting_32) + reading_22
+                        scores[44] = -time_35 * slowdown_1 - 0.1
+                        if t_30:
                             arithmetic_28 = 0.243 * load_2
                             waiting_33 = 0.297 * waves_3
-                            time_36 = t52 + rounds_11 * (arithmetic_28 + waiting_33) + reading_22
-                            scores[41] = -time_36 * slowdown_1 - 0.0  # padded
+                            time_36 = t_49 + rounds_11 * (arithmetic_28 + waiting_33) + reading_22
+                            scores[41] = -time_36 * slowdown_1 - 0.0
             if depth_3 > 32:
-                if t42:
-                    if t43:
-                        if t44:
-                            t53 = t27 // tiles_1
-                            t54 = depth_3 // 64
-                            t55 = t54 if t54 < t53 else t53
-                            aim_3 = 32 if 32 < t55 else t55
-                            chunk_3 = (-(t48 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(t48 // chunk_3)
+                if t_40:
+                    if t_41:
+                        if t_42:
+                            t_50 = t_25 // tiles_1
+                            t_51 = depth_3 // 64
+                            t_52 = t_51 if t_50 > t_51 else t_50
+                            aim_3 = 32 if t_52 > 32 else t_52
+                            chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
+                            splits_3 = -(-depth_3 // chunk_3)
                             other_steps_5 = 0.05 * splits_3
                             rounds_12 = (chunk_3 + 31) // 32
                             workgroups_3 = tiles_1 * splits_3
                             load_10 = -(-workgroups_3 // multiprocessors)
                             waves_12 = (load_10 + 1) // 2
-                            if t45:
-                                reading_23 = 3.85 * t46
+                            if t_43:
+                                reading_23 = 3.85 * t_44
                                 arithmetic_29 = 0.182 * load_10
                                 waiting_34 = 0.694 * waves_12
                                 time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (arithmetic_29 + waiting_34) + reading_23
-                                scores[36] = -time_37 * slowdown_1 - (other_steps_5 + 0.0)  # fragments_split
-                            if t19:
-                                reading_24 = 40.7 * t46
+                                scores[36] = -time_37 * slowdown_1 - (other_steps_5 + 0.0)
+                            if t_18:
+                                reading_24 = 40.7 * t_44
                                 arithmetic_30 = 0.1548 * load_10
                                 waiting_35 = 0.756 * waves_12
                                 time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (arithmetic_30 + waiting_35) + reading_24
-                                scores[45] = -time_38 * slowdown_1 - (other_steps_5 + 0.1)  # padded_split
+                                scores[45] = -time_38 * slowdown_1 - (other_steps_5 + 0.1)
             if depth_3 > 64:
-                if t42:
-                    if t43:
-                        if t44:
-                            t56 = multiprocessors * 3 // tiles_2
-                            t57 = depth_3 // 128
-                            t58 = t57 if t57 < t56 else t56
-                            aim_4 = 32 if 32 < t58 else t58
-                            chunk_4 = (-(t48 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                            splits_4 = -(t48 // chunk_4)
+                if t_40:
+                    if t_41:
+                        if t_42:
+                            t_53 = multiprocessors * 3 // tiles_2
+                            t_54 = depth_3 // 128
+                            t_55 = t_54 if t_53 > t_54 else t_53
+                            aim_4 = 32 if t_55 > 32 else t_55
+                            chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
+                            splits_4 = -(-depth_3 // chunk_4)
                             other_steps_6 = 0.05 * splits_4
-                            reading_25 = 18.7 * t46
+                            reading_25 = 18.7 * t_44
                             rounds_13 = (chunk_4 + 63) // 64
                             workgroups_4 = tiles_2 * splits_4
                             load_11 = -(-workgroups_4 // multiprocessors)
                             waves_13 = (load_11 + 2) // 3
                             waiting_36 = 0.0 * waves_13
-                            t59 = 5.68 + 1.04 * load_11
-                            t60 = other_steps_6 + 0.1
-                            if t45:
+                            t_56 = 5.68 + 1.04 * load_11
+                            t_57 = other_steps_6 + 0.1
+                            if t_43:
                                 arithmetic_31 = 0.456 * load_11
-                                time_39 = t59 + rounds_13 * (arithmetic_31 + waiting_36) + reading_25
-                                scores[37] = -time_39 * slowdown_1 - (other_steps_6 + 0.0)  # fragments_split
-                            if t47:
+                                time_39 = t_56 + rounds_13 * (arithmetic_31 + waiting_36) + reading_25
+                                scores[37] = -time_39 * slowdown_1 - (other_steps_6 + 0.0)
+                            if t_45:
                                 arithmetic_32 = 0.916 * load_11
                                 waiting_37 = 0.166 * waves_13
-                                time_40 = t59 + rounds_13 * (arithmetic_32 + waiting_37) + reading_25
-                                scores[38] = -time_40 * slowdown_1 - t60  # fragments_split
-                            if t19:
-                                reading_26 = 62.0 * t46
+                                time_40 = t_56 + rounds_13 * (arithmetic_32 + waiting_37) + reading_25
+                                scores[38] = -time_40 * slowdown_1 - t_57
+                            if t_18:
+                                reading_26 = 62.0 * t_44
                                 arithmetic_33 = 0.474 * load_11
                                 time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (arithmetic_33 + waiting_36) + reading_26
-                                scores[46] = -time_41 * slowdown_1 - t60  # padded_split
+                                scores[46] = -time_41 * slowdown_1 - t_57
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 6
-    I_1 = e.I
+    _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
-    O_1 = e.O
+    _O = e.O
     C = e.C
     columns = e.columns
-    channels = (I_1 + 3) // 4 * 4
-    t1 = KH * KW
-    depth = t1 * channels
-    elements = e.N * e.H * e.W * C + depth * O_1
+    channels = (_I + 3) // 4 * 4
+    t = KH * KW
+    depth = t * channels
+    elements = e.N * e.H * e.W * C + depth * _O
     megabytes = 2e-06 / multiprocessors
-    t2 = elements * megabytes
+    t_1 = elements * megabytes
     rounds = (depth + 15) // 16
     rows = e.rows
     batches = e.batches
@@ -794,37 +785,37 @@ def _scores_4(e: r.Env) -> list[float]:
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    scores[0] = -3.5 - I_1 * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)  # direct
-    if I_1 == 1:
-        if O_1 == C:
-            scores[1] = 1.0  # depthwise
-    if e.groups == 1 or (I_1 % 4 == 0 and columns % 4 == 0):
-        reading = 5.08 * t2
+    scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
+    if _I == 1:
+        if _O == C:
+            scores[1] = 1.0
+    if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
+        reading = 5.08 * t_1
         waiting = 1.141 * waves
         time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-        reading_1 = 1.49 * t2
+        reading_1 = 1.49 * t_1
         arithmetic_1 = 0.165 * load_1
         waves_1 = (load_1 + 3) // 4
         waiting_1 = 0.698 * waves_1
         time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-        scores[2] = -time - 0.1  # tiled
-        scores[3] = -time_1 - 0.1  # tiled
-    if t1 == 1:
+        scores[2] = -time - 0.1
+        scores[3] = -time_1 - 0.1
+    if t == 1:
         if max(e.padding) == 0:
-            t3 = I_1 % 4 == 0
-            if t3:
-                t4 = columns % 4 == 0
-                if t4:
-                    reading_2 = 0.6 * t2
+            t_2 = _I % 4 == 0
+            if t_2:
+                t_3 = columns % 4 == 0
+                if t_3:
+                    reading_2 = 0.6 * t_1
                     waiting_2 = 0.912 * waves
                     time_2 = 4.66 + 0.418 * load + rounds * (arithmetic + waiting_2) + reading_2
-                    reading_3 = 3.18 * t2
+                    reading_3 = 3.18 * t_1
                     arithmetic_2 = 0.00922 * load_1
                     waves_2 = (load_1 + 1) // 2
                     waiting_3 = 0.538 * waves_2
                     time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (arithmetic_2 + waiting_3) + reading_3
-                    scores[4] = -time_2 - 0.1  # pointwise
-                    scores[5] = -time_3 - 0.1  # pointwise
+                    scores[4] = -time_2 - 0.1
+                    scores[5] = -time_3 - 0.1
     return scores
 
 
@@ -833,37 +824,47 @@ def _direct_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.prod(y)
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.texels(y, 'texture_width')
-    t2 = r.prod(t1)
+    t = r.texels(y, 'texture_width')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t1, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t_1),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
 
 def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.texels(y, 'texture_channels')
-    t2 = r.prod(t1)
+    t = r.texels(y, 'texture_channels')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t1, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t_1),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -880,12 +881,12 @@ def _depthwise_when_3(e: r.Env) -> bool:
     return bool(e.C % 4 == 0)
 
 
-def _depthwise_score_1(e: r.Env) -> float:
-    return float(2)
-
-
 def _permute_1(e: r.Env) -> dict[str, object]:
     return {'axes': (1, 2, 3, 0)}
+
+
+def _depthwise_score_1(e: r.Env) -> float:
+    return float(2.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -911,20 +912,20 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _depthwise_score_2(e: r.Env) -> float:
-    return float(1)
-
-
-def _im2col_score_1(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
-    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors)
-    suits = 32 == (32 if tiles >= 128 else 16)
-    return float(-time - (3.6 if suits else 3.7))
+    return float(1.0)
 
 
 def _oihw_to_ohwi_1(e: r.Env) -> dict[str, object]:
     return {'multiple': 4}
+
+
+def _im2col_score_1(e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
+    time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors)
+    suits = 32 == (32 if tiles >= 128 else 16)
+    return float(-time - (3.6 if suits else 3.7))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -932,38 +933,38 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
 
 def _im2col_score_2(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
+    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
     time = (depth + 8) * (0.07 + tiles * 0.028 / e.device.multiprocessors)
     suits = 16 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
 
 
 def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
@@ -973,49 +974,51 @@ def _im2col_when_1(e: r.Env) -> bool:
 
 
 def _im2col_score_3(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
+    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
     time = (depth + 8) * (0.14 + tiles * 0.056 / e.device.multiprocessors)
     suits = 32 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
 
 
 def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
-    span = min(e.device.min_subgroup_size, 32)
+    min_subgroup_size = e.device.min_subgroup_size
+    span = 32 if min_subgroup_size > 32 else min_subgroup_size
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
     )
 
 
 def _im2col_score_4(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 32) * e.batches
+    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
     time = (depth + 8) * (0.14 + tiles * 0.056 / e.device.multiprocessors)
     suits = 16 == (32 if tiles >= 128 else 16)
     return float(-time - (3.6 if suits else 3.7))
 
 
 def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
-    span = min(e.device.min_subgroup_size, 16)
+    min_subgroup_size = e.device.min_subgroup_size
+    span = 16 if min_subgroup_size > 16 else min_subgroup_size
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
     )
 
@@ -1025,21 +1028,20 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 4.43 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 3.15 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.295 * waves
     time = 1.51 + 3.04 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -1047,115 +1049,111 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_2(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 6.13 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.62 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0753 * waves
     time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_score_3(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 5.08 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.971 * waves
     time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_4(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 2.46 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.653 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.557 * waves
     time = 3.2 + 0.912 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_score_5(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 1.49 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.165 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.487 * waves
     time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -1165,363 +1163,353 @@ def _tiled_when_2(e: r.Env) -> bool:
 
 
 def _tiled_score_6(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 6.13 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.62 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.7293000000000001 * waves
     time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_7(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 5.08 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 1.141 * waves
     time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_8(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 1.49 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.165 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.698 * waves
     time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_9(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 6.13 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.62 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0753 * waves
     time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_10(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 5.08 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.971 * waves
     time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_11(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 2.46 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.653 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.557 * waves
     time = 3.2 + 0.912 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_score_12(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 1.49 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.165 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.487 * waves
     time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_13(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 6.13 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.62 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.7293000000000001 * waves
     time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_14(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 5.08 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 1.141 * waves
     time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_score_15(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 1.49 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.165 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.698 * waves
     time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_launch_15(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _tiled_launch_16(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
@@ -1543,566 +1531,524 @@ def _pointwise_when_4(e: r.Env) -> bool:
 
 
 def _pointwise_score_1(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.22 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.509 * waves
     time = 2.57 + 1.93 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_2(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.6 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.912 * waves
     time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_3(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 1.42 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.72 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.353 * waves
     time = 3.01 + 0.878 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_score_4(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 3.18 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.00922 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.538 * waves
     time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_5(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.6 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.912 * waves
     time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_6(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 3.18 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.00922 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.538 * waves
     time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_7(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.22 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.509 * waves
     time = 2.57 + 1.93 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_8(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 0.6 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.912 * waves
     time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_9(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 1.42 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.72 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.353 * waves
     time = 3.01 + 0.878 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_score_10(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 3.18 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.00922 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.538 * waves
     time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_11(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 0.6 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.912 * waves
     time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _pointwise_score_12(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 3.18 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.00922 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.538 * waves
     time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), I_1, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _sliced_score_1(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 2.99 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.28 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0 * waves
     time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_score_2(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 1.82 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.483 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.247 * waves
     time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_score_3(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 3.68 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.955 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0 * waves
     time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _sliced_score_4(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 2.99 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.5190000000000001 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0628 * waves
     time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _sliced_score_5(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 1.82 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.5381 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.3238 * waves
     time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 3.68 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.076 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0 * waves
     time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _sliced_score_7(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 2.99 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.28 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0 * waves
     time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 1.82 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.483 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.247 * waves
     time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 3.68 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.955 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.0 * waves
     time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     return bool(depth > 16)
-
-
-def _split_score_1(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
-    reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.328 * load
-    waves = r.ceil_div(load, 6)
-    waiting = 0.668 * waves
-    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
@@ -2111,32 +2057,61 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 6 // tiles
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _split_score_1(e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = (chunk + 15) // 16
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.328 * load
+    waves = (load + 5) // 6
+    waiting = 0.668 * waves
+    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - (other_steps + 0.0))
+
+
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t3 // chunk)
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 6 // tiles
+    t_3 = depth // 32
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
         (e.on_cpu,),
     )
 
@@ -2148,10 +2123,12 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 6 // tiles
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2161,30 +2138,9 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_when_2(e: r.Env) -> bool:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     return bool(depth > 32)
-
-
-def _split_score_2(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
-    reading = 1.56 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.856 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.272 * waves
-    time = 5.55 + 0.749 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _split_partial_2(e: r.Env) -> r.Shape:
@@ -2193,32 +2149,61 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _split_score_2(e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / multiprocessors
+    reading = 1.56 * (elements * megabytes)
+    rounds = (chunk + 31) // 32
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.856 * load
+    waves = (load + 1) // 2
+    waiting = 0.272 * waves
+    time = 5.55 + 0.749 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - (other_steps + 0.0))
+
+
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
         (e.on_cpu,),
     )
 
@@ -2230,10 +2215,12 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2242,59 +2229,67 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _split_score_3(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
-    reading = 2.85 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.258 * load
-    waves = r.ceil_div(load, 8)
-    waiting = 0.343 * waves
-    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
-
-
 def _split_partial_3(e: r.Env) -> r.Shape:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 8 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _split_score_3(e: r.Env) -> float:
+    channels = (e.I + 3) // 4 * 4
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 4e-06 / multiprocessors
+    reading = 2.85 * (elements * megabytes)
+    rounds = (chunk + 31) // 32
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.258 * load
+    waves = (load + 7) // 8
+    waiting = 0.343 * waves
+    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - (other_steps + 0.0))
+
+
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 31) // 32
+    t = (columns + 31) // 32
     rows = e.rows
-    t2 = (rows + 31) // 32
+    t_1 = (rows + 31) // 32
     batches = e.batches
-    tiles = t1 * t2 * batches
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 8 // tiles
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
         (e.on_cpu,),
     )
 
@@ -2306,10 +2301,12 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 8 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2319,24 +2316,28 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_4(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
+    rounds = (chunk + 15) // 16
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.3937 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.898 * waves
     time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2346,10 +2347,12 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 6 // tiles
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2359,24 +2362,28 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_5(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 2.85 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.2856 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.5760000000000001 * waves
     time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2386,10 +2393,12 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 8 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2399,174 +2408,200 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_6(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
+    rounds = (chunk + 15) // 16
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.328 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.668 * waves
     time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
+    return float(-time - (other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t3 // chunk)
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 6 // tiles
+    t_3 = depth // 32
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
         (e.on_cpu,),
     )
 
 
 def _split_score_7(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 1.56 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.856 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.272 * waves
     time = 5.55 + 0.749 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
+    return float(-time - (other_steps + 0.0))
 
 
 def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
         (e.on_cpu,),
     )
 
 
 def _split_score_8(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 2.85 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.258 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.343 * waves
     time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
+    return float(-time - (other_steps + 0.0))
 
 
 def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 3) // 4 * 4
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 31) // 32
+    t = (columns + 31) // 32
     rows = e.rows
-    t2 = (rows + 31) // 32
+    t_1 = (rows + 31) // 32
     batches = e.batches
-    tiles = t1 * t2 * batches
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 8 // tiles
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
         (e.on_cpu,),
     )
 
 
 def _split_score_9(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 16)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
+    rounds = (chunk + 15) // 16
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.3937 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.898 * waves
     time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
-    channels = r.round_up(e.I, 4)
+    channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 2.85 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.2856 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.5760000000000001 * waves
     time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _winograd_when_1(e: r.Env) -> bool:
@@ -2593,29 +2628,30 @@ def _winograd_when_6(e: r.Env) -> bool:
     return bool(e.O % 4 == 0)
 
 
+def _winograd_weights_1(e: r.Env) -> dict[str, object]:
+    return {'block': 64, 'multiple': 8}
+
+
 def _winograd_score_1(e: r.Env) -> float:
     slowdown = 2 if e.device.kind != 'discrete' else 1
-    depth = r.round_up(e.I, 8)
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = (e.I + 7) // 8 * 8
+    N = e.N
+    _O = e.O
+    elements = N * e.H * e.W * e.C + depth * _O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 8)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 7) // 8
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.731 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.406 * waves
     time = 4.08 + 1.88 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
-
-
-def _winograd_weights_1(e: r.Env) -> dict[str, object]:
-    return {'block': 64, 'multiple': 8}
 
 
 def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2625,36 +2661,37 @@ def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
     depth = (e.I + 7) // 8 * 8
-    O_1 = e.O
+    _O = e.O
     return r.Launch(
-        ((O_1 + 63) // 64, (4 * strips + 15) // 16, 1),
-        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
+        ((_O + 63) // 64, (4 * strips + 15) // 16, 1),
+        (*e.padding, e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
-def _winograd_score_2(e: r.Env) -> float:
-    depth = r.round_up(e.I, 16)
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
-    reading = 0.0 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.799 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.556 * waves
-    time = 4.13 + 1.35 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
-
-
 def _winograd_weights_2(e: r.Env) -> dict[str, object]:
     return {'block': 32, 'multiple': 16}
+
+
+def _winograd_score_2(e: r.Env) -> float:
+    depth = (e.I + 15) // 16 * 16
+    N = e.N
+    _O = e.O
+    elements = N * e.H * e.W * e.C + depth * _O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = (depth + 15) // 16
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
+    arithmetic = 0.799 * load
+    waves = (load + 1) // 2
+    waiting = 0.556 * waves
+    time = 4.13 + 1.35 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - 0.0)
 
 
 def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2664,30 +2701,31 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
     depth = (e.I + 15) // 16 * 16
-    O_1 = e.O
+    _O = e.O
     return r.Launch(
-        ((O_1 + 31) // 32, (4 * strips + 15) // 16, 1),
-        (*e.padding, e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
+        ((_O + 31) // 32, (4 * strips + 15) // 16, 1),
+        (*e.padding, e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _winograd_score_3(e: r.Env) -> float:
     slowdown = 2 if e.device.kind != 'discrete' else 1
-    depth = r.round_up(e.I, 8)
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = (e.I + 7) // 8 * 8
+    N = e.N
+    _O = e.O
+    elements = N * e.H * e.W * e.C + depth * _O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 8)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 7) // 8
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.731 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.801 * waves
     time = 4.08 + 1.88 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
@@ -2700,32 +2738,33 @@ def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
     depth = (e.I + 7) // 8 * 8
-    O_1 = e.O
+    _O = e.O
     return r.Launch(
-        ((O_1 + 63) // 64, (4 * strips + 15) // 16, 1),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
+        ((_O + 63) // 64, (4 * strips + 15) // 16, 1),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
 
 
 def _winograd_score_4(e: r.Env) -> float:
-    depth = r.round_up(e.I, 16)
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = (e.I + 15) // 16 * 16
+    N = e.N
+    _O = e.O
+    elements = N * e.H * e.W * e.C + depth * _O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.8561000000000001 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.6930000000000001 * waves
     time = 4.13 + 1.35 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2735,34 +2774,12 @@ def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
     depth = (e.I + 15) // 16 * 16
-    O_1 = e.O
+    _O = e.O
     return r.Launch(
-        ((O_1 + 31) // 32, (4 * strips + 15) // 16, 1),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, O_1, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
+        ((_O + 31) // 32, (4 * strips + 15) // 16, 1),
+        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
     )
-
-
-def _winograd_widened_score_1(e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
-    depth = r.round_up(e.I, 8)
-    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
-    reading = 1.14 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 8)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.917 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.595 * waves
-    time = 3.44 + 1.4 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
@@ -2772,36 +2789,39 @@ def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
     return tuple(filters)
 
 
+def _winograd_widened_score_1(e: r.Env) -> float:
+    slowdown = 2 if e.device.kind != 'discrete' else 1
+    depth = (e.I + 7) // 8 * 8
+    _O = e.O
+    t = depth * _O
+    multiprocessors = e.device.multiprocessors
+    other_steps = 3.0 + t * 0.0043 / multiprocessors
+    N = e.N
+    elements = N * e.H * e.W * e.C + t
+    megabytes = 2e-06 / multiprocessors
+    reading = 1.14 * (elements * megabytes)
+    rounds = (depth + 7) // 8
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
+    arithmetic = 0.917 * load
+    waves = (load + 1) // 2
+    waiting = 0.595 * waves
+    time = 3.44 + 1.4 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
+
+
 def _winograd_widened_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    O_1 = e.O
-    blocks = (O_1 + 63) // 64
-    I_1 = e.I
-    depth = (I_1 + 7) // 8 * 8
+    _O = e.O
+    blocks = (_O + 63) // 64
+    _I = e.I
+    depth = (_I + 7) // 8 * 8
     return r.Launch(
         ((blocks * depth * 64 + 63) // 64, 1, 1),
-        (I_1, O_1, 64, blocks, depth),
+        (_I, _O, 64, blocks, depth),
     )
-
-
-def _winograd_widened_score_2(e: r.Env) -> float:
-    depth = r.round_up(e.I, 16)
-    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
-    reading = 13.7 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.941 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.582 * waves
-    time = 3.46 + 1.11 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
 
 
 def _winograd_widened_filters_2(e: r.Env) -> r.Shape:
@@ -2811,63 +2831,91 @@ def _winograd_widened_filters_2(e: r.Env) -> r.Shape:
     return tuple(filters)
 
 
+def _winograd_widened_score_2(e: r.Env) -> float:
+    depth = (e.I + 15) // 16 * 16
+    _O = e.O
+    t = depth * _O
+    multiprocessors = e.device.multiprocessors
+    other_steps = 3.0 + t * 0.0043 / multiprocessors
+    N = e.N
+    elements = N * e.H * e.W * e.C + t
+    megabytes = 2e-06 / multiprocessors
+    reading = 13.7 * (elements * megabytes)
+    rounds = (depth + 15) // 16
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
+    arithmetic = 0.941 * load
+    waves = (load + 1) // 2
+    waiting = 0.582 * waves
+    time = 3.46 + 1.11 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - (other_steps + 0.0))
+
+
 def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    O_1 = e.O
-    blocks = (O_1 + 31) // 32
-    I_1 = e.I
-    depth = (I_1 + 15) // 16 * 16
+    _O = e.O
+    blocks = (_O + 31) // 32
+    _I = e.I
+    depth = (_I + 15) // 16 * 16
     return r.Launch(
         ((blocks * depth * 32 + 63) // 64, 1, 1),
-        (I_1, O_1, 32, blocks, depth),
+        (_I, _O, 32, blocks, depth),
     )
 
 
 def _winograd_widened_score_3(e: r.Env) -> float:
     slowdown = 2 if e.device.kind != 'discrete' else 1
-    depth = r.round_up(e.I, 8)
-    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = (e.I + 7) // 8 * 8
+    _O = e.O
+    t = depth * _O
+    multiprocessors = e.device.multiprocessors
+    other_steps = 3.0 + t * 0.0043 / multiprocessors
+    N = e.N
+    elements = N * e.H * e.W * e.C + t
+    megabytes = 2e-06 / multiprocessors
     reading = 1.14 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 8)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 64) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 7) // 8
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.917 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.865 * waves
     time = 3.44 + 1.4 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _winograd_widened_score_4(e: r.Env) -> float:
-    depth = r.round_up(e.I, 16)
-    other_steps = 3.0 + depth * e.O * 0.0043 / e.device.multiprocessors
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = (e.I + 15) // 16 * 16
+    _O = e.O
+    t = depth * _O
+    multiprocessors = e.device.multiprocessors
+    other_steps = 3.0 + t * 0.0043 / multiprocessors
+    N = e.N
+    elements = N * e.H * e.W * e.C + t
+    megabytes = 2e-06 / multiprocessors
     reading = 13.7 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 16)
-    strips_across = r.ceil_div(e.OW, 8)
-    strips_down = r.ceil_div(e.OH, 2)
-    strips = e.N * strips_down * strips_across
-    tiles = r.ceil_div(e.O, 32) * r.ceil_div(4 * strips, 16)
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    strips_across = (e.OW + 7) // 8
+    strips_down = (e.OH + 1) // 2
+    strips = N * strips_down * strips_across
+    tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.073 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.6457999999999999 * waves
     time = 3.46 + 1.11 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment in e.device.matrix_sizes)
+    matrix_sizes = e.device.matrix_sizes
+    fragment = 16 if 16 in matrix_sizes else 8
+    return bool(fragment in matrix_sizes)
 
 
 def _fragments_when_2(e: r.Env) -> bool:
@@ -2876,35 +2924,33 @@ def _fragments_when_2(e: r.Env) -> bool:
 
 
 def _fragments_when_3(e: r.Env) -> bool:
-    lanes = e.device.subgroup_size
-    return bool(e.device.min_subgroup_size == lanes)
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
 
 
 def _fragments_when_4(e: r.Env) -> bool:
     return bool(e.I % 8 == 0 and e.columns % 4 == 0)
 
 
+def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
+    return {'multiple': 8}
+
+
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 3.94 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.269 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.498 * waves
     time = 4.09 + 2.39 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
-
-
-def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
-    return {'multiple': 8}
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -2913,35 +2959,33 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_score_2(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 5.56 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.21 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.0283 * waves
     time = 2.11 + 2.96 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
@@ -2954,106 +2998,100 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 5.61 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.249 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.322 * waves
     time = 3.48 + 1.13 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_score_4(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 6.69 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.241 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.36 * waves
     time = 2.92 + 0.985 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_score_5(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 12.0 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.251 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.299 * waves
     time = 2.75 + 0.532 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size, e.on_cpu),
     )
 
 
@@ -3063,65 +3101,41 @@ def _fragments_when_5(e: r.Env) -> bool:
 
 def _fragments_score_6(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 6.69 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.5800000000000001 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.944 * waves
     time = 2.92 + 0.985 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_split_when_1(e: r.Env) -> bool:
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     return bool(depth > 32)
-
-
-def _fragments_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
-    reading = 3.85 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.182 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.694 * waves
-    time = 4.29 + 3.22 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -3130,35 +3144,64 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * batches
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _fragments_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / multiprocessors
+    reading = 3.85 * (elements * megabytes)
+    rounds = (chunk + 31) // 32
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.182 * load
+    waves = (load + 1) // 2
+    waiting = 0.694 * waves
+    time = 4.29 + 3.22 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
+
+
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 127) // 128
+    t = (columns + 127) // 128
     rows = e.rows
-    t2 = (rows + 127) // 128
+    t_1 = (rows + 127) // 128
     batches = e.batches
-    tiles = t1 * t2 * batches
-    device = e.device
-    aim = min(min(device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, device.subgroup_size),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, e.device.subgroup_size),
     )
 
 
@@ -3169,10 +3212,12 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     rows = e.rows
     batches = e.batches
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -3182,31 +3227,9 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_when_2(e: r.Env) -> bool:
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     return bool(depth > 64)
-
-
-def _fragments_split_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
-    splits = r.ceil_div(depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
-    reading = 18.7 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 64)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.456 * load
-    waves = r.ceil_div(load, 3)
-    waiting = 0.0 * waves
-    time = 5.68 + 1.04 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_2(e: r.Env) -> r.Shape:
@@ -3215,35 +3238,64 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 3 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _fragments_split_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 3 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / multiprocessors
+    reading = 18.7 * (elements * megabytes)
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.456 * load
+    waves = (load + 2) // 3
+    waiting = 0.0 * waves
+    time = 5.68 + 1.04 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
+
+
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
-    device = e.device
-    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t3 // chunk)
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 3 // tiles
+    t_3 = depth // 128
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, device.subgroup_size),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, e.device.subgroup_size),
     )
 
 
@@ -3254,10 +3306,12 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 3 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -3268,21 +3322,25 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 def _fragments_split_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 3 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 18.7 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 64)
+    rounds = (chunk + 63) // 64
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.916 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.166 * waves
     time = 5.68 + 1.04 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
@@ -3295,10 +3353,12 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     rows = e.rows
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 3 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -3307,275 +3367,268 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     )
 
 
-def _padded_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
-    reading = 88.5 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.328 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.395 * waves
-    time = 6.89 + 2.59 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
-
-
 def _padded_wide_1(e: r.Env) -> r.Shape:
     channels = (e.I + 7) // 8 * 8
     wide = (e.N * e.H * e.W, channels)
     return tuple(wide)
 
 
+def _padded_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 88.5 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    arithmetic = 0.328 * load
+    waves = (load + 1) // 2
+    waiting = 0.395 * waves
+    time = 6.89 + 2.59 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time * slowdown - 0.0)
+
+
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (e.I + 7) // 8 * 8
     wide = (e.N * e.H * e.W, channels)
-    t1 = (r.prod(wide) + 3) // 4
+    t = (r.prod(wide) + 3) // 4
     return r.Launch(
-        ((t1 + 255) // 256, 1, 1),
-        (*r.nchw(e.x), e.C, channels, t1),
+        ((t + 255) // 256, 1, 1),
+        (*r.nchw(e.x), e.C, channels, t),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _padded_score_2(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 74.3 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.292 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.268 * waves
     time = 5.34 + 1.11 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _padded_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 69.6 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.243 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.297 * waves
     time = 5.06 + 0.641 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size, e.on_cpu),
     )
 
 
 def _padded_score_4(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 88.5 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.328 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.754 * waves
     time = 6.89 + 2.59 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _padded_score_5(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 74.3 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.428 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.268 * waves
     time = 5.34 + 1.11 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
 def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
     )
 
 
 def _padded_score_6(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 69.6 * (elements * megabytes)
-    chunk = depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.2729 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.34309999999999996 * waves
     time = 5.06 + 0.641 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
 def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, I_1, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, device.subgroup_size, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size, e.on_cpu),
     )
 
 
 def _padded_split_score_1(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 32)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 40.7 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.1548 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.756 * waves
     time = 5.35 + 4.76 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 127) // 128
+    t = (columns + 127) // 128
     rows = e.rows
-    t2 = (rows + 127) // 128
+    t_1 = (rows + 127) // 128
     batches = e.batches
-    tiles = t1 * t2 * batches
-    device = e.device
-    aim = min(min(device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, device.subgroup_size),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, e.device.subgroup_size),
     )
 
 
@@ -3586,10 +3639,12 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     rows = e.rows
     batches = e.batches
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t = e.device.multiprocessors * 2 // tiles
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -3600,52 +3655,53 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _padded_split_score_2(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = r.round_up(e.I, 8)
+    channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(depth, max(aim, 2)), 64)
-    splits = r.ceil_div(depth, chunk)
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 3 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 62.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 64)
+    rounds = (chunk + 63) // 64
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.474 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.0 * waves
     time = 7.81 + 1.41 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    I_1 = e.I
-    channels = (I_1 + 7) // 8 * 8
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
-    device = e.device
-    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t3 // chunk)
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 3 // tiles
+    t_3 = depth // 128
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.H, I_1, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, device.subgroup_size),
+        (t, t_1, batches * splits),
+        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, fragment, e.device.subgroup_size),
     )
-
-
-def _staged_score_1(e: r.Env) -> float:
-    return float(-1e+30)
 
 
 def _staged_sums_1(e: r.Env) -> r.Shape:
@@ -3653,22 +3709,32 @@ def _staged_sums_1(e: r.Env) -> r.Shape:
     return tuple(sums)
 
 
+def _staged_score_1(e: r.Env) -> float:
+    return float(-1e+30)
+
+
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sums = (e.N, e.O, e.OH, e.OW)
-    t1 = r.prod(sums)
+    t = r.prod(sums)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(sums), *r.nchw(e.weight), *r.nchw(e.x), e.H, e.I, e.KH, e.KW, e.W, e.columns, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(sums), *r.nchw(e.weight), *r.nchw(e.x), e.H, e.I, e.KH, e.KW, e.W, e.columns, t),
     )
 
 
 def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sums = (e.N, e.O, e.OH, e.OW)
     y = e.y
-    t1 = r.prod(y)
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.nchw(e.residual), *r.nchw(sums), *r.nchw(y), ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*r.nchw(e.residual), *r.nchw(sums), *r.nchw(y), ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t),
     )
 
 
@@ -3693,14 +3759,14 @@ OP = r.Op(
     derive=_derive_1,
     prefer='channels_last',
     fuse=(
-        r.Fuse('add', input='bias', operands=('a', 'b'), along=-3),
-        r.Fuse('add', input='residual', operands=('a', 'b')),
-        r.Fuse('relu', fixed=(('activation', 'relu'),)),
-        r.Fuse('clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
-        r.Fuse('gelu', fixed=(('activation', 'gelu'),)),
-        r.Fuse('silu', fixed=(('activation', 'silu'),)),
-        r.Fuse('sigmoid', fixed=(('activation', 'sigmoid'),)),
-        r.Fuse('tanh', fixed=(('activation', 'tanh'),)),
+        r.Fuse(op='add', input='bias', operands=('a', 'b'), along=-3),
+        r.Fuse(op='add', input='residual', operands=('a', 'b')),
+        r.Fuse(op='relu', fixed=(('activation', 'relu'),)),
+        r.Fuse(op='clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
+        r.Fuse(op='gelu', fixed=(('activation', 'gelu'),)),
+        r.Fuse(op='silu', fixed=(('activation', 'silu'),)),
+        r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
+        r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
 )
 
@@ -3908,9 +3974,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('O == C', _depthwise_when_2),
             ('not vector or C % 4 == 0', _depthwise_when_3),
         ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
         score=_depthwise_score_1,
         scores=_scores_1, place=1,
-        prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
@@ -3937,9 +4005,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
         score=_depthwise_score_2,
         scores=_scores_1, place=2,
-        prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
@@ -3966,9 +4036,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
         score=_depthwise_score_2,
         scores=_scores_2, place=1,
-        prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
@@ -3997,9 +4069,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('O == C', _depthwise_when_2),
             ('not vector or C % 4 == 0', _depthwise_when_3),
         ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
         score=_depthwise_score_1,
         scores=_scores_3, place=1,
-        prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
@@ -4027,9 +4101,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
         score=_depthwise_score_2,
         scores=_scores_3, place=2,
-        prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
@@ -4057,9 +4133,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
         score=_depthwise_score_2,
         scores=_scores_4, place=1,
-        prepack=(r.Prepack('weight', 'permute', _permute_1),),
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
@@ -4082,9 +4160,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_1,
         scores=_scores_1, place=3,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
@@ -4107,9 +4187,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_2,
         scores=_scores_1, place=4,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
@@ -4136,9 +4218,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_3,
         scores=_scores_1, place=5,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
@@ -4165,9 +4249,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_4,
         scores=_scores_1, place=6,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
@@ -4191,9 +4277,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_1,
         scores=_scores_3, place=3,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
@@ -4217,9 +4305,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_2,
         scores=_scores_3, place=4,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
@@ -4246,9 +4336,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_3,
         scores=_scores_3, place=5,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
@@ -4275,9 +4367,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_im2col_score_4,
         scores=_scores_3, place=6,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
@@ -4303,9 +4397,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_1,
         scores=_scores_1, place=7,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32',
@@ -4331,9 +4427,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_2,
         scores=_scores_1, place=8,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16',
@@ -4359,9 +4457,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_3,
         scores=_scores_1, place=9,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16',
@@ -4387,9 +4487,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_4,
         scores=_scores_1, place=10,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32',
@@ -4415,9 +4517,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_5,
         scores=_scores_1, place=11,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32',
@@ -4443,9 +4547,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_6,
         scores=_scores_1, place=12,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16',
@@ -4471,9 +4577,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_7,
         scores=_scores_1, place=13,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16',
@@ -4499,9 +4607,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_8,
         scores=_scores_1, place=14,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32',
@@ -4527,9 +4637,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_7,
         scores=_scores_2, place=2,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
@@ -4555,9 +4667,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_8,
         scores=_scores_2, place=3,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
@@ -4584,9 +4698,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_9,
         scores=_scores_3, place=7,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16',
@@ -4613,9 +4729,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_10,
         scores=_scores_3, place=8,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16',
@@ -4642,9 +4760,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_11,
         scores=_scores_3, place=9,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32',
@@ -4671,9 +4791,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_12,
         scores=_scores_3, place=10,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32',
@@ -4700,9 +4822,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_13,
         scores=_scores_3, place=11,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16',
@@ -4729,9 +4853,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_14,
         scores=_scores_3, place=12,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16',
@@ -4758,9 +4884,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_15,
         scores=_scores_3, place=13,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32',
@@ -4787,9 +4915,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_14,
         scores=_scores_4, place=2,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
@@ -4816,9 +4946,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_tiled_score_15,
         scores=_scores_4, place=3,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
@@ -5210,9 +5342,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_1,
         scores=_scores_1, place=19,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x128',
@@ -5238,9 +5372,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_2,
         scores=_scores_1, place=20,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x64',
@@ -5266,9 +5402,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_3,
         scores=_scores_1, place=21,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_16x32x128',
@@ -5294,9 +5432,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_4,
         scores=_scores_1, place=22,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x128',
@@ -5322,9 +5462,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_5,
         scores=_scores_1, place=23,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x64',
@@ -5350,9 +5492,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_6,
         scores=_scores_1, place=24,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_16x32x128',
@@ -5379,9 +5523,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_7,
         scores=_scores_3, place=18,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x128',
@@ -5408,9 +5554,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_8,
         scores=_scores_3, place=19,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x64',
@@ -5437,9 +5585,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
         score=_sliced_score_9,
         scores=_scores_3, place=20,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_16x32x128',
@@ -5466,10 +5616,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=25,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_parts',
@@ -5506,10 +5660,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=26,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_parts',
@@ -5546,10 +5704,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_3,
         scores=_scores_1, place=27,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_parts',
@@ -5586,10 +5748,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
             ('depth > tile.k', _split_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_4,
         scores=_scores_1, place=28,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_parts',
@@ -5626,10 +5792,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
             ('depth > tile.k', _split_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_5,
         scores=_scores_1, place=29,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_parts',
@@ -5667,10 +5837,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_6,
         scores=_scores_3, place=21,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_parts',
@@ -5708,10 +5882,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
         score=_split_score_7,
         scores=_scores_3, place=22,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_parts',
@@ -5749,10 +5927,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_8,
         scores=_scores_3, place=23,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_parts',
@@ -5790,10 +5972,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
             ('depth > tile.k', _split_when_1),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_9,
         scores=_scores_3, place=24,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_parts',
@@ -5831,10 +6017,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
             ('depth > tile.k', _split_when_2),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_10,
         scores=_scores_3, place=25,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),),
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_parts',
@@ -5875,9 +6065,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
+        prepack=(
+            r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
+        ),
         score=_winograd_score_1,
         scores=_scores_1, place=30,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
@@ -5908,9 +6100,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
+        prepack=(
+            r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
+        ),
         score=_winograd_score_2,
         scores=_scores_1, place=31,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
@@ -5940,9 +6134,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('x.size > 0', _winograd_when_5),
         ),
+        prepack=(
+            r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
+        ),
         score=_winograd_score_3,
         scores=_scores_1, place=32,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_1),),
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
@@ -5972,9 +6168,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('x.size > 0', _winograd_when_5),
         ),
+        prepack=(
+            r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
+        ),
         score=_winograd_score_4,
         scores=_scores_1, place=33,
-        prepack=(r.Prepack('weight', 'winograd_weights', _winograd_weights_2),),
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
@@ -6006,9 +6204,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
+        scratch=(
+            ('filters', 'f32', _winograd_widened_filters_1),
+        ),
         score=_winograd_widened_score_1,
         scores=_scores_3, place=26,
-        scratch=(('filters', 'f32', _winograd_widened_filters_1),),
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_weights',
@@ -6050,9 +6250,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('x.size > 0', _winograd_when_5),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
+        scratch=(
+            ('filters', 'f32', _winograd_widened_filters_2),
+        ),
         score=_winograd_widened_score_2,
         scores=_scores_3, place=27,
-        scratch=(('filters', 'f32', _winograd_widened_filters_2),),
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_weights',
@@ -6093,9 +6295,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('x.size > 0', _winograd_when_5),
         ),
+        scratch=(
+            ('filters', 'f32', _winograd_widened_filters_1),
+        ),
         score=_winograd_widened_score_3,
         scores=_scores_3, place=28,
-        scratch=(('filters', 'f32', _winograd_widened_filters_1),),
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_weights',
@@ -6136,9 +6340,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('x.size > 0', _winograd_when_5),
         ),
+        scratch=(
+            ('filters', 'f32', _winograd_widened_filters_2),
+        ),
         score=_winograd_widened_score_4,
         scores=_scores_3, place=29,
-        scratch=(('filters', 'f32', _winograd_widened_filters_2),),
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_weights',
@@ -6178,9 +6384,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
         score=_fragments_score_1,
         scores=_scores_3, place=30,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32',
@@ -6211,9 +6419,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
         score=_fragments_score_2,
         scores=_scores_3, place=31,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x64',
@@ -6244,9 +6454,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
         score=_fragments_score_3,
         scores=_scores_3, place=32,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32',
@@ -6277,9 +6489,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
         score=_fragments_score_4,
         scores=_scores_3, place=33,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64',
@@ -6309,9 +6523,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
         score=_fragments_score_5,
         scores=_scores_3, place=34,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128',
@@ -6342,9 +6558,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
         score=_fragments_score_6,
         scores=_scores_3, place=35,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64',
@@ -6376,10 +6594,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_1),
+        ),
         score=_fragments_split_score_1,
         scores=_scores_3, place=36,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_parts',
@@ -6421,10 +6643,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_2),
+        ),
         score=_fragments_split_score_2,
         scores=_scores_3, place=37,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_parts',
@@ -6466,10 +6692,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_2),
+        ),
         score=_fragments_split_score_3,
         scores=_scores_3, place=38,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_parts',
@@ -6511,10 +6741,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_score_1,
         scores=_scores_3, place=39,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_128x128x32_pad',
@@ -6556,10 +6790,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_score_2,
         scores=_scores_3, place=40,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
@@ -6600,10 +6838,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('groups == 1', _winograd_when_4),
             ('not vector or O % 4 == 0', _winograd_when_6),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_score_3,
         scores=_scores_3, place=41,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_32x32x128_pad',
@@ -6644,10 +6886,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_score_4,
         scores=_scores_3, place=42,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
@@ -6688,10 +6934,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_score_5,
         scores=_scores_3, place=43,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
@@ -6731,10 +6981,14 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_score_6,
         scores=_scores_3, place=44,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('wide', 'f16', _padded_wide_1),),
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
@@ -6776,10 +7030,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_1),
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_split_score_1,
         scores=_scores_3, place=45,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('partial', 'f32', _fragments_split_partial_1), ('wide', 'f16', _padded_wide_1)),
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
@@ -6831,10 +7090,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('groups == 1', _winograd_when_4),
         ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_2),
+            ('wide', 'f16', _padded_wide_1),
+        ),
         score=_padded_split_score_2,
         scores=_scores_3, place=46,
-        prepack=(r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),),
-        scratch=(('partial', 'f32', _fragments_split_partial_2), ('wide', 'f16', _padded_wide_1)),
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
@@ -6878,9 +7142,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='staged',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
         score=_staged_score_1,
         scores=_scores_1, place=34,
-        scratch=(('sums', 'f32', _staged_sums_1),),
         steps=(
             r.Step(
                 name='conv2d_staged_f32_channels_last_sum',
@@ -6914,9 +7180,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
         requires=('f16',),
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
         score=_staged_score_1,
         scores=_scores_3, place=47,
-        scratch=(('sums', 'f32', _staged_sums_1),),
         steps=(
             r.Step(
                 name='conv2d_staged_f16_channels_last_sum',

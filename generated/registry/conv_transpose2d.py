@@ -5,13 +5,13 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (e.C % e.groups == 0):
+    if not e.C % e.groups == 0:
         raise r.refusal('the input channels must divide into the groups', C=e.C, groups=e.groups)
     if not (e.KH > 0 and e.KW > 0):
         raise r.refusal('the filter is empty', KH=e.KH, KW=e.KW)
     e.OH = (e.H - 1) * e.stride[0] + (e.KH - 1) * e.dilation[0] + 1 + e.output_padding[0] - e.padding[0] - e.padding[2]
     e.OW = (e.W - 1) * e.stride[1] + (e.KW - 1) * e.dilation[1] + 1 + e.output_padding[1] - e.padding[1] - e.padding[3]
-    if not (e.H > 0 and e.W > 0 and (e.OH > 0) and (e.OW > 0)):
+    if not (e.H > 0 and e.W > 0 and e.OH > 0 and e.OW > 0):
         raise r.refusal('no pixel is left after the padding', H=e.H, W=e.W, OH=e.OH, OW=e.OW)
     e.O = e.M * e.groups
     if not (not e.has_bias or e.bias[-1] == e.O):

@@ -5,7 +5,7 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (e.bits in (4, 8)):
+    if e.bits not in (4, 8):
         raise r.refusal('`bits` must be 4 or 8', bits=e.bits)
     e.K = e.words * 32 // e.bits
     e.group_size = max(e.K // max(e.groups, 1), 8)
@@ -15,14 +15,18 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.y)
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.bits, e.group_size, e.has_zeros, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (e.bits, e.group_size, e.has_zeros, t),
     )
 
 

@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
     e.wanted = ((1, 1, 1, 1, 1, 1) + e.shape)[6 + len(e.shape) - e.rank:]
     e.own = ((1, 1, 1, 1, 1, 1) + e.x)[6 + len(e.x) - e.rank:]
     e.sizes = tuple([e.wanted[i_] if e.own[i_] == 1 else e.own[i_] for i_ in r.span(e.rank)])
-    if not (all(tuple([e.wanted[i_] in (1, e.sizes[i_]) for i_ in r.span(e.rank)]))):
+    if not all([e.wanted[i_] in (1, e.sizes[i_]) for i_ in r.span(e.rank)]):
         raise r.refusal('`x` and `shape` do not broadcast', wanted=e.wanted, rank=e.rank, sizes=e.sizes)
     e.y_strides = r.strides(e.sizes)
     e.live = tuple([i_ for i_ in r.span(len(e.sizes)) if e.sizes[i_] != 1])
@@ -28,30 +28,30 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     return r.Launch(
-        ((t2 + 511) // 512, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 511) // 512, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     return r.Launch(
-        ((t2 + 1023) // 1024, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 1023) // 1024, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
@@ -62,15 +62,15 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 255) // 256, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
@@ -81,7 +81,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('shape', 'u32', max_length=6),
+        r.Attr('shape', 'u32', None, max_length=6),
     ),
     derive=_derive_1,
 )

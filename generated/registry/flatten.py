@@ -8,9 +8,9 @@ def _derive_1(e: r.Env) -> None:
     e.rank = max(len(e.x), 1)
     if not ((-e.rank <= e.start and e.start < e.rank) and (-e.rank <= e.end and e.end < e.rank)):
         raise r.refusal('an axis is out of range', start=e.start, rank=e.rank, end=e.end)
-    if not (e.start % e.rank <= e.end % e.rank):
+    if not e.start % e.rank <= e.end % e.rank:
         raise r.refusal('`start` comes after `end`', start=e.start, rank=e.rank, end=e.end)
-    e.sizes = e.x[:e.start % e.rank] + (r.prod(e.x[e.start % e.rank:e.end % e.rank + 1]),) + e.x[e.end % e.rank + 1:]
+    e.sizes = e.x[0:e.start % e.rank] + (r.prod(e.x[e.start % e.rank:e.end % e.rank + 1]),) + e.x[e.end % e.rank + 1:]
     e.y = e.sizes
 
 

@@ -10,7 +10,7 @@ def _derive_1(e: r.Env) -> None:
     e.along = e.axis % len(e.x)
     e.length = e.x[e.axis]
     e.inner = r.prod(e.x[e.along + 1:])
-    e.y = e.x[:e.along] + e.indices + e.x[e.along + 1:]
+    e.y = e.x[0:e.along] + e.indices + e.x[e.along + 1:]
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -20,12 +20,12 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     return r.Launch(
-        ((t2 + 511) // 512, 1, 1),
-        (r.prod(e.indices), inner, e.length, t1, t2),
-        (aligned,),
+        ((t_1 + 511) // 512, 1, 1),
+        (r.prod(e.indices), inner, e.length, t, t_1),
+        (int(aligned),),
     )
 
 
@@ -36,12 +36,12 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
-        (r.prod(e.indices), inner, e.length, t1, t2),
-        (aligned,),
+        ((t_1 + 255) // 256, 1, 1),
+        (r.prod(e.indices), inner, e.length, t, t_1),
+        (int(aligned),),
     )
 
 

@@ -5,10 +5,10 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (len(e.x) >= 2):
+    if not len(e.x) >= 2:
         raise r.refusal('`x` must have rank 2 or more, as [N, C, ...]', x=e.x)
     e.C = e.x[1]
-    if not (e.C % e.groups == 0):
+    if not e.C % e.groups == 0:
         raise r.refusal('the channels must divide into the groups', C=e.C, groups=e.groups)
     if not (not e.has_scale or e.scale[-1] == e.C):
         raise r.refusal('`scale` must have the shape [C]', C=e.C, scale=e.scale)
@@ -17,43 +17,33 @@ def _derive_1(e: r.Env) -> None:
     e.grain = r.prod(e.x[2:])
     e.length = e.C // e.groups * e.grain
     e.rows = r.prod(e.x) // max(e.length, 1)
-    e.quads = r.ceil_div(e.length, 4)
+    e.quads = (e.length + 3) // 4
     e.y = e._lead
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 4
     grain = e.grain
     length = e.length
-    t1 = r.prod(e.x) // 65536 + 1
-    wanted = t1 if t1 < 8 else 8
-    max_workgroup_threads = e.device.max_workgroup_threads
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
     quads = e.quads
-    t2 = (2 * quads - 1) // wanted
-    t3 = -quads
-    t4 = length > 16384 and e.rows <= 32
+    t_1 = length > 16384 and e.rows <= 32
     if grain % 4 == 0:
-        t5 = length // 4
-        fewest = 8 if 8 < t5 else t5
-        t6 = fewest if fewest > 1 else 1
-        t7 = t2 if t2 > t6 else t6
-        t8 = t7 if t7 < max_workgroup_threads else max_workgroup_threads
-        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t8])
-        items = -(t3 // lanes)
-        scores[2] = float(14 if t4 else -6)  # split
+        t_2 = length // 4
+        fewest = 8 if t_2 > 8 else t_2
+        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * quads - 1) // wanted))])
+        items = -(-quads // lanes)
+        scores[2] = float(14 if t_1 else -6)
         if items <= 16:
-            scores[0] = 4.0  # registers
+            scores[0] = 4.0
     if grain % 1 == 0:
-        fewest_1 = 32 if 32 < length else length
-        t9 = fewest_1 if fewest_1 > 1 else 1
-        t10 = t2 if t2 > t9 else t9
-        t11 = t10 if t10 < max_workgroup_threads else max_workgroup_threads
-        lanes_1 = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t11])
-        items_1 = -(t3 // lanes_1)
-        scores[3] = float(11 if t4 else -9)  # split
+        fewest_1 = 32 if length > 32 else length
+        lanes_1 = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest_1 if 1 < fewest_1 else 1, (2 * quads - 1) // wanted))])
+        items_1 = -(-quads // lanes_1)
+        scores[3] = float(11 if t_1 else -9)
         if items_1 <= 16:
-            scores[1] = 1.0  # registers
+            scores[1] = 1.0
     return scores
 
 
@@ -62,38 +52,44 @@ def _registers_when_1(e: r.Env) -> bool:
 
 
 def _registers_when_2(e: r.Env) -> bool:
-    fewest = min(e.length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
+    t = e.length // 4
+    fewest = 8 if t > 8 else t
+    t_1 = r.prod(e.x) // 65536 + 1
+    wanted = t_1 if 8 > t_1 else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    quads = e.quads
+    items = -(-quads // lanes)
     return bool(items <= 16)
 
 
 def _registers_score_1(e: r.Env) -> float:
-    return float(4)
+    return float(4.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    fewest = min(e.length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
-    return (128 if 128 > lanes else lanes, 1, 1)
+    t = e.length // 4
+    fewest = 8 if t > 8 else t
+    t_1 = r.prod(e.x) // 65536 + 1
+    wanted = t_1 if 8 > t_1 else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    return (128 if lanes < 128 else lanes, 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     length = e.length
-    fewest = min(length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    t = length // 4
+    fewest = 8 if t > 8 else t
+    t_1 = r.prod(e.x) // 65536 + 1
+    wanted = t_1 if 8 > t_1 else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
     quads = e.quads
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
     items = -(-quads // lanes)
     rows = e.rows
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (-(-rows // (t_2 // lanes)), 1, 1),
         (e.C, e.epsilon, e.grain, length, rows),
-        (lanes, items, False, e.has_scale, e.has_bias),
+        (lanes, items, 0, e.has_scale, e.has_bias),
     )
 
 
@@ -102,50 +98,59 @@ def _registers_when_3(e: r.Env) -> bool:
 
 
 def _registers_when_4(e: r.Env) -> bool:
-    fewest = min(e.length // 1, 32)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
+    length = e.length
+    fewest = 32 if length > 32 else length
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    quads = e.quads
+    items = -(-quads // lanes)
     return bool(items <= 16)
 
 
 def _registers_score_2(e: r.Env) -> float:
-    return float(1)
+    return float(1.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
-    fewest = min(e.length, 32)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
-    return (128 if 128 > lanes else lanes, 1, 1)
+    length = e.length
+    fewest = 32 if length > 32 else length
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    return (128 if lanes < 128 else lanes, 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     length = e.length
-    fewest = 32 if 32 < length else length
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    fewest = 32 if length > 32 else length
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
     quads = e.quads
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
     items = -(-quads // lanes)
     rows = e.rows
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (-(-rows // (t_1 // lanes)), 1, 1),
         (e.C, e.epsilon, e.grain, length, rows),
-        (lanes, items, False, e.has_scale, e.has_bias),
+        (lanes, items, 0, e.has_scale, e.has_bias),
     )
 
 
-def _split_score_1(e: r.Env) -> float:
-    return float(14 if e.length > 16384 and e.rows <= 32 else -6)
-
-
 def _split_summaries_1(e: r.Env) -> r.Shape:
+    t = (e.quads + 1023) // 1024
+    t_1 = t if 256 > t else 256
     rows = e.rows
-    parts = max(1, min(min(256, (e.quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    t_2 = -(-2048 // (1 if rows < 1 else rows))
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     summaries = (rows, parts, 4)
     return tuple(summaries)
+
+
+def _split_score_1(e: r.Env) -> float:
+    return float(float(14 if e.length > 16384 and e.rows <= 32 else -6))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -154,8 +159,12 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
+    t = (quads + 1023) // 1024
+    t_1 = t if 256 > t else 256
     rows = e.rows
-    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    t_2 = -(-2048 // (1 if rows < 1 else rows))
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     return r.Launch(
         (parts, rows, 1),
         (e.length, parts, quads),
@@ -164,8 +173,12 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
+    t = (quads + 1023) // 1024
+    t_1 = t if 256 > t else 256
     rows = e.rows
-    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    t_2 = -(-2048 // (1 if rows < 1 else rows))
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     return r.Launch(
         (parts, rows, 1),
         (e.C, e.epsilon, e.grain, e.length, parts, quads),
@@ -174,7 +187,7 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_2(e: r.Env) -> float:
-    return float(11 if e.length > 16384 and e.rows <= 32 else -9)
+    return float(float(11 if e.length > 16384 and e.rows <= 32 else -9))
 
 
 OP = r.Op(
@@ -186,7 +199,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('groups', 'u32', min=1.0),
+        r.Attr('groups', 'u32', None, min=1.0),
         r.Attr('epsilon', 'f32', 1e-05, min=0.0),
     ),
     derive=_derive_1,
@@ -312,9 +325,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_1),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='group_norm_split_f32_4_summarise',
@@ -350,9 +365,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_3),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='group_norm_split_f32_1_summarise',
@@ -389,9 +406,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_1),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='group_norm_split_f16_4_summarise',
@@ -428,9 +447,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_3),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='group_norm_split_f16_1_summarise',

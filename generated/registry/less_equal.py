@@ -9,7 +9,8 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -19,20 +20,33 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
     b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], b_axes[5])
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t = a_stored[0]
+    t_1 = b_stored[0]
+    t_2 = a_stored[1]
+    t_3 = b_stored[1]
+    t_4 = a_stored[2]
+    t_5 = b_stored[2]
+    t_6 = a_stored[3]
+    t_7 = b_stored[3]
+    t_8 = a_stored[4]
+    t_9 = b_stored[4]
+    t_10 = a_stored[5]
+    t_11 = b_stored[5]
+    y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    t1 = r.prod(a)
-    t2 = r.prod(e.y)
-    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t3 = r.prod(b)
-    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    t_12 = r.prod(a)
+    t_13 = r.prod(e.y)
+    a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_14 = r.prod(b)
+    b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = (t2 + 3) // 4
+    t_15 = (t_13 + 3) // 4
+    t_16 = workgroup[0]
     return r.Launch(
-        (-(-t4 // (workgroup[0] * 2)), 1, 1),
-        (*a_runs, *b_runs, t4),
+        (-(-t_15 // (t_16 * 2)), 1, 1),
+        (*a_runs, *b_runs, t_15),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
@@ -44,20 +58,33 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
     b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], b_axes[5])
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t = a_stored[0]
+    t_1 = b_stored[0]
+    t_2 = a_stored[1]
+    t_3 = b_stored[1]
+    t_4 = a_stored[2]
+    t_5 = b_stored[2]
+    t_6 = a_stored[3]
+    t_7 = b_stored[3]
+    t_8 = a_stored[4]
+    t_9 = b_stored[4]
+    t_10 = a_stored[5]
+    t_11 = b_stored[5]
+    y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    t1 = r.prod(a)
-    t2 = r.prod(e.y)
-    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t3 = r.prod(b)
-    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    t_12 = r.prod(a)
+    t_13 = r.prod(e.y)
+    a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_14 = r.prod(b)
+    b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = (t2 + 3) // 4
+    t_15 = (t_13 + 3) // 4
+    t_16 = workgroup[0]
     return r.Launch(
-        (-(-t4 // (workgroup[0] * 4)), 1, 1),
-        (*a_runs, *b_runs, t4),
+        (-(-t_15 // (t_16 * 4)), 1, 1),
+        (*a_runs, *b_runs, t_15),
         (a_mode, b_mode, a_depth, b_depth),
     )
 

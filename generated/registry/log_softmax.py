@@ -9,45 +9,35 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('the axis is out of range', axis=e.axis, x=e.x)
     e.length = e.x[e.axis]
     e.rows = r.prod(e.x) // max(e.length, 1)
-    e.quads = r.ceil_div(e.length, 4)
+    e.quads = (e.length + 3) // 4
     e.inner = r.prod(e.x[e.axis % len(e.x) + 1:])
     e.grain = e.length if e.inner == 1 else 1
     e.y = e._lead
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 4
     grain = e.grain
-    t1 = e.inner > 1
+    t = e.inner > 1
     length = e.length
-    t2 = r.prod(e.x) // 65536 + 1
-    wanted = t2 if t2 < 8 else 8
-    max_workgroup_threads = e.device.max_workgroup_threads
+    t_1 = r.prod(e.x) // 65536 + 1
+    wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t3 = (2 * quads - 1) // wanted
-    t4 = -quads
-    t5 = length > 16384 and e.rows <= 32
+    t_2 = length > 16384 and e.rows <= 32
     if grain % 4 == 0:
-        fewest = 1 if t1 else min(length // 4, 8)
-        t6 = fewest if fewest > 1 else 1
-        t7 = t3 if t3 > t6 else t6
-        t8 = t7 if t7 < max_workgroup_threads else max_workgroup_threads
-        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t8])
-        items = -(t4 // lanes)
-        scores[2] = float(14 if t5 else -6)  # split
+        fewest = 1 if t else min(length // 4, 8)
+        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * quads - 1) // wanted))])
+        items = -(-quads // lanes)
+        scores[2] = float(14 if t_2 else -6)
         if items <= 16:
-            scores[0] = 4.0  # registers
+            scores[0] = 4.0
     if grain % 1 == 0:
-        fewest_1 = 1 if t1 else 32 if 32 < length else length
-        t9 = fewest_1 if fewest_1 > 1 else 1
-        t10 = t3 if t3 > t9 else t9
-        t11 = t10 if t10 < max_workgroup_threads else max_workgroup_threads
-        lanes_1 = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t11])
-        items_1 = -(t4 // lanes_1)
-        scores[3] = float(11 if t5 else -9)  # split
+        fewest_1 = 1 if t else 32 if length > 32 else length
+        lanes_1 = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest_1 if 1 < fewest_1 else 1, (2 * quads - 1) // wanted))])
+        items_1 = -(-quads // lanes_1)
+        scores[3] = float(11 if t_2 else -9)
         if items_1 <= 16:
-            scores[1] = 1.0  # registers
+            scores[1] = 1.0
     return scores
 
 
@@ -57,39 +47,43 @@ def _registers_when_1(e: r.Env) -> bool:
 
 def _registers_when_2(e: r.Env) -> bool:
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    quads = e.quads
+    items = -(-quads // lanes)
     return bool(items <= 16)
 
 
 def _registers_score_1(e: r.Env) -> float:
-    return float(4)
+    return float(4.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
     across = e.inner > 1
     fewest = 1 if across else min(e.length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
-    return (max(lanes, 256 if across else 128), 1, 1)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    t_1 = 256 if across else 128
+    return (t_1 if lanes < t_1 else lanes, 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = e.inner > 1
     fewest = 1 if across else min(e.length // 4, 8)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
     quads = e.quads
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
     items = -(-quads // lanes)
     rows = e.rows
+    t_1 = workgroup[0]
     length = e.length
     return r.Launch(
-        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (-(-rows // (t_1 // lanes)), 1, 1),
         (length, rows),
-        (lanes, items, across),
+        (lanes, items, int(across)),
     )
 
 
@@ -98,53 +92,61 @@ def _registers_when_3(e: r.Env) -> bool:
 
 
 def _registers_when_4(e: r.Env) -> bool:
-    fewest = 1 if e.inner > 1 else min(e.length // 1, 32)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(1, fewest, (2 * e.quads - 1) // wanted))]))
-    items = r.ceil_div(e.quads, lanes)
+    fewest = 1 if e.inner > 1 else min(e.length, 32)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    quads = e.quads
+    items = -(-quads // lanes)
     return bool(items <= 16)
 
 
 def _registers_score_2(e: r.Env) -> float:
-    return float(1)
+    return float(1.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
     across = e.inner > 1
     fewest = 1 if across else min(e.length, 32)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * e.quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
-    return (max(lanes, 256 if across else 128), 1, 1)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    t_1 = 256 if across else 128
+    return (t_1 if lanes < t_1 else lanes, 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     across = inner > 1
     fewest = 1 if across else min(e.length, 32)
-    wanted = min(8, r.prod(e.x) // 65536 + 1)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
     quads = e.quads
-    t1 = min(e.device.max_workgroup_threads, max(fewest if fewest > 1 else 1, (2 * quads - 1) // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= t1])
     items = -(-quads // lanes)
     rows = e.rows
+    t_1 = workgroup[0]
     length = e.length
     return r.Launch(
-        (-(-rows // (workgroup[0] // lanes)), 1, 1),
+        (-(-rows // (t_1 // lanes)), 1, 1),
         (inner, length, rows),
-        (lanes, items, across),
+        (lanes, items, int(across)),
     )
 
 
-def _split_score_1(e: r.Env) -> float:
-    return float(14 if e.length > 16384 and e.rows <= 32 else -6)
-
-
 def _split_summaries_1(e: r.Env) -> r.Shape:
+    t = (e.quads + 1023) // 1024
+    t_1 = t if 256 > t else 256
     rows = e.rows
-    parts = max(1, min(min(256, (e.quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    t_2 = -(-2048 // (1 if rows < 1 else rows))
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     summaries = (rows, parts, 4)
     return tuple(summaries)
+
+
+def _split_score_1(e: r.Env) -> float:
+    return float(float(14 if e.length > 16384 and e.rows <= 32 else -6))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -153,8 +155,12 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
+    t = (quads + 1023) // 1024
+    t_1 = t if 256 > t else 256
     rows = e.rows
-    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    t_2 = -(-2048 // (1 if rows < 1 else rows))
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     return r.Launch(
         (parts, rows, 1),
         (e.length, parts, quads),
@@ -162,13 +168,17 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_2(e: r.Env) -> float:
-    return float(11 if e.length > 16384 and e.rows <= 32 else -9)
+    return float(float(11 if e.length > 16384 and e.rows <= 32 else -9))
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
+    t = (quads + 1023) // 1024
+    t_1 = t if 256 > t else 256
     rows = e.rows
-    parts = max(1, min(min(256, (quads + 1023) // 1024), -(-2048 // (1 if 1 > rows else rows))))
+    t_2 = -(-2048 // (1 if rows < 1 else rows))
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     return r.Launch(
         (parts, rows, 1),
         (e.inner, e.length, parts, quads),
@@ -299,9 +309,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_1),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='log_softmax_split_f32_4_summarise',
@@ -335,9 +347,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_3),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='log_softmax_split_f32_1_summarise',
@@ -372,9 +386,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_1),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='log_softmax_split_f16_4_summarise',
@@ -409,9 +425,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('grain % width == 0', _registers_when_3),
         ),
+        scratch=(
+            ('summaries', 'f32', _split_summaries_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
-        scratch=(('summaries', 'f32', _split_summaries_1),),
         steps=(
             r.Step(
                 name='log_softmax_split_f16_1_summarise',

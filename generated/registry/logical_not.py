@@ -9,14 +9,16 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 2)), 1, 1),
-        (t1,),
+        (-(-t // (t_1 * 2)), 1, 1),
+        (t,),
     )
 
 

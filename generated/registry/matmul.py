@@ -5,28 +5,27 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (e.K == (e.b_columns if e.transpose_b else e.b_rows)):
+    if not e.K == (e.b_columns if e.transpose_b else e.b_rows):
         raise r.refusal('the inner dimensions of `a` and `b` differ', K=e.K, transpose_b=e.transpose_b, b_columns=e.b_columns, b_rows=e.b_rows)
-    if not (e.activation != 'clip' or (abs(e.low) >= 0 and abs(e.high) >= 0)):
+    if not (e.activation != 'clip' or (abs(e.low) >= 0.0 and abs(e.high) >= 0.0)):
         raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     e.N = e.b_rows if e.transpose_b else e.b_columns
     if not (not e.has_bias or e.bias[-1] == e.N):
         raise r.refusal('`bias` must have the shape [N]', N=e.N, bias=e.bias)
     if not (not e.has_residual or e.residual[-1] == e.N):
         raise r.refusal('`residual` must have the shape [..., M, N]', N=e.N, residual=e.residual)
-    e.tall = r.prod(e.b[:-2]) == 1 and r.prod(e.a[:-2]) == r.prod(e._lead)
+    e.tall = r.prod(e.b[0:-2]) == 1 and r.prod(e.a[0:-2]) == r.prod(e._lead)
     e.batches = 1 if e.tall else r.prod(e._lead)
     e.rows = e.M * r.prod(e._lead) if e.tall else e.M
     e.columns = e.N
     e.depth = e.K
     e.work = e.batches * e.rows * e.N * e.K
-    e.quads = r.ceil_div(e.columns, 4)
+    e.quads = (e.columns + 3) // 4
     e.on_cpu = e.device.kind == 'cpu'
     e.y = e._lead + (e.M, e.N)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 26
     K = e.K
     N = e.N
@@ -37,187 +36,185 @@ def _scores_1(e: r.Env) -> list[float]:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    t1 = elements * megabytes
+    t = elements * megabytes
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    reading = 66.1 * t1
+    reading = 66.1 * t
     rounds_1 = (depth + 15) // 16
     waves = (load + 1) // 2
-    t2 = 3.09 + 2.9 * load
-    reading_1 = 73.0 * t1
-    t3 = (columns + 63) // 64
-    tiles_1 = t3 * ((rows + 63) // 64) * batches
+    t_1 = 3.09 + 2.9 * load
+    reading_1 = 73.0 * t
+    t_2 = (columns + 63) // 64
+    tiles_1 = t_2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     waves_1 = (load_1 + 1) // 2
-    t4 = 5.67 + 0.645 * load_1
-    reading_2 = 0.0 * t1
-    t5 = 3.53 + 1.32 * load_1
-    reading_3 = 11.0 * t1
-    t6 = (columns + 31) // 32
-    tiles_2 = t6 * ((rows + 31) // 32) * batches
+    t_3 = 5.67 + 0.645 * load_1
+    reading_2 = 0.0 * t
+    t_4 = 3.53 + 1.32 * load_1
+    reading_3 = 11.0 * t
+    t_5 = (columns + 31) // 32
+    tiles_2 = t_5 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
     waves_2 = (load_2 + 3) // 4
-    t7 = 3.59 + 0.227 * load_2
+    t_6 = 3.59 + 0.227 * load_2
     arithmetic = 1.6360000000000001 * load
     waiting = 0.2737 * waves
-    time = t2 + rounds_1 * (arithmetic + waiting) + reading
+    time = t_1 + rounds_1 * (arithmetic + waiting) + reading
     arithmetic_1 = 0.08360000000000001 * load_1
     waiting_1 = 0.8017 * waves_1
-    time_1 = t4 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
+    time_1 = t_3 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
     arithmetic_2 = 0.752 * load_1
     waiting_2 = 0.679 * waves_1
-    time_2 = t5 + rounds * (arithmetic_2 + waiting_2) + reading_2
+    time_2 = t_4 + rounds * (arithmetic_2 + waiting_2) + reading_2
     arithmetic_3 = 0.2377 * load_2
     waiting_3 = 0.506 * waves_2
-    time_3 = t7 + rounds * (arithmetic_3 + waiting_3) + reading_3
-    reading_4 = 22.8 * t1
-    tiles_3 = t3 * ((rows + 47) // 48) * batches
+    time_3 = t_6 + rounds * (arithmetic_3 + waiting_3) + reading_3
+    reading_4 = 22.8 * t
+    tiles_3 = t_2 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
     waves_3 = (load_3 + 2) // 3
-    t8 = 3.76 + 0.864 * load_3
-    reading_5 = 7.06 * t1
+    t_7 = 3.76 + 0.864 * load_3
+    reading_5 = 7.06 * t
     rounds_2 = (depth + 63) // 64
     waves_4 = (load_2 + 1) // 2
-    t9 = 2.88 + 0.539 * load_2
-    reading_6 = 11.3 * t1
+    t_8 = 2.88 + 0.539 * load_2
+    reading_6 = 11.3 * t
     rounds_3 = (depth + 127) // 128
-    tiles_4 = t6 * ((rows + 15) // 16) * batches
+    tiles_4 = t_5 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
-    t10 = 2.54 + 0.893 * load_4
+    t_9 = 2.54 + 0.893 * load_4
     arithmetic_4 = 0.53203 * load_3
     waiting_4 = 0.5422 * waves_3
-    time_4 = t8 + rounds * (arithmetic_4 + waiting_4) + reading_4
+    time_4 = t_7 + rounds * (arithmetic_4 + waiting_4) + reading_4
     arithmetic_5 = 0.5508 * load_2
     waiting_5 = 0.34199999999999997 * waves_4
-    time_5 = t9 + rounds_2 * (arithmetic_5 + waiting_5) + reading_5
+    time_5 = t_8 + rounds_2 * (arithmetic_5 + waiting_5) + reading_5
     arithmetic_6 = 0.5906 * load_4
-    time_6 = t10 + rounds_3 * (arithmetic_6 + arithmetic_6) + reading_6
-    t11 = depth > 16
-    t12 = multiprocessors * 6 // tiles_1
-    t13 = depth // 32
-    t14 = t13 if t13 < t12 else t12
-    aim = 32 if 32 < t14 else t14
-    t15 = -depth
-    chunk = (-(t15 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t15 // chunk)
+    time_6 = t_9 + rounds_3 * (arithmetic_6 + arithmetic_6) + reading_6
+    t_10 = depth > 16
+    t_11 = multiprocessors * 6 // tiles_1
+    t_12 = depth // 32
+    t_13 = t_12 if t_11 > t_12 else t_11
+    aim = 32 if t_13 > 32 else t_13
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
     arithmetic_7 = 0.384 * load_5
     waves_5 = (load_5 + 5) // 6
-    t16 = 7.14 + 0.714 * load_5
-    t17 = depth > 32
-    t18 = depth // 64
-    t19 = multiprocessors * 8 // tiles_2
-    t20 = t18 if t18 < t19 else t19
-    aim_1 = 32 if 32 < t20 else t20
-    chunk_1 = (-(t15 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-    splits_1 = -(t15 // chunk_1)
+    t_14 = 7.14 + 0.714 * load_5
+    t_15 = depth > 32
+    t_16 = depth // 64
+    t_17 = multiprocessors * 8 // tiles_2
+    t_18 = t_16 if t_17 > t_16 else t_17
+    aim_1 = 32 if t_18 > 32 else t_18
+    chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
-    reading_7 = 6.25 * t1
+    reading_7 = 6.25 * t
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
     waves_6 = (load_6 + 7) // 8
-    t21 = 6.03 + 0.282 * load_6
+    t_19 = 6.03 + 0.282 * load_6
     transpose_b = e.transpose_b
-    t22 = K * N * batches * megabytes - 0.2
-    spilled = 0 if 0 > t22 else t22
+    t_20 = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t_20 < 0.0 else t_20
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    pace = 1 + 1 / (4 * width)
-    t23 = passes * K * N * megabytes
-    reading_8 = 11.3 * (t23 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    t24 = K * width
-    t25 = -quads
-    workgroups_2 = -(t25 // width) * passes
+    pace = 1.0 + 1.0 / (4 * width)
+    t_21 = passes * K * N * megabytes
+    reading_8 = 11.3 * (t_21 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    t_22 = K * width
+    workgroups_2 = -(-quads // width) * passes
     load_7 = -(-workgroups_2 // multiprocessors)
     arithmetic_8 = 0.0 * load_7
     waves_7 = (load_7 + 7) // 8
     waiting_6 = 0.135 * waves_7
-    t26 = 3.98 + 0.118 * load_7
-    t27 = arithmetic_8 + waiting_6
+    t_23 = 3.98 + 0.118 * load_7
+    t_24 = arithmetic_8 + waiting_6
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
-    pace_1 = 1 + 4 / (4 * width_1)
+    pace_1 = 1.0 + 4.0 / (4 * width_1)
     reading_9 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
-    t28 = K * width_1
-    workgroups_3 = -(t25 // width_1) * passes_1
+    t_25 = K * width_1
+    workgroups_3 = -(-quads // width_1) * passes_1
     load_8 = -(-workgroups_3 // multiprocessors)
     arithmetic_9 = 0.0 * load_8
     waves_8 = (load_8 + 1) // 2
     waiting_7 = 0.234 * waves_8
-    t29 = 3.8 + 1.02 * load_8
-    t30 = arithmetic_9 + waiting_7
-    rounds_6 = (t24 + 255) // 256
-    time_7 = t26 + rounds_6 * t27 + reading_8
-    rounds_7 = (t28 + 255) // 256
-    time_8 = t29 + rounds_7 * t30 + reading_9
-    scores[5] = -time - 0.1  # tiled
-    scores[6] = -time_1 - 0.1  # tiled
-    scores[7] = -time_2 - 0.1  # tiled
-    scores[8] = -time_3 - 0.1  # tiled
-    scores[12] = -time_4 - 0.1  # sliced
-    scores[13] = -time_5 - 0.1  # sliced
-    scores[14] = -time_6 - 0.1  # sliced
-    scores[23] = -time_7 - 0.0  # matvec
-    scores[24] = -time_8 * slowdown - 0.0  # matvec
-    scores[25] = -1e+30  # staged
+    t_26 = 3.8 + 1.02 * load_8
+    t_27 = arithmetic_9 + waiting_7
+    rounds_6 = (t_22 + 255) // 256
+    time_7 = t_23 + rounds_6 * t_24 + reading_8
+    rounds_7 = (t_25 + 255) // 256
+    time_8 = t_26 + rounds_7 * t_27 + reading_9
+    scores[5] = -time - 0.1
+    scores[6] = -time_1 - 0.1
+    scores[7] = -time_2 - 0.1
+    scores[8] = -time_3 - 0.1
+    scores[12] = -time_4 - 0.1
+    scores[13] = -time_5 - 0.1
+    scores[14] = -time_6 - 0.1
+    scores[23] = -time_7 - 0.0
+    scores[24] = -time_8 * slowdown - 0.0
+    scores[25] = -1e+30
     if K % 4 == 0 and N % 4 == 0:
-        reading_10 = 30.6 * t1
+        reading_10 = 30.6 * t
         arithmetic_10 = 2.94 * load
         waves_9 = (load + 5) // 6
         waiting_8 = 0.15 * waves_9
         time_9 = 1.83 + 3.82 * load + rounds * (arithmetic_10 + waiting_8) + reading_10
         arithmetic_11 = 1.29 * load
         waiting_9 = 0.224 * waves
-        time_10 = t2 + rounds_1 * (arithmetic_11 + waiting_9) + reading
+        time_10 = t_1 + rounds_1 * (arithmetic_11 + waiting_9) + reading
         arithmetic_12 = 0.054 * load_1
         waiting_10 = 0.764 * waves_1
-        time_11 = t4 + rounds_1 * (arithmetic_12 + waiting_10) + reading_1
+        time_11 = t_3 + rounds_1 * (arithmetic_12 + waiting_10) + reading_1
         arithmetic_13 = 0.652 * load_1
         waiting_11 = 0.432 * waves_1
-        time_12 = t5 + rounds * (arithmetic_13 + waiting_11) + reading_2
+        time_12 = t_4 + rounds * (arithmetic_13 + waiting_11) + reading_2
         arithmetic_14 = 0.181 * load_2
         waiting_12 = 0.328 * waves_2
-        time_13 = t7 + rounds * (arithmetic_14 + waiting_12) + reading_3
+        time_13 = t_6 + rounds * (arithmetic_14 + waiting_12) + reading_3
         arithmetic_15 = 0.53 * load_3
         waiting_13 = 0.515 * waves_3
-        time_14 = t8 + rounds * (arithmetic_15 + waiting_13) + reading_4
+        time_14 = t_7 + rounds * (arithmetic_15 + waiting_13) + reading_4
         arithmetic_16 = 0.454 * load_2
         waiting_14 = 0.238 * waves_4
-        time_15 = t9 + rounds_2 * (arithmetic_16 + waiting_14) + reading_5
+        time_15 = t_8 + rounds_2 * (arithmetic_16 + waiting_14) + reading_5
         arithmetic_17 = 0.501 * load_4
-        time_16 = t10 + rounds_3 * (arithmetic_17 + arithmetic_17) + reading_6
-        scores[0] = -time_9 - 0.0  # tiled
-        scores[1] = -time_10 - 0.0  # tiled
-        scores[2] = -time_11 - 0.0  # tiled
-        scores[3] = -time_12 - 0.0  # tiled
-        scores[4] = -time_13 - 0.0  # tiled
-        scores[9] = -time_14 - 0.0  # sliced
-        scores[10] = -time_15 - 0.0  # sliced
-        scores[11] = -time_16 - 0.0  # sliced
-        if t11:
+        time_16 = t_9 + rounds_3 * (arithmetic_17 + arithmetic_17) + reading_6
+        scores[0] = -time_9 - 0.0
+        scores[1] = -time_10 - 0.0
+        scores[2] = -time_11 - 0.0
+        scores[3] = -time_12 - 0.0
+        scores[4] = -time_13 - 0.0
+        scores[9] = -time_14 - 0.0
+        scores[10] = -time_15 - 0.0
+        scores[11] = -time_16 - 0.0
+        if t_10:
             waiting_15 = 0.486 * waves_5
-            time_17 = t16 + rounds_4 * (arithmetic_7 + waiting_15) + reading_2
-            scores[15] = -time_17 - (other_steps + 0.0)  # split
-        if t17:
-            t31 = multiprocessors * 2 // tiles_1
-            t32 = t18 if t18 < t31 else t31
-            aim_2 = 32 if 32 < t32 else t32
-            chunk_2 = (-(t15 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t15 // chunk_2)
+            time_17 = t_14 + rounds_4 * (arithmetic_7 + waiting_15) + reading_2
+            scores[15] = -time_17 - (other_steps + 0.0)
+        if t_15:
+            t_28 = multiprocessors * 2 // tiles_1
+            t_29 = t_16 if t_28 > t_16 else t_28
+            aim_2 = 32 if t_29 > 32 else t_29
+            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
-            reading_11 = 7.08 * t1
+            reading_11 = 7.08 * t
             rounds_8 = (chunk_2 + 31) // 32
             workgroups_4 = tiles_1 * splits_2
             load_9 = -(-workgroups_4 // multiprocessors)
@@ -227,41 +224,40 @@ def _scores_1(e: r.Env) -> list[float]:
             time_18 = 5.13 + 0.993 * load_9 + rounds_8 * (arithmetic_18 + waiting_16) + reading_11
             arithmetic_19 = 0.23 * load_6
             waiting_17 = 0.282 * waves_6
-            time_19 = t21 + rounds_5 * (arithmetic_19 + waiting_17) + reading_7
-            scores[16] = -time_18 - (other_steps_2 + 0.0)  # split
-            scores[17] = -time_19 - (other_steps_1 + 0.0)  # split
-    if t11:
+            time_19 = t_19 + rounds_5 * (arithmetic_19 + waiting_17) + reading_7
+            scores[16] = -time_18 - (other_steps_2 + 0.0)
+            scores[17] = -time_19 - (other_steps_1 + 0.0)
+    if t_10:
         waiting_18 = 0.711 * waves_5
-        time_20 = t16 + rounds_4 * (arithmetic_7 + waiting_18) + reading_2
-        scores[18] = -time_20 - (other_steps + 0.1)  # split
-    if t17:
+        time_20 = t_14 + rounds_4 * (arithmetic_7 + waiting_18) + reading_2
+        scores[18] = -time_20 - (other_steps + 0.1)
+    if t_15:
         arithmetic_20 = 0.3023 * load_6
         waiting_19 = 0.49 * waves_6
-        time_21 = t21 + rounds_5 * (arithmetic_20 + waiting_19) + reading_7
-        scores[19] = -time_21 - (other_steps_1 + 0.1)  # split
+        time_21 = t_19 + rounds_5 * (arithmetic_20 + waiting_19) + reading_7
+        scores[19] = -time_21 - (other_steps_1 + 0.1)
     if K % 8 == 0 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t24 + 2047) // 2048
-        time_22 = t26 + rounds_9 * t27 + reading_8
+        rounds_9 = (t_22 + 2047) // 2048
+        time_22 = t_23 + rounds_9 * t_24 + reading_8
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
-        pace_2 = 1 + 1 / (4 * width_2)
-        reading_12 = 11.0 * (t23 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
+        pace_2 = 1.0 + 1.0 / (4 * width_2)
+        reading_12 = 11.0 * (t_21 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
         rounds_10 = (K * width_2 + 8191) // 8192
-        workgroups_5 = -(t25 // width_2) * passes
+        workgroups_5 = -(-quads // width_2) * passes
         load_10 = -(-workgroups_5 // multiprocessors)
         arithmetic_21 = 0.0 * load_10
         waves_11 = (load_10 + 1) // 2
         waiting_20 = 0.491 * waves_11
         time_23 = 4.37 + 0.464 * load_10 + rounds_10 * (arithmetic_21 + waiting_20) + reading_12
-        rounds_11 = (t28 + 2047) // 2048
-        time_24 = t29 + rounds_11 * t30 + reading_9
-        scores[20] = -time_22 - 0.0  # matvec
-        scores[21] = -time_23 - 0.0  # matvec
-        scores[22] = -time_24 * slowdown - 0.0  # matvec
+        rounds_11 = (t_25 + 2047) // 2048
+        time_24 = t_26 + rounds_11 * t_27 + reading_9
+        scores[20] = -time_22 - 0.0
+        scores[21] = -time_23 - 0.0
+        scores[22] = -time_24 * slowdown - 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
     depth = e.depth
     rows = e.rows
@@ -270,8 +266,8 @@ def _scores_2(e: r.Env) -> list[float]:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    t1 = elements * megabytes
-    reading = 73.0 * t1
+    t = elements * megabytes
+    reading = 73.0 * t
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
@@ -279,7 +275,7 @@ def _scores_2(e: r.Env) -> list[float]:
     waves = (load + 1) // 2
     waiting = 0.8017 * waves
     time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    reading_1 = 11.0 * t1
+    reading_1 = 11.0 * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -287,13 +283,12 @@ def _scores_2(e: r.Env) -> list[float]:
     waves_1 = (load_1 + 3) // 4
     waiting_1 = 0.506 * waves_1
     time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-    scores[0] = -time - 0.1  # tiled
-    scores[1] = -time_1 - 0.1  # tiled
+    scores[0] = -time - 0.1
+    scores[1] = -time_1 - 0.1
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 42
     K = e.K
     N = e.N
@@ -302,177 +297,174 @@ def _scores_3(e: r.Env) -> list[float]:
     columns = e.columns
     batches = e.batches
     elements = depth * (rows + columns) * batches
-    device = e.device
-    multiprocessors = device.multiprocessors
+    multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t1 = elements * megabytes
-    reading = 66.1 * t1
+    t = elements * megabytes
+    reading = 66.1 * t
     rounds = (depth + 15) // 16
-    t2 = (columns + 127) // 128
-    t3 = (rows + 127) // 128
-    tiles = t2 * t3 * batches
+    t_1 = (columns + 127) // 128
+    t_2 = (rows + 127) // 128
+    tiles = t_1 * t_2 * batches
     load = -(-tiles // multiprocessors)
     waves = (load + 1) // 2
-    t4 = 3.09 + 2.9 * load
-    reading_1 = 73.0 * t1
-    t5 = (columns + 63) // 64
-    t6 = (rows + 63) // 64
-    tiles_1 = t5 * t6 * batches
+    t_3 = 3.09 + 2.9 * load
+    reading_1 = 73.0 * t
+    t_4 = (columns + 63) // 64
+    t_5 = (rows + 63) // 64
+    tiles_1 = t_4 * t_5 * batches
     load_1 = -(-tiles_1 // multiprocessors)
     waves_1 = (load_1 + 1) // 2
-    t7 = 5.67 + 0.645 * load_1
-    reading_2 = 0.0 * t1
+    t_6 = 5.67 + 0.645 * load_1
+    reading_2 = 0.0 * t
     rounds_1 = (depth + 31) // 32
-    t8 = 3.53 + 1.32 * load_1
-    reading_3 = 11.0 * t1
-    t9 = (columns + 31) // 32
-    tiles_2 = t9 * ((rows + 31) // 32) * batches
+    t_7 = 3.53 + 1.32 * load_1
+    reading_3 = 11.0 * t
+    t_8 = (columns + 31) // 32
+    tiles_2 = t_8 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
     waves_2 = (load_2 + 3) // 4
-    t10 = 3.59 + 0.227 * load_2
+    t_9 = 3.59 + 0.227 * load_2
     arithmetic = 1.6360000000000001 * load
     waiting = 0.2737 * waves
-    time = t4 + rounds * (arithmetic + waiting) + reading
+    time = t_3 + rounds * (arithmetic + waiting) + reading
     arithmetic_1 = 0.08360000000000001 * load_1
     waiting_1 = 0.8017 * waves_1
-    time_1 = t7 + rounds * (arithmetic_1 + waiting_1) + reading_1
+    time_1 = t_6 + rounds * (arithmetic_1 + waiting_1) + reading_1
     arithmetic_2 = 0.752 * load_1
     waiting_2 = 0.679 * waves_1
-    time_2 = t8 + rounds_1 * (arithmetic_2 + waiting_2) + reading_2
+    time_2 = t_7 + rounds_1 * (arithmetic_2 + waiting_2) + reading_2
     arithmetic_3 = 0.2377 * load_2
     waiting_3 = 0.506 * waves_2
-    time_3 = t10 + rounds_1 * (arithmetic_3 + waiting_3) + reading_3
+    time_3 = t_9 + rounds_1 * (arithmetic_3 + waiting_3) + reading_3
     rounds_2 = (depth + 63) // 64
     waves_3 = (load_2 + 1) // 2
     rounds_3 = (depth + 127) // 128
-    t11 = (rows + 15) // 16
-    t12 = depth > 16
-    t13 = multiprocessors * 6 // tiles_1
-    t14 = depth // 32
-    t15 = t14 if t14 < t13 else t13
-    aim = 32 if 32 < t15 else t15
-    t16 = -depth
-    chunk = (-(t16 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t16 // chunk)
+    t_10 = (rows + 15) // 16
+    t_11 = depth > 16
+    t_12 = multiprocessors * 6 // tiles_1
+    t_13 = depth // 32
+    t_14 = t_13 if t_12 > t_13 else t_12
+    aim = 32 if t_14 > 32 else t_14
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_3 = -(-workgroups // multiprocessors)
     arithmetic_4 = 0.384 * load_3
     waves_4 = (load_3 + 5) // 6
-    t17 = 7.14 + 0.714 * load_3
-    t18 = depth > 32
-    t19 = multiprocessors * 2
-    t20 = depth // 64
-    t21 = multiprocessors * 8 // tiles_2
-    t22 = t20 if t20 < t21 else t21
-    aim_1 = 32 if 32 < t22 else t22
-    chunk_1 = (-(t16 // (2 if 2 > aim_1 else aim_1)) + 31) // 32 * 32
-    splits_1 = -(t16 // chunk_1)
+    t_15 = 7.14 + 0.714 * load_3
+    t_16 = depth > 32
+    t_17 = multiprocessors * 2
+    t_18 = depth // 64
+    t_19 = multiprocessors * 8 // tiles_2
+    t_20 = t_18 if t_19 > t_18 else t_19
+    aim_1 = 32 if t_20 > 32 else t_20
+    chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
+    splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
-    reading_4 = 6.25 * t1
+    reading_4 = 6.25 * t
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
     waves_5 = (load_4 + 7) // 8
-    t23 = 6.03 + 0.282 * load_4
-    t24 = K % 8 == 0
+    t_21 = 6.03 + 0.282 * load_4
+    t_22 = K % 8 == 0
     transpose_b = e.transpose_b
-    t25 = K * N * batches * megabytes - 0.2
-    spilled = 0 if 0 > t25 else t25
+    t_23 = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t_23 < 0.0 else t_23
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    pace = 1 + 1 / (4 * width)
-    t26 = passes * K * N * megabytes
-    reading_5 = 11.3 * (t26 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    t27 = K * width
-    t28 = -quads
-    workgroups_2 = -(t28 // width) * passes
+    pace = 1.0 + 1.0 / (4 * width)
+    t_24 = passes * K * N * megabytes
+    reading_5 = 11.3 * (t_24 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    t_25 = K * width
+    workgroups_2 = -(-quads // width) * passes
     load_5 = -(-workgroups_2 // multiprocessors)
     arithmetic_5 = 0.0 * load_5
     waves_6 = (load_5 + 7) // 8
     waiting_4 = 0.135 * waves_6
-    t29 = 3.98 + 0.118 * load_5
-    t30 = arithmetic_5 + waiting_4
+    t_26 = 3.98 + 0.118 * load_5
+    t_27 = arithmetic_5 + waiting_4
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
-    pace_1 = 2 + 4 / (4 * width_1)
+    pace_1 = 2.0 + 4.0 / (4 * width_1)
     reading_6 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
-    t31 = K * width_1
-    workgroups_3 = -(t28 // width_1) * passes_1
+    t_28 = K * width_1
+    workgroups_3 = -(-quads // width_1) * passes_1
     load_6 = -(-workgroups_3 // multiprocessors)
     arithmetic_6 = 0.0 * load_6
     waves_7 = (load_6 + 1) // 2
     waiting_5 = 0.234 * waves_7
-    t32 = 3.8 + 1.02 * load_6
-    t33 = arithmetic_6 + waiting_5
-    rounds_6 = (t27 + 255) // 256
-    time_4 = t29 + rounds_6 * t30 + reading_5
-    rounds_7 = (t31 + 255) // 256
-    time_5 = t32 + rounds_7 * t33 + reading_6
-    features = device.features
-    scores[4] = -time - 0.1  # tiled
-    scores[5] = -time_1 - 0.1  # tiled
-    scores[6] = -time_2 - 0.1  # tiled
-    scores[7] = -time_3 - 0.1  # tiled
-    scores[19] = -time_4 - 0.0  # matvec
-    scores[20] = -time_5 * slowdown - 0.0  # matvec
-    scores[41] = -1e+30  # staged
+    t_29 = 3.8 + 1.02 * load_6
+    t_30 = arithmetic_6 + waiting_5
+    rounds_6 = (t_25 + 255) // 256
+    time_4 = t_26 + rounds_6 * t_27 + reading_5
+    rounds_7 = (t_28 + 255) // 256
+    time_5 = t_29 + rounds_7 * t_30 + reading_6
+    features = e.device.features
+    scores[4] = -time - 0.1
+    scores[5] = -time_1 - 0.1
+    scores[6] = -time_2 - 0.1
+    scores[7] = -time_3 - 0.1
+    scores[19] = -time_4 - 0.0
+    scores[20] = -time_5 * slowdown - 0.0
+    scores[41] = -1e+30
     if K % 4 == 0 and N % 4 == 0:
         arithmetic_7 = 1.29 * load
         waiting_6 = 0.224 * waves
-        time_6 = t4 + rounds * (arithmetic_7 + waiting_6) + reading
+        time_6 = t_3 + rounds * (arithmetic_7 + waiting_6) + reading
         arithmetic_8 = 0.054 * load_1
         waiting_7 = 0.764 * waves_1
-        time_7 = t7 + rounds * (arithmetic_8 + waiting_7) + reading_1
+        time_7 = t_6 + rounds * (arithmetic_8 + waiting_7) + reading_1
         arithmetic_9 = 0.652 * load_1
         waiting_8 = 0.432 * waves_1
-        time_8 = t8 + rounds_1 * (arithmetic_9 + waiting_8) + reading_2
+        time_8 = t_7 + rounds_1 * (arithmetic_9 + waiting_8) + reading_2
         arithmetic_10 = 0.181 * load_2
         waiting_9 = 0.328 * waves_2
-        time_9 = t10 + rounds_1 * (arithmetic_10 + waiting_9) + reading_3
-        reading_7 = 22.8 * t1
-        tiles_3 = t5 * ((rows + 47) // 48) * batches
+        time_9 = t_9 + rounds_1 * (arithmetic_10 + waiting_9) + reading_3
+        reading_7 = 22.8 * t
+        tiles_3 = t_4 * ((rows + 47) // 48) * batches
         load_7 = -(-tiles_3 // multiprocessors)
         arithmetic_11 = 0.53 * load_7
         waves_8 = (load_7 + 2) // 3
         waiting_10 = 0.515 * waves_8
         time_10 = 3.76 + 0.864 * load_7 + rounds_1 * (arithmetic_11 + waiting_10) + reading_7
-        reading_8 = 7.06 * t1
+        reading_8 = 7.06 * t
         arithmetic_12 = 0.454 * load_2
         waiting_11 = 0.238 * waves_3
         time_11 = 2.88 + 0.539 * load_2 + rounds_2 * (arithmetic_12 + waiting_11) + reading_8
-        reading_9 = 11.3 * t1
-        tiles_4 = t9 * t11 * batches
+        reading_9 = 11.3 * t
+        tiles_4 = t_8 * t_10 * batches
         load_8 = -(-tiles_4 // multiprocessors)
         arithmetic_13 = 0.501 * load_8
         time_12 = 2.54 + 0.893 * load_8 + rounds_3 * (arithmetic_13 + arithmetic_13) + reading_9
-        scores[0] = -time_6 - 0.0  # tiled
-        scores[1] = -time_7 - 0.0  # tiled
-        scores[2] = -time_8 - 0.0  # tiled
-        scores[3] = -time_9 - 0.0  # tiled
-        scores[8] = -time_10 - 0.0  # sliced
-        scores[9] = -time_11 - 0.0  # sliced
-        scores[10] = -time_12 - 0.0  # sliced
-        if t12:
+        scores[0] = -time_6 - 0.0
+        scores[1] = -time_7 - 0.0
+        scores[2] = -time_8 - 0.0
+        scores[3] = -time_9 - 0.0
+        scores[8] = -time_10 - 0.0
+        scores[9] = -time_11 - 0.0
+        scores[10] = -time_12 - 0.0
+        if t_11:
             waiting_12 = 0.486 * waves_4
-            time_13 = t17 + rounds_4 * (arithmetic_4 + waiting_12) + reading_2
-            scores[11] = -time_13 - (other_steps + 0.0)  # split
-        if t18:
-            t34 = t19 // tiles_1
-            t35 = t20 if t20 < t34 else t34
-            aim_2 = 32 if 32 < t35 else t35
-            chunk_2 = (-(t16 // (2 if 2 > aim_2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(t16 // chunk_2)
+            time_13 = t_15 + rounds_4 * (arithmetic_4 + waiting_12) + reading_2
+            scores[11] = -time_13 - (other_steps + 0.0)
+        if t_16:
+            t_31 = t_17 // tiles_1
+            t_32 = t_18 if t_31 > t_18 else t_31
+            aim_2 = 32 if t_32 > 32 else t_32
+            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
+            splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
-            reading_10 = 7.08 * t1
+            reading_10 = 7.08 * t
             rounds_8 = (chunk_2 + 31) // 32
             workgroups_4 = tiles_1 * splits_2
             load_9 = -(-workgroups_4 // multiprocessors)
@@ -482,101 +474,101 @@ def _scores_3(e: r.Env) -> list[float]:
             time_14 = 5.13 + 0.993 * load_9 + rounds_8 * (arithmetic_14 + waiting_13) + reading_10
             arithmetic_15 = 0.23 * load_4
             waiting_14 = 0.282 * waves_5
-            time_15 = t23 + rounds_5 * (arithmetic_15 + waiting_14) + reading_4
-            scores[12] = -time_14 - (other_steps_2 + 0.0)  # split
-            scores[13] = -time_15 - (other_steps_1 + 0.0)  # split
-    if t12:
+            time_15 = t_21 + rounds_5 * (arithmetic_15 + waiting_14) + reading_4
+            scores[12] = -time_14 - (other_steps_2 + 0.0)
+            scores[13] = -time_15 - (other_steps_1 + 0.0)
+    if t_11:
         waiting_15 = 0.711 * waves_4
-        time_16 = t17 + rounds_4 * (arithmetic_4 + waiting_15) + reading_2
-        scores[14] = -time_16 - (other_steps + 0.1)  # split
-    if t18:
+        time_16 = t_15 + rounds_4 * (arithmetic_4 + waiting_15) + reading_2
+        scores[14] = -time_16 - (other_steps + 0.1)
+    if t_16:
         arithmetic_16 = 0.3023 * load_4
         waiting_16 = 0.49 * waves_5
-        time_17 = t23 + rounds_5 * (arithmetic_16 + waiting_16) + reading_4
-        scores[15] = -time_17 - (other_steps_1 + 0.1)  # split
-    if t24 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t27 + 2047) // 2048
-        time_18 = t29 + rounds_9 * t30 + reading_5
+        time_17 = t_21 + rounds_5 * (arithmetic_16 + waiting_16) + reading_4
+        scores[15] = -time_17 - (other_steps_1 + 0.1)
+    if t_22 and (transpose_b or N % 4 == 0):
+        rounds_9 = (t_25 + 2047) // 2048
+        time_18 = t_26 + rounds_9 * t_27 + reading_5
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
-        pace_2 = 1 + 1 / (4 * width_2)
-        reading_11 = 11.0 * (t26 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
+        pace_2 = 1.0 + 1.0 / (4 * width_2)
+        reading_11 = 11.0 * (t_24 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
         rounds_10 = (K * width_2 + 8191) // 8192
-        workgroups_5 = -(t28 // width_2) * passes
+        workgroups_5 = -(-quads // width_2) * passes
         load_10 = -(-workgroups_5 // multiprocessors)
         arithmetic_17 = 0.0 * load_10
         waves_10 = (load_10 + 1) // 2
         waiting_17 = 0.491 * waves_10
         time_19 = 4.37 + 0.464 * load_10 + rounds_10 * (arithmetic_17 + waiting_17) + reading_11
-        rounds_11 = (t31 + 2047) // 2048
-        time_20 = t32 + rounds_11 * t33 + reading_6
-        scores[16] = -time_18 - 0.0  # matvec
-        scores[17] = -time_19 - 0.0  # matvec
-        scores[18] = -time_20 * slowdown - 0.0  # matvec
+        rounds_11 = (t_28 + 2047) // 2048
+        time_20 = t_29 + rounds_11 * t_30 + reading_6
+        scores[16] = -time_18 - 0.0
+        scores[17] = -time_19 - 0.0
+        scores[18] = -time_20 * slowdown - 0.0
     if 'cooperative_matrix' in features:
-        subgroup_size = device.subgroup_size
-        tiles_5 = t5 * t3 * batches
+        subgroup_size = e.device.subgroup_size
+        tiles_5 = t_4 * t_2 * batches
         load_11 = -(-tiles_5 // multiprocessors)
         if 'subgroups' in features:
-            matrix_sizes = device.matrix_sizes
+            matrix_sizes = e.device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t36 = fragment in matrix_sizes
-            t37 = fragment == 16
-            t38 = device.min_subgroup_size == subgroup_size
-            t39 = t24 and N % (4 if transpose_b else 8) == 0
+            t_33 = fragment in matrix_sizes
+            t_34 = fragment == 16
+            t_35 = e.device.min_subgroup_size == subgroup_size
+            t_36 = t_22 and N % (4 if transpose_b else 8) == 0
             slowdown_1 = 1000 if e.on_cpu else 1
-            if t36:
-                if t37:
-                    if t38:
-                        reading_12 = 7.77 * t1
-                        t40 = 2.9 + 1.05 * load_1
+            if t_33:
+                if t_34:
+                    if t_35:
+                        reading_12 = 7.77 * t
+                        t_37 = 2.9 + 1.05 * load_1
                         arithmetic_18 = 0.733 * load_1
                         waiting_18 = 0.596 * waves_1
-                        time_21 = t40 + rounds_2 * (arithmetic_18 + waiting_18) + reading_12
-                        scores[26] = -time_21 * slowdown_1 - 0.1  # fragments
-                        if t39:
-                            reading_13 = 20.6 * t1
+                        time_21 = t_37 + rounds_2 * (arithmetic_18 + waiting_18) + reading_12
+                        scores[26] = -time_21 * slowdown_1 - 0.1
+                        if t_36:
+                            reading_13 = 20.6 * t
                             arithmetic_19 = 0.31 * load
                             waiting_19 = 0.36 * waves
                             time_22 = 3.42 + 3.22 * load + rounds_1 * (arithmetic_19 + waiting_19) + reading_13
-                            reading_14 = 14.5 * t1
+                            reading_14 = 14.5 * t
                             arithmetic_20 = 1.11 * load
                             waves_11 = (load + 5) // 6
                             waiting_20 = 0.0401 * waves_11
                             time_23 = 1.3 + 3.36 * load + rounds_2 * (arithmetic_20 + waiting_20) + reading_14
-                            reading_15 = 9.7 * t1
+                            reading_15 = 9.7 * t
                             arithmetic_21 = 0.307 * load_11
                             waves_12 = (load_11 + 2) // 3
                             waiting_21 = 0.142 * waves_12
                             time_24 = 3.15 + 1.25 * load_11 + rounds_1 * (arithmetic_21 + waiting_21) + reading_15
                             arithmetic_22 = 0.29 * load_1
                             waiting_22 = 0.208 * waves_1
-                            time_25 = t40 + rounds_2 * (arithmetic_22 + waiting_22) + reading_12
-                            scores[21] = -time_22 * slowdown_1 - 0.0  # fragments
-                            scores[22] = -time_23 * slowdown_1 - 0.0  # fragments
-                            scores[23] = -time_24 * slowdown_1 - 0.0  # fragments
-                            scores[24] = -time_25 * slowdown_1 - 0.0  # fragments
-                if t38:
-                    reading_16 = 10.5 * t1
-                    t41 = 2.78 + 0.579 * load_2
+                            time_25 = t_37 + rounds_2 * (arithmetic_22 + waiting_22) + reading_12
+                            scores[21] = -time_22 * slowdown_1 - 0.0
+                            scores[22] = -time_23 * slowdown_1 - 0.0
+                            scores[23] = -time_24 * slowdown_1 - 0.0
+                            scores[24] = -time_25 * slowdown_1 - 0.0
+                if t_35:
+                    reading_16 = 10.5 * t
+                    t_38 = 2.78 + 0.579 * load_2
                     arithmetic_23 = 0.521 * load_2
                     waiting_23 = 0.651 * waves_3
-                    time_26 = t41 + rounds_3 * (arithmetic_23 + waiting_23) + reading_16
-                    scores[27] = -time_26 * slowdown_1 - 0.1  # fragments
-                    if t39:
+                    time_26 = t_38 + rounds_3 * (arithmetic_23 + waiting_23) + reading_16
+                    scores[27] = -time_26 * slowdown_1 - 0.1
+                    if t_36:
                         arithmetic_24 = 0.313 * load_2
                         waiting_24 = 0.184 * waves_3
-                        time_27 = t41 + rounds_3 * (arithmetic_24 + waiting_24) + reading_16
-                        scores[25] = -time_27 * slowdown_1 - 0.0  # fragments
-            if t18:
-                if t36:
-                    if t37:
-                        if t38:
-                            if t39:
-                                t42 = t19 // tiles
-                                t43 = t20 if t20 < t42 else t42
-                                aim_3 = 32 if 32 < t43 else t43
-                                chunk_3 = (-(t16 // (2 if 2 > aim_3 else aim_3)) + 31) // 32 * 32
-                                splits_3 = -(t16 // chunk_3)
+                        time_27 = t_38 + rounds_3 * (arithmetic_24 + waiting_24) + reading_16
+                        scores[25] = -time_27 * slowdown_1 - 0.0
+            if t_16:
+                if t_33:
+                    if t_34:
+                        if t_35:
+                            if t_36:
+                                t_39 = t_17 // tiles
+                                t_40 = t_18 if t_39 > t_18 else t_39
+                                aim_3 = 32 if t_40 > 32 else t_40
+                                chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
+                                splits_3 = -(-depth // chunk_3)
                                 other_steps_3 = 0.05 * splits_3
                                 rounds_12 = (chunk_3 + 31) // 32
                                 workgroups_6 = tiles * splits_3
@@ -585,44 +577,44 @@ def _scores_3(e: r.Env) -> list[float]:
                                 waves_13 = (load_12 + 1) // 2
                                 waiting_25 = 1.03 * waves_13
                                 time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (arithmetic_25 + waiting_25) + reading_2
-                                scores[28] = -time_28 * slowdown_1 - (other_steps_3 + 0.0)  # fragments_split
+                                scores[28] = -time_28 * slowdown_1 - (other_steps_3 + 0.0)
             if depth > 64:
-                if t36:
-                    t44 = multiprocessors * 3
-                    t45 = depth // 128
-                    if t37:
-                        if t38:
-                            t46 = t44 // tiles_1
-                            t47 = t45 if t45 < t46 else t46
-                            aim_4 = 32 if 32 < t47 else t47
-                            chunk_4 = (-(t16 // (2 if 2 > aim_4 else aim_4)) + 63) // 64 * 64
-                            splits_4 = -(t16 // chunk_4)
+                if t_33:
+                    t_41 = multiprocessors * 3
+                    t_42 = depth // 128
+                    if t_34:
+                        if t_35:
+                            t_43 = t_41 // tiles_1
+                            t_44 = t_42 if t_43 > t_42 else t_43
+                            aim_4 = 32 if t_44 > 32 else t_44
+                            chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
+                            splits_4 = -(-depth // chunk_4)
                             other_steps_4 = 0.05 * splits_4
-                            reading_17 = 15.6 * t1
+                            reading_17 = 15.6 * t
                             rounds_13 = (chunk_4 + 63) // 64
                             workgroups_7 = tiles_1 * splits_4
                             load_13 = -(-workgroups_7 // multiprocessors)
                             waves_14 = (load_13 + 2) // 3
-                            t48 = 5.41 + 1.15 * load_13
+                            t_45 = 5.41 + 1.15 * load_13
                             arithmetic_26 = 0.8240000000000001 * load_13
                             waiting_26 = 0.296 * waves_14
-                            time_29 = t48 + rounds_13 * (arithmetic_26 + waiting_26) + reading_17
-                            scores[31] = -time_29 * slowdown_1 - (other_steps_4 + 0.1)  # fragments_split
-                            if t39:
+                            time_29 = t_45 + rounds_13 * (arithmetic_26 + waiting_26) + reading_17
+                            scores[31] = -time_29 * slowdown_1 - (other_steps_4 + 0.1)
+                            if t_36:
                                 arithmetic_27 = 0.44 * load_13
                                 waiting_27 = 0.0 * waves_14
-                                time_30 = t48 + rounds_13 * (arithmetic_27 + waiting_27) + reading_17
-                                scores[29] = -time_30 * slowdown_1 - (other_steps_4 + 0.0)  # fragments_split
-                    if t38:
-                        if t39:
-                            tiles_6 = t2 * t11 * batches
-                            t49 = t44 // tiles_6
-                            t50 = t45 if t45 < t49 else t49
-                            aim_5 = 32 if 32 < t50 else t50
-                            chunk_5 = (-(t16 // (2 if 2 > aim_5 else aim_5)) + 63) // 64 * 64
-                            splits_5 = -(t16 // chunk_5)
+                                time_30 = t_45 + rounds_13 * (arithmetic_27 + waiting_27) + reading_17
+                                scores[29] = -time_30 * slowdown_1 - (other_steps_4 + 0.0)
+                    if t_35:
+                        if t_36:
+                            tiles_6 = t_1 * t_10 * batches
+                            t_46 = t_41 // tiles_6
+                            t_47 = t_42 if t_46 > t_42 else t_46
+                            aim_5 = 32 if t_47 > 32 else t_47
+                            chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
+                            splits_5 = -(-depth // chunk_5)
                             other_steps_5 = 0.05 * splits_5
-                            reading_18 = 19.5 * t1
+                            reading_18 = 19.5 * t
                             rounds_14 = (chunk_5 + 63) // 64
                             workgroups_8 = tiles_6 * splits_5
                             load_14 = -(-workgroups_8 // multiprocessors)
@@ -630,111 +622,111 @@ def _scores_3(e: r.Env) -> list[float]:
                             waves_15 = (load_14 + 2) // 3
                             waiting_28 = 0.0 * waves_15
                             time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (arithmetic_28 + waiting_28) + reading_18
-                            scores[30] = -time_31 * slowdown_1 - (other_steps_5 + 0.0)  # fragments_split
+                            scores[30] = -time_31 * slowdown_1 - (other_steps_5 + 0.0)
         if 'cooperative_matrix2' in features:
-            t51 = rows >= 128
-            t52 = subgroup_size == 32
-            t53 = N >= 128
-            t54 = N >= 64
-            t55 = rows >= 96
-            t56 = N >= 96
+            t_48 = rows >= 128
+            t_49 = subgroup_size == 32
+            t_50 = N >= 128
+            t_51 = N >= 64
+            t_52 = rows >= 96
+            t_53 = N >= 96
             tiles_7 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
             load_15 = -(-tiles_7 // multiprocessors)
-            t57 = rows >= 64
-            if t24:
+            t_54 = rows >= 64
+            if t_22:
                 if N % 8 == 0:
-                    fixed = e.tall and K > 0 and (K % 64 == 0) and (N % 64 == 0)
+                    fixed = e.tall and K > 0 and K % 64 == 0 and N % 64 == 0
                     narrow = not fixed
-                    t58 = narrow * 0.0
-                    t59 = 0 + t58
-                    if t51:
+                    t_55 = int(narrow)
+                    t_56 = t_55 * 0.0
+                    t_57 = 0.0 + t_56
+                    if t_48:
                         if N >= 256:
-                            if t52:
-                                reading_19 = 31.5 * t1
-                                tiles_8 = (columns + 255) // 256 * t3 * batches
+                            if t_49:
+                                reading_19 = 31.5 * t
+                                tiles_8 = (columns + 255) // 256 * t_2 * batches
                                 load_16 = -(-tiles_8 // multiprocessors)
-                                arithmetic_29 = (0.766 + narrow * 0.224) * load_16
+                                arithmetic_29 = (0.766 + t_55 * 0.224) * load_16
                                 waves_16 = (load_16 + 1) // 2
-                                waiting_29 = (0.0 + t58) * waves_16
+                                waiting_29 = t_57 * waves_16
                                 time_32 = 0.786 + 10.3 * load_16 + rounds_1 * (arithmetic_29 + waiting_29) + reading_19
-                                scores[32] = -time_32 - t59  # workgroup_matrix
-                        if t53:
-                            if t52:
-                                reading_20 = 8.64 * t1
-                                arithmetic_30 = (0.297 + t58) * load
-                                waiting_30 = (0.282 + narrow * 0.13) * waves
+                                scores[32] = -time_32 - t_57
+                        if t_50:
+                            if t_49:
+                                reading_20 = 8.64 * t
+                                arithmetic_30 = (0.297 + t_56) * load
+                                waiting_30 = (0.282 + t_55 * 0.13) * waves
                                 time_33 = 1.64 + 5.43 * load + rounds_1 * (arithmetic_30 + waiting_30) + reading_20
-                                scores[33] = -time_33 - t59  # workgroup_matrix
-                        if t54:
-                            if t52:
-                                reading_21 = 16.4 * t1
-                                arithmetic_31 = (0.278 + narrow * 0.135) * load_11
+                                scores[33] = -time_33 - t_57
+                        if t_51:
+                            if t_49:
+                                reading_21 = 16.4 * t
+                                arithmetic_31 = (0.278 + t_55 * 0.135) * load_11
                                 time_34 = 2.7 + 2.52 * load_11 + rounds_2 * (arithmetic_31 + arithmetic_31) + reading_21
-                                scores[34] = -time_34 - t59  # workgroup_matrix
-                    if t55:
-                        if t56:
-                            if t52:
-                                reading_22 = 20.8 * t1
-                                arithmetic_32 = (0.572 + narrow * 0.283) * load_15
+                                scores[34] = -time_34 - t_57
+                    if t_52:
+                        if t_53:
+                            if t_49:
+                                reading_22 = 20.8 * t
+                                arithmetic_32 = (0.572 + t_55 * 0.283) * load_15
                                 waves_17 = (load_15 + 1) // 2
-                                waiting_31 = (0.0 + narrow * 0.0033) * waves_17
+                                waiting_31 = (0.0 + t_55 * 0.0033) * waves_17
                                 time_35 = 2.42 + 3.05 * load_15 + rounds_2 * (arithmetic_32 + waiting_31) + reading_22
-                                scores[35] = -time_35 - t59  # workgroup_matrix
-                    if t57:
-                        if t54:
-                            if t52:
-                                reading_23 = 8.94 * t1
-                                arithmetic_33 = (0.204 + narrow * 0.099) * load_1
-                                waiting_32 = (0.217 + t58) * waves_1
+                                scores[35] = -time_35 - t_57
+                    if t_54:
+                        if t_51:
+                            if t_49:
+                                reading_23 = 8.94 * t
+                                arithmetic_33 = (0.204 + t_55 * 0.099) * load_1
+                                waiting_32 = (0.217 + t_56) * waves_1
                                 time_36 = 3.21 + 1.19 * load_1 + rounds_2 * (arithmetic_33 + waiting_32) + reading_23
-                                scores[36] = -time_36 - t59  # workgroup_matrix
+                                scores[36] = -time_36 - t_57
                         if N >= 32:
-                            if t52:
-                                reading_24 = 6.11 * t1
-                                tiles_9 = t9 * t6 * batches
+                            if t_49:
+                                reading_24 = 6.11 * t
+                                tiles_9 = t_8 * t_5 * batches
                                 load_17 = -(-tiles_9 // multiprocessors)
-                                arithmetic_34 = (0.555 + narrow * 0.219) * load_17
+                                arithmetic_34 = (0.555 + t_55 * 0.219) * load_17
                                 waves_18 = (load_17 + 7) // 8
-                                waiting_33 = (0.0375 + t58) * waves_18
+                                waiting_33 = (0.0375 + t_56) * waves_18
                                 time_37 = 2.25 + 1.56 * load_17 + rounds_3 * (arithmetic_34 + waiting_33) + reading_24
-                                scores[37] = -time_37 - t59  # workgroup_matrix
+                                scores[37] = -time_37 - t_57
             if batches == 1:
                 padded_width = N if transpose_b else (N + 7) // 8 * 8
-                t60 = K * megabytes
+                t_58 = K * megabytes
                 padded_depth = (K + 63) // 64 * 64
                 copies_a = padded_depth != K
                 copies_b = copies_a or padded_width != N
-                if t51:
-                    if t53:
-                        if t52:
+                if t_48:
+                    if t_50:
+                        if t_49:
                             padded_depth_1 = (K + 31) // 32 * 32
                             copies_a_1 = padded_depth_1 != K
                             copies_b_1 = copies_a_1 or padded_width != N
-                            reading_25 = t60 * (rows * (180.0 if copies_a_1 else 54.0) + N * (180.0 if copies_b_1 else 54.0))
+                            reading_25 = t_58 * (rows * (180.0 if copies_a_1 else 54.0) + N * (180.0 if copies_b_1 else 54.0))
                             arithmetic_35 = 0.211 * load
                             waiting_34 = 0.37 * waves
                             time_38 = 1.21 + 10.1 * load + rounds_1 * (arithmetic_35 + waiting_34) + reading_25
-                            scores[38] = -time_38 - 0.0  # padded
-                if t55:
-                    if t56:
-                        if t52:
-                            reading_26 = t60 * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
+                            scores[38] = -time_38 - 0.0
+                if t_52:
+                    if t_53:
+                        if t_49:
+                            reading_26 = t_58 * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
                             arithmetic_36 = 0.363 * load_15
                             time_39 = 2.93 + 5.54 * load_15 + rounds_2 * (arithmetic_36 + arithmetic_36) + reading_26
-                            scores[39] = -time_39 - 0.0  # padded
-                if t57:
-                    if t54:
-                        if t52:
-                            reading_27 = t60 * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
+                            scores[39] = -time_39 - 0.0
+                if t_54:
+                    if t_51:
+                        if t_49:
+                            reading_27 = t_58 * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
                             arithmetic_37 = 0.19 * load_1
                             waiting_35 = 0.288 * waves_1
                             time_40 = 3.66 + 2.36 * load_1 + rounds_2 * (arithmetic_37 + waiting_35) + reading_27
-                            scores[40] = -time_40 - 0.0  # padded
+                            scores[40] = -time_40 - 0.0
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
     depth = e.depth
     rows = e.rows
@@ -743,8 +735,8 @@ def _scores_4(e: r.Env) -> list[float]:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t1 = elements * megabytes
-    reading = 73.0 * t1
+    t = elements * megabytes
+    reading = 73.0 * t
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
@@ -752,7 +744,7 @@ def _scores_4(e: r.Env) -> list[float]:
     waves = (load + 1) // 2
     waiting = 0.8017 * waves
     time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    reading_1 = 11.0 * t1
+    reading_1 = 11.0 * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -760,8 +752,8 @@ def _scores_4(e: r.Env) -> list[float]:
     waves_1 = (load_1 + 3) // 4
     waiting_1 = 0.506 * waves_1
     time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-    scores[0] = -time - 0.1  # tiled
-    scores[1] = -time_1 - 0.1  # tiled
+    scores[0] = -time - 0.1
+    scores[1] = -time_1 - 0.1
     return scores
 
 
@@ -770,19 +762,22 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 30.6 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 2.94 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.15 * waves
     time = 1.83 + 3.82 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -792,46 +787,52 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_2(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 66.1 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.29 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.224 * waves
     time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_score_3(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 73.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.054 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.764 * waves
     time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -841,30 +842,33 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_4(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.652 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.432 * waves
     time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -872,593 +876,665 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_score_5(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 11.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.181 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.328 * waves
     time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_6(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 66.1 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.6360000000000001 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.2737 * waves
     time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_7(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 73.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.08360000000000001 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.8017 * waves
     time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_8(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.752 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.679 * waves
     time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_score_9(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 11.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.2377 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.506 * waves
     time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_10(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 66.1 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.29 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.224 * waves
     time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_11(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 73.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.054 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.764 * waves
     time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_12(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.652 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.432 * waves
     time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_score_13(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 11.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.181 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.328 * waves
     time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_14(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 66.1 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.6360000000000001 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.2737 * waves
     time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_15(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 73.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 16)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 15) // 16
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.08360000000000001 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.8017 * waves
     time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _tiled_score_16(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.752 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.679 * waves
     time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_score_17(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 11.0 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.2377 * load
-    waves = r.ceil_div(load, 4)
+    waves = (load + 3) // 4
     waiting = 0.506 * waves
     time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _sliced_score_1(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 22.8 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.53 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.515 * waves
     time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 47) // 48, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _sliced_score_2(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 7.06 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.454 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.238 * waves
     time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_score_3(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 11.3 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.501 * load
-    waves = r.ceil_div(load, 1)
-    waiting = 0.501 * waves
-    time = 2.54 + 0.893 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    time = 2.54 + 0.893 * load + rounds * (arithmetic + arithmetic) + reading
+    return float(-time - 0.0)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _sliced_score_4(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 22.8 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.53203 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.5422 * waves
     time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 47) // 48, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _sliced_score_5(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 7.06 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.5508 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.34199999999999997 * waves
     time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    return float(-time - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
     reading = 11.3 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.5906 * load
-    waves = r.ceil_div(load, 1)
-    waiting = 0.5906 * waves
-    time = 2.54 + 0.893 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.1)
+    time = 2.54 + 0.893 * load + rounds * (arithmetic + arithmetic) + reading
+    return float(-time - 0.1)
 
 
 def _sliced_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
     )
 
 
 def _sliced_score_7(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 22.8 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 48) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.53 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.515 * waves
     time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 7.06 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.454 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.238 * waves
     time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 11.3 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 16) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.501 * load
-    waves = r.ceil_div(load, 1)
-    waiting = 0.501 * waves
-    time = 2.54 + 0.893 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    time = 2.54 + 0.893 * load + rounds * (arithmetic + arithmetic) + reading
+    return float(-time - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
     return bool(e.depth > 16)
 
 
-def _split_score_1(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
-    reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.384 * load
-    waves = r.ceil_div(load, 6)
-    waiting = 0.486 * waves
-    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
-
-
 def _split_partial_1(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 6 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t1 // chunk)
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _split_score_1(e: r.Env) -> float:
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    depth = e.depth
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = depth * (rows + columns) * batches
+    megabytes = 4e-06 / multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = (chunk + 15) // 16
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.384 * load
+    waves = (load + 5) // 6
+    waiting = 0.486 * waves
+    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - (other_steps + 0.0))
+
+
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 6 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t3 // chunk)
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 32
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -1467,11 +1543,13 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 6 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t1 // chunk)
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -1484,56 +1562,68 @@ def _split_when_2(e: r.Env) -> bool:
     return bool(e.depth > 32)
 
 
-def _split_score_2(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
-    reading = 7.08 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.738 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.42 * waves
-    time = 5.13 + 0.993 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
-
-
 def _split_partial_2(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 2 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _split_score_2(e: r.Env) -> float:
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    depth = e.depth
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = depth * (rows + columns) * batches
+    megabytes = 4e-06 / multiprocessors
+    reading = 7.08 * (elements * megabytes)
+    rounds = (chunk + 31) // 32
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.738 * load
+    waves = (load + 1) // 2
+    waiting = 0.42 * waves
+    time = 5.13 + 0.993 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - (other_steps + 0.0))
+
+
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -1542,11 +1632,13 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 2 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -1555,56 +1647,68 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _split_score_3(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
-    reading = 6.25 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.23 * load
-    waves = r.ceil_div(load, 8)
-    waiting = 0.282 * waves
-    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
-
-
 def _split_partial_3(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
+    t = e.device.multiprocessors * 8 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _split_score_3(e: r.Env) -> float:
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    depth = e.depth
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = depth * (rows + columns) * batches
+    megabytes = 4e-06 / multiprocessors
+    reading = 6.25 * (elements * megabytes)
+    rounds = (chunk + 31) // 32
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.23 * load
+    waves = (load + 7) // 8
+    waiting = 0.282 * waves
+    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - (other_steps + 0.0))
+
+
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 31) // 32
+    t = (columns + 31) // 32
     rows = e.rows
-    t2 = (rows + 31) // 32
+    t_1 = (rows + 31) // 32
     batches = e.batches
-    tiles = t1 * t2 * batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 8 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -1613,11 +1717,13 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
+    t = e.device.multiprocessors * 8 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -1627,33 +1733,43 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_4(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    depth = e.depth
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
+    rounds = (chunk + 15) // 16
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.384 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.711 * waves
     time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 6 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t1 // chunk)
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -1663,33 +1779,43 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_5(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    depth = e.depth
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 4e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 4e-06 / multiprocessors
     reading = 6.25 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.3023 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.49 * waves
     time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
+    t = e.device.multiprocessors * 8 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -1699,164 +1825,210 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_6(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    depth = e.depth
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
+    rounds = (chunk + 15) // 16
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.384 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.486 * waves
     time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
+    return float(-time - (other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 6 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 6 // tiles, depth // 32), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 15) // 16 * 16
-    splits = -(t3 // chunk)
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 32
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
         (e.transpose_b, e.on_cpu),
     )
 
 
 def _split_score_7(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    depth = e.depth
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 7.08 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.738 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.42 * waves
     time = 5.13 + 0.993 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
+    return float(-time - (other_steps + 0.0))
 
 
 def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
         (e.transpose_b, e.on_cpu),
     )
 
 
 def _split_score_8(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    depth = e.depth
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 6.25 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.23 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.282 * waves
     time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.0))
+    return float(-time - (other_steps + 0.0))
 
 
 def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 31) // 32
+    t = (columns + 31) // 32
     rows = e.rows
-    t2 = (rows + 31) // 32
+    t_1 = (rows + 31) // 32
     batches = e.batches
-    tiles = t1 * t2 * batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 8 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 8 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
         (e.transpose_b, e.on_cpu),
     )
 
 
 def _split_score_9(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 6 // tiles, e.depth // 32, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 16)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 6 // tiles
+    depth = e.depth
+    t_1 = depth // 32
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 16)
+    rounds = (chunk + 15) // 16
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.384 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.711 * waves
     time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    aim = min(e.device.multiprocessors * 8 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 8 // tiles
+    depth = e.depth
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 6.25 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
+    rounds = (chunk + 31) // 32
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.3023 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.49 * waves
     time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (other_steps + 0.1))
+    return float(-time - (other_steps + 0.1))
 
 
 def _matvec_when_1(e: r.Env) -> bool:
@@ -1864,23 +2036,30 @@ def _matvec_when_1(e: r.Env) -> bool:
 
 
 def _matvec_score_1(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = e.rows * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 1 + 1 / (4 * width)
-    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
-    rounds = r.ceil_div(e.K * width, 2048)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    rounds = (K * width + 2047) // 2048
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.135 * waves
     time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1894,34 +2073,41 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     transpose_b = e.transpose_b
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), width),
     )
 
 
 def _matvec_score_2(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = e.rows * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
-    pace = 1 + 1 / (4 * width)
-    reading = 11.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.0 if e.transpose_b or width >= 16 else 28.6)
-    rounds = r.ceil_div(e.K * width, 8192)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 11.0 * (passes * K * N * megabytes * pace) + spilled * (22.0 if transpose_b or width >= 16 else 28.6)
+    rounds = (K * width + 8191) // 8192
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.491 * waves
     time = 4.37 + 0.464 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -1939,32 +2125,40 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     transpose_b = e.transpose_b
     width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), width),
     )
 
 
 def _matvec_score_3(e: r.Env) -> float:
-    slowdown = 2 if e.rows == 1 else 1
-    megabytes = 4e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 1 + 4 / (4 * width)
-    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
-    rounds = r.ceil_div(e.K * width, 2048)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 1.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
+    rounds = (K * width + 2047) // 2048
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.234 * waves
     time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
@@ -1972,9 +2166,9 @@ def _matvec_score_3(e: r.Env) -> float:
 
 def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
-    t1 = (rows + 3) // 4
+    t = (rows + 3) // 4
     batches = e.batches
-    passes = t1 * batches
+    passes = t * batches
     quads = e.quads
     room = quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
@@ -1982,162 +2176,215 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     transpose_b = e.transpose_b
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
-    _lead = e._lead
-    t2 = r.broadcast_runs(e.a[:-2], _lead)
-    t3 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t_1 = r.broadcast_runs(e.a[0:-2], lead)
+    t_2 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (-(-quads // width), t1, batches),
-        (*t2[0:3], *t2[3:6], *t2[6:9], *t3[0:3], *t3[3:6], *t3[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, width),
+        (-(-quads // width), t, batches),
+        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), width),
     )
 
 
 def _matvec_score_4(e: r.Env) -> float:
-    megabytes = 4e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = e.rows * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 1 + 1 / (4 * width)
-    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
-    rounds = r.ceil_div(e.K * width, 256)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    rounds = (K * width + 255) // 256
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.135 * waves
     time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _matvec_score_5(e: r.Env) -> float:
-    slowdown = 2 if e.rows == 1 else 1
-    megabytes = 4e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 1 + 4 / (4 * width)
-    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
-    rounds = r.ceil_div(e.K * width, 256)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 1.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
+    rounds = (K * width + 255) // 256
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.234 * waves
     time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _matvec_score_6(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = e.rows * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 1 + 1 / (4 * width)
-    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
-    rounds = r.ceil_div(e.K * width, 2048)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    rounds = (K * width + 2047) // 2048
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.135 * waves
     time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _matvec_score_7(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = e.rows * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 1024 // 256 if e.transpose_b else filling * 2
-    pace = 1 + 1 / (4 * width)
-    reading = 11.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.0 if e.transpose_b or width >= 16 else 28.6)
-    rounds = r.ceil_div(e.K * width, 8192)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 11.0 * (passes * K * N * megabytes * pace) + spilled * (22.0 if transpose_b or width >= 16 else 28.6)
+    rounds = (K * width + 8191) // 8192
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.491 * waves
     time = 4.37 + 0.464 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _matvec_score_8(e: r.Env) -> float:
-    slowdown = 2 if e.rows == 1 else 1
-    megabytes = 2e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 2 + 4 / (4 * width)
-    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
-    rounds = r.ceil_div(e.K * width, 2048)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 2.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
+    rounds = (K * width + 2047) // 2048
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.234 * waves
     time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _matvec_score_9(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 1) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = e.rows * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 1 + 1 / (4 * width)
-    reading = 11.3 * (passes * e.K * e.N * megabytes * pace) + spilled * (22.6 if e.transpose_b or width >= 16 else 29.38)
-    rounds = r.ceil_div(e.K * width, 256)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 1.0 + 1.0 / (4 * width)
+    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    rounds = (K * width + 255) // 256
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 8)
+    waves = (load + 7) // 8
     waiting = 0.135 * waves
     time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _matvec_score_10(e: r.Env) -> float:
-    slowdown = 2 if e.rows == 1 else 1
-    megabytes = 2e-06 / e.device.multiprocessors
-    spilled = max(e.K * e.N * e.batches * megabytes - 0.2, 0)
-    passes = r.ceil_div(e.rows, 4) * e.batches
-    room = e.quads * passes // e.device.multiprocessors
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    N = e.N
+    batches = e.batches
+    t = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t < 0.0 else t
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if e.K > 1024 else 2 if e.K > 512 else 4 if e.K > 256 else 8 if e.K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if e.transpose_b else filling * 1
-    pace = 2 + 4 / (4 * width)
-    reading = 10.0 * (passes * e.K * e.N * megabytes * pace) + spilled * (20.0 if e.transpose_b or width >= 16 else 26.0)
-    rounds = r.ceil_div(e.K * width, 256)
-    workgroups = r.ceil_div(e.quads, width) * passes
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
+    transpose_b = e.transpose_b
+    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    pace = 2.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
+    rounds = (K * width + 255) // 256
+    workgroups = -(-quads // width) * passes
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.234 * waves
     time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment in e.device.matrix_sizes)
+    matrix_sizes = e.device.matrix_sizes
+    fragment = 16 if 16 in matrix_sizes else 8
+    return bool(fragment in matrix_sizes)
 
 
 def _fragments_when_2(e: r.Env) -> bool:
@@ -2146,8 +2393,7 @@ def _fragments_when_2(e: r.Env) -> bool:
 
 
 def _fragments_when_3(e: r.Env) -> bool:
-    lanes = e.device.subgroup_size
-    return bool(e.device.min_subgroup_size == lanes)
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
 
 
 def _fragments_when_4(e: r.Env) -> bool:
@@ -2156,16 +2402,19 @@ def _fragments_when_4(e: r.Env) -> bool:
 
 def _fragments_score_1(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 20.6 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.31 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.36 * waves
     time = 3.42 + 3.22 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
@@ -2177,32 +2426,34 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_score_2(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 14.5 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 1.11 * load
-    waves = r.ceil_div(load, 6)
+    waves = (load + 5) // 6
     waiting = 0.0401 * waves
     time = 1.3 + 3.36 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
@@ -2215,218 +2466,239 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 9.7 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.307 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.142 * waves
     time = 3.15 + 1.25 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_score_4(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 7.77 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.29 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.208 * waves
     time = 2.9 + 1.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_score_5(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 10.5 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.313 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.184 * waves
     time = 2.78 + 0.579 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size, e.on_cpu),
     )
 
 
 def _fragments_score_6(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 7.77 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.733 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.596 * waves
     time = 2.9 + 1.05 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
     )
 
 
 def _fragments_score_7(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 10.5 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 32) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.521 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.651 * waves
     time = 2.78 + 0.579 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - 0.1)
 
 
 def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    device = e.device
-    fragment = 16 if 16 in device.matrix_sizes else 8
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
     columns = e.columns
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, device.subgroup_size, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size, e.on_cpu),
     )
-
-
-def _fragments_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    aim = min(e.device.multiprocessors * 2 // tiles, e.depth // 64, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 32)
-    splits = r.ceil_div(e.depth, chunk)
-    other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
-    reading = 0.0 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 32)
-    workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.0 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 1.03 * waves
-    time = 2.75 + 4.36 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * batches
+    t = e.device.multiprocessors * 2 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
     return tuple(partial)
 
 
+def _fragments_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    depth = e.depth
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    other_steps = 0.05 * splits
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    reading = 0.0 * (elements * megabytes)
+    rounds = (chunk + 31) // 32
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    arithmetic = 0.0 * load
+    waves = (load + 1) // 2
+    waiting = 1.03 * waves
+    time = 2.75 + 4.36 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time * slowdown - (other_steps + 0.0))
+
+
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 127) // 128
+    t = (columns + 127) // 128
     rows = e.rows
-    t2 = (rows + 127) // 128
+    t_1 = (rows + 127) // 128
     batches = e.batches
-    tiles = t1 * t2 * batches
-    device = e.device
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
     depth = e.depth
-    aim = min(min(device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t3 // chunk)
-    fragment = 16 if 16 in device.matrix_sizes else 8
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 64
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, fragment, device.subgroup_size),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment, e.device.subgroup_size),
     )
 
 
@@ -2434,11 +2706,13 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * batches
+    t = e.device.multiprocessors * 2 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 2 // tiles, depth // 64), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 31) // 32 * 32
-    splits = -(t1 // chunk)
+    t_1 = depth // 64
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2451,60 +2725,71 @@ def _fragments_split_when_1(e: r.Env) -> bool:
     return bool(e.depth > 64)
 
 
+def _fragments_split_partial_2(e: r.Env) -> r.Shape:
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 3 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
+    return tuple(partial)
+
+
 def _fragments_split_score_2(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 3 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 15.6 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 64)
+    rounds = (chunk + 63) // 64
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.44 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.0 * waves
     time = 5.41 + 1.15 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
-def _fragments_split_partial_2(e: r.Env) -> r.Shape:
-    rows = e.rows
-    batches = e.batches
-    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
-    depth = e.depth
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
-    partial = (splits, batches, rows, 4 * e.quads)
-    return tuple(partial)
-
-
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 63) // 64
+    t = (columns + 63) // 64
     rows = e.rows
-    t2 = (rows + 63) // 64
+    t_1 = (rows + 63) // 64
     batches = e.batches
-    tiles = t1 * t2 * batches
-    device = e.device
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 3 // tiles
     depth = e.depth
-    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t3 // chunk)
-    fragment = 16 if 16 in device.matrix_sizes else 8
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 128
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, fragment, device.subgroup_size),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment, e.device.subgroup_size),
     )
 
 
@@ -2512,11 +2797,13 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 3 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2525,60 +2812,71 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     )
 
 
+def _fragments_split_partial_3(e: r.Env) -> r.Shape:
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 15) // 16) * batches
+    t = e.device.multiprocessors * 3 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
+    return tuple(partial)
+
+
 def _fragments_split_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 16) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 127) // 128 * ((rows + 15) // 16) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 3 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 19.5 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 64)
+    rounds = (chunk + 63) // 64
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.458 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.0 * waves
     time = 5.34 + 0.555 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.0))
 
 
-def _fragments_split_partial_3(e: r.Env) -> r.Shape:
-    rows = e.rows
-    batches = e.batches
-    tiles = (e.columns + 127) // 128 * ((rows + 15) // 16) * batches
-    depth = e.depth
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
-    partial = (splits, batches, rows, 4 * e.quads)
-    return tuple(partial)
-
-
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
-    t1 = (columns + 127) // 128
+    t = (columns + 127) // 128
     rows = e.rows
-    t2 = (rows + 15) // 16
+    t_1 = (rows + 15) // 16
     batches = e.batches
-    tiles = t1 * t2 * batches
-    device = e.device
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 3 // tiles
     depth = e.depth
-    aim = min(min(device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t3 = -depth
-    chunk = (-(t3 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t3 // chunk)
-    fragment = 16 if 16 in device.matrix_sizes else 8
-    _lead = e._lead
-    t4 = r.broadcast_runs(e.a[:-2], _lead)
-    t5 = r.broadcast_runs(e.b[:-2], _lead)
+    t_3 = depth // 128
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 32 if t_4 > 32 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        (t1, t2, batches * splits),
-        (*t4[0:3], *t4[3:6], *t4[6:9], *t5[0:3], *t5[3:6], *t5[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, fragment, device.subgroup_size, e.on_cpu),
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, fragment, e.device.subgroup_size, e.on_cpu),
     )
 
 
@@ -2586,11 +2884,13 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 127) // 128 * ((rows + 15) // 16) * batches
+    t = e.device.multiprocessors * 3 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2601,19 +2901,27 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 def _fragments_split_score_4(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    aim = min(e.device.multiprocessors * 3 // tiles, e.depth // 128, 32)
-    chunk = r.round_up(r.ceil_div(e.depth, max(aim, 2)), 64)
-    splits = r.ceil_div(e.depth, chunk)
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 3 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     other_steps = 0.05 * splits
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
     reading = 15.6 * (elements * megabytes)
-    rounds = r.ceil_div(chunk, 64)
+    rounds = (chunk + 63) // 64
     workgroups = tiles * splits
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    load = -(-workgroups // multiprocessors)
     arithmetic = 0.8240000000000001 * load
-    waves = r.ceil_div(load, 3)
+    waves = (load + 2) // 3
     waiting = 0.296 * waves
     time = 5.41 + 1.15 * load + rounds * (arithmetic + waiting) + reading
     return float(-time * slowdown - (other_steps + 0.1))
@@ -2623,11 +2931,13 @@ def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     rows = e.rows
     batches = e.batches
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 3 // tiles
     depth = e.depth
-    aim = min(min(e.device.multiprocessors * 3 // tiles, depth // 128), 32)
-    t1 = -depth
-    chunk = (-(t1 // (2 if 2 > aim else aim)) + 63) // 64 * 64
-    splits = -(t1 // chunk)
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 32 if t_2 > 32 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
@@ -2657,38 +2967,43 @@ def _workgroup_matrix_when_5(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_1(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 31.5 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 256) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     narrow = not fixed
-    arithmetic = (0.766 + narrow * 0.224) * load
-    waves = r.ceil_div(load, 2)
-    waiting = (0.0 + narrow * 0.0) * waves
+    t = int(narrow)
+    arithmetic = (0.766 + t * 0.224) * load
+    waves = (load + 1) // 2
+    t_1 = 0.0 + t * 0.0
+    waiting = t_1 * waves
     time = 0.786 + 10.3 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (0 + narrow * 0.0))
+    return float(-time - t_1)
 
 
 def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
     rounds = (e.depth + 31) // 32
     unroll = max(e.K // 32 // ((rounds + 63) // 64), 1) if fixed else 16
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     N = e.N
     return r.Launch(
         ((e.columns + 255) // 256, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
@@ -2698,38 +3013,43 @@ def _workgroup_matrix_when_6(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_2(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 8.64 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     narrow = not fixed
-    arithmetic = (0.297 + narrow * 0.0) * load
-    waves = r.ceil_div(load, 2)
-    waiting = (0.282 + narrow * 0.13) * waves
+    t = int(narrow)
+    t_1 = t * 0.0
+    arithmetic = (0.297 + t_1) * load
+    waves = (load + 1) // 2
+    waiting = (0.282 + t * 0.13) * waves
     time = 1.64 + 5.43 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (0 + narrow * 0.0))
+    return float(-time - (0.0 + t_1))
 
 
 def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
     rounds = (e.depth + 31) // 32
     unroll = max(e.K // 32 // ((rounds + 63) // 64), 1) if fixed else 16
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     N = e.N
     return r.Launch(
         ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
@@ -2739,38 +3059,40 @@ def _workgroup_matrix_when_7(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_3(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 16.4 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     narrow = not fixed
-    arithmetic = (0.278 + narrow * 0.135) * load
-    waves = r.ceil_div(load, 1)
-    waiting = (0.278 + narrow * 0.135) * waves
-    time = 2.7 + 2.52 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (0 + narrow * 0.0))
+    t = int(narrow)
+    arithmetic = (0.278 + t * 0.135) * load
+    time = 2.7 + 2.52 * load + rounds * (arithmetic + arithmetic) + reading
+    return float(-time - (0.0 + t * 0.0))
 
 
 def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
     rounds = (e.depth + 63) // 64
     unroll = max(e.K // 64 // ((rounds + 15) // 16), 1) if fixed else 4
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     N = e.N
     return r.Launch(
         ((e.columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
@@ -2784,38 +3106,42 @@ def _workgroup_matrix_when_9(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_4(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 20.8 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 96) * r.ceil_div(e.rows, 96) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 95) // 96 * ((rows + 95) // 96) * batches
+    load = -(-tiles // multiprocessors)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     narrow = not fixed
-    arithmetic = (0.572 + narrow * 0.283) * load
-    waves = r.ceil_div(load, 2)
-    waiting = (0.0 + narrow * 0.0033) * waves
+    t = int(narrow)
+    arithmetic = (0.572 + t * 0.283) * load
+    waves = (load + 1) // 2
+    waiting = (0.0 + t * 0.0033) * waves
     time = 2.42 + 3.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (0 + narrow * 0.0))
+    return float(-time - (0.0 + t * 0.0))
 
 
 def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
     rounds = (e.depth + 63) // 64
     unroll = max(e.K // 64 // ((rounds + 15) // 16), 1) if fixed else 4
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     N = e.N
     return r.Launch(
         ((e.columns + 95) // 96, (rows + 95) // 96, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
@@ -2825,38 +3151,43 @@ def _workgroup_matrix_when_10(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_5(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 8.94 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     narrow = not fixed
-    arithmetic = (0.204 + narrow * 0.099) * load
-    waves = r.ceil_div(load, 2)
-    waiting = (0.217 + narrow * 0.0) * waves
+    t = int(narrow)
+    arithmetic = (0.204 + t * 0.099) * load
+    waves = (load + 1) // 2
+    t_1 = t * 0.0
+    waiting = (0.217 + t_1) * waves
     time = 3.21 + 1.19 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (0 + narrow * 0.0))
+    return float(-time - (0.0 + t_1))
 
 
 def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
     rounds = (e.depth + 63) // 64
     unroll = max(e.K // 64 // ((rounds + 31) // 32), 1) if fixed else 8
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     N = e.N
     return r.Launch(
         ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
@@ -2866,63 +3197,49 @@ def _workgroup_matrix_when_11(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_6(e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns) * e.batches
-    megabytes = 2e-06 / e.device.multiprocessors
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = 6.11 * (elements * megabytes)
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 128)
-    tiles = r.ceil_div(e.columns, 32) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    rounds = (depth + 127) // 128
+    tiles = (columns + 31) // 32 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     narrow = not fixed
-    arithmetic = (0.555 + narrow * 0.219) * load
-    waves = r.ceil_div(load, 8)
-    waiting = (0.0375 + narrow * 0.0) * waves
+    t = int(narrow)
+    arithmetic = (0.555 + t * 0.219) * load
+    waves = (load + 7) // 8
+    t_1 = t * 0.0
+    waiting = (0.0375 + t_1) * waves
     time = 2.25 + 1.56 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - (0 + narrow * 0.0))
+    return float(-time - (0.0 + t_1))
 
 
 def _workgroup_matrix_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and (e.K % 64 == 0) and (e.N % 64 == 0)
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
     fixed_depth = e.K if fixed else 0
     fixed_width = e.N if fixed else 0
     rounds = (e.depth + 127) // 128
     unroll = max(e.K // 128 // ((rounds + 7) // 8), 1) if fixed else 2
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     N = e.N
     return r.Launch(
         ((e.columns + 31) // 32, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
     )
 
 
 def _padded_when_1(e: r.Env) -> bool:
     return bool(e.batches == 1)
-
-
-def _padded_score_1(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    padded_depth = r.round_up(e.K, 32)
-    copies_a = padded_depth != e.K
-    padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
-    copies_b = copies_a or padded_width != e.N
-    reading = e.K * megabytes * (e.rows * (180.0 if copies_a else 54.0) + e.N * (180.0 if copies_b else 54.0))
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 32)
-    tiles = r.ceil_div(e.columns, 128) * r.ceil_div(e.rows, 128) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.211 * load
-    waves = r.ceil_div(load, 2)
-    waiting = 0.37 * waves
-    time = 1.21 + 10.1 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
 
 
 def _padded_left_1(e: r.Env) -> r.Shape:
@@ -2944,6 +3261,27 @@ def _padded_right_1(e: r.Env) -> r.Shape:
     return tuple(right)
 
 
+def _padded_score_1(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    padded_depth = (K + 31) // 32 * 32
+    copies_a = padded_depth != K
+    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
+    copies_b = copies_a or padded_width != e.N
+    rows = e.rows
+    N = e.N
+    reading = K * megabytes * (rows * (180.0 if copies_a else 54.0) + N * (180.0 if copies_b else 54.0))
+    rounds = (e.depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    arithmetic = 0.211 * load
+    waves = (load + 1) // 2
+    waiting = 0.37 * waves
+    time = 1.21 + 10.1 * load + rounds * (arithmetic + waiting) + reading
+    return float(-time - 0.0)
+
+
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     padded_depth = (K + 31) // 32 * 32
@@ -2953,12 +3291,12 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
     copies_b = copies_a or padded_width != e.N
     right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
-    t1 = r.prod(left)
-    t2 = r.prod(right)
+    t = r.prod(left)
+    t_1 = r.prod(right)
     rows = e.rows
     return r.Launch(
-        ((t1 + t2 + 2047) // 2048, 1, 1),
-        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t1, t2, rows),
+        ((t + t_1 + 2047) // 2048, 1, 1),
+        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t, t_1, rows),
     )
 
 
@@ -2970,34 +3308,15 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     copies_a = padded_depth != K
     copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, copies_a, copies_b, 16),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), int(copies_a), int(copies_b), 16),
     )
-
-
-def _padded_score_2(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    padded_depth = r.round_up(e.K, 64)
-    copies_a = padded_depth != e.K
-    padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
-    copies_b = copies_a or padded_width != e.N
-    reading = e.K * megabytes * (e.rows * (169.0 if copies_a else 50.7) + e.N * (169.0 if copies_b else 50.7))
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 96) * r.ceil_div(e.rows, 96) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
-    arithmetic = 0.363 * load
-    waves = r.ceil_div(load, 1)
-    waiting = 0.363 * waves
-    time = 2.93 + 5.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
 
 
 def _padded_left_2(e: r.Env) -> r.Shape:
@@ -3019,6 +3338,25 @@ def _padded_right_2(e: r.Env) -> r.Shape:
     return tuple(right)
 
 
+def _padded_score_2(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    padded_depth = (K + 63) // 64 * 64
+    copies_a = padded_depth != K
+    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
+    copies_b = copies_a or padded_width != e.N
+    rows = e.rows
+    N = e.N
+    reading = K * megabytes * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
+    rounds = (e.depth + 63) // 64
+    tiles = (e.columns + 95) // 96 * ((rows + 95) // 96) * e.batches
+    load = -(-tiles // multiprocessors)
+    arithmetic = 0.363 * load
+    time = 2.93 + 5.54 * load + rounds * (arithmetic + arithmetic) + reading
+    return float(-time - 0.0)
+
+
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     padded_depth = (K + 63) // 64 * 64
@@ -3028,12 +3366,12 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
     copies_b = copies_a or padded_width != e.N
     right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
-    t1 = r.prod(left)
-    t2 = r.prod(right)
+    t = r.prod(left)
+    t_1 = r.prod(right)
     rows = e.rows
     return r.Launch(
-        ((t1 + t2 + 2047) // 2048, 1, 1),
-        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t1, t2, rows),
+        ((t + t_1 + 2047) // 2048, 1, 1),
+        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t, t_1, rows),
     )
 
 
@@ -3045,34 +3383,36 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     copies_a = padded_depth != K
     copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         ((e.columns + 95) // 96, (rows + 95) // 96, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, copies_a, copies_b, 4),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), int(copies_a), int(copies_b), 4),
     )
 
 
 def _padded_score_3(e: r.Env) -> float:
-    megabytes = 2e-06 / e.device.multiprocessors
-    padded_depth = r.round_up(e.K, 64)
-    copies_a = padded_depth != e.K
-    padded_width = e.N if e.transpose_b else r.round_up(e.N, 8)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    K = e.K
+    padded_depth = (K + 63) // 64 * 64
+    copies_a = padded_depth != K
+    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
     copies_b = copies_a or padded_width != e.N
-    reading = e.K * megabytes * (e.rows * (158.0 if copies_a else 47.4) + e.N * (158.0 if copies_b else 47.4))
-    chunk = e.depth
-    rounds = r.ceil_div(chunk, 64)
-    tiles = r.ceil_div(e.columns, 64) * r.ceil_div(e.rows, 64) * e.batches
-    workgroups = tiles
-    load = r.ceil_div(workgroups, e.device.multiprocessors)
+    rows = e.rows
+    N = e.N
+    reading = K * megabytes * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
+    rounds = (e.depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
     arithmetic = 0.19 * load
-    waves = r.ceil_div(load, 2)
+    waves = (load + 1) // 2
     waiting = 0.288 * waves
     time = 3.66 + 2.36 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * 1 - 0.0)
+    return float(-time - 0.0)
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3083,19 +3423,15 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     copies_a = padded_depth != K
     copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), transpose_b, copies_a, copies_b, 8),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), int(copies_a), int(copies_b), 8),
     )
-
-
-def _staged_score_1(e: r.Env) -> float:
-    return float(-1e+30)
 
 
 def _staged_partial_1(e: r.Env) -> r.Shape:
@@ -3103,16 +3439,20 @@ def _staged_partial_1(e: r.Env) -> r.Shape:
     return tuple(partial)
 
 
+def _staged_score_1(e: r.Env) -> float:
+    return float(-1e+30)
+
+
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     return r.Launch(
         ((e.N + 31) // 32, (rows + 31) // 32, batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows, 0),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows, 0),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -3131,13 +3471,13 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     batches = e.batches
-    _lead = e._lead
-    t1 = r.broadcast_runs(e.a[:-2], _lead)
-    t2 = r.broadcast_runs(e.b[:-2], _lead)
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
     K = e.K
     return r.Launch(
         ((e.N + 31) // 32, (rows + 31) // 32, batches),
-        (*t1[0:3], *t1[3:6], *t1[6:9], *t2[0:3], *t2[3:6], *t2[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows),
         (e.transpose_b, e.on_cpu),
     )
 
@@ -3160,14 +3500,14 @@ OP = r.Op(
     derive=_derive_1,
     prefer='row_major',
     fuse=(
-        r.Fuse('add', input='bias', operands=('a', 'b'), along=-1),
-        r.Fuse('add', input='residual', operands=('a', 'b')),
-        r.Fuse('relu', fixed=(('activation', 'relu'),)),
-        r.Fuse('clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
-        r.Fuse('gelu', fixed=(('activation', 'gelu'),)),
-        r.Fuse('silu', fixed=(('activation', 'silu'),)),
-        r.Fuse('sigmoid', fixed=(('activation', 'sigmoid'),)),
-        r.Fuse('tanh', fixed=(('activation', 'tanh'),)),
+        r.Fuse(op='add', input='bias', operands=('a', 'b'), along=-1),
+        r.Fuse(op='add', input='residual', operands=('a', 'b')),
+        r.Fuse(op='relu', fixed=(('activation', 'relu'),)),
+        r.Fuse(op='clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
+        r.Fuse(op='gelu', fixed=(('activation', 'gelu'),)),
+        r.Fuse(op='silu', fixed=(('activation', 'silu'),)),
+        r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
+        r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
 )
 
@@ -3981,9 +4321,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_1),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=15,
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_parts',
@@ -4020,9 +4362,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=16,
-        scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_parts',
@@ -4059,9 +4403,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_3,
         scores=_scores_1, place=17,
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_parts',
@@ -4097,9 +4443,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('depth > tile.k', _split_when_1),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_4,
         scores=_scores_1, place=18,
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_parts',
@@ -4135,9 +4483,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('depth > tile.k', _split_when_2),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_5,
         scores=_scores_1, place=19,
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_parts',
@@ -4175,9 +4525,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_1),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_6,
         scores=_scores_3, place=11,
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_parts',
@@ -4215,9 +4567,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
         score=_split_score_7,
         scores=_scores_3, place=12,
-        scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_parts',
@@ -4255,9 +4609,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
             ('depth > tile.k', _split_when_2),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_8,
         scores=_scores_3, place=13,
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_parts',
@@ -4294,9 +4650,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('depth > tile.k', _split_when_1),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_9,
         scores=_scores_3, place=14,
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_parts',
@@ -4333,9 +4691,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('depth > tile.k', _split_when_2),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_3),
+        ),
         score=_split_score_10,
         scores=_scores_3, place=15,
-        scratch=(('partial', 'f32', _split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_parts',
@@ -4862,9 +5222,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_1),
+        ),
         score=_fragments_split_score_1,
         scores=_scores_3, place=28,
-        scratch=(('partial', 'f32', _fragments_split_partial_1),),
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_parts',
@@ -4906,9 +5268,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_2),
+        ),
         score=_fragments_split_score_2,
         scores=_scores_3, place=29,
-        scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_parts',
@@ -4949,9 +5313,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_3),
             ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
         ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_3),
+        ),
         score=_fragments_split_score_3,
         scores=_scores_3, place=30,
-        scratch=(('partial', 'f32', _fragments_split_partial_3),),
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_parts',
@@ -4992,9 +5358,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
             ('device.min_subgroup_size == lanes', _fragments_when_3),
         ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_2),
+        ),
         score=_fragments_split_score_4,
         scores=_scores_3, place=31,
-        scratch=(('partial', 'f32', _fragments_split_partial_2),),
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_parts',
@@ -5239,9 +5607,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_6),
             ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
+        scratch=(
+            ('left', 'f16', _padded_left_1),
+            ('right', 'f16', _padded_right_1),
+        ),
         score=_padded_score_1,
         scores=_scores_3, place=38,
-        scratch=(('left', 'f16', _padded_left_1), ('right', 'f16', _padded_right_1)),
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_128x128x32_pad',
@@ -5286,9 +5657,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_9),
             ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
+        scratch=(
+            ('left', 'f16', _padded_left_2),
+            ('right', 'f16', _padded_right_2),
+        ),
         score=_padded_score_2,
         scores=_scores_3, place=39,
-        scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_96x96x64_pad',
@@ -5333,9 +5707,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_7),
             ('device.subgroup_size == 32', _workgroup_matrix_when_5),
         ),
+        scratch=(
+            ('left', 'f16', _padded_left_2),
+            ('right', 'f16', _padded_right_2),
+        ),
         score=_padded_score_3,
         scores=_scores_3, place=40,
-        scratch=(('left', 'f16', _padded_left_2), ('right', 'f16', _padded_right_2)),
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_64x64x64_pad',
@@ -5373,9 +5750,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='staged',
         axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        scratch=(
+            ('partial', 'f32', _staged_partial_1),
+        ),
         score=_staged_score_1,
         scores=_scores_1, place=25,
-        scratch=(('partial', 'f32', _staged_partial_1),),
         steps=(
             r.Step(
                 name='matmul_staged_f32_32x32x32_parts',
@@ -5409,9 +5788,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        scratch=(
+            ('partial', 'f32', _staged_partial_1),
+        ),
         score=_staged_score_1,
         scores=_scores_3, place=41,
-        scratch=(('partial', 'f32', _staged_partial_1),),
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_parts',

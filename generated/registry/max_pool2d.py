@@ -5,8 +5,8 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    e.room = tuple([e.x[2 + i_] + e.padding[i_] + e.padding[2 + i_] - e.dilation[i_] * (e.window[i_] - 1) - 1 for i_ in (0, 1)])
-    e.moves = tuple([r.ceil_div(e.room[i_], e.stride[i_]) if e.ceil_mode else e.room[i_] // e.stride[i_] for i_ in (0, 1)])
+    e.room = (e.x[2 + 0] + e.padding[0] + e.padding[2 + 0] - e.dilation[0] * (e.window[0] - 1) - 1, e.x[2 + 1] + e.padding[1] + e.padding[2 + 1] - e.dilation[1] * (e.window[1] - 1) - 1)
+    e.moves = (-(-e.room[0] // e.stride[0]) if e.ceil_mode else e.room[0] // e.stride[0], -(-e.room[1] // e.stride[1]) if e.ceil_mode else e.room[1] // e.stride[1])
     e.OH = e.moves[0] + (0 if e.ceil_mode and e.moves[0] * e.stride[0] >= e.H + e.padding[0] else 1)
     e.OW = e.moves[1] + (0 if e.ceil_mode and e.moves[1] * e.stride[1] >= e.W + e.padding[1] else 1)
     if not (e.OH > 0 and e.OW > 0):
@@ -15,7 +15,8 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -23,10 +24,13 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     window_h = window[0]
     window_w = window[1]
     y = e.y
-    t1 = r.prod(y)
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), e.H, e.W, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), e.H, e.W, t),
         (window_h, window_w),
     )
 
@@ -36,11 +40,14 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     window_h = window[0]
     window_w = window[1]
     y = e.y
-    t1 = r.texels(y, 'texture_width')
-    t2 = r.prod(t1)
+    t = r.texels(y, 'texture_width')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), *t1, e.H, e.W, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), *t, e.H, e.W, t_1),
         (window_h, window_w),
     )
 
@@ -61,7 +68,7 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((N * OH * OW * ((C + 3) // 4) + 127) // 128, 1, 1),
         (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W),
-        (window_h, window_w, aligned),
+        (window_h, window_w, int(aligned)),
     )
 
 
@@ -87,7 +94,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('window', 'u32', length=2, min=1.0),
+        r.Attr('window', 'u32', None, length=2, min=1.0),
         r.Attr('stride', 'u32', (1, 1), length=2, min=1.0),
         r.Attr('padding', 'u32', (0, 0, 0, 0), length=4),
         r.Attr('dilation', 'u32', (1, 1), length=2, min=1.0),

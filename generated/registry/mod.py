@@ -9,7 +9,8 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -19,20 +20,33 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
     b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], b_axes[5])
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t = a_stored[0]
+    t_1 = b_stored[0]
+    t_2 = a_stored[1]
+    t_3 = b_stored[1]
+    t_4 = a_stored[2]
+    t_5 = b_stored[2]
+    t_6 = a_stored[3]
+    t_7 = b_stored[3]
+    t_8 = a_stored[4]
+    t_9 = b_stored[4]
+    t_10 = a_stored[5]
+    t_11 = b_stored[5]
+    y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    t1 = r.prod(a)
-    t2 = r.prod(e.y)
-    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t3 = r.prod(b)
-    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    t_12 = r.prod(a)
+    t_13 = r.prod(e.y)
+    a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_14 = r.prod(b)
+    b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = (t2 + 3) // 4
+    t_15 = (t_13 + 3) // 4
+    t_16 = workgroup[0]
     return r.Launch(
-        (-(-t4 // (workgroup[0] * 2)), 1, 1),
-        (*a_runs, *b_runs, t4),
+        (-(-t_15 // (t_16 * 2)), 1, 1),
+        (*a_runs, *b_runs, t_15),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
@@ -44,20 +58,33 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
     b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[4], b_axes[5], b_axes[3])
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t = a_stored[0]
+    t_1 = b_stored[0]
+    t_2 = a_stored[1]
+    t_3 = b_stored[1]
+    t_4 = a_stored[2]
+    t_5 = b_stored[2]
+    t_6 = a_stored[3]
+    t_7 = b_stored[3]
+    t_8 = a_stored[4]
+    t_9 = b_stored[4]
+    t_10 = a_stored[5]
+    t_11 = b_stored[5]
+    y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    t1 = r.prod(a)
-    t2 = r.prod(e.y)
-    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t3 = r.prod(b)
-    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    t_12 = r.prod(a)
+    t_13 = r.prod(e.y)
+    a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_14 = r.prod(b)
+    b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = (t2 + 3) // 4
+    t_15 = (t_13 + 3) // 4
+    t_16 = workgroup[0]
     return r.Launch(
-        (-(-t4 // (workgroup[0] * 2)), 1, 1),
-        (*a_runs, *b_runs, t4),
+        (-(-t_15 // (t_16 * 2)), 1, 1),
+        (*a_runs, *b_runs, t_15),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
@@ -65,26 +92,49 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
     a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
-    t1 = a_axes[5]
-    a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], (t1 + 3) // 4)
+    t = a_axes[0]
+    t_1 = a_axes[1]
+    t_2 = a_axes[2]
+    t_3 = a_axes[3]
+    t_4 = a_axes[4]
+    t_5 = a_axes[5]
+    a_stored = (t, t_1, t_2, t_3, t_4, (t_5 + 3) // 4)
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
-    t2 = b_axes[5]
-    b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], (t2 + 3) // 4)
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t_6 = b_axes[0]
+    t_7 = b_axes[1]
+    t_8 = b_axes[2]
+    t_9 = b_axes[3]
+    t_10 = b_axes[4]
+    t_11 = b_axes[5]
+    b_stored = (t_6, t_7, t_8, t_9, t_10, (t_11 + 3) // 4)
+    t_12 = a_stored[0]
+    t_13 = b_stored[0]
+    t_14 = a_stored[1]
+    t_15 = b_stored[1]
+    t_16 = a_stored[2]
+    t_17 = b_stored[2]
+    t_18 = a_stored[3]
+    t_19 = b_stored[3]
+    t_20 = a_stored[4]
+    t_21 = b_stored[4]
+    t_22 = a_stored[5]
+    t_23 = b_stored[5]
+    y_stored = (t_13 if t_12 < t_13 else t_12, t_15 if t_14 < t_15 else t_14, t_17 if t_16 < t_17 else t_16, t_19 if t_18 < t_19 else t_18, t_21 if t_20 < t_21 else t_20, t_23 if t_22 < t_23 else t_22)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
     y = e.y
-    t3 = r.prod(y)
-    a_mode = 0 if r.prod(a) == t3 else 2 if t1 == 1 else 1
-    b_mode = 0 if r.prod(b) == t3 else 2 if t2 == 1 else 1
+    t_24 = r.prod(y)
+    a_mode = 0 if r.prod(a) == t_24 else 2 if t_5 == 1 else 1
+    b_mode = 0 if r.prod(b) == t_24 else 2 if t_11 == 1 else 1
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = r.texels(y, 'texture_width')
-    t5 = r.prod(t4)
+    t_25 = r.texels(y, 'texture_width')
+    t_26 = r.prod(t_25)
+    t_27 = workgroup[0]
     return r.Launch(
-        (-(-t5 // workgroup[0]), 1, 1),
-        (*r.texels(a, 'texture_width'), *a_runs, *r.texels(b, 'texture_width'), *b_runs, *t4, t5),
+        (-(-t_26 // t_27), 1, 1),
+        (*r.texels(a, 'texture_width'), *a_runs, *r.texels(b, 'texture_width'), *b_runs, *t_25, t_26),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
@@ -92,26 +142,45 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
     a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
-    t1 = a_axes[3]
-    a_stored = (a_axes[0], a_axes[1], a_axes[2], (t1 + 3) // 4, a_axes[4], a_axes[5])
+    t = a_axes[0]
+    t_1 = a_axes[1]
+    t_2 = a_axes[2]
+    t_3 = a_axes[3]
+    a_stored = (t, t_1, t_2, (t_3 + 3) // 4, a_axes[4], a_axes[5])
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
-    t2 = b_axes[3]
-    b_stored = (b_axes[0], b_axes[1], b_axes[2], (t2 + 3) // 4, b_axes[4], b_axes[5])
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t_4 = b_axes[0]
+    t_5 = b_axes[1]
+    t_6 = b_axes[2]
+    t_7 = b_axes[3]
+    b_stored = (t_4, t_5, t_6, (t_7 + 3) // 4, b_axes[4], b_axes[5])
+    t_8 = a_stored[0]
+    t_9 = b_stored[0]
+    t_10 = a_stored[1]
+    t_11 = b_stored[1]
+    t_12 = a_stored[2]
+    t_13 = b_stored[2]
+    t_14 = a_stored[3]
+    t_15 = b_stored[3]
+    t_16 = a_stored[4]
+    t_17 = b_stored[4]
+    t_18 = a_stored[5]
+    t_19 = b_stored[5]
+    y_stored = (t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10, t_13 if t_12 < t_13 else t_12, t_15 if t_14 < t_15 else t_14, t_17 if t_16 < t_17 else t_16, t_19 if t_18 < t_19 else t_18)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
     y = e.y
-    t3 = r.prod(y)
-    a_mode = 0 if r.prod(a) == t3 else 2 if t1 == 1 else 1
-    b_mode = 0 if r.prod(b) == t3 else 2 if t2 == 1 else 1
+    t_20 = r.prod(y)
+    a_mode = 0 if r.prod(a) == t_20 else 2 if t_3 == 1 else 1
+    b_mode = 0 if r.prod(b) == t_20 else 2 if t_7 == 1 else 1
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = r.texels(y, 'texture_channels')
-    t5 = r.prod(t4)
+    t_21 = r.texels(y, 'texture_channels')
+    t_22 = r.prod(t_21)
+    t_23 = workgroup[0]
     return r.Launch(
-        (-(-t5 // workgroup[0]), 1, 1),
-        (*r.texels(a, 'texture_channels'), *a_runs, *r.texels(b, 'texture_channels'), *b_runs, *t4, t5),
+        (-(-t_22 // t_23), 1, 1),
+        (*r.texels(a, 'texture_channels'), *a_runs, *r.texels(b, 'texture_channels'), *b_runs, *t_21, t_22),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
@@ -119,26 +188,49 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
     a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
-    t1 = a_axes[5]
-    a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], (t1 + 3) // 4)
+    t = a_axes[0]
+    t_1 = a_axes[1]
+    t_2 = a_axes[2]
+    t_3 = a_axes[3]
+    t_4 = a_axes[4]
+    t_5 = a_axes[5]
+    a_stored = (t, t_1, t_2, t_3, t_4, (t_5 + 3) // 4)
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
-    t2 = b_axes[5]
-    b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], (t2 + 3) // 4)
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t_6 = b_axes[0]
+    t_7 = b_axes[1]
+    t_8 = b_axes[2]
+    t_9 = b_axes[3]
+    t_10 = b_axes[4]
+    t_11 = b_axes[5]
+    b_stored = (t_6, t_7, t_8, t_9, t_10, (t_11 + 3) // 4)
+    t_12 = a_stored[0]
+    t_13 = b_stored[0]
+    t_14 = a_stored[1]
+    t_15 = b_stored[1]
+    t_16 = a_stored[2]
+    t_17 = b_stored[2]
+    t_18 = a_stored[3]
+    t_19 = b_stored[3]
+    t_20 = a_stored[4]
+    t_21 = b_stored[4]
+    t_22 = a_stored[5]
+    t_23 = b_stored[5]
+    y_stored = (t_13 if t_12 < t_13 else t_12, t_15 if t_14 < t_15 else t_14, t_17 if t_16 < t_17 else t_16, t_19 if t_18 < t_19 else t_18, t_21 if t_20 < t_21 else t_20, t_23 if t_22 < t_23 else t_22)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
     y = e.y
-    t3 = r.prod(y)
-    a_mode = 0 if r.prod(a) == t3 else 2 if t1 == 1 else 1
-    b_mode = 0 if r.prod(b) == t3 else 2 if t2 == 1 else 1
+    t_24 = r.prod(y)
+    a_mode = 0 if r.prod(a) == t_24 else 2 if t_5 == 1 else 1
+    b_mode = 0 if r.prod(b) == t_24 else 2 if t_11 == 1 else 1
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = r.texels(y, 'texture_2d')
-    t5 = r.prod(t4)
+    t_25 = r.texels(y, 'texture_2d')
+    t_26 = r.prod(t_25)
+    t_27 = workgroup[0]
     return r.Launch(
-        (-(-t5 // workgroup[0]), 1, 1),
-        (*r.texels(a, 'texture_2d'), *a_runs, *r.texels(b, 'texture_2d'), *b_runs, *t4, t5),
+        (-(-t_26 // t_27), 1, 1),
+        (*r.texels(a, 'texture_2d'), *a_runs, *r.texels(b, 'texture_2d'), *b_runs, *t_25, t_26),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
@@ -150,20 +242,33 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
     b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], b_axes[5])
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t = a_stored[0]
+    t_1 = b_stored[0]
+    t_2 = a_stored[1]
+    t_3 = b_stored[1]
+    t_4 = a_stored[2]
+    t_5 = b_stored[2]
+    t_6 = a_stored[3]
+    t_7 = b_stored[3]
+    t_8 = a_stored[4]
+    t_9 = b_stored[4]
+    t_10 = a_stored[5]
+    t_11 = b_stored[5]
+    y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    t1 = r.prod(a)
-    t2 = r.prod(e.y)
-    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t3 = r.prod(b)
-    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    t_12 = r.prod(a)
+    t_13 = r.prod(e.y)
+    a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_14 = r.prod(b)
+    b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = (t2 + 3) // 4
+    t_15 = (t_13 + 3) // 4
+    t_16 = workgroup[0]
     return r.Launch(
-        (-(-t4 // (workgroup[0] * 4)), 1, 1),
-        (*a_runs, *b_runs, t4),
+        (-(-t_15 // (t_16 * 4)), 1, 1),
+        (*a_runs, *b_runs, t_15),
         (a_mode, b_mode, a_depth, b_depth),
     )
 
@@ -175,20 +280,33 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b = e.b
     b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
     b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[4], b_axes[5], b_axes[3])
-    y_stored = (max(a_stored[0], b_stored[0]), max(a_stored[1], b_stored[1]), max(a_stored[2], b_stored[2]), max(a_stored[3], b_stored[3]), max(a_stored[4], b_stored[4]), max(a_stored[5], b_stored[5]))
+    t = a_stored[0]
+    t_1 = b_stored[0]
+    t_2 = a_stored[1]
+    t_3 = b_stored[1]
+    t_4 = a_stored[2]
+    t_5 = b_stored[2]
+    t_6 = a_stored[3]
+    t_7 = b_stored[3]
+    t_8 = a_stored[4]
+    t_9 = b_stored[4]
+    t_10 = a_stored[5]
+    t_11 = b_stored[5]
+    y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
     b_runs = r.broadcast_runs(b_stored, y_stored)
-    t1 = r.prod(a)
-    t2 = r.prod(e.y)
-    a_mode = 0 if t1 == t2 else 2 if t1 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t3 = r.prod(b)
-    b_mode = 0 if t3 == t2 else 2 if t3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    t_12 = r.prod(a)
+    t_13 = r.prod(e.y)
+    a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_14 = r.prod(b)
+    b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t4 = (t2 + 3) // 4
+    t_15 = (t_13 + 3) // 4
+    t_16 = workgroup[0]
     return r.Launch(
-        (-(-t4 // (workgroup[0] * 4)), 1, 1),
-        (*a_runs, *b_runs, t4),
+        (-(-t_15 // (t_16 * 4)), 1, 1),
+        (*a_runs, *b_runs, t_15),
         (a_mode, b_mode, a_depth, b_depth),
     )
 

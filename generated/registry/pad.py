@@ -5,32 +5,36 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (len(e.pads) == 2 * len(e.x)):
+    if not len(e.pads) == 2 * len(e.x):
         raise r.refusal('`pads` takes two values for each axis', pads=e.pads, x=e.x)
     e.y = tuple([e.x[i_] + e.pads[i_] + e.pads[len(e.x) + i_] for i_ in r.span(len(e.x))])
-    if not (all(tuple([size_ >= 0 for size_ in e.y]))):
+    if not all([size_ >= 0 for size_ in e.y]):
         raise r.refusal('`pads` crops more than there is', y=e.y)
     e.kept = tuple([max(0, e.x[i_] + min(e.pads[i_], 0) + min(e.pads[len(e.x) + i_], 0)) for i_ in r.span(len(e.x))])
-    if not (e.mode == 'constant' or all(tuple([e.kept[i_] > 0 or e.y[i_] == 0 for i_ in r.span(len(e.x))]))):
+    if not (e.mode == 'constant' or all([e.kept[i_] > 0 or e.y[i_] == 0 for i_ in r.span(len(e.x))])):
         raise r.refusal('only `constant` can extend an empty axis', mode=e.mode, kept=e.kept, y=e.y, x=e.x)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     rank = len(x)
-    t1 = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    t = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t])
     x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
     y = e.y
-    t2 = r.prod(y)
+    t_1 = r.prod(y)
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t_1),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 
@@ -38,16 +42,21 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     rank = len(x)
-    t1 = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    t = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t])
     x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
-    whole = int(max(-2147483648, min(e.value, 2147483647)))
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
+    value = e.value
+    t_1 = 2147483647.0 if value > 2147483647.0 else value
+    whole = int(t_1 if -2147483648.0 < t_1 else -2147483648.0)
     y = e.y
-    t2 = r.prod(y)
+    t_2 = r.prod(y)
+    t_3 = workgroup[0]
+    t_4 = workgroup[1]
+    t_5 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t2),
+        (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t_2),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 
@@ -55,16 +64,19 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     rank = len(x)
-    t1 = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    t = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t])
     x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
     y = e.y
-    t2 = r.prod(y)
-    t3 = (t2 + 3) // 4
+    t_1 = r.prod(y)
+    t_2 = (t_1 + 3) // 4
+    t_3 = workgroup[0]
+    t_4 = workgroup[1]
+    t_5 = workgroup[2]
     return r.Launch(
-        (-(-t3 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t2, t3),
+        (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t_1, t_2),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 
@@ -72,17 +84,22 @@ def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     rank = len(x)
-    t1 = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    t = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t])
     x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
-    whole = int(max(-2147483648, min(e.value, 2147483647)))
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
+    value = e.value
+    t_1 = 2147483647.0 if value > 2147483647.0 else value
+    whole = int(t_1 if -2147483648.0 < t_1 else -2147483648.0)
     y = e.y
-    t2 = r.prod(y)
-    t3 = (t2 + 3) // 4
+    t_2 = r.prod(y)
+    t_3 = (t_2 + 3) // 4
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
     return r.Launch(
-        (-(-t3 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t2, t3),
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t_2, t_3),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 
@@ -90,16 +107,21 @@ def _direct_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     rank = len(x)
-    t1 = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t1])
+    t = r.span(rank)
+    before = tuple([max(e.pads[i_], 0) for i_ in t])
     x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t1])
-    unsigned = int(max(-2147483648, min(e.value, 4294967295))) % 4294967296
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
+    value = e.value
+    t_1 = 4294967295.0 if value > 4294967295.0 else value
+    unsigned = int(t_1 if -2147483648.0 < t_1 else -2147483648.0) % 4294967296
     y = e.y
-    t2 = r.prod(y)
+    t_2 = r.prod(y)
+    t_3 = workgroup[0]
+    t_4 = workgroup[1]
+    t_5 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, unsigned, t2),
+        (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
+        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, unsigned, t_2),
         (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
     )
 
@@ -111,7 +133,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('pads', 'i32', max_length=12),
+        r.Attr('pads', 'i32', None, max_length=12),
         r.Attr('mode', 'enum', 'constant', values=('constant', 'reflect', 'edge', 'wrap')),
         r.Attr('value', 'f32', 0.0),
     ),

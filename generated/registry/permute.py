@@ -5,10 +5,10 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (all(tuple([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]))):
+    if not all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
     e.order = tuple([a_ % len(e.x) for a_ in e.axes]) if len(e.axes) > 0 else r.span(len(e.x) - 1, -1, -1)
-    if not (len(e.order) == len(e.x) and all(tuple([i_ in e.order for i_ in r.span(len(e.x))]))):
+    if not (len(e.order) == len(e.x) and all([i_ in e.order for i_ in r.span(len(e.x))])):
         raise r.refusal('`axes` must name each axis once', order=e.order, x=e.x)
     e.sizes = tuple([e.x[a_] for a_ in e.order])
     e.y_strides = r.strides(e.sizes)
@@ -22,25 +22,24 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 3
-    t1 = r.prod(e.y)
-    scores[0] = 0.0  # strided
-    if t1 > 1:
+    t = r.prod(e.y)
+    scores[0] = 0.0
+    if t > 1:
         moves = e.moves
         if moves[-1] != 1:
-            t2 = r.span(e.depth)
-            extents = tuple([(t1 if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t2])
+            t_1 = r.span(e.depth)
+            extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
             rows = extents[-1]
-            inner = max([i_ for i_ in t2 if moves[i_] == 1])
+            inner = max([i_ for i_ in t_1 if moves[i_] == 1])
             columns = extents[inner]
-            t3 = columns if columns < rows else rows
+            t_2 = columns if rows > columns else rows
             if rows % 4 == 0:
                 if columns % 4 == 0:
-                    scores[1] = float(4 if t3 >= 16 else -1)  # tiled
+                    scores[1] = float(4 if t_2 >= 16 else -1)
             if rows % 1 == 0:
                 if columns % 1 == 0:
-                    scores[2] = float(1 if t3 >= 8 else -1)  # tiled
+                    scores[2] = float(1 if t_2 >= 8 else -1)
     return scores
 
 
@@ -51,30 +50,30 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     return r.Launch(
-        ((t2 + 511) // 512, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 511) // 512, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     return r.Launch(
-        ((t2 + 1023) // 1024, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 1023) // 1024, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
@@ -85,15 +84,15 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (0,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 255) // 256, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), 0, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
@@ -112,25 +111,27 @@ def _tiled_when_3(e: r.Env) -> bool:
 
 
 def _tiled_when_4(e: r.Env) -> bool:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    inner = max([i_ for i_ in t if e.moves[i_] == 1])
     columns = extents[inner]
     return bool(columns % 4 == 0)
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
     rows = extents[-1]
-    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    inner = max([i_ for i_ in t if e.moves[i_] == 1])
     columns = extents[inner]
-    return float(4 if min(rows, columns) >= 16 else -1)
+    return float(float(4 if (columns if rows > columns else rows) >= 16 else -1))
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    t1 = r.span(depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t1])
-    inner = max([i_ for i_ in t1 if e.moves[i_] == 1])
+    t = r.span(depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    inner = max([i_ for i_ in t if e.moves[i_] == 1])
     columns = extents[inner]
     rows = extents[-1]
     others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
@@ -142,9 +143,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     column_step = spans[inner]
     moves = e.moves
     row_step = moves[-1]
-    t2 = r.prod(e.y)
+    t_1 = r.prod(e.y)
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, t2 // (rows * columns)),
+        ((columns + 63) // 64, (rows + 63) // 64, t_1 // (rows * columns)),
         (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, row_step, rows),
     )
 
@@ -156,25 +157,27 @@ def _tiled_when_5(e: r.Env) -> bool:
 
 
 def _tiled_when_6(e: r.Env) -> bool:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    inner = max([i_ for i_ in t if e.moves[i_] == 1])
     columns = extents[inner]
     return bool(columns % 1 == 0)
 
 
 def _tiled_score_2(e: r.Env) -> float:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
+    t = r.span(e.depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
     rows = extents[-1]
-    inner = max(tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    inner = max([i_ for i_ in t if e.moves[i_] == 1])
     columns = extents[inner]
-    return float(1 if min(rows, columns) >= 8 else -1)
+    return float(float(1 if (columns if rows > columns else rows) >= 8 else -1))
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    t1 = r.span(depth)
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t1])
-    inner = max([i_ for i_ in t1 if e.moves[i_] == 1])
+    t = r.span(depth)
+    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
+    inner = max([i_ for i_ in t if e.moves[i_] == 1])
     columns = extents[inner]
     rows = extents[-1]
     others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
@@ -186,9 +189,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     column_step = spans[inner]
     moves = e.moves
     row_step = moves[-1]
-    t2 = r.prod(e.y)
+    t_1 = r.prod(e.y)
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, t2 // (rows * columns)),
+        ((columns + 31) // 32, (rows + 31) // 32, t_1 // (rows * columns)),
         (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, row_step, rows),
     )
 

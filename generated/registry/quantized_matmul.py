@@ -5,14 +5,14 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (e.bits in (4, 8)):
+    if e.bits not in (4, 8):
         raise r.refusal('`bits` must be 4 or 8', bits=e.bits)
-    if not (e.words * 32 == e.K * e.bits):
+    if not e.words * 32 == e.K * e.bits:
         raise r.refusal('`weight` must have K * bits / 32 words to a row', words=e.words, K=e.K, bits=e.bits)
     e.group_size = max(e.K // max(e.groups, 1), 8)
     if not (e.K == e.groups * e.group_size and e.group_size % 8 == 0):
         raise r.refusal('a group must be a multiple of 8 long', K=e.K, groups=e.groups, group_size=e.group_size)
-    if not (e.activation != 'clip' or (abs(e.low) >= 0 and abs(e.high) >= 0)):
+    if not (e.activation != 'clip' or (abs(e.low) >= 0.0 and abs(e.high) >= 0.0)):
         raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     e.M = r.prod(e._lead)
     e.work = e.M * e.N * e.K
@@ -20,124 +20,121 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 12
     bits = e.bits
     group_size = e.group_size
-    t1 = 64 if e.words >= 512 else 32
-    lanes_suit = 32 == t1
+    t = 64 if e.words >= 512 else 32
+    lanes_suit = 32 == t
     N = e.N
-    t2 = N * 32
+    t_1 = N * 32
     multiprocessors = e.device.multiprocessors
-    fills = t2 >= 1024 * multiprocessors
-    t3 = 0 if e.M > 8 else 100
-    t4 = t3 + (2 if lanes_suit else 0)
-    t5 = t4 + 2 / (8 if fills else -8)
-    t6 = 2048 * multiprocessors
-    fills_1 = t2 >= t6
-    t7 = t4 + 4 / (8 if fills_1 else -8)
-    lanes_suit_1 = 64 == t1
-    t8 = N * 64
-    fills_2 = t8 >= t6
-    t9 = t3 + (2 if lanes_suit_1 else 0)
-    t10 = t9 + 4 / (8 if fills_2 else -8)
-    fills_3 = t8 >= 4096 * multiprocessors
-    t11 = t9 + 8 / (8 if fills_3 else -8)
+    fills = t_1 >= 1024 * multiprocessors
+    t_2 = 0 if e.M > 8 else 100
+    t_3 = t_2 + (2 if lanes_suit else 0)
+    t_4 = t_3 + 2.0 / (8 if fills else -8)
+    t_5 = 2048 * multiprocessors
+    fills_1 = t_1 >= t_5
+    t_6 = t_3 + 4.0 / (8 if fills_1 else -8)
+    lanes_suit_1 = 64 == t
+    t_7 = N * 64
+    fills_2 = t_7 >= t_5
+    t_8 = t_2 + (2 if lanes_suit_1 else 0)
+    t_9 = t_8 + 4.0 / (8 if fills_2 else -8)
+    fills_3 = t_7 >= 4096 * multiprocessors
+    t_10 = t_8 + 8.0 / (8 if fills_3 else -8)
     if bits == 4:
-        scores[8] = 10.0  # tiled
-        scores[10] = -1e+30  # staged
+        scores[8] = 10.0
+        scores[10] = -1e+30
         if group_size * 4 % 128 == 0:
-            scores[0] = t5  # vector
-            scores[1] = t7  # vector
-            scores[2] = t10  # vector
-            scores[3] = t11  # vector
+            scores[0] = t_4
+            scores[1] = t_6
+            scores[2] = t_9
+            scores[3] = t_10
     if bits == 8:
-        scores[9] = 10.0  # tiled
-        scores[11] = -1e+30  # staged
+        scores[9] = 10.0
+        scores[11] = -1e+30
         if group_size * 8 % 128 == 0:
-            scores[4] = t5  # vector
-            scores[5] = t7  # vector
-            scores[6] = t10  # vector
-            scores[7] = t11  # vector
+            scores[4] = t_4
+            scores[5] = t_6
+            scores[6] = t_9
+            scores[7] = t_10
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 18
     bits = e.bits
-    t1 = bits == 4
+    t = bits == 4
     group_size = e.group_size
-    t2 = 64 if e.words >= 512 else 32
-    lanes_suit = 32 == t2
+    t_1 = 64 if e.words >= 512 else 32
+    lanes_suit = 32 == t_1
     N = e.N
-    t3 = N * 32
-    device = e.device
-    multiprocessors = device.multiprocessors
-    t4 = 1024 * multiprocessors
-    fills = t3 >= t4
+    t_2 = N * 32
+    multiprocessors = e.device.multiprocessors
+    t_3 = 1024 * multiprocessors
+    fills = t_2 >= t_3
     M = e.M
-    t5 = 0 if M > 8 else 100
-    t6 = t5 + (2 if lanes_suit else 0)
-    t7 = t6 + 2 / (8 if fills else -8)
-    t8 = 2048 * multiprocessors
-    fills_1 = t3 >= t8
-    t9 = t6 + 4 / (8 if fills_1 else -8)
-    lanes_suit_1 = 64 == t2
-    t10 = N * 64
-    fills_2 = t10 >= t8
-    t11 = t5 + (2 if lanes_suit_1 else 0)
-    t12 = t11 + 4 / (8 if fills_2 else -8)
-    t13 = 4096 * multiprocessors
-    fills_3 = t10 >= t13
-    t14 = t11 + 8 / (8 if fills_3 else -8)
-    t15 = bits == 8
-    features = device.features
-    if t1:
-        scores[8] = 10.0  # tiled
-        scores[16] = -1e+30  # staged
+    t_4 = 0 if M > 8 else 100
+    t_5 = t_4 + (2 if lanes_suit else 0)
+    t_6 = t_5 + 2.0 / (8 if fills else -8)
+    t_7 = 2048 * multiprocessors
+    fills_1 = t_2 >= t_7
+    t_8 = t_5 + 4.0 / (8 if fills_1 else -8)
+    lanes_suit_1 = 64 == t_1
+    t_9 = N * 64
+    fills_2 = t_9 >= t_7
+    t_10 = t_4 + (2 if lanes_suit_1 else 0)
+    t_11 = t_10 + 4.0 / (8 if fills_2 else -8)
+    t_12 = 4096 * multiprocessors
+    fills_3 = t_9 >= t_12
+    t_13 = t_10 + 8.0 / (8 if fills_3 else -8)
+    t_14 = bits == 8
+    features = e.device.features
+    if t:
+        scores[8] = 10.0
+        scores[16] = -1e+30
         if group_size * 4 % 128 == 0:
-            scores[0] = t7  # vector
-            scores[1] = t9  # vector
-            scores[2] = t12  # vector
-            scores[3] = t14  # vector
-    if t15:
-        scores[9] = 10.0  # tiled
-        scores[17] = -1e+30  # staged
+            scores[0] = t_6
+            scores[1] = t_8
+            scores[2] = t_11
+            scores[3] = t_13
+    if t_14:
+        scores[9] = 10.0
+        scores[17] = -1e+30
         if group_size * 8 % 128 == 0:
-            scores[4] = t7  # vector
-            scores[5] = t9  # vector
-            scores[6] = t12  # vector
-            scores[7] = t14  # vector
+            scores[4] = t_6
+            scores[5] = t_8
+            scores[6] = t_11
+            scores[7] = t_13
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            matrix_sizes = device.matrix_sizes
-            t16 = 8 in matrix_sizes
-            t17 = device.min_subgroup_size == device.subgroup_size
-            fills_4 = M >= 32 and M * N >= t4
-            t18 = device.kind == 'cpu'
-            t19 = float(5 if t18 else 28 + (2 if fills_4 else -2))
-            t20 = 16 in matrix_sizes
-            fills_5 = M >= 64 and M * N >= t13
-            t21 = float(5 if t18 else 36 + (2 if fills_5 else -2))
+            matrix_sizes = e.device.matrix_sizes
+            t_15 = 8 in matrix_sizes
+            t_16 = e.device.min_subgroup_size == e.device.subgroup_size
+            fills_4 = M >= 32 and M * N >= t_3
+            t_17 = e.device.kind == 'cpu'
+            t_18 = 5 if t_17 else 28 + (2 if fills_4 else -2)
+            t_19 = 16 in matrix_sizes
+            fills_5 = M >= 64 and M * N >= t_12
+            t_20 = 5 if t_17 else 36 + (2 if fills_5 else -2)
             fills_6 = M >= 128 and M * N >= 16384 * multiprocessors
-            t22 = float(5 if t18 else 36 + (4 if fills_6 else -4))
-            if t1:
-                if t16:
-                    if t17:
-                        scores[10] = t19  # fragments
-                if t20:
-                    if t17:
-                        scores[11] = t21  # fragments
-                        scores[12] = t22  # fragments
-            if t15:
-                if t16:
-                    if t17:
-                        scores[13] = t19  # fragments
-                if t20:
-                    if t17:
-                        scores[14] = t21  # fragments
-                        scores[15] = t22  # fragments
+            t_21 = 5 if t_17 else 36 + (4 if fills_6 else -4)
+            if t:
+                if t_15:
+                    if t_16:
+                        scores[10] = float(t_18)
+                if t_19:
+                    if t_16:
+                        scores[11] = float(t_20)
+                        scores[12] = float(t_21)
+            if t_14:
+                if t_15:
+                    if t_16:
+                        scores[13] = float(t_18)
+                if t_19:
+                    if t_16:
+                        scores[14] = float(t_20)
+                        scores[15] = float(t_21)
     return scores
 
 
@@ -152,7 +149,7 @@ def _vector_when_2(e: r.Env) -> bool:
 def _vector_score_1(e: r.Env) -> float:
     lanes_suit = 32 == (64 if e.words >= 512 else 32)
     fills = e.N * 32 >= 1024 * e.device.multiprocessors
-    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 2 / (8 if fills else -8))
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -173,7 +170,7 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _vector_score_2(e: r.Env) -> float:
     lanes_suit = 32 == (64 if e.words >= 512 else 32)
     fills = e.N * 32 >= 2048 * e.device.multiprocessors
-    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 4 / (8 if fills else -8))
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8))
 
 
 def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -190,7 +187,7 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _vector_score_3(e: r.Env) -> float:
     lanes_suit = 64 == (64 if e.words >= 512 else 32)
     fills = e.N * 64 >= 2048 * e.device.multiprocessors
-    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 4 / (8 if fills else -8))
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -200,7 +197,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _vector_score_4(e: r.Env) -> float:
     lanes_suit = 64 == (64 if e.words >= 512 else 32)
     fills = e.N * 64 >= 4096 * e.device.multiprocessors
-    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 8 / (8 if fills else -8))
+    return float((0 if e.M > 8 else 100) + (2 if lanes_suit else 0) + 8.0 / (8 if fills else -8))
 
 
 def _vector_when_3(e: r.Env) -> bool:
@@ -234,7 +231,7 @@ def _vector_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_1(e: r.Env) -> float:
-    return float(10)
+    return float(10.0)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -255,13 +252,13 @@ def _fragments_when_1(e: r.Env) -> bool:
 
 
 def _fragments_when_2(e: r.Env) -> bool:
-    lanes = e.device.subgroup_size
-    return bool(e.device.min_subgroup_size == lanes)
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
 
 
 def _fragments_score_1(e: r.Env) -> float:
-    fills = e.M >= 32 and e.M * e.N >= 1024 * e.device.multiprocessors
-    return float(5 if e.device.kind == 'cpu' else 28 + (2 if fills else -2))
+    M = e.M
+    fills = M >= 32 and M * e.N >= 1024 * e.device.multiprocessors
+    return float(float(5 if e.device.kind == 'cpu' else 28 + (2 if fills else -2)))
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -283,8 +280,9 @@ def _fragments_when_3(e: r.Env) -> bool:
 
 
 def _fragments_score_2(e: r.Env) -> float:
-    fills = e.M >= 64 and e.M * e.N >= 4096 * e.device.multiprocessors
-    return float(5 if e.device.kind == 'cpu' else 36 + (2 if fills else -2))
+    M = e.M
+    fills = M >= 64 and M * e.N >= 4096 * e.device.multiprocessors
+    return float(float(5 if e.device.kind == 'cpu' else 36 + (2 if fills else -2)))
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -298,8 +296,9 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _fragments_score_3(e: r.Env) -> float:
-    fills = e.M >= 128 and e.M * e.N >= 16384 * e.device.multiprocessors
-    return float(5 if e.device.kind == 'cpu' else 36 + (4 if fills else -4))
+    M = e.M
+    fills = M >= 128 and M * e.N >= 16384 * e.device.multiprocessors
+    return float(float(5 if e.device.kind == 'cpu' else 36 + (4 if fills else -4)))
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -312,13 +311,13 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _staged_score_1(e: r.Env) -> float:
-    return float(-1e+30)
-
-
 def _staged_sums_1(e: r.Env) -> r.Shape:
     sums = (e.M, e.N)
     return tuple(sums)
+
+
+def _staged_score_1(e: r.Env) -> float:
+    return float(-1e+30)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -328,30 +327,30 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     sums = (e.M, N)
-    t1 = r.prod(sums)
+    t = r.prod(sums)
     return r.Launch(
-        ((t1 + 127) // 128, 1, 1),
-        (e.K, N, e.group_size, e.groups, t1, e.words, 0),
+        ((t + 127) // 128, 1, 1),
+        (e.K, N, e.group_size, e.groups, t, e.words, 0),
     )
 
 
 def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     sums = (e.M, N)
-    t1 = r.prod(sums)
+    t = r.prod(sums)
     return r.Launch(
-        ((t1 + 127) // 128 if e.has_zeros else 0, 1, 1),
-        (e.K, N, e.group_size, e.groups, t1, 0),
+        ((t + 127) // 128 if e.has_zeros else 0, 1, 1),
+        (e.K, N, e.group_size, e.groups, t, 0),
     )
 
 
 def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     sums = (e.M, N)
-    t1 = r.prod(sums)
+    t = r.prod(sums)
     return r.Launch(
-        ((t1 + 127) // 128, 1, 1),
-        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t1, 0),
+        ((t + 127) // 128, 1, 1),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t, 0),
     )
 
 
@@ -374,14 +373,14 @@ OP = r.Op(
     ),
     derive=_derive_1,
     fuse=(
-        r.Fuse('add', input='bias', operands=('a', 'b'), along=-1),
-        r.Fuse('add', input='residual', operands=('a', 'b')),
-        r.Fuse('relu', fixed=(('activation', 'relu'),)),
-        r.Fuse('clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
-        r.Fuse('gelu', fixed=(('activation', 'gelu'),)),
-        r.Fuse('silu', fixed=(('activation', 'silu'),)),
-        r.Fuse('sigmoid', fixed=(('activation', 'sigmoid'),)),
-        r.Fuse('tanh', fixed=(('activation', 'tanh'),)),
+        r.Fuse(op='add', input='bias', operands=('a', 'b'), along=-1),
+        r.Fuse(op='add', input='residual', operands=('a', 'b')),
+        r.Fuse(op='relu', fixed=(('activation', 'relu'),)),
+        r.Fuse(op='clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
+        r.Fuse(op='gelu', fixed=(('activation', 'gelu'),)),
+        r.Fuse(op='silu', fixed=(('activation', 'silu'),)),
+        r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
+        r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
 )
 
@@ -1199,9 +1198,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 4', _vector_when_1),
         ),
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
         score=_staged_score_1,
         scores=_scores_1, place=10,
-        scratch=(('sums', 'f32', _staged_sums_1),),
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f32_4_product',
@@ -1250,9 +1251,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 8', _vector_when_3),
         ),
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
         score=_staged_score_1,
         scores=_scores_1, place=11,
-        scratch=(('sums', 'f32', _staged_sums_1),),
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f32_8_product',
@@ -1302,9 +1305,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 4', _vector_when_1),
         ),
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
         score=_staged_score_1,
         scores=_scores_2, place=16,
-        scratch=(('sums', 'f32', _staged_sums_1),),
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f16_4_product',
@@ -1354,9 +1359,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('bits == 8', _vector_when_3),
         ),
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
         score=_staged_score_1,
         scores=_scores_2, place=17,
-        scratch=(('sums', 'f32', _staged_sums_1),),
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f16_8_product',

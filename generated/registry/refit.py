@@ -5,33 +5,40 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (len(e.shape) == len(e.x)):
+    if not len(e.shape) == len(e.x):
         raise r.refusal('`shape` must have the rank of `x`', shape=e.shape, x=e.x)
     e.y = e.shape
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.prod(y)
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     x = e.x
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.padded(x, 6), *r.padded(y, 6), len(x), t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*r.padded(x, 6), *r.padded(y, 6), len(x), t),
     )
 
 
 def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.prod(y)
-    t2 = (t1 + 3) // 4
+    t = r.prod(y)
+    t_1 = (t + 3) // 4
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     x = e.x
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.padded(x, 6), *r.padded(y, 6), len(x), t1, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*r.padded(x, 6), *r.padded(y, 6), len(x), t, t_1),
     )
 
 
@@ -42,7 +49,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('shape', 'u32', max_length=6),
+        r.Attr('shape', 'u32', None, max_length=6),
     ),
     derive=_derive_1,
 )

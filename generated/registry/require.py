@@ -17,11 +17,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.x)
-    t2 = r.prod(e.condition)
+    t = r.prod(e.x)
+    t_1 = r.prod(e.condition)
     return r.Launch(
-        (((t2 if t2 > t1 else t1) + 127) // 128, 1, 1),
-        (t2, t1),
+        (((t_1 if t < t_1 else t) + 127) // 128, 1, 1),
+        (t_1, t),
     )
 
 
@@ -43,8 +43,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('an element of `condition` is false',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='require_direct_f32',
@@ -67,8 +69,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('an element of `condition` is false',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='require_direct_f16',
@@ -90,8 +94,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('an element of `condition` is false',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='require_direct_i32',
@@ -113,8 +119,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('an element of `condition` is false',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='require_direct_bool',

@@ -5,7 +5,7 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (len(tuple([size_ for size_ in e.shape if size_ == -1])) <= 1):
+    if not len([size_ for size_ in e.shape if size_ == -1]) <= 1:
         raise r.refusal('only one dimension may be -1', shape=e.shape)
     e.known = r.prod(tuple([size_ for size_ in e.shape if size_ != -1]))
     if not (e.known > 0 and r.prod(e.x) % e.known == 0 if -1 in e.shape else r.prod(e.shape) == r.prod(e.x)):
@@ -21,7 +21,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('shape', 'i32', max_length=6, min=-1.0),
+        r.Attr('shape', 'i32', None, max_length=6, min=-1.0),
     ),
     derive=_derive_1,
     view='x',

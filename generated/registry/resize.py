@@ -5,47 +5,54 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (all(tuple([e.size[i_] > 0 or e.scale[i_] > 0 for i_ in (0, 1)]))):
+    if not all((e.size[0] > 0 or e.scale[0] > 0.0, e.size[1] > 0 or e.scale[1] > 0.0)):
         raise r.refusal('give `size` or `scale`', size=e.size, scale=e.scale)
     e.old = (e.H, e.W)
-    e.sizes = tuple([e.size[i_] if e.size[i_] > 0 else int(e.old[i_] * e.scale[i_]) for i_ in (0, 1)])
+    e.sizes = (e.size[0] if e.size[0] > 0 else int(e.old[0] * e.scale[0]), e.size[1] if e.size[1] > 0 else int(e.old[1] * e.scale[1]))
     e.y = e._lead + (e.sizes[0], e.sizes[1])
     if not (e.H * e.W > 0 or r.prod(e.y) == 0):
         raise r.refusal('an empty image cannot grow', H=e.H, W=e.W, y=e.y)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     coordinates = e.coordinates
     crop = coordinates == 'tf_crop_and_resize'
     scale = e.scale
-    t1 = scale[0]
-    t2 = t1 > 0
-    t3 = scale[1]
-    t4 = t3 > 0
-    ratio = (t1 if t2 else e.sizes[0] / e.old[0], t3 if t4 else e.sizes[1] / e.old[1])
-    t5 = not crop and coordinates != 'align_corners'
-    slope = (1 / ratio[0] if t5 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1 / ratio[1] if t5 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
-    offset = ((e.old[0] - 1) * ((e.roi[0] + e.roi[2 + 0]) / 2 if e.sizes[0] == 1 else e.roi[0]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[0] == 1 else slope[0] / 2 if coordinates == 'tf_half_pixel_for_nn' else (e.old[0] - 1 - slope[0] * (e.sizes[0] - 1)) / 2 if coordinates == 'half_pixel_symmetric' else (slope[0] - 1) / 2, (e.old[1] - 1) * ((e.roi[1] + e.roi[2 + 1]) / 2 if e.sizes[1] == 1 else e.roi[1]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[1] == 1 else slope[1] / 2 if coordinates == 'tf_half_pixel_for_nn' else (e.old[1] - 1 - slope[1] * (e.sizes[1] - 1)) / 2 if coordinates == 'half_pixel_symmetric' else (slope[1] - 1) / 2)
-    fixed = tuple([min(-1000000000.0 if -1000000000.0 > v_ else v_, 1000000000.0) * 4294967296 for v_ in slope + offset])
-    t6 = fixed[:2]
-    drift = tuple([v_ - int(v_) for v_ in t6])
+    t = scale[0]
+    t_1 = t > 0.0
+    t_2 = t if t_1 else e.sizes[0] / e.old[0]
+    t_3 = scale[1]
+    t_4 = t_3 > 0.0
+    ratio = (t_2, t_3 if t_4 else e.sizes[1] / e.old[1])
+    t_5 = not crop and coordinates != 'align_corners'
+    slope = (1.0 / ratio[0] if t_5 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1.0 / ratio[1] if t_5 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
+    offset = ((e.old[0] - 1) * ((e.roi[0] + e.roi[2 + 0]) / 2.0 if e.sizes[0] == 1 else e.roi[0]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[0] == 1 else slope[0] / 2.0 if coordinates == 'tf_half_pixel_for_nn' else (e.old[0] - 1 - slope[0] * (e.sizes[0] - 1)) / 2.0 if coordinates == 'half_pixel_symmetric' else (slope[0] - 1.0) / 2.0, (e.old[1] - 1) * ((e.roi[1] + e.roi[2 + 1]) / 2.0 if e.sizes[1] == 1 else e.roi[1]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[1] == 1 else slope[1] / 2.0 if coordinates == 'tf_half_pixel_for_nn' else (e.old[1] - 1 - slope[1] * (e.sizes[1] - 1)) / 2.0 if coordinates == 'half_pixel_symmetric' else (slope[1] - 1.0) / 2.0)
+    fixed = tuple([min(-1000000000.0 if v_ < -1000000000.0 else v_, 1000000000.0) * 4294967296.0 for v_ in slope + offset])
+    t_6 = fixed[0:2]
+    drift = tuple([v_ - int(v_) for v_ in t_6])
     antialias = e.antialias
     shrink = (min(ratio[0], 1.0) if antialias else 1.0, min(ratio[1], 1.0) if antialias else 1.0)
-    slack = (min(1.2e-07 * (2 + (e.old[0] if crop or (t2 and e.mode == 'nearest') else 0)), 0.1), min(1.2e-07 * (2 + (e.old[1] if crop or (t4 and e.mode == 'nearest') else 0)), 0.1))
+    t_7 = 1.2e-07 * (2 + (e.old[0] if crop or (t_1 and e.mode == 'nearest') else 0))
+    t_8 = 1.2e-07 * (2 + (e.old[1] if crop or (t_4 and e.mode == 'nearest') else 0))
+    slack = (0.1 if t_7 > 0.1 else t_7, 0.1 if t_8 > 0.1 else t_8)
     start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
-    stride = tuple([int(v_) % 4294967296 for v_ in t6])
+    stride = tuple([int(v_) % 4294967296 for v_ in t_6])
     y = e.y
-    t7 = r.prod(y)
+    t_9 = r.prod(y)
+    t_10 = workgroup[0]
+    t_11 = workgroup[1]
+    t_12 = workgroup[2]
     old = e.old
     mode = e.mode
     return r.Launch(
-        (-(-t7 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *r.nchw(e.x), *r.nchw(y), e.cubic_a, e.exclude_outside, e.fill, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), t7),
-        (('nearest', 'linear', 'cubic').index(mode), crop),
+        (-(-t_9 // (t_10 * t_11 * t_12)), 1, 1),
+        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *r.nchw(e.x), *r.nchw(y), e.cubic_a, e.exclude_outside, e.fill, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), t_9),
+        (('nearest', 'linear', 'cubic').index(mode), int(crop)),
     )
 
 

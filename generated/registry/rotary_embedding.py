@@ -5,7 +5,7 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (2 * e.R <= e.D):
+    if not 2 * e.R <= e.D:
         raise r.refusal('the tables have more pairs than a head', D=e.D, R=e.R)
     e.T = e.x2 if e.heads_first else e.x1
     if not (e.P > 0 or e.T == 0):
@@ -15,7 +15,7 @@ def _derive_1(e: r.Env) -> None:
     e.tables = r.prod(e._lead)
     if not (len(e.cos) <= 3 and e.tables in (1, e.B)):
         raise r.refusal('the tables must be [P, R] or [B, P, R]', tables=e.tables, cos=e.cos, B=e.B)
-    if not (not (e.has_position and e.has_position_ids)):
+    if not not (e.has_position and e.has_position_ids):
         raise r.refusal('give `position` or `position_ids`, not both')
     if not (not e.has_position or e.positions in (1, e.B)):
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
@@ -31,15 +31,19 @@ def _direct_faults_1(e: r.Env) -> r.Shape:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.prod(y)
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.nchw(e.x), *r.nchw(y), e.P, e.R, e.T, e.has_position, e.has_position_ids, e.heads_first, e.id_rows, e.interleaved, e.positions, e.tables, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), e.P, e.R, e.T, e.has_position, e.has_position_ids, e.heads_first, e.id_rows, e.interleaved, e.positions, e.tables, t),
     )
 
 
@@ -67,8 +71,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=("a token's position is not a row of `cos` and `sin`. Make the tables longer.",),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='rotary_embedding_direct_f32',
@@ -94,8 +100,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=("a token's position is not a row of `cos` and `sin`. Make the tables longer.",),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='rotary_embedding_direct_f16',

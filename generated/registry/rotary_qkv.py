@@ -6,15 +6,15 @@ from shaderloom.runtime import registry_v1 as r
 
 def _derive_1(e: r.Env) -> None:
     e.H = e.heads - 2 * e.G
-    if not (e.H > 0):
+    if not e.H > 0:
         raise r.refusal('`qkv` must have more than twice the heads of the caches', H=e.H)
-    if not (2 * e.R <= e.D):
+    if not 2 * e.R <= e.D:
         raise r.refusal('the tables have more pairs than a head', D=e.D, R=e.R)
-    if not (e.P >= e.S):
+    if not e.P >= e.S:
         raise r.refusal('the tables must have a row for each token that the caches hold', P=e.P, S=e.S)
-    if not (e.T <= e.S):
+    if not e.T <= e.S:
         raise r.refusal('there are more tokens than the caches hold', T=e.T, S=e.S)
-    if not (e.positions in (1, e.B)):
+    if e.positions not in (1, e.B):
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
     e.q = (e.B, e.T, e.H, e.D)
 
@@ -28,10 +28,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.qkv)
+    t = r.prod(e.qkv)
     return r.Launch(
-        ((t1 + 127) // 128, 1, 1),
-        (e.G, e.H, e.S, e.T, e.positions, t1),
+        ((t + 127) // 128, 1, 1),
+        (e.G, e.H, e.S, e.T, e.positions, t),
         (e.heads, e.D, e.R, e.interleaved),
     )
 
@@ -60,8 +60,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='rotary_qkv_direct_f32',
@@ -88,8 +90,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
-        scratch=(('faults', 'i32', _direct_faults_1),),
         faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
         steps=(
             r.Step(
                 name='rotary_qkv_direct_f16',

@@ -9,49 +9,55 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 2)), 1, 1),
-        (t1,),
+        (-(-t // (t_1 * 2)), 1, 1),
+        (t,),
     )
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.texels(e.y, 'texture_width')
-    t2 = r.prod(t1)
+    t = r.texels(e.y, 'texture_width')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-t2 // workgroup[0]), 1, 1),
-        (*r.texels(e.x, 'texture_width'), *t1, t2),
+        (-(-t_1 // t_2), 1, 1),
+        (*r.texels(e.x, 'texture_width'), *t, t_1),
     )
 
 
 def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.texels(e.y, 'texture_channels')
-    t2 = r.prod(t1)
+    t = r.texels(e.y, 'texture_channels')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-t2 // workgroup[0]), 1, 1),
-        (*r.texels(e.x, 'texture_channels'), *t1, t2),
+        (-(-t_1 // t_2), 1, 1),
+        (*r.texels(e.x, 'texture_channels'), *t, t_1),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.texels(e.y, 'texture_2d')
-    t2 = r.prod(t1)
+    t = r.texels(e.y, 'texture_2d')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-t2 // workgroup[0]), 1, 1),
-        (*r.texels(e.x, 'texture_2d'), *t1, t2),
+        (-(-t_1 // t_2), 1, 1),
+        (*r.texels(e.x, 'texture_2d'), *t, t_1),
     )
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = (r.prod(e.y) + 3) // 4
+    t = (r.prod(e.y) + 3) // 4
+    t_1 = workgroup[0]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * 4)), 1, 1),
-        (t1,),
+        (-(-t // (t_1 * 4)), 1, 1),
+        (t,),
     )
 
 

@@ -5,21 +5,21 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (all(tuple([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes])) and len(e.starts) <= len(e.x)):
+    if not (all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]) and len(e.starts) <= len(e.x)):
         raise r.refusal('an axis is out of range', starts=e.starts, x=e.x, axes=e.axes)
     e.cut = tuple([a_ % len(e.x) for a_ in e.axes]) if len(e.axes) > 0 else r.span(len(e.starts))
     if not ((len(e.starts) == len(e.ends) and len(e.ends) == len(e.cut)) and len(e.steps) in (0, len(e.cut))):
         raise r.refusal('`starts`, `ends`, `axes` and `steps` must have one length', steps=e.steps, starts=e.starts, ends=e.ends, cut=e.cut)
     e.item = tuple([max((-1,) + tuple([k_ for k_ in r.span(len(e.cut)) if e.cut[k_] == i_])) for i_ in r.span(len(e.x))])
-    if not (len(tuple([k_ for k_ in e.item if k_ >= 0])) == len(e.cut)):
+    if not len([k_ for k_ in e.item if k_ >= 0]) == len(e.cut):
         raise r.refusal('an axis is repeated', cut=e.cut, item=e.item)
-    if not (all(tuple([step_ != 0 for step_ in e.steps]))):
+    if not all([step_ != 0 for step_ in e.steps]):
         raise r.refusal('a step cannot be 0', steps=e.steps)
     e.by = tuple([e.steps[k_] if k_ >= 0 and len(e.steps) > 0 else 1 for k_ in e.item])
     e.back = tuple([1 if step_ < 0 else 0 for step_ in e.by])
     e.stop = tuple([e.x[i_] if e.item[i_] < 0 else max(e.ends[e.item[i_]] + e.x[i_], -e.back[i_]) if e.ends[e.item[i_]] < 0 else min(e.ends[e.item[i_]], e.x[i_] - e.back[i_]) for i_ in r.span(len(e.x))])
     e.first = tuple([0 if e.item[i_] < 0 else max(e.starts[e.item[i_]] + e.x[i_], -e.back[i_]) if e.starts[e.item[i_]] < 0 else min(e.starts[e.item[i_]], e.x[i_] - e.back[i_]) for i_ in r.span(len(e.x))])
-    e.sizes = tuple([max(0, r.ceil_div(e.stop[i_] - e.first[i_], e.by[i_])) for i_ in r.span(len(e.x))])
+    e.sizes = tuple([max(0, -(-(e.stop[i_] - e.first[i_]) // e.by[i_])) for i_ in r.span(len(e.x))])
     e.y_strides = r.strides(e.sizes)
     e.live = tuple([i_ for i_ in r.span(len(e.sizes)) if e.sizes[i_] != 1])
     e.jumps = tuple([r.strides(e.x)[i_] * e.by[i_] for i_ in r.span(len(e.x))])
@@ -27,7 +27,7 @@ def _derive_1(e: r.Env) -> None:
     e.depth = max(len(e.tails), 1)
     e.spans = tuple([e.y_strides[i_] for i_ in e.tails]) if len(e.tails) > 0 else (1,)
     e.moves = tuple([e.jumps[i_] for i_ in e.tails]) if len(e.tails) > 0 else (1,)
-    e.origin = sum(tuple([r.strides(e.x)[i_] * e.first[i_] for i_ in r.span(len(e.x))]))
+    e.origin = sum([r.strides(e.x)[i_] * e.first[i_] for i_ in r.span(len(e.x))])
     e.y = e.sizes
 
 
@@ -38,32 +38,32 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     origin = e.origin
     return r.Launch(
-        ((t2 + 511) // 512, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 511) // 512, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     origin = e.origin
     return r.Launch(
-        ((t2 + 1023) // 1024, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 1023) // 1024, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
@@ -74,16 +74,16 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = (r.prod(e.y) if depth == 1 else e.spans[-2]) % 4 == 0
-    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[:-1]])
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    aligned = even and e.moves[-1] == 1 and all([n_ % 4 == 0 for n_ in (e.origin,) + e.moves[0:-1]])
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
     moves = e.moves
     spans = e.spans
     origin = e.origin
     return r.Launch(
-        ((t2 + 255) // 256, 1, 1),
-        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t1, t2),
-        (depth, even, aligned),
+        ((t_1 + 255) // 256, 1, 1),
+        (*r.padded(moves, 6), *r.padded(spans, 6), origin, t, t_1),
+        (depth, int(even), int(aligned)),
     )
 
 
@@ -94,8 +94,8 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('starts', 'i32', max_length=6),
-        r.Attr('ends', 'i32', max_length=6),
+        r.Attr('starts', 'i32', None, max_length=6),
+        r.Attr('ends', 'i32', None, max_length=6),
         r.Attr('axes', 'i32', (), max_length=6),
         r.Attr('steps', 'i32', (), max_length=6),
     ),

@@ -5,9 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (all(tuple([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]))):
+    if not all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
-    if not (all(tuple([e.x[a_] == 1 for a_ in e.axes]))):
+    if not all([e.x[a_] == 1 for a_ in e.axes]):
         raise r.refusal('only an axis of size 1 can be dropped', axes=e.axes, x=e.x)
     e.dropped = tuple([a_ % len(e.x) for a_ in e.axes])
     e.sizes = tuple([e.x[i_] for i_ in r.span(len(e.x)) if (i_ not in e.dropped if len(e.axes) > 0 else e.x[i_] != 1)])

@@ -5,19 +5,18 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (all(tuple([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]))):
+    if not all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
     e.reduced = tuple([i_ for i_ in r.span(len(e.x)) if len(e.axes) == 0 or i_ in e.axes or i_ - len(e.x) in e.axes])
     if not (len(e.axes) == 0 or len(e.axes) == len(e.reduced)):
         raise r.refusal('an axis is repeated', axes=e.axes, reduced=e.reduced)
     e.kept = tuple([1 if i_ in e.reduced else e.x[i_] for i_ in r.span(len(e.x))])
     e.count = r.prod(tuple([e.x[i_] for i_ in e.reduced]))
-    e.spatial = len(e.x) >= 3 and len(e.x) - 1 in e.reduced and (len(e.x) - 2 in e.reduced)
+    e.spatial = len(e.x) >= 3 and len(e.x) - 1 in e.reduced and len(e.x) - 2 in e.reduced
     e.y = tuple([e.kept[i_] for i_ in r.span(len(e.x)) if e.keepdims or i_ not in e.reduced])
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
     x = e.x
     order = r.span(len(x))
@@ -30,28 +29,24 @@ def _scores_1(e: r.Env) -> list[float]:
     loads = count if across else count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t1 = loads // wanted
-    t2 = t1 if t1 < most_lanes else most_lanes
-    t3 = t2 if t2 > 1 else 1
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
-    t4 = 1024 // (1 if 1 > groups else groups)
-    t5 = loads // (8 * lanes)
-    t6 = t5 if t5 < t4 else t4
-    parts = t6 if t6 > 1 else 1
-    scores[0] = 0.0  # teams
-    scores[1] = parts - 3.5  # split
+    t = 1024 // (1 if groups < 1 else groups)
+    t_1 = loads // (8 * lanes)
+    t_2 = t_1 if t > t_1 else t
+    parts = t_2 if 1 < t_2 else 1
+    scores[0] = 0.0
+    scores[1] = parts - 3.5
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
     if e.spatial:
         x = e.x
-        t1 = len(x)
-        t2 = t1 - 3
-        order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+        t = len(x)
+        t_1 = t - 3
+        order = r.span(t_1) + (t - 2, t - 1, t_1)
         stored = tuple([x[i_] for i_ in order])
         kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
         across = kept_runs[0] == 1 and kept_runs[2] > 0
@@ -61,17 +56,14 @@ def _scores_2(e: r.Env) -> list[float]:
         loads = count if across else count // width
         most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
         wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-        t3 = loads // wanted
-        t4 = t3 if t3 < most_lanes else most_lanes
-        t5 = t4 if t4 > 1 else 1
-        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t5])
+        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
         groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
-        t6 = 1024 // (1 if 1 > groups else groups)
-        t7 = loads // (8 * lanes)
-        t8 = t7 if t7 < t6 else t6
-        parts = t8 if t8 > 1 else 1
-        scores[0] = 0.0  # teams
-        scores[1] = parts - 3.5  # split
+        t_2 = 1024 // (1 if groups < 1 else groups)
+        t_3 = loads // (8 * lanes)
+        t_4 = t_3 if t_2 > t_3 else t_2
+        parts = t_4 if 1 < t_4 else 1
+        scores[0] = 0.0
+        scores[1] = parts - 3.5
     return scores
 
 
@@ -90,16 +82,15 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t1 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
-    t2 = r.prod(e.y)
-    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t = r.prod(e.y)
+    groups = -(-(t // (width if across else 1)) // (256 // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, t2),
-        (across, width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *reduced_runs, loads, t),
+        (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
 
@@ -109,9 +100,9 @@ def _teams_when_1(e: r.Env) -> bool:
 
 def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
-    t1 = len(x)
-    t2 = t1 - 3
-    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
     stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
@@ -120,33 +111,16 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t3 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
-    t4 = r.prod(e.y)
-    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t_2 = r.prod(e.y)
+    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, t4),
-        (across, width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *reduced_runs, loads, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth),
     )
-
-
-def _split_score_1(e: r.Env) -> float:
-    order = r.span(len(e.x))
-    stored = tuple([e.x[i_] for i_ in order])
-    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
-    across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
-    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
-    return float(parts - 3.5)
 
 
 def _split_partial_1(e: r.Env) -> r.Shape:
@@ -160,13 +134,35 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t1 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
-    t2 = r.prod(e.y)
-    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
-    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
-    partial = (t2, parts)
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t = r.prod(e.y)
+    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    t_1 = 1024 // (1 if groups < 1 else groups)
+    t_2 = loads // (8 * lanes)
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
+    partial = (t, parts)
     return tuple(partial)
+
+
+def _split_score_1(e: r.Env) -> float:
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    loads = e.count if across else e.count // width
+    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    t = 1024 // (1 if groups < 1 else groups)
+    t_1 = loads // (8 * lanes)
+    t_2 = t_1 if t > t_1 else t
+    parts = t_2 if 1 < t_2 else 1
+    return float(parts - 3.5)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -180,17 +176,19 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t1 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
-    t2 = r.prod(e.y)
-    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
-    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t = r.prod(e.y)
+    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    t_1 = 1024 // (1 if groups < 1 else groups)
+    t_2 = loads // (8 * lanes)
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, t2),
-        (across, width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *reduced_runs, loads, parts, t),
+        (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
 
@@ -205,40 +203,26 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t1 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t1])
-    t2 = r.prod(e.y)
-    groups = -(-(t2 // (width if across else 1)) // (256 // lanes))
-    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t = r.prod(e.y)
+    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    t_1 = 1024 // (1 if groups < 1 else groups)
+    t_2 = loads // (8 * lanes)
+    t_3 = t_2 if t_1 > t_2 else t_1
+    parts = t_3 if 1 < t_3 else 1
     mergers = 256 if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (-(-t2 // (256 // mergers)), 1, 1),
-        (parts, t2),
+        (-(-t // (256 // mergers)), 1, 1),
+        (parts, t),
         (mergers,),
     )
 
 
-def _split_score_2(e: r.Env) -> float:
-    order = r.span(len(e.x) - 3) + (len(e.x) - 2, len(e.x) - 1, len(e.x) - 3)
-    stored = tuple([e.x[i_] for i_ in order])
-    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
-    across = kept_runs[0] == 1 and kept_runs[2] > 0
-    reduced_runs = r.broadcast_runs(tuple([e.x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
-    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
-    wanted = 16 if r.prod(e.x) > 4194304 and loads >= 128 else 4
-    lanes = max(tuple([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))]))
-    groups = r.ceil_div(r.prod(e.y) // (width if across else 1), 256 // lanes)
-    parts = max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
-    return float(parts - 3.5)
-
-
 def _split_partial_2(e: r.Env) -> r.Shape:
     x = e.x
-    t1 = len(x)
-    t2 = t1 - 3
-    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
     stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
@@ -247,20 +231,44 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t3 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
-    t4 = r.prod(e.y)
-    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
-    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
-    partial = (t4, parts)
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t_2 = r.prod(e.y)
+    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
+    partial = (t_2, parts)
     return tuple(partial)
+
+
+def _split_score_2(e: r.Env) -> float:
+    x = e.x
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    loads = e.count if across else e.count // width
+    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    t_2 = 1024 // (1 if groups < 1 else groups)
+    t_3 = loads // (8 * lanes)
+    t_4 = t_3 if t_2 > t_3 else t_2
+    parts = t_4 if 1 < t_4 else 1
+    return float(parts - 3.5)
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
-    t1 = len(x)
-    t2 = t1 - 3
-    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
     stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
@@ -269,25 +277,27 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t3 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
-    t4 = r.prod(e.y)
-    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
-    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t_2 = r.prod(e.y)
+    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, t4),
-        (across, width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *reduced_runs, loads, parts, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
 
 def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
-    t1 = len(x)
-    t2 = t1 - 3
-    order = r.span(t2) + (t1 - 2, t1 - 1, t2)
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
     stored = tuple([x[i_] for i_ in order])
     kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
     across = kept_runs[0] == 1 and kept_runs[2] > 0
@@ -296,15 +306,17 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.count if across else e.count // width
     most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    t3 = max(1, min(most_lanes, loads // wanted))
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= t3])
-    t4 = r.prod(e.y)
-    groups = -(-(t4 // (width if across else 1)) // (256 // lanes))
-    parts = max(1, min(1024 // (1 if 1 > groups else groups), loads // (8 * lanes)))
+    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t_2 = r.prod(e.y)
+    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
     mergers = 256 if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (-(-t4 // (256 // mergers)), 1, 1),
-        (parts, t4),
+        (-(-t_2 // (256 // mergers)), 1, 1),
+        (parts, t_2),
         (mergers,),
     )
 
@@ -315,7 +327,7 @@ def _texels_when_1(e: r.Env) -> bool:
 
 def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
-    planes = r.prod(x[:-3]) * ((x[-3] + 3) // 4)
+    planes = r.prod(x[0:-3]) * ((x[-3] + 3) // 4)
     count = e.count
     lanes = 256 if count > 1024 else 32 if count > 16 else 1
     return r.Launch(
@@ -458,9 +470,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=1,
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='sum_split_f32_row_major_f32_parts',
@@ -494,9 +508,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
         score=_split_score_2,
         scores=_scores_2, place=1,
-        scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='sum_split_f32_channels_last_f32_parts',
@@ -528,9 +544,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        scratch=(
+            ('partial', 'f32', _split_partial_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=1,
-        scratch=(('partial', 'f32', _split_partial_1),),
         steps=(
             r.Step(
                 name='sum_split_f16_row_major_f32_parts',
@@ -565,9 +583,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
         score=_split_score_2,
         scores=_scores_2, place=1,
-        scratch=(('partial', 'f32', _split_partial_2),),
         steps=(
             r.Step(
                 name='sum_split_f16_channels_last_f32_parts',
@@ -598,9 +618,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        scratch=(
+            ('partial', 'i32', _split_partial_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=1,
-        scratch=(('partial', 'i32', _split_partial_1),),
         steps=(
             r.Step(
                 name='sum_split_i32_row_major_i32_parts',

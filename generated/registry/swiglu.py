@@ -5,21 +5,25 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not (e.both % 2 == 0):
+    if not e.both % 2 == 0:
         raise r.refusal('the last dimension must be even', both=e.both)
     e.F = e.both // 2
     e.y = e._lead + (e.F,)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.y)
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.F, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (e.F, t),
     )
 
 

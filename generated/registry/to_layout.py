@@ -9,78 +9,74 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 7
     to = e.to
     if to == 'row_major':
-        scores[0] = 0.0  # copy
+        scores[0] = 0.0
     if to == 'channels_last':
         dims = r.nchw(e.x)
         rows = dims[1]
         columns = dims[2] * dims[3]
-        t1 = columns if columns < rows else rows
-        scores[1] = 0.0  # copy
+        t = columns if rows > columns else rows
+        scores[1] = 0.0
         if rows % 4 == 0:
             if columns % 4 == 0:
-                scores[5] = float(4 if t1 >= 16 else -1)  # tiled
+                scores[5] = float(4 if t >= 16 else -1)
         if rows % 1 == 0:
             if columns % 1 == 0:
-                scores[6] = float(1 if t1 >= 8 else -1)  # tiled
+                scores[6] = float(1 if t >= 8 else -1)
     if to == 'texture_width':
-        scores[2] = 0.0  # copy
+        scores[2] = 0.0
     if to == 'texture_channels':
-        scores[3] = 0.0  # copy
+        scores[3] = 0.0
     if to == 'texture_2d':
-        scores[4] = 0.0  # copy
+        scores[4] = 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 4
     to = e.to
     if to == 'row_major':
         dims = r.nchw(e.x)
         rows = dims[2] * dims[3]
         columns = dims[1]
-        t1 = columns if columns < rows else rows
-        scores[0] = 0.0  # copy
+        t = columns if rows > columns else rows
+        scores[0] = 0.0
         if rows % 4 == 0:
             if columns % 4 == 0:
-                scores[2] = float(4 if t1 >= 16 else -1)  # tiled
+                scores[2] = float(4 if t >= 16 else -1)
         if rows % 1 == 0:
             if columns % 1 == 0:
-                scores[3] = float(1 if t1 >= 8 else -1)  # tiled
+                scores[3] = float(1 if t >= 8 else -1)
     if to == 'texture_channels':
-        scores[1] = 0.0  # copy
+        scores[1] = 0.0
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 2
     to = e.to
     if to == 'row_major':
-        scores[0] = 0.0  # copy
+        scores[0] = 0.0
     if to == 'channels_last':
-        scores[1] = 0.0  # copy
+        scores[1] = 0.0
     return scores
 
 
 def _scores_4(e: r.Env) -> list[float]:
-    """The `when` and `score` functions of rival variants, fused for speed."""
     scores = [-r.inf] * 5
     to = e.to
     if to == 'row_major':
-        scores[0] = 0.0  # copy
+        scores[0] = 0.0
     if to == 'channels_last':
-        scores[1] = 0.0  # copy
+        scores[1] = 0.0
     if to == 'texture_width':
-        scores[2] = 0.0  # copy
+        scores[2] = 0.0
     if to == 'texture_channels':
-        scores[3] = 0.0  # copy
+        scores[3] = 0.0
     if to == 'texture_2d':
-        scores[4] = 0.0  # copy
+        scores[4] = 0.0
     return scores
 
 
@@ -89,15 +85,19 @@ def _copy_when_1(e: r.Env) -> bool:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.prod(y)
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.nchw(e.x), *r.nchw(y), t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), t),
     )
 
 
@@ -111,11 +111,14 @@ def _copy_when_3(e: r.Env) -> bool:
 
 def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.texels(y, 'texture_width')
-    t2 = r.prod(t1)
+    t = r.texels(y, 'texture_width')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.nchw(e.x), *r.nchw(y), *t1, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), *t, t_1),
     )
 
 
@@ -125,11 +128,14 @@ def _copy_when_4(e: r.Env) -> bool:
 
 def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.texels(y, 'texture_channels')
-    t2 = r.prod(t1)
+    t = r.texels(y, 'texture_channels')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.nchw(e.x), *r.nchw(y), *t1, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), *t, t_1),
     )
 
 
@@ -139,21 +145,27 @@ def _copy_when_5(e: r.Env) -> bool:
 
 def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.texels(y, 'texture_2d')
-    t2 = r.prod(t1)
+    t = r.texels(y, 'texture_2d')
+    t_1 = r.prod(t)
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.nchw(e.x), *r.nchw(y), *t1, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), *t, t_1),
     )
 
 
 def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y = e.y
-    t1 = r.prod(y)
-    t2 = (t1 + 3) // 4
+    t = r.prod(y)
+    t_1 = (t + 3) // 4
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (*r.nchw(e.x), *r.nchw(y), t1, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (*r.nchw(e.x), *r.nchw(y), t, t_1),
     )
 
 
@@ -173,7 +185,7 @@ def _tiled_score_1(e: r.Env) -> float:
     dims = r.nchw(e.x)
     rows = dims[1]
     columns = dims[2] * dims[3]
-    return float(4 if min(rows, columns) >= 16 else -1)
+    return float(float(4 if (columns if rows > columns else rows) >= 16 else -1))
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -184,11 +196,11 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[2] * dims[3]
     rows = dims[1]
-    t1 = dims[0]
-    batch_shape = (t1,)
+    t = dims[0]
+    batch_shape = (t,)
     batch_x = (rows * columns,)
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, t1),
+        ((columns + 63) // 64, (rows + 63) // 64, t),
         (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
@@ -209,7 +221,7 @@ def _tiled_score_2(e: r.Env) -> float:
     dims = r.nchw(e.x)
     rows = dims[1]
     columns = dims[2] * dims[3]
-    return float(1 if min(rows, columns) >= 8 else -1)
+    return float(float(1 if (columns if rows > columns else rows) >= 8 else -1))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -220,11 +232,11 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[2] * dims[3]
     rows = dims[1]
-    t1 = dims[0]
-    batch_shape = (t1,)
+    t = dims[0]
+    batch_shape = (t,)
     batch_x = (rows * columns,)
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, t1),
+        ((columns + 31) // 32, (rows + 31) // 32, t),
         (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
@@ -245,18 +257,18 @@ def _tiled_score_3(e: r.Env) -> float:
     dims = r.nchw(e.x)
     rows = dims[2] * dims[3]
     columns = dims[1]
-    return float(4 if min(rows, columns) >= 16 else -1)
+    return float(float(4 if (columns if rows > columns else rows) >= 16 else -1))
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[1]
     rows = dims[2] * dims[3]
-    t1 = dims[0]
-    batch_shape = (t1,)
+    t = dims[0]
+    batch_shape = (t,)
     batch_x = (rows * columns,)
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, t1),
+        ((columns + 63) // 64, (rows + 63) // 64, t),
         (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
@@ -277,18 +289,18 @@ def _tiled_score_4(e: r.Env) -> float:
     dims = r.nchw(e.x)
     rows = dims[2] * dims[3]
     columns = dims[1]
-    return float(1 if min(rows, columns) >= 8 else -1)
+    return float(float(1 if (columns if rows > columns else rows) >= 8 else -1))
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[1]
     rows = dims[2] * dims[3]
-    t1 = dims[0]
-    batch_shape = (t1,)
+    t = dims[0]
+    batch_shape = (t,)
     batch_x = (rows * columns,)
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, t1),
+        ((columns + 31) // 32, (rows + 31) // 32, t),
         (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
@@ -300,7 +312,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('to', 'enum', values=('row_major', 'channels_last', 'texture_width', 'texture_channels', 'texture_2d')),
+        r.Attr('to', 'enum', None, values=('row_major', 'channels_last', 'texture_width', 'texture_channels', 'texture_2d')),
     ),
     derive=_derive_1,
 )

@@ -9,23 +9,30 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.y)
+    t = r.prod(e.y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t1 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.H, e.W, e.k, e.upper, t1),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (e.H, e.W, e.k, e.upper, t),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t1 = r.prod(e.y)
-    t2 = (t1 + 3) // 4
+    t = r.prod(e.y)
+    t_1 = (t + 3) // 4
+    t_2 = workgroup[0]
+    t_3 = workgroup[1]
+    t_4 = workgroup[2]
     return r.Launch(
-        (-(-t2 // (workgroup[0] * workgroup[1] * workgroup[2])), 1, 1),
-        (e.H, e.W, e.k, e.upper, t1, t2),
+        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
+        (e.H, e.W, e.k, e.upper, t, t_1),
     )
 
 

@@ -6,12 +6,12 @@ from shaderloom.runtime import registry_v1 as r
 
 def _derive_1(e: r.Env) -> None:
     e.rank = len(e.x) + len(e.axes)
-    if not (all(tuple([-e.rank <= a_ and a_ < e.rank for a_ in e.axes]))):
+    if not all([-e.rank <= a_ and a_ < e.rank for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, rank=e.rank)
     e.added = tuple([a_ % e.rank for a_ in e.axes])
-    if not (len(tuple([i_ for i_ in r.span(e.rank) if i_ in e.added])) == len(e.axes)):
+    if not len([i_ for i_ in r.span(e.rank) if i_ in e.added]) == len(e.axes):
         raise r.refusal('an axis is repeated', axes=e.axes, rank=e.rank, added=e.added)
-    e.sizes = tuple([1 if i_ in e.added else e.x[i_ - len(tuple([a_ for a_ in e.added if a_ < i_]))] for i_ in r.span(e.rank)])
+    e.sizes = tuple([1 if i_ in e.added else e.x[i_ - len([a_ for a_ in e.added if a_ < i_])] for i_ in r.span(e.rank)])
     e.y = e.sizes
 
 
@@ -22,7 +22,7 @@ OP = r.Op(
     ),
     outputs=(('y', 'dtype'),),
     attrs=(
-        r.Attr('axes', 'i32', max_length=6),
+        r.Attr('axes', 'i32', None, max_length=6),
     ),
     derive=_derive_1,
     view='x',

@@ -9,31 +9,33 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (min(256, e.device.max_workgroup_threads), 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a = e.a
-    _lead = e._lead
-    a_runs = r.broadcast_runs(a, _lead)
+    lead = e._lead
+    a_runs = r.broadcast_runs(a, lead)
     b = e.b
-    b_runs = r.broadcast_runs(b, _lead)
+    b_runs = r.broadcast_runs(b, lead)
     condition = e.condition
-    condition_runs = r.broadcast_runs(condition, _lead)
-    t1 = r.prod(condition)
-    t2 = r.prod(e.y)
-    condition_mode = 0 if t1 == t2 else 2 if t1 == 1 or condition_runs[0] % 4 == 0 else 1 if condition_runs[0] == 1 and condition_runs[1] % 4 == 0 else 3
-    t3 = r.prod(a)
-    a_mode = 0 if t3 == t2 else 2 if t3 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
-    t4 = r.prod(b)
-    b_mode = 0 if t4 == t2 else 2 if t4 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    condition_runs = r.broadcast_runs(condition, lead)
+    t = r.prod(condition)
+    t_1 = r.prod(e.y)
+    condition_mode = 0 if t == t_1 else 2 if t == 1 or condition_runs[0] % 4 == 0 else 1 if condition_runs[0] == 1 and condition_runs[1] % 4 == 0 else 3
+    t_2 = r.prod(a)
+    a_mode = 0 if t_2 == t_1 else 2 if t_2 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_3 = r.prod(b)
+    b_mode = 0 if t_3 == t_1 else 2 if t_3 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     condition_depth = 0 if condition_mode == 0 else len([i_ for i_ in (2, 5, 8) if condition_runs[i_] > 0])
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
-    t5 = (t2 + 3) // 4
+    t_4 = (t_1 + 3) // 4
+    t_5 = workgroup[0]
     return r.Launch(
-        (-(-t5 // (workgroup[0] * 2)), 1, 1),
-        (*a_runs, *b_runs, *condition_runs, t5),
+        (-(-t_4 // (t_5 * 2)), 1, 1),
+        (*a_runs, *b_runs, *condition_runs, t_4),
         (condition_mode, a_mode, b_mode, condition_depth, a_depth, b_depth),
     )
 

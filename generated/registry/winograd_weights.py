@@ -5,7 +5,7 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    e.blocks = r.ceil_div(e.O, e.block)
+    e.blocks = -(-e.O // e.block)
     e.channels = r.round_up(e.I, e.multiple)
     e.y = (e.blocks, e.channels, 16, e.block)
 

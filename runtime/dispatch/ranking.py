@@ -31,7 +31,7 @@ class Rivals:
         if (top := max(scores)) == -inf or isnan(sum(scores)):
             return None
         variant: Variant = self.variants[scores.index(top)]
-        return variant if variant.heeds is None or not incorrect(variant, call) else None
+        return variant if variant.reads is None or not incorrect(variant, call) else None
 
 
 def ranked(call: Call, variants: list[Variant]) -> list[Variant]:
@@ -44,7 +44,7 @@ def ranked(call: Call, variants: list[Variant]) -> list[Variant]:
                 if not test(env):
                     break
             else:
-                if variant.heeds is None or not incorrect(variant, call):
+                if variant.reads is None or not incorrect(variant, call):
                     correct.append(variant)
         except RULE_ERRORS:
             continue
@@ -68,14 +68,14 @@ def incorrect(variant: Variant, call: Call) -> str | None:
                 return f"`{text}` is false"
         except RULE_ERRORS as error:
             return f"`{text}` failed: {error}"
-    if variant.heeds is not None:
+    if variant.reads is not None:
         for operand, given in zip(call.op.inputs, call.inputs, strict=True):
-            if operand.optional and given is not None and operand.name not in variant.heeds:
+            if operand.optional and given is not None and operand.name not in variant.reads:
                 return f"it does not read `{operand.name}`"
         for attr in call.op.attrs:
             if (
                 attr.default not in (None, getattr(env, attr.name))
-                and attr.name not in variant.heeds
+                and attr.name not in variant.reads
             ):
                 return f"it does not read `{attr.name}`"
     return None

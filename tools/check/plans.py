@@ -153,17 +153,17 @@ class Planner:
         return {*(i.dtype for i in self.space.op.inputs), *(d for _, d in self.space.op.outputs)}
 
     def _fixed(self) -> Point:
-        """The attrs that the variant bakes in, and whatever an extension does not heed."""
+        """The attrs that the variant bakes in, and whatever an extension does not read."""
         op, variant = self.space.op, self.subject.variant
         fixed: Point = {}
         for attr in op.attrs:
             if attr.name in variant.axes:
                 value = variant.axes[attr.name]
                 fixed[attr.name] = tuple(value) if isinstance(value, list) else value
-        if variant.heeds is not None:
-            ignored = [a for a in op.attrs if a.name not in (*variant.heeds, *fixed)]
+        if variant.reads is not None:
+            ignored = [a for a in op.attrs if a.name not in (*variant.reads, *fixed)]
             fixed |= {attr.name: attr.default for attr in ignored if attr.default is not None}
-            unread = [i.name for i in op.inputs if i.optional and i.name not in variant.heeds]
+            unread = [i.name for i in op.inputs if i.optional and i.name not in variant.reads]
             fixed |= {f"has_{name}": False for name in unread}
         return fixed
 

@@ -10,6 +10,8 @@ from typing import Any
 from shaderloom.codegen.compilers import binaries, shaderc
 from shaderloom.codegen.emit.python import registry
 from shaderloom.codegen.errors import BuildError
+from shaderloom.codegen.package.built import Built
+from shaderloom.codegen.package.describe import describe
 from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.codegen.shader.render import finish_steps, render_steps
 from shaderloom.codegen.spec import candidates, variants
@@ -132,7 +134,7 @@ class Catalog:
             except BuildError as error:
                 yield model.name, error.problems[0].cause
             else:
-                _write(out, registry.Built(model, shaders, done, prospect.sibling.variant.basis))
+                _write(out, Built(model, shaders, done, prospect.sibling.variant.basis))
 
 
 def apart(a: Mapping[str, Any], b: Mapping[str, Any]) -> int:
@@ -155,9 +157,9 @@ def _prospects(shipped: Sequence[Subject]) -> Iterator[Prospect]:
                 yield Prospect(min(kin, key=lambda s: apart(fixed, s.variant.axes)), axes)
 
 
-def _write(out: Path, built: registry.Built) -> None:
+def _write(out: Path, built: Built) -> None:
     model = built.variant
-    rules = registry.op_module(model.signature, [built], [model.signature.spec.document.path.name])
+    rules = registry.op_module(describe(model.signature, [built]), variants_only=True)
     files = {stored.RULES: rules.encode()}
     for shader, binary in zip(built.shaders, built.binaries, strict=True):
         files[f"{shader.source.name}.glsl"] = binary.glsl.encode()

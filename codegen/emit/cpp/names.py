@@ -57,7 +57,7 @@ class _Cpp(Speller):
     def real(self, number: float) -> str:
         if math.isfinite(number):
             return repr(number)
-        return "kNan" if math.isnan(number) else "-" * (number < 0) + "kInfinity"
+        return "kNan" if math.isnan(number) else "-kInfinity" if number < 0 else "kInfinity"
 
     def name(self, name: str) -> str:
         return "e.lead" if name == "..." else f"e.{name}_"

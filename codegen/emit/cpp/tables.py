@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 
 from shaderloom.codegen import model
+from shaderloom.codegen.emit.sharing import shared
 from shaderloom.codegen.emit.spelling import Definitions, indent, plain
-from shaderloom.codegen.package.export.tuning import family
 from shaderloom.runtime.formats import DTYPES
 
 from .names import dtype, spell, string, type_of
@@ -22,17 +22,37 @@ def spirv_of(step: model.Step) -> str:
 
 
 def tables(op: model.Op, library: model.Library) -> str:
-    return _Tables(op, library).text()
+    return _Tables(shared(op), library).text()
 
 
 def _braces(*fields: object) -> str:
     return "{" + ", ".join(spell(f) if isinstance(f, bool) else str(f) for f in fields) + "}"
 
 
+def _locals(lets: model.Lets) -> list[str]:
+    return [f"[[maybe_unused]] const auto& {spell.local(n)} = {spell(v)};" for n, v in lets]
+
+
+def _scores(block: model.ScoreBlock) -> list[str]:
+    lines = _locals(block.let)
+    lines += [f"scores[{place}] = {spell(score)};" for place, score in block.scores]
+    for inner in block.blocks:
+        lines.append(f"if ({spell(inner.test)}) {{\n{indent(_scores(inner))}}}")
+    return lines
+
+
 class _Tables:
     def __init__(self, op: model.Op, library: model.Library) -> None:
-        self.op, self.library, self.shared = op, library, Definitions()
+        self.op, self.library, self.definitions = op, library, Definitions()
         self.inputs = [operand.name for operand in op.inputs]
+        self.places: dict[str, tuple[str, int]] = {}  # each variant's group function and place
+        for group in op.score_groups:
+            lines = [
+                f"List<double> scores({len(group.variants)}, -kInfinity);",
+                *_scores(group.block),
+            ]
+            function = self._function("scores", "List<double>", (), *lines, "return scores;")
+            self.places |= {name: (function, place) for place, name in enumerate(group.variants)}
 
     def text(self) -> str:
         op = self.op
@@ -56,7 +76,7 @@ class _Tables:
         parts = [
             f"namespace {namespace_of(op.name)} {{\nnamespace {{",
             f"struct Env : Call {{\n{indent(fields)}}};",
-            *self.shared.texts(),
+            *self.definitions.texts(),
             "}  // namespace",
             f"const Op op = {table};",
             f"}}  // namespace {namespace_of(op.name)}",
@@ -66,16 +86,21 @@ class _Tables:
     def _table(self, stem: str, kind: str, items: Iterable[str], *, short: bool = False) -> str:
         items = list(items)
         rows = ", ".join(items) if short else "\n" + indent(f"{item}," for item in items)
-        return self.shared.add(stem, f"constexpr {kind} ", f"[] = {{{rows}}};") if items else "{}"
+        return (
+            self.definitions.add(stem, f"constexpr {kind} ", f"[] = {{{rows}}};") if items else "{}"
+        )
 
     def _words(self, stem: str, words: Iterable[str]) -> str:
         return self._table(stem, "const char*", map(string, words), short=True)
 
     def _function(self, stem: str, result: str, lets: model.Lets, *lines: str) -> str:
-        body = [f"[[maybe_unused]] const auto {spell.local(n)} = {spell(v)};" for n, v in lets]
-        body = ["[[maybe_unused]] const Env& e = static_cast<const Env&>(call);", *body, *lines]
-        head = "const Call& call" + ", Launch& launch" * (stem == "launch")
-        return self.shared.add(stem, f"{result} ", f"({head}) {{\n{indent(body)}}}")
+        body = [
+            "[[maybe_unused]] const Env& e = static_cast<const Env&>(call);",
+            *_locals(lets),
+            *lines,
+        ]
+        head = "const Call& call, Launch& launch" if stem == "launch" else "const Call& call"
+        return self.definitions.add(stem, f"{result} ", f"({head}) {{\n{indent(body)}}}")
 
     def _rule(self, stem: str, result: str, rule: model.Rule) -> str:
         return self._function(stem, result, rule.let, f"return {spell(rule.value)};")
@@ -112,8 +137,10 @@ class _Tables:
         lines = ["Env& e = static_cast<Env&>(call);"]
         lines += [f"r::read(e.attrs[{i}], {spell(attr.name)});" for i, attr in enumerate(op.attrs)]
         for i, operand in enumerate(op.inputs):
-            lines.append(f"{spell(operand.name)} = e.shape{'s' * operand.variadic}({i});")
-            lines += [f"{spell(f'has_{operand.name}')} = e.has({i});"] * operand.optional
+            getter = "shapes" if operand.variadic else "shape"
+            lines.append(f"{spell(operand.name)} = e.{getter}({i});")
+            if operand.optional:
+                lines.append(f"{spell(f'has_{operand.name}')} = e.has({i});")
         dims = dict.fromkeys(d for operand in op.inputs for d in operand.dims if isinstance(d, str))
         lines += [f"{spell(dim)} = e.dim({string(dim)});" for dim in dims]
         for stage in op.derive:
@@ -122,11 +149,12 @@ class _Tables:
                 message = [f"Refusal({string(stage.message)})"]
                 for i, name in enumerate(stage.show):
                     message += [f'"{", " if i else " ("}{name} = "', f"r::text({spell(name)})"]
-                message += ['")"'] * bool(stage.show)
+                if stage.show:
+                    message.append('")"')
                 lines.append(f"if ({spell(('not', stage.test))}) return {' + '.join(message)};")
         lines += [f"e.outputs.push_back({spell(output.name)});" for output in op.outputs]
         body = indent([*lines, "return {};"])
-        return self.shared.add("derive", "Refusal ", f"(Call& call) {{\n{body}}}")
+        return self.definitions.add("derive", "Refusal ", f"(Call& call) {{\n{body}}}")
 
     def _variant(self, variant: model.Variant) -> str:
         operands = [*self.inputs, *(output.name for output in self.op.outputs)]
@@ -152,10 +180,11 @@ class _Tables:
             features,
             variant.tuned_only,
             variant.extension,
-            variant.heeds is not None,
-            self._words("heeds", variant.heeds or ()),
+            variant.reads is not None,
+            self._words("reads", variant.reads or ()),
             self._table("conditions", "Condition", when),
             self._rule("score", "double", variant.score),
+            *self.places.get(variant.name, ("nullptr", 0)),
             self._table("prepacks", "Packing", map(self._prepack, variant.prepack)),
             self._table("scratch", "Scratch", scratch),
             self._table("stages", "Stage", (self._stage(step, features) for step in variant.steps)),
@@ -168,7 +197,7 @@ class _Tables:
         names = [variant.name for variant in self.op.variants]
         return _braces(
             string(entry.device),
-            string(family(self.op, entry) or ""),
+            string(self.op.tuning_family(entry) or ""),
             self._table("sizes", "std::int64_t", sizes, short=True),
             string(entry.default),
             names.index(entry.variant) if entry.variant else -1,

@@ -7,9 +7,9 @@ from typing import Any
 
 from shaderloom.codegen import model
 from shaderloom.codegen.emit import formats
+from shaderloom.codegen.emit.sharing import shared
 from shaderloom.codegen.emit.spelling import BANNER, Definitions, Speller, indent, plain, support
 from shaderloom.codegen.files import MARK
-from shaderloom.codegen.package.export.tuning import family
 
 _TYPES = {"f32": "number", "i32": "number", "u32": "number", "bool": "boolean"}
 _PUBLIC = ("webgpu.js", "webgpu.d.ts", "types.d.ts")
@@ -52,7 +52,7 @@ def files(library: model.Library) -> dict[str, str]:
     texts["dispatch/formats.js"] = formats.js_module()
     texts["dispatch/formats.d.ts"] = formats.js_types()
     for op in library.ops:
-        texts[f"ops/{op.name}.js"] = _Module(op, library).text()
+        texts[f"ops/{op.name}.js"] = _Module(shared(op), library).text()
         texts[f"ops/{op.name}.d.ts"] = _declarations(op)
     index = "".join(f'export * as {op.name} from "./ops/{op.name}.js";\n' for op in library.ops)
     texts["index.js"] = BANNER + index
@@ -90,10 +90,30 @@ def _template(text: str) -> str:
     return "`" + escaped.replace("\r", "\\r") + "`"
 
 
+def _locals(lets: model.Lets) -> list[str]:
+    return [f"const {_spell.local(name)} = {_spell(value)};" for name, value in lets]
+
+
+def _scores(block: model.ScoreBlock) -> list[str]:
+    lines = _locals(block.let)
+    lines += [f"scores[{place}] = {_spell(score)};" for place, score in block.scores]
+    for inner in block.blocks:
+        lines.append(f"if ({_spell(inner.test)}) {{\n{indent(_scores(inner))}}}")
+    return lines
+
+
 class _Module:
     def __init__(self, op: model.Op, library: model.Library) -> None:
         self.op, self.library = op, library
-        self.shared, self.imports = Definitions(), set[str]()
+        self.definitions, self.imports = Definitions(), set[str]()
+        self.places: dict[str, dict[str, str]] = {}  # each variant's group function and place
+        for group in op.score_groups:
+            lines = [f"const scores = Array({len(group.variants)}).fill(-Infinity);"]
+            function = self._function(
+                "scores", "e", (), *lines, *_scores(group.block), "return scores;"
+            )
+            for place, name in enumerate(group.variants):
+                self.places[name] = {"scores": function, "place": str(place)}
 
     def text(self) -> str:
         op = self.op
@@ -125,7 +145,7 @@ class _Module:
             for variant in op.variants
             for step in variant.steps
         ]
-        parts = ["\n".join(head), select, *sources, *self.shared.texts()]
+        parts = ["\n".join(head), select, *sources, *self.definitions.texts()]
         return BANNER + "\n\n".join([*parts, f"export const _op = {table};"]) + "\n"
 
     def _other(self, name: str) -> str:
@@ -136,15 +156,16 @@ class _Module:
         return f"() => op_{name}"
 
     def _function(self, stem: str, head: str, lets: model.Lets, *lines: str) -> str:
-        first = [f"const {_spell.local(name)} = {_spell(value)};" for name, value in lets]
-        return self.shared.add(stem, "function ", f"({head}) {{\n{indent([*first, *lines])}}}")
+        return self.definitions.add(
+            stem, "function ", f"({head}) {{\n{indent([*_locals(lets), *lines])}}}"
+        )
 
     def _rule(self, stem: str, rule: model.Rule) -> str:
         return self._function(stem, "e", rule.let, f"return {_spell(rule.value)};")
 
     def _table(self, stem: str, items: Iterable[str]) -> str | None:
         listed = _block("[", items, "]")
-        return None if listed == "[]" else self.shared.add(stem, "const ", f" = {listed};")
+        return None if listed == "[]" else self.definitions.add(stem, "const ", f" = {listed};")
 
     def _derive(self) -> str:
         lines = []
@@ -152,7 +173,7 @@ class _Module:
             lines += [f"{_spell(name)} = {_spell(value)};" for name, value in stage.let]
             if stage.test is not None:
                 shown = ", ".join(f"{name} = ${{r.text({_spell(name)})}}" for name in stage.show)
-                message = _value(stage.message) + f" + ` ({shown})`" * bool(shown)
+                message = _value(stage.message) + (f" + ` ({shown})`" if shown else "")
                 lines.append(f"if ({_spell(('not', stage.test))}) return {message};")
         return self._function("derive", "e", (), *lines)
 
@@ -175,9 +196,10 @@ class _Module:
                 "features": _value(variant.requires) if variant.requires else None,
                 "tuned_only": "true" if variant.tuned_only else None,
                 "extension": "true" if variant.extension else None,
-                "heeds": None if variant.heeds is None else _value(variant.heeds),
+                "reads": None if variant.reads is None else _value(variant.reads),
                 "when": self._table("conditions", when),
                 "score": self._rule("score", variant.score),
+                **self.places.get(variant.name, {}),
                 "prepack": self._table("prepacks", map(self._prepack, variant.prepack)),
                 "scratch": self._table("scratch", scratch),
                 "faults": _value(variant.faults) if variant.faults else None,
@@ -188,7 +210,7 @@ class _Module:
     def _tuned(self, entry: model.Tuned) -> str:
         fields = {
             "device": entry.device,
-            "family": family(self.op, entry),
+            "family": self.op.tuning_family(entry),
             "sizes": tuple(size for tensor in entry.tensors for size in tensor.shape),
             "default": entry.default,
             "variant": entry.variant,

@@ -1,11 +1,14 @@
-"""Specs to the typed, documented functions of a generated package."""
+"""The model as the typed, documented functions of a generated package."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from shaderloom.codegen.spec import schema
+from shaderloom.codegen import model
+from shaderloom.runtime.formats import DTYPES
 
-from .registry import IMPORT, banner, default_of, literal
+from .registry import IMPORT, banner
+from .spelling import literal, tuple_of
 
 _TYPES = {"f32": "float", "i32": "int", "u32": "int", "bool": "bool"}
 _VARIANT = "A variant to force: its name, its key, or a pattern with `*`. The best by default."
@@ -13,13 +16,13 @@ _VARIANT = "A variant to force: its name, its key, or a pattern with `*`. The be
 
 def package_module() -> str:
     return (
-        f'{banner("")}"""A library of compute kernels. Call them through `ops`."""\n\n'
+        f'{banner()}"""A library of compute kernels. Call them through `ops`."""\n\n'
         "from . import ops\nfrom .registry import LIBRARY\n\n"
         '__all__ = ["LIBRARY", "ops"]\n'
     )
 
 
-def ops_module(ops: Sequence[schema.Op]) -> str:
+def ops_module(ops: Sequence[model.Op]) -> str:
     functions = [_function(op) for op in ops]
     signatures = "".join(function.partition('"""')[0] for function in functions)
     standard = [
@@ -27,33 +30,34 @@ def ops_module(ops: Sequence[schema.Op]) -> str:
         for module, name in (("collections.abc", "Sequence"), ("typing", "Literal"))
         if f"{name}[" in signatures
     ]
-    names = "".join(f"    {op.op!r},\n" for op in ops)
+    names = "".join(f"    {op.name!r},\n" for op in ops)
     parts = [
-        f'{banner("")}"""Each op runs at once on tensors, or joins a graph on its values."""\n',
+        f'{banner()}"""Each op runs at once on tensors, or joins a graph on its values."""\n',
         "".join(standard),
-        f"{IMPORT.replace(' as r', ' as _r')}\n" * bool(ops),
-        "from .registry import LIBRARY as _LIBRARY\n" * bool(ops),
+        f"{IMPORT.replace(' as r', ' as _r')}\n" if ops else "",
+        "from .registry import LIBRARY as _LIBRARY\n" if ops else "",
         f"__all__ = [\n{names}]\n" if ops else "",
         *(f"\n{function}" for function in functions),
     ]
     return "\n".join(part for part in parts if part)
 
 
-def _function(op: schema.Op) -> str:
-    operands = {name: _input_type(model) for name, model in op.inputs.items()}
-    parameters = [f"{n}: {operands[n]}" for n, model in op.inputs.items() if not model.optional]
-    parameters += [f"{n}: {_attr_type(a)}" for n, a in op.attrs.items() if a.default is None]
-    parameters += [f"{n}: _r.T | None = None" for n, model in op.inputs.items() if model.optional]
+def _function(op: model.Op) -> str:
+    parameters = [f"{i.name}: {_input_type(i)}" for i in op.inputs if not i.optional]
+    parameters += [f"{a.name}: {_attr_type(a)}" for a in op.attrs if a.default is None]
+    parameters += [f"{i.name}: _r.T | None = None" for i in op.inputs if i.optional]
     keywords = [
-        f"{name}: {_attr_type(attr)} = {literal(default_of(attr))}"
-        for name, attr in op.attrs.items()
+        f"{attr.name}: {_attr_type(attr)} = {literal(attr.default)}"
+        for attr in op.attrs
         if attr.default is not None
     ]
-    keywords += ["variant: str | int | None = None"] * (op.view is None)
-    parameters += ["*", *keywords] if keywords else []
+    if op.view is None:
+        keywords.append("variant: str | int | None = None")
+    if keywords:
+        parameters += ["*", *keywords]
 
-    inputs, attrs = (f"({', '.join(ns)}{',' * (len(ns) == 1)})" for ns in (op.inputs, op.attrs))
-    call = f"_r.call(_LIBRARY, {op.op!r}, {inputs}, {attrs}, {'None' if op.view else 'variant'})"
+    inputs, attrs = tuple_of(i.name for i in op.inputs), tuple_of(a.name for a in op.attrs)
+    call = f"_r.call(_LIBRARY, {op.name!r}, {inputs}, {attrs}, {'None' if op.view else 'variant'})"
     if len(op.outputs) == 1:
         returns, body = "_r.T", [f"return {call}[0]"]
     elif op.outputs:
@@ -63,21 +67,21 @@ def _function(op: schema.Op) -> str:
     else:
         returns, body = "None", [call]
     doc = "\n".join(_docstring(op))
-    lines = [f"def {op.op}(", *(f"    {p}," for p in parameters), f") -> {returns}:"]
+    lines = [f"def {op.name}(", *(f"    {p}," for p in parameters), f") -> {returns}:"]
     return "\n".join([*lines, textwrap.indent("\n".join([f'"""{doc}\n"""', *body]), "    ")]) + "\n"
 
 
-def _input_type(model: schema.Input) -> str:
-    if model.variadic:
+def _input_type(operand: model.Input) -> str:
+    if operand.variadic:
         return "Sequence[_r.T]"
-    return "_r.T | float" if model.broadcast and model.shape == ["..."] else "_r.T"
+    return "_r.T | float" if operand.broadcast and operand.pattern == "..." else "_r.T"
 
 
-def _attr_type(attr: schema.Attr) -> str:
+def _attr_type(attr: model.Attr) -> str:
     if attr.values:
         return f"Literal[{', '.join(map(repr, attr.values))}]"
     kind = _TYPES[attr.type]
-    return f"{kind} | Sequence[{kind}]" if attr.capacity else kind
+    return f"{kind} | Sequence[{kind}]" if attr.length or attr.max_length else kind
 
 
 def _escape(text: str) -> str:
@@ -92,23 +96,28 @@ def _wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
     ) or [""]
 
 
-def _docstring(op: schema.Op) -> Iterator[str]:
-    for line in (op.doc.strip() or f"Run `{op.op}`.").split("\n"):
-        yield from _wrapped(line)
-    arguments = {name: _describe(model) for name, model in op.inputs.items()}
-    arguments |= {
-        name: attr.doc or f"A value of type {attr.type}." for name, attr in op.attrs.items()
-    }
-    arguments |= {} if op.view else {"variant": _VARIANT}
-    results = {name: _describe(model) for name, model in op.outputs.items()}
+def _docstring(op: model.Op) -> Iterator[str]:
+    # A line is joined to the one before, unless either is blank or it is indented or a list's item.
+    for paragraph in re.sub(r"(?<=\S)\n(?![\s*-])", " ", op.doc or f"Run `{op.name}`.").split("\n"):
+        yield from _wrapped(paragraph)
+    arguments = {operand.name: _describe(operand) for operand in op.inputs}
+    arguments |= {attr.name: attr.doc for attr in op.attrs if attr.doc}
+    if op.view is None:
+        arguments["variant"] = _VARIANT
+    results = {output.name: _describe(output) for output in op.outputs}
     for title, entries in (("Args", arguments), ("Returns", results)):
-        yield from ("", f"{title}:") if entries else ()
+        if entries:
+            yield from ("", f"{title}:")
         for name, text in entries.items():
             yield from _wrapped(f"{name}: {' '.join(text.split())}", " " * 4, " " * 8)
 
 
-def _describe(model: schema.Output) -> str:
-    facts = [f"Shape [{', '.join(model.shape)}]", *[model.dtype] * (model.dtype in schema.DTYPES)]
-    if isinstance(model, schema.Input):
-        facts += ["broadcast"] * model.broadcast + ["updated in place"] * model.update
-    return f"{', '.join(facts)}. {model.doc}"
+def _describe(operand: model.Input | model.Output) -> str:
+    facts = [f"Shape [{operand.pattern}]"]
+    if operand.dtype in DTYPES:
+        facts.append(operand.dtype)
+    if isinstance(operand, model.Input) and operand.broadcast:
+        facts.append("broadcast")
+    if isinstance(operand, model.Input) and operand.update:
+        facts.append("updated in place")
+    return f"{', '.join(facts)}. {operand.doc}"

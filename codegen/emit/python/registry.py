@@ -1,91 +1,42 @@
-"""Built variants to the registry: one Python module for each op, with its rules compiled."""
+"""The model as a package's registry: a Python module for each op, with its rules as functions."""
 
-import ast
-import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from shaderloom.codegen import expressions as x
-from shaderloom.codegen.compilers.binaries import Binary
-from shaderloom.codegen.expressions import Expr
+from shaderloom.codegen import model
+from shaderloom.codegen.emit.sharing import shared
+from shaderloom.codegen.emit.spelling import Definitions
 from shaderloom.codegen.files import MARK, shown
-from shaderloom.codegen.shader.source import Shader
-from shaderloom.codegen.spec import schema
-from shaderloom.codegen.spec.scopes import Scope, Symbol
-from shaderloom.codegen.spec.signatures import Signature, has_lead
-from shaderloom.codegen.spec.variants import Variant
 
-from . import streamlining
-from .streamlining import Rule, Standing
+from .spelling import Speller, literal, local, tuple_of
 
 IMPORT = "from shaderloom.runtime import registry_v1 as r"
 
-_BUILTINS = ("abs", "all", "any", "float", "int", "len", "max", "min", "sum")
-_RENAMED = {"range": "span", "sorted": "ordered"}
-_FUSED = '"""The `when` and `score` functions of rival variants, fused for speed."""'
 
-
-@dataclass(frozen=True)
-class Built:
-    variant: Variant
-    shaders: tuple[Shader, ...]
-    binaries: tuple[Binary, ...]
-    sibling: int = 0  # for a candidate of tuning, the basis of a variant that is shipped
-
-    @cached_property
-    def key(self) -> int:
-        return key_of(self.variant.name, self.binaries)
-
-    @property
-    def requires(self) -> tuple[str, ...]:
-        return tuple(sorted({name for shader in self.shaders for name in shader.requires}))
-
-    @property
-    def basis(self) -> int:
-        """A digest of the source and rules that this variant shares with those not shipped."""
-        model, op = self.variant.model, self.variant.signature.spec.op
-        if self.sibling or not model.tune.keys() - {"workgroup"}:
-            return self.sibling
-        kernel = model.model_dump_json(
-            exclude={"axes", "check", "doc", "score", "tune"}, exclude_defaults=True
-        )
-        names = {"inputs", "outputs", "attrs", "values", "assertions"}
-        text = f"{self.key}{kernel}{op.model_dump_json(include=names, exclude_defaults=True)}"
-        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
-
-
-def key_of(name: str, binaries: Iterable[Binary]) -> int:
-    """64 bits of a digest of a name and the final source in every language."""
-    texts = [name, *(text for binary in binaries for text in (binary.wgsl or "", binary.glsl))]
-    return int.from_bytes(hashlib.blake2b("\0".join(texts).encode(), digest_size=8).digest())
-
-
-def banner(what: str) -> str:
-    return f"# {MARK}{f' from {what}' if what else ''}. Do not edit.\n"
-
-
-def index_module(ops: Sequence[str], extends: Sequence[str], bundled: bool) -> str:
-    fields = ["package=__name__.rpartition('.')[0]", "folder=__path__[0]", _listing("ops", ops)]
-    fields += [_listing("extends", extends)] * bool(extends)
-    fields += ["bundled=True"] if bundled else []
-    library = _block("LIBRARY = r.Library(", fields, ")")
-    return f'{banner("")}"""The ops that have a module here."""\n\n{IMPORT}\n\n{library}\n'
-
-
-def op_module(signature: Signature, built: Sequence[Built], sources: Sequence[str]) -> str:
-    """An op's module. That of an extension, or of a candidate of tuning, has only `VARIANTS`."""
-    module = _Module()
-    parts = (
-        [] if signature.spec.extends or any(b.sibling for b in built) else [module.op(signature)]
-    )
-    module.rank(signature, built)
-    variants = _block("VARIANTS: tuple[r.Variant, ...] = (", map(module.variant, built), ")")
-    functions = [f"def {name}{text}" for text, name in module.functions.items()]
+def banner(sources: Iterable[str] = ()) -> str:
     origin = ", ".join(map(shown, sources))
-    head = f'{banner(origin)}"""The registry of `{signature.spec.name}`."""\n\n{IMPORT}'
-    return "\n\n\n".join([head, *functions, "\n\n".join([*parts, variants])]) + "\n"
+    return f"# {MARK}{f' from {origin}' if origin else ''}. Do not edit.\n"
+
+
+def index_module(ops: Sequence[str], extends: Sequence[str], *, bundled: bool) -> str:
+    fields = [
+        "package=__name__.rpartition('.')[0]",
+        "folder=__path__[0]",
+        _block("ops=(", map(repr, ops), ")"),
+        *_listed("extends", map(repr, extends)),
+        *_keywords(bundled=bundled),
+    ]
+    library = _block("LIBRARY = r.Library(", fields, ")")
+    return f'{banner()}"""The ops that have a module here."""\n\n{IMPORT}\n\n{library}\n'
+
+
+def op_module(op: model.Op, *, variants_only: bool = False) -> str:
+    """An extension, or a candidate of tuning, has `variants_only`: its `OP` is elsewhere."""
+    module = _Module(shared(op))
+    tables = [] if variants_only else [module.signature()]
+    tables.append(module.variants())
+    head = f'{banner(op.spec_files)}"""The registry of `{op.name}`."""\n\n{IMPORT}'
+    return "\n\n\n".join([head, *module.functions.texts(), "\n\n".join(tables)]) + "\n"
 
 
 def _block(opening: str, items: Iterable[str], closing: str) -> str:
@@ -93,323 +44,201 @@ def _block(opening: str, items: Iterable[str], closing: str) -> str:
     return "\n".join([opening, *lines, closing]) if lines else opening + closing
 
 
-def _listing(name: str, words: Sequence[str]) -> str:
-    return _block(f"{name}=(", map(repr, words), ")")
-
-
-def _tuple(items: Iterable[str]) -> str:
+def _listed(name: str, items: Iterable[str]) -> list[str]:
+    """A keyword argument with an item to a line, or none if there are no items."""
     items = list(items)
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return [_block(f"{name}=(", items, ")")] if items else []
 
 
-def _keywords(**fields: Any) -> str:
-    """The fields that are not at their defaults."""
-    skipped = (None, False, ())
-    return "".join(
-        f", {name}={literal(value)}"
-        for name, value in fields.items()
-        if not any(value is default for default in skipped)
+def _keywords(**fields: Any) -> list[str]:
+    """Keyword arguments for the fields that are not None, False or empty."""
+    given = {k: v for k, v in fields.items() if v is not False and v not in (None, (), "")}
+    return [f"{name}={literal(value)}" for name, value in given.items()]
+
+
+def _call(kind: str, *arguments: Any, **fields: Any) -> str:
+    return f"r.{kind}({', '.join([*map(literal, arguments), *_keywords(**fields)])})"
+
+
+def _input(operand: model.Input) -> str:
+    return _call(
+        "Input",
+        operand.name,
+        operand.pattern,
+        operand.dims,
+        lead=operand.lead,
+        dtype=None if operand.dtype == "dtype" else operand.dtype,
+        optional=operand.optional,
+        variadic=operand.variadic,
+        broadcast=operand.broadcast,
+        update=operand.update,
+        independent=operand.independent,
     )
 
 
-class _Python(ast.NodeVisitor):
-    """Spells an expression as Python. The op's names live on `e`, a kernel's are local."""
+def _attr(attr: model.Attr) -> str:
+    return _call(
+        "Attr",
+        attr.name,
+        attr.type,
+        attr.default,
+        values=attr.values,
+        length=attr.length,
+        max_length=attr.max_length,
+        min=attr.min,
+        max=attr.max,
+    )
 
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
 
-    def __call__(self, expr: Expr) -> str:
-        return ast.unparse(self.visit(expr.node))
-
-    def name(self, name: str) -> str:
-        if name == "workgroup" or (name not in self.scope and name != "_lead"):
-            return name
-        if name == "_lead" or not self.scope.symbol(name).local:
-            return f"e.{name}"
-        return f"{name}_" if name in ("e", "r", "l", "I", "O", "tuple", *_BUILTINS) else name
-
-    def generic_visit(self, node: ast.AST) -> Any:
-        fields = {}
-        for name, value in ast.iter_fields(node):
-            if isinstance(value, list):
-                fields[name] = [self.visit(item) for item in value]
-            else:
-                fields[name] = self.visit(value) if isinstance(value, ast.AST) else value
-        return type(node)(**fields)
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Name(self.name(node.id))
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        function = node.func
-        if isinstance(function, ast.Name) and function.id not in _BUILTINS:
-            function = ast.Name(f"r.{_RENAMED.get(function.id, function.id)}")
-        return ast.Call(function, [self.visit(arg) for arg in node.args], [])
-
-    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
-        return ast.Call(ast.Name("tuple"), [self.generic_visit(node)], [])
+def _binding(binding: model.Binding) -> str:
+    return _call(
+        "Binding",
+        binding.binding,
+        binding.operand,
+        binding.dtype,
+        texture=binding.texture,
+        writable=binding.writable,
+    )
 
 
 class _Module:
-    def __init__(self) -> None:
-        self.functions: dict[str, str] = {}  # variants whose rules read alike share them
-        self.counts: dict[str, int] = {}
-        self.rivals: dict[str, tuple[str, int]] = {}  # by a variant's name
+    def __init__(self, op: model.Op) -> None:
+        self.op, self.spell, self.functions = op, Speller(op.names), Definitions()
 
-    def function(self, stem: str, head: str, lines: Iterable[str]) -> str:
-        text = f"{head}:\n" + "\n".join(f"    {line}" for line in lines)
-        if text not in self.functions:
-            self.counts[stem] = self.counts.get(stem, 0) + 1
-            self.functions[text] = f"_{stem}_{self.counts[stem]}"
-        return self.functions[text]
+    def _function(self, stem: str, head: str, lines: Iterable[str]) -> str:
+        body = "\n".join(lines).replace("\n", "\n    ")
+        return self.functions.add(f"_{stem}", "def ", f"{head}:\n    {body}")
 
-    def rule(self, stem: str, head: str, scope: Scope, reads: Iterable[Expr], result: str) -> str:
-        """A function that reads as the spec does."""
-        lines = [f"{name} = {text}" for name, text in _rule(scope, reads, result).values]
-        return self.function(stem, head, [*lines, f"return {result}"])
+    def _assignments(self, let: model.Lets) -> list[str]:
+        return [f"{local(name)} = {self.spell(value)}" for name, value in let]
 
-    def quick(self, stem: str, head: str, scope: Scope, reads: Iterable[Expr], result: str) -> str:
-        """A function that runs for each new shape."""
-        return self.function(stem, head, _streamlined(_rule(scope, reads, result)))
+    def _rule(self, stem: str, rule: model.Rule, returns: str, convert: str = "") -> str:
+        """`convert` is for a type checker, to which every name of `e` is of any type."""
+        result = self.spell(rule.value)
+        lines = self._assignments(rule.let)
+        lines.append(f"return {convert}({result})" if convert else f"return {result}")
+        return self._function(stem, f"(e: r.Env) -> {returns}", lines)
 
-    def rank(self, signature: Signature, built: Sequence[Built]) -> None:
-        """Give the variants that compete for the same calls one function for all their scores."""
-        op, groups = signature.spec.op, dict[tuple[Any, ...], list[Built]]()
-        words = (name for name, attr in op.attrs.items() if set(attr.values) & set(schema.DTYPES))
-        names = ["layout", *(model.dtype for model in op.inputs.values()), *words]
-        for each in built:
-            key = tuple(repr(each.variant.axes.get(name)) for name in names)
-            groups.setdefault(key, []).append(each)
-        for group in groups.values():
-            usual = set.intersection(*(set(each.requires) for each in group))
-            lines = len(group) > 1 and streamlining.scores([_standing(b, usual) for b in group])
-            if lines:
-                function = self.function("scores", "(e: r.Env) -> list[float]", [_FUSED, *lines])
-                self.rivals |= {b.variant.name: (function, i) for i, b in enumerate(group)}
-
-    def op(self, signature: Signature) -> str:
-        op = signature.spec.op
-        inputs = [
-            f"r.Input({name!r}, {', '.join(model.shape)!r}, {signature.dims[name]!r}"
-            + _keywords(lead=has_lead(model), dtype=None if model.dtype == "dtype" else model.dtype)
-            + _keywords(optional=model.optional, variadic=model.variadic)
-            + _keywords(broadcast=model.broadcast, update=model.update)
-            + _keywords(independent=model.independent)
-            + ")"
-            for name, model in op.inputs.items()
+    def signature(self) -> str:
+        op = self.op
+        fields = [
+            f"name={op.name!r}",
+            _block("inputs=(", map(_input, op.inputs), ")"),
+            f"outputs={tuple((output.name, output.dtype) for output in op.outputs)!r}",
+            _block("attrs=(", map(_attr, op.attrs), ")"),
+            f"derive={self._derive()}",
+            *_keywords(prefer=op.prefer, view=op.view),
+            *_listed("fuse", (_call("Fuse", **vars(rule)) for rule in op.fuse)),
         ]
-        attrs = [
-            f"r.Attr({name!r}, {attr.type!r}"
-            + ("" if attr.default is None else f", {literal(default_of(attr))}")
-            + _keywords(values=tuple(attr.values) or None, length=attr.length)
-            + _keywords(max_length=attr.max_length, min=attr.min, max=attr.max)
-            + ")"
-            for name, attr in op.attrs.items()
-        ]
-        outputs = tuple((name, model.dtype) for name, model in op.outputs.items())
-        fields = [f"name={op.op!r}", _block("inputs=(", inputs, ")"), f"outputs={outputs!r}"]
-        fields += [_block("attrs=(", attrs, ")"), f"derive={self._derive(signature)}"]
-        fields += [f"{k}={v!r}" for k, v in (("prefer", op.prefer), ("view", op.view)) if v]
-        rules = [
-            f"r.Fuse({rule.op!r}"
-            + _keywords(input=rule.input, operands=tuple(rule.operands), along=rule.along)
-            + _keywords(fixed=tuple(rule.fixed.items()), take=tuple(rule.take))
-            + ")"
-            for rule in op.fuse
-        ]
-        fields += [_block("fuse=(", rules, ")")] * bool(rules)
         return _block("OP = r.Op(", fields, ")")
 
-    def _derive(self, signature: Signature) -> str:
-        """Assertions run in order, each as soon as its values exist, so one can guard the next."""
-        scope, op = signature.scope, signature.spec.op
-        python, lines, done = _Python(scope), [], set()
+    def _derive(self) -> str:
+        lines = []
+        for stage in self.op.derive:
+            lines += [f"{self.spell(name)} = {self.spell(value)}" for name, value in stage.let]
+            if stage.test is not None:
+                values = "".join(f", {name}=e.{name}" for name in stage.show)
+                lines.append(f"if {self.spell(('not', stage.test))}:")
+                lines.append(f"    raise r.refusal({stage.message!r}{values})")
+        return self._function("derive", "(e: r.Env) -> None", lines or ["pass"])
 
-        def assign(symbols: Iterable[Symbol]) -> None:
-            for symbol in symbols:
-                if symbol.definition and symbol.name not in done:
-                    done.add(symbol.name)
-                    lines.append(f"e.{symbol.name} = {python(symbol.definition)}")
+    def variants(self) -> str:
+        places = {}
+        for group in self.op.score_groups:
+            lines = [f"scores = [-r.inf] * {len(group.variants)}", *self._scores(group.block)]
+            head = "(e: r.Env) -> list[float]"
+            function = self._function("scores", head, [*lines, "return scores"])
+            for place, name in enumerate(group.variants):
+                places[name] = f"scores={function}, place={place}"
+        entries = (self._variant(variant, places.get(variant.name)) for variant in self.op.variants)
+        return _block("VARIANTS: tuple[r.Variant, ...] = (", entries, ")")
 
-        for test, message in signature.assertions:
-            assign(scope.needs([test]))
-            told = [n for n in test.names() if n in scope and not n.startswith(("has_", "device"))]
-            values = "".join(f", {name}=e.{name}" for name in told)
-            lines.append(f"if not ({python(test)}):")
-            lines.append(f"    raise r.refusal({message!r}{values})")
-        assign(scope.needs(scope.symbol(name).use for name in (*op.values, *op.outputs)))
-        return self.function("derive", "(e: r.Env) -> None", lines or ["pass"])
+    def _scores(self, block: model.ScoreBlock) -> Iterator[str]:
+        yield from self._assignments(block.let)
+        for place, score in block.scores:
+            yield f"scores[{place}] = {self.spell(score)}"
+        for inner in block.blocks:
+            yield f"if {self.spell(inner.test)}:"
+            yield from (f"    {line}" for line in self._scores(inner))
 
-    def variant(self, built: Built) -> str:
-        variant = built.variant
-        scope, kernel = variant.scope, variant.kernel
-        python = _Python(scope)
-
-        def simple(stem: str, returns: str, expr: Expr, cast: str) -> str:
-            head = f"(e: r.Env) -> {returns}"
-            return self.rule(f"{kernel}_{stem}", head, scope, [expr], f"{cast}({python(expr)})")
-
-        layouts = {name: operand.layout for name, operand in variant.operands.items()}
-        fields = [f"name={variant.name!r}", f"key=0x{built.key:016X}", f"kernel={kernel!r}"]
-        fields += [f"axes={variant.axes!r}", f"layouts={layouts!r}"]
-        if variant.by_width:
-            fields.append(f"by_width={variant.by_width!r}")
-        if built.requires:
-            fields.append(f"requires={built.requires!r}")
-        if variant.when:
-            tests = [f"({t!r}, {simple('when', 'bool', e, 'bool')})" for t, e in variant.when]
-            fields.append(_block("when=(", tests, ")"))
-        if variant.score.value != 0:
-            fields.append(f"score={simple('score', 'float', variant.score, 'float')}")
-        if variant.name in self.rivals:
-            fields.append("scores={}, place={}".format(*self.rivals[variant.name]))
-        if variant.prepack:
-            packs = [self._prepack(variant, name) for name in variant.prepack]
-            fields.append(f"prepack={_tuple(packs)}")
-        scratch = [
-            f"({name!r}, {variant.operands[name].dtype!r}, {self._scratch(variant, name)})"
-            for name in variant.model.scratch
+    def _variant(self, variant: model.Variant, place: str | None) -> str:
+        kernel = variant.kernel
+        when = (
+            f"({test.text!r}, {self._rule(f'{kernel}_when', test.rule, 'bool', 'bool')})"
+            for test in variant.when
+        )
+        fields = [
+            f"name={variant.name!r}",
+            f"key=0x{variant.key.upper()}",
+            f"kernel={kernel!r}",
+            f"axes={variant.axes!r}",
+            f"layouts={variant.layouts!r}",
+            *_keywords(requires=variant.requires, faults=variant.faults, by_width=variant.by_width),
+            *_listed("when", when),
+            *_listed("prepack", map(self._prepack, variant.prepack)),
+            *_listed("scratch", (self._scratch(kernel, item) for item in variant.scratch)),
         ]
-        fields += [f"scratch={_tuple(scratch)}"] * bool(scratch)
-        if variant.model.faults:
-            fields.append(f"faults={tuple(variant.model.faults.values())!r}")
-        if variant.signature.spec.extends:
-            fields.append(f"heeds={heeds(built)!r}")
-        if basis := built.basis:
-            fields.append(f"basis=0x{basis:016X}")
-        pairs = zip(built.shaders, built.binaries, strict=True)
-        fields.append(_block("steps=(", (self._step(kernel, *pair) for pair in pairs), ")"))
+        if variant.score.value != ("real", "0.0"):
+            fields.append(f"score={self._rule(f'{kernel}_score', variant.score, 'float', 'float')}")
+        if place:
+            fields.append(place)
+        if variant.reads is not None:
+            fields.append(f"reads={variant.reads!r}")
+        if variant.basis:
+            fields.append(f"basis=0x{variant.basis.upper()}")
+        fields.append(_block("steps=(", (self._step(kernel, step) for step in variant.steps), ")"))
         return _block("r.Variant(", fields, ")")
 
-    def _scratch(self, variant: Variant, name: str) -> str:
-        shape, head = variant.scope.symbol(name).use, "(e: r.Env) -> r.Shape"
-        result = f"tuple({_Python(variant.scope)(shape)})"
-        return self.quick(f"{variant.kernel}_{name}", head, variant.scope, [shape], result)
+    def _scratch(self, kernel: str, scratch: model.Scratch) -> str:
+        shape = self._rule(f"{kernel}_{scratch.name}", scratch.shape, "r.Shape", "tuple")
+        return f"({scratch.name!r}, {scratch.dtype!r}, {shape})"
 
-    def _prepack(self, variant: Variant, operand: str) -> str:
-        op, attrs = variant.prepack[operand]
-        if not attrs:
-            return f"r.Prepack({operand!r}, {op!r})"
-        python = _Python(variant.scope)
-        result = ", ".join(f"{name!r}: {python(value)}" for name, value in attrs.items())
-        head = "(e: r.Env) -> dict[str, object]"
-        rule = self.rule(op, head, variant.scope, attrs.values(), f"{{{result}}}")
-        return f"r.Prepack({operand!r}, {op!r}, {rule})"
+    def _prepack(self, prepack: model.Prepack) -> str:
+        if not prepack.attrs:
+            return _call("Prepack", prepack.operand, prepack.op)
+        values = ", ".join(f"{name!r}: {self.spell(value)}" for name, value in prepack.attrs)
+        lines = [*self._assignments(prepack.let), f"return {{{values}}}"]
+        attrs = self._function(prepack.op, "(e: r.Env) -> dict[str, object]", lines)
+        return f"r.Prepack({prepack.operand!r}, {prepack.op!r}, {attrs})"
 
-    def _step(self, kernel: str, shader: Shader, binary: Binary) -> str:
-        scope, name = shader.scope, shader.source.name
-        python = _Python(scope)
-        bindings = [
-            f"r.Binding({b.index}, {b.operand.source!r}, {b.operand.dtype!r}"
-            f"{_keywords(texture=b.operand.texture, writable=b.writable)})"
-            for b in shader.bindings
-        ]
-        sizes = _tuple(map(python, shader.workgroup))
-        head = "(e: r.Env) -> r.Extent"
-        workgroup = self.quick("workgroup", head, scope, shader.workgroup, sizes)
-
-        values = []
-        for param in shader.params:
-            value = python(param.value)
-            if param.length:
-                value = f"*{value}" if param.exact else f"*r.padded({value}, {param.length})"
-            values.append(value)
-        parts = [_tuple(map(python, shader.grid)), _tuple(values)]
-        parts += [_tuple(python(c.value) for c in shader.constants)] * bool(shader.constants)
-        result = f"r.Launch({', '.join(parts)})"
-        reads = [*shader.grid, *(param.value for param in shader.params + shader.constants)]
-        head = "(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch"
-        launch = self.quick(f"{kernel}_launch", head, scope, reads, result)
-
-        constants = zip(shader.constant_ids, (p.type for p in shader.constants), strict=True)
+    def _step(self, kernel: str, step: model.Step) -> str:
+        # The runtime sets the workgroup's own constants.
+        constants = step.launch.constants[3:] if step.flexible else step.launch.constants
         options = _keywords(
-            flexible=shader.flexible,
-            constants=tuple(constants) or None,
-            each=shader.step.each,
-            workgroup_bytes=binary.workgroup_bytes or None,
-            any_size=shader.any_size,
-            raw=shader.raw,
-            params_binding=shader.params_binding or None,
-            sizes=shader.step.sizes or None,
-            free_sides=shader.free_sides or None,
+            flexible=step.flexible,
+            constants=tuple((constant.id, constant.type) for constant in constants),
+            each=step.each,
+            workgroup_bytes=step.workgroup_bytes or None,
+            any_size=step.any_size,
+            raw=step.raw,
+            params_binding=step.params_binding or None,
+            sizes=step.sizes,
+            free_sides=step.free_sides,
         )
-        fields = [f"name={name!r}", f"key=0x{key_of(name, [binary]):016X}"]
-        fields += [_block("bindings=(", bindings, ")"), f"params={shader.packing!r}"]
-        fields += [f"workgroup={workgroup}, launch={launch}{options}"]
-        fields += ["wgsl=False"] * (binary.wgsl is None)
+        workgroup = self._rule("workgroup", step.workgroup, "r.Extent")
+        launch = self._launch(kernel, step.launch, constants)
+        fields = [
+            f"name={step.name!r}",
+            f"key=0x{step.key.upper()}",
+            _block("bindings=(", map(_binding, step.bindings), ")"),
+            f"params={step.packing!r}",
+            ", ".join([f"workgroup={workgroup}", f"launch={launch}", *options]),
+        ]
+        if not step.wgsl:
+            fields.append("wgsl=False")
         return _block("r.Step(", fields, ")")
 
+    def _launch(
+        self, kernel: str, launch: model.Launch, constants: Sequence[model.Constant]
+    ) -> str:
+        parts = [self.spell(launch.grid), tuple_of(map(self._param, launch.params))]
+        if constants:
+            parts.append(tuple_of(self.spell(constant.value) for constant in constants))
+        lines = [*self._assignments(launch.let), _block("return r.Launch(", parts, ")")]
+        head = "(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch"
+        return self._function(f"{kernel}_launch", head, lines)
 
-def _rule(scope: Scope, reads: Iterable[Expr], result: str) -> Rule:
-    python = _Python(scope)
-    values = [
-        (python.name(symbol.name), python(symbol.definition))
-        for symbol in scope.needs(reads)
-        if symbol.local and symbol.definition
-    ]
-    return Rule(tuple(values), result)
-
-
-@lru_cache(1024)  # many variants, and the ops of a family, have the same rules
-def _streamlined(rule: Rule) -> list[str]:
-    lines, result = streamlining.body(rule)
-    match result:
-        case ast.Call(ast.Attribute(_, "Launch"), parts):
-            return [*lines, *_block("return r.Launch(", map(ast.unparse, parts), ")").split("\n")]
-    return [*lines, f"return {ast.unparse(result)}"]
-
-
-def _standing(built: Built, usual: set[str]) -> Standing:
-    """A variant's conditions, led by the features that not all its rivals need, and its score."""
-    scope, score = built.variant.scope, built.variant.score
-    python = _Python(scope)
-    features = (name for name in built.requires if name not in usual)
-    conditions = [Rule((), f"{name!r} in e.device.features") for name in features]
-    conditions += [_rule(scope, [test], python(test)) for _, test in built.variant.when]
-    text = repr(float(score.value)) if score.static else python(score)
-    if not score.static and score.type != x.FLOAT:
-        text = f"float({text})"
-    return Standing(built.variant.kernel, conditions, _rule(scope, [score], text))
-
-
-def literal(value: Any) -> str:
-    """A value as Python. `repr` will not do for an infinity or a NaN."""
-    return (
-        ast.unparse(ast.Constant(value))
-        if not isinstance(value, tuple)
-        else _tuple(map(literal, value))
-    )
-
-
-def default_of(attr: schema.Attr) -> Any:
-    """An attr's default as the runtime holds it."""
-    items = attr.default if isinstance(attr.default, list) else [attr.default]
-    items = [float(item) if attr.type == "f32" else item for item in items]
-    if not attr.capacity:
-        return items[0]
-    return tuple(items * (attr.length // len(items) if attr.length else 1))
-
-
-def heeds(built: Built) -> tuple[str, ...]:
-    """The optional inputs that an extension binds, and the attrs that it reads."""
-    variant = built.variant
-    op = variant.signature.spec.op
-    heeded = {b.operand.source for shader in built.shaders for b in shader.bindings}
-    reads: list[tuple[Scope, x.Expr]] = [(variant.scope, test) for _, test in variant.when]
-    for shader in built.shaders:
-        reads += [(shader.scope, param.value) for param in shader.params + shader.constants]
-    seen: set[int] = set()
-    heeded |= {n for scope, expr in reads for n in _attrs_read(scope, expr, op, seen)}
-    return tuple(name for name in (*op.inputs, *op.attrs) if name in heeded)
-
-
-def _attrs_read(scope: Scope, expr: Expr, op: schema.Op, seen: set[int]) -> Iterable[str]:
-    """Reading a size that an attr bears on, as `transpose_b` does on N, is not heeding it."""
-    for name in expr.names():
-        if name in op.attrs:
-            yield name
-        elif name in scope and (symbol := scope.symbol(name)).definition and id(symbol) not in seen:
-            seen.add(id(symbol))
-            sources = (s.name for s in scope.needs([symbol.definition]) if not s.definition)
-            if symbol.local or all(source in op.attrs for source in sources):
-                yield from _attrs_read(scope, symbol.definition, op, seen)
+    def _param(self, param: model.Param) -> str:
+        if param.padded:
+            return f"*r.padded({self.spell(param.value)}, {len(param.offsets)})"
+        return f"*{self.spell.above(param.value)}" if param.listed else self.spell(param.value)

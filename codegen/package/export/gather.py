@@ -10,10 +10,10 @@ from pathlib import Path
 from shaderloom.codegen import model
 from shaderloom.codegen.compilers import binaries
 from shaderloom.codegen.compilers.errors import CompileError, ToolMissing
-from shaderloom.codegen.emit.describe import describe
-from shaderloom.codegen.emit.python.registry import Built
 from shaderloom.codegen.errors import fail, suggest
 from shaderloom.codegen.package import output, stages
+from shaderloom.codegen.package.built import Built
+from shaderloom.codegen.package.describe import describe
 from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.codegen.shader.render import render_steps
 from shaderloom.codegen.shader.source import Shader

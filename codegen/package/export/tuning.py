@@ -17,14 +17,16 @@ def bake(
     baked: dict[str, list[model.Tuned]] = {name: [] for name in ops}
     stale = []
     for name, key, entry in entries:
-        if name not in ops or family(ops[name], entry) is None:
+        if name not in ops or ops[name].tuning_family(entry) is None:
             continue
         found = (v for v in ops[name].variants if (v.name, v.key) == (entry.variant, key))
         winner = next(found, None)
         if entry.variant and not (winner and _resizes(winner.steps, entry.workgroups)):
             stale.append(entry.variant)
             entry = replace(entry, variant=None, workgroups=())
-        baked[name].append(entry)
+        order = [operand.name for operand in ops[name].inputs]
+        tensors = sorted(entry.tensors, key=lambda tensor: order.index(tensor.input))
+        baked[name].append(replace(entry, tensors=tuple(tensors)))
     tuned = tuple(replace(op, tuning=tuple(baked[op.name])) for op in library.ops)
     return model.Library(tuned, library.code), list(dict.fromkeys(stale))
 
@@ -40,19 +42,3 @@ def _resizes(steps: Sequence[model.Step], workgroups: Sequence[model.Extent | No
 
     pairs = zip(steps, workgroups, strict=False)
     return len(workgroups) in (0, len(steps)) and all(fits(s, size) for s, size in pairs if size)
-
-
-def family(op: model.Op, entry: model.Tuned) -> str | None:
-    """What a call must share with an entry to be near it, as the dispatchers spell it.
-
-    None where the op has changed so that no call can.
-    """
-    inputs = [operand.name for operand in op.inputs]
-    attrs = [attr.name for attr in op.attrs if attr.type != "f32"]
-    if {*attrs} != entry.attrs.keys() or any(t.input not in inputs for t in entry.tensors):
-        return None
-    parts = [f"{t.input}:{t.dtype}:{len(t.shape)}" for t in entry.tensors]
-    for value in (entry.attrs[name] for name in attrs):
-        items = value if isinstance(value, tuple) else [value]
-        parts.append(",".join(str(int(i) if isinstance(i, bool) else i) for i in items))
-    return " ".join([entry.layout, *parts])

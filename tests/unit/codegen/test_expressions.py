@@ -1,6 +1,5 @@
 """The expression language gives Python's own results, folded at build time or not."""
 
-import ast
 import contextlib
 import itertools
 import math
@@ -12,15 +11,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shaderloom.codegen import expressions as x
-from shaderloom.codegen.emit.python import streamlining
-from shaderloom.codegen.emit.python.registry import _Python
+from shaderloom.codegen import model
+from shaderloom.codegen.emit import sharing
+from shaderloom.codegen.emit.python.spelling import Speller, local
 from shaderloom.codegen.errors import BuildError, Place
+from shaderloom.codegen.package.lowering import Lowering
 from shaderloom.codegen.spec.scopes import Scope, Symbol
 from shaderloom.runtime import registry_v1 as r
 from shaderloom.tools.check import rules as check_rules
 
 PLACE = Place(Path("op.yaml"), 1)
 KINDS = {"a": x.INT, "b": x.INT, "f": x.FLOAT, "p": x.BOOL, "s": x.INTS, "w": x.STR}
+spell = Speller(KINDS)
 ORACLE = {
     "ceil_div": lambda a, b: (a + b - (1 if b > 0 else -1)) // b,
     "round_up": lambda a, b: a + -a % b,
@@ -35,6 +37,7 @@ GRAMMAR = {
         "a; b; 0; 1; 3; 7; -2; 256",
         "I + I; I - I; I * I; I // I; I % I; -I; I if B else I; min(I, I); max(I, I, I); abs(I); "
         "int(F); ceil_div(I, I); round_up(I, I); len(L); sum(L); prod(L); max(L); L[I]; B + I; "
+        "max([I // k for k in [1, 2, 5]]); sum([k * I for k in range(3)]); "
         "(-2) ** 3 * I; sum(k * I for k in L); I & I; I | I; I ^ I; ~(I + 0); I >> I; "
         "I % 99 << I % 9; 2 ** (I % 20); (I % 99) ** 2; log2(I)",
     ),
@@ -75,7 +78,9 @@ def scope_of(values, static):
 def evaluate(text, values, static=()):
     scope, env = scope_of(values, static), r.Env()
     vars(env).update(values | {"s": tuple(values["s"])})
-    result = eval(_Python(scope)(scope.compile(text, PLACE)), {"e": env, "r": r})
+    result = eval(
+        spell(Lowering(scope).typed(scope.compile(text, PLACE).node)[0]), {"e": env, "r": r}
+    )
     return list(result) if isinstance(result, tuple) else result
 
 
@@ -131,54 +136,85 @@ def rules(random, values, kinds):
     scope, env = scope_of(values, ()), r.Env()
     vars(env).update(values | {"s": tuple(values["s"])})
 
-    def spelt(kind):
+    def tree(kind):
         while True:
             with contextlib.suppress(BuildError):
-                return _Python(scope)(scope.compile(expression(random, kind, 2), PLACE))
+                return Lowering(scope).typed(
+                    scope.compile(expression(random, kind, 2), PLACE).node
+                )[0]
 
-    named = (("t1", spelt("I")), ("scores", spelt("I").replace("e.a", "t1")))
-    pool = {kind: [spelt(kind) for _ in range(3)] for kind in set(kinds)}
-    texts = [random.choice(pool[kind]) for kind in kinds]
-    texts = [text.replace("e.b", random.choice(["e.b", "scores"])) for text in texts]
-    return [streamlining.Rule(named * ("scores" in text), text) for text in texts], env
+    def reading(tree, name, value):
+        if isinstance(tree, tuple) and tree[0] not in ("word", "local"):
+            return tuple(reading(part, name, value) for part in tree)
+        return ("local", value) if tree == name else tree
+
+    # These two names are also ones that sharing and the Python emitter would like to use.
+    let = (("t", tree("I")), ("scores", reading(tree("I"), "a", "t")))
+    pool = {kind: [tree(kind) for _ in range(3)] for kind in sorted(set(kinds))}
+    trees = [random.choice(pool[kind]) for kind in kinds]
+    return [
+        random.choice([model.Rule((), tree), model.Rule(let, reading(tree, "b", "scores"))])
+        for tree in trees
+    ], env
 
 
-def outcome(lines, env):
-    names = {"r": r}
-    exec("def rule(e):\n" + "".join(f"    {line}\n" for line in lines), names)
-    with contextlib.suppress(ArithmeticError, IndexError, ValueError, r.Error):
-        return names["rule"](env)
-
-
-def as_written(rule, env):
-    return outcome([*map(" = ".join, rule.values), f"return {rule.result}"], env)
-
-
-@settings(max_examples=60)
-@given(st.randoms(use_true_random=True), VALUES)
-def test_a_streamlined_rule_gives_and_fails_as_the_rule_does(random, values):
-    parts, env = rules(random, values, "IFBLIFBL")
-    for first, second in itertools.pairwise(parts):
-        result = f"({first.result}, {second.result}, {first.result})"
-        rule = streamlining.Rule(first.values or second.values, result)
-        lines, quick = streamlining.body(rule)
-        assert outcome([*lines, f"return {ast.unparse(quick)}"], env) == as_written(rule, env), rule
+def outcome(let, values, env, names=None):
+    """The values, or the error that working them out raises."""
+    names = {"e": env, "r": r} if names is None else names
+    try:
+        for name, tree in let:
+            names[local(name)] = eval(spell(tree), names)
+        return [eval(spell(tree), names) for tree in values]
+    except (ArithmeticError, IndexError, ValueError, r.Error) as error:
+        return f"{type(error).__name__}: {error}"
 
 
 @settings(max_examples=100)
 @given(st.randoms(use_true_random=True), VALUES)
-def test_fused_scores_are_each_variants_own_unless_they_fail(random, values):
+def test_a_rule_with_shared_terms_gives_the_same_values_or_the_same_error(random, values):
+    parts, env = rules(random, values, "IFBLIFBLIIII")
+    for first, second in itertools.pairwise(parts):
+        let, trees = first.let or second.let, [first.value, second.value, second.value]
+        assert outcome(*sharing.share(let, trees), env) == outcome(let, trees, env), (let, trees)
+
+
+def test_a_repeated_term_is_worked_out_once_unless_a_test_guards_it():
+    quotient = ("floor_div", "a", "b")
+    let, _ = sharing.share((), [("+", quotient, quotient)])
+    assert [tree for _, tree in let] == [quotient]
+    guarded = ("and", ("!=", "b", 0), ("<", quotient, ("*", quotient, 2)))
+    env = r.Env()
+    env.a, env.b = 1, 0
+    assert outcome(*sharing.share((), [guarded]), env) == [False]
+
+
+@settings(max_examples=100)
+@given(st.randoms(use_true_random=True), VALUES)
+def test_a_groups_scores_are_each_variants_own_unless_the_group_fails(random, values):
     parts, env = rules(random, values, "BBF" * 4)
-    variants = [streamlining.Standing("k", parts[i : i + 2], parts[i + 2]) for i in (0, 3, 6, 9)]
-    expected = []
-    for _, conditions, score in variants:
-        verdict = next((v for v in (as_written(c, env) for c in conditions) if not v), True)
-        expected.append(as_written(score, env) if verdict else {False: -math.inf}.get(verdict))
-    found = outcome(streamlining.scores(variants), env)
-    if found is None:
-        assert any(as_written(part, env) is None for part in parts)
-    else:
-        assert found == expected
+    variants = [(parts[i : i + 2], parts[i + 2]) for i in (0, 3, 6, 9)]
+    own = {rule: outcome(rule.let, [rule.value], env) for rule in parts}
+    expected = {}
+    for place, (conditions, score) in enumerate(variants):
+        verdict = next((own[test] for test in conditions if own[test] != [True]), own[score])
+        if verdict is own[score] or isinstance(verdict, str):
+            expected[place] = verdict
+
+    def run(block, names):
+        result = outcome(block.let, [tree for _, tree in block.scores], env, names)
+        if isinstance(result, str):
+            raise LookupError
+        found = {place: [score] for (place, _), score in zip(block.scores, result, strict=True)}
+        for inner in block.blocks:
+            if isinstance(test := outcome((), [inner.test], env, names), str):
+                raise LookupError
+            found |= run(inner, dict(names)) if test[0] else {}
+        return found
+
+    try:
+        assert run(sharing.score_block(variants), {"e": env, "r": r}) == expected
+    except LookupError:
+        assert any(isinstance(result, str) for result in own.values())
 
 
 @settings(max_examples=40)

@@ -202,7 +202,7 @@ inline Refusal incorrect(const Call& call, const Variant& variant) {
   if (!variant.limited) return {};
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Input& input = call.op->inputs[i];
-    if (input.is(kOptional) && call.has(i) && !among(variant.heeds, input.name)) {
+    if (input.is(kOptional) && call.has(i) && !among(variant.reads, input.name)) {
       return "it does not read " + quoted(input.name);
     }
   }
@@ -210,7 +210,7 @@ inline Refusal incorrect(const Call& call, const Variant& variant) {
     const Setting& setting = call.op->attrs[i];
     const Attr usual = default_of(setting);
     const bool moved = call.attrs[i].numbers != usual.numbers || call.attrs[i].word != usual.word;
-    if (!setting.required && moved && !among(variant.heeds, setting.name)) {
+    if (!setting.required && moved && !among(variant.reads, setting.name)) {
       return "it does not read " + quoted(setting.name);
     }
   }
@@ -277,15 +277,34 @@ inline List<Layout> layout_order(const Call& call, bool any) {
   return order;
 }
 
+// Scores variants by their group's function, which works out shared terms once. If that fails, as
+// it may on a term that only a ruled-out variant needs, each variant's own rule decides.
+class Scorer {
+ public:
+  double score(const Call& call, const Variant& variant) {
+    if (variant.scores && variant.scores != group_) {
+      group_ = variant.scores;
+      scores_ = group_(call);
+      if (take_fault()) scores_.clear();
+    }
+    return variant.scores && !scores_.empty() ? scores_[variant.place] : variant.score(call);
+  }
+
+ private:
+  List<double> (*group_)(const Call&) = nullptr;
+  List<double> scores_;
+};
+
 // The correct variants of one layout, by score. Ties go to the first declared.
 inline List<std::pair<double, const Variant*>> ranked(const Call& call, bool extension,
                                                       Layout layout, Word forced) {
   List<std::pair<double, const Variant*>> found;
+  Scorer scorer;
   for (const Variant& variant : call.op->variants) {
     if (variant.extension != extension || variant.layout != layout) continue;
     if (wrong_dtype(call, variant) || !allowed(variant, forced)) continue;
     if (!ruled_out(call, variant).empty()) continue;
-    const double score = variant.score(call);
+    const double score = scorer.score(call, variant);
     // A score can fail, as on empty shapes. The variant is still correct.
     found.emplace_back(take_fault() || std::isnan(score) ? kInfinity : -score, &variant);
   }

@@ -243,10 +243,13 @@ struct Variant {
   Span<const char*> features;
   bool tuned_only;  // it never runs by its score
   bool extension;   // it comes before the op's own
-  bool limited;     // the inputs and attrs that it does not heed must be left as they are
-  Span<const char*> heeds;
+  bool limited;     // a call must leave alone the optional inputs and attrs not in `reads`
+  Span<const char*> reads;
   Span<Condition> when;
   double (*score)(const Call&);
+  // The scores of all the variants that compete with it, or null. Its own is at `place`.
+  List<double> (*scores)(const Call&);
+  std::size_t place;
   Span<Packing> prepack;
   Span<Scratch> scratch;
   Span<Stage> stages;

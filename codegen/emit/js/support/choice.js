@@ -168,12 +168,12 @@ function incorrect({ op, inputs, env }, variant) {
     );
     if (why) return `\`${source}\` ${why}`;
   }
-  if (!variant.heeds) return undefined;
+  if (!variant.reads) return undefined;
   const used = [
     ...op.inputs.filter((input, i) => input.optional && inputs[i].length),
     ...op.attrs.filter((attr) => "default" in attr && !r.same(attr.default, env[attr.name])),
   ];
-  const unread = used.find(({ name }) => !variant.heeds.includes(name));
+  const unread = used.find(({ name }) => !variant.reads.includes(name));
   return unread && `it does not read \`${unread.name}\``;
 }
 
@@ -201,14 +201,33 @@ function layoutOrder({ op, inputs }, any) {
   ]);
 }
 
+/**
+ * Scores variants by their group's function, which works out shared terms once. If that fails, as
+ * it may on a term that only a ruled-out variant needs, each variant's own rule decides.
+ */
+function scorer(env) {
+  const groups = new Map();
+  return ({ score, scores, place }) => {
+    if (scores && !groups.has(scores)) {
+      const group = attempt(
+        () => scores(env),
+        () => null,
+      );
+      groups.set(scores, group);
+    }
+    return groups.get(scores)?.[place] ?? score(env);
+  };
+}
+
 /** The correct variants, by score. Ties go to the first declared. */
 function ranked(call, variants) {
+  const scoreOf = scorer(call.env);
   const scored = variants
     .filter((variant) => !ruledOut(call, variant))
     .map((variant) => {
       // A score can fail, as on empty shapes. The variant is still correct.
       const score = attempt(
-        () => variant.score(call.env),
+        () => scoreOf(variant),
         () => NaN,
       );
       return { variant, score: Number.isNaN(score) ? -Infinity : score };

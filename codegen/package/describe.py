@@ -1,8 +1,9 @@
-"""Built variants to the model. It says what codegen/registry.py says, as data."""
+"""An op's signature and built variants to the model."""
 
 import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from shaderloom.codegen import model
 from shaderloom.codegen.compilers.binaries import Binary
@@ -10,48 +11,92 @@ from shaderloom.codegen.expressions import BOOL, FLOAT, INT, INTS, Expr
 from shaderloom.codegen.shader import params
 from shaderloom.codegen.shader.source import Shader
 from shaderloom.codegen.spec import schema
-from shaderloom.codegen.spec.scopes import Symbol
+from shaderloom.codegen.spec.scopes import Scope, Symbol
 from shaderloom.codegen.spec.signatures import Signature, has_lead
 from shaderloom.codegen.spec.variants import Variant
 
-from .python.registry import Built, default_of, heeds, key_of
-from .trees import Lowering
+from .built import Built, key_of
+from .lowering import Lowering
 
 
 def describe(signature: Signature, built: Sequence[Built]) -> model.Op:
     """An op with its variants, of which those from another library are extensions."""
     op = signature.spec.op
-    inputs = (
-        model.Input(
-            name, ", ".join(i.shape), signature.dims[name], has_lead(i), i.dtype, i.optional,
-            i.variadic, i.broadcast, i.independent, i.update, i.doc,
-        )
-        for name, i in op.inputs.items()
-    )  # fmt: skip
-    attrs = (
-        model.Attr(
-            name, a.type, None if a.default is None else default_of(a), tuple(a.values), a.length,
-            a.max_length, a.min, a.max, a.doc,
-        )
-        for name, a in op.attrs.items()
-    )  # fmt: skip
+    specs = [signature.spec, *(item.variant.signature.spec for item in built)]
+    files = (spec.document.path.relative_to(spec.root).as_posix() for spec in specs)
     lowering = Lowering(signature.scope)
     symbols = map(signature.scope.symbol, signature.scope.known())
     return model.Op(
         name=op.op,
         doc=op.doc.strip(),
-        inputs=tuple(inputs),
-        outputs=tuple(model.Output(name, output.dtype) for name, output in op.outputs.items()),
-        attrs=tuple(attrs),
+        inputs=tuple(_input(name, signature) for name in op.inputs),
+        outputs=tuple(
+            model.Output(name, output.dtype, ", ".join(output.shape), output.doc)
+            for name, output in op.outputs.items()
+        ),
+        attrs=tuple(_attr(name, attr) for name, attr in op.attrs.items()),
         prefer=op.prefer,
         view=op.view,
+        fuse=tuple(map(_fusion, op.fuse)),
+        spec_files=tuple(dict.fromkeys(files)),
         names={
             symbol.name: lowering.define(symbol)[1]
             for symbol in sorted(symbols, key=lambda symbol: symbol.name)
             if symbol.name != "device" and not symbol.use.static
         },
         derive=tuple(_stages(signature, lowering)),
-        variants=tuple(_variant(item, signature) for item in built),
+        variants=tuple(_variant(item, signature, lowering) for item in built),
+    )
+
+
+def _input(name: str, signature: Signature) -> model.Input:
+    operand = signature.spec.op.inputs[name]
+    return model.Input(
+        name=name,
+        pattern=", ".join(operand.shape),
+        dims=signature.dims[name],
+        lead=has_lead(operand),
+        dtype=operand.dtype,
+        optional=operand.optional,
+        variadic=operand.variadic,
+        broadcast=operand.broadcast,
+        independent=operand.independent,
+        update=operand.update,
+        doc=operand.doc,
+    )
+
+
+def _attr(name: str, attr: schema.Attr) -> model.Attr:
+    return model.Attr(
+        name=name,
+        type=attr.type,
+        default=None if attr.default is None else _default(attr),
+        values=tuple(attr.values),
+        length=attr.length,
+        max_length=attr.max_length,
+        min=attr.min,
+        max=attr.max,
+        doc=attr.doc,
+    )
+
+
+def _default(attr: schema.Attr) -> Any:
+    """An attr's default as the runtime holds it."""
+    items = attr.default if isinstance(attr.default, list) else [attr.default]
+    items = [float(item) if attr.type == "f32" else item for item in items]
+    if not attr.capacity:
+        return items[0]
+    return tuple(items * (attr.length // len(items) if attr.length else 1))
+
+
+def _fusion(rule: schema.Fuse) -> model.Fusion:
+    return model.Fusion(
+        op=rule.op,
+        input=rule.input,
+        operands=tuple(rule.operands),
+        along=rule.along,
+        fixed=tuple(rule.fixed.items()),
+        take=tuple(rule.take),
     )
 
 
@@ -72,10 +117,10 @@ def _stages(signature: Signature, lowering: Lowering) -> Iterator[model.Stage]:
     yield model.Stage(fresh(rest))
 
 
-def _variant(built: Built, home: Signature) -> model.Variant:
+def _variant(built: Built, home: Signature, outer: Lowering) -> model.Variant:
     variant = built.variant
     op, scope = variant.signature.spec.op, variant.scope
-    lowering = Lowering(scope)
+    lowering = Lowering(scope, outer)
     dtype_names = [i.dtype for i in op.inputs.values() if i.dtype not in schema.DTYPES]
     dtype_names += [name for name, attr in op.attrs.items() if {*attr.values} & {*schema.DTYPES}]
     scratch = (
@@ -93,17 +138,45 @@ def _variant(built: Built, home: Signature) -> model.Variant:
         dtypes={name: variant.axes[name] for name in dtype_names if name in variant.axes},
         by_width=variant.by_width,
         layouts={name: operand.layout for name, operand in variant.operands.items()},
-        requires=tuple(sorted({name for shader in built.shaders for name in shader.requires})),
+        requires=built.requires,
         tuned_only=any(variant.axes[axis] not in v for axis, v in variant.model.axes.items()),
         extension=variant.signature.spec.root != home.spec.root,
-        heeds=heeds(built) if variant.signature.spec.extends else None,
+        reads=_reads(built) if variant.signature.spec.extends else None,
+        basis=f"{basis:016x}" if (basis := built.basis) else None,
         when=tuple(model.Condition(text, lowering.rule(test, BOOL)) for text, test in variant.when),
         score=lowering.rule(variant.score, FLOAT),
         prepack=tuple(_prepack(variant, name, lowering) for name in variant.prepack),
         scratch=tuple(scratch),
-        steps=tuple(map(_step, built.shaders, built.binaries)),
+        steps=tuple(
+            _step(*pair, outer) for pair in zip(built.shaders, built.binaries, strict=True)
+        ),
         faults=tuple(variant.model.faults.values()),
     )
+
+
+def _reads(built: Built) -> tuple[str, ...]:
+    """The optional inputs that an extension binds, and the attrs that it reads."""
+    variant = built.variant
+    op = variant.signature.spec.op
+    names = {b.operand.source for shader in built.shaders for b in shader.bindings}
+    reads: list[tuple[Scope, Expr]] = [(variant.scope, test) for _, test in variant.when]
+    for shader in built.shaders:
+        reads += [(shader.scope, param.value) for param in shader.params + shader.constants]
+    seen: set[int] = set()
+    names |= {n for scope, expr in reads for n in _attrs_read(scope, expr, op, seen)}
+    return tuple(name for name in (*op.inputs, *op.attrs) if name in names)
+
+
+def _attrs_read(scope: Scope, expr: Expr, op: schema.Op, seen: set[int]) -> Iterable[str]:
+    """Reading a size that an attr bears on, as `transpose_b` does on N, is not reading the attr."""
+    for name in expr.names():
+        if name in op.attrs:
+            yield name
+        elif name in scope and (symbol := scope.symbol(name)).definition and id(symbol) not in seen:
+            seen.add(id(symbol))
+            sources = (s.name for s in scope.needs([symbol.definition]) if not s.definition)
+            if symbol.local or all(source in op.attrs for source in sources):
+                yield from _attrs_read(scope, symbol.definition, op, seen)
 
 
 def _prepack(variant: Variant, operand: str, lowering: Lowering) -> model.Prepack:
@@ -112,8 +185,8 @@ def _prepack(variant: Variant, operand: str, lowering: Lowering) -> model.Prepac
     return model.Prepack(operand, op, lowering.lets(attrs.values()), values)
 
 
-def _step(shader: Shader, binary: Binary) -> model.Step:
-    lowering, name = Lowering(shader.scope), shader.source.name
+def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.Step:
+    lowering, name = Lowering(shader.scope, outer), shader.source.name
 
     def triple(sides: Sequence[Expr]) -> model.Tree:
         return ("list", INT, *(lowering.tree(side, INT) for side in sides))
@@ -149,9 +222,11 @@ def _step(shader: Shader, binary: Binary) -> model.Step:
         raw=shader.raw,
         params_binding=shader.params_binding,
         params_bytes=struct.calcsize(shader.packing),
+        packing=shader.packing,
         workgroup_bytes=binary.workgroup_bytes,
         each=shader.step.each,
         workgroup=model.Rule(lowering.lets(shader.workgroup), triple(shader.workgroup)),
+        flexible=shader.flexible,
         any_size=shader.any_size,
         sizes=shader.step.sizes,
         free_sides=shader.free_sides,
@@ -173,7 +248,12 @@ def _params(shader: Shader, lowering: Lowering) -> Iterator[model.Param]:
         listed = bool(param.length)
         value = _value(param, lowering)
         yield model.Param(
-            param.name, param.type, tuple(mine), listed, listed and not param.exact, value
+            name=param.name,
+            type=param.type,
+            offsets=tuple(mine),
+            listed=listed,
+            padded=listed and not param.exact,
+            value=value,
         )
 
 

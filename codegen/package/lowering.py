@@ -5,7 +5,7 @@ arguments have one type, so an emitter needs to know no types at all.
 """
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.expressions import BOOL, FLOAT, INT, INTS, STR, Expr, item_type
@@ -15,7 +15,7 @@ from shaderloom.codegen.spec.scopes import Scope, Symbol
 Typed = tuple[Tree, str]
 
 _EXACT = 2**53  # many JSON readers round whole numbers past it
-_NUMBERS = (BOOL, INT, FLOAT)
+_MOST_UNROLLED = 8
 _EMPTY = ("list", INT)
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
@@ -64,8 +64,8 @@ def cast(typed: Typed, wanted: str) -> Tree:
 
 def _common(*items: Typed) -> str:
     kinds = [kind for tree, kind in items if tree != _EMPTY] or [INTS]
-    if all(kind in _NUMBERS for kind in kinds):
-        return max(kinds, key=_NUMBERS.index)
+    if all(kind in x.NUMBERS for kind in kinds):
+        return max(kinds, key=x.NUMBERS.index)
     if kinds[0].startswith("list["):
         return f"list[{_common(*((None, item_type(kind)) for kind in kinds))}]"
     return kinds[0]
@@ -76,12 +76,23 @@ def _unify(*items: Typed, least: str | None = None) -> tuple[list[Tree], str]:
     return [cast(item, kind) for item in items], kind
 
 
-class Lowering:
-    """Translates the expressions of one scope."""
+def _few_constants(items: Tree) -> Sequence[Tree]:
+    """The items of a list that is worth unrolling a loop over. Any other list gives none."""
+    match items:
+        case ("range", int(count)) if count <= _MOST_UNROLLED:
+            return range(count)
+        case ("list", _, *values) if len(values) <= _MOST_UNROLLED:
+            if all(isinstance(value, int) for value in values):
+                return values
+    return ()
 
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
-        self._loop: dict[str, str] = {}
+
+class Lowering:
+    """Translates the expressions of one scope. A kernel's has its op's as `outer`."""
+
+    def __init__(self, scope: Scope, outer: "Lowering | None" = None) -> None:
+        self.scope, self._outer = scope, outer
+        self._loop: dict[str, Typed] = {}  # what each loop variable stands for
         self._defined: dict[str, Typed] = {}
 
     def tree(self, expr: Expr, wanted: str) -> Tree:
@@ -99,6 +110,8 @@ class Lowering:
         """A name's definition, which is None where the call binds it, and its type."""
         if symbol.definition is None:
             return None, symbol.use.type.replace(x.OPERAND, INTS)
+        if self._outer and not symbol.local:
+            return self._outer.define(symbol)
         if symbol.name not in self._defined:
             self._defined[symbol.name] = self.typed(symbol.definition.node)
         return self._defined[symbol.name]
@@ -117,7 +130,7 @@ class Lowering:
     def _name(self, node: ast.Name) -> Typed:
         name = node.id
         if name in self._loop:
-            return ("local", name), self._loop[name]
+            return self._loop[name]
         if name == "_lead":
             return "...", INTS
         if name == "workgroup":
@@ -140,7 +153,17 @@ class Lowering:
         (loop,) = node.generators
         name = ast.unparse(loop.target)
         source, kind = self.typed(loop.iter)
-        outer, self._loop = self._loop, self._loop | {name: item_type(kind)}
+        outer, kind = self._loop, item_type(kind)
+        nested = sum(isinstance(part, ast.ListComp) for part in ast.walk(node)) > 1
+        if (values := _few_constants(source)) and not loop.ifs and not nested:
+            turns = []
+            for value in values:
+                self._loop = outer | {name: (value, kind)}
+                turns.append(self.typed(node.elt))
+            self._loop = outer
+            items, kind = _unify(*turns)
+            return ("list", kind, *items), f"list[{kind}]"
+        self._loop = outer | {name: (("local", name), kind)}
         tests = [self.typed(test)[0] for test in loop.ifs]
         item, kind = self.typed(node.elt)
         self._loop = outer

@@ -1,0 +1,58 @@
+"""The files of a generated Python package."""
+
+from collections.abc import Collection, Sequence
+
+from shaderloom.codegen.emit.python import functions, registry
+from shaderloom.codegen.files import MANIFEST
+from shaderloom.codegen.spec.signatures import Signature, analyse
+
+from . import output, shader_files
+from .built import Built
+from .describe import describe
+from .stages import Library
+
+
+def package(
+    library: Library,
+    built: Sequence[Built],
+    folder: output.Folder,
+    kept: Collection[str],
+    *,
+    bundled: bool,
+) -> dict[str, bytes | None]:
+    """The package's shared files, and those of the ops that were rendered.
+
+    A binary that was not compiled is None. The ops in `kept` stay as `folder` has them.
+    """
+    homes: dict[str, Signature] = {}  # an op's definition if it is here, or else an extension
+    for signature in sorted(library.signatures, key=lambda signature: signature.spec.extends):
+        homes.setdefault(signature.spec.name, signature)
+    members: dict[str, list[Built]] = {name: [] for name in homes}
+    for item in built:
+        members[item.variant.signature.spec.name].append(item)
+
+    ops = {name: describe(home, members[name]) for name, home in homes.items()}
+    own = {spec.name: spec for spec in library.loaded if not spec.extends}
+    extended = {spec.name for spec in library.loaded} - own.keys()
+    public = [ops.get(name) or describe(analyse(own[name], []), ()) for name in sorted(own)]
+    texts = {
+        "__init__.py": functions.package_module(),
+        "py.typed": registry.banner(),
+        "ops.py": functions.ops_module(public),
+        "registry/__init__.py": registry.index_module(
+            sorted(own), sorted(extended), bundled=bundled
+        ),
+    }
+    for name, op in ops.items():
+        texts[f"registry/{name}.py"] = registry.op_module(op, variants_only=name in extended)
+
+    files: dict[str, bytes | None] = {name: text.encode() for name, text in texts.items()}
+    records = {name: row for name, row in folder.binaries.items() if output.op_of(name) in kept}
+    for name, items in members.items():
+        pairs = (pair for item in items for pair in zip(item.shaders, item.binaries, strict=True))
+        binaries = {shader.source.name: binary for shader, binary in pairs}
+        files |= shader_files.files(name, binaries, bundled=bundled)
+        for shader, binary in binaries.items():
+            records[shader_files.spirv_name(name, shader)] = shader_files.record(binary)
+    names = [*files, *(name for name in folder.ours if output.op_of(name) in kept)]
+    return dict(sorted(files.items())) | {MANIFEST: output.manifest(names, records)}
