@@ -8,6 +8,8 @@ from enum import IntEnum
 
 #: An opcode, and then its operands.
 Instruction = tuple[int, ...]
+#: Instructions in which text is the name of an id.
+_Listing = list[tuple[int | str, ...]]
 
 
 class Op(IntEnum):
@@ -129,15 +131,15 @@ def _scalar_types(module: Sequence[Instruction], ids: dict[str, int]) -> list[In
 
 
 def _probe(ids: dict[str, int], binding: int, turns: int) -> list[list[Instruction]]:
-    """Its decorations, declarations and function. Operands that are text are names of ids."""
-    decorations = [
+    """Its decorations, declarations and function."""
+    decorations: _Listing = [
         (Op.Decorate, "Flags", _BLOCK),
         (Op.MemberDecorate, "Flags", 0, _OFFSET, 0),
         (Op.MemberDecorate, "Flags", 1, _OFFSET, 4),
         (Op.Decorate, "flags", _DESCRIPTOR_SET, 0),
         (Op.Decorate, "flags", _BINDING, binding),
     ]
-    declarations = [
+    declarations: _Listing = [
         (Op.TypeStruct, "Flags", "uint", "uint"),
         (Op.TypePointer, "Flags*", _STORAGE_BUFFER, "Flags"),
         (Op.TypePointer, "uint*", _STORAGE_BUFFER, "uint"),
@@ -146,7 +148,7 @@ def _probe(ids: dict[str, int], binding: int, turns: int) -> list[list[Instructi
         (Op.Constant, "uint", "1u", 1),
         (Op.Constant, "uint", "count", turns),
     ]
-    function = [
+    function: _Listing = [
         (Op.Function, "void", "probe", 0, "signature"),
         (Op.Label, "start"),
         (Op.AccessChain, "uint*", "&zero", "flags", "1u"),
@@ -175,5 +177,5 @@ def _probe(ids: dict[str, int], binding: int, turns: int) -> list[list[Instructi
     def numbered(words: Sequence[int | str]) -> Instruction:
         return tuple(ids[word] if isinstance(word, str) else word for word in words)
 
-    sections: list[Sequence[Sequence[int | str]]] = [decorations, declarations, function]
+    sections = (decorations, declarations, function)
     return [[numbered(words) for words in section] for section in sections]
