@@ -47,7 +47,13 @@ attrs:
     type: f32
     default: -.inf
     doc: The score of a key where `keep` is false, before `mask` is added. Only -inf hides it for sure.
-  nan_rows: {type: bool, default: false, doc: "A query whose keys are all hidden gives NaN, as `softmax` does."}
+  nan_rows:
+    type: enum
+    values: [zero_if_empty, nan, zero]
+    default: zero_if_empty
+    doc: >-
+      The weights of a query whose softmax is NaN, because its keys are all hidden or a score is NaN
+      or infinite: zeros in the first case only, NaN in both, or zeros in both.
 values:
   H: q1 if heads_first else q2
   T: q2 if heads_first else q1
@@ -63,7 +69,8 @@ values:
   half_cap: softcap / 2
   fills: not fill < -3.5e38
   half_fill: fill / 2 if fills else 0.0
-  empty_bits: 0x7fc00000 if nan_rows and S > 0 else 0
+  empty_bits: 0x7fc00000 if nan_rows == 'nan' and S > 0 else 0
+  guarded: nan_rows == 'zero'
   plain: softcap == 0 and not has_mask and not has_keep
   behind: {value: "window[0]", type: i32}
   ahead: {value: "0 if causal else window[1]", type: i32}
@@ -189,11 +196,12 @@ kernels:
       - *mask_given
       - tile.size in device.matrix_sizes
       - tile.size <= device.subgroup_size <= tile.size * tile.size // 4
+      - device.min_subgroup_size == device.subgroup_size
       - D % 8 == 0 and E % 8 == 0 and 0 < D <= tile.head and E <= tile.head
     score: -2 if T < 8 or device.kind == 'cpu' else 40 + tile.size - tile.head / 64
     params:
       lanes: device.subgroup_size
-    specialize: [plain, lanes]
+    specialize: [plain, guarded, lanes]
     workgroup: 4 * lanes
     grid: ceil_div(T, 4 * tile.size), B * H
 
@@ -212,6 +220,6 @@ kernels:
     exclude: (head == 32 or mask_dtype == 'f32') and tile.rows + tile.keys > 128
     when: [*mask_given, D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head]
     score: -2 if T < 8 else 80 - head / 8 - (tile.rows + tile.keys) / 128
-    specialize: [D, E, plain]
+    specialize: [D, E, plain, guarded]
     workgroup: tile.threads
     grid: ceil_div(T, tile.rows), B * H

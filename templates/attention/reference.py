@@ -16,7 +16,7 @@ def attention(
     scale: float,
     softcap: float,
     fill: float = -np.inf,
-    nan_rows: bool = False,
+    nan_rows: str = "zero_if_empty",
 ) -> np.ndarray:
     if not heads_first:
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
@@ -43,9 +43,11 @@ def attention(
     scores = np.where(seen, scores, -np.inf)
 
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min))
+    if nan_rows == "zero":
+        weights = np.where(np.isnan(weights).any(-1, keepdims=True), 0, weights)
     total = weights.sum(-1, keepdims=True)
     y: np.ndarray = weights @ v / np.where(total == 0, 1, total)
-    if nan_rows and len(keys):
+    if nan_rows == "nan" and len(keys):
         y = np.where(total == 0, np.nan, y)
     return y if heads_first else y.swapaxes(1, 2)
 

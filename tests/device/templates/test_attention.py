@@ -101,8 +101,18 @@ def test_an_f32_mask_keeps_its_range_beside_f16(device, rng, variant):
 def test_a_query_that_sees_no_key_can_give_nan(device, dtype):
     zeros, v = heads([0, 0], 8, dtype), heads([3, 5], 8, dtype)
     keep = np.array([[False, False], [False, True]])
-    for name, y in each_variant(device, "attention", zeros, zeros, v, keep=keep, nan_rows=True):
+    for name, y in each_variant(device, "attention", zeros, zeros, v, keep=keep, nan_rows="nan"):
         np.testing.assert_array_equal(y, heads([np.nan, 5], 8, dtype), err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_softmax_of_nan_can_give_weights_of_zero(device, dtype):
+    q, k, v = (heads(rows, 8, dtype) for rows in ([np.nan, np.inf, 0, 0], [1, 1], [3, 5]))
+    keep = np.array([[True], [True], [False], [True]])
+    want = heads([0, 0, 0, 4], 8, dtype)
+    v[0, 0, 1, 2] = want[..., 2] = np.nan
+    for name, y in each_variant(device, "attention", q, k, v, keep=keep, nan_rows="zero"):
+        np.testing.assert_array_equal(y, want, err_msg=name)
 
 
 def test_grouped_heads_of_an_odd_size(device, rng):
