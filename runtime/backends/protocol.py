@@ -15,6 +15,10 @@ from shaderloom.runtime.formats import Extent as Extent
 #: The commands of a program whose grids may change: all, none, or those at these indices.
 Resizable = bool | frozenset[int]
 
+#: Metal gives each pipeline a thread limit of its own, which falls as its registers grow, and skips
+#: a dispatch past it with no error. So a device's limit there is the size that WebGPU promises.
+METAL_THREADS = 256
+
 
 @dataclass(frozen=True)
 class DeviceInfo:
@@ -43,6 +47,11 @@ class DeviceInfo:
     max_texture_extent: int  # texels on a side of a 3D texture
     max_grid: Extent = (65_535, 65_535, 65_535)  # workgroups a side
     max_texture_extent_2d: int = 4096
+
+    def __post_init__(self) -> None:
+        metal = self.vendor == "apple" or "Metal" in self.driver or "MoltenVK" in self.driver
+        if metal and self.max_workgroup_threads > METAL_THREADS:
+            object.__setattr__(self, "max_workgroup_threads", METAL_THREADS)
 
 
 class Resource(Protocol):

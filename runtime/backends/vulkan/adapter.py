@@ -146,7 +146,9 @@ class Adapter:
             return 0, 0, 0
         size = subgroups.subgroupSize
         if "subgroupSizeControl" not in self.enabled:
-            return size, size, 0
+            # Intel's drivers report 32, and choose 8, 16 or 32 for each pipeline.
+            intel = vendor_name(self._properties.vendorID) == "intel"
+            return min(size, 8) if intel else size, size, 0
         control = self._query("VkPhysicalDeviceSubgroupSizeControlProperties")
         fewest, most = control.minSubgroupSize, control.maxSubgroupSize
         if not control.requiredSubgroupSizeStages & _COMPUTE:

@@ -1,0 +1,54 @@
+"""Reading device profiles."""
+
+from dataclasses import replace
+
+import pytest
+
+import shaderloom as sl
+from shaderloom.tools.profiles import FOLDER, load_profile
+
+AMD = (FOLDER / "amd_rdna3" / "profile.toml").read_text()
+
+
+def test_only_square_matrices_are_offered_to_kernels():
+    assert load_profile("h100").matrix_sizes == (16,)
+    assert load_profile("intel_arc").matrix_sizes == ()
+
+
+def test_a_file_gives_the_same_device_as_its_name(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(AMD)
+    device = load_profile(str(path))
+    assert device == load_profile("amd_rdna3")
+    assert (device.subgroup_size, device.max_workgroup_size) == (64, (1024, 1024, 1024))
+    assert isinstance(device.features, frozenset)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format = 1", "format = 2", "`format` is 2"),
+        ("multiprocessors", "cores", "`cores` is not one of"),
+        ("multiprocessors = 96", "", "`multiprocessors`: Field required"),
+        ("= 96", '= "many"', "`multiprocessors`: Input should be a valid integer"),
+        ("[[16, 16, 16]]", "[16]", "`matrix_shapes`"),
+        ("= 96", "=", "cannot be read"),
+    ],
+)
+def test_a_bad_profile_is_refused(tmp_path, old, new, message):
+    (path := tmp_path / "mine.toml").write_text(AMD.replace(old, new))
+    with pytest.raises(sl.Error, match=f"mine.toml: .*{message}"):
+        load_profile(path)
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(sl.Error, match=r"no profile `amd`.*amd_rdna3"):
+        load_profile("amd")
+
+
+@pytest.mark.parametrize(
+    "change", [{"vendor": "apple"}, {"driver": "MoltenVK 1.4"}, {"driver": "AMD on Metal"}]
+)
+def test_metal_is_held_to_the_threads_that_every_pipeline_has(change):
+    device = load_profile("amd_rdna3")
+    assert device.max_workgroup_threads == 1024
+    assert replace(device, **change).max_workgroup_threads == 256
