@@ -1,11 +1,13 @@
 """Checking variants on one device."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from shaderloom.runtime.dispatch.calls import Call
+from shaderloom.runtime.backends.protocol import Constant
+from shaderloom.runtime.dispatch.calls import Call, bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice, workgroup_problem
 from shaderloom.runtime.errors import DriverLimit, Error
@@ -17,6 +19,7 @@ from .plans import Effort, Planned, Planner, ruled_out
 from .report import Outcome
 from .sample import sample
 from .shrinking import shrink
+from .space import Case
 from .subjects import Subject
 from .trials import Runner
 
@@ -30,6 +33,8 @@ class Session:
         extensions = [source.library] if source.library.extends else []
         self._dispatcher = Dispatcher(bench.info, open_library(None).library, extensions)
         self._gaps: dict[str, dict[str, int]] = {}
+        gpu = replace(bench.info, kind="discrete")
+        self._gpu_dispatcher = Dispatcher(gpu, open_library(None).library, extensions)
 
     def check(self, subjects: list[Subject]) -> Iterator[Outcome]:
         """Check some variants of one op."""
@@ -49,6 +54,8 @@ class Session:
         for planner in planners.values():
             with self._bench.holding():
                 outcome = self._run(planner)
+                if outcome.status == "passed" and (on_gpu := self._as_on_gpu(planner)):
+                    outcome = _joined(outcome, self._run(on_gpu))
             yield outcome
 
     def unsupported(self, subject: Subject) -> str | None:
@@ -77,6 +84,35 @@ class Session:
 
     def _planner(self, subject: Subject) -> Planner:
         return Planner(subject, self._dispatcher, self.effort, self.seed)
+
+    def _as_on_gpu(self, planner: Planner) -> Planner | None:
+        """The cases of a variant's first pipeline, where a GPU would get other constants.
+
+        A kernel may take a branch that is quicker to compile when `device.kind` is "cpu". That
+        must not hide the branch that GPUs run. Lavapipe takes minutes over unrolled matrix code,
+        and other software drivers over any, so those are left as they are.
+        """
+        info, subject = self._bench.info, planner.subject
+        if (info.kind, info.vendor) != ("cpu", "mesa"):
+            return None
+        if "cooperative_matrix" in subject.variant.requires:
+            return None
+        dispatcher = self._gpu_dispatcher
+        candidate = dispatcher.candidate(subject.library, subject.variant)
+        cases: dict[Case, Planned] = {}
+        first = None
+        for case, planned in planner.planned.items():
+            call = bind(subject.op, planned.choice.call.inputs, case.attrs, dispatcher.device)
+            choice = dispatcher.attempt(call, candidate, ())
+            if choice and _constants(choice) != _constants(planned.choice):
+                first = first or _constants(choice)
+                if _constants(choice) == first:
+                    cases[case] = planned._replace(choice=choice)
+        if not cases:
+            return None
+        on_gpu = Planner(subject, dispatcher, self.effort, self.seed)
+        on_gpu.planned = cases
+        return on_gpu
 
     def _look_outside(self, planner: Planner, planners: dict[Subject, Planner]) -> None:
         """A call past a variant's `when` goes to the variant that would get it, or is a gap."""
@@ -147,6 +183,20 @@ class Session:
     def _outcome(self, subject: Subject, status: str, detail: str, cases: int = 0) -> Outcome:
         backend = self._bench.info.backend
         return Outcome(subject.op.name, subject.variant.name, backend, status, cases, detail)
+
+
+def _constants(choice: Choice) -> list[tuple[Constant, ...]]:
+    return [dispatch.constants for dispatch in choice.dispatches]
+
+
+def _joined(here: Outcome, on_gpu: Outcome) -> Outcome:
+    cases = here.cases + on_gpu.cases
+    if on_gpu.status != "failed":
+        return replace(here, cases=cases)
+    detail = (
+        f"{on_gpu.detail}\nThis was with the constants that a GPU gets: device.kind is not cpu."
+    )
+    return replace(on_gpu, cases=cases, detail=detail)
 
 
 def _is_real(planned: Planned, oracle: Oracle) -> bool:
