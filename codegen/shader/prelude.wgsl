@@ -102,7 +102,7 @@ fn safe_pow(base: f32, power: f32) -> f32 {
     return base + power;
   }
   var size = select(positive_pow(abs(base), power), 1.0, base == -1.0);
-  if base == 0.0 || abs(base) == infinity() {
+  if base == 0.0 || abs(base) > 0x1.fffffep127f {
     size = select(0.0, infinity(), (power < 0.0) == (base == 0.0));
   } else if base < 0.0 && power != floor(power) {
     var bits = 0x7fc00000u;

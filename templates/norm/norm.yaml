@@ -109,6 +109,7 @@ values:
   rows: x.size // max(length, 1)
   # A row is loaded four values at a time.
   quads: ceil_div(length, 4)
+  threads: 256 if device.max_workgroup_threads >= 256 else 128
 
 kernels:
   registers:
@@ -131,7 +132,7 @@ kernels:
     when: grain % width == 0 and items <= most_items
     score: width
     specialize: [lanes, items, across, has_scale, has_bias]
-    workgroup: max(lanes, 256 if across else 128)
+    workgroup: max(lanes, threads if across else 128)
     grid: ceil_div(rows, workgroup.x // lanes)
 
   split:
@@ -140,7 +141,7 @@ kernels:
       dtype: [f32, f16]
       width: [4, 1]
     params:
-      parts: max(1, min(256, ceil_div(quads, 1024), ceil_div(2048, max(rows, 1))))
+      parts: max(1, min(threads, ceil_div(quads, 4 * threads), ceil_div(2048, max(rows, 1))))
     when: grain % width == 0
     score: 10 + width if length > 16384 and rows <= 32 else width - 10
     scratch:
@@ -148,10 +149,10 @@ kernels:
     steps:
       summarise:
         template: summarise.wgsl.j2
-        workgroup: 256
+        workgroup: threads
         grid: parts, rows
       apply:
         template: apply.wgsl.j2
         specialize: [has_scale, has_bias]
-        workgroup: 256
+        workgroup: threads
         grid: parts, rows

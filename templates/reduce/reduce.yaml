@@ -29,6 +29,7 @@ values:
   kept: "[1 if i in reduced else x.shape[i] for i in range(x.rank)]"
   count: prod([x.shape[i] for i in reduced])
   spatial: x.rank >= 3 and x.rank - 1 in reduced and x.rank - 2 in reduced
+  threads: 256 if device.max_workgroup_threads >= 256 else 128
 assert:
   - {that: "all([-x.rank <= a < x.rank for a in axes])", else: an axis is out of range}
   - {that: len(axes) == 0 or len(axes) == len(reduced), else: an axis is repeated}
@@ -68,16 +69,16 @@ kernels:
       width: 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
       loads: count if across else count // width
       # Across, up to 16 teams stand side by side so that their loads coalesce.
-      most_lanes: 256 // min(kept_runs[1] // width, 16) if across else 256
+      most_lanes: threads // min(kept_runs[1] // width, 16) if across else threads
       # Loads for each thread: few for low latency, or many to outweigh the team's work.
       wanted: 16 if x.size > 4194304 and loads >= 128 else 4
       lanes: >-
         max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256]
         if n <= max(1, min(most_lanes, loads // wanted))])
-      groups: ceil_div(y.size // (width if across else 1), 256 // lanes)
+      groups: ceil_div(y.size // (width if across else 1), threads // lanes)
       parts: max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     specialize: &fixed [across, width, lanes, kept_depth, reduced_depth]
-    workgroup: 256
+    workgroup: threads
     grid: groups
 
   split:
@@ -97,15 +98,15 @@ kernels:
       parts:
         template: teams.wgsl.j2
         specialize: *fixed
-        workgroup: 256
+        workgroup: threads
         grid: groups, parts
       finish:
         template: finish.wgsl.j2
         params:
-          mergers: 256 if parts > 256 else 32 if parts > 16 else 1
+          mergers: threads if parts > 256 else 32 if parts > 16 else 1
         specialize: mergers
-        workgroup: 256
-        grid: ceil_div(y.size, 256 // mergers)
+        workgroup: threads
+        grid: ceil_div(y.size, threads // mergers)
 
   texels:
     template: texels.wgsl.j2
@@ -115,8 +116,8 @@ kernels:
     when: spatial and len(reduced) == 2
     layouts: *row_major
     params:
-      lanes: 256 if count > 1024 else 32 if count > 16 else 1
+      lanes: threads if count > 1024 else 32 if count > 16 else 1
       planes: prod(x.shape[:-3]) * ceil_div(x.shape[-3], 4)
     specialize: lanes
-    workgroup: 256
-    grid: ceil_div(planes, 256 // lanes)
+    workgroup: threads
+    grid: ceil_div(planes, threads // lanes)

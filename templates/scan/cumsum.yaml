@@ -27,8 +27,9 @@ kernels:
     axes:
       dtype: [f32, f16, i32]
     params:
+      threads: 256 if device.max_workgroup_threads >= 256 else 128
       # Many strided lines fill the device, and coalesce, with one thread each.
-      lanes: 1 if length <= 32 or inner > 1 and lines >= 4096 else 32 if length <= 512 else 256
+      lanes: 1 if length <= 32 or inner > 1 and lines >= 4096 else 32 if length <= 512 else threads
     specialize: lanes
-    workgroup: 256
-    grid: ceil_div(lines, 256 // lanes)
+    workgroup: threads
+    grid: ceil_div(lines, threads // lanes)
