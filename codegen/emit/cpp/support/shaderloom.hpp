@@ -37,7 +37,8 @@ class Span {
   std::size_t size_ = 0;
 };
 
-// What the host's device can do. The defaults are the least that Vulkan allows.
+// What the host's device can do. The defaults are the least that Vulkan allows, except that it
+// allows 4 bindings, and some ops need 8. On Metal no workgroup has over 256 threads.
 struct Device {
   std::string name;  // if it is set, tuning that was measured on another device is passed over
   // nvidia, amd, intel, apple, arm, qualcomm, imagination, mesa, google or other
@@ -53,7 +54,7 @@ struct Device {
   std::int64_t max_workgroup_threads = 128;
   std::array<std::int64_t, 3> max_workgroup_size = {128, 128, 64};
   std::array<std::int64_t, 3> max_grid = {65535, 65535, 65535};  // binds raw shaders alone
-  std::int64_t max_bindings = 4;                                 // storage buffers in one dispatch
+  std::int64_t max_bindings = 8;                                 // storage buffers in one dispatch
   std::int64_t max_binding_bytes = 134217728;
   std::int64_t max_texture_extent = 256;  // texels on a side of a 3D image
   std::int64_t max_texture_extent_2d = 4096;

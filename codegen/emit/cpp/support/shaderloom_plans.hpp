@@ -11,9 +11,20 @@ namespace detail {
 // For each operand, its tensors as indices of the plan's.
 using Operands = List<List<std::size_t>>;
 
+// Metal gives each pipeline a thread limit of its own, and skips a dispatch past it with no error.
+inline Device dependable(Device device) {
+#ifdef __APPLE__
+  const bool metal = true;
+#else
+  const bool metal = device.vendor == "apple";
+#endif
+  if (metal && device.max_workgroup_threads > 256) device.max_workgroup_threads = 256;
+  return device;
+}
+
 class Planner {
  public:
-  explicit Planner(const Device& device) : device_(device) {}
+  explicit Planner(const Device& device) : device_(dependable(device)) {}
 
   Plan plan;
 
@@ -57,7 +68,7 @@ class Planner {
  private:
   static constexpr int kMaxDepth = 8;
 
-  const Device& device_;
+  const Device device_;
   int depth_ = 0;
 
   Form form_of(std::size_t index) const {

@@ -195,6 +195,9 @@ function deviceOf(given) {
         ? value.map((n) => whole(`device.${name}`, n))
         : whole(`device.${name}`, value);
   }
+  // Metal gives each pipeline a thread limit of its own, and skips a dispatch past it with no error.
+  if (device.vendor === "apple" && device.max_workgroup_threads > 256n)
+    device.max_workgroup_threads = 256n;
   return device;
 }
 

@@ -63,7 +63,11 @@ export function describe(gpu) {
     min_subgroup_size: lanes ? (info.subgroupMinSize ?? 4) : 0,
     multiprocessors: info.isFallbackAdapter ? 4 : 16, // browsers do not tell
     max_workgroup_memory: limits.maxComputeWorkgroupStorageSize,
-    max_workgroup_threads: limits.maxComputeInvocationsPerWorkgroup,
+    // A browser that hides the vendor may be on Metal, where only 256 threads are sure to run.
+    max_workgroup_threads: Math.min(
+      limits.maxComputeInvocationsPerWorkgroup,
+      info.vendor ? Infinity : 256,
+    ),
     max_workgroup_size: [..."XYZ"].map((side) => limits[`maxComputeWorkgroupSize${side}`]),
     max_grid: Array(3).fill(limits.maxComputeWorkgroupsPerDimension),
     max_bindings: limits.maxStorageBuffersPerShaderStage,
