@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import inf, prod
 from random import Random
 
+import export_harness
 import pytest
 from export_harness import (
     DEVICES,
@@ -174,6 +175,21 @@ def test_javascript_plans_as_python_does(library, drawn, tmp_path):
     expected = python_plans("wgpu", drawn[0])
     assert_same(drawn[0], expected, js_plans(written(portable, "js", tmp_path / "js"), drawn[0]))
     assert_wide(expected, {variant.name for op in portable.ops for variant in op.variants})
+
+
+def test_the_exports_hold_apples_gpus_to_256_threads(library, tmp_path, monkeypatch):
+    apple = replace(DEVICES[1], vendor="apple")
+    object.__setattr__(apple, "max_workgroup_threads", 1024)  # as the device reports it
+    monkeypatch.setattr(export_harness, "DEVICES", [DEVICES[1], apple])
+    inputs = {"x": Form((1, 50_000), "f32", "row_major")}
+    requests = [Request("argmax", inputs, {}, device) for device in (0, 1)]
+    small = narrow(library, ["argmax"], Filters(layouts=["row_major"], dtypes=["f32", "i32"]))
+    program = compile_cpp(written(small, "cpp", tmp_path / "cpp"), DRIVERS / "driver.cpp")
+    for plans in (
+        cpp_plans(program, requests),
+        js_plans(written(small, "js", tmp_path / "js"), requests),
+    ):
+        assert [plan["steps"][0]["workgroup"][0] for plan in plans] == [1024, 256]
 
 
 def test_every_op_runs_within_the_default_limits_of_webgpu(drawn):
