@@ -241,7 +241,7 @@ def attention(
     scale: float = 0.0,
     softcap: float = 0.0,
     fill: float = -1e309,
-    nan_rows: bool = False,
+    nan_rows: Literal['zero_if_empty', 'nan', 'zero'] = 'zero_if_empty',
     variant: str | int | None = None,
 ) -> _r.T:
     """y = softmax(softcap(scale * q @ k.T) + mask) @ v, without ever storing the scores. Sums are
@@ -274,7 +274,9 @@ def attention(
         softcap: Above 0, a score s becomes softcap * tanh(s / softcap).
         fill: The score of a key where `keep` is false, before `mask` is added. Only -inf hides
             it for sure.
-        nan_rows: A query whose keys are all hidden gives NaN, as `softmax` does.
+        nan_rows: The weights of a query whose softmax is NaN, because its keys are all hidden
+            or a score is NaN or infinite: zeros in the first case only, NaN in both, or zeros
+            in both.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
 

@@ -18,18 +18,22 @@ def _derive_1(e: r.Env) -> None:
 def _workgroup_1(e: r.Env) -> r.Extent:
     inner = e.inner
     across = inner > 1
-    most_lanes = 256 // (16 if inner > 16 else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    most_lanes = threads // (16 if inner > 16 else inner) if across else max_workgroup_threads if r.prod(e.y) < 128 else threads
     length = e.length
     width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))])
-    return (256 if lanes < 256 else lanes, 1, 1)
+    return (threads if lanes < threads else lanes, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     across = inner > 1
-    most_lanes = 256 // (16 if inner > 16 else inner) if across else e.device.max_workgroup_threads if r.prod(e.y) < 128 else 256
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = 256 if max_workgroup_threads >= 256 else 128
+    most_lanes = threads // (16 if inner > 16 else inner) if across else max_workgroup_threads if r.prod(e.y) < 128 else threads
     length = e.length
     width = 4 if length % 4 == 0 and not across else 1
     loads = length // width

@@ -27,7 +27,8 @@ def _derive_1(e: r.Env) -> None:
     e.half_cap = e.softcap / 2.0
     e.fills = not e.fill < -3.5e+38
     e.half_fill = e.fill / 2.0 if e.fills else 0.0
-    e.empty_bits = 2143289344 if e.nan_rows and e.S > 0 else 0
+    e.empty_bits = 2143289344 if e.nan_rows == 'nan' and e.S > 0 else 0
+    e.guarded = e.nan_rows == 'zero'
     e.plain = e.softcap == 0.0 and not e.has_mask and not e.has_keep
     e.behind = e.window[0]
     e.ahead = 0 if e.causal else e.window[1]
@@ -113,27 +114,30 @@ def _scores_2(e: r.Env) -> list[float]:
             if has_mask:
                 matrix_sizes = e.device.matrix_sizes
                 subgroup_size = e.device.subgroup_size
-                t_11 = t or e.device.kind == 'cpu'
+                t_11 = e.device.min_subgroup_size == subgroup_size
+                t_12 = t or e.device.kind == 'cpu'
                 if 8 in matrix_sizes:
                     if 8 <= subgroup_size and subgroup_size <= 16:
-                        if t_1:
-                            if t_2:
-                                if t_5:
-                                    if t_6:
-                                        scores[8] = -2.0 if t_11 else 47.5
+                        if t_11:
+                            if t_1:
+                                if t_2:
+                                    if t_5:
+                                        if t_6:
+                                            scores[8] = -2.0 if t_12 else 47.5
                 if 16 in matrix_sizes:
                     if 16 <= subgroup_size and subgroup_size <= 64:
-                        if t_1:
-                            if t_2:
-                                if t_5:
-                                    if t_6:
-                                        scores[9] = -2.0 if t_11 else 55.5
-                                if t_7:
-                                    if t_8:
-                                        scores[10] = -2.0 if t_11 else 55.0
-                                if t_9:
-                                    if t_10:
-                                        scores[11] = -2.0 if t_11 else 54.0
+                        if t_11:
+                            if t_1:
+                                if t_2:
+                                    if t_5:
+                                        if t_6:
+                                            scores[9] = -2.0 if t_12 else 55.5
+                                    if t_7:
+                                        if t_8:
+                                            scores[10] = -2.0 if t_12 else 55.0
+                                    if t_9:
+                                        if t_10:
+                                            scores[11] = -2.0 if t_12 else 54.0
         if 'cooperative_matrix2' in features:
             if has_mask:
                 if t_1:
@@ -191,27 +195,30 @@ def _scores_3(e: r.Env) -> list[float]:
         if 'subgroups' in features:
             matrix_sizes = e.device.matrix_sizes
             subgroup_size = e.device.subgroup_size
-            t_11 = t or e.device.kind == 'cpu'
+            t_11 = e.device.min_subgroup_size == subgroup_size
+            t_12 = t or e.device.kind == 'cpu'
             if 8 in matrix_sizes:
                 if 8 <= subgroup_size and subgroup_size <= 16:
-                    if t_1:
-                        if t_2:
-                            if t_5:
-                                if t_6:
-                                    scores[8] = -2.0 if t_11 else 47.5
+                    if t_11:
+                        if t_1:
+                            if t_2:
+                                if t_5:
+                                    if t_6:
+                                        scores[8] = -2.0 if t_12 else 47.5
             if 16 in matrix_sizes:
                 if 16 <= subgroup_size and subgroup_size <= 64:
-                    if t_1:
-                        if t_2:
-                            if t_5:
-                                if t_6:
-                                    scores[9] = -2.0 if t_11 else 55.5
-                            if t_7:
-                                if t_8:
-                                    scores[10] = -2.0 if t_11 else 55.0
-                            if t_9:
-                                if t_10:
-                                    scores[11] = -2.0 if t_11 else 54.0
+                    if t_11:
+                        if t_1:
+                            if t_2:
+                                if t_5:
+                                    if t_6:
+                                        scores[9] = -2.0 if t_12 else 55.5
+                                if t_7:
+                                    if t_8:
+                                        scores[10] = -2.0 if t_12 else 55.0
+                                if t_9:
+                                    if t_10:
+                                        scores[11] = -2.0 if t_12 else 54.0
         if 'cooperative_matrix2' in features:
             if t_1:
                 if t_2:
@@ -220,18 +227,18 @@ def _scores_3(e: r.Env) -> list[float]:
                             scores[12] = -2.0 if t else 75.0
                     if t_7:
                         if t_8:
-                            t_12 = -2.0 if t else 70.5
+                            t_13 = -2.0 if t else 70.5
                             scores[13] = -2.0 if t else 71.0
-                            scores[14] = t_12
-                            scores[15] = t_12
-                            scores[16] = t_12
+                            scores[14] = t_13
+                            scores[15] = t_13
+                            scores[16] = t_13
                     if t_9:
                         if t_10:
-                            t_13 = -2.0 if t else 62.5
+                            t_14 = -2.0 if t else 62.5
                             scores[17] = -2.0 if t else 63.0
-                            scores[18] = t_13
-                            scores[19] = t_13
-                            scores[20] = t_13
+                            scores[18] = t_14
+                            scores[19] = t_14
+                            scores[20] = t_14
     return scores
 
 
@@ -266,7 +273,7 @@ def _decode_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // columns)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -290,7 +297,7 @@ def _decode_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // (columns * 4))),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -318,7 +325,7 @@ def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // (columns * 8))),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
         (columns,),
     )
 
@@ -348,7 +355,7 @@ def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     S = e.S
     return r.Launch(
         (teams, B * T, -(-E // columns) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -366,7 +373,7 @@ def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (e.E, e.empty_bits, t),
+        (e.E, e.empty_bits, e.guarded, t),
         (splits,),
     )
 
@@ -389,7 +396,7 @@ def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 4)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -421,7 +428,7 @@ def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 4)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -435,7 +442,7 @@ def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (e.E, e.empty_bits, t),
+        (e.E, e.empty_bits, e.guarded, t),
         (splits,),
     )
 
@@ -458,7 +465,7 @@ def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 8)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -483,7 +490,7 @@ def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     S = e.S
     return r.Launch(
         (teams, B * T, -(-E // (columns * 8)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
 
@@ -506,7 +513,7 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     return r.Launch(
         ((T + 31) // 32, e.B * H, (E + 63) // 64),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
     )
 
 
@@ -524,7 +531,7 @@ def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     return r.Launch(
         ((T + 31) // 32, e.B * H, (E + 127) // 128),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
     )
 
 
@@ -538,11 +545,15 @@ def _prefill_fragments_when_2(e: r.Env) -> bool:
 
 
 def _prefill_fragments_when_3(e: r.Env) -> bool:
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
+
+
+def _prefill_fragments_when_4(e: r.Env) -> bool:
     D = e.D
     return bool(0 < D and D <= 32)
 
 
-def _prefill_fragments_when_4(e: r.Env) -> bool:
+def _prefill_fragments_when_5(e: r.Env) -> bool:
     return bool(e.E <= 32)
 
 
@@ -560,15 +571,15 @@ def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.
     return r.Launch(
         ((T + 31) // 32, e.B * H, 1),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.plain, e.device.subgroup_size),
+        (e.plain, e.guarded, e.device.subgroup_size),
     )
 
 
-def _prefill_fragments_when_5(e: r.Env) -> bool:
+def _prefill_fragments_when_6(e: r.Env) -> bool:
     return bool(16 in e.device.matrix_sizes)
 
 
-def _prefill_fragments_when_6(e: r.Env) -> bool:
+def _prefill_fragments_when_7(e: r.Env) -> bool:
     subgroup_size = e.device.subgroup_size
     return bool(16 <= subgroup_size and subgroup_size <= 64)
 
@@ -583,16 +594,16 @@ def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
     return r.Launch(
         ((T + 63) // 64, e.B * H, 1),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.plain, e.device.subgroup_size),
+        (e.plain, e.guarded, e.device.subgroup_size),
     )
 
 
-def _prefill_fragments_when_7(e: r.Env) -> bool:
+def _prefill_fragments_when_8(e: r.Env) -> bool:
     D = e.D
     return bool(0 < D and D <= 64)
 
 
-def _prefill_fragments_when_8(e: r.Env) -> bool:
+def _prefill_fragments_when_9(e: r.Env) -> bool:
     return bool(e.E <= 64)
 
 
@@ -600,12 +611,12 @@ def _prefill_fragments_score_3(e: r.Env) -> float:
     return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 55.0)
 
 
-def _prefill_fragments_when_9(e: r.Env) -> bool:
+def _prefill_fragments_when_10(e: r.Env) -> bool:
     D = e.D
     return bool(0 < D and D <= 128)
 
 
-def _prefill_fragments_when_10(e: r.Env) -> bool:
+def _prefill_fragments_when_11(e: r.Env) -> bool:
     return bool(e.E <= 128)
 
 
@@ -627,7 +638,7 @@ def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     return r.Launch(
         ((T + 63) // 64, e.B * H, 1),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.D, e.E, e.plain),
+        (e.D, e.E, e.plain, e.guarded),
     )
 
 
@@ -645,7 +656,7 @@ def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     return r.Launch(
         ((T + 127) // 128, e.B * H, 1),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.D, e.E, e.plain),
+        (e.D, e.E, e.plain, e.guarded),
     )
 
 
@@ -676,7 +687,7 @@ OP = r.Op(
         r.Attr('scale', 'f32', 0.0),
         r.Attr('softcap', 'f32', 0.0, min=0.0),
         r.Attr('fill', 'f32', -1e309),
-        r.Attr('nan_rows', 'bool', False),
+        r.Attr('nan_rows', 'enum', 'zero_if_empty', values=('zero_if_empty', 'nan', 'zero')),
     ),
     derive=_derive_1,
 )
@@ -684,7 +695,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0xA5D1A0BC9C4C70F2,
+        key=0x84EE42F77F1EA0AC,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -702,7 +713,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0xA5D1A0BC9C4C70F2,
+                key=0x84EE42F77F1EA0AC,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -713,14 +724,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0x3340CF8726AC69C3,
+        key=0x76CEDBDA55484AF0,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -738,7 +749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0x3340CF8726AC69C3,
+                key=0x76CEDBDA55484AF0,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -749,14 +760,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_launch_2, constants=((3, 'u32'),), workgroup_bytes=5376,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_1_f32',
-        key=0xCA0463371786C024,
+        key=0x21AA415AD2C620FD,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -776,7 +787,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1_f32',
-                key=0xCA0463371786C024,
+                key=0x21AA415AD2C620FD,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -787,14 +798,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0x5EAF1690EAC590B1,
+        key=0xCABDCF4E7B28D6D3,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -813,7 +824,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0x5EAF1690EAC590B1,
+                key=0xCABDCF4E7B28D6D3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -824,14 +835,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_8_f32',
-        key=0x4E72CCA58BDB3752,
+        key=0x5568D39A66ED33BB,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -851,7 +862,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8_f32',
-                key=0x4E72CCA58BDB3752,
+                key=0x5568D39A66ED33BB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -862,14 +873,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0x2DF47B8098A53014,
+        key=0x86EE9084707BA9C9,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -888,7 +899,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0x2DF47B8098A53014,
+                key=0x86EE9084707BA9C9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -899,14 +910,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0x535620C919F86A2D,
+        key=0x0E579C4CEFDA82C9,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -925,7 +936,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0x8128D46014F361E7,
+                key=0x11F2AB1F5EF3C04C,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -936,24 +947,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f32_1_1_merge',
-                key=0xCB973A54AAAD43AD,
+                key=0x2ED86C84A2C47325,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0x55978CF19DBBDDF5,
+        key=0x2E94BD0D0878AB0B,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -972,7 +983,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0xE992434BDD9B2449,
+                key=0xC841A4F93586103B,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -983,24 +994,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=5376,
             ),
             r.Step(
                 name='attention_decode_split_f32_4_1_merge',
-                key=0x0116151C7B610BB4,
+                key=0xFA437A99C2063215,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0xB60AEB2DC9C98308,
+        key=0x90B5B59A540911BA,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1019,7 +1030,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0x7D907BE52AF69DAB,
+                key=0xF7D30867273D24D4,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1030,24 +1041,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=8448,
             ),
             r.Step(
                 name='attention_decode_split_f32_4_4_merge',
-                key=0x5371493B3D86DB64,
+                key=0x91943C4ACF5BFFED,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1_f32',
-        key=0xB519CFA90755246D,
+        key=0xB8B0E7D4275DED78,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1068,7 +1079,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_attend',
-                key=0x091ADD6F478EB463,
+                key=0x691AE4DB75B036D4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1079,24 +1090,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_merge',
-                key=0xDEE85BA9A0674C52,
+                key=0xCF98078B8A8FA419,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1',
-        key=0x0739D5F2CEC205FD,
+        key=0x612DB1FC0BFF347C,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1116,7 +1127,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0xE8E91C563EA1B6E3,
+                key=0x801DE328AD6F7523,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1127,24 +1138,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f16_1_1_merge',
-                key=0xBD217F10F466EDDD,
+                key=0xB4C25BB6C58CF212,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1_f32',
-        key=0x5B4650AFBB7D69B2,
+        key=0xADB4BDE2CED35FF0,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1165,7 +1176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_attend',
-                key=0x5BF901F97884E4F3,
+                key=0x9D8C3B3C54BC4A11,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1176,24 +1187,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_merge',
-                key=0xA845FA7B21AB7264,
+                key=0xDE3F6ABFACEC8C39,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1',
-        key=0xF5CFFBD123B82979,
+        key=0xADE78F301C5A1106,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1213,7 +1224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0xAAF21216C2A8B7A9,
+                key=0x4B0A6B7AB507437E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1224,24 +1235,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_1_merge',
-                key=0xFAC1E5F40FDDF2EC,
+                key=0xD6E5467271328411,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4_f32',
-        key=0xAE8CFF3EDDD11644,
+        key=0x4D6246675254520C,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1262,7 +1273,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_attend',
-                key=0x057A7F654CA3B404,
+                key=0xF866D3C82BC2087B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1273,24 +1284,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_merge',
-                key=0xE256D0379B826F34,
+                key=0x855C44D7C7B05495,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4',
-        key=0x7F5730F0CFA72688,
+        key=0x7FEC3A398AB4D77D,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1310,7 +1321,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0xEBB48EAF9D755C39,
+                key=0xCD93FD043E389439,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1321,24 +1332,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIfI',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
                 workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_4_merge',
-                key=0x2F4F304FC78B214A,
+                key=0x814760AC506909AF,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIII4x',
+                params='<4IIIII',
                 workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0x0F600FD21B6C0BC0,
+        key=0x7C43172576899237,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1354,7 +1365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0x0F600FD21B6C0BC0,
+                key=0x7C43172576899237,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1365,14 +1376,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x5BB490B903828FDC,
+        key=0x3628B73CD60F1329,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1385,7 +1396,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x5BB490B903828FDC,
+                key=0x3628B73CD60F1329,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1396,14 +1407,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0x801FC8D812675645,
+        key=0xAE9F11AA043D6921,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1419,7 +1430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0x801FC8D812675645,
+                key=0xAE9F11AA043D6921,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1430,14 +1441,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned_f32',
-        key=0xBD6359FDA157EAD9,
+        key=0x984DB8D3046EE10E,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1455,7 +1466,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned_f32',
-                key=0xBD6359FDA157EAD9,
+                key=0x984DB8D3046EE10E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1466,14 +1477,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0xF785E0B6BBF41B37,
+        key=0x32F9E08216DD9F28,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1490,7 +1501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0xF785E0B6BBF41B37,
+                key=0x32F9E08216DD9F28,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1501,14 +1512,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned_f32',
-        key=0xB0B1ED5583585F22,
+        key=0x84279FEB1232A3F5,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1525,7 +1536,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned_f32',
-                key=0xB0B1ED5583585F22,
+                key=0x84279FEB1232A3F5,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1536,14 +1547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0xA4AAE2E8DCEDD5C8,
+        key=0x2E23BAB49F5A2053,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1557,7 +1568,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0xA4AAE2E8DCEDD5C8,
+                key=0x2E23BAB49F5A2053,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1568,14 +1579,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned_f32',
-        key=0x13504CA11C980D1B,
+        key=0x4939F274F70559CE,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1593,7 +1604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned_f32',
-                key=0x13504CA11C980D1B,
+                key=0x4939F274F70559CE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1604,14 +1615,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned',
-        key=0x5D08074A00D8D198,
+        key=0x1A54AF0976E4B856,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1628,7 +1639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0x5D08074A00D8D198,
+                key=0x1A54AF0976E4B856,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1639,14 +1650,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIIf',
+                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
                 workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_8x32x16_f32',
-        key=0xCC2BC6CE05ABF1DB,
+        key=0x3355A425A7AE806A,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1656,10 +1667,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_3),
-            ('E <= tile.head', _prefill_fragments_when_4),
+            ('0 < D <= tile.head', _prefill_fragments_when_4),
+            ('E <= tile.head', _prefill_fragments_when_5),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1669,7 +1681,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16_f32',
-                key=0xCC2BC6CE05ABF1DB,
+                key=0x3355A425A7AE806A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1681,14 +1693,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=6656,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_8x32x16',
-        key=0xB5DE11715EDD3C25,
+        key=0x119A08A5F1DB09AC,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1697,10 +1709,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_3),
-            ('E <= tile.head', _prefill_fragments_when_4),
+            ('0 < D <= tile.head', _prefill_fragments_when_4),
+            ('E <= tile.head', _prefill_fragments_when_5),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1710,7 +1723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_8x32x16',
-                key=0xB5DE11715EDD3C25,
+                key=0x119A08A5F1DB09AC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1722,14 +1735,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=6656,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=6656,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x32x64_f32',
-        key=0x66D73800794C14F5,
+        key=0xAAB9236E05BAD330,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1737,12 +1750,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_3),
-            ('E <= tile.head', _prefill_fragments_when_4),
+            ('0 < D <= tile.head', _prefill_fragments_when_4),
+            ('E <= tile.head', _prefill_fragments_when_5),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1752,7 +1766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x32x64_f32',
-                key=0x66D73800794C14F5,
+                key=0xAAB9236E05BAD330,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1764,26 +1778,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x32x64',
-        key=0x25867FE0DB505D09,
+        key=0x215C0836DF22C66F,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_3),
-            ('E <= tile.head', _prefill_fragments_when_4),
+            ('0 < D <= tile.head', _prefill_fragments_when_4),
+            ('E <= tile.head', _prefill_fragments_when_5),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1793,7 +1808,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x32x64',
-                key=0x25867FE0DB505D09,
+                key=0x215C0836DF22C66F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1805,14 +1820,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=36864,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=36864,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x64x64_f32',
-        key=0xAF29D255B9777371,
+        key=0x302A622F10692DE4,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1820,12 +1835,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_7),
-            ('E <= tile.head', _prefill_fragments_when_8),
+            ('0 < D <= tile.head', _prefill_fragments_when_8),
+            ('E <= tile.head', _prefill_fragments_when_9),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1835,7 +1851,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x64x64_f32',
-                key=0xAF29D255B9777371,
+                key=0x302A622F10692DE4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1847,26 +1863,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=45056,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x64x64',
-        key=0x66BABD675E833C5A,
+        key=0x1C1C3C9296ACEBF4,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_7),
-            ('E <= tile.head', _prefill_fragments_when_8),
+            ('0 < D <= tile.head', _prefill_fragments_when_8),
+            ('E <= tile.head', _prefill_fragments_when_9),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1876,7 +1893,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x64x64',
-                key=0x66BABD675E833C5A,
+                key=0x1C1C3C9296ACEBF4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1888,14 +1905,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=45056,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=45056,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x128x32_f32',
-        key=0x7A6A9123C505E8EA,
+        key=0xE851D99BAD6BE4AF,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1903,12 +1920,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
             ('has_mask or mask_dtype == dtype', _decode_when_6),
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_9),
-            ('E <= tile.head', _prefill_fragments_when_10),
+            ('0 < D <= tile.head', _prefill_fragments_when_10),
+            ('E <= tile.head', _prefill_fragments_when_11),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1918,7 +1936,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x128x32_f32',
-                key=0x7A6A9123C505E8EA,
+                key=0xE851D99BAD6BE4AF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1930,26 +1948,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=31744,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_16x128x32',
-        key=0xFCF8EB7A244D269A,
+        key=0x6EE65954E1BC6F36,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_5),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_6),
+            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
+            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
+            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_9),
-            ('E <= tile.head', _prefill_fragments_when_10),
+            ('0 < D <= tile.head', _prefill_fragments_when_10),
+            ('E <= tile.head', _prefill_fragments_when_11),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1959,7 +1978,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_16x128x32',
-                key=0xFCF8EB7A244D269A,
+                key=0x6EE65954E1BC6F36,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1971,14 +1990,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=31744,
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=31744,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128_f32',
-        key=0xCF4CA5A96E9217A1,
+        key=0x83191DE6D96FA49D,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1988,8 +2007,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_3),
-            ('E <= head', _prefill_fragments_when_4),
+            ('0 < D <= head', _prefill_fragments_when_4),
+            ('E <= head', _prefill_fragments_when_5),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1999,7 +2018,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128_f32',
-                key=0xCF4CA5A96E9217A1,
+                key=0x83191DE6D96FA49D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2011,14 +2030,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128',
-        key=0x088C8F0A58E8E2D8,
+        key=0xC6D4B73D98199728,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2027,8 +2046,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_3),
-            ('E <= head', _prefill_fragments_when_4),
+            ('0 < D <= head', _prefill_fragments_when_4),
+            ('E <= head', _prefill_fragments_when_5),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2038,7 +2057,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128',
-                key=0x088C8F0A58E8E2D8,
+                key=0xC6D4B73D98199728,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2050,14 +2069,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128_f32',
-        key=0x807351D8C2A0C9A8,
+        key=0x2DD15B68FDD41288,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2067,8 +2086,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_7),
-            ('E <= head', _prefill_fragments_when_8),
+            ('0 < D <= head', _prefill_fragments_when_8),
+            ('E <= head', _prefill_fragments_when_9),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2078,7 +2097,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128_f32',
-                key=0x807351D8C2A0C9A8,
+                key=0x2DD15B68FDD41288,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2090,14 +2109,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128',
-        key=0x96C409DAAEE1EEFC,
+        key=0x95317AF7735625CE,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2106,8 +2125,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_7),
-            ('E <= head', _prefill_fragments_when_8),
+            ('0 < D <= head', _prefill_fragments_when_8),
+            ('E <= head', _prefill_fragments_when_9),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2117,7 +2136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128',
-                key=0x96C409DAAEE1EEFC,
+                key=0x95317AF7735625CE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2129,14 +2148,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x128',
-        key=0x1177F02B37F84CA8,
+        key=0x722394B70C54608D,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2145,8 +2164,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_7),
-            ('E <= head', _prefill_fragments_when_8),
+            ('0 < D <= head', _prefill_fragments_when_8),
+            ('E <= head', _prefill_fragments_when_9),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2156,7 +2175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x128',
-                key=0x1177F02B37F84CA8,
+                key=0x722394B70C54608D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2168,14 +2187,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x128x128',
-        key=0xB1D03FCF95CEBBC3,
+        key=0xD41B21ABD348E58C,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2184,8 +2203,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_7),
-            ('E <= head', _prefill_fragments_when_8),
+            ('0 < D <= head', _prefill_fragments_when_8),
+            ('E <= head', _prefill_fragments_when_9),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2195,7 +2214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x128x128',
-                key=0xB1D03FCF95CEBBC3,
+                key=0xD41B21ABD348E58C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2207,14 +2226,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x256',
-        key=0x1C454D3DE85C212F,
+        key=0x514DC097186ACDBF,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2223,8 +2242,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_7),
-            ('E <= head', _prefill_fragments_when_8),
+            ('0 < D <= head', _prefill_fragments_when_8),
+            ('E <= head', _prefill_fragments_when_9),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2234,7 +2253,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x256',
-                key=0x1C454D3DE85C212F,
+                key=0x514DC097186ACDBF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2246,14 +2265,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128_f32',
-        key=0xE8A761219CBD0526,
+        key=0x9CDDF59227EA2647,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2263,8 +2282,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_9),
-            ('E <= head', _prefill_fragments_when_10),
+            ('0 < D <= head', _prefill_fragments_when_10),
+            ('E <= head', _prefill_fragments_when_11),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2274,7 +2293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128_f32',
-                key=0xE8A761219CBD0526,
+                key=0x9CDDF59227EA2647,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2286,14 +2305,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128',
-        key=0x70A9900737EB9B83,
+        key=0xFDC1CBBAF344E97C,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2302,8 +2321,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_9),
-            ('E <= head', _prefill_fragments_when_10),
+            ('0 < D <= head', _prefill_fragments_when_10),
+            ('E <= head', _prefill_fragments_when_11),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2313,7 +2332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128',
-                key=0x70A9900737EB9B83,
+                key=0xFDC1CBBAF344E97C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2325,14 +2344,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x128',
-        key=0x219F8826C9981C99,
+        key=0x04E83802767A7492,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2341,8 +2360,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_9),
-            ('E <= head', _prefill_fragments_when_10),
+            ('0 < D <= head', _prefill_fragments_when_10),
+            ('E <= head', _prefill_fragments_when_11),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2352,7 +2371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x128',
-                key=0x219F8826C9981C99,
+                key=0x04E83802767A7492,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2364,14 +2383,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x128x128',
-        key=0x7409DC40319EFDD7,
+        key=0x52C2FC9C9DDB685C,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2380,8 +2399,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_9),
-            ('E <= head', _prefill_fragments_when_10),
+            ('0 < D <= head', _prefill_fragments_when_10),
+            ('E <= head', _prefill_fragments_when_11),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2391,7 +2410,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x128x128',
-                key=0x7409DC40319EFDD7,
+                key=0x52C2FC9C9DDB685C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2403,14 +2422,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x256',
-        key=0x62079AE811AAA2AD,
+        key=0x7CBD90D25FB6A5C9,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2419,8 +2438,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_9),
-            ('E <= head', _prefill_fragments_when_10),
+            ('0 < D <= head', _prefill_fragments_when_10),
+            ('E <= head', _prefill_fragments_when_11),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2430,7 +2449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x256',
-                key=0x62079AE811AAA2AD,
+                key=0x7CBD90D25FB6A5C9,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2442,7 +2461,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
                 wgsl=False,
             ),
         ),

@@ -74,14 +74,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='cos_stream_f32_row_major',
-        key=0x1F35CB06BFB5D430,
+        key=0x3D3D3892D7D54C96,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='cos_stream_f32_row_major',
-                key=0x1F35CB06BFB5D430,
+                key=0x3D3D3892D7D54C96,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -93,14 +93,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f32_channels_last',
-        key=0xBE39628E508DAA64,
+        key=0x0B31967B8CCCDAF5,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='cos_stream_f32_channels_last',
-                key=0xBE39628E508DAA64,
+                key=0x0B31967B8CCCDAF5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -112,14 +112,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f32_texture_width',
-        key=0xA1DAADD5B2CF089B,
+        key=0x6D6984E9719F567E,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='cos_stream_f32_texture_width',
-                key=0xA1DAADD5B2CF089B,
+                key=0x6D6984E9719F567E,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -131,14 +131,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f32_texture_channels',
-        key=0xFF97C35B1A9EA733,
+        key=0xF50F3AAF074AC981,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='cos_stream_f32_texture_channels',
-                key=0xFF97C35B1A9EA733,
+                key=0xF50F3AAF074AC981,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -150,14 +150,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f32_texture_2d',
-        key=0x6DF21B642EA2071F,
+        key=0xD0B63CECEE54872E,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='cos_stream_f32_texture_2d',
-                key=0x6DF21B642EA2071F,
+                key=0xD0B63CECEE54872E,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -169,7 +169,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f16_row_major',
-        key=0xEFC3184EEAB3CC04,
+        key=0x1D27541A185244BC,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -177,7 +177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cos_stream_f16_row_major',
-                key=0xEFC3184EEAB3CC04,
+                key=0x1D27541A185244BC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f16_channels_last',
-        key=0xC8031C25AA5083F2,
+        key=0x462A0D7E9D6BEA60,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -197,7 +197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cos_stream_f16_channels_last',
-                key=0xC8031C25AA5083F2,
+                key=0x462A0D7E9D6BEA60,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -209,14 +209,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f16_texture_width',
-        key=0x6FFB10EE84690545,
+        key=0x6F140CFDFC6F49BD,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='cos_stream_f16_texture_width',
-                key=0x6FFB10EE84690545,
+                key=0x6F140CFDFC6F49BD,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -228,14 +228,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f16_texture_channels',
-        key=0x5E1630FCA87A0D4E,
+        key=0x27EEAD4164FADCF6,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='cos_stream_f16_texture_channels',
-                key=0x5E1630FCA87A0D4E,
+                key=0x27EEAD4164FADCF6,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -247,14 +247,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_f16_texture_2d',
-        key=0x7E2F2A3F0A45012A,
+        key=0x8AEBA2D35324D2CF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='cos_stream_f16_texture_2d',
-                key=0x7E2F2A3F0A45012A,
+                key=0x8AEBA2D35324D2CF,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -266,14 +266,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cos_stream_bf16_row_major',
-        key=0xBE64523D23F38FD7,
+        key=0x5AB5F92A5663B32A,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='cos_stream_bf16_row_major',
-                key=0xBE64523D23F38FD7,
+                key=0x5AB5F92A5663B32A,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),

@@ -14,16 +14,18 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    return (threads, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     length = e.length
-    lanes = 1 if length <= 32 or (e.inner > 1 and e.lines >= 4096) else 32 if length <= 512 else 256
+    lanes = 1 if length <= 32 or (e.inner > 1 and e.lines >= 4096) else 32 if length <= 512 else threads
     lines = e.lines
     inner = e.inner
     return r.Launch(
-        (-(-lines // (256 // lanes)), 1, 1),
+        (-(-lines // (threads // lanes)), 1, 1),
         (e.exclusive, inner, length, lines, e.reverse),
         (lanes,),
     )
@@ -46,26 +48,26 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='cumsum_teams_f32',
-        key=0x7E9144BC210FC5FD,
+        key=0x0A1EEB034AB55143,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='cumsum_teams_f32',
-                key=0x7E9144BC210FC5FD,
+                key=0x0A1EEB034AB55143,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='cumsum_teams_f16',
-        key=0x7C184CA33C7C017C,
+        key=0x9DF76D3B62C10CF6,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -73,32 +75,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_teams_f16',
-                key=0x7C184CA33C7C017C,
+                key=0x9DF76D3B62C10CF6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='cumsum_teams_i32',
-        key=0xE046BC08A9173E46,
+        key=0x5386A2286C07DDAB,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='cumsum_teams_i32',
-                key=0xE046BC08A9173E46,
+                key=0x5386A2286C07DDAB,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),

@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='fmod_stream_f32_row_major',
-        key=0x88B12878CD7FFD5C,
+        key=0xFF7CA0CC5EF07420,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_row_major',
-                key=0x88B12878CD7FFD5C,
+                key=0xFF7CA0CC5EF07420,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_channels_last',
-        key=0x9D9A1AC203ED5FBA,
+        key=0x4C49C9B45A4356B5,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_channels_last',
-                key=0x9D9A1AC203ED5FBA,
+                key=0x4C49C9B45A4356B5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -365,14 +365,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_texture_width',
-        key=0x1F35BD3CA925EA2B,
+        key=0x5D7A5DEF44E07F6A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_texture_width',
-                key=0x1F35BD3CA925EA2B,
+                key=0x5D7A5DEF44E07F6A,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -385,14 +385,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_texture_channels',
-        key=0x2EBF550F9EF7FDCE,
+        key=0x22737EA70B7F3EC2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_texture_channels',
-                key=0x2EBF550F9EF7FDCE,
+                key=0x22737EA70B7F3EC2,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -405,14 +405,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_texture_2d',
-        key=0x82696B251BABE6B4,
+        key=0x9ABF9E785AC409E0,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_texture_2d',
-                key=0x82696B251BABE6B4,
+                key=0x9ABF9E785AC409E0,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_row_major',
-        key=0x095BE8C2BA6CD23D,
+        key=0x4269E9311E75F6AE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_row_major',
-                key=0x095BE8C2BA6CD23D,
+                key=0x4269E9311E75F6AE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_channels_last',
-        key=0x6DDBBE2BB165B907,
+        key=0x580A8F081CE92421,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_channels_last',
-                key=0x6DDBBE2BB165B907,
+                key=0x580A8F081CE92421,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -467,14 +467,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_width',
-        key=0x02ADEBC2AC1B919E,
+        key=0xF4188EAFD666BC14,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_width',
-                key=0x02ADEBC2AC1B919E,
+                key=0xF4188EAFD666BC14,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +487,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_channels',
-        key=0xD39E60858EACB26F,
+        key=0xA8D24B591589FFC7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_channels',
-                key=0xD39E60858EACB26F,
+                key=0xA8D24B591589FFC7,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +507,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_2d',
-        key=0x15AE0A56C2828B03,
+        key=0x4353BF2EC06D66AB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_2d',
-                key=0x15AE0A56C2828B03,
+                key=0x4353BF2EC06D66AB,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_bf16_row_major',
-        key=0x01CB4D6FCFCDB340,
+        key=0xA126C9C6956364F8,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_bf16_row_major',
-                key=0x01CB4D6FCFCDB340,
+                key=0xA126C9C6956364F8,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),

@@ -18,6 +18,7 @@ def _derive_1(e: r.Env) -> None:
     e.length = e.C // e.groups * e.grain
     e.rows = r.prod(e.x) // max(e.length, 1)
     e.quads = (e.length + 3) // 4
+    e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     e.y = e._lead
 
 
@@ -139,8 +140,9 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    t = (e.quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    threads = e.threads
+    t = -(-e.quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -154,13 +156,14 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (e.threads, 1, 1)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -172,9 +175,10 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -318,7 +322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_4',
-        key=0x67ECE654D9FE8197,
+        key=0x0FFD9BBFA0314AF1,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -333,17 +337,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f32_4_summarise',
-                key=0x4D46111871E0A8AF,
+                key=0xFEEF66E59004FC4C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f32_4_apply',
-                key=0xE3C10A76BFB9B541,
+                key=0xABECC364CCF6846D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -352,13 +356,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f32_1',
-        key=0x0A7678937344BD12,
+        key=0x638F8A48F75DEFF7,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -373,17 +377,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f32_1_summarise',
-                key=0x53D294EE00FBD1AA,
+                key=0xC3F3961FE43474F5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f32_1_apply',
-                key=0xB0C62E1C46E1D77C,
+                key=0x094DE6FEC8CD57D8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -392,13 +396,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_4',
-        key=0x68CED1DC04B91461,
+        key=0x1D3E1DD74C4C196F,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -414,17 +418,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f16_4_summarise',
-                key=0xAE7D238AC8C456CF,
+                key=0xA1B56EAAC9E69A92,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f16_4_apply',
-                key=0x373BFFCF73C568B8,
+                key=0x43CAA467E912D24F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -433,13 +437,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_1',
-        key=0x56B09611FF3CEEE2,
+        key=0x9F58DF058EEB953C,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -455,17 +459,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f16_1_summarise',
-                key=0x3F3E9A9571994849,
+                key=0x2639FE192C22DF41,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f16_1_apply',
-                key=0x066263B69D21BCC7,
+                key=0xE3F9E44D8B9676D2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -474,7 +478,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

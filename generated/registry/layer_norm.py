@@ -15,6 +15,7 @@ def _derive_1(e: r.Env) -> None:
     e.length = r.prod(e.x[e.axis:])
     e.rows = r.prod(e.x) // max(e.length, 1)
     e.quads = (e.length + 3) // 4
+    e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     e.grain = e.length
     e.y = e._lead
 
@@ -137,8 +138,9 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    t = (e.quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    threads = e.threads
+    t = -(-e.quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -152,13 +154,14 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (e.threads, 1, 1)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -170,9 +173,10 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -316,7 +320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f32_4',
-        key=0x35BFFC9080BFF289,
+        key=0x0302D78C1D00B263,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -331,17 +335,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f32_4_summarise',
-                key=0x0A339DF27D7A3CD4,
+                key=0xD2649232EA694F16,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='layer_norm_split_f32_4_apply',
-                key=0x622CCE3F24989E21,
+                key=0x2BCE71E58B627614,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -350,13 +354,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f32_1',
-        key=0x32A49BF5469196B9,
+        key=0x507F6ED9039910AA,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -371,17 +375,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f32_1_summarise',
-                key=0x547C6DEC59A957C3,
+                key=0xC45F673FC03E35D9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='layer_norm_split_f32_1_apply',
-                key=0x2A9BDE5493755263,
+                key=0x679D3E6959F9CB63,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -390,13 +394,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_4',
-        key=0x49D96ED2A440747B,
+        key=0xEC59F2834ECB967E,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -412,17 +416,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f16_4_summarise',
-                key=0xC07B4288D89B30FD,
+                key=0x785B0B8181813822,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='layer_norm_split_f16_4_apply',
-                key=0x33BFF8A09202B399,
+                key=0xA4E9A31E4805DEB3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -431,13 +435,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_1',
-        key=0xE565266EF626249C,
+        key=0x1B0BB0F7A229FA2F,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -453,17 +457,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_split_f16_1_summarise',
-                key=0x1578E2ACF3192933,
+                key=0x71E5F49E65BBD326,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='layer_norm_split_f16_1_apply',
-                key=0x0ABD6291BEDE015D,
+                key=0x989086840C043511,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -472,7 +476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -10,6 +10,7 @@ def _derive_1(e: r.Env) -> None:
     e.length = e.x[e.axis]
     e.rows = r.prod(e.x) // max(e.length, 1)
     e.quads = (e.length + 3) // 4
+    e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     e.inner = r.prod(e.x[e.axis % len(e.x) + 1:])
     e.grain = e.length if e.inner == 1 else 1
     e.y = e._lead
@@ -65,7 +66,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
-    t_1 = 256 if across else 128
+    t_1 = e.threads if across else 128
     return (t_1 if lanes < t_1 else lanes, 1, 1)
 
 
@@ -111,7 +112,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
-    t_1 = 256 if across else 128
+    t_1 = e.threads if across else 128
     return (t_1 if lanes < t_1 else lanes, 1, 1)
 
 
@@ -135,8 +136,9 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    t = (e.quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    threads = e.threads
+    t = -(-e.quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -150,13 +152,14 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (e.threads, 1, 1)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -172,9 +175,10 @@ def _split_score_2(e: r.Env) -> float:
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -302,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_4',
-        key=0xBA2A68457E9BFB33,
+        key=0x4A70070F50358F0F,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -317,30 +321,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_4_summarise',
-                key=0x864BFF3F173A65CC,
+                key=0xE597CE53AE311E4E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f32_4_apply',
-                key=0x111AFFF190AF0DAD,
+                key=0x13FC44CCFEC1359E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f32_1',
-        key=0xB7F72063FF791643,
+        key=0x29BE9C55022C0FF8,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -355,30 +359,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_1_summarise',
-                key=0xFC3289D81F972B0E,
+                key=0xF2D7E82FBB26037C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f32_1_apply',
-                key=0xA9A6048030BFEC86,
+                key=0xA9FF70860AAD8956,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_4',
-        key=0x2999454AAC681528,
+        key=0x2D451208BF39D889,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -394,30 +398,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_4_summarise',
-                key=0x57F2DABBF90C4DEB,
+                key=0x1BE362ED4B423AE5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f16_4_apply',
-                key=0x0516F557EB4BDCCE,
+                key=0x73EBA28499F6C7D3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_1',
-        key=0xC60ABD09C3F19D41,
+        key=0x43D7EBBD04138F58,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -433,24 +437,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_1_summarise',
-                key=0x1765477DD931EF89,
+                key=0x7CE47B57A729F587,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f16_1_apply',
-                key=0xDA2F583AB8B7D945,
+                key=0xDE15DD87749DB90E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),

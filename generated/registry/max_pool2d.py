@@ -106,14 +106,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_pool2d_direct_f32_row_major',
-        key=0x8FE3E5E370E4A3EA,
+        key=0x5E5F339FE2E20E76,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_row_major',
-                key=0x8FE3E5E370E4A3EA,
+                key=0x5E5F339FE2E20E76,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -125,14 +125,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f32_texture_width',
-        key=0x8F2DCCBC5882DA5A,
+        key=0x61C69590E1D5E992,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_texture_width',
-                key=0x8F2DCCBC5882DA5A,
+                key=0x61C69590E1D5E992,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -144,7 +144,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_row_major',
-        key=0xBDB6443322EC1402,
+        key=0x07581FB23053D022,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -152,7 +152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_row_major',
-                key=0xBDB6443322EC1402,
+                key=0x07581FB23053D022,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_texture_width',
-        key=0x85663A2D7A392B0A,
+        key=0xC8164E183EBAE129,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_texture_width',
-                key=0x85663A2D7A392B0A,
+                key=0xC8164E183EBAE129,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -183,14 +183,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_channels_last',
-        key=0xA2D623AAA9EAF7F6,
+        key=0xC94AACF9C5065062,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_channels_last',
-                key=0xA2D623AAA9EAF7F6,
+                key=0xC94AACF9C5065062,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -203,14 +203,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_texture_channels',
-        key=0xD88FE99EE3E3ADE0,
+        key=0x9077119F6B6E051B,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_texture_channels',
-                key=0xD88FE99EE3E3ADE0,
+                key=0x9077119F6B6E051B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -222,7 +222,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_channels_last',
-        key=0x387F001A1414A1AE,
+        key=0x679B2C616FFB4548,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -230,7 +230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_channels_last',
-                key=0x387F001A1414A1AE,
+                key=0x679B2C616FFB4548,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -243,14 +243,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_texture_channels',
-        key=0xA4713C5A3EE2A6C8,
+        key=0x2940DEF826C42584,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_texture_channels',
-                key=0xA4713C5A3EE2A6C8,
+                key=0x2940DEF826C42584,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

@@ -13,6 +13,7 @@ def _derive_1(e: r.Env) -> None:
     e.kept = tuple([1 if i_ in e.reduced else e.x[i_] for i_ in r.span(len(e.x))])
     e.count = r.prod(tuple([e.x[i_] for i_ in e.reduced]))
     e.spatial = len(e.x) >= 3 and len(e.x) - 1 in e.reduced and len(e.x) - 2 in e.reduced
+    e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     e.y = tuple([e.kept[i_] for i_ in r.span(len(e.x)) if e.keepdims or i_ not in e.reduced])
 
 
@@ -27,10 +28,11 @@ def _scores_1(e: r.Env) -> list[float]:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     count = e.count
     loads = count if across else count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    threads = e.threads
+    most_lanes = threads // min(kept_runs[1] // width, 16) if across else threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
     t = 1024 // (1 if groups < 1 else groups)
     t_1 = loads // (8 * lanes)
     t_2 = t_1 if t > t_1 else t
@@ -54,10 +56,11 @@ def _scores_2(e: r.Env) -> list[float]:
         width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
         count = e.count
         loads = count if across else count // width
-        most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+        threads = e.threads
+        most_lanes = threads // min(kept_runs[1] // width, 16) if across else threads
         wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
         lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-        groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+        groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
         t_2 = 1024 // (1 if groups < 1 else groups)
         t_3 = loads // (8 * lanes)
         t_4 = t_3 if t_2 > t_3 else t_2
@@ -68,7 +71,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (e.threads, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -79,12 +82,13 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     count = e.count
@@ -109,12 +113,13 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     count = e.count
@@ -134,11 +139,12 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     t_1 = 1024 // (1 if groups < 1 else groups)
     t_2 = loads // (8 * lanes)
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -156,10 +162,11 @@ def _split_score_1(e: r.Env) -> float:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
     t = 1024 // (1 if groups < 1 else groups)
     t_1 = loads // (8 * lanes)
     t_2 = t_1 if t > t_1 else t
@@ -175,12 +182,13 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     t_1 = 1024 // (1 if groups < 1 else groups)
     t_2 = loads // (8 * lanes)
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -204,19 +212,20 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     t_1 = 1024 // (1 if groups < 1 else groups)
     t_2 = loads // (8 * lanes)
     t_3 = t_2 if t_1 > t_2 else t_1
     parts = t_3 if 1 < t_3 else 1
-    mergers = 256 if parts > 256 else 32 if parts > 16 else 1
+    mergers = threads if parts > 256 else 32 if parts > 16 else 1
     count = e.count
     return r.Launch(
-        (-(-t // (256 // mergers)), 1, 1),
+        (-(-t // (threads // mergers)), 1, 1),
         (count, parts, t),
         (mergers,),
     )
@@ -233,11 +242,12 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     t_3 = 1024 // (1 if groups < 1 else groups)
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
@@ -257,10 +267,11 @@ def _split_score_2(e: r.Env) -> float:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
     t_2 = 1024 // (1 if groups < 1 else groups)
     t_3 = loads // (8 * lanes)
     t_4 = t_3 if t_2 > t_3 else t_2
@@ -278,12 +289,13 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     t_3 = 1024 // (1 if groups < 1 else groups)
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
@@ -309,19 +321,20 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     t_3 = 1024 // (1 if groups < 1 else groups)
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
-    mergers = 256 if parts > 256 else 32 if parts > 16 else 1
+    mergers = threads if parts > 256 else 32 if parts > 16 else 1
     count = e.count
     return r.Launch(
-        (-(-t_2 // (256 // mergers)), 1, 1),
+        (-(-t_2 // (threads // mergers)), 1, 1),
         (count, parts, t_2),
         (mergers,),
     )
@@ -335,9 +348,10 @@ def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     planes = r.prod(x[0:-3]) * ((x[-3] + 3) // 4)
     count = e.count
-    lanes = 256 if count > 1024 else 32 if count > 16 else 1
+    lanes = e.threads if count > 1024 else 32 if count > 16 else 1
+    threads = e.threads
     return r.Launch(
-        (-(-planes // (256 // lanes)), 1, 1),
+        (-(-planes // (threads // lanes)), 1, 1),
         (*r.nchw(x), *r.texels(x, 'texture_channels'), count, planes),
         (lanes,),
     )
@@ -359,7 +373,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mean_teams_f32_row_major',
-        key=0x593861EDFE6E04A6,
+        key=0x67F8B537A897ED8F,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -367,20 +381,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_row_major',
-                key=0x593861EDFE6E04A6,
+                key=0x67F8B537A897ED8F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_teams_f32_channels_last',
-        key=0xDFD108E1BF7B2EDF,
+        key=0x63927119125EB319,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -391,20 +405,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_channels_last',
-                key=0xDFD108E1BF7B2EDF,
+                key=0x63927119125EB319,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_teams_f16_row_major',
-        key=0xAE37A3EFD353D705,
+        key=0x33BC3269F12FD2D7,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -413,20 +427,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_row_major',
-                key=0xAE37A3EFD353D705,
+                key=0x33BC3269F12FD2D7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_teams_f16_channels_last',
-        key=0x6D6649EF5281C7E3,
+        key=0x8E4368200BCD7DB3,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -438,20 +452,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_channels_last',
-                key=0x6D6649EF5281C7E3,
+                key=0x8E4368200BCD7DB3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f32_row_major_f32',
-        key=0xF97C91CF633D55C6,
+        key=0x85D295CA6FA55841,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -463,30 +477,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_row_major_f32_parts',
-                key=0x4926AEB4C601B9CC,
+                key=0x5386E22671CAC986,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f32_row_major_f32_finish',
-                key=0xAED646BD6EE5014F,
+                key=0xFFD70486486DFADE,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f32_channels_last_f32',
-        key=0xEB303F9008BCCEA6,
+        key=0x4DDF6E06F7393FBD,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -501,30 +515,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_channels_last_f32_parts',
-                key=0xED784F2716CF0C35,
+                key=0xEBD4EB8E10BF4E2C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f32_channels_last_f32_finish',
-                key=0xD757662617455BCD,
+                key=0x62D9CAE37B3CFD20,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f16_row_major_f32',
-        key=0x1DCD6DFB8A1CD6A3,
+        key=0x5ABAA36706CF53D9,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -537,30 +551,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_row_major_f32_parts',
-                key=0x2ADFE877A29A0750,
+                key=0x4880163AE1971749,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f16_row_major_f32_finish',
-                key=0xCA70934D0FA9DD27,
+                key=0x18DF58A1A48B1173,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f16_channels_last_f32',
-        key=0x9DC58AC1341F60A9,
+        key=0x6B0915AB3DBF1CBF,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -576,30 +590,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_channels_last_f32_parts',
-                key=0x25F9974190F443AA,
+                key=0x2A7317FC81CDA920,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f16_channels_last_f32_finish',
-                key=0x61B2BAB64A70BB46,
+                key=0x2FED035536536629,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_texels_f32_texture_channels',
-        key=0xC2F666F0D31F66CC,
+        key=0x4E0510B27C32EC53,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -610,19 +624,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f32_texture_channels',
-                key=0xC2F666F0D31F66CC,
+                key=0x4E0510B27C32EC53,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_texels_f16_texture_channels',
-        key=0x82221B2659AAFEDB,
+        key=0x79A1D56E1A5E7F9E,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -634,13 +648,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f16_texture_channels',
-                key=0x82221B2659AAFEDB,
+                key=0x79A1D56E1A5E7F9E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),

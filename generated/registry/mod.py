@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mod_stream_f32_row_major',
-        key=0x8810274CAAD12026,
+        key=0x536DA0826A084A78,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_f32_row_major',
-                key=0x8810274CAAD12026,
+                key=0x536DA0826A084A78,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f32_channels_last',
-        key=0x440F14527FDF998C,
+        key=0xD79E05E808B5F5E0,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='mod_stream_f32_channels_last',
-                key=0x440F14527FDF998C,
+                key=0xD79E05E808B5F5E0,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -365,14 +365,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f32_texture_width',
-        key=0x1C5CC64267E72B7B,
+        key=0x5EE8461706A6444C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='mod_stream_f32_texture_width',
-                key=0x1C5CC64267E72B7B,
+                key=0x5EE8461706A6444C,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -385,14 +385,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f32_texture_channels',
-        key=0x2CDD8C01858968AC,
+        key=0xF46E3AF426B394B8,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='mod_stream_f32_texture_channels',
-                key=0x2CDD8C01858968AC,
+                key=0xF46E3AF426B394B8,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -405,14 +405,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f32_texture_2d',
-        key=0x07D118B60D8E6114,
+        key=0x46D508851F2D9922,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='mod_stream_f32_texture_2d',
-                key=0x07D118B60D8E6114,
+                key=0x46D508851F2D9922,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_row_major',
-        key=0x61AAB8D80FEF8369,
+        key=0x2075CDE40B1B95F1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_row_major',
-                key=0x61AAB8D80FEF8369,
+                key=0x2075CDE40B1B95F1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_channels_last',
-        key=0x4B0834E0B336B608,
+        key=0x57F5D002FD7AB1EE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_channels_last',
-                key=0x4B0834E0B336B608,
+                key=0x57F5D002FD7AB1EE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -467,14 +467,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_texture_width',
-        key=0x801996EF13AEFA4B,
+        key=0x4AA44A1D2969B98A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_width',
-                key=0x801996EF13AEFA4B,
+                key=0x4AA44A1D2969B98A,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +487,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_texture_channels',
-        key=0xFAA050DFE41B83C9,
+        key=0x9B06F5E352561881,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_channels',
-                key=0xFAA050DFE41B83C9,
+                key=0x9B06F5E352561881,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +507,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_texture_2d',
-        key=0x19265BF94339828E,
+        key=0x801DE5845ECC7392,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_2d',
-                key=0x19265BF94339828E,
+                key=0x801DE5845ECC7392,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_bf16_row_major',
-        key=0x5DD4EEA4106A1924,
+        key=0x25EFF6B5728AF96D,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_bf16_row_major',
-                key=0x5DD4EEA4106A1924,
+                key=0x25EFF6B5728AF96D,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),

@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pow_stream_f32_row_major',
-        key=0xE07EE32C97D41A73,
+        key=0x458408874440D927,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_f32_row_major',
-                key=0xE07EE32C97D41A73,
+                key=0x458408874440D927,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_channels_last',
-        key=0x748E5DA41CE3DFEC,
+        key=0xA50770E500537CCD,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='pow_stream_f32_channels_last',
-                key=0x748E5DA41CE3DFEC,
+                key=0xA50770E500537CCD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -365,14 +365,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_texture_width',
-        key=0xFD477B79D271EBD9,
+        key=0x348615CAEDF5B79E,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='pow_stream_f32_texture_width',
-                key=0xFD477B79D271EBD9,
+                key=0x348615CAEDF5B79E,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -385,14 +385,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_texture_channels',
-        key=0xD137F520B5E87C15,
+        key=0x3B257D2E7F71448D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='pow_stream_f32_texture_channels',
-                key=0xD137F520B5E87C15,
+                key=0x3B257D2E7F71448D,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -405,14 +405,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_texture_2d',
-        key=0x28CCCC15FAD27C9D,
+        key=0xC767F23C7C459AAD,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='pow_stream_f32_texture_2d',
-                key=0x28CCCC15FAD27C9D,
+                key=0xC767F23C7C459AAD,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_row_major',
-        key=0xE75B25681AC3DE5B,
+        key=0xE985BF2555C5B851,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_row_major',
-                key=0xE75B25681AC3DE5B,
+                key=0xE985BF2555C5B851,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_channels_last',
-        key=0x72C6181088EB62E0,
+        key=0x2A33D9D3F586737D,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_channels_last',
-                key=0x72C6181088EB62E0,
+                key=0x2A33D9D3F586737D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -467,14 +467,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_texture_width',
-        key=0x14069B73221AF21A,
+        key=0xE285FABCCC6F5A9A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='pow_stream_f16_texture_width',
-                key=0x14069B73221AF21A,
+                key=0xE285FABCCC6F5A9A,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +487,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_texture_channels',
-        key=0x361F59F6C011CDBC,
+        key=0x5E9DA5464FD08F77,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='pow_stream_f16_texture_channels',
-                key=0x361F59F6C011CDBC,
+                key=0x5E9DA5464FD08F77,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +507,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_texture_2d',
-        key=0xB6DC9AD44E1D5FF7,
+        key=0xF349F05B851C7DCB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='pow_stream_f16_texture_2d',
-                key=0xB6DC9AD44E1D5FF7,
+                key=0xF349F05B851C7DCB,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_bf16_row_major',
-        key=0x1CC75DBB0462B14C,
+        key=0x7F7F0CBB0A1D03A4,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_bf16_row_major',
-                key=0x1CC75DBB0462B14C,
+                key=0x7F7F0CBB0A1D03A4,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),

@@ -15,6 +15,7 @@ def _derive_1(e: r.Env) -> None:
     e.length = r.prod(e.x[e.axis:])
     e.rows = r.prod(e.x) // max(e.length, 1)
     e.quads = (e.length + 3) // 4
+    e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     e.grain = e.length
     e.y = e._lead
 
@@ -137,8 +138,9 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    t = (e.quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    threads = e.threads
+    t = -(-e.quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -152,13 +154,14 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (e.threads, 1, 1)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -170,9 +173,10 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -316,7 +320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_4',
-        key=0xFB93F68DDCD95401,
+        key=0xBDFD70FA204CDAF6,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -331,17 +335,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f32_4_summarise',
-                key=0x24841707D19DA659,
+                key=0x3C2E98BDDA423BB9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f32_4_apply',
-                key=0x9263B5C988852BB6,
+                key=0x6CFA0226613841ED,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -350,13 +354,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f32_1',
-        key=0x3D09DA29B45B6BD3,
+        key=0x11197211A3ECAA99,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -371,17 +375,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f32_1_summarise',
-                key=0x38D12A5722D570E4,
+                key=0xD8AC04BCB46D7521,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f32_1_apply',
-                key=0xF015CA95C808EA66,
+                key=0x75E2137D04E38F49,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -390,13 +394,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_4',
-        key=0x13954724CB3C15D1,
+        key=0xB997CB8BDCCA79A0,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -412,17 +416,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f16_4_summarise',
-                key=0x37F4FC004E2859C7,
+                key=0xB2102D09CE9490C2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f16_4_apply',
-                key=0x69C208451139DEFC,
+                key=0xDAB9C8D83D6275D2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -431,13 +435,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_1',
-        key=0x7AA5EA3156E33D75,
+        key=0x7D032C0015E832E9,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -453,17 +457,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f16_1_summarise',
-                key=0x3BA1002C172B38F9,
+                key=0xE0BCD7AAAA48D5E4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f16_1_apply',
-                key=0x87CA4DA032144812,
+                key=0xF3EDD30AD4D21E71,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -472,7 +476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'summaries', 'f32'),
                 ),
                 params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

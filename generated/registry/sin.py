@@ -74,14 +74,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sin_stream_f32_row_major',
-        key=0x146B5D5CD4790E37,
+        key=0x21E0A2EF657CC3F3,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sin_stream_f32_row_major',
-                key=0x146B5D5CD4790E37,
+                key=0x21E0A2EF657CC3F3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -93,14 +93,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f32_channels_last',
-        key=0x158AC4293BD8B19A,
+        key=0xCC1780075662DCFE,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='sin_stream_f32_channels_last',
-                key=0x158AC4293BD8B19A,
+                key=0xCC1780075662DCFE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -112,14 +112,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f32_texture_width',
-        key=0x8ECE32DA2399CC84,
+        key=0x2528F40E449B548B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sin_stream_f32_texture_width',
-                key=0x8ECE32DA2399CC84,
+                key=0x2528F40E449B548B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -131,14 +131,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f32_texture_channels',
-        key=0xA0DDB8CD3D2BE2AD,
+        key=0x4E9AE58178F0D81B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sin_stream_f32_texture_channels',
-                key=0xA0DDB8CD3D2BE2AD,
+                key=0x4E9AE58178F0D81B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -150,14 +150,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f32_texture_2d',
-        key=0xCC5EB3ECFA9BD2E5,
+        key=0xAFBC495EA0F80360,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='sin_stream_f32_texture_2d',
-                key=0xCC5EB3ECFA9BD2E5,
+                key=0xAFBC495EA0F80360,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -169,7 +169,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_row_major',
-        key=0xE4DEC2732F92CA6A,
+        key=0xDC7B8B4641361C12,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -177,7 +177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sin_stream_f16_row_major',
-                key=0xE4DEC2732F92CA6A,
+                key=0xDC7B8B4641361C12,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_channels_last',
-        key=0x125985EE56624995,
+        key=0xFB1250EDA2D7BB50,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -197,7 +197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sin_stream_f16_channels_last',
-                key=0x125985EE56624995,
+                key=0xFB1250EDA2D7BB50,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -209,14 +209,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_texture_width',
-        key=0x58CDB1FE503687C5,
+        key=0xA1A73341C3AE3E74,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sin_stream_f16_texture_width',
-                key=0x58CDB1FE503687C5,
+                key=0xA1A73341C3AE3E74,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -228,14 +228,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_texture_channels',
-        key=0x873D748F2D07E451,
+        key=0xDE0DF1DD94364605,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sin_stream_f16_texture_channels',
-                key=0x873D748F2D07E451,
+                key=0xDE0DF1DD94364605,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -247,14 +247,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_texture_2d',
-        key=0x1BD89BB3DFA11D0B,
+        key=0x739769B55EC3A6DA,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='sin_stream_f16_texture_2d',
-                key=0x1BD89BB3DFA11D0B,
+                key=0x739769B55EC3A6DA,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -266,14 +266,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_bf16_row_major',
-        key=0x5A1C7D54B365E8FA,
+        key=0x95957D7C629A9619,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sin_stream_bf16_row_major',
-                key=0x5A1C7D54B365E8FA,
+                key=0x95957D7C629A9619,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),

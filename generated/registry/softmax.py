@@ -10,6 +10,7 @@ def _derive_1(e: r.Env) -> None:
     e.length = e.x[e.axis]
     e.rows = r.prod(e.x) // max(e.length, 1)
     e.quads = (e.length + 3) // 4
+    e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     e.inner = r.prod(e.x[e.axis % len(e.x) + 1:])
     e.grain = e.length if e.inner == 1 else 1
     e.y = e._lead
@@ -65,7 +66,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
-    t_1 = 256 if across else 128
+    t_1 = e.threads if across else 128
     return (t_1 if lanes < t_1 else lanes, 1, 1)
 
 
@@ -111,7 +112,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
-    t_1 = 256 if across else 128
+    t_1 = e.threads if across else 128
     return (t_1 if lanes < t_1 else lanes, 1, 1)
 
 
@@ -135,8 +136,9 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    t = (e.quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    threads = e.threads
+    t = -(-e.quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -150,13 +152,14 @@ def _split_score_1(e: r.Env) -> float:
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (e.threads, 1, 1)
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -172,9 +175,10 @@ def _split_score_2(e: r.Env) -> float:
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
     quads = e.quads
-    t = (quads + 1023) // 1024
-    t_1 = t if 256 > t else 256
+    t = -(-quads // (4 * threads))
+    t_1 = t if threads > t else threads
     rows = e.rows
     t_2 = -(-2048 // (1 if rows < 1 else rows))
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -302,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='softmax_split_f32_4',
-        key=0x5D3AC8E6C29E9B1F,
+        key=0x0CC96E17CF0286E4,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -317,30 +321,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f32_4_summarise',
-                key=0xE534CB63D52F5360,
+                key=0x89FD128C581C2ACD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='softmax_split_f32_4_apply',
-                key=0xB144F973E4AAFDD0,
+                key=0xCB2DF9EAF215DD03,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='softmax_split_f32_1',
-        key=0xCB8D5560B85BA6AC,
+        key=0x0B8345150A2926E6,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -355,30 +359,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f32_1_summarise',
-                key=0xAB3431012C925429,
+                key=0x0332E87346668B7D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='softmax_split_f32_1_apply',
-                key=0xF00FCCC01784B728,
+                key=0x675AF4335928D544,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='softmax_split_f16_4',
-        key=0xCF78CF60CF0D5A14,
+        key=0xEA0AC57634C6701D,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -394,30 +398,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f16_4_summarise',
-                key=0x5B610735D6074F1D,
+                key=0xB0AE816D0383C416,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='softmax_split_f16_4_apply',
-                key=0x8F08865CD3DD886D,
+                key=0xA9D169E58C8C805A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='softmax_split_f16_1',
-        key=0x16F7EF47AF614DB1,
+        key=0x2357F1FEC5875CBF,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -433,24 +437,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='softmax_split_f16_1_summarise',
-                key=0xF94858767633FA03,
+                key=0xFEC4DF9D88E4D4D6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
             r.Step(
                 name='softmax_split_f16_1_apply',
-                key=0x6A5A1572C2C4C373,
+                key=0xF4E9496B1C48944E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
                 params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, workgroup_bytes=4096,
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
             ),
         ),
     ),

@@ -13,6 +13,7 @@ def _derive_1(e: r.Env) -> None:
     e.kept = tuple([1 if i_ in e.reduced else e.x[i_] for i_ in r.span(len(e.x))])
     e.count = r.prod(tuple([e.x[i_] for i_ in e.reduced]))
     e.spatial = len(e.x) >= 3 and len(e.x) - 1 in e.reduced and len(e.x) - 2 in e.reduced
+    e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     e.y = tuple([e.kept[i_] for i_ in r.span(len(e.x)) if e.keepdims or i_ not in e.reduced])
 
 
@@ -27,10 +28,11 @@ def _scores_1(e: r.Env) -> list[float]:
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     count = e.count
     loads = count if across else count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    threads = e.threads
+    most_lanes = threads // min(kept_runs[1] // width, 16) if across else threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
     t = 1024 // (1 if groups < 1 else groups)
     t_1 = loads // (8 * lanes)
     t_2 = t_1 if t > t_1 else t
@@ -54,10 +56,11 @@ def _scores_2(e: r.Env) -> list[float]:
         width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
         count = e.count
         loads = count if across else count // width
-        most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+        threads = e.threads
+        most_lanes = threads // min(kept_runs[1] // width, 16) if across else threads
         wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
         lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-        groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+        groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
         t_2 = 1024 // (1 if groups < 1 else groups)
         t_3 = loads // (8 * lanes)
         t_4 = t_3 if t_2 > t_3 else t_2
@@ -68,7 +71,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    return (e.threads, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -79,12 +82,13 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
@@ -108,12 +112,13 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
@@ -132,11 +137,12 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     t_1 = 1024 // (1 if groups < 1 else groups)
     t_2 = loads // (8 * lanes)
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -154,10 +160,11 @@ def _split_score_1(e: r.Env) -> float:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
     t = 1024 // (1 if groups < 1 else groups)
     t_1 = loads // (8 * lanes)
     t_2 = t_1 if t > t_1 else t
@@ -173,12 +180,13 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     t_1 = 1024 // (1 if groups < 1 else groups)
     t_2 = loads // (8 * lanes)
     t_3 = t_2 if t_1 > t_2 else t_1
@@ -201,18 +209,19 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t = r.prod(e.y)
-    groups = -(-(t // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t // (width if across else 1)) // (threads // lanes))
     t_1 = 1024 // (1 if groups < 1 else groups)
     t_2 = loads // (8 * lanes)
     t_3 = t_2 if t_1 > t_2 else t_1
     parts = t_3 if 1 < t_3 else 1
-    mergers = 256 if parts > 256 else 32 if parts > 16 else 1
+    mergers = threads if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (-(-t // (256 // mergers)), 1, 1),
+        (-(-t // (threads // mergers)), 1, 1),
         (parts, t),
         (mergers,),
     )
@@ -229,11 +238,12 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     t_3 = 1024 // (1 if groups < 1 else groups)
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
@@ -253,10 +263,11 @@ def _split_score_2(e: r.Env) -> float:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    groups = -(-(r.prod(e.y) // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
     t_2 = 1024 // (1 if groups < 1 else groups)
     t_3 = loads // (8 * lanes)
     t_4 = t_3 if t_2 > t_3 else t_2
@@ -274,12 +285,13 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = kept_runs[0] == 1 and kept_runs[2] > 0
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     t_3 = 1024 // (1 if groups < 1 else groups)
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
@@ -304,18 +316,19 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
     width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
     loads = e.count if across else e.count // width
-    most_lanes = 256 // min(kept_runs[1] // width, 16) if across else 256
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
     lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
     t_2 = r.prod(e.y)
-    groups = -(-(t_2 // (width if across else 1)) // (256 // lanes))
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     t_3 = 1024 // (1 if groups < 1 else groups)
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
-    mergers = 256 if parts > 256 else 32 if parts > 16 else 1
+    mergers = threads if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (-(-t_2 // (256 // mergers)), 1, 1),
+        (-(-t_2 // (threads // mergers)), 1, 1),
         (parts, t_2),
         (mergers,),
     )
@@ -329,9 +342,10 @@ def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     planes = r.prod(x[0:-3]) * ((x[-3] + 3) // 4)
     count = e.count
-    lanes = 256 if count > 1024 else 32 if count > 16 else 1
+    lanes = e.threads if count > 1024 else 32 if count > 16 else 1
+    threads = e.threads
     return r.Launch(
-        (-(-planes // (256 // lanes)), 1, 1),
+        (-(-planes // (threads // lanes)), 1, 1),
         (*r.nchw(x), *r.texels(x, 'texture_channels'), count, planes),
         (lanes,),
     )
@@ -353,7 +367,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sum_teams_f32_row_major',
-        key=0xAEB9F290B962DE1D,
+        key=0x3D7AC87AD081AAF4,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -361,20 +375,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_row_major',
-                key=0xAEB9F290B962DE1D,
+                key=0x3D7AC87AD081AAF4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_teams_f32_channels_last',
-        key=0x8A36B247AC51DD11,
+        key=0x90FBC53514DEB646,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -385,20 +399,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_channels_last',
-                key=0x8A36B247AC51DD11,
+                key=0x90FBC53514DEB646,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_teams_f16_row_major',
-        key=0x83F2AD7062915BEC,
+        key=0x8047FDFF1CA8766B,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -407,20 +421,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_row_major',
-                key=0x83F2AD7062915BEC,
+                key=0x8047FDFF1CA8766B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_teams_f16_channels_last',
-        key=0x6AA4E16CFB685241,
+        key=0x10EEDC9150A06AF3,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -432,20 +446,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_channels_last',
-                key=0x6AA4E16CFB685241,
+                key=0x10EEDC9150A06AF3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_teams_i32_row_major',
-        key=0x11E0052B64971179,
+        key=0x97FECF6BC29AF14D,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -453,20 +467,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_i32_row_major',
-                key=0x11E0052B64971179,
+                key=0x97FECF6BC29AF14D,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_split_f32_row_major_f32',
-        key=0xF2E2FA1F46FD0CFB,
+        key=0xD825B9AD0FC53D88,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -478,30 +492,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_row_major_f32_parts',
-                key=0xC2C6071C6E94CA06,
+                key=0x1F3EE76D0B1C7336,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='sum_split_f32_row_major_f32_finish',
-                key=0xE2CCB4365E0D9D60,
+                key=0x425D5FAB2BCCF189,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_split_f32_channels_last_f32',
-        key=0x7591F0C6DFF79FE1,
+        key=0x9FC7F074F85EF221,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -516,30 +530,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_channels_last_f32_parts',
-                key=0xFA2B587512C24399,
+                key=0x9232F9EA1B40A516,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='sum_split_f32_channels_last_f32_finish',
-                key=0x0B0A191800A783F5,
+                key=0xEF024F6617C59F5B,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_split_f16_row_major_f32',
-        key=0x55CC6D9D1137D03C,
+        key=0x876040E76FF51BB8,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -552,30 +566,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_row_major_f32_parts',
-                key=0x931395C551564087,
+                key=0x1052674569EF2340,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='sum_split_f16_row_major_f32_finish',
-                key=0xC272607C8FB3A024,
+                key=0x3ABDCABAF3D64099,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_split_f16_channels_last_f32',
-        key=0x2629AB71C8703367,
+        key=0x65C67BBCE0A18E46,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -591,30 +605,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_channels_last_f32_parts',
-                key=0xE846A3A9D5062EF0,
+                key=0xBE827CD248B26F85,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='sum_split_f16_channels_last_f32_finish',
-                key=0xDA394B6604607883,
+                key=0x6AFDEB043A24E0E9,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_split_i32_row_major_i32',
-        key=0x482324D8A75BB76B,
+        key=0x89A3632E1B3A6E39,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -626,30 +640,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_i32_row_major_i32_parts',
-                key=0xBD7F6C378C8ECFEC,
+                key=0xE139D2B76DA915D2,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
                     r.Binding(3, 'partial', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='sum_split_i32_row_major_i32_finish',
-                key=0x627E9F304883D199,
+                key=0xA877CC9A5EFF4275,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'partial', 'i32'),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_texels_f32_texture_channels',
-        key=0xD7DEE2964EF4D2C1,
+        key=0x8E457D8AC03DCA91,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -660,19 +674,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f32_texture_channels',
-                key=0xD7DEE2964EF4D2C1,
+                key=0x8E457D8AC03DCA91,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='sum_texels_f16_texture_channels',
-        key=0x295178B185AD136E,
+        key=0x172470B70EC30359,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -684,13 +698,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f16_texture_channels',
-                key=0x295178B185AD136E,
+                key=0x172470B70EC30359,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, constants=((3, 'u32'),), workgroup_bytes=4096,
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
