@@ -33,6 +33,7 @@ class Stats:
     pipelines: int  # built so far
     live_bytes: int  # held now
     weight_bytes: int  # held now for graphs' weights and what is computed from them alone
+    live_pipelines: int  # held now, by the cache or by graphs
 
 
 class Device:
@@ -80,9 +81,10 @@ class Device:
             return Stats(
                 encodes=context.encoder.encodes,
                 allocations=context.memory.allocations,
-                pipelines=len(context.pipelines),
+                pipelines=context.pipelines.built,
                 live_bytes=context.memory.live_bytes,
                 weight_bytes=weight_bytes,
+                live_pipelines=len(context.pipelines),
             )
 
     def tensor(
@@ -178,12 +180,15 @@ class Tensor:
             return context.memory.read(self.data.storage, self.data.form)
 
     def resize(self, shape: Sequence[int], *, keep: bool = False) -> None:
-        """Change the shape in place. Storage that is too small is replaced, growing geometrically.
+        """Change the shape in place. New elements are zero.
+
+        Storage that is too small is replaced by one at least twice as large. A tensor whose shape
+        changes stops sharing storage with its views, or with the tensor that it is a view of.
 
         Args:
             shape: The new shape.
-            keep: Keep each element at its indices, and make the new ones zero. Without it nothing
-                moves: a row-major tensor keeps its flat contents, and all else is unspecified.
+            keep: Keep each element at its indices. Without it nothing moves: a buffer keeps its
+                flat contents, and a texture becomes all zeros.
         """
         context, form = self._device.context, self._resized(formats.as_shape(shape))
         if keep and len(form.shape) != len(self.shape):
@@ -192,7 +197,10 @@ class Tensor:
             resizing.resize(context.eager, context.memory, self.data, form, keep=keep)
 
     def write(self, data: npt.ArrayLike) -> None:
-        """Replace the elements with an array's, and take its shape."""
+        """Replace the elements with an array's, and take its shape.
+
+        If the shape stays the same, the tensor's views see the new elements.
+        """
         array, _ = formats.as_array(data, self.dtype)
         context, form = self._device.context, self._resized(array.shape)
         with context.session():

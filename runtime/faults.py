@@ -132,8 +132,8 @@ class _WatchedProgram:
         self.update, self.update_all = program.update, program.update_all
         self.destroy = program.destroy
 
-    def run(self) -> None:
-        self._armed().run()
+    def run(self, ticket: object = None) -> None:
+        self._armed().run(ticket)
 
     def profile(self) -> list[float]:
         return self._armed().profile()

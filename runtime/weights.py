@@ -7,7 +7,6 @@ So a weight that is only read prepacked waits on the host, in case another varia
 import hashlib
 import itertools
 import weakref
-from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from .tensors.memory import Memory, Storage
 
 
 class Constant:
-    __slots__ = ("__weakref__", "array", "form", "holders", "recipe", "serial", "storage")
+    __slots__ = ("__weakref__", "array", "form", "recipe", "serial", "storage")
     _serials = itertools.count()
 
     def __init__(self, form: Form, recipe: "Recipe | None" = None) -> None:
@@ -29,7 +28,6 @@ class Constant:
         self.serial = next(self._serials)
         self.storage: Storage | None = None
         self.array: Array | None = None  # a weight's elements, while it is off the device
-        self.holders = 0
 
 
 class Source(NamedTuple):
@@ -46,24 +44,13 @@ class Recipe(NamedTuple):
 
 
 class Hold:
-    """Keeps constants on the device, until it lets go or is dropped."""
+    """Keeps constants on the device, until it is cleared or dropped."""
 
-    def __init__(self, released: deque["weakref.ref[Constant]"]) -> None:
-        self._released = released
-        self._constants: set[Constant] = set()
-
-    def add(self, constant: Constant) -> None:
-        if constant not in self._constants:
-            self._constants.add(constant)
-            constant.holders += 1
+    def __init__(self) -> None:
+        self.constants: set[Constant] = set()
 
     def clear(self) -> None:
-        # Also a finalizer, so it takes no lock and calls no driver.
-        constants, self._constants = self._constants, set()
-        self._released.extend(map(weakref.ref, constants))
-
-    def __del__(self) -> None:
-        self.clear()
+        self.constants = set()
 
 
 class Weights:
@@ -72,7 +59,7 @@ class Weights:
     def __init__(self, memory: Memory, eager: Eager) -> None:
         self._memory, self._eager = memory, eager
         self._known: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
-        self._released: deque[weakref.ref[Constant]] = deque()
+        self._holds: weakref.WeakSet[Hold] = weakref.WeakSet()
 
     @property
     def nbytes(self) -> int:
@@ -80,7 +67,8 @@ class Weights:
         return sum(constant.form.nbytes for constant in self._known.values() if constant.storage)
 
     def hold(self) -> Hold:
-        return Hold(self._released)
+        self._holds.add(hold := Hold())
+        return hold
 
     def add(self, array: Array, dtype: str, hold: Hold) -> Constant:
         """The constant with these elements. A new one goes to the device at once."""
@@ -91,7 +79,7 @@ class Weights:
             constant = Constant(form)
             self._upload(constant, array)
             self._known[key] = constant
-        hold.add(constant)
+        hold.constants.add(constant)
         return constant
 
     def derive(self, call: Hashable, recipe: Recipe) -> Constant:
@@ -106,9 +94,8 @@ class Weights:
     def place(self, constants: Iterable[Constant], hold: Hold) -> None:
         """Put constants on the device, computing those that are not there."""
         wanted = list(constants)
-        for constant in wanted:
-            hold.add(constant)
-        idle = self._let_go()  # each leaves the device as soon as its last reader has run
+        hold.constants.update(wanted)
+        held = self._held()  # any other leaves the device as soon as its last reader has run
         missing = {constant for constant in wanted if not constant.storage}
         last_reader: dict[Constant, int] = {}
         stack = list(missing)
@@ -124,37 +111,31 @@ class Weights:
             for constant in sorted(missing, key=lambda constant: constant.serial):
                 if constant.recipe:
                     self._compute(constant, constant.recipe)
-                    for source in _sources(constant):
-                        if last_reader[source] == constant.serial:
-                            self._evict(source)
-                elif constant.holders:
+                    sources = _sources(constant)
+                    self._evict((s for s in sources if last_reader[s] == constant.serial), held)
+                elif constant in held:
                     self._restore(constant)
+                    constant.array = None
         finally:
-            for constant in (*missing, *idle):
-                self._evict(constant)
+            self._evict(list(self._known.values()), held)
             if missing:
                 self._memory.trim()
 
     def collect(self) -> None:
         """Take off the device what no graph holds any more."""
-        for constant in self._let_go():
-            self._evict(constant)
+        self._evict(list(self._known.values()), self._held())
 
-    def _let_go(self) -> list[Constant]:
-        idle = []
-        while self._released:
-            if constant := self._released.popleft()():
-                constant.holders -= 1
-                idle.append(constant)
-        return idle
+    def _held(self) -> set[Constant]:
+        return set().union(*(hold.constants for hold in self._holds))
 
-    def _evict(self, constant: Constant) -> None:
-        if constant.storage and not constant.holders:
-            if not constant.recipe and constant.array is None:
-                constant.array = self._memory.read(
-                    constant.storage, constant.form, raise_faults=False
-                )
-            constant.storage = None
+    def _evict(self, constants: Iterable[Constant], held: set[Constant]) -> None:
+        for constant in constants:
+            if constant.storage and constant not in held:
+                if not constant.recipe and constant.array is None:
+                    constant.array = self._memory.read(
+                        constant.storage, constant.form, raise_faults=False
+                    )
+                constant.storage = None
 
     def _upload(self, constant: Constant, array: Array) -> None:
         storage = self._memory.allocate(constant.form)
@@ -164,8 +145,6 @@ class Weights:
     def _restore(self, constant: Constant) -> Storage:
         if not constant.storage and constant.array is not None:
             self._upload(constant, constant.array)
-        if constant.holders:
-            constant.array = None
         assert constant.storage
         return constant.storage
 

@@ -2,7 +2,7 @@
 
 A backend is one in-order queue: each `write`, `dispatch`, `Program.run` and `read` sees the effects
 of every call before it. It is not thread-safe; the device holds a lock around it. It raises only
-`Error`, and stays usable after `OutOfMemory` and after Ctrl-C during a wait.
+`Error`, and stays usable after `OutOfMemory` and after Ctrl-C at any point.
 """
 
 from collections.abc import Sequence
@@ -103,7 +103,7 @@ class PipelineSource:
 
 
 class Pipeline(Protocol):
-    """A built pipeline. It lives until the backend closes."""
+    """A built pipeline. Once it is dropped and its queued work is done, the backend frees it."""
 
     @property
     def source(self) -> PipelineSource: ...
@@ -131,8 +131,11 @@ class Program(Protocol):
     def update_all(self, indices: Sequence[int], params: bytes, grid: Extent) -> None:
         """As `update`, and quicker, for commands that are alike in all but their resources."""
 
-    def run(self) -> None:
-        """Queue the commands, without waiting."""
+    def run(self, ticket: object = None) -> None:
+        """Queue the commands, without waiting.
+
+        If Ctrl-C cuts this short, a second call with the same `ticket` queues only what is left.
+        """
 
     def profile(self) -> list[float]:
         """Run, one command at a time, and give the GPU seconds of each from timestamps."""
@@ -165,10 +168,12 @@ class Backend(Protocol):
     def destroy(self, resource: Resource) -> None:
         """Free a resource once the work queued so far is done."""
 
-    def write(self, resource: Resource, data: Bytes, extent: Extent | None = None) -> None:
-        """Copy `data` to the start of a buffer, or to the `extent` at a texture's origin.
+    def write(
+        self, resource: Resource, data: Bytes, extent: Extent | None = None, offset: int = 0
+    ) -> None:
+        """Copy `data` to `offset` in a buffer, or to the `extent` at a texture's origin.
 
-        `data` is contiguous, a multiple of 4 bytes long, and free to change on return.
+        `data` is contiguous, and free to change on return. Its size and `offset` divide by 4.
         """
 
     def read(
@@ -177,6 +182,7 @@ class Backend(Protocol):
         nbytes: int,
         extent: Extent | None = None,
         flags: Sequence[Flags] = (),
+        offset: int = 0,
     ) -> Bytes:
         """The reverse of `write`, into a new writable array. Waits.
 
@@ -192,6 +198,9 @@ class Backend(Protocol):
         """Queue one command. Commands are submitted in batches, and the queue is bounded."""
 
     def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program: ...
+
+    def submit(self) -> None:
+        """End the batch of commands, so that those to come are in another submission."""
 
     def wait(self) -> None:
         """Return once everything queued is done."""

@@ -148,7 +148,7 @@ def _bind_sizes(present: _Present, inputs: Sequence[Any], names: dict[str, Any])
         names[name] = shape = given.shape
         axis = len(shape) - len(dims)
         if axis < 0 or (axis and not operand.lead):
-            least = " or more" * operand.lead
+            least = " or more" if operand.lead else ""
             raise Error(f"`{name}` must have rank {len(dims)}{least}, as [{operand.text}]")
         if operand.lead and not operand.independent:
             leads.append((operand, shape[:axis]))

@@ -17,7 +17,7 @@ from shaderloom.runtime.registry_v1 import Library, Op, Variant
 from .calls import Binder, Call, Given
 from .launches import Choice, Unfit, Workgroups, prepare
 from .operands import flat
-from .ranking import Rivals, incorrect, ranked
+from .ranking import Ranking, incorrect, ranked
 from .ranking import score as score
 
 #: The built-in op that changes a tensor's layout.
@@ -46,7 +46,7 @@ class Tuning(Protocol):
 
 
 #: What calls share if they differ only in their sizes. The order is None if sizes bear on it.
-_Route = tuple[Binder, list[Rivals] | None]
+_Route = tuple[Binder, list[Ranking] | None]
 
 
 class Dispatcher:
@@ -55,7 +55,7 @@ class Dispatcher:
         self.table: Tuning | None = None
         self._ops: dict[tuple[Library, str], Op] = {}
         self._groups: dict[tuple[Any, ...], Groups] = {}
-        self._orders: dict[tuple[Any, ...], list[Rivals]] = {}
+        self._orders: dict[tuple[Any, ...], list[Ranking]] = {}
         self._routes: dict[tuple[Any, ...], _Route] = {}
         self._choices: OrderedDict[tuple[Any, ...], Choice] = OrderedDict()
         self.generation = 0  # graphs select again when it moves
@@ -105,9 +105,19 @@ class Dispatcher:
             choice = self._select(library, op, inputs, attrs, forced, layout, key[:5])
             self._choices[key] = choice
             if len(self._choices) > CACHED_CHOICES:
-                # The oldest goes even if it is in use: to track use would slow every hit.
-                self._choices.popitem(last=False)
+                self._evict()
+        else:
+            choice.reused = True
         return choice
+
+    def _evict(self) -> None:
+        """Drop the oldest choice not used since its last turn. Exact order would slow every hit."""
+        while True:
+            key, choice = self._choices.popitem(last=False)
+            if not choice.reused:
+                return
+            choice.reused = False
+            self._choices[key] = choice
 
     def prepacker(self, choice: Choice, operand: str) -> tuple[Library, str, tuple[Any, ...]]:
         """The library, op and attrs of the call that prepacks an input."""
@@ -170,24 +180,24 @@ class Dispatcher:
         """The choice that the libraries make by themselves."""
         return self._first(library, call, self._ordered(library, call, layout, forced), forced)
 
-    def _first(self, library: Library, call: Call, order: list[Rivals], forced: Forced) -> Choice:
-        for rivals in order:
-            if forced is None and (best := rivals.best(call)):
+    def _first(self, library: Library, call: Call, order: list[Ranking], forced: Forced) -> Choice:
+        for ranking in order:
+            if forced is None and (best := ranking.best(call)):
                 try:
-                    return prepare(call, rivals.library, best, self.device)
+                    return prepare(call, ranking.library, best, self.device)
                 except Unfit:
                     pass
-            for variant in ranked(call, rivals.variants):
+            for variant in ranked(call, ranking.variants):
                 try:
                     workgroups = () if forced is None else by_hand(variant, forced)
-                    return prepare(call, rivals.library, variant, self.device, workgroups)
+                    return prepare(call, ranking.library, variant, self.device, workgroups)
                 except Unfit:
                     continue
         raise self._nothing_applies(library, call, forced)
 
     def _ordered(
         self, library: Library, call: Call, layout: str | None, forced: Forced
-    ) -> list[Rivals]:
+    ) -> list[Ranking]:
         native = native_layout(call.inputs)
         if forced is not None:
             groups = self._matching(library, call, forced)
@@ -199,7 +209,7 @@ class Dispatcher:
         if call.op.name == CONVERT and library is self.builtin:
             # It may go by way of row_major, and no other way, or it could go on for ever.
             reads = (native,) if call.env.to == "row_major" else (native, "row_major")
-            return [rivals for rivals in order if rivals.variants[0].axes["layout"] in reads]
+            return [ranking for ranking in order if ranking.variants[0].axes["layout"] in reads]
         return order
 
     def _matching(self, library: Library, call: Call, forced: str | int) -> Groups:
@@ -241,12 +251,12 @@ class Dispatcher:
         groups: Groups,
         *,
         anywhere: bool = False,
-    ) -> list[Rivals]:
+    ) -> list[Ranking]:
         """Where to look, best first. An extension is not worth converting a tensor for."""
         first = layout or (call.op.prefer if native in BUFFERS and call.op.prefer else native)
         near = (first,) if layout else (first, native)
         return [
-            Rivals(owner, groups[owner, tried])
+            Ranking(owner, groups[owner, tried])
             for owner in (*self._extensions, library)
             for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or anywhere else near)
             if groups.get((owner, tried))
@@ -288,7 +298,8 @@ class Dispatcher:
             f"\n  {c.variant.name}: {self.refusal(call, c, forced) or _FAR}"
             for c in shown[:_MOST_REASONS]
         ]
-        lines += [f"\n  ... and {len(shown) - _MOST_REASONS} more"] * (len(shown) > _MOST_REASONS)
+        if len(shown) > _MOST_REASONS:
+            lines.append(f"\n  ... and {len(shown) - _MOST_REASONS} more")
         return Error(f"{call}: no variant applies on {self.device.name}.{''.join(lines)}")
 
 

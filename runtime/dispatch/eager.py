@@ -18,6 +18,7 @@ from .dispatcher import Dispatcher, Forced
 from .encoder import Encoder
 from .launches import Choice
 from .operands import mapped
+from .work import dispatch_cost
 
 Operand = TensorData | list[TensorData] | None
 
@@ -62,8 +63,12 @@ class Eager:
         for name, form in choice.scratch.items():
             bound[name] = TensorData(form, allocate(form))
         commands = [encoder.command(choice, d, bound) for d in choice.dispatches if d.grid[0]]
-        for command in commands:
-            encoder.dispatch(command)
+        if len(commands) > 1 and any(operand.update for operand in choice.call.op.inputs):
+            encoder.dispatch_together(commands)
+        else:
+            cost = choice.cost or dispatch_cost(choice, self._dispatcher.device)
+            for command in commands:
+                encoder.dispatch(command, cost)
         return outputs
 
     def builtin(self, name: str, given: TensorData, *attrs: Any) -> TensorData:
@@ -103,7 +108,7 @@ class Eager:
     def _view(self, op: Op, source: Operand, form: Form) -> TensorData:
         if not isinstance(source, TensorData):
             raise Error(f"{op.name}: a view is of one tensor")
-        return TensorData(form, self.convert(source, "row_major").storage)
+        return self.convert(source, "row_major").view(form)
 
 
 def fallback(form: Form, layout: Any, device: DeviceInfo) -> Any:

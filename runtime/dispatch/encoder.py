@@ -1,21 +1,30 @@
 """Turning a choice's dispatches into commands, and handing those to the backend."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 from shaderloom.runtime.backends.protocol import Backend, Command, Program, Resizable, Resource
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.faults import FLAGS
+from shaderloom.runtime.interrupts import to_completion
 from shaderloom.runtime.tensors.memory import Memory, Storage
 
 from .launches import Choice, Dispatch, texture_type
 from .operands import bound_to
 from .pipelines import Pipelines
+from .work import SUBMISSION_BUDGET
 
 
 class Stored(Protocol):
     @property
     def storage(self) -> Storage: ...
+
+
+def run_all(programs: Sequence[Program], ticket: object) -> None:
+    """Run programs in turn. Repeating the call with its ticket queues only what was left out."""
+    for program in programs:
+        program.run(ticket)
 
 
 class Encoder:
@@ -25,6 +34,7 @@ class Encoder:
         self._backend, self._memory, self._pipelines = backend, memory, pipelines
         self.faults = memory.faults
         self.encodes = 0
+        self._spent = 0  # at least the cost of the dispatches in the backend's batch
 
     def command(
         self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any], *, barrier: bool = True
@@ -34,9 +44,22 @@ class Encoder:
         pipeline = self._pipelines.get(choice, dispatch)
         return Command(pipeline, resources, dispatch.params, dispatch.grid, barrier)
 
-    def dispatch(self, command: Command) -> None:
+    def dispatch(self, command: Command, cost: int = 1) -> None:
+        """Queue a command, in a new submission if its cost would take this one past the budget."""
+        self._spent += cost
+        if self._spent > SUBMISSION_BUDGET:
+            self._backend.submit()
+            self._spent = cost
         self._backend.dispatch(command)
         self.encodes += 1
+
+    def dispatch_together(self, commands: Sequence[Command]) -> None:
+        """Queue commands that update a tensor between them: Ctrl-C leaves all done, or none."""
+        with ExitStack() as cleanup:
+            programs = [self.record([command], resizable=False) for command in commands]
+            for program in programs:
+                cleanup.callback(program.destroy)
+            to_completion(run_all, programs, object())
 
     def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program:
         program = self._backend.record(commands, resizable=resizable)

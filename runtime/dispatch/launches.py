@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from math import copysign, inf, isnan, nan, prod
 from typing import Any
@@ -54,6 +54,8 @@ class Choice:
     scratch: Mapping[str, Form]
     prepack: Mapping[str, tuple[str, Mapping[str, Any]]]  # for an input, the op and its attrs
     dispatches: tuple[Dispatch, ...]
+    cost: int = field(default=0, compare=False)  # of each dispatch, once `work` has weighed it
+    reused: bool = field(default=False, compare=False)  # for the dispatcher's cache
 
 
 def fold(grid: Extent) -> tuple[Extent, int]:

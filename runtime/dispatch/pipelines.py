@@ -1,10 +1,19 @@
 """Pipelines, built on first use from the generated shaders and cached by key."""
 
+from collections import OrderedDict
+from weakref import WeakValueDictionary
+
 from shaderloom.runtime.backends.protocol import Backend, Pipeline, PipelineSource, Slot
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Binding, Variant
 
 from .launches import Choice, Dispatch, texture_type
+
+CACHED_PIPELINES = 512
+#: So that one shader, run with ever new constants, does not push out all the others.
+PIPELINES_OF_A_SHADER = 64
+
+_Key = tuple[object, ...]  # a shader's key, then what it is specialized with
 
 
 def _slot(variant: Variant, binding: Binding) -> Slot:
@@ -14,24 +23,44 @@ def _slot(variant: Variant, binding: Binding) -> Slot:
 
 
 class Pipelines:
+    """The most recently used are kept. Any other lives while a command or program refers to it."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._built: dict[tuple[object, ...], Pipeline] = {}
+        self._recent: OrderedDict[_Key, Pipeline] = OrderedDict()
+        self._alive: WeakValueDictionary[_Key, Pipeline] = WeakValueDictionary()
+        self.built = 0
 
     def __len__(self) -> int:
-        return len(self._built)
+        return len(self._alive)
 
     def get(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
         key = (dispatch.step.key, dispatch.constants)
-        if (pipeline := self._built.get(key)) is None:
-            pipeline = self._built[key] = self._build(choice, dispatch)
+        if (pipeline := self._recent.get(key)) is None:
+            return self._admit(key, self._alive.get(key) or self._build(choice, dispatch))
+        self._recent.move_to_end(key)
         return pipeline
 
     def get_raw(self, source: PipelineSource) -> Pipeline:
         """The pipeline of a shader that is in no library."""
         key = (source.key, source.constants, source.slots)
-        if (pipeline := self._built.get(key)) is None:
-            pipeline = self._built[key] = self._backend.create_pipeline(source)
+        if (pipeline := self._recent.get(key)) is None:
+            return self._admit(key, self._alive.get(key) or self._create(source))
+        self._recent.move_to_end(key)
+        return pipeline
+
+    def _admit(self, key: _Key, pipeline: Pipeline) -> Pipeline:
+        recent = self._recent
+        self._alive[key] = recent[key] = pipeline
+        for other in [other for other in recent if other[0] == key[0]][:-PIPELINES_OF_A_SHADER]:
+            del recent[other]
+        while len(recent) > CACHED_PIPELINES:
+            recent.popitem(last=False)
+        return pipeline
+
+    def _create(self, source: PipelineSource) -> Pipeline:
+        pipeline = self._backend.create_pipeline(source)
+        self.built += 1
         return pipeline
 
     def _build(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
@@ -53,4 +82,4 @@ class Pipelines:
             workgroup=dispatch.workgroup,
             requires=frozenset(choice.variant.requires),
         )
-        return self._backend.create_pipeline(source)
+        return self._create(source)

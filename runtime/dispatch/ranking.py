@@ -8,7 +8,7 @@ from shaderloom.runtime.registry_v1 import Library, Variant
 from .calls import RULE_ERRORS, Call
 
 
-class Rivals:
+class Ranking:
     """The variants of one library that compete for calls of the same dtypes and layout."""
 
     __slots__ = ("_pick", "_scores", "library", "variants")

@@ -1,7 +1,12 @@
-"""Changing a tensor's shape or elements in place."""
+"""Changing a tensor's shape or elements in place.
+
+A tensor whose shape changes stops sharing storage with its views, or with its base. It never shows
+what its storage held before: the elements that it gains are zero.
+"""
 
 from shaderloom.runtime.errors import OutOfMemory
 from shaderloom.runtime.formats import Array, Form
+from shaderloom.runtime.interrupts import to_completion
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Memory, Storage, fits
 
@@ -12,29 +17,44 @@ _REFIT = "refit"
 
 
 def resize(eager: Eager, memory: Memory, data: TensorData, form: Form, *, keep: bool) -> None:
-    old = data.form
-    if keep and form != old:
-        kept = eager.convert(eager.builtin(_REFIT, data, form.shape), form.layout).storage
-        storage = _room(memory, data, form)
-        memory.copy(kept, storage, form)
-    elif (storage := _room(memory, data, form)) is not data.storage and old.layout == "row_major":
-        memory.copy(data.storage, storage, old)
-    _become(memory, data, form, storage)
+    if form == data.form:
+        return
+    source, kept = data.storage, None
+    if keep:
+        source = eager.convert(eager.builtin(_REFIT, data, form.shape), form.layout).storage
+        kept = form
+    elif form.extent is None and data.form.extent is None:
+        kept = min(form, data.form, key=lambda each: each.nbytes)
+    storage = _room(memory, data, form)
+
+    def change() -> None:
+        if kept is not None and source is not storage:
+            memory.copy(source, storage, kept)
+        memory.zero(storage, form, start=0 if kept is None else kept.nbytes)
+        _become(memory, data, form, storage)
+
+    to_completion(change)
 
 
 def write(memory: Memory, data: TensorData, array: Array, form: Form) -> None:
     storage = _room(memory, data, form)
-    memory.write(storage, array, form)
-    _become(memory, data, form, storage)
+
+    def change() -> None:
+        memory.write(storage, array, form)
+        _become(memory, data, form, storage)
+
+    to_completion(change)
 
 
 def _room(memory: Memory, data: TensorData, form: Form) -> Storage:
-    """Storage that holds `form`: the tensor's own, if that does."""
+    """Storage that holds `form`: the tensor's own, if that does and no other tensor would mind."""
     kind = data.storage.kind
-    if fits(form, kind):
+    if not fits(form, kind):
+        kind = memory.grown(kind, form)
+    elif form == data.form or not data.shared:
         return data.storage
     try:
-        return memory.take(memory.grown(kind, form))
+        return memory.take(kind)
     except OutOfMemory:
         return memory.allocate(form)
 

@@ -10,6 +10,7 @@ from shaderloom.runtime import formats
 from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.eager import CONVERT
+from shaderloom.runtime.dispatch.work import SUBMISSION_BUDGET
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Library
 from shaderloom.runtime.tensors.data import TensorData
@@ -19,7 +20,6 @@ from .feeds import Input, Sizes
 from .nodes import Value
 from .plan import Plan
 from .planner import Planner
-from .programs import SUBMISSION_BUDGET
 from .recorder import Recorder
 from .report import Profile, Records, records
 from .runner import Runner
@@ -35,7 +35,8 @@ class Graph:
 
     Args:
         device: Where it runs.
-        submission_budget: How much goes to the GPU in one submission, in small dispatches.
+        submission_budget: How much work goes to the GPU in one submission, counted in small
+            dispatches.
     """
 
     def __init__(self, device: Device, *, submission_budget: int = SUBMISSION_BUDGET) -> None:
@@ -133,16 +134,17 @@ class Graph:
             what = f"state{len(self._states)}"
             pattern = recorder.pattern(what, tensor.shape if shape is None else shape)
             Sizes().bind("the state tensor", pattern, tensor.shape)
-            self._states[tensor.data] = value = recorder.value(pattern, tensor.dtype)
+            value = recorder.value(pattern, tensor.dtype)
             value._state = True
-            recorder.origins[value] = tensor.data
+            recorder.origins[value], self._states[tensor.data] = tensor.data, value
             return value
 
     def host(self, function: Callable[..., Any], *args: Any) -> Any:
         """A symbol for `function(*args)`, which the host computes again when an argument changes.
 
         Arguments may be symbols, inputs (which arrive as read-only arrays), plain values, and
-        tuples and lists of these. If all are plain, this is the function's result itself.
+        tuples and lists of these. Arrays and containers among them are copied now. If all are
+        plain, this is the function's result itself.
         """
         with self._context.session():
             recorder = self._edit()
@@ -209,7 +211,7 @@ class Graph:
             self._reserved = None
             runner = self._runner or self._compile()
             runner.reserve(feeds := runner.stand_ins(shapes))
-            self._reserved = feeds
+            self._reserved = runner.snapshot(feeds)
 
     def plan(self) -> Records:
         """A record for each dispatch at the latest shapes, which prints as a table."""
@@ -282,7 +284,7 @@ class Graph:
     def _compile(self) -> Runner:
         runner = self._new_runner(self._outputs)
         if self._reserved and self._reserved.keys() == self._declared.keys():
-            runner.reserve(self._reserved)
+            runner.reserve(runner.stand_ins(self._reserved))
         self._runner = runner
         return runner
 

@@ -108,7 +108,7 @@ class Plan:
         self._known.update(known)
         if not self._shaping.isdisjoint(known):
             self._resolve_outputs()
-        if not patchable:
+        if not patchable or self.programs.outgrown([group for group, _ in choices]):
             self.record()
 
     def _resolve_outputs(self) -> None:

@@ -7,16 +7,15 @@ from itertools import pairwise
 from shaderloom.runtime.backends.protocol import Command, Program
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.launches import Dispatch
+from shaderloom.runtime.dispatch.work import dispatch_cost
 
 from .tasks import Group
 
-#: A submission's budget counts 1 for a dispatch, and 1 more for each this many bytes that it
-#: binds for each of the device's multiprocessors.
-SUBMISSION_BUDGET = 4096
-_BYTES_AS_ONE_DISPATCH = 16 << 10
-
 #: A group and one of its dispatches. All the commands in a role have the same params and grid.
 Role = tuple[Group, int]
+
+#: How far a call's cost may grow in virtual resizes, before the submissions are weighed again.
+_SLACK = 2
 
 
 def resizable(group: Group) -> bool:
@@ -32,16 +31,18 @@ class Programs:
     def __init__(
         self, context: Context, commands: Sequence[Command], roles: Sequence[Role], budget: int
     ) -> None:
-        self._dropped = context.memory.dropped
-        self.parts: list[Program] = []
+        self._dropped, self.parts = context.memory.dropped, list[Program]()
+        self._device, self._budget = context.info, budget
+        self._groups = [group for group, _ in roles]  # of each command
+        self._costs = self._weigh()
+        self._bounds = list(_split([self._costs[group] for group in self._groups], budget))
         self._members: dict[Role, list[tuple[Program, list[int]]]] = defaultdict(list)
-        for start, end in _split(commands, budget, context.info.multiprocessors):
+        for start, end in self._bounds:
             members: dict[Role, list[int]] = defaultdict(list)
             for index, role in enumerate(roles[start:end]):
                 members[role].append(index)
-            loose = frozenset(
-                i for i, (group, _) in enumerate(roles[start:end]) if resizable(group)
-            )
+            groups = enumerate(self._groups[start:end])
+            loose = frozenset(index for index, group in groups if resizable(group))
             self.parts.append(context.encoder.record(commands[start:end], resizable=loose))
             for role, indices in members.items():
                 self._members[role].append((self.parts[-1], indices))
@@ -50,17 +51,34 @@ class Programs:
         for program, indices in self._members[role]:
             program.update_all(indices, dispatch.params, dispatch.grid)
 
+    def outgrown(self, changed: Iterable[Group]) -> bool:
+        """Whether new choices have made a submission too long, so that it must be split again."""
+        costs, device = self._costs, self._device
+        for group in changed:
+            if group in costs and dispatch_cost(group.choice, device) > _SLACK * costs[group]:
+                break
+        else:
+            return False
+        self._costs = costs = self._weigh()
+        return any(
+            end - start > 1 and sum(map(costs.__getitem__, self._groups[start:end])) > self._budget
+            for start, end in self._bounds
+        )
+
+    def _weigh(self) -> dict[Group, int]:
+        return {group: dispatch_cost(group.choice, self._device) for group in set(self._groups)}
+
     def __del__(self) -> None:
         # A finalizer takes no lock and calls no driver.
-        self._dropped.extend(self.parts)
+        if parts := getattr(self, "parts", None):
+            self._dropped.extend(parts)
 
 
-def _split(commands: Sequence[Command], budget: int, cores: int) -> Iterable[tuple[int, int]]:
-    """The bounds of each submission. Resources count whole, so they hold at any shape that fits."""
-    unit, starts, spent = _BYTES_AS_ONE_DISPATCH * cores, [], float("inf")
-    for index, command in enumerate(commands):
-        cost = 1 + sum(resource.nbytes for resource in command.resources) // unit
+def _split(costs: Sequence[int], budget: int) -> Iterable[tuple[int, int]]:
+    """The bounds of each submission."""
+    starts, spent = [], float("inf")
+    for index, cost in enumerate(costs):
         if (spent := spent + cost) > budget:
             starts.append(index)
             spent = cost
-    return pairwise([*starts, len(commands)])
+    return pairwise([*starts, len(costs)])

@@ -9,8 +9,10 @@ import numpy as np
 
 from shaderloom.runtime import formats
 from shaderloom.runtime.device import Device, Tensor
+from shaderloom.runtime.dispatch.encoder import run_all
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import DTYPES, Array, Form
+from shaderloom.runtime.interrupts import to_completion
 from shaderloom.runtime.tensors.data import TensorData
 
 from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
@@ -40,6 +42,7 @@ class Runner:
         self._declared, self._states = dict(declared), dict(states)
         origins = outline.origins
         self._table = outline.table
+        self._updates = any(node.updated for node in outline.nodes)
         uploaded = {origin for origin in origins.values() if isinstance(origin, Input)}
         self._scalars = [(n, each) for n, each in declared.items() if isinstance(each, Symbol)]
         self._inputs = [
@@ -67,8 +70,11 @@ class Runner:
 
     def run(self, feeds: Mapping[str, Any], on_device: bool | None) -> dict[str, Any]:
         plan, fed = self.load(feeds)
-        for program in plan.programs.parts:
-            program.run()
+        if self._updates:  # of which Ctrl-C must leave all done, or none
+            to_completion(run_all, plan.programs.parts, object())
+        else:
+            for program in plan.programs.parts:
+                program.run()
         memory, forms = self._memory, plan.forms
         if on_device is None:
             on_device = Tensor in map(type, fed.values())
@@ -95,6 +101,7 @@ class Runner:
                 memory.write(place.storage, given, form)
         for symbol, place in plan.uploads.items():
             if self._sent.get(symbol) is not (array := plan.values[symbol]):
+                self._sent.pop(symbol, None)
                 memory.write(place.storage, array, place.form._replace(shape=array.shape))
                 self._sent[symbol] = array
         if any(self._derived):  # what eager calls prepacked from state is about to be stale
@@ -117,6 +124,7 @@ class Runner:
                 self._seen.popitem(last=False)
         else:
             self._seen.move_to_end(signature)
+        self._signature = None
         plan = self._serve(values)
         self._signature = signature
         return plan, fed
@@ -158,6 +166,14 @@ class Runner:
                     raise Error(f"the host reads input `{name}`: give its array, not its shape")
                 feeds[name] = np.broadcast_to(np.zeros((), dtype), formats.as_shape(shapes[name]))
         return feeds
+
+    def snapshot(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """All that a plan depends on in some feeds, safe from later changes to their arrays."""
+        fed, _ = self._check(feeds)
+        kept: dict[str, Any] = {n: check_scalar(n, each, feeds[n]) for n, each in self._scalars}
+        for name, _, _, host, _ in self._inputs:
+            kept[name] = np.asarray(feeds[name]).copy() if host else fed[name].shape
+        return kept
 
     def _check(self, feeds: Mapping[str, Any]) -> tuple[Fed, Hashable]:
         """The inputs, and all that a plan depends on."""

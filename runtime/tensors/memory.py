@@ -1,5 +1,6 @@
 """Device memory: who holds what, and a bounded pool of what was let go."""
 
+import weakref
 from collections import deque
 from math import prod
 from operator import le
@@ -42,15 +43,12 @@ def fits(form: Form, kind: Kind) -> bool:
 class Storage:
     """A buffer or texture. It goes back to the pool when the last tensor over it is dropped."""
 
-    __slots__ = ("__weakref__", "_released", "derived", "kind", "resource")
+    __slots__ = ("__weakref__", "derived", "kind", "resource", "sharers")
 
-    def __init__(self, resource: Resource, kind: Kind, released: deque[tuple[Kind, Resource]]):
-        self.resource, self.kind, self._released = resource, kind, released
+    def __init__(self, resource: Resource, kind: Kind) -> None:
+        self.resource, self.kind = resource, kind
         self.derived: dict[Any, Any] = {}  # its prepacked forms, until its contents change
-
-    def __del__(self) -> None:
-        # A finalizer runs on any thread, at any point: it takes no lock and calls no driver.
-        self._released.append((self.kind, self.resource))
+        self.sharers: set[weakref.ref[Any]] | None = None  # its tensors, once one has a view
 
 
 class Memory:
@@ -59,7 +57,8 @@ class Memory:
         self.allocations = 0
         self.poison = False  # fill new storage and padding with NaN, so that a check sees them
         self._live_bytes = self._pooled_bytes = 0
-        self._released: deque[tuple[Kind, Resource]] = deque()
+        self._lent: dict[weakref.ref[Storage], tuple[Kind, Resource]] = {}
+        self._released: deque[weakref.ref[Storage]] = deque()
         self.resizes = 0  # of tensors; graphs look at their state when it moves
         self.dropped: deque[Program] = deque()  # by finalizers, to destroy
         self._pool: dict[Kind, list[Resource]] = {}
@@ -68,6 +67,7 @@ class Memory:
     @property
     def live_bytes(self) -> int:
         self.collect()
+        self._live_bytes = sum(resource.nbytes for _, resource in self._lent.values())
         return self._live_bytes
 
     def allocate(self, form: Form) -> Storage:
@@ -84,7 +84,10 @@ class Memory:
             resource = self._create(kind)
         self.allocations += 1
         self._live_bytes += resource.nbytes
-        storage = Storage(resource, kind, self._released)
+        storage = Storage(resource, kind)
+        # Storage is dropped on any thread. This callback takes no lock and runs no Python, in which
+        # a Ctrl-C would be lost.
+        self._lent[weakref.ref(storage, self._released.append)] = (kind, resource)
         if self.poison:
             extent = None if isinstance(kind, int) else kind[0]
             self.backend.write(resource, np.full(bytes_of(kind), POISON, np.uint8), extent)
@@ -110,6 +113,21 @@ class Memory:
         if nbytes := form.nbytes:
             self.backend.copy(source.resource, target.resource, nbytes + -nbytes % 4, form.extent)
 
+    def zero(self, storage: Storage, form: Form, start: int) -> None:
+        """Clear a buffer's bytes from `start` to the end of `form`, or a texture's texels."""
+        storage.derived.clear()
+        backend, resource, end = self.backend, storage.resource, form.nbytes
+        if start >= end:
+            return
+        if form.extent:
+            backend.write(resource, np.zeros(end, np.uint8), form.extent)
+            return
+        first = start - start % 4
+        data = np.zeros(end + -end % 4 - first, np.uint8)
+        if kept := start % 4:  # the last elements share a word with the first new ones
+            data[:kept] = backend.read(resource, 4, offset=first)[:kept]
+        backend.write(resource, data, offset=first)
+
     def placeholder(self, texture: TextureType | None) -> Resource:
         """What to bind for an optional input that was left out."""
         if texture not in self._placeholders:
@@ -123,7 +141,7 @@ class Memory:
         if not self._released:
             return
         while self._released:
-            kind, resource = self._released.popleft()
+            kind, resource = self._lent.pop(self._released.popleft())
             self._pool.setdefault(kind, []).append(resource)
             self._live_bytes -= resource.nbytes
             self._pooled_bytes += resource.nbytes
@@ -136,6 +154,9 @@ class Memory:
 
     def _trim(self, limit: int) -> None:
         while self._pooled_bytes > limit or len(self._pool) > POOL_ITEMS:
+            if not self._pool:  # the count was interrupted once
+                self._pooled_bytes = 0
+                return
             for resource in self._pool.pop(next(iter(self._pool))):
                 self._pooled_bytes -= resource.nbytes
                 self.backend.destroy(resource)

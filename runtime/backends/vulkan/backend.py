@@ -40,9 +40,9 @@ class VulkanBackend:
             cleanup.callback(device.close)
             cache = PipelineCache(device)
             cleanup.callback(cache.close)
-            self._pipelines = Pipelines(device, cache)
-            cleanup.callback(self._pipelines.close)
             self._queue = Queue(device)
+            self._pipelines = Pipelines(device, cache, self._queue)
+            cleanup.callback(self._pipelines.close)
             self._resources = Resources(device, self._queue)
             cleanup.callback(self._resources.close)
             cleanup.callback(self._queue.close)  # first, as it still has resources to free
@@ -68,9 +68,15 @@ class VulkanBackend:
         if not self._device.failure:
             self._resources.destroy(cast(Resource, resource))
 
-    def write(self, resource: protocol.Resource, data: Bytes, extent: Extent | None = None) -> None:
+    def write(
+        self,
+        resource: protocol.Resource,
+        data: Bytes,
+        extent: Extent | None = None,
+        offset: int = 0,
+    ) -> None:
         self._device.ensure_usable()
-        self._transfers.write(cast(Resource, resource), data.reshape(-1), extent)
+        self._transfers.write(cast(Resource, resource), data.reshape(-1), extent, offset)
 
     def read(
         self,
@@ -78,10 +84,11 @@ class VulkanBackend:
         nbytes: int,
         extent: Extent | None = None,
         flags: Sequence[Flags] = (),
+        offset: int = 0,
     ) -> Bytes:
         """Flags need no copy: they are mapped, and every read's barrier shows them to the host."""
         self._device.ensure_usable()
-        return self._transfers.read(cast(Resource, resource), nbytes, extent)
+        return self._transfers.read(cast(Resource, resource), nbytes, extent, offset)
 
     def copy(
         self,
@@ -106,6 +113,10 @@ class VulkanBackend:
         self._device.ensure_usable()
         parts = self._device, self._queue, self._resources, self._transfers
         return Program(*parts, commands, resizable=resizable)
+
+    def submit(self) -> None:
+        self._device.ensure_usable()
+        self._queue.submit()
 
     def wait(self) -> None:
         self._device.ensure_usable()

@@ -181,7 +181,11 @@ class Allocator:
             flags = new("VkMemoryAllocateFlagsInfo", flags=MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
         info = new("VkMemoryAllocateInfo", pNext=flags, allocationSize=size, memoryTypeIndex=index)
         handle, host = ffi.new("VkDeviceMemory *"), ffi.new("void **")
-        result = lib.vkAllocateMemory(device.handle, info, NULL, handle)
+        try:
+            result = lib.vkAllocateMemory(device.handle, info, NULL, handle)
+        except BaseException:  # a large allocation is slow, so Ctrl-C tends to land here
+            lib.vkFreeMemory(device.handle, handle[0], NULL)
+            raise
         device.check(result, f"allocate {size:,} bytes")
         if mapped and (result := lib.vkMapMemory(device.handle, handle[0], 0, size, 0, host)):
             lib.vkFreeMemory(device.handle, handle[0], NULL)

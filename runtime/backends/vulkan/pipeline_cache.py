@@ -4,8 +4,10 @@ import atexit
 import os
 
 from . import cache_file
-from .api import NULL, ffi, lib, vk
+from .api import NULL, CData, ffi, lib, vk
 from .device import Device
+
+_BUILDS_BETWEEN_CHECKS = 256
 
 
 class PipelineCache:
@@ -20,12 +22,19 @@ class PipelineCache:
             pInitialData=ffi.from_buffer(data) if data else NULL,
         )
         self._saved_bytes = len(data)
-        self._touched = False
+        self._touched = self._full = False
+        self._builds = 0
         atexit.register(self.save)
 
-    def touch(self) -> None:
-        """Note that a pipeline was built, which may have added to the cache."""
+    def for_build(self) -> CData:
+        """The cache to build a pipeline with. It is null once the driver's has grown too large."""
         self._touched = True
+        self._builds += 1
+        if not self._full and self._builds % _BUILDS_BETWEEN_CHECKS == 0:
+            size = ffi.new("size_t *")
+            lib.vkGetPipelineCacheData(self._device.handle, self.handle, size, NULL)
+            self._full = size[0] > cache_file.MAX_BYTES
+        return NULL if self._full else self.handle
 
     def save(self) -> None:
         """Write the cache if it has changed. One that cannot be had is only a slower start."""

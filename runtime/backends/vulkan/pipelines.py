@@ -1,7 +1,9 @@
 """Compute pipelines: building them, and binding one with its resources."""
 
 import struct
+import weakref
 from collections.abc import Sequence
+from functools import partial
 
 from shaderloom.runtime.backends.protocol import Constant, Extent, PipelineSource, Slot
 from shaderloom.runtime.errors import Error
@@ -23,6 +25,7 @@ from .api import (
 from .device import Device
 from .layouts import Bindings, Layout
 from .pipeline_cache import PipelineCache
+from .queue import Queue
 from .resources import Resource
 
 MAX_PARAMS_BYTES = 65536
@@ -80,17 +83,20 @@ class Pipeline:
 class Pipelines:
     """Every pipeline of a device. Those with the same bindings share a layout."""
 
-    def __init__(self, device: Device, cache: PipelineCache) -> None:
+    def __init__(self, device: Device, cache: PipelineCache, queue: Queue) -> None:
         self._device = device
         self._cache = cache
+        self._queue = queue
         self._layouts: dict[tuple[Bindings, int], Layout] = {}
-        self._handles: list[CData] = []
+        self._handles: dict[weakref.ref[Pipeline], CData] = {}
 
     def create(self, source: PipelineSource) -> Pipeline:
         device, adapter = self._device, self._device.adapter
         if problem := _code_problem(source.code, adapter) or _device_problem(source, adapter):
             raise Error(f"Vulkan: {source.label} cannot run on {adapter.info.name}: {problem}.")
-        layout = self._layout(source)
+        self._destroy_dropped()
+        max_grid = tuple(adapter.limits.maxComputeWorkGroupCount)
+        pipeline = Pipeline(source, NULL, layout := self._layout(source), max_grid)
         words = ffi.new("uint32_t[]", len(source.code) // 4)  # a copy, to be sure of its alignment
         ffi.memmove(words, source.code, len(source.code))
         module = device.create("ShaderModule", codeSize=len(source.code), pCode=words)
@@ -103,23 +109,25 @@ class Pipelines:
                 layout=layout.handle,
                 basePipelineIndex=-1,
             )
-            self._cache.touch()
-            result = lib.vkCreateComputePipelines(
-                device.handle, self._cache.handle, 1, info, NULL, handle
-            )
+            cache = self._cache.for_build()
+            result = lib.vkCreateComputePipelines(device.handle, cache, 1, info, NULL, handle)
         finally:
             # Building is slow, so this is where Ctrl-C tends to land.
             if handle[0]:
-                self._handles.append(handle[0])
+                pipeline.handle = self._handles[weakref.ref(pipeline)] = handle[0]
             device.destroy("ShaderModule", module)
         device.check(result, f"build the pipeline of {source.label}")
-        return Pipeline(source, handle[0], layout, tuple(adapter.limits.maxComputeWorkGroupCount))
+        return pipeline
 
     def close(self) -> None:
-        for handle in self._handles:
+        for handle in self._handles.values():
             self._device.destroy("Pipeline", handle)
         for layout in self._layouts.values():
             layout.close()
+
+    def _destroy_dropped(self) -> None:
+        for dropped in [reference for reference in self._handles if reference() is None]:
+            self._queue.defer(partial(self._device.destroy, "Pipeline", self._handles.pop(dropped)))
 
     def _layout(self, source: PipelineSource) -> Layout:
         uniform_bytes, push_bytes = _params_sizes(source)

@@ -56,6 +56,7 @@ class Program:
         self._resources = resources
         self._transfers = transfers
         self._failure = ""  # why it can no longer run
+        self._ticket: object = None  # of the latest run
         self._bound: set[Resource] = set()
         self._steps: list[_Step] = []
         alignment, size = max(device.adapter.limits.minUniformBufferOffsetAlignment, 16), 0
@@ -103,9 +104,12 @@ class Program:
             )
         self._store(indices, params, grid)
 
-    def run(self) -> None:
+    def run(self, ticket: object = None) -> None:
+        if ticket is not None and ticket is self._ticket:
+            return
         self._prepare()
-        self._queue.execute(self._commands)
+        batch = self._queue.for_program()
+        batch.order, self._ticket = [*batch.order, self._commands], ticket
         # A long program starts now. A short one waits to share a submission with its read-back.
         self._queue.count(len(self._steps))
 

@@ -3,9 +3,11 @@
 Batches are numbered from 1 and finish in order. Every piece of work opens with a barrier against
 all before it, so nothing else orders one command buffer or submission after another.
 
-Python delivers Ctrl-C as a call returns. So state changes just before the Vulkan call that it
-describes, and is put back if the call fails.
+Python may raise Ctrl-C as a call returns, and a debugger as a line starts. So state changes just
+before the Vulkan call that it describes, on the same line, and is put back if the call fails.
 """
+
+# ruff: noqa: E702
 
 from collections import deque
 from collections.abc import Callable
@@ -127,10 +129,14 @@ class Queue:
 
     def execute(self, commands: CData) -> None:
         """Queue a program's command buffer."""
+        self.for_program().order.append(commands)
+
+    def for_program(self) -> Batch:
+        """The batch, ready for a program's command buffer to be added to its `order`."""
         batch = self.open()
         self._end()
-        batch.order += [commands]
         batch.has_program = True
+        return batch
 
     def count(self, commands: int) -> None:
         """Note work that was just queued, and submit the batch if that fills it."""
@@ -147,8 +153,9 @@ class Queue:
         info = self._submit_info
         info.pCommandBuffers = order = ffi.new("VkCommandBuffer[]", batch.order)
         info.commandBufferCount = len(order)
-        self.batch, self.submitted = None, batch.serial
-        if result := lib.vkQueueSubmit(self._handle, 1, info, batch.fence):
+        submit, args = lib.vkQueueSubmit, (self._handle, 1, info, batch.fence)
+        self.batch, self.submitted = None, batch.serial; result = submit(*args)  # fmt: skip
+        if result:
             # A refused submission changes nothing, so the next one carries this work too.
             self.batch, self.submitted = batch, batch.serial - 1
             self._device.check(result, "submit work")
@@ -206,17 +213,21 @@ class Queue:
     def _begin(self, batch: Batch) -> None:
         if batch.own_used == len(batch.own):
             batch.own.append(self.allocate_commands())
-        commands = self.recording = batch.own[batch.own_used]
+        commands = batch.own[batch.own_used]
         batch.own_used += 1
-        batch.order += [commands]
-        if result := lib.vkBeginCommandBuffer(commands, _ONCE):
+        begin, order = lib.vkBeginCommandBuffer, [*batch.order, commands]
+        self.recording, batch.order = commands, order; result = begin(commands, _ONCE)  # fmt: skip
+        if result:
             self.recording = None
             batch.order.pop()
             self._device.check(result, "start recording")
 
     def _end(self) -> None:
-        commands, self.recording, self.after_dispatch = self.recording, None, False
-        if commands is not None and (result := lib.vkEndCommandBuffer(commands)):
+        commands, self.after_dispatch = self.recording, False
+        if commands is None:
+            return
+        self.recording = None; result = lib.vkEndCommandBuffer(commands)  # fmt: skip
+        if result:
             raise self._device.lose(result, "record queued work")
 
     def _finished(self, serial: int, timeout_ns: int) -> bool:

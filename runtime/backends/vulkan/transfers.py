@@ -59,7 +59,7 @@ class Transfers:
             # A full page fills a batch, so the GPU copies it while the host fills the next.
             queue.count(1 + piece.nbytes * BATCH_COMMANDS // PAGE_BYTES)
 
-    def read(self, source: Resource, nbytes: int, extent: Extent | None) -> Bytes:
+    def read(self, source: Resource, nbytes: int, extent: Extent | None, offset: int = 0) -> Bytes:
         pieces = list(_pieces(source, nbytes, extent))
         while len(self._read_backs) < min(len(pieces), 2):
             self._read_backs.append(_Page(self._resources, READ_BACK))
@@ -68,10 +68,10 @@ class Transfers:
             self._queue.wait(self._queue.latest)
             return data
         # Two pages take turns: the GPU fills one while the host empties the other.
-        self._download(source, pieces[0], self._read_backs[0])
+        self._download(source, pieces[0], self._read_backs[0], offset)
         for index, piece in enumerate(pieces):
             if index + 1 < len(pieces):
-                self._download(source, pieces[index + 1], self._read_backs[(index + 1) % 2])
+                self._download(source, pieces[index + 1], self._read_backs[(index + 1) % 2], offset)
             page = self._read_backs[index % 2]
             self._queue.wait(page.serial)
             self._resources.invalidate(page.buffer, piece.nbytes)
@@ -112,14 +112,14 @@ class Transfers:
             self._buffer_copy[0] = (at, offset + piece.start, piece.nbytes)
             lib.vkCmdCopyBuffer(commands, staging, target.handle, 1, self._buffer_copy)
 
-    def _download(self, source: Resource, piece: _Piece, page: _Page) -> None:
+    def _download(self, source: Resource, piece: _Piece, page: _Page, offset: int) -> None:
         commands, staging = self._queue.barrier(), page.buffer.handle
         if source.extent:
             box = self._texel_copy
             box.bufferOffset, box.imageOffset, box.imageExtent = 0, piece.origin, piece.extent
             lib.vkCmdCopyImageToBuffer(commands, source.handle, _GENERAL, staging, 1, box)
         else:
-            self._buffer_copy[0] = (piece.start, 0, piece.nbytes)
+            self._buffer_copy[0] = (offset + piece.start, 0, piece.nbytes)
             lib.vkCmdCopyBuffer(commands, source.handle, staging, 1, self._buffer_copy)
         host_barrier(commands)
         page.serial = self._queue.latest

@@ -1,5 +1,6 @@
 """The backend protocol on wgpu."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import cast
@@ -39,7 +40,7 @@ class WgpuBackend:
         self._dispatcher = Dispatcher(self._queue)
         self._transfers = Transfers(self._queue)
         self._resources: set[Resource] = set()
-        self._pipelines: list[WgpuPipeline] = []
+        self._pipelines: dict[weakref.ref[WgpuPipeline], Callable[[], None]] = {}
         self._programs: set[WgpuProgram] = set()
         self._closed = False
 
@@ -77,12 +78,14 @@ class WgpuBackend:
         if not self._device.gone:
             self._queue.hold(storage.nbytes)
 
-    def write(self, resource: Resource, data: Bytes, extent: Extent | None = None) -> None:
+    def write(
+        self, resource: Resource, data: Bytes, extent: Extent | None = None, offset: int = 0
+    ) -> None:
         storage = self._own(resource)
         if isinstance(storage, Texture):
             self._transfers.write_texture(storage, data, extent or storage.extent)
         else:
-            self._transfers.write_buffer(storage, data)
+            self._transfers.write_buffer(storage, data, offset)
 
     def read(
         self,
@@ -90,11 +93,12 @@ class WgpuBackend:
         nbytes: int,
         extent: Extent | None = None,
         flags: Sequence[Flags] = (),
+        offset: int = 0,
     ) -> Bytes:
         storage = self._own(resource)
         if isinstance(storage, Texture):
             return self._transfers.read_texture(storage, extent or storage.extent, flags)
-        return self._transfers.read_buffer(storage, nbytes, flags)
+        return self._transfers.read_buffer(storage, nbytes, flags, offset)
 
     def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:
         old, new = self._own(source), self._own(target)
@@ -118,8 +122,11 @@ class WgpuBackend:
         self._queue.work.append(copy)
 
     def create_pipeline(self, source: PipelineSource) -> Pipeline:
-        self._pipelines.append(WgpuPipeline(self._device, source, self._validate))
-        return self._pipelines[-1]
+        for dropped in [reference for reference in self._pipelines if reference() is None]:
+            self._pipelines.pop(dropped)()
+        pipeline = WgpuPipeline(self._device, source, self._validate)
+        self._pipelines[weakref.ref(pipeline)] = pipeline.releaser()
+        return pipeline
 
     def dispatch(self, command: Command) -> None:
         if not self._resources.issuperset(command.resources):
@@ -139,6 +146,10 @@ class WgpuBackend:
             raise
         return program
 
+    def submit(self) -> None:
+        if self._queue.work:
+            self._queue.flush()
+
     def wait(self) -> None:
         self._queue.wait()
 
@@ -157,7 +168,7 @@ class WgpuBackend:
         while self._resources:
             cast(Storage, self._resources.pop()).free()
         while self._pipelines:
-            self._pipelines.pop().free()
+            self._pipelines.popitem()[1]()
         self._queue.close()
         self._device.close()
 

@@ -14,7 +14,9 @@ _BATCH_COMMANDS = 64
 _PARAMS_BYTES = 64 << 10
 _MOST_GROUPS = 1024
 
-_GroupKey = tuple[WgpuPipeline, tuple[Storage, ...]]
+_Bound = tuple[WgpuPipeline, tuple[Storage, ...]]
+#: A pipeline's serial, which does not keep it alive, and what is bound.
+_GroupKey = tuple[int, tuple[Storage, ...]]
 
 
 class Dispatcher:
@@ -33,14 +35,15 @@ class Dispatcher:
 
     def dispatch(self, command: Command) -> None:
         queue = self._queue
-        pipeline, resources = key = cast(_GroupKey, command[:2])
+        pipeline, resources = cast(_Bound, command[:2])
+        key = (pipeline.serial, resources)
         params, grid = command.params, command.grid
         queue.device.check("dispatch")
         pipeline.check(params, grid)
         end = self._used + pipeline.uniform_bytes if self._batch == queue.batch else 0
         if len(queue.work) >= _BATCH_COMMANDS or end > _PARAMS_BYTES:
             queue.flush()
-        group = self._groups.get(key) or self._bind(key)
+        group = self._groups.get(key) or self._bind(pipeline, key)
         offset = None
         if pipeline.uniform_bytes:
             start = self._used if self._batch == queue.batch else 0
@@ -61,11 +64,11 @@ class Dispatcher:
         if self._batch == self._queue.batch:
             self._queue.upload(self._params, 0, ffi.from_buffer(self._host_params), self._used)
 
-    def _bind(self, key: _GroupKey) -> Handle:
+    def _bind(self, pipeline: WgpuPipeline, key: _GroupKey) -> Handle:
         """Keep the group: a loop meets the same buffers again, and binding outcosts the rest."""
         if len(self._groups) >= _MOST_GROUPS:
             self._forget(next(iter(self._groups)))
-        pipeline, resources = key
+        resources = key[1]
         group = self._groups[key] = pipeline.bind(resources, self._params)
         forget = partial(self._forget, key)
         for resource in resources:

@@ -1,7 +1,9 @@
 """Compute pipelines, and the bind groups that go with them."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from shaderloom.runtime.backends.protocol import Extent, PipelineSource, Slot
@@ -18,6 +20,7 @@ _SAMPLE_TYPES = {
 }
 
 _MAIN = Text(b"main")
+_serials = itertools.count()
 
 
 class WgpuPipeline:
@@ -25,6 +28,7 @@ class WgpuPipeline:
 
     def __init__(self, device: Device, source: PipelineSource, checked: bool) -> None:
         self.source = source
+        self.serial = next(_serials)
         self._device = device
         self._doing = f"build {source.label}"
         self._most_groups = device.limits.maxComputeWorkgroupsPerDimension
@@ -79,9 +83,9 @@ class WgpuPipeline:
         descriptor = {"layout": self._group_layout, "entryCount": len(array), "entries": array}
         return self._device.create("BindGroup", descriptor, f"bind {self.source.label}")
 
-    def free(self) -> None:
-        lib.wgpuComputePipelineRelease(self.handle)
-        lib.wgpuBindGroupLayoutRelease(self._group_layout)
+    def releaser(self) -> Callable[[], None]:
+        """What frees it once this object is gone. wgpu itself waits for submitted work."""
+        return partial(_release, self.handle, self._group_layout)
 
     def _create_group_layout(self) -> Handle:
         entries = [{"binding": slot.binding, **_slot_type(slot)} for slot in self.source.slots]
@@ -146,6 +150,11 @@ def _without_subgroups(code: bytes) -> bytes:
         elif index < len(statements) - 1:
             statements[index] += b";"
     return b"".join(statements)
+
+
+def _release(pipeline: Handle, group_layout: Handle) -> None:
+    lib.wgpuComputePipelineRelease(pipeline)
+    lib.wgpuBindGroupLayoutRelease(group_layout)
 
 
 def _slot_type(slot: Slot) -> dict[str, Any]:

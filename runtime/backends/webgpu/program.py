@@ -35,6 +35,8 @@ class WgpuProgram:
         self._params: Buffer | None = None
         self._host_params = bytearray()
         self._params_changed = False
+        # The latest try at a submission: its run's ticket, its steps' bounds, and its batch.
+        self._latest: tuple[object, int, int, int] = (None, 0, 0, 0)
 
     def prepare(self, commands: Sequence[Command]) -> None:
         device = self._queue.device
@@ -69,12 +71,16 @@ class WgpuProgram:
                 self._params_changed = True
             steps[index] = (pipeline, group, offset, immediates, grid)
 
-    def run(self) -> None:
+    def run(self, ticket: object = None) -> None:
         self._upload_params()
         start, count = 0, _FIRST_STEPS
+        if ticket is not None and ticket is self._latest[0]:
+            _, first, end, batch = self._latest
+            start = first if batch == self._queue.batch else end
         while start < len(self._steps):
             # A short tail is not worth a submission of its own.
             end = start + count if len(self._steps) - start > count * 3 // 2 else len(self._steps)
+            self._latest = (ticket, start, end, self._queue.batch)
             self._submit(self._steps[start:end])
             start, count = end, min(count * 2, _MOST_STEPS)
 

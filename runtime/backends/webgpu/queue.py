@@ -97,10 +97,10 @@ class Queue:
             commands, failure = self._encode_each()
         self.device.check("submit")
         array = ffi.new("WGPUCommandBuffer[]", commands)
-        count, held = len(commands), self._held_bytes
-        # No call comes between these lines, so Ctrl-C can neither lose the work nor repeat it.
-        self.work, self._held_bytes, self.batch = [], 0, self.batch + 1
-        index = lib.wgpuQueueSubmitForIndex(self.handle, count, array)
+        submit, args = lib.wgpuQueueSubmitForIndex, (self.handle, len(commands), array)
+        held, self._held_bytes = self._held_bytes, 0
+        # On one line, with no call in between, so Ctrl-C can neither lose the work nor repeat it.
+        self.work, self.batch = [], self.batch + 1; index = submit(*args)  # fmt: skip # noqa: E702
         self._submitted.append((index, held))
         for command in commands:
             lib.wgpuCommandBufferRelease(command)

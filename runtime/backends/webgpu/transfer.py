@@ -31,14 +31,14 @@ class Transfers:
         self._on_mapped.mode = lib.WGPUCallbackMode_AllowProcessEvents
         self._on_mapped.callback = ffi.cast("WGPUBufferMapCallback", self._callback)
 
-    def write_buffer(self, buffer: Storage, data: Bytes) -> None:
+    def write_buffer(self, buffer: Storage, data: Bytes, offset: int = 0) -> None:
         self._order_write(buffer)
         pointer = ffi.from_buffer(data)
         for start in range(0, data.nbytes, _WRITE_BYTES):
             if start:
                 self._queue.flush()
             size = min(_WRITE_BYTES, data.nbytes - start)
-            self._queue.upload(buffer, start, pointer + start, size)
+            self._queue.upload(buffer, offset + start, pointer + start, size)
             self._queue.hold(max(size, _LEAST_BYTES))
 
     def write_texture(self, texture: Texture, data: Bytes, extent: Extent) -> None:
@@ -62,11 +62,13 @@ class Transfers:
             queue.hold(max(rows * pitch, _LEAST_BYTES))
             start += rows * row
 
-    def read_buffer(self, buffer: Storage, nbytes: int, flags: Sequence[Flags] = ()) -> Bytes:
+    def read_buffer(
+        self, buffer: Storage, nbytes: int, flags: Sequence[Flags] = (), offset: int = 0
+    ) -> Bytes:
         result = np.empty(nbytes, np.uint8)
         for start in range(0, nbytes, _READ_BYTES):
             piece = result[start : start + _READ_BYTES]
-            self._read_span(buffer, start, piece, flags)
+            self._read_span(buffer, offset + start, piece, flags)
         return result
 
     def read_texture(self, texture: Texture, extent: Extent, flags: Sequence[Flags]) -> Bytes:

@@ -282,3 +282,28 @@ def test_a_closed_or_other_device_is_an_error(device, open_device):
     with pytest.raises(sl.Error, match="this device is closed"):
         graph.run({"x": [1.0]})
     graph.close()
+
+
+@pytest.mark.parametrize("wrap", [lambda a: a, lambda a: [a], lambda a: {"table": (a,)}])
+def test_a_host_functions_arguments_are_snapshots(device, wrap):
+    def pick(given, index):
+        while not isinstance(given, np.ndarray):
+            given = given["table"] if isinstance(given, dict) else given[0]
+        return given[index]
+
+    graph, table = sl.Graph(device), np.array([1.0, 2.0])
+    index, argument = graph.scalar("i"), wrap(table)
+    for name in ("before", "after"):
+        graph.output(name, graph.tensor(graph.host(pick, argument, index), "f32", ()))
+        table += 10
+    assert {name: y.item() for name, y in graph.run({"i": 1}).items()} == {"before": 2, "after": 12}
+
+
+def test_a_reserved_bound_is_a_snapshot(device):
+    graph, count = sl.Graph(device), np.array([8])
+    size = graph.host(lambda array: int(array[0]), graph.input("count", [1], "i32"))
+    graph.output("y", ops.expand(graph.weight([1.0]), [size]))
+    graph.reserve({"count": count})
+    count[0] = -5
+    graph.output("again", graph.outputs["y"])  # which makes it reserve anew
+    assert graph.run({"count": [3]})["y"].tolist() == [1, 1, 1]

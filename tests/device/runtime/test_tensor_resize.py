@@ -76,3 +76,45 @@ def test_a_bad_shape_changes_nothing(device, shape):
     with pytest.raises(sl.Error, match="shape"):
         tensor.resize(shape)
     assert tensor.numpy().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_new_elements_are_zero(device, layout, dtype):
+    if dtype == "f16" and "f16" not in device.info.features:
+        pytest.skip("the device has no f16")
+    tensor = device.tensor(np.full((3, 1, 1, 3), 7.0), dtype=dtype, layout=layout)
+    for shape in [(1, 1, 1, 3), (3, 1, 1, 3), (40, 1, 1, 3)]:  # smaller, as before, and larger
+        tensor.resize(shape)
+    found = tensor.numpy().ravel()
+    assert found[:3].tolist() == [0 if layout.startswith("texture") else 7] * 3
+    assert not found[3:].any()
+
+
+CHANGES = {
+    "keep": lambda tensor: tensor.resize((2, 2), keep=True),
+    "shrink, then grow": lambda tensor: (tensor.resize((2,)), tensor.resize((6,))),
+    "shrink, then write": lambda tensor: (tensor.resize((2,)), tensor.write([9, 9])),
+    "write another shape": lambda tensor: tensor.write([9, 9]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("changed", ["view", "base"])
+def test_a_change_of_shape_leaves_the_other_tensor_alone(device, change, changed):
+    base, alone = (device.tensor(np.arange(6).reshape(2, 3)) for _ in range(2))
+    view = sl.ops.reshape(base, [2, 3])
+    one, other = (view, base) if changed == "view" else (base, view)
+    for tensor in (one, alone):
+        CHANGES[change](tensor)
+    np.testing.assert_array_equal(one.numpy(), alone.numpy())
+    assert other.numpy().ravel().tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_write_of_the_same_shape_is_seen_through_views(device):
+    base = device.tensor(np.arange(4))
+    sl.ops.reshape(base, [2, 2]).write([[4, 5], [6, 7]])
+    assert base.numpy().tolist() == [4, 5, 6, 7]
+    before = device.stats.allocations
+    base.resize((3,))  # the view is gone, so nothing needs a copy
+    assert device.stats.allocations == before

@@ -13,7 +13,7 @@ from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch import dispatcher
 from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
-from shaderloom.runtime.dispatch.ranking import Rivals, ranked
+from shaderloom.runtime.dispatch.ranking import Ranking, ranked
 from shaderloom.runtime.formats import LAYOUTS, Form
 
 SIZES = (0, 1, 1, 3, 4, 8, 16, 33, 64, 64, 128, 500, 1024, 4096, 70001)
@@ -66,7 +66,7 @@ def test_choices_and_refusals_are_those_of_the_plain_rules(device, monkeypatch):
     def plainly(name, inputs, attrs):
         return plain.untuned(LIBRARY, bind(LIBRARY.op(name), inputs, attrs, device), None)
 
-    monkeypatch.setattr(Rivals, "best", lambda self, call: None)
+    monkeypatch.setattr(Ranking, "best", lambda self, call: None)
     for call, result in zip(calls, found, strict=True):
         assert result == outcome(plainly, *call), call
     served = Counter(result.variant for result in found if not isinstance(result, str))
@@ -84,7 +84,7 @@ def product():
 
 def test_the_built_in_scores_are_fused(product):
     call, variants = product
-    assert Rivals(LIBRARY, variants).best(call) is ranked(call, variants)[0]
+    assert Ranking(LIBRARY, variants).best(call) is ranked(call, variants)[0]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_fused_scores_decide_only_where_they_are_sound(product, scores, winner):
         return scores
 
     rivals = [replace(variants[place], scores=fused, place=place) for place in range(3)]
-    assert Rivals(LIBRARY, rivals).best(call) is (winner and rivals[winner])
+    assert Ranking(LIBRARY, rivals).best(call) is (winner and rivals[winner])
 
 
 def test_routes_are_bounded(monkeypatch):
