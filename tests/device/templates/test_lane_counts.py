@@ -1,6 +1,7 @@
 """The tensor-core products at lane counts that the test device need not have.
 
-A wide subgroup is played by several real ones, which all do its matrix operations alike.
+A wider subgroup is played by several real ones, which all do its matrix operations alike. A
+narrower one is played by one, whose spare lanes repeat the others' work.
 """
 
 import numpy as np
@@ -8,54 +9,59 @@ import pytest
 
 import shaderloom as sl
 
-WIDE = """
+WRAPPER = """
     {% set body %}{% include "shaderloom/TEMPLATE" %}{% endset %}
-    {{ body | replace("void run(", "void run_wide(") | replace("subgroupBarrier()", "barrier()") }}
+    {{ body | replace("void run(", "void play(") | replace("subgroupBarrier()", "barrier()") }}
     void run(uvec3 group, uint local_index) {
-      run_wide(group, INDEX local_index / params.lanes, local_index % params.lanes);
+      const uint subgroup = local_index / params.players, lane = local_index % params.lanes;
+      play(group, INDEX subgroup, lane);
     }
 """
 SPECS = """
     extends: matmul
     kernels:
-      wide:
+      played:
         template: matmul.glsl.j2
         axes:
           dtype: f16
           vector: true
-          count: [64, 128]
+          count: [4, 64, 128]
           tile:
             - {m: 16, n: 128, k: 64, tm: 16, tn: 32}
             - {m: 48, n: 16, k: 16, tm: 16, tn: 16}
-        exclude: count == 128 and tile.m == 48
+        exclude: (count == 4) != (tile.m == 48)
         when: K % 8 == 0 and N % 8 == 0
         params:
-          lanes: max(count, device.subgroup_size)
+          lanes: count
+          players: max(lanes, device.subgroup_size)
           fragment: min(device.matrix_sizes)
         specialize: [activation, transpose_b, fragment, lanes, on_cpu]
-        workgroup: tile.m * tile.n // (tile.tm * tile.tn) * lanes
+        workgroup: tile.m * tile.n // (tile.tm * tile.tn) * players
         grid: ceil_div(N, tile.n), ceil_div(rows, tile.m), batches
     ---
     extends: quantized_matmul
     kernels:
-      wide:
+      played:
         template: quantized.glsl.j2
         axes: {dtype: f16, bits: 4, size: [8, 16], span: 2}
         when: size in device.matrix_sizes
         params:
-          lanes: max(128, device.subgroup_size)
+          lanes: 128
+          players: max(lanes, device.subgroup_size)
           side: 2 * span * size
         specialize: lanes
-        workgroup: 4 * lanes
+        workgroup: 4 * players
         grid: ceil_div(M, side), ceil_div(N, side)
 """
 
 
 @pytest.fixture(scope="module")
-def wide(build_library, open_device):
-    matmul = WIDE.replace("TEMPLATE", "matmul/fragments.glsl.j2").replace("INDEX", "local_index,")
-    quantized = WIDE.replace("TEMPLATE", "quantized/fragments.glsl.j2").replace("INDEX", "")
-    files = {"wide.yaml": SPECS, "matmul.glsl.j2": matmul, "quantized.glsl.j2": quantized}
+def played(build_library, open_device):
+    matmul = WRAPPER.replace("TEMPLATE", "matmul/fragments.glsl.j2").replace(
+        "INDEX", "subgroup * params.lanes + lane,"
+    )
+    quantized = WRAPPER.replace("TEMPLATE", "quantized/fragments.glsl.j2").replace("INDEX", "")
+    files = {"played.yaml": SPECS, "matmul.glsl.j2": matmul, "quantized.glsl.j2": quantized}
     with open_device("vulkan", libraries=[build_library(files)]) as device:
         if "cooperative_matrix" not in device.info.features:
             pytest.skip("the device lacks cooperative_matrix")
@@ -65,19 +71,19 @@ def wide(build_library, open_device):
 
 @pytest.mark.parametrize(
     ("variant", "transposed"),
-    [("64_16x128x64*", False), ("128_16x128x64*", True), ("64_48x16x16*", False)],
+    [("64_16x128x64*", False), ("128_16x128x64*", True), ("4_48x16x16*", False)],
 )
-def test_matmul_with_more_threads_than_a_tile_has_loads(wide, rng, variant, transposed):
+def test_matmul_whose_threads_do_not_divide_a_tile(played, rng, variant, transposed):
     a, b = (np.float16(rng.integers(-2, 3, shape)) for shape in ((51, 136), (136, 152)))
-    tensors = wide.tensor(a), wide.tensor(b.T if transposed else b)
-    y = sl.ops.matmul(*tensors, transpose_b=transposed, variant=f"matmul_wide_*_{variant}")
+    tensors = played.tensor(a), played.tensor(b.T if transposed else b)
+    y = sl.ops.matmul(*tensors, transpose_b=transposed, variant=f"matmul_played_*_{variant}")
     np.testing.assert_array_equal(y.numpy(), np.float32(a) @ np.float32(b))
 
 
-def test_quantized_matmul_with_more_lanes_than_a_tile_has_rows(wide, rng):
+def test_quantized_matmul_with_more_lanes_than_a_tile_has_rows(played, rng):
     a = np.float16(rng.integers(-2, 3, (70, 96)))
     codes = rng.integers(0, 16, (75, 96), np.uint32)
     words = (codes.reshape(75, 12, 8) << np.uint32(range(0, 32, 4))).sum(-1, np.uint32)
-    tensors = map(wide.tensor, (a, words.view(np.int32), np.ones((75, 3), np.float16)))
-    y = sl.ops.quantized_matmul(*tensors, variant="quantized_matmul_wide_*")
+    tensors = map(played.tensor, (a, words.view(np.int32), np.ones((75, 3), np.float16)))
+    y = sl.ops.quantized_matmul(*tensors, variant="quantized_matmul_played_*")
     np.testing.assert_array_equal(y.numpy(), np.float32(a) @ (np.float32(codes) - 8).T)
