@@ -52,7 +52,7 @@ class _Score:
 
     def __init__(self, variant: variants.Variant) -> None:
         self.variant, scope = variant, variant.scope
-        self.costs = KernelCosts(variant.signature, variant.kernel, variants.label)
+        self.costs = KernelCosts(variant.signature, variant.kernel)
         self.guess = self.costs.guess(variant.axes)
         needed = [s for s in scope.needs([variant.score]) if s.local]
         self._params = [(s.name, rule(s.definition.node)) for s in needed if s.definition]

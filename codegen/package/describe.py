@@ -66,7 +66,7 @@ def _input(name: str, signature: Signature) -> model.Input:
     )
 
 
-def _attr(name: str, attr: schema.Attr) -> model.Attr:
+def _attr(name: str, attr: schema.AttrSpec) -> model.Attr:
     return model.Attr(
         name=name,
         type=attr.type,
@@ -80,7 +80,7 @@ def _attr(name: str, attr: schema.Attr) -> model.Attr:
     )
 
 
-def _default(attr: schema.Attr) -> Any:
+def _default(attr: schema.AttrSpec) -> Any:
     """An attr's default as the runtime holds it."""
     items = attr.default if isinstance(attr.default, list) else [attr.default]
     items = [float(item) if attr.type == "f32" else item for item in items]
@@ -89,7 +89,7 @@ def _default(attr: schema.Attr) -> Any:
     return tuple(items * (attr.length // len(items) if attr.length else 1))
 
 
-def _fusion(rule: schema.Fuse) -> model.Fusion:
+def _fusion(rule: schema.FuseSpec) -> model.Fusion:
     return model.Fusion(
         op=rule.op,
         input=rule.input,
@@ -167,7 +167,7 @@ def _reads(built: Built) -> tuple[str, ...]:
     return tuple(name for name in (*op.inputs, *op.attrs) if name in names)
 
 
-def _attrs_read(scope: Scope, expr: Expr, op: schema.Op, seen: set[int]) -> Iterable[str]:
+def _attrs_read(scope: Scope, expr: Expr, op: schema.OpSpec, seen: set[int]) -> Iterable[str]:
     """Reading a size that an attr bears on, as `transpose_b` does on N, is not reading the attr."""
     for name in expr.names():
         if name in op.attrs:

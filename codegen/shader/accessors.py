@@ -7,7 +7,7 @@ Coordinates are a `vec4u` of (n, c, h, w). Each width of access has a binding of
 from collections.abc import Container
 from dataclasses import dataclass
 
-from shaderloom.codegen.spec.variants import Operand
+from shaderloom.codegen.spec.operands import Operand
 from shaderloom.runtime.formats import AXES, DTYPES
 
 #: The member of a `vec4u` of coordinates that holds each axis.

@@ -6,7 +6,8 @@ a graph that is resized patches them in place, and an exported host needs to kno
 
 from dataclasses import replace
 
-from shaderloom.codegen.spec.variants import Operand, Variant
+from shaderloom.codegen.spec.operands import Operand
+from shaderloom.codegen.spec.variants import Variant
 from shaderloom.codegen.wgsl.bounds import free_binding
 
 from .params import Param

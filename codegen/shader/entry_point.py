@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from shaderloom.codegen.errors import fail, suggest
-from shaderloom.codegen.spec.variants import Operand
+from shaderloom.codegen.spec.operands import Operand
 
 from .template_text import TemplateText
 from .walks import walk

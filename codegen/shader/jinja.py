@@ -262,6 +262,7 @@ def _tidy(text: str) -> Iterator[tuple[int, str]]:
         code = line.partition("//")[0].rstrip()
         closing = code[:1] in ("}", ")", "]") and bool(code)
         continued = previous[-1] not in ";{}(,[:" and previous[0] not in "@#" and not closing
-        yield number, "  " * (min(max(depth - closing, 0), _MOST_INDENTS) + continued) + line
+        indents = min(max(depth - 1 if closing else depth, 0), _MOST_INDENTS)
+        yield number, "  " * (indents + 1 if continued else indents) + line
         depth += sum(map(code.count, "{([")) - sum(map(code.count, "})]"))
         previous, gap = code or ";", False

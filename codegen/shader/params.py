@@ -9,7 +9,7 @@ from shaderloom.codegen.errors import Place, fail, suggest
 from shaderloom.codegen.expressions import Expr
 from shaderloom.codegen.spec import schema
 from shaderloom.codegen.spec.scopes import Scope, Symbol
-from shaderloom.codegen.spec.variants import Step
+from shaderloom.codegen.spec.variants import VariantStep
 from shaderloom.codegen.wgsl import RESERVED, Editor
 
 GRID_FORMAT = "<4I"
@@ -46,7 +46,7 @@ class Param:
         return f"{self.name}_" if self.name in RESERVED else self.name
 
 
-def resolve(name: str, step: Step, locate: Callable[[], Place]) -> Param:
+def resolve(name: str, step: VariantStep, locate: Callable[[], Place]) -> Param:
     """The param that a shader means by `params.NAME`."""
     scope = step.scope
     operand, _, member = name.rpartition("_")

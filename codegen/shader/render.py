@@ -9,7 +9,7 @@ from typing import Any
 from shaderloom.codegen.errors import BuildError, fail
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.spec.formats import facts
-from shaderloom.codegen.spec.variants import Step, Variant
+from shaderloom.codegen.spec.variants import Variant, VariantStep
 from shaderloom.codegen.spirv import capabilities
 from shaderloom.codegen.spirv.module import Module
 
@@ -75,7 +75,7 @@ def _check_glsl_template(shader: Shader, glsl: str, code: bytes) -> None:
         raise fail(place, error.cause, error.fix) from None
 
 
-def assemble(variant: Variant, step: Step, renderer: Renderer) -> Shader:
+def assemble(variant: Variant, step: VariantStep, renderer: Renderer) -> Shader:
     at = partial(variant.place, *step.keys)
     path = renderer.find(str(step.model.template), at("template"))
     suffixes = path.name.split(".")[1:]
@@ -101,7 +101,7 @@ def assemble(variant: Variant, step: Step, renderer: Renderer) -> Shader:
     return wrap_template(variant, step, path, TemplateText(body, language, locate))
 
 
-def _context(variant: Variant, step: Step) -> dict[str, Any]:
+def _context(variant: Variant, step: VariantStep) -> dict[str, Any]:
     context: dict[str, Any] = {"op": variant.signature.spec.name, "variant": variant.name}
     context |= variant.signature.spec.vars | variant.axes
     for name in (*variant.signature.spec.op.values, *variant.model.params, *step.model.params):

@@ -7,8 +7,9 @@ from pathlib import Path
 from shaderloom.codegen.errors import Place
 from shaderloom.codegen.expressions import Expr
 from shaderloom.codegen.files import MARK, shown
+from shaderloom.codegen.spec.operands import Operand
 from shaderloom.codegen.spec.scopes import Scope
-from shaderloom.codegen.spec.variants import Operand, Step
+from shaderloom.codegen.spec.variants import VariantStep
 
 from .params import Param
 
@@ -48,7 +49,7 @@ class Source:
 @dataclass(frozen=True, kw_only=True)
 class Shader:
     source: Source
-    step: Step
+    step: VariantStep
     scope: Scope
     locate: Callable[[int], Place] = field(repr=False)  # takes a line of the template's text
     body_line: int = 0  # the lines of `source.wgsl` before the template's

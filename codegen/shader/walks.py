@@ -3,7 +3,7 @@
 Each walk is lines of WGSL that start from the thread's `position`. `$` is the tensor's name.
 """
 
-from shaderloom.codegen.spec.variants import Operand
+from shaderloom.codegen.spec.operands import Operand
 from shaderloom.runtime.formats import AXES, Layout
 
 from .accessors import MEMBER

@@ -9,8 +9,9 @@ from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 from shaderloom.codegen.spec import faults
+from shaderloom.codegen.spec.operands import Operand
 from shaderloom.codegen.spec.scopes import Scope
-from shaderloom.codegen.spec.variants import Operand, Step, Variant, workgroup_symbol
+from shaderloom.codegen.spec.variants import Variant, VariantStep, workgroup_symbol
 from shaderloom.codegen.wgsl import Editor, extensions, glsl_name
 
 from . import accessors, entry_point, params, walks
@@ -30,7 +31,7 @@ _EXTENSION_FEATURES = {
 }
 
 
-def wrap_template(variant: Variant, step: Step, path: Path, text: TemplateText) -> Shader:
+def wrap_template(variant: Variant, step: VariantStep, path: Path, text: TemplateText) -> Shader:
     return _Wrapper(variant, step, path, text).shader()
 
 
@@ -62,7 +63,7 @@ def _uses(text: str) -> _Uses:
 
 
 class _Wrapper:
-    def __init__(self, variant: Variant, step: Step, path: Path, text: TemplateText) -> None:
+    def __init__(self, variant: Variant, step: VariantStep, path: Path, text: TemplateText) -> None:
         self.variant, self.step, self.path, self.text = variant, step, path, text
         self.at = partial(variant.place, *step.keys)
         # naga reads no constants that are set later, so such a shader has none.

@@ -8,8 +8,9 @@ from typing import Any
 from shaderloom.codegen.errors import Place, fail, suggest
 
 from . import schema
+from .axes import label
 from .signatures import Signature
-from .variants import MAX_VARIANTS, label
+from .variants import MAX_VARIANTS
 
 
 def further_values(signature: Signature, kernel: str) -> dict[str, list[Any]]:

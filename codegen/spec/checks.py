@@ -41,7 +41,7 @@ def problems(signature: Signature) -> list[Problem]:
     return found
 
 
-def _known(op: schema.Op, name: str, place: Place) -> None:
+def _known(op: schema.OpSpec, name: str, place: Place) -> None:
     if name not in op.inputs and name not in op.attrs:
         cause = f"`{name}` is neither an input nor an attr of `{op.op}`"
         raise fail(place, cause, suggest(name, [*op.inputs, *op.attrs]))
@@ -57,7 +57,7 @@ def _range(signature: Signature, name: str, ends: list[str], place: Place) -> No
         raise fail(place, f"the range of `{name}` is empty", "write it as [low, high]")
 
 
-def _case(op: schema.Op, case: dict[str, Any], at: Locate) -> None:
+def _case(op: schema.OpSpec, case: dict[str, Any], at: Locate) -> None:
     for name in case:
         _known(op, name, at(name))
     for name, operand in op.inputs.items():

@@ -1,6 +1,5 @@
 """A kernel's `costs` to the name `cost` in the scope of each of its variants."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -9,6 +8,7 @@ from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import fail, suggest
 from shaderloom.codegen.expressions import Expr
 
+from .axes import label
 from .costs import Guess
 from .scopes import Scope, Symbol
 from .signatures import Signature
@@ -28,9 +28,8 @@ def unknown(term: str) -> str:
 
 
 class KernelCosts:
-    def __init__(self, signature: Signature, kernel: str, label: Callable[[str, Any], str]) -> None:
-        """`label` spells an axis value as variants' names do."""
-        self._signature, self._kernel, self._label = signature, kernel, label
+    def __init__(self, signature: Signature, kernel: str) -> None:
+        self._signature, self._kernel = signature, kernel
         self._axes = signature.spec.kernels[kernel].axes
         self._declared = signature.spec.kernels[kernel].costs
         self._at = partial(signature.spec.document.place, "kernels", kernel, "costs")
@@ -76,17 +75,17 @@ class KernelCosts:
         for name in declared.counts:
             if name in declared.micros:
                 raise fail(self._at("counts", name), f"`{name}` is in `micros` too", "remove one")
-        label = "_".join(self._label(axis, axes[axis]) for axis in declared.per) or "all"
-        if label not in self._guesses:
+        key = "_".join(label(axis, axes[axis]) for axis in declared.per) or "all"
+        if key not in self._guesses:
             scope = Scope()
             for axis in declared.per:
                 scope.add(Symbol(axis, None, x.constant(axes[axis])))
-            self._guesses[label] = Guess(
-                entry=(self._signature.spec.name, self._kernel, label),
+            self._guesses[key] = Guess(
+                entry=(self._signature.spec.name, self._kernel, key),
                 micros={name: self._value(scope, "micros", name) for name in declared.micros},
                 counts={name: self._value(scope, "counts", name) for name in declared.counts},
             )
-        return self._guesses[label]
+        return self._guesses[key]
 
     @cached_property
     def shipped(self) -> list[Guess]:

@@ -12,12 +12,12 @@ from .specs import Spec
 FLAGS = "faults"
 
 
-def kernel_of(spec: Spec, name: str) -> schema.Kernel:
+def kernel_of(spec: Spec, name: str) -> schema.KernelSpec:
     """A kernel with its op's faults before its own, and with the scratch for their flags."""
     kernel = spec.kernels[name]
     if not (faults := spec.op.faults | kernel.faults):
         return kernel
-    flags = schema.Scratch(shape=[str(len(faults))], dtype="i32")
+    flags = schema.ScratchSpec(shape=[str(len(faults))], dtype="i32")
     return kernel.model_copy(update={"faults": faults, "scratch": kernel.scratch | {FLAGS: flags}})
 
 
@@ -29,7 +29,7 @@ def check_name_is_free(spec: Spec, name: str) -> None:
         raise fail(spec.document.place("kernels", name), cause, "rename the other")
 
 
-def functions(kernel: schema.Kernel) -> dict[str, str]:
+def functions(kernel: schema.KernelSpec) -> dict[str, str]:
     """The WGSL function that reports each fault, by its name."""
     return {
         f"fault_{name}": f"fn fault_{name}() {{\n  store_{FLAGS}({index}u, 1);\n}}\n"

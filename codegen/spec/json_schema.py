@@ -68,9 +68,10 @@ class _WithShortForms(GenerateJsonSchema):
 def _add_parts(definitions: dict[str, Any]) -> None:
     """`parts` and `include` are resolved before validation, so the models lack them."""
     sections = [
-        definitions[model.__name__] for model in (schema.Op, schema.Extension, schema.Kernel)
+        definitions[model.__name__]
+        for model in (schema.OpSpec, schema.Extension, schema.KernelSpec)
     ]
-    for section in (*sections, definitions[schema.Step.__name__]):
+    for section in (*sections, definitions[schema.StepSpec.__name__]):
         names = {"type": "array", "items": {"type": "string"}}
         section["properties"]["include"] = {"anyOf": [{"type": "string"}, names]}
     fields = {name: field for section in sections for name, field in section["properties"].items()}
@@ -85,14 +86,14 @@ def _add_parts(definitions: dict[str, Any]) -> None:
 
 
 def document() -> dict[str, Any]:
-    models: Any = [(schema.Op, "validation"), (schema.Extension, "validation")]
+    models: Any = [(schema.OpSpec, "validation"), (schema.Extension, "validation")]
     definitions = models_json_schema(models, schema_generator=_WithShortForms)[1]["$defs"]
     _add_parts(definitions)
-    fields = definitions["Op"]["properties"]
+    fields = definitions["OpSpec"]["properties"]
     attr_forms = fields["attrs"]["additionalProperties"]["anyOf"]
-    attr_forms[1] = definitions["Attr"]["properties"]["type"]  # so that `by: ` completes too
+    attr_forms[1] = definitions["AttrSpec"]["properties"]["type"]  # so that `by: ` completes too
     shared = {name: field for name, field in fields.items() if name != "op"}
-    own = shared | {"axes": definitions["Kernel"]["properties"]["axes"]}
+    own = shared | {"axes": definitions["KernelSpec"]["properties"]["axes"]}
     # A member's kernels are merged over the shared ones, and either may hold what is required.
     member = {"type": ["object", "null"], "properties": own, "additionalProperties": False}
     definitions["Family"] = {
@@ -112,7 +113,7 @@ def document() -> dict[str, Any]:
     op_or_parts = {
         "if": only_parts,
         "then": {"properties": {"parts": fields["parts"]}},
-        "else": {"$ref": "#/$defs/Op"},
+        "else": {"$ref": "#/$defs/OpSpec"},
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -135,14 +135,14 @@ class _Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
-class Output(_Model):
+class OutputSpec(_Model):
     shape: Pattern
     dtype: Name = "dtype"
     layout: Name = "layout"
     doc: Doc = ""
 
 
-class Input(Output):
+class InputSpec(OutputSpec):
     optional: bool = False
     variadic: bool = False
     broadcast: bool = False
@@ -150,7 +150,7 @@ class Input(Output):
     update: bool = False
 
 
-class Scratch(_Model):
+class ScratchSpec(_Model):
     shape: Pattern
     dtype: Name = "f32"
 
@@ -161,7 +161,7 @@ class EnumWord(_Model):
     vars: dict[Name, Any] = {}
 
 
-class Attr(_Model):
+class AttrSpec(_Model):
     type: Literal["f32", "i32", "u32", "bool", "enum"]
     default: Any = None
     values: Annotated[dict[Name, EnumWord], BeforeValidator(_words)] = {}
@@ -185,7 +185,7 @@ class Attr(_Model):
         )
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Attr":
+    def _consistent(self) -> "AttrSpec":
         if (self.type == "enum") != bool(self.values):
             raise ValueError("an enum needs `values`, and no other type takes them")
         if self.capacity and (self.type == "enum" or (self.length and self.max_length)):
@@ -218,7 +218,7 @@ class Assertion(_Model):
     message: str = Field("", alias="else")
 
 
-class Prepack(_Model):
+class PrepackSpec(_Model):
     op: Name
     attrs: dict[Name, Expression] = {}
 
@@ -235,7 +235,7 @@ class Costs(_Model):
     counts: dict[Name, Expression] = {}
 
 
-class Fuse(_Model):
+class FuseSpec(_Model):
     op: Name
     input: Name | None = None
     operands: Annotated[list[Name], Listed] = Field([], alias="from")
@@ -248,7 +248,7 @@ Values = dict[Name, Annotated[Value, _short_for("value")]]
 Faults = Annotated[dict[Name, Annotated[str, Field(min_length=1)]], Field(max_length=32)]
 
 
-class Step(_Model):
+class StepSpec(_Model):
     template: str | None = None
     workgroup: Triple | None = None
     grid: Triple | None = None
@@ -264,7 +264,7 @@ class Step(_Model):
     tune: dict[Name, Annotated[list[Any], Field(min_length=1), Listed]] = {}
 
 
-class Kernel(Step):
+class KernelSpec(StepSpec):
     doc: Doc = ""
     axes: dict[Name, Annotated[list[Any], Field(min_length=1), Listed, Grouped]] = {}
     exclude: Annotated[list[Any], Listed] = []
@@ -273,9 +273,9 @@ class Kernel(Step):
     score: Expression = "0"
     costs: Costs = Costs()
     layouts: dict[Name, Name] = {}
-    prepack: dict[Name, Annotated[Prepack, _short_for("op")]] = {}
-    scratch: dict[Name, Annotated[Scratch, _short_for("shape")]] = {}
-    steps: dict[Name, Step] = {}
+    prepack: dict[Name, Annotated[PrepackSpec, _short_for("op")]] = {}
+    scratch: dict[Name, Annotated[ScratchSpec, _short_for("shape")]] = {}
+    steps: dict[Name, StepSpec] = {}
     faults: Faults = {}
     check: Check = Check()
     _by_width: tuple[str, ...] = PrivateAttr(())
@@ -287,7 +287,9 @@ class Kernel(Step):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _note_widths(cls, data: Any, validate: "ModelWrapValidatorHandler[Kernel]") -> "Kernel":
+    def _note_widths(
+        cls, data: Any, validate: "ModelWrapValidatorHandler[KernelSpec]"
+    ) -> "KernelSpec":
         kernel = validate(data)
         if isinstance(data, dict):
             axes = data.get("axes", {}).items()
@@ -295,22 +297,22 @@ class Kernel(Step):
         return kernel
 
 
-class Op(_Model):
+class OpSpec(_Model):
     op: Name
     doc: Doc = ""
-    inputs: Annotated[dict[Name, Annotated[Input, _short_for("shape")]], Field(min_length=1)]
-    outputs: dict[Name, Annotated[Output, _short_for("shape")]] = {}
-    attrs: dict[Name, Annotated[Attr, _short_for("type")]] = {}
+    inputs: Annotated[dict[Name, Annotated[InputSpec, _short_for("shape")]], Field(min_length=1)]
+    outputs: dict[Name, Annotated[OutputSpec, _short_for("shape")]] = {}
+    attrs: dict[Name, Annotated[AttrSpec, _short_for("type")]] = {}
     values: Values = {}
     assertions: list[Annotated[Assertion, _short_for("that")]] = Field([], alias="assert")
     faults: Faults = {}
     prefer: Layout | None = None
-    fuse: list[Fuse] = []
+    fuse: list[FuseSpec] = []
     view: Name | None = None
     vars: dict[Name, Any] = {}
     reference: str | None = None
     check: Check = Check()
-    kernels: dict[Name, Kernel] = {}
+    kernels: dict[Name, KernelSpec] = {}
 
 
 class Extension(_Model):
@@ -318,4 +320,4 @@ class Extension(_Model):
     doc: Doc = ""
     vars: dict[Name, Any] = {}
     check: Check = Check()
-    kernels: Annotated[dict[Name, Kernel], Field(min_length=1)]
+    kernels: Annotated[dict[Name, KernelSpec], Field(min_length=1)]

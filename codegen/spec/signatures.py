@@ -42,7 +42,7 @@ def collecting(problems: list[Problem]) -> Iterator[None]:
         problems += error.problems
 
 
-def has_lead(operand: schema.Output) -> bool:
+def has_lead(operand: schema.OutputSpec) -> bool:
     return operand.shape[:1] == ["..."]
 
 
@@ -95,11 +95,13 @@ def shaped(scope: Scope, name: str, pattern: list[str], place: Place) -> Symbol:
     return replace(scope.derived(name, place, shape), use=x.named(name, x.OPERAND))
 
 
-def _attr(name: str, attr: schema.Attr, place: Place) -> Symbol:
+def _attr(name: str, attr: schema.AttrSpec, place: Place) -> Symbol:
     kind = _ATTR_TYPES[attr.type]
     use = x.named(name, f"list[{kind}]" if attr.capacity else kind, choices=tuple(attr.values))
     param_type = "u32" if attr.type == "enum" else attr.type
-    return Symbol(name, place, use, None, False, param_type, attr.length, attr.max_length)
+    return Symbol(
+        name, place, use, param_type=param_type, length=attr.length, max_length=attr.max_length
+    )
 
 
 def _bind_input(
@@ -107,7 +109,7 @@ def _bind_input(
 ) -> tuple[Dim, ...]:
     """Declare an input and its dimensions. One that is an expression joins `checks`."""
     operand, place = spec.op.inputs[name], spec.op_document.place("inputs", name)
-    pattern = operand.shape[has_lead(operand) :]
+    pattern = operand.shape[1:] if has_lead(operand) else operand.shape
     if len(pattern) > schema.MAX_RANK:
         raise fail(place, f"`{name}` is past the limit of {schema.MAX_RANK} dimensions")
     if operand.broadcast and not has_lead(operand):
@@ -176,7 +178,7 @@ def _check_dtypes(spec: Spec) -> None:
     for section, operands in (("inputs", op.inputs), ("outputs", op.outputs)):
         for name, operand in operands.items():
             # An optional input may have a dtype of its own, which nothing else can rely on.
-            own = isinstance(operand, schema.Input) and operand.dtype.endswith("_dtype")
+            own = isinstance(operand, schema.InputSpec) and operand.dtype.endswith("_dtype")
             if operand.dtype not in known and not own:
                 place = spec.op_document.place(section, name, "dtype")
                 cause = (

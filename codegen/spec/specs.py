@@ -44,9 +44,9 @@ _REWRITES = {
 class Spec:
     """Kernels and the op that they serve. In an extension, the op is the built-in library's."""
 
-    op: schema.Op
+    op: schema.OpSpec
     op_document: Document
-    kernels: dict[str, schema.Kernel]
+    kernels: dict[str, schema.KernelSpec]
     vars: dict[str, Any]
     document: Document
     root: Path
@@ -85,7 +85,7 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
             if "extends" in document.data:
                 if extension := _validate(schema.Extension, document, problems):
                     extensions.append((extension, document))
-            elif op := _validate(schema.Op, document, problems):
+            elif op := _validate(schema.OpSpec, document, problems):
                 op, document = _with_enum_fusions(op, document)
                 spec = Spec(op, document, op.kernels, op.vars, document, root)
                 if (twin := specs.setdefault(op.op.lower(), spec)) is not spec:
@@ -112,7 +112,7 @@ def _with_costs(specs: list[Spec], root: Path, problems: list[Problem]) -> list[
     return [replace(spec, costs=tables) if wanted else spec for spec, wanted in pairs]
 
 
-def _with_enum_fusions(op: schema.Op, document: Document) -> tuple[schema.Op, Document]:
+def _with_enum_fusions(op: schema.OpSpec, document: Document) -> tuple[schema.OpSpec, Document]:
     """Add a rule to `fuse` for each word of an enum that names an op to fuse."""
     rules, places = list(op.fuse), dict(document.places)
     for name, attr in op.attrs.items():
@@ -120,7 +120,7 @@ def _with_enum_fusions(op: schema.Op, document: Document) -> tuple[schema.Op, Do
             if meaning.fuse:
                 places["fuse", len(rules)] = document.place("attrs", name, "values", word)
                 rule = {"op": meaning.fuse, "set": {name: word}, "take": meaning.take}
-                rules.append(schema.Fuse.model_validate(rule))
+                rules.append(schema.FuseSpec.model_validate(rule))
     return op.model_copy(update={"fuse": rules}), replace(document, places=places)
 
 
@@ -242,12 +242,13 @@ def _fields(model: Any, keys: Keys) -> list[str]:
         model = typing.get_args(model)[0]
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         inner = [arg for arg in typing.get_args(model) if arg is not type(None)]
-        contains = typing.get_origin(model) in (dict, list)
-        return _fields(inner[-1], keys[contains:]) if inner else []
+        if typing.get_origin(model) in (dict, list):
+            keys = keys[1:]
+        return _fields(inner[-1], keys) if inner else []
     fields = {info.alias or name: info.annotation for name, info in model.model_fields.items()}
     if keys:
         return _fields(fields.get(str(keys[0])), keys[1:])
     # These are resolved before validation, so the models lack them.
-    if model in (schema.Op, schema.Extension):
+    if model in (schema.OpSpec, schema.Extension):
         return [*fields, "family", "extends", "include", "parts"]
-    return [*fields, "include"] if issubclass(model, schema.Step) else list(fields)
+    return [*fields, "include"] if issubclass(model, schema.StepSpec) else list(fields)

@@ -12,13 +12,14 @@ from typing import Any
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
-from shaderloom.runtime import formats
 
 from . import faults, schema
+from .axes import check_values, is_excluded, label
 from .cost_names import KernelCosts
-from .formats import ALL_WIDTHS, GROUPS, constant, expand_groups
+from .formats import constant
+from .operands import KernelOperands, Operand, described
 from .scopes import Scope, Symbol
-from .signatures import Signature, collecting, has_lead, shaped
+from .signatures import Signature, collecting
 from .specs import Spec
 
 MAX_VARIANTS = 20_000
@@ -26,37 +27,9 @@ MAX_NAME = 160
 
 
 @dataclass(frozen=True)
-class Operand:
-    """A tensor as one variant sees it."""
-
+class VariantStep:
     name: str
-    dtype: str
-    layout: str
-    role: str  # input, update, output or scratch
-    source: str  # its name in the op; a loop's item has another in the shader
-    broadcast: bool = False
-    bits: bool = False  # it stands for any dtype of its width
-
-    @property
-    def element(self) -> formats.Dtype:
-        """The record of its dtype."""
-        record = formats.DTYPES[self.dtype]
-        return record.as_bits if self.bits else record
-
-    @property
-    def arrangement(self) -> formats.Layout:
-        """The record of its layout."""
-        return formats.LAYOUTS[self.layout]
-
-    @property
-    def texture(self) -> bool:
-        return self.arrangement.texture
-
-
-@dataclass(frozen=True)
-class Step:
-    name: str
-    model: schema.Step
+    model: schema.StepSpec
     keys: tuple[str, ...]  # where the spec has it
     scope: Scope
     operands: dict[str, Operand]
@@ -76,10 +49,10 @@ class Variant:
     when: tuple[tuple[str, Expr], ...]
     score: Expr
     prepack: dict[str, tuple[str, dict[str, Expr]]]
-    steps: tuple[Step, ...]
+    steps: tuple[VariantStep, ...]
 
     @property
-    def model(self) -> schema.Kernel:
+    def model(self) -> schema.KernelSpec:
         return faults.kernel_of(self.signature.spec, self.kernel)
 
     @property
@@ -102,36 +75,28 @@ def expand(signature: Signature, problems: list[Problem]) -> list[Variant]:
     variants: list[Variant] = []
     for name in signature.spec.kernels:
         with collecting(problems):
-            variants += _Kernel(signature, name).variants(problems)
+            variants += _Expander(signature, name).variants(problems)
     return variants
 
 
 def expand_one(signature: Signature, kernel: str, axes: dict[str, Any]) -> Variant | None:
     """The variant for some axis values, which need not be the kernel's own."""
-    expander, problems = _Kernel(signature, kernel), list[Problem]()
-    variant = expander._variant(name := expander.name_of(axes), axes, problems)
+    expander, problems = _Expander(signature, kernel), list[Problem]()
+    variant = expander.variant(name := expander.name_of(axes), axes, problems)
     if problems:
         raise BuildError(*(replace(problem, variant=name) for problem in problems))
     return variant
 
 
-def label(axis: str, value: Any) -> str:
-    """An axis value as it shows in a variant's name."""
-    if isinstance(value, dict):
-        return label(axis, value["name"] if "name" in value else list(value.values()))
-    if isinstance(value, list):
-        return "x".join(label(axis, item) for item in value)
-    if isinstance(value, bool):
-        return axis if value else f"no{axis}"
-    return re.sub(r"[^A-Za-z0-9_]+", "_", str(value).replace("-", "m").replace(".", "p"))
+class _Expander:
+    """Makes the variants of one kernel."""
 
-
-class _Kernel:
     def __init__(self, signature: Signature, name: str) -> None:
         self.signature, self.name = signature, name
         self.op, self.model = signature.spec.op, faults.kernel_of(signature.spec, name)
         self.at = partial(signature.spec.document.place, "kernels", name)
-        self.costs = KernelCosts(signature, name, label)
+        self.costs = KernelCosts(signature, name)
+        self.operands = KernelOperands(signature.spec, name)
 
     def variants(self, problems: list[Problem]) -> Iterator[Variant]:
         self._check_fields()
@@ -142,7 +107,7 @@ class _Kernel:
             found: list[Problem] = []
             variant = None
             with collecting(found):
-                variant = self._variant(name, axes, found)
+                variant = self.variant(name, axes, found)
             if found:
                 failed += 1
                 problems += [replace(problem, variant=name) for problem in found]
@@ -173,23 +138,17 @@ class _Kernel:
             for name in getattr(model, field):
                 if name not in known:
                     raise fail(self.at(field, name), f"no operand `{name}`", suggest(name, known))
-        misplaced = model.model_fields_set & (set(schema.Step.model_fields) - {"params", "tune"})
+        misplaced = model.model_fields_set & (
+            set(schema.StepSpec.model_fields) - {"params", "tune"}
+        )
         if model.steps and misplaced:
             field = min(misplaced)
             raise fail(self.at(field), f"with `steps`, `{field}` belongs in each step")
         if model.steps and "workgroup" in model.tune:
             raise fail(self.at("tune"), "with `steps`, each step tunes its own `workgroup`")
-        for axis, values in model.axes.items():
-            for index, value in enumerate(values):
-                items = list(value.values()) if isinstance(value, dict) else [value]
-                flat = [i for item in items for i in (item if isinstance(item, list) else [item])]
-                if not all(isinstance(item, schema.Scalar) for item in flat):
-                    cause = "an axis value is a number, bool or word, or a list or mapping of them"
-                    raise fail(self.at("axes", axis, index), cause)
-                if any(isinstance(item, float) and not math.isfinite(item) for item in flat):
-                    raise fail(self.at("axes", axis, index), "an axis value must be finite")
+        check_values(model, self.at)
 
-    def _variant(self, name: str, axes: dict[str, Any], problems: list[Problem]) -> Variant | None:
+    def variant(self, name: str, axes: dict[str, Any], problems: list[Problem]) -> Variant | None:
         if len(name) > MAX_NAME:
             cause = f"a variant's name is over the limit of {MAX_NAME} characters"
             raise fail(self.at("axes"), cause, "give long mappings a short `name`")
@@ -209,9 +168,9 @@ class _Kernel:
                 attr = self.signature.scope.symbol(axis)
                 symbol = replace(attr, use=replace(symbol.use, choices=attr.use.choices))
             scope.add(symbol, shadow=baked)
-        if self._excluded(axes, scope):
+        if is_excluded(self.model, axes, scope, self.at):
             return None
-        operands = self._operands(axes, scope)
+        operands = self.operands.define(scope, axes)
         self.costs.define(scope, axes)
         looping = self.model.each is not None
         for key, param in () if looping else self.model.params.items():
@@ -223,7 +182,8 @@ class _Kernel:
                     test = scope.compile(text, self.at("when", index), x.BOOL)
                     if test.static and not test.value:
                         return None
-                    when += [] if test.static else [(text, test)]
+                    if not test.static:
+                        when.append((text, test))
         score, prepack, steps = x.constant(0), {}, []
         with collecting(problems):
             score = scope.compile(self.model.score, self.at("score"), x.FLOAT)
@@ -237,94 +197,26 @@ class _Kernel:
             with collecting(problems):
                 steps.append(self._step(name, key, step, scope, operands))
         return Variant(
-            name, self.signature, self.name, axes, scope, operands, tuple(when), score, prepack,
-            tuple(steps),
-        )  # fmt: skip
-
-    def _excluded(self, axes: dict[str, Any], scope: Scope) -> bool:
-        for index, rule in enumerate(self.model.exclude):
-            place = self.at("exclude", index)
-            if isinstance(rule, dict):
-                if all([self._matches(axes, *item, place) for item in rule.items()]):  # noqa: C419
-                    return True
-                continue
-            test = scope.compile(str(rule), place, x.BOOL)
-            if not test.static:
-                raise fail(place, "`exclude` reads axes only", "put rules about shapes in `when`")
-            if test.value:
-                return True
-        return False
-
-    def _matches(self, axes: dict[str, Any], axis: str, wanted: Any, place: Place) -> bool:
-        if axis not in axes:
-            raise fail(place, f"there is no axis `{axis}`", suggest(axis, axes))
-
-        def match(value: Any, pattern: Any) -> bool:
-            if isinstance(value, dict) and isinstance(pattern, dict):
-                return pattern.items() <= value.items()
-            if isinstance(pattern, list) and value != pattern:
-                return any(match(value, item) for item in pattern)
-            return bool(value == pattern)
-
-        if isinstance(wanted, str) and wanted in GROUPS:
-            wanted = [wanted]
-        return match(axes[axis], expand_groups(wanted) if isinstance(wanted, list) else wanted)
-
-    def _operands(self, axes: dict[str, Any], scope: Scope) -> dict[str, Operand]:
-        operands = {}
-        for name, model in (self.op.inputs | self.op.outputs).items():
-            dtype = self._resolve(model.dtype, axes, schema.DTYPES, "dtype")
-            stated = self.model.layouts.get(name, model.layout)
-            layout = self._resolve(stated, axes, schema.LAYOUTS, "layout")
-            fixed_rank = not any(dim.startswith("...") for dim in model.shape)
-            if fixed_rank and len(model.shape) < formats.LAYOUTS[layout].min_rank:
-                layout = "row_major"
-            role, broadcast = "output", False
-            if isinstance(model, schema.Input):
-                role = "update" if model.update else "input"
-                broadcast = has_lead(model) and not (model.variadic or model.independent)
-            if name in self.model.prepack and name not in self.model.layouts:
-                layout = "row_major"
-            operands[name] = operand = Operand(name, dtype, layout, role, name, broadcast)
-            symbol = scope.symbol(name)
-            if symbol.use.type == x.OPERAND:
-                scope.add(_described(symbol, operand), shadow=True)
-        for name, scratch in self.model.scratch.items():
-            dtype = self._resolve(scratch.dtype, axes, schema.DTYPES, "dtype")
-            operands[name] = operand = Operand(name, dtype, "row_major", "scratch", name)
-            place = self.at("scratch", name)
-            make = partial(shaped, scope, name, scratch.shape, place)
-            scope.defer(name, place, partial(lambda m, o: _described(m(), o), make, operand))
-        for name in self._by_width(axes, operands):
-            operands[name] = replace(operands[name], bits=True)
-        return operands
-
-    def _by_width(self, axes: dict[str, Any], operands: dict[str, Operand]) -> Iterator[str]:
-        """The operands that stand for any dtype of their width. A texture has its own format."""
-        models = self.op.inputs | self.op.outputs | self.model.scratch
-        for axis in self.model.by_width:
-            if axis in self.op.attrs:
-                cause = f"`{ALL_WIDTHS}` cannot be on `{axis}`, which bakes in an attr"
-                raise fail(self.at("axes", axis), cause, "use `all_dtypes`")
-            names = [name for name, model in models.items() if model.dtype == axis]
-            if axes[axis] in GROUPS[ALL_WIDTHS] and not any(operands[n].texture for n in names):
-                yield from names
-
-    def _resolve(self, word: str, axes: dict[str, Any], known: tuple[str, ...], what: str) -> str:
-        """A dtype or layout, given outright or as the name of an axis."""
-        if word in known:
-            return word
-        if word not in axes:
-            cause = f"`{word}` is neither a {what} nor an axis of kernel `{self.name}`"
-            raise fail(self.at("axes"), cause, suggest(word, [*known, *self.model.axes]))
-        if axes[word] not in known:
-            cause = f"`{axes[word]}` is not a {what}"
-            raise fail(self.at("axes", word), cause, suggest(str(axes[word]), known))
-        return str(axes[word])
+            name=name,
+            signature=self.signature,
+            kernel=self.name,
+            axes=axes,
+            scope=scope,
+            operands=operands,
+            when=tuple(when),
+            score=score,
+            prepack=prepack,
+            steps=tuple(steps),
+        )
 
     def _step(
-        self, variant: str, key: str, model: schema.Step, outer: Scope, operands: dict[str, Operand]
-    ) -> Step:
+        self,
+        variant: str,
+        key: str,
+        model: schema.StepSpec,
+        outer: Scope,
+        operands: dict[str, Operand],
+    ) -> VariantStep:
         keys: tuple[str, ...] = ("steps", key) if key else ()
         at, scope, each = partial(self.at, *keys), Scope(outer), None
         if model.template is None:
@@ -341,7 +233,7 @@ class _Kernel:
             visible[item] = replace(operands[each], name=item)
             scope.add(Symbol("index", at("for"), x.named("index", x.INT), local=True))
             chosen = scope.derived(item, at("for"), scope.compile(f"{each}[index]", at("for")))
-            scope.add(_described(chosen, visible[item]))
+            scope.add(described(chosen, visible[item]))
         if key or each:
             for name, param in model.params.items():
                 scope.define(name, at("params", name), param)
@@ -356,10 +248,21 @@ class _Kernel:
         name = f"{variant}_{key}" if key else variant
         others = _other_workgroups(model, bool(key), at("tune"))
         keys = ("kernels", self.name, *keys)
-        return Step(name, model, keys, scope, visible, workgroup, each, others)
+        return VariantStep(
+            name=name,
+            model=model,
+            keys=keys,
+            scope=scope,
+            operands=visible,
+            workgroup=workgroup,
+            each=each,
+            sizes=others,
+        )
 
 
-def _other_workgroups(model: schema.Step, inner: bool, place: Place) -> tuple[tuple[int, ...], ...]:
+def _other_workgroups(
+    model: schema.StepSpec, inner: bool, place: Place
+) -> tuple[tuple[int, ...], ...]:
     if inner and model.tune.keys() - {"workgroup"}:
         raise fail(place, "a step tunes only its `workgroup`", "move axes to the kernel's `tune`")
     sizes = [size if isinstance(size, list) else [size] for size in model.tune.get("workgroup", ())]
@@ -368,20 +271,6 @@ def _other_workgroups(model: schema.Step, inner: bool, place: Place) -> tuple[tu
             fix = "list sizes from 1 to 1024, as in `workgroup: [64, 128, [16, 16]]`"
             raise fail(place, f"{size} is not the size of a workgroup", fix)
     return tuple((*size, 1, 1)[:3] for size in sizes)
-
-
-def _described(symbol: Symbol, operand: Operand) -> Symbol:
-    """Give an operand the members that depend on the variant."""
-    shape = Expr(symbol.use.node, x.INTS)
-    vectors = x.call("ceil_div", x.INT, x.call("prod", x.INT, shape), x.constant(4))
-    if operand.texture:
-        vectors = x.call("prod", x.INT, x.call("texels", x.INTS, shape, x.constant(operand.layout)))
-    members = {
-        "dtype": replace(constant(operand.dtype), choices=schema.DTYPES),
-        "layout": replace(constant(operand.layout), choices=schema.LAYOUTS),
-        "vectors": vectors,
-    }
-    return replace(symbol, use=replace(symbol.use, members={**symbol.use.members, **members}))
 
 
 def check_count(specs: Iterable[Spec]) -> None:

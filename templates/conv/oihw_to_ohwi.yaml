@@ -22,7 +22,7 @@ kernels:
       # A workgroup takes every tap of as many channels as fit, unless the filter is huge.
       tile_taps: min(taps, 143)
       # For the grid. It must match the shader's `tile()`.
-      tile_channels: capacity // (tile_taps // 2 * 2 + 1) // 8 * 8
+      tile_channels: capacity // (tile_taps | 1) // 8 * 8
       # Dividing by constants is worth a pipeline for each size of filter, except in software.
       fixed_taps: 0 if device.kind == 'cpu' else tile_taps
     specialize: [fixed_taps]

@@ -18,9 +18,10 @@ from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.codegen.shader.render import render_steps
 from shaderloom.codegen.shader.source import Shader
 from shaderloom.codegen.spec import candidates
+from shaderloom.codegen.spec.axes import label
 from shaderloom.codegen.spec.signatures import Signature
 from shaderloom.codegen.spec.specs import Spec
-from shaderloom.codegen.spec.variants import Variant, expand_one, label
+from shaderloom.codegen.spec.variants import Variant, expand_one
 
 
 @dataclass(frozen=True)

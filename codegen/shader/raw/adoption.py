@@ -10,9 +10,10 @@ from shaderloom.codegen.expressions import Expr
 from shaderloom.codegen.shader import params
 from shaderloom.codegen.shader.params import Param
 from shaderloom.codegen.shader.source import Binding, Shader, Source, header, vulkan_version
+from shaderloom.codegen.spec.operands import Operand
 from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.codegen.spec.signatures import collecting
-from shaderloom.codegen.spec.variants import Operand, Step, Variant, workgroup_symbol
+from shaderloom.codegen.spec.variants import Variant, VariantStep, workgroup_symbol
 from shaderloom.codegen.spirv import bounds
 from shaderloom.codegen.spirv.module import Module
 from shaderloom.codegen.wgsl import WgslError
@@ -24,13 +25,13 @@ from .text import RawText, portable, read_only
 FIELDS = ("bindings", "block", "constants", "defines")
 
 
-def adopt(variant: Variant, step: Step, text: RawText) -> Shader:
+def adopt(variant: Variant, step: VariantStep, text: RawText) -> Shader:
     """The shader of a step. That of GLSL is whole once its `finish` has seen the SPIR-V."""
     return _Adoption(variant, step, text).start()
 
 
 class _Adoption:
-    def __init__(self, variant: Variant, step: Step, text: RawText) -> None:
+    def __init__(self, variant: Variant, step: VariantStep, text: RawText) -> None:
         self.variant, self.step, self.model = variant, step, step.model
         self.at = partial(variant.place, *step.keys)
         self.text = portable(text, self._defines(text.language))

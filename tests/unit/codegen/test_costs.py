@@ -181,7 +181,7 @@ def test_every_built_in_entry_belongs_to_a_shipped_tile():
         for spec in costed
         for name, kernel in spec.kernels.items()
         if kernel.costs.micros
-        for guess in KernelCosts(signatures.analyse(spec, []), name, variants.label).shipped
+        for guess in KernelCosts(signatures.analyse(spec, []), name).shipped
     }
     assert costed[0].costs.default.path.parent.name == "h200"
     for device in costed[0].costs.devices:

@@ -67,7 +67,7 @@ def test_a_part_may_supply_what_an_op_requires():
 
 def test_it_takes_every_short_form():
     (document,) = load(SHORT_FORMS)
-    schema.Op.model_validate(document)
+    schema.OpSpec.model_validate(document)
     VALIDATOR.validate(document)
     VALIDATOR.validate({"extends": "matmul", "kernels": document["kernels"]})
 
