@@ -24,6 +24,7 @@ from shaderloom.codegen.wgsl.bounds import free_binding
 from shaderloom.runtime.backends.protocol import Command, Constant, Extent, PipelineSource, Slot
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_problem
+from shaderloom.runtime.dispatch.work import raw_cost
 from shaderloom.runtime.errors import Error
 
 _CODES = {"u32": "<I", "i32": "<i", "f32": "<f", "bool": "<?"}
@@ -103,7 +104,9 @@ class Shader:
                 if slot.writable:
                     tensor.data.storage.derived.clear()
             if groups[0]:
-                device.context.encoder.dispatch(Command(pipeline, resources, packed, groups))
+                forms = [tensor.data.form for tensor in tensors]
+                cost = raw_cost(forms, (*groups, *workgroup), device.info)
+                device.context.encoder.dispatch(Command(pipeline, resources, packed, groups), cost)
 
     @cached_property
     def _wgsl(self) -> bytes:

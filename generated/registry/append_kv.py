@@ -11,6 +11,7 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('there are more tokens than the caches hold', heads_first=e.heads_first, k2=e.k2, c2=e.c2, k1=e.k1, c1=e.c1)
     if e.positions not in (1, e.B):
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
+    e.work = r.prod(e.k) + r.prod(e.v)
 
 
 def _direct_faults_1(e: r.Env) -> r.Shape:

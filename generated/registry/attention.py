@@ -21,6 +21,7 @@ def _derive_1(e: r.Env) -> None:
     if not (len(e.keep) <= 4 and e.keep_sizes[3] <= max(e.S, 1) and all((e.keep_sizes[0] in (1, (e.B, e.H, e.T)[0]), e.keep_sizes[1] in (1, (e.B, e.H, e.T)[1]), e.keep_sizes[2] in (1, (e.B, e.H, e.T)[2])))):
         raise r.refusal('`keep` must broadcast to [B, H, T, S]', keep=e.keep, keep_sizes=e.keep_sizes, S=e.S, B=e.B, H=e.H, T=e.T)
     e.queries = e.B * e.H * e.T
+    e.work = e.queries * e.S * (e.D + e.E)
     e.q_steps = (e.T, 1) if e.heads_first else (1, e.H)
     e.k_steps = (e.S, 1) if e.heads_first else (1, e.G)
     e.half_scale = (e.scale if e.scale != 0.0 else 1.0 / r.sqrt(float(max(e.D, 1)))) / 2.0

@@ -11,6 +11,7 @@ def _derive_1(e: r.Env) -> None:
     e.OW = e.moves[1] + (0 if e.ceil_mode and e.moves[1] * e.stride[1] >= e.W + e.padding[1] else 1)
     if not (e.OH > 0 and e.OW > 0):
         raise r.refusal('the window is larger than the padded input', OH=e.OH, OW=e.OW)
+    e.work = e.N * e.C * e.OH * e.OW * min(e.window[0], e.H) * min(e.window[1], e.W)
     e.y = (e.N, e.C, e.OH, e.OW)
 
 

@@ -16,6 +16,7 @@ def _derive_1(e: r.Env) -> None:
     e.O = e.M * e.groups
     if not (not e.has_bias or e.bias[-1] == e.O):
         raise r.refusal('`bias` must have the shape [O]', O=e.O, bias=e.bias)
+    e.work = r.prod(e.x) * e.M * e.KH * e.KW
     e.y = (e.N, e.O, e.OH, e.OW)
 
 

@@ -11,6 +11,7 @@ def _derive_1(e: r.Env) -> None:
     e.group_size = max(e.K // max(e.groups, 1), 8)
     if not (e.K == e.groups * e.group_size and e.group_size % 8 == 0):
         raise r.refusal('a group must be a multiple of 8 long', K=e.K, groups=e.groups, group_size=e.group_size)
+    e.work = r.prod(e._lead) * e.K
     e.y = e._lead + (e.K,)
 
 

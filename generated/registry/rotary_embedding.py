@@ -23,6 +23,7 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('`position_ids` must have 1 or B rows', id_rows=e.id_rows, B=e.B)
     if not (not e.has_position_ids or e.position_ids[-1] == e.T):
         raise r.refusal('`position_ids` must have the shape [id_rows, T]', T=e.T, position_ids=e.position_ids)
+    e.work = r.prod(e.x)
     e.y = (e.B, e.x1, e.x2, e.D)
 
 

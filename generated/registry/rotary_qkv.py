@@ -16,6 +16,7 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('there are more tokens than the caches hold', T=e.T, S=e.S)
     if e.positions not in (1, e.B):
         raise r.refusal('`position` must hold 1 or B values', positions=e.positions, B=e.B)
+    e.work = r.prod(e.qkv)
     e.q = (e.B, e.T, e.H, e.D)
 
 

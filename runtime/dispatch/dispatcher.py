@@ -293,6 +293,8 @@ class Dispatcher:
             names = [candidate.variant.name for candidate in every]
             close = difflib.get_close_matches(str(forced), names, 3, 0.0)
             return Error(f"{call}: there is no variant {forced!r}. The nearest: {', '.join(close)}")
+        if oversized := _oversized(call, self.device):
+            return Error(f"{call}: {oversized}")
         shown = [c for c in named if not _wrong_dtype(c.variant, call)] or named
         lines = [
             f"\n  {c.variant.name}: {self.refusal(call, c, forced) or _FAR}"
@@ -334,6 +336,23 @@ def native_layout(inputs: Sequence[Given]) -> str:
             if form.layout != "row_major" and (size := prod(form.shape)) > most:
                 layout, most = form.layout, size
     return layout
+
+
+def _oversized(call: Call, device: DeviceInfo) -> str | None:
+    """Which of a call's buffers no shader on this device can bind, and what to do about it."""
+    inputs = zip(call.op.inputs, call.inputs, strict=True)
+    operands = [(operand.name, form) for operand, given in inputs for form in flat([given])]
+    for (name, _), (shape, dtype) in zip(call.op.outputs, call.outputs, strict=True):
+        operands.append((name, Form(shape, dtype, "row_major")))
+    limit = device.max_binding_bytes
+    for name, form in operands:
+        if form.extent is None and form.nbytes > limit:
+            return (
+                f"`{name}` takes {form.nbytes} bytes, past max_binding_bytes = {limit}, the most "
+                f"that a shader can bind on {device.name}. Split it into at least "
+                f"{-(-form.nbytes // limit)} tensors with a call for each, or use a smaller dtype."
+            )
+    return None
 
 
 def _wrong_dtype(variant: Variant, call: Call) -> str | None:

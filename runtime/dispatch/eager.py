@@ -90,7 +90,7 @@ class Eager:
         if isinstance(given, list):
             return [self.convert(item, layout) for item in given]
         if name not in choice.prepack:
-            return self.convert(given, layout)
+            return given if given.form.layout == layout else self.convert(given, layout)
         library, op, values = self._dispatcher.prepacker(choice, name)
         key, derived = (library, op, values, given.form, layout), given.storage.derived
         if key not in derived:

@@ -84,7 +84,7 @@ class Encoder:
             if binding.writable:
                 stored.storage.derived.clear()
         for binding, resource in zip(dispatch.step.bindings, resources, strict=True):
-            if binding.writable and sum(other is resource for other in resources) > 1:
+            if binding.writable and resources.count(resource) > 1:
                 raise Error(
                     f"{choice.call}: `{binding.operand}` is updated in place, "
                     "so its tensor cannot be another operand too"

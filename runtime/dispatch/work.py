@@ -4,9 +4,11 @@ A cost is counted in small dispatches. It grows with the bytes and the multiply-
 each of the device's multiprocessors.
 """
 
-from math import inf, prod
+from collections.abc import Sequence
+from math import inf, isqrt, prod
 
 from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.formats import Form
 
 from .calls import Call
 from .launches import Choice
@@ -31,6 +33,15 @@ def dispatch_cost(choice: Choice, device: DeviceInfo) -> int:
             nbytes += form.nbytes
         choice.cost = cost(nbytes // count, operations_of(choice.call) // count, device)
     return choice.cost
+
+
+def raw_cost(forms: Sequence[Form], sides: Sequence[int], device: DeviceInfo) -> int:
+    """The cost of a shader with no spec, given the sides of its grid and its workgroup.
+
+    Each thread is taken to loop over a row of the largest tensor, were that a square.
+    """
+    row = isqrt(max(prod(form.shape) for form in forms))
+    return cost(sum(form.nbytes for form in forms), prod(sides) * row, device)
 
 
 def operations_of(call: Call) -> int:

@@ -112,8 +112,8 @@ def _displace(block: Block, claims: list[Claim], forms: Mapping[Block, Form]) ->
     for claim in claims:
         where = claim.clashes(block)
         if where.stop - where.start == 1 and fits(forms[block], claim.least):
-            rival = claim.blocks[where.start]
-            if any(other.admit(rival, forms[rival]) for other in claims):
+            occupant = claim.blocks[where.start]
+            if any(other.admit(occupant, forms[occupant]) for other in claims):
                 claim.blocks[where.start], block.home = block, claim.slot
                 return True
     return False

@@ -30,9 +30,12 @@ class Plan:
         self._groups = [group for group in lowered.groups.values() if group.reads]
         self._scratch: dict[Group, set[tuple[str, Slot]]] = defaultdict(set)
         self._known: dict[Symbol, Any] = {}
-        self._shaping = symbols_in([place.form for place in self.outputs.values()])
+        self._shaping = symbols_in(
+            [p.form for p in (*self.inputs.values(), *self.outputs.values())]
+        )
         self._programs: programs.Programs | None = None
-        self.forms: dict[str, Form] = {}  # of the outputs, now
+        self.input_forms: dict[str, Form] = {}  # at the present values
+        self.output_forms: dict[str, Form] = {}
 
     @property
     def slots(self) -> set[Slot]:
@@ -60,7 +63,7 @@ class Plan:
         watched = [guard.reads for guard in self._guards.values()]
         watched += [group.reads for group in self._groups]
         self._known = {symbol: self.values[symbol] for symbol in self._shaping.union(*watched)}
-        self._resolve_outputs()
+        self._resolve_forms()
         self.record()
 
     def record(self) -> None:
@@ -107,12 +110,14 @@ class Plan:
             group.choice = choice
         self._known.update(known)
         if not self._shaping.isdisjoint(known):
-            self._resolve_outputs()
+            self._resolve_forms()
         if not patchable or self.programs.outgrown([group for group, _ in choices]):
             self.record()
 
-    def _resolve_outputs(self) -> None:
-        self.forms = {name: self.values.resolve(place.form) for name, place in self.outputs.items()}
+    def _resolve_forms(self) -> None:
+        resolve = self.values.resolve
+        self.input_forms = {name: resolve(place.form) for name, place in self.inputs.items()}
+        self.output_forms = {name: resolve(place.form) for name, place in self.outputs.items()}
 
     def _houses(self, group: Group, new: Choice) -> bool:
         """Whether a choice can use the operands and the scratch that the old one has."""

@@ -11,7 +11,7 @@ from shaderloom.runtime import formats
 from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.dispatch.encoder import run_all
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import DTYPES, Array, Form
+from shaderloom.runtime.formats import DTYPES, Array
 from shaderloom.runtime.interrupts import to_completion
 from shaderloom.runtime.tensors.data import TensorData
 
@@ -75,7 +75,7 @@ class Runner:
         else:
             for program in plan.programs.parts:
                 program.run()
-        memory, forms = self._memory, plan.forms
+        memory, forms = self._memory, plan.output_forms
         if on_device is None:
             on_device = Tensor in map(type, fed.values())
         if not on_device:
@@ -92,8 +92,7 @@ class Runner:
         plan, fed = self.resize(feeds)
         memory = self._memory
         for name, place in plan.inputs.items():
-            given = fed[name]
-            form = Form(given.shape, place.form.dtype, place.form.layout)
+            given, form = fed[name], plan.input_forms[name]
             if isinstance(given, Tensor):
                 source = self._device.context.eager.convert(given.data, form.layout)
                 memory.copy(source.storage, place.storage, form)

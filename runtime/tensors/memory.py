@@ -61,6 +61,7 @@ class Memory:
         self._released: deque[weakref.ref[Storage]] = deque()
         self.resizes = 0  # of tensors; graphs look at their state when it moves
         self.dropped: deque[Program] = deque()  # by finalizers, to destroy
+        self._kinds: dict[Form, Kind] = {}  # of recent forms, as every eager call asks
         self._pool: dict[Kind, list[Resource]] = {}
         self._placeholders: dict[TextureType | None, Resource] = {}
 
@@ -71,10 +72,15 @@ class Memory:
         return self._live_bytes
 
     def allocate(self, form: Form) -> Storage:
-        return self.take(self.kind(form))
+        if (kind := self._kinds.get(form)) is None:
+            if len(self._kinds) >= POOL_ITEMS:
+                self._kinds.clear()
+            kind = self._kinds[form] = self.kind(form)
+        return self.take(kind)
 
     def take(self, kind: Kind) -> Storage:
-        self.collect()
+        if self._released or self.dropped:
+            self.collect()
         if spare := self._pool.get(kind):
             resource = spare.pop()
             self._pooled_bytes -= resource.nbytes
@@ -182,7 +188,10 @@ class Memory:
             return (width, height, depth), texture
         nbytes, limit = max(form.nbytes, 1), self.backend.info.max_buffer_bytes // 16 * 16
         if nbytes > limit:
-            raise Error(f"{form.dtype}{list(form.shape)} is past max_buffer_bytes = {limit}")
+            raise Error(
+                f"{form.dtype}{list(form.shape)} is past max_buffer_bytes = {limit}: "
+                "split it into several tensors, or use a smaller dtype"
+            )
         # Sixteen sizes to each doubling: little waste, and near sizes share their buffers.
         step = max(1 << max(nbytes.bit_length() - 5, 0), 16)
         return min(nbytes + -nbytes % step, limit)

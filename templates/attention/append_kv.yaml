@@ -17,6 +17,8 @@ assert:
   - {that: k1 == c1 if heads_first else k2 == c2, else: the caches must have as many heads as `k`}
   - {that: k2 <= c2 if heads_first else k1 <= c1, else: there are more tokens than the caches hold}
   - {that: "positions in [1, B]", else: "`position` must hold 1 or B values"}
+values:
+  work: k.size + v.size
 faults:
   outside: the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.
 reference: reference.py:append_kv

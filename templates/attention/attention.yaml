@@ -61,6 +61,7 @@ values:
   S: k2 if heads_first else k1
   sharing: H // max(G, 1)
   queries: B * H * T
+  work: queries * S * (D + E)
   # The rows from one head to the next, and from one token to the next.
   q_steps: {value: "[T, 1] if heads_first else [1, H]", length: 2}
   k_steps: {value: "[S, 1] if heads_first else [1, G]", length: 2}

@@ -23,6 +23,7 @@ attrs:
 values:
   T: x2 if heads_first else x1
   tables: prod(...)
+  work: x.size
 assert:
   - {that: 2 * R <= D, else: the tables have more pairs than a head}
   - {that: P > 0 or T == 0, else: the tables have no rows}

@@ -20,6 +20,7 @@ attrs:
   interleaved: {type: bool, default: false, doc: "Pair i is elements 2i and 2i + 1, not i and i + R."}
 values:
   H: heads - 2 * G
+  work: qkv.size
 assert:
   - {that: H > 0, else: "`qkv` must have more than twice the heads of the caches"}
   - {that: 2 * R <= D, else: the tables have more pairs than a head}

@@ -21,6 +21,7 @@ values:
   O: M * groups
   OH: (H - 1) * stride[0] + (KH - 1) * dilation[0] + 1 + output_padding[0] - padding[0] - padding[2]
   OW: (W - 1) * stride[1] + (KW - 1) * dilation[1] + 1 + output_padding[1] - padding[1] - padding[3]
+  work: x.size * M * KH * KW
 assert:
   - {that: C % groups == 0, else: the input channels must divide into the groups}
   - {that: KH > 0 and KW > 0, else: the filter is empty}

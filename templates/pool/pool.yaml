@@ -27,6 +27,7 @@ values:
   moves: "[ceil_div(room[i], stride[i]) if ceil_mode else room[i] // stride[i] for i in [0, 1]]"
   OH: moves[0] + (0 if ceil_mode and moves[0] * stride[0] >= H + padding[0] else 1)
   OW: moves[1] + (0 if ceil_mode and moves[1] * stride[1] >= W + padding[1] else 1)
+  work: N * C * OH * OW * min(window[0], H) * min(window[1], W)
 assert:
   - {that: OH > 0 and OW > 0, else: the window is larger than the padded input}
 check:

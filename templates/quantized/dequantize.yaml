@@ -12,6 +12,7 @@ attrs:
   bits: {type: u32, default: 4, doc: 4 or 8.}
 values:
   K: words * 32 // bits
+  work: prod(...) * K
   group_size: max(K // max(groups, 1), 8)
 assert:
   - {that: "bits in [4, 8]", else: "`bits` must be 4 or 8"}

@@ -130,8 +130,10 @@ class _Tuner:
     def _searchable(self, job: Job) -> bool:
         search = self._searches[job]
         if search.subject is None:
-            self._notes[job] = "no spec with a reference was named, so no rival can be checked"
-        elif not search.has_rivals:
+            self._notes[job] = (
+                "no spec with a reference was named, so no alternative can be checked"
+            )
+        elif not search.has_alternatives:
             self._notes[job] = "nothing else serves this call"
         return job not in self._notes
 
@@ -140,7 +142,7 @@ class _Tuner:
         try:
             search.run(deadline)
         except (Undefined, BadReference) as error:
-            self._notes[job] = f"no rival can be checked: {error}"
+            self._notes[job] = f"no alternative can be checked: {error}"
             search.pending.clear()
         if not search.pending:
             search.close()

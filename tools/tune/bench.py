@@ -62,7 +62,8 @@ def compare(
     if not any(dispatch.grid[0] for dispatch in default.dispatches):
         raise Error(f"{call}: the result is empty, so there is nothing to time")
     choices = {
-        timing.label(c): c for c in (default, tuned, *_rivals(device, named, default, patterns))
+        timing.label(c): c
+        for c in (default, tuned, *_alternatives(device, named, default, patterns))
     }
     roles = {timing.label(tuned): "tuned", timing.label(default): "default"}
     subject = next(iter(catalog.subjects(library, op)), None)
@@ -83,7 +84,9 @@ def compare(
     return Comparison(describe(call), nbytes, tuple(sorted(rows, key=lambda row: row.seconds)))
 
 
-def _rivals(device: Device, named: Named, default: Choice, patterns: Sequence[str]) -> list[Choice]:
+def _alternatives(
+    device: Device, named: Named, default: Choice, patterns: Sequence[str]
+) -> list[Choice]:
     dispatcher, call = device.context.dispatcher, default.call
     every = list(dispatcher.candidates(named.library, named.op))
     if not patterns:
@@ -118,7 +121,7 @@ def plot(path: Path, title: str, axis: str, comparisons: Mapping[int, Comparison
     lines: dict[str, dict[int, float]] = {}
     for size, comparison in sorted(comparisons.items()):
         for row in comparison.rows:
-            for name in [row.name, *["default"] * (row.role == "default")]:
+            for name in [row.name, "default"] if row.role == "default" else [row.name]:
                 lines.setdefault(name, {})[size] = comparison.nbytes / row.seconds / 1e9
     for name, points in lines.items():
         style = "k:" if name == "default" else "o-"

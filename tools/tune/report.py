@@ -21,13 +21,17 @@ class Result:
     note: str = ""
 
     def lines(self) -> Iterator[str]:
-        yield self.call + f", {self.count} times" * (self.count > 1)
+        yield f"{self.call}, {self.count} times" if self.count > 1 else self.call
         yield f"  default {self.default_seconds * 1e6:10.1f} us  {self.default}"
         if self.winner and self.winner_seconds:
             gain = self.default_seconds / self.winner_seconds
             yield f"  winner  {self.winner_seconds * 1e6:10.1f} us  {self.winner}  ({gain:.2f}x)"
-        facts = [f"{self.timed} timed"] * bool(self.timed) + [self.note] * bool(self.note)
-        yield "  " + "; ".join(facts + ["the default holds"] * (not self.winner))
+        facts = [f"{self.timed} timed"] if self.timed else []
+        if self.note:
+            facts.append(self.note)
+        if not self.winner:
+            facts.append("the default holds")
+        yield "  " + "; ".join(facts)
         yield from (f"  WRONG {fault}" for fault in self.wrong[:_MOST_SHOWN])
         if len(self.wrong) > _MOST_SHOWN:
             yield f"  WRONG {len(self.wrong) - _MOST_SHOWN} more"

@@ -93,7 +93,7 @@ class Search:
         return (own or known[0]) if known and known[0].reference else None
 
     @property
-    def has_rivals(self) -> bool:
+    def has_alternatives(self) -> bool:
         others = any(trial.variant is not self.default.variant for trial in self.pending)
         return others or any(step.any_size or step.sizes for step in self.default.variant.steps)
 
@@ -115,7 +115,7 @@ class Search:
             timing.warm_up(watch)
             reserve = ROUNDS * (FINALISTS + 1) * watch()
         deadline -= min(reserve + 0.1 * (deadline - started), 0.5 * (deadline - started))
-        tried = self.tally.timed + 1 + (not self._timed)  # there is always time for one rival
+        tried = self.tally.timed + 1 + (not self._timed)  # there is always time for one alternative
         while self.pending and (timing.now() < deadline or self.tally.timed < tried):
             trial = min(self.pending, key=lambda trial: trial.guess)
             self.pending.remove(trial)
@@ -162,7 +162,7 @@ class Search:
         return portable and set(like.requires) <= info.features
 
     def _alike(self, variant: Variant) -> bool:
-        """Conversions are not timed, so a rival must have the default's layouts."""
+        """Conversions are not timed, so an alternative must have the default's layouts."""
         own, op = self.default.variant, self.call.op
         packed = {prepack.operand for prepack in (*own.prepack, *variant.prepack)}
         given = zip(op.inputs, self.call.inputs, strict=True)
@@ -220,7 +220,8 @@ class Search:
         steps = timed.choice.variant.steps
         base = timed.trial.workgroups or (None,) * len(steps)
         for index, step in enumerate(steps):
-            for size in step.sizes or [(threads, 1, 1) for threads in THREADS] * step.any_size:
+            usual = [(threads, 1, 1) for threads in THREADS] if step.any_size else []
+            for size in step.sizes or usual:
                 workgroups = (*base[:index], size, *base[index + 1 :])
                 yield replace(timed.trial, workgroups=workgroups, guess=timed.seconds * _DOUBT)
 
@@ -240,17 +241,21 @@ class Search:
         """Time the default and the best few afresh, side by side. Luck does not repeat."""
         usual = timing.label(self.default)
         bar = next((t.seconds for t in self._timed if timing.label(t.choice) == usual), inf)
-        rivals = sorted((t for t in self._timed if t.seconds < bar), key=lambda t: t.seconds)
-        rivals = rivals[:FINALISTS]
-        with rig.watches([self.default, *(rival.choice for rival in rivals)]) as watches:
+        alternatives = sorted((t for t in self._timed if t.seconds < bar), key=lambda t: t.seconds)
+        alternatives = alternatives[:FINALISTS]
+        with rig.watches(
+            [self.default, *(alternative.choice for alternative in alternatives)]
+        ) as watches:
             timing.warm_up(watches[0])
-            base, *others = timing.interleaved(watches, ROUNDS if rivals else _SAMPLES)
-        for rival, samples in sorted(zip(rivals, others, strict=True), key=lambda p: median(p[1])):
+            base, *others = timing.interleaved(watches, ROUNDS if alternatives else _SAMPLES)
+        for alternative, samples in sorted(
+            zip(alternatives, others, strict=True), key=lambda p: median(p[1])
+        ):
             if beats(samples, base):
-                if (fault := self._proof(rival)) is None:
-                    return Verdict(median(base), replace(rival, seconds=median(samples)))
-                self.tally.wrong.append(f"{timing.label(rival.choice)}: {fault}")
-                self._timed.remove(rival)
+                if (fault := self._proof(alternative)) is None:
+                    return Verdict(median(base), replace(alternative, seconds=median(samples)))
+                self.tally.wrong.append(f"{timing.label(alternative.choice)}: {fault}")
+                self._timed.remove(alternative)
                 return self._confirm(rig)
         return Verdict(median(base))
 

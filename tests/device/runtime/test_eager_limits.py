@@ -5,13 +5,15 @@ import os
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import shaderloom as sl
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.errors import OutOfMemory
-from shaderloom.runtime.formats import LAYOUTS
+from shaderloom.runtime.formats import LAYOUTS, Form
 
 
 @pytest.fixture
@@ -227,3 +229,12 @@ def test_a_dropped_device_is_closed(device):
     gc.collect()
     with pytest.raises(sl.Error, match="closed"):
         backend.wait()
+
+
+def test_a_table_too_large_for_one_binding_is_refused_with_the_fix(device):
+    phone = replace(device.info, max_binding_bytes=128 << 20, name="a phone")
+    chooser = Dispatcher(phone, device.context.dispatcher.builtin, [])
+    forms = [Form((151_936, 896), "f16", "row_major"), Form((7,), "i32", "row_major")]
+    message = r"`x` takes 272269312 bytes, past max_binding_bytes .* a phone\. Split .* 3 tensors"
+    with pytest.raises(sl.Error, match=message):
+        chooser.choose(chooser.builtin, "gather", forms, (0,))

@@ -1,8 +1,17 @@
 """No submission holds more work than the budget, whatever few bytes that work touches."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from graph_probes import graph_of
+
+import shaderloom as sl
+from shaderloom.runtime.dispatch import work
+from shaderloom.runtime.dispatch.calls import bind
+from shaderloom.runtime.formats import Form
+from shaderloom.tools.library import open_library
+from shaderloom.tools.tune import words
 
 SHADER = "fn element(i: u32) -> f32 { return load_a(i) + load_b(0u); }"
 SPECS = {
@@ -21,6 +30,16 @@ SPECS = {
         kernels: {plain: {template: plain.wgsl.j2}}
         """,
     "plain.wgsl.j2": SHADER,
+    "twice_doubled.yaml": """
+        op: twice_doubled
+        inputs: {x: {shape: N, update: true}}
+        kernels:
+          plain:
+            steps:
+              first: {template: double.wgsl.j2, workgroup: 1, grid: N, writes: x}
+              second: {template: double.wgsl.j2, workgroup: 1, grid: N, writes: x}
+        """,
+    "double.wgsl.j2": "fn run(global: vec3u) { store_x(global.x, 2.0 * load_x(global.x)); }",
 }
 
 
@@ -70,3 +89,31 @@ def test_a_graph_is_split_again_when_a_virtual_resize_adds_work(device, heavy):
     allocations = device.stats.allocations
     assert run(34) >= 8
     assert device.stats.allocations == allocations
+
+
+def test_a_shader_with_no_spec_is_weighed_by_its_threads(device):
+    forms = [Form((2048, 2048), "f32", "row_major")] * 3
+    phone = replace(device.info, multiprocessors=2)
+    assert work.raw_cost(forms, (2048, 2048), phone) > work.SUBMISSION_BUDGET
+    assert work.raw_cost(forms, (64,), phone) < work.SUBMISSION_BUDGET / 2
+
+
+@pytest.mark.parametrize(
+    ("call", "multiply_adds"),
+    [
+        ("matmul 4x64x32 32x16", 4 * 64 * 32 * 16),
+        ("attention 1x8x512x64 1x2x1024x64 1x2x1024x64", 8 * 512 * 1024 * 128),
+        ("conv2d 1x16x10x10 32x16x3x3", 8 * 8 * 32 * 16 * 9),
+        ("max_pool2d 1x4x50x50 window=41 stride=1", 4 * 10 * 10 * 41 * 41),
+    ],
+)
+def test_the_heavy_built_in_ops_state_their_work(device, call, multiply_adds):
+    ((_, op, inputs, attrs),) = words.calls(open_library(None), call, device.info)
+    bound = bind(sl.generated.LIBRARY.op(op), inputs, attrs, device.info)
+    assert work.operations_of(bound) == multiply_adds
+
+
+def test_an_update_in_several_steps_takes_them_in_order(device, heavy):
+    tensor = device.tensor([1.0, 2.0])
+    heavy.twice_doubled(tensor)
+    assert tensor.numpy().tolist() == [4, 8]

@@ -91,7 +91,7 @@ def test_a_graph_is_tuned_and_follows_at_once(library, specs, vulkan, timer):
 def test_with_no_reference_nothing_wins(library, vulkan, timer):
     timer.costs = {"*tiled*": 0.1}
     (result,) = sl.tune(in_graph(library, vulkan, (4, 4))).results
-    assert result.winner is None and "no rival can be checked" in result.note
+    assert result.winner is None and "no alternative can be checked" in result.note
 
 
 @pytest.mark.parametrize(

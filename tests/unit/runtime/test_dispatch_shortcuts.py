@@ -97,8 +97,8 @@ def test_fused_scores_decide_only_where_they_are_sound(product, scores, winner):
     def fused(env):
         return scores
 
-    rivals = [replace(variants[place], scores=fused, place=place) for place in range(3)]
-    assert Ranking(LIBRARY, rivals).best(call) is (winner and rivals[winner])
+    alternatives = [replace(variants[place], scores=fused, place=place) for place in range(3)]
+    assert Ranking(LIBRARY, alternatives).best(call) is (winner and alternatives[winner])
 
 
 def test_routes_are_bounded(monkeypatch):
