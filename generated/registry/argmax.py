@@ -24,7 +24,10 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     length = e.length
     width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))])
+    t = loads // 4
+    t_1 = t if most_lanes > t else most_lanes
+    t_2 = 1024 if t_1 > 1024 else t_1
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
     return (threads if lanes < threads else lanes, 1, 1)
 
 
@@ -37,12 +40,15 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     length = e.length
     width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= max(1, min(most_lanes, loads // 4))])
-    t = r.prod(e.y)
-    t_1 = workgroup[0]
+    t = loads // 4
+    t_1 = t if most_lanes > t else most_lanes
+    t_2 = 1024 if t_1 > 1024 else t_1
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
     return r.Launch(
-        (-(-t // (t_1 // lanes)), 1, 1),
-        (inner, length, loads, e.select_last_index, t),
+        (-(-t_3 // (t_4 // lanes)), 1, 1),
+        (inner, length, loads, e.select_last_index, t_3),
         (int(across), width, lanes),
     )
 

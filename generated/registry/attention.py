@@ -51,20 +51,35 @@ def _scores_1(e: r.Env) -> list[float]:
         G = e.G
         sharing = e.sharing
         teams = G * sharing
-        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
-        t_2 = splits == 2
+        multiprocessors = e.device.multiprocessors
+        t_2 = 8 * multiprocessors
+        t_3 = e.B * T
+        t_4 = t_3 * teams
+        room = t_2 // (1 if t_4 < 1 else t_4)
+        S = e.S
+        t_5 = (S - 1) // 128
+        t_6 = room if t_5 > room else t_5
+        t_7 = 64 if t_6 > 64 else t_6
+        splits = r.power(2, r.log2(t_7 if 2 < t_7 else 2))
+        worth_merging = splits > 2
         if D % 1 == 0:
             if E % 1 == 0:
                 scores[0] = 1.0
-                scores[2] = -1.0 if t_2 else 1.5
+                scores[2] = 1.5 if worth_merging else -1.0
         if t_1:
-            t_3 = E % 4 == 0
-            if t_3:
+            t_8 = E % 4 == 0
+            if t_8:
                 teams_1 = G * ((sharing + 3) // 4)
-                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
+                t_9 = t_3 * teams_1
+                room_1 = t_2 // (1 if t_9 < 1 else t_9)
+                t_10 = room_1 if t_5 > room_1 else t_5
+                t_11 = 64 if t_10 > 64 else t_10
+                splits_1 = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
+                worth_merging_1 = splits_1 > 2 or S > 512
+                worth_sharing = sharing > 1 and t_3 * G * S >= 256 * multiprocessors
                 scores[1] = 4.0
-                scores[3] = -1.0 if t_2 else 4.5
-                scores[4] = -1.0 if splits_1 == 2 and e.S <= 512 else 4.0 + (0.6 if sharing > 1 and e.B * T * G * e.S >= 256 * e.device.multiprocessors else 0.0)
+                scores[3] = 4.5 if worth_merging else -1.0
+                scores[4] = 4.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if t_1 and e.E % 4 == 0:
         scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if e.E > 64 else -128)
         scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if e.E > 64 else -128)
@@ -73,84 +88,107 @@ def _scores_1(e: r.Env) -> list[float]:
 
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 15
-    has_mask = e.has_mask
     T = e.T
     t = T < 8
     D = e.D
     E = e.E
+    has_mask = e.has_mask
     t_1 = D % 8 == 0
     t_2 = E % 8 == 0
     features = e.device.features
-    if has_mask:
-        scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if E > 64 else -128)
-        if t:
-            G = e.G
-            sharing = e.sharing
-            teams = G * sharing
-            splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
-            t_3 = splits == 2
-            if D % 1 == 0:
-                if E % 1 == 0:
+    if t:
+        G = e.G
+        sharing = e.sharing
+        teams = G * sharing
+        multiprocessors = e.device.multiprocessors
+        t_3 = 8 * multiprocessors
+        t_4 = e.B * T
+        t_5 = t_4 * teams
+        room = t_3 // (1 if t_5 < 1 else t_5)
+        S = e.S
+        t_6 = (S - 1) // 128
+        t_7 = room if t_6 > room else t_6
+        t_8 = 64 if t_7 > 64 else t_7
+        splits = r.power(2, r.log2(t_8 if 2 < t_8 else 2))
+        worth_merging = splits > 2
+        if D % 1 == 0:
+            if E % 1 == 0:
+                if has_mask:
                     scores[0] = 1.0
-                    scores[2] = -1.0 if t_3 else 1.5
-            if t_1:
-                if t_2:
+                    scores[2] = 1.5 if worth_merging else -1.0
+        if t_1:
+            if t_2:
+                if has_mask:
                     teams_1 = G * ((sharing + 3) // 4)
-                    splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
+                    t_9 = t_4 * teams_1
+                    room_1 = t_3 // (1 if t_9 < 1 else t_9)
+                    t_10 = room_1 if t_6 > room_1 else t_6
+                    t_11 = 64 if t_10 > 64 else t_10
+                    splits_1 = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
+                    worth_merging_1 = splits_1 > 2 or S > 512
+                    worth_sharing = sharing > 1 and t_4 * G * S >= 256 * multiprocessors
                     scores[1] = 8.0
-                    scores[3] = -1.0 if t_3 else 8.5
-                    scores[4] = -1.0 if splits_1 == 2 and e.S <= 512 else 8.0 + (0.6 if sharing > 1 and e.B * T * G * e.S >= 256 * e.device.multiprocessors else 0.0)
-        if D % 4 == 0 and E % 4 == 0:
+                    scores[3] = 8.5 if worth_merging else -1.0
+                    scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
+    if D % 4 == 0 and E % 4 == 0:
+        if has_mask:
             scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if E > 64 else -128)
             scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if E > 64 else -128)
+    if has_mask:
+        scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if E > 64 else -128)
     if 'cooperative_matrix' in features:
-        t_4 = 0 < D
-        t_5 = t_4 and D <= 32
-        t_6 = E <= 32
-        t_7 = t_4 and D <= 64
-        t_8 = E <= 64
-        t_9 = t_4 and D <= 128
-        t_10 = E <= 128
+        t_12 = 0 < D
+        t_13 = t_12 and D <= 32
+        t_14 = E <= 32
+        t_15 = t_12 and D <= 64
+        t_16 = E <= 64
+        t_17 = t_12 and D <= 128
+        t_18 = E <= 128
         if 'subgroups' in features:
-            if has_mask:
-                matrix_sizes = e.device.matrix_sizes
-                subgroup_size = e.device.subgroup_size
-                t_11 = e.device.min_subgroup_size == subgroup_size
-                t_12 = t or e.device.kind == 'cpu'
-                if 8 in matrix_sizes:
-                    if 8 <= subgroup_size and subgroup_size <= 16:
-                        if t_11:
-                            if t_1:
-                                if t_2:
-                                    if t_5:
-                                        if t_6:
-                                            scores[8] = -2.0 if t_12 else 47.5
-                if 16 in matrix_sizes:
-                    if 16 <= subgroup_size and subgroup_size <= 64:
-                        if t_11:
-                            if t_1:
-                                if t_2:
-                                    if t_5:
-                                        if t_6:
-                                            scores[9] = -2.0 if t_12 else 55.5
-                                    if t_7:
-                                        if t_8:
-                                            scores[10] = -2.0 if t_12 else 55.0
-                                    if t_9:
-                                        if t_10:
-                                            scores[11] = -2.0 if t_12 else 54.0
+            matrix_sizes = e.device.matrix_sizes
+            subgroup_size = e.device.subgroup_size
+            t_19 = e.device.min_subgroup_size == subgroup_size
+            t_20 = t or e.device.kind == 'cpu'
+            if 8 in matrix_sizes:
+                if 8 <= subgroup_size and subgroup_size <= 16:
+                    if t_19:
+                        if t_1:
+                            if t_2:
+                                if t_13:
+                                    if t_14:
+                                        if has_mask:
+                                            scores[8] = -2.0 if t_20 else 47.5
+            if 16 in matrix_sizes:
+                if 16 <= subgroup_size and subgroup_size <= 64:
+                    if t_19:
+                        if t_1:
+                            if t_2:
+                                if t_13:
+                                    if t_14:
+                                        if has_mask:
+                                            scores[9] = -2.0 if t_20 else 55.5
+                                if t_15:
+                                    if t_16:
+                                        if has_mask:
+                                            scores[10] = -2.0 if t_20 else 55.0
+                                if t_17:
+                                    if t_18:
+                                        if has_mask:
+                                            scores[11] = -2.0 if t_20 else 54.0
         if 'cooperative_matrix2' in features:
-            if has_mask:
-                if t_1:
-                    if t_2:
-                        if t_5:
-                            if t_6:
+            if t_1:
+                if t_2:
+                    if t_13:
+                        if t_14:
+                            if has_mask:
                                 scores[12] = -2.0 if t else 75.0
-                        if t_7:
-                            if t_8:
+                    if t_15:
+                        if t_16:
+                            if has_mask:
                                 scores[13] = -2.0 if t else 71.0
-                        if t_9:
-                            if t_10:
+                    if t_17:
+                        if t_18:
+                            if has_mask:
                                 scores[14] = -2.0 if t else 63.0
     return scores
 
@@ -169,77 +207,92 @@ def _scores_3(e: r.Env) -> list[float]:
         G = e.G
         sharing = e.sharing
         teams = G * sharing
-        splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams <= 8 * e.device.multiprocessors]))
-        t_3 = splits == 2
+        multiprocessors = e.device.multiprocessors
+        t_3 = 8 * multiprocessors
+        t_4 = e.B * T
+        t_5 = t_4 * teams
+        room = t_3 // (1 if t_5 < 1 else t_5)
+        S = e.S
+        t_6 = (S - 1) // 128
+        t_7 = room if t_6 > room else t_6
+        t_8 = 64 if t_7 > 64 else t_7
+        splits = r.power(2, r.log2(t_8 if 2 < t_8 else 2))
+        worth_merging = splits > 2
         if D % 1 == 0:
             if E % 1 == 0:
                 scores[0] = 1.0
-                scores[2] = -1.0 if t_3 else 1.5
+                scores[2] = 1.5 if worth_merging else -1.0
         if t_1:
             if t_2:
                 teams_1 = G * ((sharing + 3) // 4)
-                splits_1 = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * T * teams_1 <= 8 * e.device.multiprocessors]))
+                t_9 = t_4 * teams_1
+                room_1 = t_3 // (1 if t_9 < 1 else t_9)
+                t_10 = room_1 if t_6 > room_1 else t_6
+                t_11 = 64 if t_10 > 64 else t_10
+                splits_1 = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
+                worth_merging_1 = splits_1 > 2 or S > 512
+                worth_sharing = sharing > 1 and t_4 * G * S >= 256 * multiprocessors
                 scores[1] = 8.0
-                scores[3] = -1.0 if t_3 else 8.5
-                scores[4] = -1.0 if splits_1 == 2 and e.S <= 512 else 8.0 + (0.6 if sharing > 1 and e.B * T * G * e.S >= 256 * e.device.multiprocessors else 0.0)
+                scores[3] = 8.5 if worth_merging else -1.0
+                scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if D % 4 == 0 and E % 4 == 0:
         scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if E > 64 else -128)
         scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if E > 64 else -128)
     if 'cooperative_matrix' in features:
-        t_4 = 0 < D
-        t_5 = t_4 and D <= 32
-        t_6 = E <= 32
-        t_7 = t_4 and D <= 64
-        t_8 = E <= 64
-        t_9 = t_4 and D <= 128
-        t_10 = E <= 128
+        t_12 = 0 < D
+        t_13 = t_12 and D <= 32
+        t_14 = E <= 32
+        t_15 = t_12 and D <= 64
+        t_16 = E <= 64
+        t_17 = t_12 and D <= 128
+        t_18 = E <= 128
         if 'subgroups' in features:
             matrix_sizes = e.device.matrix_sizes
             subgroup_size = e.device.subgroup_size
-            t_11 = e.device.min_subgroup_size == subgroup_size
-            t_12 = t or e.device.kind == 'cpu'
+            t_19 = e.device.min_subgroup_size == subgroup_size
+            t_20 = t or e.device.kind == 'cpu'
             if 8 in matrix_sizes:
                 if 8 <= subgroup_size and subgroup_size <= 16:
-                    if t_11:
+                    if t_19:
                         if t_1:
                             if t_2:
-                                if t_5:
-                                    if t_6:
-                                        scores[8] = -2.0 if t_12 else 47.5
+                                if t_13:
+                                    if t_14:
+                                        scores[8] = -2.0 if t_20 else 47.5
             if 16 in matrix_sizes:
                 if 16 <= subgroup_size and subgroup_size <= 64:
-                    if t_11:
+                    if t_19:
                         if t_1:
                             if t_2:
-                                if t_5:
-                                    if t_6:
-                                        scores[9] = -2.0 if t_12 else 55.5
-                                if t_7:
-                                    if t_8:
-                                        scores[10] = -2.0 if t_12 else 55.0
-                                if t_9:
-                                    if t_10:
-                                        scores[11] = -2.0 if t_12 else 54.0
+                                if t_13:
+                                    if t_14:
+                                        scores[9] = -2.0 if t_20 else 55.5
+                                if t_15:
+                                    if t_16:
+                                        scores[10] = -2.0 if t_20 else 55.0
+                                if t_17:
+                                    if t_18:
+                                        scores[11] = -2.0 if t_20 else 54.0
         if 'cooperative_matrix2' in features:
             if t_1:
                 if t_2:
-                    if t_5:
-                        if t_6:
+                    if t_13:
+                        if t_14:
                             scores[12] = -2.0 if t else 75.0
-                    if t_7:
-                        if t_8:
-                            t_13 = -2.0 if t else 70.5
+                    if t_15:
+                        if t_16:
+                            t_21 = -2.0 if t else 70.5
                             scores[13] = -2.0 if t else 71.0
-                            scores[14] = t_13
-                            scores[15] = t_13
-                            scores[16] = t_13
-                    if t_9:
-                        if t_10:
-                            t_14 = -2.0 if t else 62.5
+                            scores[14] = t_21
+                            scores[15] = t_21
+                            scores[16] = t_21
+                    if t_17:
+                        if t_18:
+                            t_22 = -2.0 if t else 62.5
                             scores[17] = -2.0 if t else 63.0
-                            scores[18] = t_14
-                            scores[19] = t_14
-                            scores[20] = t_14
+                            scores[18] = t_22
+                            scores[19] = t_22
+                            scores[20] = t_22
     return scores
 
 
@@ -333,29 +386,45 @@ def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _decode_split_parts_1(e: r.Env) -> r.Shape:
     teams = e.G * e.sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    t = e.B * e.T * teams
+    room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
     parts = (e.queries, splits, e.E + 2)
     return tuple(parts)
 
 
 def _decode_split_score_1(e: r.Env) -> float:
     teams = e.G * e.sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1.0 if splits == 2 else 1.5)
+    t = e.B * e.T * teams
+    room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    worth_merging = splits > 2
+    return float(1.5 if worth_merging else -1.0)
 
 
 def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    T = e.T
+    t = e.B * T
+    t_1 = t * teams
+    room = 8 * e.device.multiprocessors // (1 if t_1 < 1 else t_1)
+    S = e.S
+    t_2 = (S - 1) // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 8 else 16
-    B = e.B
-    T = e.T
-    S = e.S
     return r.Launch(
-        (teams, B * T, -(-E // columns) * splits),
+        (teams, t, -(-E // columns) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
@@ -367,36 +436,52 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     teams = e.G * e.sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    t = r.prod(e.y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
+    t = e.B * e.T * teams
+    room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = r.prod(e.y)
+    t_5 = workgroup[0]
+    t_6 = workgroup[1]
+    t_7 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (e.E, e.empty_bits, e.guarded, t),
+        (-(-t_4 // (t_5 * t_6 * t_7)), 1, 1),
+        (e.E, e.empty_bits, e.guarded, t_4),
         (splits,),
     )
 
 
 def _decode_split_score_2(e: r.Env) -> float:
     teams = e.G * e.sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1.0 if splits == 2 else 4.5)
+    t = e.B * e.T * teams
+    room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    worth_merging = splits > 2
+    return float(4.5 if worth_merging else -1.0)
 
 
 def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    T = e.T
+    t = e.B * T
+    t_1 = t * teams
+    room = 8 * e.device.multiprocessors // (1 if t_1 < 1 else t_1)
+    S = e.S
+    t_2 = (S - 1) // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 32 else 16
-    B = e.B
-    T = e.T
-    S = e.S
     return r.Launch(
-        (teams, B * T, -(-E // (columns * 4)) * splits),
+        (teams, t, -(-E // (columns * 4)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
@@ -404,7 +489,12 @@ def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _decode_split_parts_2(e: r.Env) -> r.Shape:
     teams = e.G * ((e.sharing + 3) // 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    t = e.B * e.T * teams
+    room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
     parts = (e.queries, splits, e.E + 2)
     return tuple(parts)
 
@@ -413,22 +503,37 @@ def _decode_split_score_3(e: r.Env) -> float:
     G = e.G
     sharing = e.sharing
     teams = G * ((sharing + 3) // 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1.0 if splits == 2 and e.S <= 512 else 4.0 + (0.6 if sharing > 1 and e.B * e.T * G * e.S >= 256 * e.device.multiprocessors else 0.0))
+    multiprocessors = e.device.multiprocessors
+    t = e.B * e.T
+    t_1 = t * teams
+    room = 8 * multiprocessors // (1 if t_1 < 1 else t_1)
+    S = e.S
+    t_2 = (S - 1) // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    worth_merging = splits > 2 or S > 512
+    worth_sharing = sharing > 1 and t * G * S >= 256 * multiprocessors
+    return float(4.0 + (0.6 if worth_sharing else 0.0) if worth_merging else -1.0)
 
 
 def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * ((sharing + 3) // 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    T = e.T
+    t = e.B * T
+    t_1 = t * teams
+    room = 8 * e.device.multiprocessors // (1 if t_1 < 1 else t_1)
+    S = e.S
+    t_2 = (S - 1) // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 32 else 16
-    B = e.B
-    T = e.T
-    S = e.S
     return r.Launch(
-        (teams, B * T, -(-E // (columns * 4)) * splits),
+        (teams, t, -(-E // (columns * 4)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
@@ -436,36 +541,52 @@ def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     teams = e.G * ((e.sharing + 3) // 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    t = r.prod(e.y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
+    t = e.B * e.T * teams
+    room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    t_4 = r.prod(e.y)
+    t_5 = workgroup[0]
+    t_6 = workgroup[1]
+    t_7 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (e.E, e.empty_bits, e.guarded, t),
+        (-(-t_4 // (t_5 * t_6 * t_7)), 1, 1),
+        (e.E, e.empty_bits, e.guarded, t_4),
         (splits,),
     )
 
 
 def _decode_split_score_4(e: r.Env) -> float:
     teams = e.G * e.sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1.0 if splits == 2 else 8.5)
+    t = e.B * e.T * teams
+    room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
+    t_1 = (e.S - 1) // 128
+    t_2 = room if t_1 > room else t_1
+    t_3 = 64 if t_2 > 64 else t_2
+    splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    worth_merging = splits > 2
+    return float(8.5 if worth_merging else -1.0)
 
 
 def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * sharing
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    T = e.T
+    t = e.B * T
+    t_1 = t * teams
+    room = 8 * e.device.multiprocessors // (1 if t_1 < 1 else t_1)
+    S = e.S
+    t_2 = (S - 1) // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 64 else 16
-    B = e.B
-    T = e.T
-    S = e.S
     return r.Launch(
-        (teams, B * T, -(-E // (columns * 8)) * splits),
+        (teams, t, -(-E // (columns * 8)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
@@ -475,22 +596,37 @@ def _decode_split_score_5(e: r.Env) -> float:
     G = e.G
     sharing = e.sharing
     teams = G * ((sharing + 3) // 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
-    return float(-1.0 if splits == 2 and e.S <= 512 else 8.0 + (0.6 if sharing > 1 and e.B * e.T * G * e.S >= 256 * e.device.multiprocessors else 0.0))
+    multiprocessors = e.device.multiprocessors
+    t = e.B * e.T
+    t_1 = t * teams
+    room = 8 * multiprocessors // (1 if t_1 < 1 else t_1)
+    S = e.S
+    t_2 = (S - 1) // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    worth_merging = splits > 2 or S > 512
+    worth_sharing = sharing > 1 and t * G * S >= 256 * multiprocessors
+    return float(8.0 + (0.6 if worth_sharing else 0.0) if worth_merging else -1.0)
 
 
 def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     G = e.G
     sharing = e.sharing
     teams = G * ((sharing + 3) // 4)
-    splits = max((2,) + tuple([n_ for n_ in (4, 8, 16, 32, 64) if n_ * 128 < e.S and n_ * e.B * e.T * teams <= 8 * e.device.multiprocessors]))
+    T = e.T
+    t = e.B * T
+    t_1 = t * teams
+    room = 8 * e.device.multiprocessors // (1 if t_1 < 1 else t_1)
+    S = e.S
+    t_2 = (S - 1) // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 64 else 16
-    B = e.B
-    T = e.T
-    S = e.S
     return r.Launch(
-        (teams, B * T, -(-E // (columns * 8)) * splits),
+        (teams, t, -(-E // (columns * 8)) * splits),
         (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
         (columns,),
     )
@@ -775,10 +911,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -850,10 +986,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1066,10 +1202,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_2),
             ('E % width == 0', _decode_when_3),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('parts', 'f32', _decode_split_parts_1),
@@ -1163,10 +1299,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('parts', 'f32', _decode_split_parts_1),
@@ -1260,10 +1396,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('T < 8', _decode_when_1),
             ('D % width == 0', _decode_when_7),
             ('E % width == 0', _decode_when_8),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('parts', 'f32', _decode_split_parts_2),
@@ -1456,8 +1592,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1594,8 +1730,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1665,7 +1801,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
             ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
@@ -1673,6 +1808,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_4),
             ('E <= tile.head', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1750,7 +1886,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
             ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
@@ -1758,6 +1893,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_4),
             ('E <= tile.head', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1835,7 +1971,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
             ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
@@ -1843,6 +1978,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_8),
             ('E <= tile.head', _prefill_fragments_when_9),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -1920,7 +2056,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
             ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
             ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
@@ -1928,6 +2063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= tile.head', _prefill_fragments_when_10),
             ('E <= tile.head', _prefill_fragments_when_11),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2005,11 +2141,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_4),
             ('E <= head', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2084,11 +2220,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_8),
             ('E <= head', _prefill_fragments_when_9),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
@@ -2280,11 +2416,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
             ('0 < D <= head', _prefill_fragments_when_10),
             ('E <= head', _prefill_fragments_when_11),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),

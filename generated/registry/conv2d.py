@@ -67,55 +67,54 @@ def _scores_1(e: r.Env) -> list[float]:
     load = -(-tiles_1 // multiprocessors)
     reading = 6.13 * t_11
     rounds_1 = (depth + 15) // 16
-    arithmetic = 1.62 * load
-    waves = (load + 1) // 2
-    t_12 = 2.45 + 2.54 * load
+    t_12 = 1.62 * load
+    t_13 = (load + 1) // 2
+    t_14 = 2.45 + 2.54 * load
     reading_1 = 5.08 * t_11
     tiles_2 = t_1 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    arithmetic_1 = 0.0 * load_1
-    waves_1 = (load_1 + 1) // 2
-    t_13 = 5.42 + 0.532 * load_1
+    t_15 = 0.0 * load_1
+    t_16 = (load_1 + 1) // 2
+    t_17 = 5.42 + 0.532 * load_1
     reading_2 = 1.49 * t_11
-    t_14 = (columns + 31) // 32
-    tiles_3 = t_14 * t_2 * batches
+    t_18 = (columns + 31) // 32
+    tiles_3 = t_18 * t_2 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    arithmetic_2 = 0.165 * load_2
-    waves_2 = (load_2 + 3) // 4
-    t_15 = 3.49 + 0.253 * load_2
-    t_16 = e.groups == 1
+    t_19 = 0.165 * load_2
+    t_20 = (load_2 + 3) // 4
+    t_21 = 3.49 + 0.253 * load_2
+    t_22 = e.groups == 1
     reading_3 = 0.0 * t_11
-    waves_3 = (load_2 + 1) // 2
+    t_23 = (load_2 + 1) // 2
     reading_4 = 2.99 * t_11
     rounds_2 = (depth + 127) // 128
-    t_17 = 2.25 + 1.46 * load_2
+    t_24 = 2.25 + 1.46 * load_2
     reading_5 = 1.82 * t_11
     rounds_3 = (depth + 63) // 64
-    t_18 = 2.79 + 0.644 * load_2
+    t_25 = 2.79 + 0.644 * load_2
     reading_6 = 3.68 * t_11
-    tiles_4 = t_14 * ((rows + 15) // 16) * batches
+    tiles_4 = t_18 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    waves_4 = (load_3 + 1) // 2
-    waiting = 0.0 * waves_4
-    t_19 = 2.5 + 1.05 * load_3
-    t_20 = depth > 16
-    t_21 = multiprocessors * 6 // tiles_2
-    t_22 = depth // 32
-    t_23 = t_22 if t_21 > t_22 else t_21
-    aim = 32 if t_23 > 32 else t_23
+    t_26 = 0.0 * ((load_3 + 1) // 2)
+    t_27 = 2.5 + 1.05 * load_3
+    t_28 = depth > 16
+    t_29 = multiprocessors * 6 // tiles_2
+    t_30 = depth // 32
+    t_31 = t_30 if t_29 > t_30 else t_29
+    aim = 32 if t_31 > 32 else t_31
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    waves_5 = (load_4 + 5) // 6
-    t_24 = 6.54 + 0.632 * load_4
-    t_25 = depth > 32
-    t_26 = depth // 64
-    t_27 = multiprocessors * 8 // tiles_3
-    t_28 = t_26 if t_27 > t_26 else t_27
-    aim_1 = 32 if t_28 > 32 else t_28
+    t_32 = (load_4 + 5) // 6
+    t_33 = 6.54 + 0.632 * load_4
+    t_34 = depth > 32
+    t_35 = depth // 64
+    t_36 = multiprocessors * 8 // tiles_3
+    t_37 = t_35 if t_36 > t_35 else t_36
+    aim_1 = 32 if t_37 > 32 else t_37
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
@@ -123,8 +122,8 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    waves_6 = (load_5 + 7) // 8
-    t_29 = 6.05 + 0.212 * load_5
+    t_38 = (load_5 + 7) // 8
+    t_39 = 6.05 + 0.212 * load_5
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[3] = t_5 - t_6
     scores[4] = t_5 - t_7
@@ -137,50 +136,35 @@ def _scores_1(e: r.Env) -> list[float]:
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_3 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_30 = -time_1
-            scores[5] = t_30 - t_6
-            scores[6] = t_30 - t_7
+            t_40 = -time_1
+            scores[5] = t_40 - t_6
+            scores[6] = t_40 - t_7
     if t_9:
         reading_8 = 4.43 * t_11
-        arithmetic_3 = 3.15 * load
-        waves_7 = (load + 3) // 4
-        waiting_1 = 0.295 * waves_7
-        time_2 = 1.51 + 3.04 * load + rounds * (arithmetic_3 + waiting_1) + reading_8
-        waiting_2 = 0.0753 * waves
-        time_3 = t_12 + rounds_1 * (arithmetic + waiting_2) + reading
-        waiting_3 = 0.971 * waves_1
-        time_4 = t_13 + rounds_1 * (arithmetic_1 + waiting_3) + reading_1
+        each_round = 3.15 * load + 0.295 * ((load + 3) // 4)
+        each_round_1 = t_12 + 0.0753 * t_13
+        each_round_2 = t_15 + 0.971 * t_16
         reading_9 = 2.46 * t_11
-        arithmetic_4 = 0.653 * load_1
-        waiting_4 = 0.557 * waves_1
-        time_5 = 3.2 + 0.912 * load_1 + rounds * (arithmetic_4 + waiting_4) + reading_9
-        waiting_5 = 0.487 * waves_2
-        time_6 = t_15 + rounds * (arithmetic_2 + waiting_5) + reading_2
-        arithmetic_5 = 1.28 * load_2
-        waiting_6 = 0.0 * waves_3
-        time_7 = t_17 + rounds_2 * (arithmetic_5 + waiting_6) + reading_4
-        arithmetic_6 = 0.483 * load_2
-        waiting_7 = 0.247 * waves_3
-        time_8 = t_18 + rounds_3 * (arithmetic_6 + waiting_7) + reading_5
-        arithmetic_7 = 0.955 * load_3
-        time_9 = t_19 + rounds_2 * (arithmetic_7 + waiting) + reading_6
-        scores[7] = -time_2 - 0.0
-        scores[8] = -time_3 - 0.0
-        scores[9] = -time_4 - 0.0
-        scores[10] = -time_5 - 0.0
-        scores[11] = -time_6 - 0.0
-        scores[19] = -time_7 - 0.0
-        scores[20] = -time_8 - 0.0
-        scores[21] = -time_9 - 0.0
-        if t_20:
-            arithmetic_8 = 0.328 * load_4
-            waiting_8 = 0.668 * waves_5
-            time_10 = t_24 + rounds_4 * (arithmetic_8 + waiting_8) + reading_3
-            scores[25] = -time_10 - (other_steps + 0.0)
-        if t_25:
-            t_31 = multiprocessors * 2 // tiles_2
-            t_32 = t_26 if t_31 > t_26 else t_31
-            aim_2 = 32 if t_32 > 32 else t_32
+        each_round_3 = 0.653 * load_1 + 0.557 * t_16
+        each_round_4 = t_19 + 0.487 * t_20
+        each_round_5 = 1.28 * load_2 + 0.0 * t_23
+        each_round_6 = 0.483 * load_2 + 0.247 * t_23
+        each_round_7 = 0.955 * load_3 + t_26
+        scores[7] = -(1.51 + 3.04 * load + rounds * each_round + reading_8) - 0.0
+        scores[8] = -(t_14 + rounds_1 * each_round_1 + reading) - 0.0
+        scores[9] = -(t_17 + rounds_1 * each_round_2 + reading_1) - 0.0
+        scores[10] = -(3.2 + 0.912 * load_1 + rounds * each_round_3 + reading_9) - 0.0
+        scores[11] = -(t_21 + rounds * each_round_4 + reading_2) - 0.0
+        scores[19] = -(t_24 + rounds_2 * each_round_5 + reading_4) - 0.0
+        scores[20] = -(t_25 + rounds_3 * each_round_6 + reading_5) - 0.0
+        scores[21] = -(t_27 + rounds_2 * each_round_7 + reading_6) - 0.0
+        if t_28:
+            each_round_8 = 0.328 * load_4 + 0.668 * t_32
+            scores[25] = -(t_33 + rounds_4 * each_round_8 + reading_3) - (other_steps + 0.0)
+        if t_34:
+            t_41 = multiprocessors * 2 // tiles_2
+            t_42 = t_35 if t_41 > t_35 else t_41
+            aim_2 = 32 if t_42 > 32 else t_42
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
@@ -188,73 +172,49 @@ def _scores_1(e: r.Env) -> list[float]:
             rounds_6 = (chunk_2 + 31) // 32
             workgroups_2 = tiles_2 * splits_2
             load_6 = -(-workgroups_2 // multiprocessors)
-            arithmetic_9 = 0.856 * load_6
-            waves_8 = (load_6 + 1) // 2
-            waiting_9 = 0.272 * waves_8
-            time_11 = 5.55 + 0.749 * load_6 + rounds_6 * (arithmetic_9 + waiting_9) + reading_10
-            arithmetic_10 = 0.258 * load_5
-            waiting_10 = 0.343 * waves_6
-            time_12 = t_29 + rounds_5 * (arithmetic_10 + waiting_10) + reading_7
-            scores[26] = -time_11 - (other_steps_2 + 0.0)
-            scores[27] = -time_12 - (other_steps_1 + 0.0)
-    if t_16 or t_9:
-        waiting_11 = 0.7293000000000001 * waves
-        time_13 = t_12 + rounds_1 * (arithmetic + waiting_11) + reading
-        waiting_12 = 1.141 * waves_1
-        time_14 = t_13 + rounds_1 * (arithmetic_1 + waiting_12) + reading_1
-        waiting_13 = 0.698 * waves_2
-        time_15 = t_15 + rounds * (arithmetic_2 + waiting_13) + reading_2
-        arithmetic_11 = 1.5190000000000001 * load_2
-        waiting_14 = 0.0628 * waves_3
-        time_16 = t_17 + rounds_2 * (arithmetic_11 + waiting_14) + reading_4
-        arithmetic_12 = 0.5381 * load_2
-        waiting_15 = 0.3238 * waves_3
-        time_17 = t_18 + rounds_3 * (arithmetic_12 + waiting_15) + reading_5
-        arithmetic_13 = 1.076 * load_3
-        time_18 = t_19 + rounds_2 * (arithmetic_13 + waiting) + reading_6
-        scores[12] = -time_13 - 0.1
-        scores[13] = -time_14 - 0.1
-        scores[14] = -time_15 - 0.1
-        scores[22] = -time_16 - 0.1
-        scores[23] = -time_17 - 0.1
-        scores[24] = -time_18 - 0.1
-        if t_20:
-            arithmetic_14 = 0.3937 * load_4
-            waiting_16 = 0.898 * waves_5
-            time_19 = t_24 + rounds_4 * (arithmetic_14 + waiting_16) + reading_3
-            scores[28] = -time_19 - (other_steps + 0.1)
-        if t_25:
-            arithmetic_15 = 0.2856 * load_5
-            waiting_17 = 0.5760000000000001 * waves_6
-            time_20 = t_29 + rounds_5 * (arithmetic_15 + waiting_17) + reading_7
-            scores[29] = -time_20 - (other_steps_1 + 0.1)
+            each_round_9 = 0.856 * load_6 + 0.272 * ((load_6 + 1) // 2)
+            each_round_10 = 0.258 * load_5 + 0.343 * t_38
+            scores[26] = -(5.55 + 0.749 * load_6 + rounds_6 * each_round_9 + reading_10) - (other_steps_2 + 0.0)
+            scores[27] = -(t_39 + rounds_5 * each_round_10 + reading_7) - (other_steps_1 + 0.0)
+    if t_22 or t_9:
+        each_round_11 = t_12 + 0.7293000000000001 * t_13
+        each_round_12 = t_15 + 1.141 * t_16
+        each_round_13 = t_19 + 0.698 * t_20
+        each_round_14 = 1.5190000000000001 * load_2 + 0.0628 * t_23
+        each_round_15 = 0.5381 * load_2 + 0.3238 * t_23
+        each_round_16 = 1.076 * load_3 + t_26
+        scores[12] = -(t_14 + rounds_1 * each_round_11 + reading) - 0.1
+        scores[13] = -(t_17 + rounds_1 * each_round_12 + reading_1) - 0.1
+        scores[14] = -(t_21 + rounds * each_round_13 + reading_2) - 0.1
+        scores[22] = -(t_24 + rounds_2 * each_round_14 + reading_4) - 0.1
+        scores[23] = -(t_25 + rounds_3 * each_round_15 + reading_5) - 0.1
+        scores[24] = -(t_27 + rounds_2 * each_round_16 + reading_6) - 0.1
+        if t_28:
+            each_round_17 = 0.3937 * load_4 + 0.898 * t_32
+            scores[28] = -(t_33 + rounds_4 * each_round_17 + reading_3) - (other_steps + 0.1)
+        if t_34:
+            each_round_18 = 0.2856 * load_5 + 0.5760000000000001 * t_38
+            scores[29] = -(t_39 + rounds_5 * each_round_18 + reading_7) - (other_steps_1 + 0.1)
     if t == 1:
         if max(e.padding) == 0:
             if t_8:
-                t_33 = columns % 4 == 0
-                if t_33:
-                    arithmetic_16 = 1.22 * load
-                    waiting_18 = 0.509 * waves
-                    time_21 = 2.57 + 1.93 * load + rounds_1 * (arithmetic_16 + waiting_18) + reading_3
+                t_43 = columns % 4 == 0
+                if t_43:
+                    each_round_19 = 1.22 * load + 0.509 * t_13
                     reading_11 = 0.6 * t_11
-                    waiting_19 = 0.912 * waves_1
-                    time_22 = 4.66 + 0.418 * load_1 + rounds_1 * (arithmetic_1 + waiting_19) + reading_11
+                    each_round_20 = t_15 + 0.912 * t_16
                     reading_12 = 1.42 * t_11
-                    arithmetic_17 = 0.72 * load_1
-                    waiting_20 = 0.353 * waves_1
-                    time_23 = 3.01 + 0.878 * load_1 + rounds * (arithmetic_17 + waiting_20) + reading_12
+                    each_round_21 = 0.72 * load_1 + 0.353 * t_16
                     reading_13 = 3.18 * t_11
-                    arithmetic_18 = 0.00922 * load_2
-                    waiting_21 = 0.538 * waves_3
-                    time_24 = 3.31 + 0.199 * load_2 + rounds * (arithmetic_18 + waiting_21) + reading_13
-                    scores[15] = -time_21 - 0.0
-                    scores[16] = -time_22 - 0.0
-                    scores[17] = -time_23 - 0.0
-                    scores[18] = -time_24 - 0.0
+                    each_round_22 = 0.00922 * load_2 + 0.538 * t_23
+                    scores[15] = -(2.57 + 1.93 * load + rounds_1 * each_round_19 + reading_3) - 0.0
+                    scores[16] = -(4.66 + 0.418 * load_1 + rounds_1 * each_round_20 + reading_11) - 0.0
+                    scores[17] = -(3.01 + 0.878 * load_1 + rounds * each_round_21 + reading_12) - 0.0
+                    scores[18] = -(3.31 + 0.199 * load_2 + rounds * each_round_22 + reading_13) - 0.0
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t_16:
+                if t_22:
                     if r.prod(e.x) > 0:
                         slowdown = 2 if e.device.kind != 'discrete' else 1
                         depth_1 = (_I + 7) // 8 * 8
@@ -264,35 +224,29 @@ def _scores_1(e: r.Env) -> list[float]:
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t_34 = (4 * strips + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_34
+                        t_44 = (4 * strips + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_44
                         load_7 = -(-tiles_5 // multiprocessors)
-                        arithmetic_19 = 0.731 * load_7
-                        waves_9 = (load_7 + 1) // 2
-                        t_35 = 4.08 + 1.88 * load_7
+                        t_45 = 0.731 * load_7
+                        t_46 = (load_7 + 1) // 2
+                        t_47 = 4.08 + 1.88 * load_7
                         depth_2 = (_I + 15) // 16 * 16
                         elements_2 = t_10 + depth_2 * _O
                         reading_15 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_34
+                        tiles_6 = (_O + 31) // 32 * t_44
                         load_8 = -(-tiles_6 // multiprocessors)
-                        waves_10 = (load_8 + 1) // 2
-                        t_36 = 4.13 + 1.35 * load_8
-                        waiting_22 = 0.801 * waves_9
-                        time_25 = t_35 + rounds_7 * (arithmetic_19 + waiting_22) + reading_14
-                        arithmetic_20 = 0.8561000000000001 * load_8
-                        waiting_23 = 0.6930000000000001 * waves_10
-                        time_26 = t_36 + rounds_8 * (arithmetic_20 + waiting_23) + reading_15
-                        scores[32] = -time_25 * slowdown - 0.1
-                        scores[33] = -time_26 - 0.1
+                        t_48 = (load_8 + 1) // 2
+                        t_49 = 4.13 + 1.35 * load_8
+                        each_round_23 = t_45 + 0.801 * t_46
+                        each_round_24 = 0.8561000000000001 * load_8 + 0.6930000000000001 * t_48
+                        scores[32] = -(t_47 + rounds_7 * each_round_23 + reading_14) * slowdown - 0.1
+                        scores[33] = -(t_49 + rounds_8 * each_round_24 + reading_15) - 0.1
                         if _O % 4 == 0:
-                            waiting_24 = 0.406 * waves_9
-                            time_27 = t_35 + rounds_7 * (arithmetic_19 + waiting_24) + reading_14
-                            arithmetic_21 = 0.799 * load_8
-                            waiting_25 = 0.556 * waves_10
-                            time_28 = t_36 + rounds_8 * (arithmetic_21 + waiting_25) + reading_15
-                            scores[30] = -time_27 * slowdown - 0.0
-                            scores[31] = -time_28 - 0.0
+                            each_round_25 = t_45 + 0.406 * t_46
+                            each_round_26 = 0.799 * load_8 + 0.556 * t_48
+                            scores[30] = -(t_47 + rounds_7 * each_round_25 + reading_14) * slowdown - 0.0
+                            scores[31] = -(t_49 + rounds_8 * each_round_26 + reading_15) - 0.0
     return scores
 
 
@@ -316,8 +270,8 @@ def _scores_2(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
+    t_2 = 0.0 * load
+    t_3 = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -327,31 +281,23 @@ def _scores_2(e: r.Env) -> list[float]:
             scores[1] = 1.0
     if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
         reading = 5.08 * t_1
-        waiting = 1.141 * waves
-        time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
+        each_round = t_2 + 1.141 * t_3
         reading_1 = 1.49 * t_1
-        arithmetic_1 = 0.165 * load_1
-        waves_1 = (load_1 + 3) // 4
-        waiting_1 = 0.698 * waves_1
-        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-        scores[2] = -time - 0.1
-        scores[3] = -time_1 - 0.1
+        each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
+        scores[2] = -(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1
+        scores[3] = -(3.49 + 0.253 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     if t == 1:
         if max(e.padding) == 0:
-            t_2 = _I % 4 == 0
-            if t_2:
-                t_3 = columns % 4 == 0
-                if t_3:
+            t_4 = _I % 4 == 0
+            if t_4:
+                t_5 = columns % 4 == 0
+                if t_5:
                     reading_2 = 0.6 * t_1
-                    waiting_2 = 0.912 * waves
-                    time_2 = 4.66 + 0.418 * load + rounds * (arithmetic + waiting_2) + reading_2
+                    each_round_2 = t_2 + 0.912 * t_3
                     reading_3 = 3.18 * t_1
-                    arithmetic_2 = 0.00922 * load_1
-                    waves_2 = (load_1 + 1) // 2
-                    waiting_3 = 0.538 * waves_2
-                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (arithmetic_2 + waiting_3) + reading_3
-                    scores[4] = -time_2 - 0.1
-                    scores[5] = -time_3 - 0.1
+                    each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
+                    scores[4] = -(4.66 + 0.418 * load + rounds * each_round_2 + reading_2) - 0.1
+                    scores[5] = -(3.31 + 0.199 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
     return scores
 
 
@@ -395,45 +341,45 @@ def _scores_3(e: r.Env) -> list[float]:
     t_13 = (rows + 127) // 128
     tiles_1 = (columns + 127) // 128 * t_13 * batches
     load = -(-tiles_1 // multiprocessors)
-    arithmetic = 1.62 * load
-    waves = (load + 1) // 2
-    t_14 = 2.45 + 2.54 * load
+    t_14 = 1.62 * load
+    t_15 = (load + 1) // 2
+    t_16 = 2.45 + 2.54 * load
     reading_1 = 5.08 * t_12
     tiles_2 = t_1 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    arithmetic_1 = 0.0 * load_1
-    waves_1 = (load_1 + 1) // 2
-    t_15 = 5.42 + 0.532 * load_1
+    t_17 = 0.0 * load_1
+    t_18 = (load_1 + 1) // 2
+    t_19 = 5.42 + 0.532 * load_1
     rounds_1 = (depth + 31) // 32
     reading_2 = 1.49 * t_12
-    t_16 = (columns + 31) // 32
-    tiles_3 = t_16 * t_2 * batches
+    t_20 = (columns + 31) // 32
+    tiles_3 = t_20 * t_2 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    arithmetic_2 = 0.165 * load_2
-    waves_2 = (load_2 + 3) // 4
-    t_17 = 3.49 + 0.253 * load_2
-    t_18 = e.groups == 1
+    t_21 = 0.165 * load_2
+    t_22 = (load_2 + 3) // 4
+    t_23 = 3.49 + 0.253 * load_2
+    t_24 = e.groups == 1
     reading_3 = 0.0 * t_12
-    waves_3 = (load_2 + 1) // 2
-    t_19 = depth > 16
-    t_20 = multiprocessors * 6 // tiles_2
-    t_21 = depth // 32
-    t_22 = t_21 if t_20 > t_21 else t_20
-    aim = 32 if t_22 > 32 else t_22
+    t_25 = (load_2 + 1) // 2
+    t_26 = depth > 16
+    t_27 = multiprocessors * 6 // tiles_2
+    t_28 = depth // 32
+    t_29 = t_28 if t_27 > t_28 else t_27
+    aim = 32 if t_29 > 32 else t_29
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    waves_4 = (load_3 + 5) // 6
-    t_23 = 6.54 + 0.632 * load_3
-    t_24 = depth > 32
-    t_25 = multiprocessors * 2
-    t_26 = depth // 64
-    t_27 = multiprocessors * 8 // tiles_3
-    t_28 = t_26 if t_27 > t_26 else t_27
-    aim_1 = 32 if t_28 > 32 else t_28
+    t_30 = (load_3 + 5) // 6
+    t_31 = 6.54 + 0.632 * load_3
+    t_32 = depth > 32
+    t_33 = multiprocessors * 2
+    t_34 = depth // 64
+    t_35 = multiprocessors * 8 // tiles_3
+    t_36 = t_34 if t_35 > t_34 else t_35
+    aim_1 = 32 if t_36 > 32 else t_36
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
@@ -441,9 +387,9 @@ def _scores_3(e: r.Env) -> list[float]:
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    waves_5 = (load_4 + 7) // 8
-    t_29 = 6.05 + 0.212 * load_4
-    t_30 = _O % 4 == 0
+    t_37 = (load_4 + 7) // 8
+    t_38 = 6.05 + 0.212 * load_4
+    t_39 = _O % 4 == 0
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[3] = t_5 - t_6
@@ -457,53 +403,39 @@ def _scores_3(e: r.Env) -> list[float]:
     if t_8:
         if min_subgroup_size >= 4:
             time_1 = t_3 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_31 = -time_1
-            scores[5] = t_31 - t_6
-            scores[6] = t_31 - t_7
+            t_40 = -time_1
+            scores[5] = t_40 - t_6
+            scores[6] = t_40 - t_7
     if t_10:
-        waiting = 0.0753 * waves
-        time_2 = t_14 + rounds * (arithmetic + waiting) + reading
-        waiting_1 = 0.971 * waves_1
-        time_3 = t_15 + rounds * (arithmetic_1 + waiting_1) + reading_1
+        each_round = t_14 + 0.0753 * t_15
+        each_round_1 = t_17 + 0.971 * t_18
         reading_5 = 2.46 * t_12
-        arithmetic_3 = 0.653 * load_1
-        waiting_2 = 0.557 * waves_1
-        time_4 = 3.2 + 0.912 * load_1 + rounds_1 * (arithmetic_3 + waiting_2) + reading_5
-        waiting_3 = 0.487 * waves_2
-        time_5 = t_17 + rounds_1 * (arithmetic_2 + waiting_3) + reading_2
+        each_round_2 = 0.653 * load_1 + 0.557 * t_18
+        each_round_3 = t_21 + 0.487 * t_22
         reading_6 = 2.99 * t_12
         rounds_4 = (depth + 127) // 128
-        arithmetic_4 = 1.28 * load_2
-        waiting_4 = 0.0 * waves_3
-        time_6 = 2.25 + 1.46 * load_2 + rounds_4 * (arithmetic_4 + waiting_4) + reading_6
+        each_round_4 = 1.28 * load_2 + 0.0 * t_25
         reading_7 = 1.82 * t_12
         rounds_5 = (depth + 63) // 64
-        arithmetic_5 = 0.483 * load_2
-        waiting_5 = 0.247 * waves_3
-        time_7 = 2.79 + 0.644 * load_2 + rounds_5 * (arithmetic_5 + waiting_5) + reading_7
+        each_round_5 = 0.483 * load_2 + 0.247 * t_25
         reading_8 = 3.68 * t_12
-        tiles_4 = t_16 * ((rows + 15) // 16) * batches
+        tiles_4 = t_20 * ((rows + 15) // 16) * batches
         load_5 = -(-tiles_4 // multiprocessors)
-        arithmetic_6 = 0.955 * load_5
-        waves_6 = (load_5 + 1) // 2
-        waiting_6 = 0.0 * waves_6
-        time_8 = 2.5 + 1.05 * load_5 + rounds_4 * (arithmetic_6 + waiting_6) + reading_8
-        scores[7] = -time_2 - 0.0
-        scores[8] = -time_3 - 0.0
-        scores[9] = -time_4 - 0.0
-        scores[10] = -time_5 - 0.0
-        scores[18] = -time_6 - 0.0
-        scores[19] = -time_7 - 0.0
-        scores[20] = -time_8 - 0.0
-        if t_19:
-            arithmetic_7 = 0.328 * load_3
-            waiting_7 = 0.668 * waves_4
-            time_9 = t_23 + rounds_2 * (arithmetic_7 + waiting_7) + reading_3
-            scores[21] = -time_9 - (other_steps + 0.0)
-        if t_24:
-            t_32 = t_25 // tiles_2
-            t_33 = t_26 if t_32 > t_26 else t_32
-            aim_2 = 32 if t_33 > 32 else t_33
+        each_round_6 = 0.955 * load_5 + 0.0 * ((load_5 + 1) // 2)
+        scores[7] = -(t_16 + rounds * each_round + reading) - 0.0
+        scores[8] = -(t_19 + rounds * each_round_1 + reading_1) - 0.0
+        scores[9] = -(3.2 + 0.912 * load_1 + rounds_1 * each_round_2 + reading_5) - 0.0
+        scores[10] = -(t_23 + rounds_1 * each_round_3 + reading_2) - 0.0
+        scores[18] = -(2.25 + 1.46 * load_2 + rounds_4 * each_round_4 + reading_6) - 0.0
+        scores[19] = -(2.79 + 0.644 * load_2 + rounds_5 * each_round_5 + reading_7) - 0.0
+        scores[20] = -(2.5 + 1.05 * load_5 + rounds_4 * each_round_6 + reading_8) - 0.0
+        if t_26:
+            each_round_7 = 0.328 * load_3 + 0.668 * t_30
+            scores[21] = -(t_31 + rounds_2 * each_round_7 + reading_3) - (other_steps + 0.0)
+        if t_32:
+            t_41 = t_33 // tiles_2
+            t_42 = t_34 if t_41 > t_34 else t_41
+            aim_2 = 32 if t_42 > 32 else t_42
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
@@ -511,252 +443,197 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_6 = (chunk_2 + 31) // 32
             workgroups_2 = tiles_2 * splits_2
             load_6 = -(-workgroups_2 // multiprocessors)
-            arithmetic_8 = 0.856 * load_6
-            waves_7 = (load_6 + 1) // 2
-            waiting_8 = 0.272 * waves_7
-            time_10 = 5.55 + 0.749 * load_6 + rounds_6 * (arithmetic_8 + waiting_8) + reading_9
-            arithmetic_9 = 0.258 * load_4
-            waiting_9 = 0.343 * waves_5
-            time_11 = t_29 + rounds_3 * (arithmetic_9 + waiting_9) + reading_4
-            scores[22] = -time_10 - (other_steps_2 + 0.0)
-            scores[23] = -time_11 - (other_steps_1 + 0.0)
-    if t_18 or t_10:
-        waiting_10 = 0.7293000000000001 * waves
-        time_12 = t_14 + rounds * (arithmetic + waiting_10) + reading
-        waiting_11 = 1.141 * waves_1
-        time_13 = t_15 + rounds * (arithmetic_1 + waiting_11) + reading_1
-        waiting_12 = 0.698 * waves_2
-        time_14 = t_17 + rounds_1 * (arithmetic_2 + waiting_12) + reading_2
-        scores[11] = -time_12 - 0.1
-        scores[12] = -time_13 - 0.1
-        scores[13] = -time_14 - 0.1
-        if t_19:
-            arithmetic_10 = 0.3937 * load_3
-            waiting_13 = 0.898 * waves_4
-            time_15 = t_23 + rounds_2 * (arithmetic_10 + waiting_13) + reading_3
-            scores[24] = -time_15 - (other_steps + 0.1)
-        if t_24:
-            arithmetic_11 = 0.2856 * load_4
-            waiting_14 = 0.5760000000000001 * waves_5
-            time_16 = t_29 + rounds_3 * (arithmetic_11 + waiting_14) + reading_4
-            scores[25] = -time_16 - (other_steps_1 + 0.1)
+            each_round_8 = 0.856 * load_6 + 0.272 * ((load_6 + 1) // 2)
+            each_round_9 = 0.258 * load_4 + 0.343 * t_37
+            scores[22] = -(5.55 + 0.749 * load_6 + rounds_6 * each_round_8 + reading_9) - (other_steps_2 + 0.0)
+            scores[23] = -(t_38 + rounds_3 * each_round_9 + reading_4) - (other_steps_1 + 0.0)
+    if t_24 or t_10:
+        each_round_10 = t_14 + 0.7293000000000001 * t_15
+        each_round_11 = t_17 + 1.141 * t_18
+        each_round_12 = t_21 + 0.698 * t_22
+        scores[11] = -(t_16 + rounds * each_round_10 + reading) - 0.1
+        scores[12] = -(t_19 + rounds * each_round_11 + reading_1) - 0.1
+        scores[13] = -(t_23 + rounds_1 * each_round_12 + reading_2) - 0.1
+        if t_26:
+            each_round_13 = 0.3937 * load_3 + 0.898 * t_30
+            scores[24] = -(t_31 + rounds_2 * each_round_13 + reading_3) - (other_steps + 0.1)
+        if t_32:
+            each_round_14 = 0.2856 * load_4 + 0.5760000000000001 * t_37
+            scores[25] = -(t_38 + rounds_3 * each_round_14 + reading_4) - (other_steps_1 + 0.1)
     if t == 1:
         if max(e.padding) == 0:
             if t_9:
-                t_34 = columns % 4 == 0
-                if t_34:
-                    arithmetic_12 = 1.22 * load
-                    waiting_15 = 0.509 * waves
-                    time_17 = 2.57 + 1.93 * load + rounds * (arithmetic_12 + waiting_15) + reading_3
+                t_43 = columns % 4 == 0
+                if t_43:
+                    each_round_15 = 1.22 * load + 0.509 * t_15
                     reading_10 = 0.6 * t_12
-                    waiting_16 = 0.912 * waves_1
-                    time_18 = 4.66 + 0.418 * load_1 + rounds * (arithmetic_1 + waiting_16) + reading_10
+                    each_round_16 = t_17 + 0.912 * t_18
                     reading_11 = 1.42 * t_12
-                    arithmetic_13 = 0.72 * load_1
-                    waiting_17 = 0.353 * waves_1
-                    time_19 = 3.01 + 0.878 * load_1 + rounds_1 * (arithmetic_13 + waiting_17) + reading_11
+                    each_round_17 = 0.72 * load_1 + 0.353 * t_18
                     reading_12 = 3.18 * t_12
-                    arithmetic_14 = 0.00922 * load_2
-                    waiting_18 = 0.538 * waves_3
-                    time_20 = 3.31 + 0.199 * load_2 + rounds_1 * (arithmetic_14 + waiting_18) + reading_12
-                    scores[14] = -time_17 - 0.0
-                    scores[15] = -time_18 - 0.0
-                    scores[16] = -time_19 - 0.0
-                    scores[17] = -time_20 - 0.0
+                    each_round_18 = 0.00922 * load_2 + 0.538 * t_25
+                    scores[14] = -(2.57 + 1.93 * load + rounds * each_round_15 + reading_3) - 0.0
+                    scores[15] = -(4.66 + 0.418 * load_1 + rounds * each_round_16 + reading_10) - 0.0
+                    scores[16] = -(3.01 + 0.878 * load_1 + rounds_1 * each_round_17 + reading_11) - 0.0
+                    scores[17] = -(3.31 + 0.199 * load_2 + rounds_1 * each_round_18 + reading_12) - 0.0
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t_18:
+                if t_24:
                     if r.prod(e.x) > 0:
                         slowdown = 2 if e.device.kind != 'discrete' else 1
-                        t_35 = depth_1 * _O
-                        other_steps_3 = 3.0 + t_35 * 0.0043 / multiprocessors
-                        elements_1 = t_11 + t_35
+                        t_44 = depth_1 * _O
+                        other_steps_3 = 3.0 + t_44 * 0.0043 / multiprocessors
+                        elements_1 = t_11 + t_44
                         reading_13 = 1.14 * (elements_1 * megabytes)
                         rounds_7 = (depth_1 + 7) // 8
                         strips_across = (e.OW + 7) // 8
                         strips_down = (e.OH + 1) // 2
                         strips = N * strips_down * strips_across
-                        t_36 = (4 * strips + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_36
+                        t_45 = (4 * strips + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_45
                         load_7 = -(-tiles_5 // multiprocessors)
-                        arithmetic_15 = 0.917 * load_7
-                        waves_8 = (load_7 + 1) // 2
-                        t_37 = 3.44 + 1.4 * load_7
+                        t_46 = 0.917 * load_7
+                        t_47 = (load_7 + 1) // 2
+                        t_48 = 3.44 + 1.4 * load_7
                         depth_2 = (_I + 15) // 16 * 16
-                        t_38 = depth_2 * _O
-                        other_steps_4 = 3.0 + t_38 * 0.0043 / multiprocessors
-                        elements_2 = t_11 + t_38
+                        t_49 = depth_2 * _O
+                        other_steps_4 = 3.0 + t_49 * 0.0043 / multiprocessors
+                        elements_2 = t_11 + t_49
                         reading_14 = 13.7 * (elements_2 * megabytes)
                         rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_36
+                        tiles_6 = (_O + 31) // 32 * t_45
                         load_8 = -(-tiles_6 // multiprocessors)
-                        waves_9 = (load_8 + 1) // 2
-                        t_39 = 3.46 + 1.11 * load_8
-                        waiting_19 = 0.865 * waves_8
-                        time_21 = t_37 + rounds_7 * (arithmetic_15 + waiting_19) + reading_13
-                        arithmetic_16 = 1.073 * load_8
-                        waiting_20 = 0.6457999999999999 * waves_9
-                        time_22 = t_39 + rounds_8 * (arithmetic_16 + waiting_20) + reading_14
-                        scores[28] = -time_21 * slowdown - (other_steps_3 + 0.1)
-                        scores[29] = -time_22 - (other_steps_4 + 0.1)
-                        if t_30:
-                            waiting_21 = 0.595 * waves_8
-                            time_23 = t_37 + rounds_7 * (arithmetic_15 + waiting_21) + reading_13
-                            arithmetic_17 = 0.941 * load_8
-                            waiting_22 = 0.582 * waves_9
-                            time_24 = t_39 + rounds_8 * (arithmetic_17 + waiting_22) + reading_14
-                            scores[26] = -time_23 * slowdown - (other_steps_3 + 0.0)
-                            scores[27] = -time_24 - (other_steps_4 + 0.0)
+                        t_50 = (load_8 + 1) // 2
+                        t_51 = 3.46 + 1.11 * load_8
+                        each_round_19 = t_46 + 0.865 * t_47
+                        each_round_20 = 1.073 * load_8 + 0.6457999999999999 * t_50
+                        scores[28] = -(t_48 + rounds_7 * each_round_19 + reading_13) * slowdown - (other_steps_3 + 0.1)
+                        scores[29] = -(t_51 + rounds_8 * each_round_20 + reading_14) - (other_steps_4 + 0.1)
+                        if t_39:
+                            each_round_21 = t_46 + 0.595 * t_47
+                            each_round_22 = 0.941 * load_8 + 0.582 * t_50
+                            scores[26] = -(t_48 + rounds_7 * each_round_21 + reading_13) * slowdown - (other_steps_3 + 0.0)
+                            scores[27] = -(t_51 + rounds_8 * each_round_22 + reading_14) - (other_steps_4 + 0.0)
     if 'cooperative_matrix' in features:
         if t_8:
             matrix_sizes = e.device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t_40 = fragment in matrix_sizes
-            t_41 = fragment == 16
-            t_42 = min_subgroup_size == e.device.subgroup_size
-            t_43 = _I % 8 == 0 and columns % 4 == 0
+            t_52 = fragment in matrix_sizes
+            t_53 = fragment == 16
+            t_54 = min_subgroup_size == e.device.subgroup_size
+            t_55 = _I % 8 == 0 and columns % 4 == 0
             slowdown_1 = 1000 if e.on_cpu else 1
             depth_3 = t * depth_1
             elements_3 = t_11 + depth_3 * _O
-            t_44 = elements_3 * megabytes
-            t_45 = t_18 or t_43
-            if t_40:
-                if t_41:
-                    if t_42:
+            t_56 = elements_3 * megabytes
+            t_57 = t_24 or t_55
+            if t_52:
+                if t_53:
+                    if t_54:
                         rounds_9 = (depth_3 + 31) // 32
                         rounds_10 = (depth_3 + 63) // 64
-                        reading_15 = 6.69 * t_44
-                        t_46 = 2.92 + 0.985 * load_1
-                        if t_43:
-                            reading_16 = 3.94 * t_44
-                            arithmetic_18 = 0.269 * load
-                            waiting_23 = 0.498 * waves
-                            time_25 = 4.09 + 2.39 * load + rounds_9 * (arithmetic_18 + waiting_23) + reading_16
-                            reading_17 = 5.56 * t_44
-                            arithmetic_19 = 1.21 * load
-                            waves_10 = (load + 5) // 6
-                            waiting_24 = 0.0283 * waves_10
-                            time_26 = 2.11 + 2.96 * load + rounds_10 * (arithmetic_19 + waiting_24) + reading_17
-                            reading_18 = 5.61 * t_44
+                        reading_15 = 6.69 * t_56
+                        t_58 = 2.92 + 0.985 * load_1
+                        if t_55:
+                            reading_16 = 3.94 * t_56
+                            each_round_23 = 0.269 * load + 0.498 * t_15
+                            reading_17 = 5.56 * t_56
+                            each_round_24 = 1.21 * load + 0.0283 * ((load + 5) // 6)
+                            reading_18 = 5.61 * t_56
                             tiles_7 = t_1 * t_13 * batches
                             load_9 = -(-tiles_7 // multiprocessors)
-                            arithmetic_20 = 0.249 * load_9
-                            waves_11 = (load_9 + 2) // 3
-                            waiting_25 = 0.322 * waves_11
-                            time_27 = 3.48 + 1.13 * load_9 + rounds_9 * (arithmetic_20 + waiting_25) + reading_18
-                            arithmetic_21 = 0.241 * load_1
-                            waiting_26 = 0.36 * waves_1
-                            time_28 = t_46 + rounds_10 * (arithmetic_21 + waiting_26) + reading_15
-                            scores[30] = -time_25 * slowdown_1 - 0.0
-                            scores[31] = -time_26 * slowdown_1 - 0.0
-                            scores[32] = -time_27 * slowdown_1 - 0.0
-                            scores[33] = -time_28 * slowdown_1 - 0.0
-                        if t_45:
-                            arithmetic_22 = 0.5800000000000001 * load_1
-                            waiting_27 = 0.944 * waves_1
-                            time_29 = t_46 + rounds_10 * (arithmetic_22 + waiting_27) + reading_15
-                            scores[35] = -time_29 * slowdown_1 - 0.1
-                        if t_18:
-                            reading_19 = 88.5 * t_44
-                            arithmetic_23 = 0.328 * load
-                            t_47 = 6.89 + 2.59 * load
-                            reading_20 = 74.3 * t_44
-                            waiting_28 = 0.268 * waves_1
-                            t_48 = 5.34 + 1.11 * load_1
-                            waiting_29 = 0.754 * waves
-                            time_30 = t_47 + rounds_9 * (arithmetic_23 + waiting_29) + reading_19
-                            arithmetic_24 = 0.428 * load_1
-                            time_31 = t_48 + rounds_10 * (arithmetic_24 + waiting_28) + reading_20
-                            scores[42] = -time_30 * slowdown_1 - 0.1
-                            scores[43] = -time_31 * slowdown_1 - 0.1
-                            if t_30:
-                                waiting_30 = 0.395 * waves
-                                time_32 = t_47 + rounds_9 * (arithmetic_23 + waiting_30) + reading_19
-                                arithmetic_25 = 0.292 * load_1
-                                time_33 = t_48 + rounds_10 * (arithmetic_25 + waiting_28) + reading_20
-                                scores[39] = -time_32 * slowdown_1 - 0.0
-                                scores[40] = -time_33 * slowdown_1 - 0.0
-                if t_42:
+                            each_round_25 = 0.249 * load_9 + 0.322 * ((load_9 + 2) // 3)
+                            each_round_26 = 0.241 * load_1 + 0.36 * t_18
+                            scores[30] = -(4.09 + 2.39 * load + rounds_9 * each_round_23 + reading_16) * slowdown_1 - 0.0
+                            scores[31] = -(2.11 + 2.96 * load + rounds_10 * each_round_24 + reading_17) * slowdown_1 - 0.0
+                            scores[32] = -(3.48 + 1.13 * load_9 + rounds_9 * each_round_25 + reading_18) * slowdown_1 - 0.0
+                            scores[33] = -(t_58 + rounds_10 * each_round_26 + reading_15) * slowdown_1 - 0.0
+                        if t_57:
+                            each_round_27 = 0.5800000000000001 * load_1 + 0.944 * t_18
+                            scores[35] = -(t_58 + rounds_10 * each_round_27 + reading_15) * slowdown_1 - 0.1
+                        if t_24:
+                            reading_19 = 88.5 * t_56
+                            t_59 = 0.328 * load
+                            t_60 = 6.89 + 2.59 * load
+                            reading_20 = 74.3 * t_56
+                            t_61 = 0.268 * t_18
+                            t_62 = 5.34 + 1.11 * load_1
+                            each_round_28 = t_59 + 0.754 * t_15
+                            each_round_29 = 0.428 * load_1 + t_61
+                            scores[42] = -(t_60 + rounds_9 * each_round_28 + reading_19) * slowdown_1 - 0.1
+                            scores[43] = -(t_62 + rounds_10 * each_round_29 + reading_20) * slowdown_1 - 0.1
+                            if t_39:
+                                each_round_30 = t_59 + 0.395 * t_15
+                                each_round_31 = 0.292 * load_1 + t_61
+                                scores[39] = -(t_60 + rounds_9 * each_round_30 + reading_19) * slowdown_1 - 0.0
+                                scores[40] = -(t_62 + rounds_10 * each_round_31 + reading_20) * slowdown_1 - 0.0
+                if t_54:
                     rounds_11 = (depth_3 + 127) // 128
-                    if t_43:
-                        reading_21 = 12.0 * t_44
-                        arithmetic_26 = 0.251 * load_2
-                        waiting_31 = 0.299 * waves_3
-                        time_34 = 2.75 + 0.532 * load_2 + rounds_11 * (arithmetic_26 + waiting_31) + reading_21
-                        scores[34] = -time_34 * slowdown_1 - 0.0
-                    if t_18:
-                        reading_22 = 69.6 * t_44
-                        t_49 = 5.06 + 0.641 * load_2
-                        arithmetic_27 = 0.2729 * load_2
-                        waiting_32 = 0.34309999999999996 * waves_3
-                        time_35 = t_49 + rounds_11 * (arithmetic_27 + waiting_32) + reading_22
-                        scores[44] = -time_35 * slowdown_1 - 0.1
-                        if t_30:
-                            arithmetic_28 = 0.243 * load_2
-                            waiting_33 = 0.297 * waves_3
-                            time_36 = t_49 + rounds_11 * (arithmetic_28 + waiting_33) + reading_22
-                            scores[41] = -time_36 * slowdown_1 - 0.0
+                    if t_55:
+                        reading_21 = 12.0 * t_56
+                        each_round_32 = 0.251 * load_2 + 0.299 * t_25
+                        scores[34] = -(2.75 + 0.532 * load_2 + rounds_11 * each_round_32 + reading_21) * slowdown_1 - 0.0
+                    if t_24:
+                        reading_22 = 69.6 * t_56
+                        t_63 = 5.06 + 0.641 * load_2
+                        each_round_33 = 0.2729 * load_2 + 0.34309999999999996 * t_25
+                        scores[44] = -(t_63 + rounds_11 * each_round_33 + reading_22) * slowdown_1 - 0.1
+                        if t_39:
+                            each_round_34 = 0.243 * load_2 + 0.297 * t_25
+                            scores[41] = -(t_63 + rounds_11 * each_round_34 + reading_22) * slowdown_1 - 0.0
             if depth_3 > 32:
-                if t_40:
-                    if t_41:
-                        if t_42:
-                            t_50 = t_25 // tiles_1
-                            t_51 = depth_3 // 64
-                            t_52 = t_51 if t_50 > t_51 else t_50
-                            aim_3 = 32 if t_52 > 32 else t_52
+                if t_52:
+                    if t_53:
+                        if t_54:
+                            t_64 = t_33 // tiles_1
+                            t_65 = depth_3 // 64
+                            t_66 = t_65 if t_64 > t_65 else t_64
+                            aim_3 = 32 if t_66 > 32 else t_66
                             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                             splits_3 = -(-depth_3 // chunk_3)
                             other_steps_5 = 0.05 * splits_3
                             rounds_12 = (chunk_3 + 31) // 32
                             workgroups_3 = tiles_1 * splits_3
                             load_10 = -(-workgroups_3 // multiprocessors)
-                            waves_12 = (load_10 + 1) // 2
-                            if t_43:
-                                reading_23 = 3.85 * t_44
-                                arithmetic_29 = 0.182 * load_10
-                                waiting_34 = 0.694 * waves_12
-                                time_37 = 4.29 + 3.22 * load_10 + rounds_12 * (arithmetic_29 + waiting_34) + reading_23
-                                scores[36] = -time_37 * slowdown_1 - (other_steps_5 + 0.0)
-                            if t_18:
-                                reading_24 = 40.7 * t_44
-                                arithmetic_30 = 0.1548 * load_10
-                                waiting_35 = 0.756 * waves_12
-                                time_38 = 5.35 + 4.76 * load_10 + rounds_12 * (arithmetic_30 + waiting_35) + reading_24
-                                scores[45] = -time_38 * slowdown_1 - (other_steps_5 + 0.1)
+                            t_67 = (load_10 + 1) // 2
+                            if t_55:
+                                reading_23 = 3.85 * t_56
+                                each_round_35 = 0.182 * load_10 + 0.694 * t_67
+                                scores[36] = -(4.29 + 3.22 * load_10 + rounds_12 * each_round_35 + reading_23) * slowdown_1 - (other_steps_5 + 0.0)
+                            if t_24:
+                                reading_24 = 40.7 * t_56
+                                each_round_36 = 0.1548 * load_10 + 0.756 * t_67
+                                scores[45] = -(5.35 + 4.76 * load_10 + rounds_12 * each_round_36 + reading_24) * slowdown_1 - (other_steps_5 + 0.1)
             if depth_3 > 64:
-                if t_40:
-                    if t_41:
-                        if t_42:
-                            t_53 = multiprocessors * 3 // tiles_2
-                            t_54 = depth_3 // 128
-                            t_55 = t_54 if t_53 > t_54 else t_53
-                            aim_4 = 32 if t_55 > 32 else t_55
+                if t_52:
+                    if t_53:
+                        if t_54:
+                            t_68 = multiprocessors * 3 // tiles_2
+                            t_69 = depth_3 // 128
+                            t_70 = t_69 if t_68 > t_69 else t_68
+                            aim_4 = 32 if t_70 > 32 else t_70
                             chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
                             splits_4 = -(-depth_3 // chunk_4)
                             other_steps_6 = 0.05 * splits_4
-                            reading_25 = 18.7 * t_44
+                            reading_25 = 18.7 * t_56
                             rounds_13 = (chunk_4 + 63) // 64
                             workgroups_4 = tiles_2 * splits_4
                             load_11 = -(-workgroups_4 // multiprocessors)
-                            waves_13 = (load_11 + 2) // 3
-                            waiting_36 = 0.0 * waves_13
-                            t_56 = 5.68 + 1.04 * load_11
-                            t_57 = other_steps_6 + 0.1
-                            if t_43:
-                                arithmetic_31 = 0.456 * load_11
-                                time_39 = t_56 + rounds_13 * (arithmetic_31 + waiting_36) + reading_25
-                                scores[37] = -time_39 * slowdown_1 - (other_steps_6 + 0.0)
-                            if t_45:
-                                arithmetic_32 = 0.916 * load_11
-                                waiting_37 = 0.166 * waves_13
-                                time_40 = t_56 + rounds_13 * (arithmetic_32 + waiting_37) + reading_25
-                                scores[38] = -time_40 * slowdown_1 - t_57
-                            if t_18:
-                                reading_26 = 62.0 * t_44
-                                arithmetic_33 = 0.474 * load_11
-                                time_41 = 7.81 + 1.41 * load_11 + rounds_13 * (arithmetic_33 + waiting_36) + reading_26
-                                scores[46] = -time_41 * slowdown_1 - t_57
+                            t_71 = (load_11 + 2) // 3
+                            t_72 = 0.0 * t_71
+                            t_73 = 5.68 + 1.04 * load_11
+                            t_74 = other_steps_6 + 0.1
+                            if t_55:
+                                each_round_37 = 0.456 * load_11 + t_72
+                                scores[37] = -(t_73 + rounds_13 * each_round_37 + reading_25) * slowdown_1 - (other_steps_6 + 0.0)
+                            if t_57:
+                                each_round_38 = 0.916 * load_11 + 0.166 * t_71
+                                scores[38] = -(t_73 + rounds_13 * each_round_38 + reading_25) * slowdown_1 - t_74
+                            if t_24:
+                                reading_26 = 62.0 * t_56
+                                each_round_39 = 0.474 * load_11 + t_72
+                                scores[46] = -(7.81 + 1.41 * load_11 + rounds_13 * each_round_39 + reading_26) * slowdown_1 - t_74
     return scores
 
 
@@ -780,8 +657,8 @@ def _scores_4(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
+    t_2 = 0.0 * load
+    t_3 = (load + 1) // 2
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -791,31 +668,23 @@ def _scores_4(e: r.Env) -> list[float]:
             scores[1] = 1.0
     if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
         reading = 5.08 * t_1
-        waiting = 1.141 * waves
-        time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
+        each_round = t_2 + 1.141 * t_3
         reading_1 = 1.49 * t_1
-        arithmetic_1 = 0.165 * load_1
-        waves_1 = (load_1 + 3) // 4
-        waiting_1 = 0.698 * waves_1
-        time_1 = 3.49 + 0.253 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-        scores[2] = -time - 0.1
-        scores[3] = -time_1 - 0.1
+        each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
+        scores[2] = -(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1
+        scores[3] = -(3.49 + 0.253 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     if t == 1:
         if max(e.padding) == 0:
-            t_2 = _I % 4 == 0
-            if t_2:
-                t_3 = columns % 4 == 0
-                if t_3:
+            t_4 = _I % 4 == 0
+            if t_4:
+                t_5 = columns % 4 == 0
+                if t_5:
                     reading_2 = 0.6 * t_1
-                    waiting_2 = 0.912 * waves
-                    time_2 = 4.66 + 0.418 * load + rounds * (arithmetic + waiting_2) + reading_2
+                    each_round_2 = t_2 + 0.912 * t_3
                     reading_3 = 3.18 * t_1
-                    arithmetic_2 = 0.00922 * load_1
-                    waves_2 = (load_1 + 1) // 2
-                    waiting_3 = 0.538 * waves_2
-                    time_3 = 3.31 + 0.199 * load_1 + rounds_1 * (arithmetic_2 + waiting_3) + reading_3
-                    scores[4] = -time_2 - 0.1
-                    scores[5] = -time_3 - 0.1
+                    each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
+                    scores[4] = -(4.66 + 0.418 * load + rounds * each_round_2 + reading_2) - 0.1
+                    scores[5] = -(3.31 + 0.199 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
     return scores
 
 
@@ -1037,11 +906,8 @@ def _tiled_score_1(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 3.15 * load
-    waves = (load + 3) // 4
-    waiting = 0.295 * waves
-    time = 1.51 + 3.04 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 3.15 * load + 0.295 * ((load + 3) // 4)
+    return float(-(1.51 + 3.04 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -1072,11 +938,8 @@ def _tiled_score_2(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.62 * load
-    waves = (load + 1) // 2
-    waiting = 0.0753 * waves
-    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.62 * load + 0.0753 * ((load + 1) // 2)
+    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_score_3(e: r.Env) -> float:
@@ -1089,11 +952,8 @@ def _tiled_score_3(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.971 * waves
-    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.971 * ((load + 1) // 2)
+    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1120,11 +980,8 @@ def _tiled_score_4(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.653 * load
-    waves = (load + 1) // 2
-    waiting = 0.557 * waves
-    time = 3.2 + 0.912 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.653 * load + 0.557 * ((load + 1) // 2)
+    return float(-(3.2 + 0.912 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_score_5(e: r.Env) -> float:
@@ -1137,11 +994,8 @@ def _tiled_score_5(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.165 * load
-    waves = (load + 3) // 4
-    waiting = 0.487 * waves
-    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.165 * load + 0.487 * ((load + 3) // 4)
+    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1172,11 +1026,8 @@ def _tiled_score_6(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.62 * load
-    waves = (load + 1) // 2
-    waiting = 0.7293000000000001 * waves
-    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
+    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1203,11 +1054,8 @@ def _tiled_score_7(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 1.141 * waves
-    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
+    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1234,11 +1082,8 @@ def _tiled_score_8(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.165 * load
-    waves = (load + 3) // 4
-    waiting = 0.698 * waves
-    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.165 * load + 0.698 * ((load + 3) // 4)
+    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1293,11 +1138,8 @@ def _tiled_score_9(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.62 * load
-    waves = (load + 1) // 2
-    waiting = 0.0753 * waves
-    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.62 * load + 0.0753 * ((load + 1) // 2)
+    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1324,11 +1166,8 @@ def _tiled_score_10(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.971 * waves
-    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.971 * ((load + 1) // 2)
+    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1355,11 +1194,8 @@ def _tiled_score_11(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.653 * load
-    waves = (load + 1) // 2
-    waiting = 0.557 * waves
-    time = 3.2 + 0.912 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.653 * load + 0.557 * ((load + 1) // 2)
+    return float(-(3.2 + 0.912 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_score_12(e: r.Env) -> float:
@@ -1372,11 +1208,8 @@ def _tiled_score_12(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.165 * load
-    waves = (load + 3) // 4
-    waiting = 0.487 * waves
-    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.165 * load + 0.487 * ((load + 3) // 4)
+    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1403,11 +1236,8 @@ def _tiled_score_13(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.62 * load
-    waves = (load + 1) // 2
-    waiting = 0.7293000000000001 * waves
-    time = 2.45 + 2.54 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
+    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1434,11 +1264,8 @@ def _tiled_score_14(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 1.141 * waves
-    time = 5.42 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
+    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1465,11 +1292,8 @@ def _tiled_score_15(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.165 * load
-    waves = (load + 3) // 4
-    waiting = 0.698 * waves
-    time = 3.49 + 0.253 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.165 * load + 0.698 * ((load + 3) // 4)
+    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1540,11 +1364,8 @@ def _pointwise_score_1(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.22 * load
-    waves = (load + 1) // 2
-    waiting = 0.509 * waves
-    time = 2.57 + 1.93 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.22 * load + 0.509 * ((load + 1) // 2)
+    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1570,11 +1391,8 @@ def _pointwise_score_2(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
+    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1600,11 +1418,8 @@ def _pointwise_score_3(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.72 * load
-    waves = (load + 1) // 2
-    waiting = 0.353 * waves
-    time = 3.01 + 0.878 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.72 * load + 0.353 * ((load + 1) // 2)
+    return float(-(3.01 + 0.878 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_score_4(e: r.Env) -> float:
@@ -1617,11 +1432,8 @@ def _pointwise_score_4(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.00922 * load
-    waves = (load + 1) // 2
-    waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
+    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1647,11 +1459,8 @@ def _pointwise_score_5(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
+    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.1)
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1677,11 +1486,8 @@ def _pointwise_score_6(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.00922 * load
-    waves = (load + 1) // 2
-    waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
+    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.1)
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1707,11 +1513,8 @@ def _pointwise_score_7(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.22 * load
-    waves = (load + 1) // 2
-    waiting = 0.509 * waves
-    time = 2.57 + 1.93 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.22 * load + 0.509 * ((load + 1) // 2)
+    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1737,11 +1540,8 @@ def _pointwise_score_8(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
+    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1767,11 +1567,8 @@ def _pointwise_score_9(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.72 * load
-    waves = (load + 1) // 2
-    waiting = 0.353 * waves
-    time = 3.01 + 0.878 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.72 * load + 0.353 * ((load + 1) // 2)
+    return float(-(3.01 + 0.878 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_score_10(e: r.Env) -> float:
@@ -1784,11 +1581,8 @@ def _pointwise_score_10(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.00922 * load
-    waves = (load + 1) // 2
-    waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
+    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1814,11 +1608,8 @@ def _pointwise_score_11(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.912 * waves
-    time = 4.66 + 0.418 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
+    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.1)
 
 
 def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1844,11 +1635,8 @@ def _pointwise_score_12(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.00922 * load
-    waves = (load + 1) // 2
-    waiting = 0.538 * waves
-    time = 3.31 + 0.199 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
+    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.1)
 
 
 def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1874,11 +1662,8 @@ def _sliced_score_1(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.28 * load
-    waves = (load + 1) // 2
-    waiting = 0.0 * waves
-    time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.28 * load + 0.0 * ((load + 1) // 2)
+    return float(-(2.25 + 1.46 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_2(e: r.Env) -> float:
@@ -1891,11 +1676,8 @@ def _sliced_score_2(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.483 * load
-    waves = (load + 1) // 2
-    waiting = 0.247 * waves
-    time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.483 * load + 0.247 * ((load + 1) // 2)
+    return float(-(2.79 + 0.644 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_3(e: r.Env) -> float:
@@ -1908,11 +1690,8 @@ def _sliced_score_3(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.955 * load
-    waves = (load + 1) // 2
-    waiting = 0.0 * waves
-    time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.955 * load + 0.0 * ((load + 1) // 2)
+    return float(-(2.5 + 1.05 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1939,11 +1718,8 @@ def _sliced_score_4(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.5190000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.0628 * waves
-    time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 1.5190000000000001 * load + 0.0628 * ((load + 1) // 2)
+    return float(-(2.25 + 1.46 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_5(e: r.Env) -> float:
@@ -1956,11 +1732,8 @@ def _sliced_score_5(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.5381 * load
-    waves = (load + 1) // 2
-    waiting = 0.3238 * waves
-    time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.5381 * load + 0.3238 * ((load + 1) // 2)
+    return float(-(2.79 + 0.644 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
@@ -1973,11 +1746,8 @@ def _sliced_score_6(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.076 * load
-    waves = (load + 1) // 2
-    waiting = 0.0 * waves
-    time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 1.076 * load + 0.0 * ((load + 1) // 2)
+    return float(-(2.5 + 1.05 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2004,11 +1774,8 @@ def _sliced_score_7(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.28 * load
-    waves = (load + 1) // 2
-    waiting = 0.0 * waves
-    time = 2.25 + 1.46 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.28 * load + 0.0 * ((load + 1) // 2)
+    return float(-(2.25 + 1.46 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
@@ -2021,11 +1788,8 @@ def _sliced_score_8(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.483 * load
-    waves = (load + 1) // 2
-    waiting = 0.247 * waves
-    time = 2.79 + 0.644 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.483 * load + 0.247 * ((load + 1) // 2)
+    return float(-(2.79 + 0.644 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
@@ -2038,11 +1802,8 @@ def _sliced_score_9(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.955 * load
-    waves = (load + 1) // 2
-    waiting = 0.0 * waves
-    time = 2.5 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.955 * load + 0.0 * ((load + 1) // 2)
+    return float(-(2.5 + 1.05 * load + rounds * each_round + reading) - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -2085,11 +1846,8 @@ def _split_score_1(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.328 * load
-    waves = (load + 5) // 6
-    waiting = 0.668 * waves
-    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.328 * load + 0.668 * ((load + 5) // 6)
+    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2177,11 +1935,8 @@ def _split_score_2(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.856 * load
-    waves = (load + 1) // 2
-    waiting = 0.272 * waves
-    time = 5.55 + 0.749 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.856 * load + 0.272 * ((load + 1) // 2)
+    return float(-(5.55 + 0.749 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2263,11 +2018,8 @@ def _split_score_3(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.258 * load
-    waves = (load + 7) // 8
-    waiting = 0.343 * waves
-    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.258 * load + 0.343 * ((load + 7) // 8)
+    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2333,11 +2085,8 @@ def _split_score_4(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.3937 * load
-    waves = (load + 5) // 6
-    waiting = 0.898 * waves
-    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
+    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2379,11 +2128,8 @@ def _split_score_5(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.2856 * load
-    waves = (load + 7) // 8
-    waiting = 0.5760000000000001 * waves
-    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.2856 * load + 0.5760000000000001 * ((load + 7) // 8)
+    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2425,11 +2171,8 @@ def _split_score_6(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.328 * load
-    waves = (load + 5) // 6
-    waiting = 0.668 * waves
-    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.328 * load + 0.668 * ((load + 5) // 6)
+    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2474,11 +2217,8 @@ def _split_score_7(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.856 * load
-    waves = (load + 1) // 2
-    waiting = 0.272 * waves
-    time = 5.55 + 0.749 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.856 * load + 0.272 * ((load + 1) // 2)
+    return float(-(5.55 + 0.749 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2523,11 +2263,8 @@ def _split_score_8(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.258 * load
-    waves = (load + 7) // 8
-    waiting = 0.343 * waves
-    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.258 * load + 0.343 * ((load + 7) // 8)
+    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2572,11 +2309,8 @@ def _split_score_9(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.3937 * load
-    waves = (load + 5) // 6
-    waiting = 0.898 * waves
-    time = 6.54 + 0.632 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
+    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -2597,11 +2331,8 @@ def _split_score_10(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.2856 * load
-    waves = (load + 7) // 8
-    waiting = 0.5760000000000001 * waves
-    time = 6.05 + 0.212 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.2856 * load + 0.5760000000000001 * ((load + 7) // 8)
+    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _winograd_when_1(e: r.Env) -> bool:
@@ -2647,11 +2378,8 @@ def _winograd_score_1(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.731 * load
-    waves = (load + 1) // 2
-    waiting = 0.406 * waves
-    time = 4.08 + 1.88 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.731 * load + 0.406 * ((load + 1) // 2)
+    return float(-(4.08 + 1.88 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2687,11 +2415,8 @@ def _winograd_score_2(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.799 * load
-    waves = (load + 1) // 2
-    waiting = 0.556 * waves
-    time = 4.13 + 1.35 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.799 * load + 0.556 * ((load + 1) // 2)
+    return float(-(4.13 + 1.35 * load + rounds * each_round + reading) - 0.0)
 
 
 def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2724,11 +2449,8 @@ def _winograd_score_3(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.731 * load
-    waves = (load + 1) // 2
-    waiting = 0.801 * waves
-    time = 4.08 + 1.88 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.1)
+    each_round = 0.731 * load + 0.801 * ((load + 1) // 2)
+    return float(-(4.08 + 1.88 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2760,11 +2482,8 @@ def _winograd_score_4(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.8561000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.6930000000000001 * waves
-    time = 4.13 + 1.35 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.8561000000000001 * load + 0.6930000000000001 * ((load + 1) // 2)
+    return float(-(4.13 + 1.35 * load + rounds * each_round + reading) - 0.1)
 
 
 def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2806,11 +2525,8 @@ def _winograd_widened_score_1(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.917 * load
-    waves = (load + 1) // 2
-    waiting = 0.595 * waves
-    time = 3.44 + 1.4 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
+    each_round = 0.917 * load + 0.595 * ((load + 1) // 2)
+    return float(-(3.44 + 1.4 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
 
 
 def _winograd_widened_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2847,11 +2563,8 @@ def _winograd_widened_score_2(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.941 * load
-    waves = (load + 1) // 2
-    waiting = 0.582 * waves
-    time = 3.46 + 1.11 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.941 * load + 0.582 * ((load + 1) // 2)
+    return float(-(3.46 + 1.11 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2882,11 +2595,8 @@ def _winograd_widened_score_3(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.917 * load
-    waves = (load + 1) // 2
-    waiting = 0.865 * waves
-    time = 3.44 + 1.4 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.1))
+    each_round = 0.917 * load + 0.865 * ((load + 1) // 2)
+    return float(-(3.44 + 1.4 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _winograd_widened_score_4(e: r.Env) -> float:
@@ -2905,11 +2615,8 @@ def _winograd_widened_score_4(e: r.Env) -> float:
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.073 * load
-    waves = (load + 1) // 2
-    waiting = 0.6457999999999999 * waves
-    time = 3.46 + 1.11 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 1.073 * load + 0.6457999999999999 * ((load + 1) // 2)
+    return float(-(3.46 + 1.11 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -2946,11 +2653,8 @@ def _fragments_score_1(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.269 * load
-    waves = (load + 1) // 2
-    waiting = 0.498 * waves
-    time = 4.09 + 2.39 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.269 * load + 0.498 * ((load + 1) // 2)
+    return float(-(4.09 + 2.39 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -2984,11 +2688,8 @@ def _fragments_score_2(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.21 * load
-    waves = (load + 5) // 6
-    waiting = 0.0283 * waves
-    time = 2.11 + 2.96 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 1.21 * load + 0.0283 * ((load + 5) // 6)
+    return float(-(2.11 + 2.96 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -3007,11 +2708,8 @@ def _fragments_score_3(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.249 * load
-    waves = (load + 2) // 3
-    waiting = 0.322 * waves
-    time = 3.48 + 1.13 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.249 * load + 0.322 * ((load + 2) // 3)
+    return float(-(3.48 + 1.13 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3040,11 +2738,8 @@ def _fragments_score_4(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.241 * load
-    waves = (load + 1) // 2
-    waiting = 0.36 * waves
-    time = 2.92 + 0.985 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.241 * load + 0.36 * ((load + 1) // 2)
+    return float(-(2.92 + 0.985 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3073,11 +2768,8 @@ def _fragments_score_5(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.251 * load
-    waves = (load + 1) // 2
-    waiting = 0.299 * waves
-    time = 2.75 + 0.532 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.251 * load + 0.299 * ((load + 1) // 2)
+    return float(-(2.75 + 0.532 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3110,11 +2802,8 @@ def _fragments_score_6(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.5800000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.944 * waves
-    time = 2.92 + 0.985 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.1)
+    each_round = 0.5800000000000001 * load + 0.944 * ((load + 1) // 2)
+    return float(-(2.92 + 0.985 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3173,11 +2862,8 @@ def _fragments_split_score_1(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.182 * load
-    waves = (load + 1) // 2
-    waiting = 0.694 * waves
-    time = 4.29 + 3.22 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
+    each_round = 0.182 * load + 0.694 * ((load + 1) // 2)
+    return float(-(4.29 + 3.22 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3267,11 +2953,8 @@ def _fragments_split_score_2(e: r.Env) -> float:
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.456 * load
-    waves = (load + 2) // 3
-    waiting = 0.0 * waves
-    time = 5.68 + 1.04 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
+    each_round = 0.456 * load + 0.0 * ((load + 2) // 3)
+    return float(-(5.68 + 1.04 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3339,11 +3022,8 @@ def _fragments_split_score_3(e: r.Env) -> float:
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.916 * load
-    waves = (load + 2) // 3
-    waiting = 0.166 * waves
-    time = 5.68 + 1.04 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.1))
+    each_round = 0.916 * load + 0.166 * ((load + 2) // 3)
+    return float(-(5.68 + 1.04 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3384,11 +3064,8 @@ def _padded_score_1(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.328 * load
-    waves = (load + 1) // 2
-    waiting = 0.395 * waves
-    time = 6.89 + 2.59 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.328 * load + 0.395 * ((load + 1) // 2)
+    return float(-(6.89 + 2.59 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3427,11 +3104,8 @@ def _padded_score_2(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.292 * load
-    waves = (load + 1) // 2
-    waiting = 0.268 * waves
-    time = 5.34 + 1.11 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.292 * load + 0.268 * ((load + 1) // 2)
+    return float(-(5.34 + 1.11 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3460,11 +3134,8 @@ def _padded_score_3(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.243 * load
-    waves = (load + 1) // 2
-    waiting = 0.297 * waves
-    time = 5.06 + 0.641 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.243 * load + 0.297 * ((load + 1) // 2)
+    return float(-(5.06 + 0.641 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3493,11 +3164,8 @@ def _padded_score_4(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.328 * load
-    waves = (load + 1) // 2
-    waiting = 0.754 * waves
-    time = 6.89 + 2.59 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.1)
+    each_round = 0.328 * load + 0.754 * ((load + 1) // 2)
+    return float(-(6.89 + 2.59 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3526,11 +3194,8 @@ def _padded_score_5(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.428 * load
-    waves = (load + 1) // 2
-    waiting = 0.268 * waves
-    time = 5.34 + 1.11 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.1)
+    each_round = 0.428 * load + 0.268 * ((load + 1) // 2)
+    return float(-(5.34 + 1.11 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3559,11 +3224,8 @@ def _padded_score_6(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.2729 * load
-    waves = (load + 1) // 2
-    waiting = 0.34309999999999996 * waves
-    time = 5.06 + 0.641 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.1)
+    each_round = 0.2729 * load + 0.34309999999999996 * ((load + 1) // 2)
+    return float(-(5.06 + 0.641 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3600,11 +3262,8 @@ def _padded_split_score_1(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.1548 * load
-    waves = (load + 1) // 2
-    waiting = 0.756 * waves
-    time = 5.35 + 4.76 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.1))
+    each_round = 0.1548 * load + 0.756 * ((load + 1) // 2)
+    return float(-(5.35 + 4.76 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3672,11 +3331,8 @@ def _padded_split_score_2(e: r.Env) -> float:
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.474 * load
-    waves = (load + 2) // 3
-    waiting = 0.0 * waves
-    time = 7.81 + 1.41 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.1))
+    each_round = 0.474 * load + 0.0 * ((load + 2) // 3)
+    return float(-(7.81 + 1.41 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:

@@ -42,75 +42,63 @@ def _scores_1(e: r.Env) -> list[float]:
     load = -(-tiles // multiprocessors)
     reading = 66.1 * t
     rounds_1 = (depth + 15) // 16
-    waves = (load + 1) // 2
-    t_1 = 3.09 + 2.9 * load
+    t_1 = (load + 1) // 2
+    t_2 = 3.09 + 2.9 * load
     reading_1 = 73.0 * t
-    t_2 = (columns + 63) // 64
-    tiles_1 = t_2 * ((rows + 63) // 64) * batches
+    t_3 = (columns + 63) // 64
+    tiles_1 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    waves_1 = (load_1 + 1) // 2
-    t_3 = 5.67 + 0.645 * load_1
+    t_4 = (load_1 + 1) // 2
+    t_5 = 5.67 + 0.645 * load_1
     reading_2 = 0.0 * t
-    t_4 = 3.53 + 1.32 * load_1
+    t_6 = 3.53 + 1.32 * load_1
     reading_3 = 11.0 * t
-    t_5 = (columns + 31) // 32
-    tiles_2 = t_5 * ((rows + 31) // 32) * batches
+    t_7 = (columns + 31) // 32
+    tiles_2 = t_7 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    waves_2 = (load_2 + 3) // 4
-    t_6 = 3.59 + 0.227 * load_2
-    arithmetic = 1.6360000000000001 * load
-    waiting = 0.2737 * waves
-    time = t_1 + rounds_1 * (arithmetic + waiting) + reading
-    arithmetic_1 = 0.08360000000000001 * load_1
-    waiting_1 = 0.8017 * waves_1
-    time_1 = t_3 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-    arithmetic_2 = 0.752 * load_1
-    waiting_2 = 0.679 * waves_1
-    time_2 = t_4 + rounds * (arithmetic_2 + waiting_2) + reading_2
-    arithmetic_3 = 0.2377 * load_2
-    waiting_3 = 0.506 * waves_2
-    time_3 = t_6 + rounds * (arithmetic_3 + waiting_3) + reading_3
+    t_8 = (load_2 + 3) // 4
+    t_9 = 3.59 + 0.227 * load_2
+    each_round = 1.6360000000000001 * load + 0.2737 * t_1
+    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_4
+    each_round_2 = 0.752 * load_1 + 0.679 * t_4
+    each_round_3 = 0.2377 * load_2 + 0.506 * t_8
     reading_4 = 22.8 * t
-    tiles_3 = t_2 * ((rows + 47) // 48) * batches
+    tiles_3 = t_3 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
-    waves_3 = (load_3 + 2) // 3
-    t_7 = 3.76 + 0.864 * load_3
+    t_10 = (load_3 + 2) // 3
+    t_11 = 3.76 + 0.864 * load_3
     reading_5 = 7.06 * t
     rounds_2 = (depth + 63) // 64
-    waves_4 = (load_2 + 1) // 2
-    t_8 = 2.88 + 0.539 * load_2
+    t_12 = (load_2 + 1) // 2
+    t_13 = 2.88 + 0.539 * load_2
     reading_6 = 11.3 * t
     rounds_3 = (depth + 127) // 128
-    tiles_4 = t_5 * ((rows + 15) // 16) * batches
+    tiles_4 = t_7 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
-    t_9 = 2.54 + 0.893 * load_4
-    arithmetic_4 = 0.53203 * load_3
-    waiting_4 = 0.5422 * waves_3
-    time_4 = t_7 + rounds * (arithmetic_4 + waiting_4) + reading_4
-    arithmetic_5 = 0.5508 * load_2
-    waiting_5 = 0.34199999999999997 * waves_4
-    time_5 = t_8 + rounds_2 * (arithmetic_5 + waiting_5) + reading_5
-    arithmetic_6 = 0.5906 * load_4
-    time_6 = t_9 + rounds_3 * (arithmetic_6 + arithmetic_6) + reading_6
-    t_10 = depth > 16
-    t_11 = multiprocessors * 6 // tiles_1
-    t_12 = depth // 32
-    t_13 = t_12 if t_11 > t_12 else t_11
-    aim = 32 if t_13 > 32 else t_13
+    t_14 = 2.54 + 0.893 * load_4
+    each_round_4 = 0.53203 * load_3 + 0.5422 * t_10
+    each_round_5 = 0.5508 * load_2 + 0.34199999999999997 * t_12
+    t_15 = 0.5906 * load_4
+    each_round_6 = t_15 + t_15
+    t_16 = depth > 16
+    t_17 = multiprocessors * 6 // tiles_1
+    t_18 = depth // 32
+    t_19 = t_18 if t_17 > t_18 else t_17
+    aim = 32 if t_19 > 32 else t_19
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
-    arithmetic_7 = 0.384 * load_5
-    waves_5 = (load_5 + 5) // 6
-    t_14 = 7.14 + 0.714 * load_5
-    t_15 = depth > 32
-    t_16 = depth // 64
-    t_17 = multiprocessors * 8 // tiles_2
-    t_18 = t_16 if t_17 > t_16 else t_17
-    aim_1 = 32 if t_18 > 32 else t_18
+    t_20 = 0.384 * load_5
+    t_21 = (load_5 + 5) // 6
+    t_22 = 7.14 + 0.714 * load_5
+    t_23 = depth > 32
+    t_24 = depth // 64
+    t_25 = multiprocessors * 8 // tiles_2
+    t_26 = t_24 if t_25 > t_24 else t_25
+    aim_1 = 32 if t_26 > 32 else t_26
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
@@ -118,11 +106,11 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
-    waves_6 = (load_6 + 7) // 8
-    t_19 = 6.03 + 0.282 * load_6
+    t_27 = (load_6 + 7) // 8
+    t_28 = 6.03 + 0.282 * load_6
     transpose_b = e.transpose_b
-    t_20 = K * N * batches * megabytes - 0.2
-    spilled = 0.0 if t_20 < 0.0 else t_20
+    t_29 = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t_29 < 0.0 else t_29
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
@@ -130,16 +118,13 @@ def _scores_1(e: r.Env) -> list[float]:
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
     pace = 1.0 + 1.0 / (4 * width)
-    t_21 = passes * K * N * megabytes
-    reading_8 = 11.3 * (t_21 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    t_22 = K * width
+    t_30 = passes * K * N * megabytes
+    reading_8 = 11.3 * (t_30 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    t_31 = K * width
     workgroups_2 = -(-quads // width) * passes
     load_7 = -(-workgroups_2 // multiprocessors)
-    arithmetic_8 = 0.0 * load_7
-    waves_7 = (load_7 + 7) // 8
-    waiting_6 = 0.135 * waves_7
-    t_23 = 3.98 + 0.118 * load_7
-    t_24 = arithmetic_8 + waiting_6
+    each_round_7 = 0.0 * load_7 + 0.135 * ((load_7 + 7) // 8)
+    t_32 = 3.98 + 0.118 * load_7
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
@@ -147,70 +132,49 @@ def _scores_1(e: r.Env) -> list[float]:
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
     pace_1 = 1.0 + 4.0 / (4 * width_1)
     reading_9 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
-    t_25 = K * width_1
+    t_33 = K * width_1
     workgroups_3 = -(-quads // width_1) * passes_1
     load_8 = -(-workgroups_3 // multiprocessors)
-    arithmetic_9 = 0.0 * load_8
-    waves_8 = (load_8 + 1) // 2
-    waiting_7 = 0.234 * waves_8
-    t_26 = 3.8 + 1.02 * load_8
-    t_27 = arithmetic_9 + waiting_7
-    rounds_6 = (t_22 + 255) // 256
-    time_7 = t_23 + rounds_6 * t_24 + reading_8
-    rounds_7 = (t_25 + 255) // 256
-    time_8 = t_26 + rounds_7 * t_27 + reading_9
-    scores[5] = -time - 0.1
-    scores[6] = -time_1 - 0.1
-    scores[7] = -time_2 - 0.1
-    scores[8] = -time_3 - 0.1
-    scores[12] = -time_4 - 0.1
-    scores[13] = -time_5 - 0.1
-    scores[14] = -time_6 - 0.1
-    scores[23] = -time_7 - 0.0
-    scores[24] = -time_8 * slowdown - 0.0
+    each_round_8 = 0.0 * load_8 + 0.234 * ((load_8 + 1) // 2)
+    t_34 = 3.8 + 1.02 * load_8
+    rounds_6 = (t_31 + 255) // 256
+    rounds_7 = (t_33 + 255) // 256
+    scores[5] = -(t_2 + rounds_1 * each_round + reading) - 0.1
+    scores[6] = -(t_5 + rounds_1 * each_round_1 + reading_1) - 0.1
+    scores[7] = -(t_6 + rounds * each_round_2 + reading_2) - 0.1
+    scores[8] = -(t_9 + rounds * each_round_3 + reading_3) - 0.1
+    scores[12] = -(t_11 + rounds * each_round_4 + reading_4) - 0.1
+    scores[13] = -(t_13 + rounds_2 * each_round_5 + reading_5) - 0.1
+    scores[14] = -(t_14 + rounds_3 * each_round_6 + reading_6) - 0.1
+    scores[23] = -(t_32 + rounds_6 * each_round_7 + reading_8) - 0.0
+    scores[24] = -(t_34 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.0
     scores[25] = -1e+30
     if K % 4 == 0 and N % 4 == 0:
         reading_10 = 30.6 * t
-        arithmetic_10 = 2.94 * load
-        waves_9 = (load + 5) // 6
-        waiting_8 = 0.15 * waves_9
-        time_9 = 1.83 + 3.82 * load + rounds * (arithmetic_10 + waiting_8) + reading_10
-        arithmetic_11 = 1.29 * load
-        waiting_9 = 0.224 * waves
-        time_10 = t_1 + rounds_1 * (arithmetic_11 + waiting_9) + reading
-        arithmetic_12 = 0.054 * load_1
-        waiting_10 = 0.764 * waves_1
-        time_11 = t_3 + rounds_1 * (arithmetic_12 + waiting_10) + reading_1
-        arithmetic_13 = 0.652 * load_1
-        waiting_11 = 0.432 * waves_1
-        time_12 = t_4 + rounds * (arithmetic_13 + waiting_11) + reading_2
-        arithmetic_14 = 0.181 * load_2
-        waiting_12 = 0.328 * waves_2
-        time_13 = t_6 + rounds * (arithmetic_14 + waiting_12) + reading_3
-        arithmetic_15 = 0.53 * load_3
-        waiting_13 = 0.515 * waves_3
-        time_14 = t_7 + rounds * (arithmetic_15 + waiting_13) + reading_4
-        arithmetic_16 = 0.454 * load_2
-        waiting_14 = 0.238 * waves_4
-        time_15 = t_8 + rounds_2 * (arithmetic_16 + waiting_14) + reading_5
-        arithmetic_17 = 0.501 * load_4
-        time_16 = t_9 + rounds_3 * (arithmetic_17 + arithmetic_17) + reading_6
-        scores[0] = -time_9 - 0.0
-        scores[1] = -time_10 - 0.0
-        scores[2] = -time_11 - 0.0
-        scores[3] = -time_12 - 0.0
-        scores[4] = -time_13 - 0.0
-        scores[9] = -time_14 - 0.0
-        scores[10] = -time_15 - 0.0
-        scores[11] = -time_16 - 0.0
-        if t_10:
-            waiting_15 = 0.486 * waves_5
-            time_17 = t_14 + rounds_4 * (arithmetic_7 + waiting_15) + reading_2
-            scores[15] = -time_17 - (other_steps + 0.0)
-        if t_15:
-            t_28 = multiprocessors * 2 // tiles_1
-            t_29 = t_16 if t_28 > t_16 else t_28
-            aim_2 = 32 if t_29 > 32 else t_29
+        each_round_9 = 2.94 * load + 0.15 * ((load + 5) // 6)
+        each_round_10 = 1.29 * load + 0.224 * t_1
+        each_round_11 = 0.054 * load_1 + 0.764 * t_4
+        each_round_12 = 0.652 * load_1 + 0.432 * t_4
+        each_round_13 = 0.181 * load_2 + 0.328 * t_8
+        each_round_14 = 0.53 * load_3 + 0.515 * t_10
+        each_round_15 = 0.454 * load_2 + 0.238 * t_12
+        t_35 = 0.501 * load_4
+        each_round_16 = t_35 + t_35
+        scores[0] = -(1.83 + 3.82 * load + rounds * each_round_9 + reading_10) - 0.0
+        scores[1] = -(t_2 + rounds_1 * each_round_10 + reading) - 0.0
+        scores[2] = -(t_5 + rounds_1 * each_round_11 + reading_1) - 0.0
+        scores[3] = -(t_6 + rounds * each_round_12 + reading_2) - 0.0
+        scores[4] = -(t_9 + rounds * each_round_13 + reading_3) - 0.0
+        scores[9] = -(t_11 + rounds * each_round_14 + reading_4) - 0.0
+        scores[10] = -(t_13 + rounds_2 * each_round_15 + reading_5) - 0.0
+        scores[11] = -(t_14 + rounds_3 * each_round_16 + reading_6) - 0.0
+        if t_16:
+            each_round_17 = t_20 + 0.486 * t_21
+            scores[15] = -(t_22 + rounds_4 * each_round_17 + reading_2) - (other_steps + 0.0)
+        if t_23:
+            t_36 = multiprocessors * 2 // tiles_1
+            t_37 = t_24 if t_36 > t_24 else t_36
+            aim_2 = 32 if t_37 > 32 else t_37
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
@@ -218,42 +182,29 @@ def _scores_1(e: r.Env) -> list[float]:
             rounds_8 = (chunk_2 + 31) // 32
             workgroups_4 = tiles_1 * splits_2
             load_9 = -(-workgroups_4 // multiprocessors)
-            arithmetic_18 = 0.738 * load_9
-            waves_10 = (load_9 + 1) // 2
-            waiting_16 = 0.42 * waves_10
-            time_18 = 5.13 + 0.993 * load_9 + rounds_8 * (arithmetic_18 + waiting_16) + reading_11
-            arithmetic_19 = 0.23 * load_6
-            waiting_17 = 0.282 * waves_6
-            time_19 = t_19 + rounds_5 * (arithmetic_19 + waiting_17) + reading_7
-            scores[16] = -time_18 - (other_steps_2 + 0.0)
-            scores[17] = -time_19 - (other_steps_1 + 0.0)
-    if t_10:
-        waiting_18 = 0.711 * waves_5
-        time_20 = t_14 + rounds_4 * (arithmetic_7 + waiting_18) + reading_2
-        scores[18] = -time_20 - (other_steps + 0.1)
-    if t_15:
-        arithmetic_20 = 0.3023 * load_6
-        waiting_19 = 0.49 * waves_6
-        time_21 = t_19 + rounds_5 * (arithmetic_20 + waiting_19) + reading_7
-        scores[19] = -time_21 - (other_steps_1 + 0.1)
+            each_round_18 = 0.738 * load_9 + 0.42 * ((load_9 + 1) // 2)
+            each_round_19 = 0.23 * load_6 + 0.282 * t_27
+            scores[16] = -(5.13 + 0.993 * load_9 + rounds_8 * each_round_18 + reading_11) - (other_steps_2 + 0.0)
+            scores[17] = -(t_28 + rounds_5 * each_round_19 + reading_7) - (other_steps_1 + 0.0)
+    if t_16:
+        each_round_20 = t_20 + 0.711 * t_21
+        scores[18] = -(t_22 + rounds_4 * each_round_20 + reading_2) - (other_steps + 0.1)
+    if t_23:
+        each_round_21 = 0.3023 * load_6 + 0.49 * t_27
+        scores[19] = -(t_28 + rounds_5 * each_round_21 + reading_7) - (other_steps_1 + 0.1)
     if K % 8 == 0 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t_22 + 2047) // 2048
-        time_22 = t_23 + rounds_9 * t_24 + reading_8
+        rounds_9 = (t_31 + 2047) // 2048
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_12 = 11.0 * (t_21 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
+        reading_12 = 11.0 * (t_30 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
         rounds_10 = (K * width_2 + 8191) // 8192
         workgroups_5 = -(-quads // width_2) * passes
         load_10 = -(-workgroups_5 // multiprocessors)
-        arithmetic_21 = 0.0 * load_10
-        waves_11 = (load_10 + 1) // 2
-        waiting_20 = 0.491 * waves_11
-        time_23 = 4.37 + 0.464 * load_10 + rounds_10 * (arithmetic_21 + waiting_20) + reading_12
-        rounds_11 = (t_25 + 2047) // 2048
-        time_24 = t_26 + rounds_11 * t_27 + reading_9
-        scores[20] = -time_22 - 0.0
-        scores[21] = -time_23 - 0.0
-        scores[22] = -time_24 * slowdown - 0.0
+        each_round_22 = 0.0 * load_10 + 0.491 * ((load_10 + 1) // 2)
+        rounds_11 = (t_33 + 2047) // 2048
+        scores[20] = -(t_32 + rounds_9 * each_round_7 + reading_8) - 0.0
+        scores[21] = -(4.37 + 0.464 * load_10 + rounds_10 * each_round_22 + reading_12) - 0.0
+        scores[22] = -(t_34 + rounds_11 * each_round_8 + reading_9) * slowdown - 0.0
     return scores
 
 
@@ -271,20 +222,14 @@ def _scores_2(e: r.Env) -> list[float]:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.08360000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
+    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
     reading_1 = 11.0 * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    arithmetic_1 = 0.2377 * load_1
-    waves_1 = (load_1 + 3) // 4
-    waiting_1 = 0.506 * waves_1
-    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-    scores[0] = -time - 0.1
-    scores[1] = -time_1 - 0.1
+    each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
+    scores[0] = -(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1
+    scores[1] = -(3.59 + 0.227 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     return scores
 
 
@@ -306,60 +251,52 @@ def _scores_3(e: r.Env) -> list[float]:
     t_2 = (rows + 127) // 128
     tiles = t_1 * t_2 * batches
     load = -(-tiles // multiprocessors)
-    waves = (load + 1) // 2
-    t_3 = 3.09 + 2.9 * load
+    t_3 = (load + 1) // 2
+    t_4 = 3.09 + 2.9 * load
     reading_1 = 73.0 * t
-    t_4 = (columns + 63) // 64
-    t_5 = (rows + 63) // 64
-    tiles_1 = t_4 * t_5 * batches
+    t_5 = (columns + 63) // 64
+    t_6 = (rows + 63) // 64
+    tiles_1 = t_5 * t_6 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    waves_1 = (load_1 + 1) // 2
-    t_6 = 5.67 + 0.645 * load_1
+    t_7 = (load_1 + 1) // 2
+    t_8 = 5.67 + 0.645 * load_1
     reading_2 = 0.0 * t
     rounds_1 = (depth + 31) // 32
-    t_7 = 3.53 + 1.32 * load_1
+    t_9 = 3.53 + 1.32 * load_1
     reading_3 = 11.0 * t
-    t_8 = (columns + 31) // 32
-    tiles_2 = t_8 * ((rows + 31) // 32) * batches
+    t_10 = (columns + 31) // 32
+    tiles_2 = t_10 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    waves_2 = (load_2 + 3) // 4
-    t_9 = 3.59 + 0.227 * load_2
-    arithmetic = 1.6360000000000001 * load
-    waiting = 0.2737 * waves
-    time = t_3 + rounds * (arithmetic + waiting) + reading
-    arithmetic_1 = 0.08360000000000001 * load_1
-    waiting_1 = 0.8017 * waves_1
-    time_1 = t_6 + rounds * (arithmetic_1 + waiting_1) + reading_1
-    arithmetic_2 = 0.752 * load_1
-    waiting_2 = 0.679 * waves_1
-    time_2 = t_7 + rounds_1 * (arithmetic_2 + waiting_2) + reading_2
-    arithmetic_3 = 0.2377 * load_2
-    waiting_3 = 0.506 * waves_2
-    time_3 = t_9 + rounds_1 * (arithmetic_3 + waiting_3) + reading_3
+    t_11 = (load_2 + 3) // 4
+    t_12 = 3.59 + 0.227 * load_2
+    each_round = 1.6360000000000001 * load + 0.2737 * t_3
+    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_7
+    each_round_2 = 0.752 * load_1 + 0.679 * t_7
+    each_round_3 = 0.2377 * load_2 + 0.506 * t_11
     rounds_2 = (depth + 63) // 64
-    waves_3 = (load_2 + 1) // 2
+    t_13 = (load_2 + 1) // 2
     rounds_3 = (depth + 127) // 128
-    t_10 = (rows + 15) // 16
-    t_11 = depth > 16
-    t_12 = multiprocessors * 6 // tiles_1
-    t_13 = depth // 32
-    t_14 = t_13 if t_12 > t_13 else t_12
-    aim = 32 if t_14 > 32 else t_14
+    t_14 = (rows + 15) // 16
+    t_15 = depth > 16
+    t_16 = multiprocessors * 6 // tiles_1
+    t_17 = depth // 32
+    t_18 = t_17 if t_16 > t_17 else t_16
+    aim = 32 if t_18 > 32 else t_18
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     other_steps = 0.05 * splits
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_3 = -(-workgroups // multiprocessors)
-    arithmetic_4 = 0.384 * load_3
-    waves_4 = (load_3 + 5) // 6
-    t_15 = 7.14 + 0.714 * load_3
-    t_16 = depth > 32
-    t_17 = multiprocessors * 2
-    t_18 = depth // 64
-    t_19 = multiprocessors * 8 // tiles_2
-    t_20 = t_18 if t_19 > t_18 else t_19
-    aim_1 = 32 if t_20 > 32 else t_20
+    t_19 = 0.384 * load_3
+    t_20 = (load_3 + 5) // 6
+    t_21 = 7.14 + 0.714 * load_3
+    t_22 = depth > 32
+    t_23 = multiprocessors * 2
+    t_24 = depth // 64
+    t_25 = multiprocessors * 8 // tiles_2
+    t_26 = t_24 if t_25 > t_24 else t_25
+    aim_1 = 32 if t_26 > 32 else t_26
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     other_steps_1 = 0.05 * splits_1
@@ -367,12 +304,12 @@ def _scores_3(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    waves_5 = (load_4 + 7) // 8
-    t_21 = 6.03 + 0.282 * load_4
-    t_22 = K % 8 == 0
+    t_27 = (load_4 + 7) // 8
+    t_28 = 6.03 + 0.282 * load_4
+    t_29 = K % 8 == 0
     transpose_b = e.transpose_b
-    t_23 = K * N * batches * megabytes - 0.2
-    spilled = 0.0 if t_23 < 0.0 else t_23
+    t_30 = K * N * batches * megabytes - 0.2
+    spilled = 0.0 if t_30 < 0.0 else t_30
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
@@ -380,16 +317,13 @@ def _scores_3(e: r.Env) -> list[float]:
     busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
     width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
     pace = 1.0 + 1.0 / (4 * width)
-    t_24 = passes * K * N * megabytes
-    reading_5 = 11.3 * (t_24 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    t_25 = K * width
+    t_31 = passes * K * N * megabytes
+    reading_5 = 11.3 * (t_31 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
+    t_32 = K * width
     workgroups_2 = -(-quads // width) * passes
     load_5 = -(-workgroups_2 // multiprocessors)
-    arithmetic_5 = 0.0 * load_5
-    waves_6 = (load_5 + 7) // 8
-    waiting_4 = 0.135 * waves_6
-    t_26 = 3.98 + 0.118 * load_5
-    t_27 = arithmetic_5 + waiting_4
+    each_round_4 = 0.0 * load_5 + 0.135 * ((load_5 + 7) // 8)
+    t_33 = 3.98 + 0.118 * load_5
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
@@ -397,70 +331,51 @@ def _scores_3(e: r.Env) -> list[float]:
     width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
     pace_1 = 2.0 + 4.0 / (4 * width_1)
     reading_6 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
-    t_28 = K * width_1
+    t_34 = K * width_1
     workgroups_3 = -(-quads // width_1) * passes_1
     load_6 = -(-workgroups_3 // multiprocessors)
-    arithmetic_6 = 0.0 * load_6
-    waves_7 = (load_6 + 1) // 2
-    waiting_5 = 0.234 * waves_7
-    t_29 = 3.8 + 1.02 * load_6
-    t_30 = arithmetic_6 + waiting_5
-    rounds_6 = (t_25 + 255) // 256
-    time_4 = t_26 + rounds_6 * t_27 + reading_5
-    rounds_7 = (t_28 + 255) // 256
-    time_5 = t_29 + rounds_7 * t_30 + reading_6
+    each_round_5 = 0.0 * load_6 + 0.234 * ((load_6 + 1) // 2)
+    t_35 = 3.8 + 1.02 * load_6
+    rounds_6 = (t_32 + 255) // 256
+    rounds_7 = (t_34 + 255) // 256
     features = e.device.features
-    scores[4] = -time - 0.1
-    scores[5] = -time_1 - 0.1
-    scores[6] = -time_2 - 0.1
-    scores[7] = -time_3 - 0.1
-    scores[19] = -time_4 - 0.0
-    scores[20] = -time_5 * slowdown - 0.0
+    scores[4] = -(t_4 + rounds * each_round + reading) - 0.1
+    scores[5] = -(t_8 + rounds * each_round_1 + reading_1) - 0.1
+    scores[6] = -(t_9 + rounds_1 * each_round_2 + reading_2) - 0.1
+    scores[7] = -(t_12 + rounds_1 * each_round_3 + reading_3) - 0.1
+    scores[19] = -(t_33 + rounds_6 * each_round_4 + reading_5) - 0.0
+    scores[20] = -(t_35 + rounds_7 * each_round_5 + reading_6) * slowdown - 0.0
     scores[41] = -1e+30
     if K % 4 == 0 and N % 4 == 0:
-        arithmetic_7 = 1.29 * load
-        waiting_6 = 0.224 * waves
-        time_6 = t_3 + rounds * (arithmetic_7 + waiting_6) + reading
-        arithmetic_8 = 0.054 * load_1
-        waiting_7 = 0.764 * waves_1
-        time_7 = t_6 + rounds * (arithmetic_8 + waiting_7) + reading_1
-        arithmetic_9 = 0.652 * load_1
-        waiting_8 = 0.432 * waves_1
-        time_8 = t_7 + rounds_1 * (arithmetic_9 + waiting_8) + reading_2
-        arithmetic_10 = 0.181 * load_2
-        waiting_9 = 0.328 * waves_2
-        time_9 = t_9 + rounds_1 * (arithmetic_10 + waiting_9) + reading_3
+        each_round_6 = 1.29 * load + 0.224 * t_3
+        each_round_7 = 0.054 * load_1 + 0.764 * t_7
+        each_round_8 = 0.652 * load_1 + 0.432 * t_7
+        each_round_9 = 0.181 * load_2 + 0.328 * t_11
         reading_7 = 22.8 * t
-        tiles_3 = t_4 * ((rows + 47) // 48) * batches
+        tiles_3 = t_5 * ((rows + 47) // 48) * batches
         load_7 = -(-tiles_3 // multiprocessors)
-        arithmetic_11 = 0.53 * load_7
-        waves_8 = (load_7 + 2) // 3
-        waiting_10 = 0.515 * waves_8
-        time_10 = 3.76 + 0.864 * load_7 + rounds_1 * (arithmetic_11 + waiting_10) + reading_7
+        each_round_10 = 0.53 * load_7 + 0.515 * ((load_7 + 2) // 3)
         reading_8 = 7.06 * t
-        arithmetic_12 = 0.454 * load_2
-        waiting_11 = 0.238 * waves_3
-        time_11 = 2.88 + 0.539 * load_2 + rounds_2 * (arithmetic_12 + waiting_11) + reading_8
+        each_round_11 = 0.454 * load_2 + 0.238 * t_13
         reading_9 = 11.3 * t
-        tiles_4 = t_8 * t_10 * batches
+        tiles_4 = t_10 * t_14 * batches
         load_8 = -(-tiles_4 // multiprocessors)
-        arithmetic_13 = 0.501 * load_8
-        time_12 = 2.54 + 0.893 * load_8 + rounds_3 * (arithmetic_13 + arithmetic_13) + reading_9
-        scores[0] = -time_6 - 0.0
-        scores[1] = -time_7 - 0.0
-        scores[2] = -time_8 - 0.0
-        scores[3] = -time_9 - 0.0
-        scores[8] = -time_10 - 0.0
-        scores[9] = -time_11 - 0.0
-        scores[10] = -time_12 - 0.0
-        if t_11:
-            waiting_12 = 0.486 * waves_4
-            time_13 = t_15 + rounds_4 * (arithmetic_4 + waiting_12) + reading_2
-            scores[11] = -time_13 - (other_steps + 0.0)
-        if t_16:
-            t_31 = t_17 // tiles_1
-            t_32 = t_18 if t_31 > t_18 else t_31
-            aim_2 = 32 if t_32 > 32 else t_32
+        t_36 = 0.501 * load_8
+        each_round_12 = t_36 + t_36
+        scores[0] = -(t_4 + rounds * each_round_6 + reading) - 0.0
+        scores[1] = -(t_8 + rounds * each_round_7 + reading_1) - 0.0
+        scores[2] = -(t_9 + rounds_1 * each_round_8 + reading_2) - 0.0
+        scores[3] = -(t_12 + rounds_1 * each_round_9 + reading_3) - 0.0
+        scores[8] = -(3.76 + 0.864 * load_7 + rounds_1 * each_round_10 + reading_7) - 0.0
+        scores[9] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_11 + reading_8) - 0.0
+        scores[10] = -(2.54 + 0.893 * load_8 + rounds_3 * each_round_12 + reading_9) - 0.0
+        if t_15:
+            each_round_13 = t_19 + 0.486 * t_20
+            scores[11] = -(t_21 + rounds_4 * each_round_13 + reading_2) - (other_steps + 0.0)
+        if t_22:
+            t_37 = t_23 // tiles_1
+            t_38 = t_24 if t_37 > t_24 else t_37
+            aim_2 = 32 if t_38 > 32 else t_38
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             other_steps_2 = 0.05 * splits_2
@@ -468,125 +383,93 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_8 = (chunk_2 + 31) // 32
             workgroups_4 = tiles_1 * splits_2
             load_9 = -(-workgroups_4 // multiprocessors)
-            arithmetic_14 = 0.738 * load_9
-            waves_9 = (load_9 + 1) // 2
-            waiting_13 = 0.42 * waves_9
-            time_14 = 5.13 + 0.993 * load_9 + rounds_8 * (arithmetic_14 + waiting_13) + reading_10
-            arithmetic_15 = 0.23 * load_4
-            waiting_14 = 0.282 * waves_5
-            time_15 = t_21 + rounds_5 * (arithmetic_15 + waiting_14) + reading_4
-            scores[12] = -time_14 - (other_steps_2 + 0.0)
-            scores[13] = -time_15 - (other_steps_1 + 0.0)
-    if t_11:
-        waiting_15 = 0.711 * waves_4
-        time_16 = t_15 + rounds_4 * (arithmetic_4 + waiting_15) + reading_2
-        scores[14] = -time_16 - (other_steps + 0.1)
-    if t_16:
-        arithmetic_16 = 0.3023 * load_4
-        waiting_16 = 0.49 * waves_5
-        time_17 = t_21 + rounds_5 * (arithmetic_16 + waiting_16) + reading_4
-        scores[15] = -time_17 - (other_steps_1 + 0.1)
-    if t_22 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t_25 + 2047) // 2048
-        time_18 = t_26 + rounds_9 * t_27 + reading_5
+            each_round_14 = 0.738 * load_9 + 0.42 * ((load_9 + 1) // 2)
+            each_round_15 = 0.23 * load_4 + 0.282 * t_27
+            scores[12] = -(5.13 + 0.993 * load_9 + rounds_8 * each_round_14 + reading_10) - (other_steps_2 + 0.0)
+            scores[13] = -(t_28 + rounds_5 * each_round_15 + reading_4) - (other_steps_1 + 0.0)
+    if t_15:
+        each_round_16 = t_19 + 0.711 * t_20
+        scores[14] = -(t_21 + rounds_4 * each_round_16 + reading_2) - (other_steps + 0.1)
+    if t_22:
+        each_round_17 = 0.3023 * load_4 + 0.49 * t_27
+        scores[15] = -(t_28 + rounds_5 * each_round_17 + reading_4) - (other_steps_1 + 0.1)
+    if t_29 and (transpose_b or N % 4 == 0):
+        rounds_9 = (t_32 + 2047) // 2048
         width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_11 = 11.0 * (t_24 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
+        reading_11 = 11.0 * (t_31 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
         rounds_10 = (K * width_2 + 8191) // 8192
         workgroups_5 = -(-quads // width_2) * passes
         load_10 = -(-workgroups_5 // multiprocessors)
-        arithmetic_17 = 0.0 * load_10
-        waves_10 = (load_10 + 1) // 2
-        waiting_17 = 0.491 * waves_10
-        time_19 = 4.37 + 0.464 * load_10 + rounds_10 * (arithmetic_17 + waiting_17) + reading_11
-        rounds_11 = (t_28 + 2047) // 2048
-        time_20 = t_29 + rounds_11 * t_30 + reading_6
-        scores[16] = -time_18 - 0.0
-        scores[17] = -time_19 - 0.0
-        scores[18] = -time_20 * slowdown - 0.0
+        each_round_18 = 0.0 * load_10 + 0.491 * ((load_10 + 1) // 2)
+        rounds_11 = (t_34 + 2047) // 2048
+        scores[16] = -(t_33 + rounds_9 * each_round_4 + reading_5) - 0.0
+        scores[17] = -(4.37 + 0.464 * load_10 + rounds_10 * each_round_18 + reading_11) - 0.0
+        scores[18] = -(t_35 + rounds_11 * each_round_5 + reading_6) * slowdown - 0.0
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        tiles_5 = t_4 * t_2 * batches
+        tiles_5 = t_5 * t_2 * batches
         load_11 = -(-tiles_5 // multiprocessors)
         if 'subgroups' in features:
             matrix_sizes = e.device.matrix_sizes
             fragment = 16 if 16 in matrix_sizes else 8
-            t_33 = fragment in matrix_sizes
-            t_34 = fragment == 16
-            t_35 = e.device.min_subgroup_size == subgroup_size
-            t_36 = t_22 and N % (4 if transpose_b else 8) == 0
+            t_39 = fragment in matrix_sizes
+            t_40 = fragment == 16
+            t_41 = e.device.min_subgroup_size == subgroup_size
+            t_42 = t_29 and N % (4 if transpose_b else 8) == 0
             slowdown_1 = 1000 if e.on_cpu else 1
-            if t_33:
-                if t_34:
-                    if t_35:
+            if t_39:
+                if t_40:
+                    if t_41:
                         reading_12 = 7.77 * t
-                        t_37 = 2.9 + 1.05 * load_1
-                        arithmetic_18 = 0.733 * load_1
-                        waiting_18 = 0.596 * waves_1
-                        time_21 = t_37 + rounds_2 * (arithmetic_18 + waiting_18) + reading_12
-                        scores[26] = -time_21 * slowdown_1 - 0.1
-                        if t_36:
+                        t_43 = 2.9 + 1.05 * load_1
+                        each_round_19 = 0.733 * load_1 + 0.596 * t_7
+                        scores[26] = -(t_43 + rounds_2 * each_round_19 + reading_12) * slowdown_1 - 0.1
+                        if t_42:
                             reading_13 = 20.6 * t
-                            arithmetic_19 = 0.31 * load
-                            waiting_19 = 0.36 * waves
-                            time_22 = 3.42 + 3.22 * load + rounds_1 * (arithmetic_19 + waiting_19) + reading_13
+                            each_round_20 = 0.31 * load + 0.36 * t_3
                             reading_14 = 14.5 * t
-                            arithmetic_20 = 1.11 * load
-                            waves_11 = (load + 5) // 6
-                            waiting_20 = 0.0401 * waves_11
-                            time_23 = 1.3 + 3.36 * load + rounds_2 * (arithmetic_20 + waiting_20) + reading_14
+                            each_round_21 = 1.11 * load + 0.0401 * ((load + 5) // 6)
                             reading_15 = 9.7 * t
-                            arithmetic_21 = 0.307 * load_11
-                            waves_12 = (load_11 + 2) // 3
-                            waiting_21 = 0.142 * waves_12
-                            time_24 = 3.15 + 1.25 * load_11 + rounds_1 * (arithmetic_21 + waiting_21) + reading_15
-                            arithmetic_22 = 0.29 * load_1
-                            waiting_22 = 0.208 * waves_1
-                            time_25 = t_37 + rounds_2 * (arithmetic_22 + waiting_22) + reading_12
-                            scores[21] = -time_22 * slowdown_1 - 0.0
-                            scores[22] = -time_23 * slowdown_1 - 0.0
-                            scores[23] = -time_24 * slowdown_1 - 0.0
-                            scores[24] = -time_25 * slowdown_1 - 0.0
-                if t_35:
+                            each_round_22 = 0.307 * load_11 + 0.142 * ((load_11 + 2) // 3)
+                            each_round_23 = 0.29 * load_1 + 0.208 * t_7
+                            scores[21] = -(3.42 + 3.22 * load + rounds_1 * each_round_20 + reading_13) * slowdown_1 - 0.0
+                            scores[22] = -(1.3 + 3.36 * load + rounds_2 * each_round_21 + reading_14) * slowdown_1 - 0.0
+                            scores[23] = -(3.15 + 1.25 * load_11 + rounds_1 * each_round_22 + reading_15) * slowdown_1 - 0.0
+                            scores[24] = -(t_43 + rounds_2 * each_round_23 + reading_12) * slowdown_1 - 0.0
+                if t_41:
                     reading_16 = 10.5 * t
-                    t_38 = 2.78 + 0.579 * load_2
-                    arithmetic_23 = 0.521 * load_2
-                    waiting_23 = 0.651 * waves_3
-                    time_26 = t_38 + rounds_3 * (arithmetic_23 + waiting_23) + reading_16
-                    scores[27] = -time_26 * slowdown_1 - 0.1
-                    if t_36:
-                        arithmetic_24 = 0.313 * load_2
-                        waiting_24 = 0.184 * waves_3
-                        time_27 = t_38 + rounds_3 * (arithmetic_24 + waiting_24) + reading_16
-                        scores[25] = -time_27 * slowdown_1 - 0.0
-            if t_16:
-                if t_33:
-                    if t_34:
-                        if t_35:
-                            if t_36:
-                                t_39 = t_17 // tiles
-                                t_40 = t_18 if t_39 > t_18 else t_39
-                                aim_3 = 32 if t_40 > 32 else t_40
+                    t_44 = 2.78 + 0.579 * load_2
+                    each_round_24 = 0.521 * load_2 + 0.651 * t_13
+                    scores[27] = -(t_44 + rounds_3 * each_round_24 + reading_16) * slowdown_1 - 0.1
+                    if t_42:
+                        each_round_25 = 0.313 * load_2 + 0.184 * t_13
+                        scores[25] = -(t_44 + rounds_3 * each_round_25 + reading_16) * slowdown_1 - 0.0
+            if t_22:
+                if t_39:
+                    if t_40:
+                        if t_41:
+                            if t_42:
+                                t_45 = t_23 // tiles
+                                t_46 = t_24 if t_45 > t_24 else t_45
+                                aim_3 = 32 if t_46 > 32 else t_46
                                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                                 splits_3 = -(-depth // chunk_3)
                                 other_steps_3 = 0.05 * splits_3
                                 rounds_12 = (chunk_3 + 31) // 32
                                 workgroups_6 = tiles * splits_3
                                 load_12 = -(-workgroups_6 // multiprocessors)
-                                arithmetic_25 = 0.0 * load_12
-                                waves_13 = (load_12 + 1) // 2
-                                waiting_25 = 1.03 * waves_13
-                                time_28 = 2.75 + 4.36 * load_12 + rounds_12 * (arithmetic_25 + waiting_25) + reading_2
-                                scores[28] = -time_28 * slowdown_1 - (other_steps_3 + 0.0)
+                                each_round_26 = 0.0 * load_12 + 1.03 * ((load_12 + 1) // 2)
+                                scores[28] = -(2.75 + 4.36 * load_12 + rounds_12 * each_round_26 + reading_2) * slowdown_1 - (other_steps_3 + 0.0)
             if depth > 64:
-                if t_33:
-                    t_41 = multiprocessors * 3
-                    t_42 = depth // 128
-                    if t_34:
-                        if t_35:
-                            t_43 = t_41 // tiles_1
-                            t_44 = t_42 if t_43 > t_42 else t_43
-                            aim_4 = 32 if t_44 > 32 else t_44
+                if t_39:
+                    t_47 = multiprocessors * 3
+                    t_48 = depth // 128
+                    if t_40:
+                        if t_41:
+                            t_49 = t_47 // tiles_1
+                            t_50 = t_48 if t_49 > t_48 else t_49
+                            aim_4 = 32 if t_50 > 32 else t_50
                             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
                             splits_4 = -(-depth // chunk_4)
                             other_steps_4 = 0.05 * splits_4
@@ -594,23 +477,19 @@ def _scores_3(e: r.Env) -> list[float]:
                             rounds_13 = (chunk_4 + 63) // 64
                             workgroups_7 = tiles_1 * splits_4
                             load_13 = -(-workgroups_7 // multiprocessors)
-                            waves_14 = (load_13 + 2) // 3
-                            t_45 = 5.41 + 1.15 * load_13
-                            arithmetic_26 = 0.8240000000000001 * load_13
-                            waiting_26 = 0.296 * waves_14
-                            time_29 = t_45 + rounds_13 * (arithmetic_26 + waiting_26) + reading_17
-                            scores[31] = -time_29 * slowdown_1 - (other_steps_4 + 0.1)
-                            if t_36:
-                                arithmetic_27 = 0.44 * load_13
-                                waiting_27 = 0.0 * waves_14
-                                time_30 = t_45 + rounds_13 * (arithmetic_27 + waiting_27) + reading_17
-                                scores[29] = -time_30 * slowdown_1 - (other_steps_4 + 0.0)
-                    if t_35:
-                        if t_36:
-                            tiles_6 = t_1 * t_10 * batches
-                            t_46 = t_41 // tiles_6
-                            t_47 = t_42 if t_46 > t_42 else t_46
-                            aim_5 = 32 if t_47 > 32 else t_47
+                            t_51 = (load_13 + 2) // 3
+                            t_52 = 5.41 + 1.15 * load_13
+                            each_round_27 = 0.8240000000000001 * load_13 + 0.296 * t_51
+                            scores[31] = -(t_52 + rounds_13 * each_round_27 + reading_17) * slowdown_1 - (other_steps_4 + 0.1)
+                            if t_42:
+                                each_round_28 = 0.44 * load_13 + 0.0 * t_51
+                                scores[29] = -(t_52 + rounds_13 * each_round_28 + reading_17) * slowdown_1 - (other_steps_4 + 0.0)
+                    if t_41:
+                        if t_42:
+                            tiles_6 = t_1 * t_14 * batches
+                            t_53 = t_47 // tiles_6
+                            t_54 = t_48 if t_53 > t_48 else t_53
+                            aim_5 = 32 if t_54 > 32 else t_54
                             chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
                             splits_5 = -(-depth // chunk_5)
                             other_steps_5 = 0.05 * splits_5
@@ -618,111 +497,91 @@ def _scores_3(e: r.Env) -> list[float]:
                             rounds_14 = (chunk_5 + 63) // 64
                             workgroups_8 = tiles_6 * splits_5
                             load_14 = -(-workgroups_8 // multiprocessors)
-                            arithmetic_28 = 0.458 * load_14
-                            waves_15 = (load_14 + 2) // 3
-                            waiting_28 = 0.0 * waves_15
-                            time_31 = 5.34 + 0.555 * load_14 + rounds_14 * (arithmetic_28 + waiting_28) + reading_18
-                            scores[30] = -time_31 * slowdown_1 - (other_steps_5 + 0.0)
+                            each_round_29 = 0.458 * load_14 + 0.0 * ((load_14 + 2) // 3)
+                            scores[30] = -(5.34 + 0.555 * load_14 + rounds_14 * each_round_29 + reading_18) * slowdown_1 - (other_steps_5 + 0.0)
         if 'cooperative_matrix2' in features:
-            t_48 = rows >= 128
-            t_49 = subgroup_size == 32
-            t_50 = N >= 128
-            t_51 = N >= 64
-            t_52 = rows >= 96
-            t_53 = N >= 96
+            t_55 = rows >= 128
+            t_56 = subgroup_size == 32
+            t_57 = N >= 128
+            t_58 = N >= 64
+            t_59 = rows >= 96
+            t_60 = N >= 96
             tiles_7 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
             load_15 = -(-tiles_7 // multiprocessors)
-            t_54 = rows >= 64
-            if t_22:
+            t_61 = rows >= 64
+            if t_29:
                 if N % 8 == 0:
                     fixed = e.tall and K > 0 and K % 64 == 0 and N % 64 == 0
                     narrow = not fixed
-                    t_55 = int(narrow)
-                    t_56 = t_55 * 0.0
-                    t_57 = 0.0 + t_56
-                    if t_48:
+                    t_62 = int(narrow)
+                    t_63 = t_62 * 0.0
+                    t_64 = 0.0 + t_63
+                    if t_55:
                         if N >= 256:
-                            if t_49:
+                            if t_56:
                                 reading_19 = 31.5 * t
                                 tiles_8 = (columns + 255) // 256 * t_2 * batches
                                 load_16 = -(-tiles_8 // multiprocessors)
-                                arithmetic_29 = (0.766 + t_55 * 0.224) * load_16
-                                waves_16 = (load_16 + 1) // 2
-                                waiting_29 = t_57 * waves_16
-                                time_32 = 0.786 + 10.3 * load_16 + rounds_1 * (arithmetic_29 + waiting_29) + reading_19
-                                scores[32] = -time_32 - t_57
-                        if t_50:
-                            if t_49:
+                                each_round_30 = (0.766 + t_62 * 0.224) * load_16 + t_64 * ((load_16 + 1) // 2)
+                                scores[32] = -(0.786 + 10.3 * load_16 + rounds_1 * each_round_30 + reading_19) - t_64
+                        if t_57:
+                            if t_56:
                                 reading_20 = 8.64 * t
-                                arithmetic_30 = (0.297 + t_56) * load
-                                waiting_30 = (0.282 + t_55 * 0.13) * waves
-                                time_33 = 1.64 + 5.43 * load + rounds_1 * (arithmetic_30 + waiting_30) + reading_20
-                                scores[33] = -time_33 - t_57
-                        if t_51:
-                            if t_49:
+                                each_round_31 = (0.297 + t_63) * load + (0.282 + t_62 * 0.13) * t_3
+                                scores[33] = -(1.64 + 5.43 * load + rounds_1 * each_round_31 + reading_20) - t_64
+                        if t_58:
+                            if t_56:
                                 reading_21 = 16.4 * t
-                                arithmetic_31 = (0.278 + t_55 * 0.135) * load_11
-                                time_34 = 2.7 + 2.52 * load_11 + rounds_2 * (arithmetic_31 + arithmetic_31) + reading_21
-                                scores[34] = -time_34 - t_57
-                    if t_52:
-                        if t_53:
-                            if t_49:
+                                t_65 = (0.278 + t_62 * 0.135) * load_11
+                                each_round_32 = t_65 + t_65
+                                scores[34] = -(2.7 + 2.52 * load_11 + rounds_2 * each_round_32 + reading_21) - t_64
+                    if t_59:
+                        if t_60:
+                            if t_56:
                                 reading_22 = 20.8 * t
-                                arithmetic_32 = (0.572 + t_55 * 0.283) * load_15
-                                waves_17 = (load_15 + 1) // 2
-                                waiting_31 = (0.0 + t_55 * 0.0033) * waves_17
-                                time_35 = 2.42 + 3.05 * load_15 + rounds_2 * (arithmetic_32 + waiting_31) + reading_22
-                                scores[35] = -time_35 - t_57
-                    if t_54:
-                        if t_51:
-                            if t_49:
+                                each_round_33 = (0.572 + t_62 * 0.283) * load_15 + (0.0 + t_62 * 0.0033) * ((load_15 + 1) // 2)
+                                scores[35] = -(2.42 + 3.05 * load_15 + rounds_2 * each_round_33 + reading_22) - t_64
+                    if t_61:
+                        if t_58:
+                            if t_56:
                                 reading_23 = 8.94 * t
-                                arithmetic_33 = (0.204 + t_55 * 0.099) * load_1
-                                waiting_32 = (0.217 + t_56) * waves_1
-                                time_36 = 3.21 + 1.19 * load_1 + rounds_2 * (arithmetic_33 + waiting_32) + reading_23
-                                scores[36] = -time_36 - t_57
+                                each_round_34 = (0.204 + t_62 * 0.099) * load_1 + (0.217 + t_63) * t_7
+                                scores[36] = -(3.21 + 1.19 * load_1 + rounds_2 * each_round_34 + reading_23) - t_64
                         if N >= 32:
-                            if t_49:
+                            if t_56:
                                 reading_24 = 6.11 * t
-                                tiles_9 = t_8 * t_5 * batches
+                                tiles_9 = t_10 * t_6 * batches
                                 load_17 = -(-tiles_9 // multiprocessors)
-                                arithmetic_34 = (0.555 + t_55 * 0.219) * load_17
-                                waves_18 = (load_17 + 7) // 8
-                                waiting_33 = (0.0375 + t_56) * waves_18
-                                time_37 = 2.25 + 1.56 * load_17 + rounds_3 * (arithmetic_34 + waiting_33) + reading_24
-                                scores[37] = -time_37 - t_57
+                                each_round_35 = (0.555 + t_62 * 0.219) * load_17 + (0.0375 + t_63) * ((load_17 + 7) // 8)
+                                scores[37] = -(2.25 + 1.56 * load_17 + rounds_3 * each_round_35 + reading_24) - t_64
             if batches == 1:
                 padded_width = N if transpose_b else (N + 7) // 8 * 8
-                t_58 = K * megabytes
+                t_66 = K * megabytes
                 padded_depth = (K + 63) // 64 * 64
                 copies_a = padded_depth != K
                 copies_b = copies_a or padded_width != N
-                if t_48:
-                    if t_50:
-                        if t_49:
+                if t_55:
+                    if t_57:
+                        if t_56:
                             padded_depth_1 = (K + 31) // 32 * 32
                             copies_a_1 = padded_depth_1 != K
                             copies_b_1 = copies_a_1 or padded_width != N
-                            reading_25 = t_58 * (rows * (180.0 if copies_a_1 else 54.0) + N * (180.0 if copies_b_1 else 54.0))
-                            arithmetic_35 = 0.211 * load
-                            waiting_34 = 0.37 * waves
-                            time_38 = 1.21 + 10.1 * load + rounds_1 * (arithmetic_35 + waiting_34) + reading_25
-                            scores[38] = -time_38 - 0.0
-                if t_52:
-                    if t_53:
-                        if t_49:
-                            reading_26 = t_58 * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
-                            arithmetic_36 = 0.363 * load_15
-                            time_39 = 2.93 + 5.54 * load_15 + rounds_2 * (arithmetic_36 + arithmetic_36) + reading_26
-                            scores[39] = -time_39 - 0.0
-                if t_54:
-                    if t_51:
-                        if t_49:
-                            reading_27 = t_58 * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
-                            arithmetic_37 = 0.19 * load_1
-                            waiting_35 = 0.288 * waves_1
-                            time_40 = 3.66 + 2.36 * load_1 + rounds_2 * (arithmetic_37 + waiting_35) + reading_27
-                            scores[40] = -time_40 - 0.0
+                            reading_25 = t_66 * (rows * (180.0 if copies_a_1 else 54.0) + N * (180.0 if copies_b_1 else 54.0))
+                            each_round_36 = 0.211 * load + 0.37 * t_3
+                            scores[38] = -(1.21 + 10.1 * load + rounds_1 * each_round_36 + reading_25) - 0.0
+                if t_59:
+                    if t_60:
+                        if t_56:
+                            reading_26 = t_66 * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
+                            t_67 = 0.363 * load_15
+                            each_round_37 = t_67 + t_67
+                            scores[39] = -(2.93 + 5.54 * load_15 + rounds_2 * each_round_37 + reading_26) - 0.0
+                if t_61:
+                    if t_58:
+                        if t_56:
+                            reading_27 = t_66 * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
+                            each_round_38 = 0.19 * load_1 + 0.288 * t_7
+                            scores[40] = -(3.66 + 2.36 * load_1 + rounds_2 * each_round_38 + reading_27) - 0.0
     return scores
 
 
@@ -740,20 +599,14 @@ def _scores_4(e: r.Env) -> list[float]:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.08360000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
+    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
     reading_1 = 11.0 * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    arithmetic_1 = 0.2377 * load_1
-    waves_1 = (load_1 + 3) // 4
-    waiting_1 = 0.506 * waves_1
-    time_1 = 3.59 + 0.227 * load_1 + rounds_1 * (arithmetic_1 + waiting_1) + reading_1
-    scores[0] = -time - 0.1
-    scores[1] = -time_1 - 0.1
+    each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
+    scores[0] = -(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1
+    scores[1] = -(3.59 + 0.227 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     return scores
 
 
@@ -773,11 +626,8 @@ def _tiled_score_1(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 2.94 * load
-    waves = (load + 5) // 6
-    waiting = 0.15 * waves
-    time = 1.83 + 3.82 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 2.94 * load + 0.15 * ((load + 5) // 6)
+    return float(-(1.83 + 3.82 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -809,11 +659,8 @@ def _tiled_score_2(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.29 * load
-    waves = (load + 1) // 2
-    waiting = 0.224 * waves
-    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.29 * load + 0.224 * ((load + 1) // 2)
+    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_score_3(e: r.Env) -> float:
@@ -828,11 +675,8 @@ def _tiled_score_3(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.054 * load
-    waves = (load + 1) // 2
-    waiting = 0.764 * waves
-    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.054 * load + 0.764 * ((load + 1) // 2)
+    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -864,11 +708,8 @@ def _tiled_score_4(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.652 * load
-    waves = (load + 1) // 2
-    waiting = 0.432 * waves
-    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.652 * load + 0.432 * ((load + 1) // 2)
+    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -887,11 +728,8 @@ def _tiled_score_5(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.181 * load
-    waves = (load + 3) // 4
-    waiting = 0.328 * waves
-    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.181 * load + 0.328 * ((load + 3) // 4)
+    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -919,11 +757,8 @@ def _tiled_score_6(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.6360000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.2737 * waves
-    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
+    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -951,11 +786,8 @@ def _tiled_score_7(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.08360000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
+    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -983,11 +815,8 @@ def _tiled_score_8(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.752 * load
-    waves = (load + 1) // 2
-    waiting = 0.679 * waves
-    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.752 * load + 0.679 * ((load + 1) // 2)
+    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_9(e: r.Env) -> float:
@@ -1002,11 +831,8 @@ def _tiled_score_9(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.2377 * load
-    waves = (load + 3) // 4
-    waiting = 0.506 * waves
-    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.2377 * load + 0.506 * ((load + 3) // 4)
+    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1034,11 +860,8 @@ def _tiled_score_10(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.29 * load
-    waves = (load + 1) // 2
-    waiting = 0.224 * waves
-    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 1.29 * load + 0.224 * ((load + 1) // 2)
+    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1066,11 +889,8 @@ def _tiled_score_11(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.054 * load
-    waves = (load + 1) // 2
-    waiting = 0.764 * waves
-    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.054 * load + 0.764 * ((load + 1) // 2)
+    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1098,11 +918,8 @@ def _tiled_score_12(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.652 * load
-    waves = (load + 1) // 2
-    waiting = 0.432 * waves
-    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.652 * load + 0.432 * ((load + 1) // 2)
+    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_score_13(e: r.Env) -> float:
@@ -1117,11 +934,8 @@ def _tiled_score_13(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.181 * load
-    waves = (load + 3) // 4
-    waiting = 0.328 * waves
-    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.181 * load + 0.328 * ((load + 3) // 4)
+    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1149,11 +963,8 @@ def _tiled_score_14(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.6360000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.2737 * waves
-    time = 3.09 + 2.9 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
+    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1181,11 +992,8 @@ def _tiled_score_15(e: r.Env) -> float:
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.08360000000000001 * load
-    waves = (load + 1) // 2
-    waiting = 0.8017 * waves
-    time = 5.67 + 0.645 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
+    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1213,11 +1021,8 @@ def _tiled_score_16(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.752 * load
-    waves = (load + 1) // 2
-    waiting = 0.679 * waves
-    time = 3.53 + 1.32 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.752 * load + 0.679 * ((load + 1) // 2)
+    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_17(e: r.Env) -> float:
@@ -1232,11 +1037,8 @@ def _tiled_score_17(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.2377 * load
-    waves = (load + 3) // 4
-    waiting = 0.506 * waves
-    time = 3.59 + 0.227 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.2377 * load + 0.506 * ((load + 3) // 4)
+    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1264,11 +1066,8 @@ def _sliced_score_1(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.53 * load
-    waves = (load + 2) // 3
-    waiting = 0.515 * waves
-    time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.53 * load + 0.515 * ((load + 2) // 3)
+    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1296,11 +1095,8 @@ def _sliced_score_2(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.454 * load
-    waves = (load + 1) // 2
-    waiting = 0.238 * waves
-    time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.454 * load + 0.238 * ((load + 1) // 2)
+    return float(-(2.88 + 0.539 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_3(e: r.Env) -> float:
@@ -1315,9 +1111,9 @@ def _sliced_score_3(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.501 * load
-    time = 2.54 + 0.893 * load + rounds * (arithmetic + arithmetic) + reading
-    return float(-time - 0.0)
+    t = 0.501 * load
+    each_round = t + t
+    return float(-(2.54 + 0.893 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1345,11 +1141,8 @@ def _sliced_score_4(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.53203 * load
-    waves = (load + 2) // 3
-    waiting = 0.5422 * waves
-    time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.53203 * load + 0.5422 * ((load + 2) // 3)
+    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1377,11 +1170,8 @@ def _sliced_score_5(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.5508 * load
-    waves = (load + 1) // 2
-    waiting = 0.34199999999999997 * waves
-    time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.1)
+    each_round = 0.5508 * load + 0.34199999999999997 * ((load + 1) // 2)
+    return float(-(2.88 + 0.539 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
@@ -1396,9 +1186,9 @@ def _sliced_score_6(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.5906 * load
-    time = 2.54 + 0.893 * load + rounds * (arithmetic + arithmetic) + reading
-    return float(-time - 0.1)
+    t = 0.5906 * load
+    each_round = t + t
+    return float(-(2.54 + 0.893 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1426,11 +1216,8 @@ def _sliced_score_7(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.53 * load
-    waves = (load + 2) // 3
-    waiting = 0.515 * waves
-    time = 3.76 + 0.864 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.53 * load + 0.515 * ((load + 2) // 3)
+    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
@@ -1445,11 +1232,8 @@ def _sliced_score_8(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.454 * load
-    waves = (load + 1) // 2
-    waiting = 0.238 * waves
-    time = 2.88 + 0.539 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.454 * load + 0.238 * ((load + 1) // 2)
+    return float(-(2.88 + 0.539 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
@@ -1464,9 +1248,9 @@ def _sliced_score_9(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.501 * load
-    time = 2.54 + 0.893 * load + rounds * (arithmetic + arithmetic) + reading
-    return float(-time - 0.0)
+    t = 0.501 * load
+    each_round = t + t
+    return float(-(2.54 + 0.893 * load + rounds * each_round + reading) - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -1508,11 +1292,8 @@ def _split_score_1(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.384 * load
-    waves = (load + 5) // 6
-    waiting = 0.486 * waves
-    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.384 * load + 0.486 * ((load + 5) // 6)
+    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1597,11 +1378,8 @@ def _split_score_2(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.738 * load
-    waves = (load + 1) // 2
-    waiting = 0.42 * waves
-    time = 5.13 + 0.993 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.738 * load + 0.42 * ((load + 1) // 2)
+    return float(-(5.13 + 0.993 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1682,11 +1460,8 @@ def _split_score_3(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.23 * load
-    waves = (load + 7) // 8
-    waiting = 0.282 * waves
-    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.23 * load + 0.282 * ((load + 7) // 8)
+    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1752,11 +1527,8 @@ def _split_score_4(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.384 * load
-    waves = (load + 5) // 6
-    waiting = 0.711 * waves
-    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
+    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1798,11 +1570,8 @@ def _split_score_5(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.3023 * load
-    waves = (load + 7) // 8
-    waiting = 0.49 * waves
-    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.3023 * load + 0.49 * ((load + 7) // 8)
+    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1844,11 +1613,8 @@ def _split_score_6(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.384 * load
-    waves = (load + 5) // 6
-    waiting = 0.486 * waves
-    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.384 * load + 0.486 * ((load + 5) // 6)
+    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1895,11 +1661,8 @@ def _split_score_7(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.738 * load
-    waves = (load + 1) // 2
-    waiting = 0.42 * waves
-    time = 5.13 + 0.993 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.738 * load + 0.42 * ((load + 1) // 2)
+    return float(-(5.13 + 0.993 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1946,11 +1709,8 @@ def _split_score_8(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.23 * load
-    waves = (load + 7) // 8
-    waiting = 0.282 * waves
-    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.0))
+    each_round = 0.23 * load + 0.282 * ((load + 7) // 8)
+    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1997,11 +1757,8 @@ def _split_score_9(e: r.Env) -> float:
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.384 * load
-    waves = (load + 5) // 6
-    waiting = 0.711 * waves
-    time = 7.14 + 0.714 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
+    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -2024,11 +1781,8 @@ def _split_score_10(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.3023 * load
-    waves = (load + 7) // 8
-    waiting = 0.49 * waves
-    time = 6.03 + 0.282 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (other_steps + 0.1))
+    each_round = 0.3023 * load + 0.49 * ((load + 7) // 8)
+    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _matvec_when_1(e: r.Env) -> bool:
@@ -2055,11 +1809,8 @@ def _matvec_score_1(e: r.Env) -> float:
     rounds = (K * width + 2047) // 2048
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 7) // 8
-    waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
+    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2103,11 +1854,8 @@ def _matvec_score_2(e: r.Env) -> float:
     rounds = (K * width + 8191) // 8192
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.491 * waves
-    time = 4.37 + 0.464 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.491 * ((load + 1) // 2)
+    return float(-(4.37 + 0.464 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -2157,11 +1905,8 @@ def _matvec_score_3(e: r.Env) -> float:
     rounds = (K * width + 2047) // 2048
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
+    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2206,11 +1951,8 @@ def _matvec_score_4(e: r.Env) -> float:
     rounds = (K * width + 255) // 256
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 7) // 8
-    waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
+    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_5(e: r.Env) -> float:
@@ -2235,11 +1977,8 @@ def _matvec_score_5(e: r.Env) -> float:
     rounds = (K * width + 255) // 256
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
+    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _matvec_score_6(e: r.Env) -> float:
@@ -2262,11 +2001,8 @@ def _matvec_score_6(e: r.Env) -> float:
     rounds = (K * width + 2047) // 2048
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 7) // 8
-    waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
+    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_7(e: r.Env) -> float:
@@ -2289,11 +2025,8 @@ def _matvec_score_7(e: r.Env) -> float:
     rounds = (K * width + 8191) // 8192
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.491 * waves
-    time = 4.37 + 0.464 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.491 * ((load + 1) // 2)
+    return float(-(4.37 + 0.464 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_8(e: r.Env) -> float:
@@ -2318,11 +2051,8 @@ def _matvec_score_8(e: r.Env) -> float:
     rounds = (K * width + 2047) // 2048
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
+    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _matvec_score_9(e: r.Env) -> float:
@@ -2345,11 +2075,8 @@ def _matvec_score_9(e: r.Env) -> float:
     rounds = (K * width + 255) // 256
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 7) // 8
-    waiting = 0.135 * waves
-    time = 3.98 + 0.118 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
+    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_10(e: r.Env) -> float:
@@ -2374,11 +2101,8 @@ def _matvec_score_10(e: r.Env) -> float:
     rounds = (K * width + 255) // 256
     workgroups = -(-quads // width) * passes
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 0.234 * waves
-    time = 3.8 + 1.02 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
+    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -2413,11 +2137,8 @@ def _fragments_score_1(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.31 * load
-    waves = (load + 1) // 2
-    waiting = 0.36 * waves
-    time = 3.42 + 3.22 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.31 * load + 0.36 * ((load + 1) // 2)
+    return float(-(3.42 + 3.22 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -2452,11 +2173,8 @@ def _fragments_score_2(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 1.11 * load
-    waves = (load + 5) // 6
-    waiting = 0.0401 * waves
-    time = 1.3 + 3.36 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 1.11 * load + 0.0401 * ((load + 5) // 6)
+    return float(-(1.3 + 3.36 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -2477,11 +2195,8 @@ def _fragments_score_3(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.307 * load
-    waves = (load + 2) // 3
-    waiting = 0.142 * waves
-    time = 3.15 + 1.25 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.307 * load + 0.142 * ((load + 2) // 3)
+    return float(-(3.15 + 1.25 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2511,11 +2226,8 @@ def _fragments_score_4(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.29 * load
-    waves = (load + 1) // 2
-    waiting = 0.208 * waves
-    time = 2.9 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.29 * load + 0.208 * ((load + 1) // 2)
+    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2545,11 +2257,8 @@ def _fragments_score_5(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.313 * load
-    waves = (load + 1) // 2
-    waiting = 0.184 * waves
-    time = 2.78 + 0.579 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.0)
+    each_round = 0.313 * load + 0.184 * ((load + 1) // 2)
+    return float(-(2.78 + 0.579 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2579,11 +2288,8 @@ def _fragments_score_6(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.733 * load
-    waves = (load + 1) // 2
-    waiting = 0.596 * waves
-    time = 2.9 + 1.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.1)
+    each_round = 0.733 * load + 0.596 * ((load + 1) // 2)
+    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2613,11 +2319,8 @@ def _fragments_score_7(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.521 * load
-    waves = (load + 1) // 2
-    waiting = 0.651 * waves
-    time = 2.78 + 0.579 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - 0.1)
+    each_round = 0.521 * load + 0.651 * ((load + 1) // 2)
+    return float(-(2.78 + 0.579 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2670,11 +2373,8 @@ def _fragments_split_score_1(e: r.Env) -> float:
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.0 * load
-    waves = (load + 1) // 2
-    waiting = 1.03 * waves
-    time = 2.75 + 4.36 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
+    each_round = 0.0 * load + 1.03 * ((load + 1) // 2)
+    return float(-(2.75 + 4.36 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2761,11 +2461,8 @@ def _fragments_split_score_2(e: r.Env) -> float:
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.44 * load
-    waves = (load + 2) // 3
-    waiting = 0.0 * waves
-    time = 5.41 + 1.15 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
+    each_round = 0.44 * load + 0.0 * ((load + 2) // 3)
+    return float(-(5.41 + 1.15 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2848,11 +2545,8 @@ def _fragments_split_score_3(e: r.Env) -> float:
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.458 * load
-    waves = (load + 2) // 3
-    waiting = 0.0 * waves
-    time = 5.34 + 0.555 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.0))
+    each_round = 0.458 * load + 0.0 * ((load + 2) // 3)
+    return float(-(5.34 + 0.555 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2920,11 +2614,8 @@ def _fragments_split_score_4(e: r.Env) -> float:
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    arithmetic = 0.8240000000000001 * load
-    waves = (load + 2) // 3
-    waiting = 0.296 * waves
-    time = 5.41 + 1.15 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time * slowdown - (other_steps + 0.1))
+    each_round = 0.8240000000000001 * load + 0.296 * ((load + 2) // 3)
+    return float(-(5.41 + 1.15 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2967,6 +2658,8 @@ def _workgroup_matrix_when_5(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_1(e: r.Env) -> float:
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
+    narrow = not fixed
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2978,15 +2671,10 @@ def _workgroup_matrix_score_1(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
     t = int(narrow)
-    arithmetic = (0.766 + t * 0.224) * load
-    waves = (load + 1) // 2
     t_1 = 0.0 + t * 0.0
-    waiting = t_1 * waves
-    time = 0.786 + 10.3 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - t_1)
+    each_round = (0.766 + t * 0.224) * load + t_1 * ((load + 1) // 2)
+    return float(-(0.786 + 10.3 * load + rounds * each_round + reading) - t_1)
 
 
 def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3013,6 +2701,8 @@ def _workgroup_matrix_when_6(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_2(e: r.Env) -> float:
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
+    narrow = not fixed
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -3024,15 +2714,10 @@ def _workgroup_matrix_score_2(e: r.Env) -> float:
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
     t = int(narrow)
     t_1 = t * 0.0
-    arithmetic = (0.297 + t_1) * load
-    waves = (load + 1) // 2
-    waiting = (0.282 + t * 0.13) * waves
-    time = 1.64 + 5.43 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (0.0 + t_1))
+    each_round = (0.297 + t_1) * load + (0.282 + t * 0.13) * ((load + 1) // 2)
+    return float(-(1.64 + 5.43 * load + rounds * each_round + reading) - (0.0 + t_1))
 
 
 def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3059,6 +2744,8 @@ def _workgroup_matrix_when_7(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_3(e: r.Env) -> float:
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
+    narrow = not fixed
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -3070,12 +2757,10 @@ def _workgroup_matrix_score_3(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
     t = int(narrow)
-    arithmetic = (0.278 + t * 0.135) * load
-    time = 2.7 + 2.52 * load + rounds * (arithmetic + arithmetic) + reading
-    return float(-time - (0.0 + t * 0.0))
+    t_1 = (0.278 + t * 0.135) * load
+    each_round = t_1 + t_1
+    return float(-(2.7 + 2.52 * load + rounds * each_round + reading) - (0.0 + t * 0.0))
 
 
 def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3106,6 +2791,8 @@ def _workgroup_matrix_when_9(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_4(e: r.Env) -> float:
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
+    narrow = not fixed
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -3117,14 +2804,9 @@ def _workgroup_matrix_score_4(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 95) // 96 * ((rows + 95) // 96) * batches
     load = -(-tiles // multiprocessors)
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
     t = int(narrow)
-    arithmetic = (0.572 + t * 0.283) * load
-    waves = (load + 1) // 2
-    waiting = (0.0 + t * 0.0033) * waves
-    time = 2.42 + 3.05 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (0.0 + t * 0.0))
+    each_round = (0.572 + t * 0.283) * load + (0.0 + t * 0.0033) * ((load + 1) // 2)
+    return float(-(2.42 + 3.05 * load + rounds * each_round + reading) - (0.0 + t * 0.0))
 
 
 def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3151,6 +2833,8 @@ def _workgroup_matrix_when_10(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_5(e: r.Env) -> float:
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
+    narrow = not fixed
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -3162,15 +2846,10 @@ def _workgroup_matrix_score_5(e: r.Env) -> float:
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
     t = int(narrow)
-    arithmetic = (0.204 + t * 0.099) * load
-    waves = (load + 1) // 2
     t_1 = t * 0.0
-    waiting = (0.217 + t_1) * waves
-    time = 3.21 + 1.19 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (0.0 + t_1))
+    each_round = (0.204 + t * 0.099) * load + (0.217 + t_1) * ((load + 1) // 2)
+    return float(-(3.21 + 1.19 * load + rounds * each_round + reading) - (0.0 + t_1))
 
 
 def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3197,6 +2876,8 @@ def _workgroup_matrix_when_11(e: r.Env) -> bool:
 
 
 def _workgroup_matrix_score_6(e: r.Env) -> float:
+    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
+    narrow = not fixed
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -3208,15 +2889,10 @@ def _workgroup_matrix_score_6(e: r.Env) -> float:
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
     t = int(narrow)
-    arithmetic = (0.555 + t * 0.219) * load
-    waves = (load + 7) // 8
     t_1 = t * 0.0
-    waiting = (0.0375 + t_1) * waves
-    time = 2.25 + 1.56 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - (0.0 + t_1))
+    each_round = (0.555 + t * 0.219) * load + (0.0375 + t_1) * ((load + 7) // 8)
+    return float(-(2.25 + 1.56 * load + rounds * each_round + reading) - (0.0 + t_1))
 
 
 def _workgroup_matrix_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3275,11 +2951,8 @@ def _padded_score_1(e: r.Env) -> float:
     rounds = (e.depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.211 * load
-    waves = (load + 1) // 2
-    waiting = 0.37 * waves
-    time = 1.21 + 10.1 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.211 * load + 0.37 * ((load + 1) // 2)
+    return float(-(1.21 + 10.1 * load + rounds * each_round + reading) - 0.0)
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3352,9 +3025,9 @@ def _padded_score_2(e: r.Env) -> float:
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 95) // 96 * ((rows + 95) // 96) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.363 * load
-    time = 2.93 + 5.54 * load + rounds * (arithmetic + arithmetic) + reading
-    return float(-time - 0.0)
+    t = 0.363 * load
+    each_round = t + t
+    return float(-(2.93 + 5.54 * load + rounds * each_round + reading) - 0.0)
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3408,11 +3081,8 @@ def _padded_score_3(e: r.Env) -> float:
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    arithmetic = 0.19 * load
-    waves = (load + 1) // 2
-    waiting = 0.288 * waves
-    time = 3.66 + 2.36 * load + rounds * (arithmetic + waiting) + reading
-    return float(-time - 0.0)
+    each_round = 0.19 * load + 0.288 * ((load + 1) // 2)
+    return float(-(3.66 + 2.36 * load + rounds * each_round + reading) - 0.0)
 
 
 def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3523,7 +3193,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0xDF34B7EDD649FD72,
+        basis=0xAF5647EF7A174A9D,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32',
@@ -3551,7 +3221,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x4E31A4B0FFCA24D8,
+        basis=0x01BCF9357C81D733,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16',
@@ -3579,7 +3249,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0x75313D6C797A8CE3,
+        basis=0xCD65EBA093623BAD,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16',
@@ -3607,7 +3277,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x17B6E1F3F1F55EBC,
+        basis=0x02B401DB07D452F6,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32',
@@ -3635,7 +3305,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x4C1256835AB701A9,
+        basis=0xD412C77DB30AF95A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32',
@@ -3660,7 +3330,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0xA21E3A76EF877889,
+        basis=0x626CCFD6E0B5B917,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16',
@@ -3685,7 +3355,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0xC4F93D2DA8BA4E08,
+        basis=0x5A9B1ADBB0C22E95,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16',
@@ -3710,7 +3380,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0xB709C79006B3CA8D,
+        basis=0x7E04DCE7A0575096,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32',
@@ -3735,7 +3405,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x425EF580A4A269D1,
+        basis=0xBFD6F5786ACDD0FC,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32',
@@ -3760,7 +3430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0xC0103FDAEA7B96D9,
+        basis=0xC527499865269C53,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16',
@@ -3785,7 +3455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0x2AF81686A747D905,
+        basis=0xDB4BCD1611AFD5BE,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32',
@@ -3814,7 +3484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0xCA82F3881FA17F91,
+        basis=0x4D6E4F5755BA469C,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16',
@@ -3843,7 +3513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x6B7BEA337534767E,
+        basis=0x3CDA5C3AFC42CA18,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16',
@@ -3872,7 +3542,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0xC3E431990F270DF9,
+        basis=0xB32382B9BAD4C29C,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32',
@@ -3901,7 +3571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0x0122B9CFECE04356,
+        basis=0xD6555DE6BF5B0177,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32',
@@ -3927,7 +3597,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0xA55A333B04B567B1,
+        basis=0x3C3D993A1A6545FF,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16',
@@ -3953,7 +3623,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0x8C76635E31411814,
+        basis=0xC584AEE7343A7069,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16',
@@ -3979,7 +3649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0x0E5F7A49B61DCD3F,
+        basis=0xAA97D7BEA48A30D5,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32',
@@ -4005,7 +3675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0x98BF95EAD949CBC3,
+        basis=0x271C1E787C265027,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32',
@@ -4031,7 +3701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0x80B1ECAA467D13EE,
+        basis=0x2F7EE88673AE3A6D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16',
@@ -4057,7 +3727,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x222623B52BE0060A,
+        basis=0x349979A1DC6F35E4,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32',
@@ -5406,7 +5076,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_1,
         scores=_scores_3, place=32,
-        basis=0x8727FAC9C08DFC20,
+        basis=0xCCF62D4D44F7FB70,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
@@ -5440,7 +5110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_2,
         scores=_scores_3, place=33,
-        basis=0x753A2299A4EB2E8E,
+        basis=0x62559D64BAB8F07A,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x128x32',
@@ -5474,7 +5144,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_3,
         scores=_scores_3, place=34,
-        basis=0x266699A1CE820271,
+        basis=0xF66D94F9287F2A87,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
@@ -5508,7 +5178,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_4,
         scores=_scores_3, place=35,
-        basis=0x5C3FD1E5732AB4B1,
+        basis=0xB82622BB7B48515C,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_96x96x64',
@@ -5542,7 +5212,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_5,
         scores=_scores_3, place=36,
-        basis=0xF78F1F28028FAB75,
+        basis=0x5C66F5250CB05F5C,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x64x64',
@@ -5576,7 +5246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_workgroup_matrix_score_6,
         scores=_scores_3, place=37,
-        basis=0x178D7FD2778C9842,
+        basis=0x7A7761396B3AA009,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_64x32x128',

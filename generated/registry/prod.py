@@ -31,12 +31,14 @@ def _scores_1(e: r.Env) -> list[float]:
     threads = e.threads
     most_lanes = threads // min(kept_runs[1] // width, 16) if across else threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
     groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
-    t = 1024 // (1 if groups < 1 else groups)
-    t_1 = loads // (8 * lanes)
-    t_2 = t_1 if t > t_1 else t
-    parts = t_2 if 1 < t_2 else 1
+    t_2 = 1024 // (1 if groups < 1 else groups)
+    t_3 = loads // (8 * lanes)
+    t_4 = t_3 if t_2 > t_3 else t_2
+    parts = t_4 if 1 < t_4 else 1
     scores[0] = 0.0
     scores[1] = parts - 3.5
     return scores
@@ -59,12 +61,14 @@ def _scores_2(e: r.Env) -> list[float]:
         threads = e.threads
         most_lanes = threads // min(kept_runs[1] // width, 16) if across else threads
         wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+        t_2 = loads // wanted
+        t_3 = t_2 if most_lanes > t_2 else most_lanes
+        lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
         groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
-        t_2 = 1024 // (1 if groups < 1 else groups)
-        t_3 = loads // (8 * lanes)
-        t_4 = t_3 if t_2 > t_3 else t_2
-        parts = t_4 if 1 < t_4 else 1
+        t_4 = 1024 // (1 if groups < 1 else groups)
+        t_5 = loads // (8 * lanes)
+        t_6 = t_5 if t_4 > t_5 else t_4
+        parts = t_6 if 1 < t_6 else 1
         scores[0] = 0.0
         scores[1] = parts - 3.5
     return scores
@@ -85,15 +89,17 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t = r.prod(e.y)
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    t_2 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t // (width if across else 1)) // (threads // lanes))
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, t),
+        (*kept_runs, *reduced_runs, loads, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
@@ -115,15 +121,17 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t_2 = r.prod(e.y)
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, t_2),
+        (*kept_runs, *reduced_runs, loads, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
@@ -139,15 +147,17 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     loads = e.count if across else e.count // width
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t = r.prod(e.y)
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    t_2 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t // (width if across else 1)) // (threads // lanes))
-    t_1 = 1024 // (1 if groups < 1 else groups)
-    t_2 = loads // (8 * lanes)
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
-    partial = (t, parts)
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
+    partial = (t_2, parts)
     return tuple(partial)
 
 
@@ -162,13 +172,15 @@ def _split_score_1(e: r.Env) -> float:
     loads = e.count if across else e.count // width
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
     threads = e.threads
     groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
-    t = 1024 // (1 if groups < 1 else groups)
-    t_1 = loads // (8 * lanes)
-    t_2 = t_1 if t > t_1 else t
-    parts = t_2 if 1 < t_2 else 1
+    t_2 = 1024 // (1 if groups < 1 else groups)
+    t_3 = loads // (8 * lanes)
+    t_4 = t_3 if t_2 > t_3 else t_2
+    parts = t_4 if 1 < t_4 else 1
     return float(parts - 3.5)
 
 
@@ -183,19 +195,21 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t = r.prod(e.y)
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    t_2 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t // (width if across else 1)) // (threads // lanes))
-    t_1 = 1024 // (1 if groups < 1 else groups)
-    t_2 = loads // (8 * lanes)
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, t),
+        (*kept_runs, *reduced_runs, loads, parts, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
@@ -211,18 +225,20 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.count if across else e.count // width
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t = r.prod(e.y)
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    t_2 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t // (width if across else 1)) // (threads // lanes))
-    t_1 = 1024 // (1 if groups < 1 else groups)
-    t_2 = loads // (8 * lanes)
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (-(-t // (threads // mergers)), 1, 1),
-        (parts, t),
+        (-(-t_2 // (threads // mergers)), 1, 1),
+        (parts, t_2),
         (mergers,),
     )
 
@@ -240,15 +256,17 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     loads = e.count if across else e.count // width
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t_2 = r.prod(e.y)
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
-    t_3 = 1024 // (1 if groups < 1 else groups)
-    t_4 = loads // (8 * lanes)
-    t_5 = t_4 if t_3 > t_4 else t_3
-    parts = t_5 if 1 < t_5 else 1
-    partial = (t_2, parts)
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    t_5 = 1024 // (1 if groups < 1 else groups)
+    t_6 = loads // (8 * lanes)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    parts = t_7 if 1 < t_7 else 1
+    partial = (t_4, parts)
     return tuple(partial)
 
 
@@ -265,13 +283,15 @@ def _split_score_2(e: r.Env) -> float:
     loads = e.count if across else e.count // width
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
     threads = e.threads
     groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
-    t_2 = 1024 // (1 if groups < 1 else groups)
-    t_3 = loads // (8 * lanes)
-    t_4 = t_3 if t_2 > t_3 else t_2
-    parts = t_4 if 1 < t_4 else 1
+    t_4 = 1024 // (1 if groups < 1 else groups)
+    t_5 = loads // (8 * lanes)
+    t_6 = t_5 if t_4 > t_5 else t_4
+    parts = t_6 if 1 < t_6 else 1
     return float(parts - 3.5)
 
 
@@ -288,19 +308,21 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     loads = e.count if across else e.count // width
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t_2 = r.prod(e.y)
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
-    t_3 = 1024 // (1 if groups < 1 else groups)
-    t_4 = loads // (8 * lanes)
-    t_5 = t_4 if t_3 > t_4 else t_3
-    parts = t_5 if 1 < t_5 else 1
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    t_5 = 1024 // (1 if groups < 1 else groups)
+    t_6 = loads // (8 * lanes)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    parts = t_7 if 1 < t_7 else 1
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, t_2),
+        (*kept_runs, *reduced_runs, loads, parts, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
@@ -318,18 +340,20 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     loads = e.count if across else e.count // width
     most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
     wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256) if n_ <= max(1, min(most_lanes, loads // wanted))])
-    t_2 = r.prod(e.y)
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
     threads = e.threads
-    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
-    t_3 = 1024 // (1 if groups < 1 else groups)
-    t_4 = loads // (8 * lanes)
-    t_5 = t_4 if t_3 > t_4 else t_3
-    parts = t_5 if 1 < t_5 else 1
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    t_5 = 1024 // (1 if groups < 1 else groups)
+    t_6 = loads // (8 * lanes)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    parts = t_7 if 1 < t_7 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
     return r.Launch(
-        (-(-t_2 // (threads // mergers)), 1, 1),
-        (parts, t_2),
+        (-(-t_4 // (threads // mergers)), 1, 1),
+        (parts, t_4),
         (mergers,),
     )
 

@@ -19,24 +19,31 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 4
     grain = e.grain
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     t = e.inner > 1
     length = e.length
     t_1 = r.prod(e.x) // 65536 + 1
     wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t_2 = length > 16384 and e.rows <= 32
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = length > 16384 and e.rows <= 32
     if grain % 4 == 0:
         fewest = 1 if t else min(length // 4, 8)
-        lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * quads - 1) // wanted))])
+        t_4 = fewest if 1 < fewest else 1
+        t_5 = t_2 if t_4 < t_2 else t_4
+        lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if t_2 else -6)
+        scores[2] = float(14 if t_3 else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
         fewest_1 = 1 if t else 32 if length > 32 else length
-        lanes_1 = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest_1 if 1 < fewest_1 else 1, (2 * quads - 1) // wanted))])
+        t_6 = fewest_1 if 1 < fewest_1 else 1
+        t_7 = t_2 if t_6 < t_2 else t_6
+        lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if t_2 else -9)
+        scores[3] = float(11 if t_3 else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -47,11 +54,16 @@ def _registers_when_1(e: r.Env) -> bool:
 
 
 def _registers_when_2(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    t_1 = fewest if 1 < fewest else 1
     quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     items = -(-quads // lanes)
     return bool(items <= 16)
 
@@ -61,28 +73,38 @@ def _registers_score_1(e: r.Env) -> float:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
     fewest = 1 if across else min(e.length // 4, 8)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
-    t_1 = e.threads if across else 128
-    return (t_1 if lanes < t_1 else lanes, 1, 1)
+    t_1 = fewest if 1 < fewest else 1
+    t_2 = (2 * e.quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    t_4 = e.threads if across else 128
+    return (t_4 if lanes < t_4 else lanes, 1, 1)
 
 
 def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
     fewest = 1 if across else min(e.length // 4, 8)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    t_1 = fewest if 1 < fewest else 1
     quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     items = -(-quads // lanes)
     rows = e.rows
-    t_1 = workgroup[0]
+    t_4 = workgroup[0]
     length = e.length
     return r.Launch(
-        (-(-rows // (t_1 // lanes)), 1, 1),
+        (-(-rows // (t_4 // lanes)), 1, 1),
         (length, rows),
         (lanes, items, int(across)),
     )
@@ -93,11 +115,16 @@ def _registers_when_3(e: r.Env) -> bool:
 
 
 def _registers_when_4(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     fewest = 1 if e.inner > 1 else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    t_1 = fewest if 1 < fewest else 1
     quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     items = -(-quads // lanes)
     return bool(items <= 16)
 
@@ -107,29 +134,39 @@ def _registers_score_2(e: r.Env) -> float:
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     across = e.inner > 1
     fewest = 1 if across else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
-    t_1 = e.threads if across else 128
-    return (t_1 if lanes < t_1 else lanes, 1, 1)
+    t_1 = fewest if 1 < fewest else 1
+    t_2 = (2 * e.quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    t_4 = e.threads if across else 128
+    return (t_4 if lanes < t_4 else lanes, 1, 1)
 
 
 def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     inner = e.inner
     across = inner > 1
     fewest = 1 if across else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
-    lanes = max([n_ for n_ in (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024) if n_ <= min(e.device.max_workgroup_threads, max(fewest if 1 < fewest else 1, (2 * e.quads - 1) // wanted))])
+    t_1 = fewest if 1 < fewest else 1
     quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     items = -(-quads // lanes)
     rows = e.rows
-    t_1 = workgroup[0]
+    t_4 = workgroup[0]
     length = e.length
     return r.Launch(
-        (-(-rows // (t_1 // lanes)), 1, 1),
+        (-(-rows // (t_4 // lanes)), 1, 1),
         (inner, length, rows),
         (lanes, items, int(across)),
     )

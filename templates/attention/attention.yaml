@@ -113,21 +113,34 @@ check:
     - {q: [1, 2, 3, 136], k: [1, 1, 330, 136], v: [1, 1, 330, 136], keep: [3, 330], offset: 300, window: [280, 3]}
     - {q: [1, 1, 20, 128], k: [1, 1, 330, 128], v: [1, 1, 330, 128], offset: 300, window: [280, 3]}
 
+parts:
+  # A mask is f32, or has the dtype of `q`. With no mask, only one of those variants is needed.
+  masked:
+    exclude: {dtype: f32, mask_dtype: f16}
+    when: has_mask or mask_dtype == dtype
+
+  # For a few queries. A thread loads `width` elements at once: 16 bytes, or else one element.
+  decoding:
+    include: masked
+    exclude: [{dtype: f32, width: 8}, {dtype: f16, width: 4}]
+    when: T < 8 and D % width == 0 and E % width == 0
+    params:
+      columns: 8 if E <= 8 * width else 16
+
+# These scores are ranks, not times. Under 8 queries a head, the decode kernels win, by their width.
+# From 8 on, the order is `prefill_matrices` (about 70), `prefill_fragments` (50) and `prefill` (20),
+# and the smaller terms choose among one kernel's tiles.
 kernels:
   decode:
     doc: A workgroup for each query, where they are few. With a width of 1, heads have any size.
+    include: decoding
     template: decode.wgsl.j2
     axes:
       dtype: [f32, f16]
       width: [1, 4, 8]
       mask_dtype: [f32, f16]
-    exclude: [&narrow_mask {dtype: f32, mask_dtype: f16}, {dtype: f32, width: 8}, {dtype: f16, width: 4}]
-    when:
-      - &mask_given has_mask or mask_dtype == dtype
-      - T < 8 and D % width == 0 and E % width == 0
     score: width
     params:
-      columns: &columns 8 if E <= 8 * width else 16
       heads: 1
       splits: 1
     specialize: [columns]
@@ -136,23 +149,22 @@ kernels:
 
   decode_split:
     doc: Several workgroups share each query's keys, so that a long cache fills the device.
+    include: decoding
     axes:
       dtype: [f32, f16]
       width: [1, 4, 8]
       heads: [1, 4]
       mask_dtype: [f32, f16]
-    exclude: [*narrow_mask, {dtype: f32, width: 8}, {dtype: f16, width: 4}, {width: 1, heads: 4}]
-    when: [*mask_given, T < 8 and D % width == 0 and E % width == 0]
-    # Heads that share keys go together once there is work enough for reading to be the limit.
-    score: >-
-      -1 if splits == 2 and (heads == 1 or S <= 512) else width + (0.5 if heads == 1
-      else 0.6 if sharing > 1 and B * T * G * S >= 256 * device.multiprocessors else 0)
+    exclude: {width: 1, heads: 4}
     params:
-      columns: *columns
       teams: G * ceil_div(sharing, heads)
-      splits: >-
-        max([2] + [n for n in [4, 8, 16, 32, 64]
-        if n * 128 < S and n * B * T * teams <= 8 * device.multiprocessors])
+      # Each split needs over 128 keys, and 8 workgroups fill a multiprocessor.
+      room: 8 * device.multiprocessors // max(B * T * teams, 1)
+      splits: 2 ** log2(max(2, min((S - 1) // 128, room, 64)))
+      worth_merging: splits > 2 or (heads > 1 and S > 512)
+      # Heads that share keys go together once there is work enough for reading to be the limit.
+      worth_sharing: sharing > 1 and B * T * G * S >= 256 * device.multiprocessors
+    score: width + (0.5 if heads == 1 else 0.6 if worth_sharing else 0) if worth_merging else -1
     scratch:
       parts: queries, splits, E + 2
     steps:
@@ -168,6 +180,7 @@ kernels:
 
   prefill:
     doc: Tiles of queries against tiles of keys. Without `aligned` it serves every shape.
+    include: masked
     template: prefill.wgsl.j2
     axes:
       dtype: [f32, f16]
@@ -176,14 +189,15 @@ kernels:
         - {rows: 32, columns: 128}
       aligned: [true, false]
       mask_dtype: [f32, f16]
-    exclude: [*narrow_mask, not aligned and tile.columns > 64]
-    when: [*mask_given, not aligned or (D % 4 == 0 and E % 4 == 0)]
+    exclude: not aligned and tile.columns > 64
+    when: not aligned or (D % 4 == 0 and E % 4 == 0)
     score: -2 if T < 8 else 20 + (4 if aligned else 0) + tile.columns / (128 if E > 64 else -128)
     workgroup: 16, tile.rows // 4
     grid: ceil_div(T, tile.rows), B * H, ceil_div(E, tile.columns)
 
   prefill_fragments:
     doc: Tensor cores through VK_KHR_cooperative_matrix. Heads are padded to `tile.head`.
+    include: masked
     template: prefill_fragments.glsl.j2
     axes:
       dtype: [f16]
@@ -194,7 +208,6 @@ kernels:
         - {size: 16, head: 128, keys: 32}
       mask_dtype: [f32, f16]
     when:
-      - *mask_given
       - tile.size in device.matrix_sizes
       - tile.size <= device.subgroup_size <= tile.size * tile.size // 4
       - device.min_subgroup_size == device.subgroup_size
@@ -208,6 +221,7 @@ kernels:
 
   prefill_matrices:
     doc: Tensor cores through VK_NV_cooperative_matrix2. Heads are padded to `head`.
+    include: masked
     template: prefill_matrices.glsl.j2
     axes:
       dtype: [f16]
@@ -219,7 +233,7 @@ kernels:
         - {rows: 128, keys: 64, threads: 256}
       mask_dtype: [f32, f16]
     exclude: (head == 32 or mask_dtype == 'f32') and tile.rows + tile.keys > 128
-    when: [*mask_given, D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head]
+    when: D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head
     score: -2 if T < 8 else 80 - head / 8 - (tile.rows + tile.keys) / 128
     specialize: [D, E, plain, guarded]
     workgroup: tile.threads

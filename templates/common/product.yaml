@@ -29,18 +29,20 @@ parts:
         resident: 2  # the workgroups that a multiprocessor runs at once
     params:
       narrow: not vector
-      # The busiest multiprocessor gets `load` workgroups, and runs them in `waves`.
+      # The busiest multiprocessor gets `load` workgroups. In a round it does the arithmetic of each,
+      # and waits for loads once for every `resident` of them.
       load: ceil_div(workgroups, device.multiprocessors)
-      waves: ceil_div(load, cost.resident)
-      arithmetic: (cost.round + narrow * cost.narrow_round) * load
-      waiting: (cost.latency + narrow * cost.narrow_latency) * waves
+      each_round: >-
+        (cost.round + narrow * cost.narrow_round) * load
+        + (cost.latency + narrow * cost.narrow_latency) * ceil_div(load, cost.resident)
       # What one element adds to each multiprocessor's reading.
       megabytes: (2e-6 if dtype == 'f16' else 4e-6) / device.multiprocessors
       reading: cost.megabyte * (elements * megabytes)
-      time: cost.launch + cost.workgroup * load + rounds * (arithmetic + waiting) + reading
       slowdown: 1  # for devices that a kernel is known not to suit
       other_steps: 0  # the time of a kernel's further dispatches
-    score: -time * slowdown - (other_steps + narrow * cost.narrow_launch)
+    score: >-
+      -(cost.launch + cost.workgroup * load + rounds * each_round + reading) * slowdown
+      - (other_steps + narrow * cost.narrow_launch)
 
   # For a kernel with a workgroup for each tile of the result.
   tiles:

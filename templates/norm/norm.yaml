@@ -123,9 +123,8 @@ kernels:
       wanted: min(8, x.size // 65536 + 1)
       # Enough neighbours to fill a cache line.
       fewest: 1 if inner > 1 else min(length // width, 32 // width)
-      lanes: >-
-        max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
-        if n <= min(device.max_workgroup_threads, max(1, fewest, (2 * quads - 1) // wanted))])
+      most_lanes: min(device.max_workgroup_threads, 1024)
+      lanes: 2 ** log2(min(most_lanes, max(1, fewest, (2 * quads - 1) // wanted)))
       items: ceil_div(quads, lanes)
       most_items: 16
       across: inner > 1

@@ -72,9 +72,7 @@ kernels:
       most_lanes: threads // min(kept_runs[1] // width, 16) if across else threads
       # Loads for each thread: few for low latency, or many to outweigh the team's work.
       wanted: 16 if x.size > 4194304 and loads >= 128 else 4
-      lanes: >-
-        max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256]
-        if n <= max(1, min(most_lanes, loads // wanted))])
+      lanes: 2 ** log2(max(1, min(most_lanes, loads // wanted)))
       groups: ceil_div(y.size // (width if across else 1), threads // lanes)
       parts: max(1, min(1024 // max(groups, 1), loads // (8 * lanes)))
     specialize: &fixed [across, width, lanes, kept_depth, reduced_depth]

@@ -38,9 +38,7 @@ kernels:
       loads: length // width
       threads: 256 if device.max_workgroup_threads >= 256 else 128
       most_lanes: threads // min(inner, 16) if across else device.max_workgroup_threads if y.size < 128 else threads
-      lanes: >-
-        max([n for n in [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
-        if n <= max(1, min(most_lanes, loads // 4))])
+      lanes: 2 ** log2(max(1, min(most_lanes, loads // 4, 1024)))
     specialize: [across, width, lanes]
     workgroup: max(lanes, threads)
     grid: ceil_div(y.size, workgroup.x // lanes)
