@@ -15,7 +15,6 @@ from .dispatch.eager import Eager
 from .dispatch.encoder import Encoder
 from .dispatch.pipelines import Pipelines
 from .errors import Error
-from .faults import Faults
 from .registry_v1 import Library
 from .tensors.memory import Memory
 from .tuning.folders import find_table
@@ -32,8 +31,7 @@ class Context:
         extensions: Sequence[Library],
         tuning_folder: Path | None,
     ) -> None:
-        self.faults = Faults(backend)
-        backend = loop_limit.guarded(backend, self.faults)
+        backend, self.faults = loop_limit.guarded(backend)
         self.backend, self.info = backend, backend.info
         self.lock = threading.RLock()
         self._process: int | None = os.getpid()  # None once closed

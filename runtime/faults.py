@@ -114,10 +114,12 @@ class Faults:
         own = self._unheard.get(thread := threading.current_thread(), {})
         others = {t: f for t, f in self._unheard.items() if t is not thread and t.is_alive()}
         # A kernel that was cut short may have caused the other faults.
-        error = (DriverLimit if DriverLimit in own.values() else Fault)("\n".join(own))
-        self._unheard = others
-        if own:
-            raise error
+        error = DriverLimit if DriverLimit in own.values() else Fault
+        try:
+            if own:
+                raise error("\n".join(own))
+        finally:  # last, so that an interrupt before the raise leaves the fault to be heard
+            self._unheard = others
 
     def _clear(self, reporter: Reporter) -> None:
         buffer, host = reporter.flags

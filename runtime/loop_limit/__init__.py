@@ -6,6 +6,8 @@ to do that, every shader with a loop gets a probe: a short loop at its very end,
 fault if it is ended early. Other drivers run their shaders as they are.
 """
 
+from typing import cast
+
 from shaderloom.runtime.backends.protocol import Backend
 from shaderloom.runtime.faults import Faults
 
@@ -24,10 +26,11 @@ def cuts_loops(backend: Backend) -> bool:
     return _verdicts[key]
 
 
-def guarded(backend: Backend, faults: Faults) -> Backend:
-    """The backend itself, or one that adds the probe if its driver needs that."""
+def guarded(backend: Backend) -> tuple[Backend, Faults]:
+    """The backend, made to add the probe if its driver needs that, and its fault flags."""
     if not cuts_loops(backend):
-        return backend
-    from .guard import with_probes
+        return backend, Faults(backend)
+    from .guard import ProbingBackend
 
-    return with_probes(backend, faults)
+    probing = ProbingBackend(backend)
+    return cast(Backend, probing), probing.faults

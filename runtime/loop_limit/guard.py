@@ -50,10 +50,6 @@ def ends_a_long_loop(backend: Backend) -> bool:
         backend.destroy(flags)
 
 
-def with_probes(backend: Backend, faults: Faults) -> Backend:
-    return cast(Backend, _ProbingBackend(backend, faults))
-
-
 def _probed(backend: Backend, source: PipelineSource, turns: int) -> PipelineSource:
     """The source with the probe, whose flags are its last slot."""
     binding = 1 + max([source.params_binding or 0, *(slot.binding for slot in source.slots)])
@@ -62,17 +58,18 @@ def _probed(backend: Backend, source: PipelineSource, turns: int) -> PipelineSou
     return replace(source, code=code, slots=(*source.slots, flags))
 
 
-class _ProbingBackend:
+class ProbingBackend:
     """All that it does not define is the real backend's."""
 
-    def __init__(self, backend: Backend, faults: Faults) -> None:
-        self._backend, self._faults = backend, faults
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.faults = Faults(cast(Backend, self))
         self._reporters = weakref.WeakKeyDictionary[Pipeline, Reporter]()
         self._message = (
-            f"the driver, {backend.info.driver} ({backend.info.name}), ended this kernel's loops "
-            "early, so its results are wrong. Old releases of Mesa's software driver give a thread "
-            "65,535 turns in all. Use a GPU, or a newer lavapipe such as conda-forge's "
-            "mesa-lavapipe, named in VK_DRIVER_FILES."
+            f"the driver, {backend.info.driver}, ended this kernel's loops early, so its results "
+            "are wrong. Old releases of Mesa's software driver give a thread 65,535 turns in all. "
+            "Use a GPU, or a newer lavapipe: install conda-forge's mesa-lavapipe, and name its "
+            "lvp_icd JSON file in VK_DRIVER_FILES."
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -82,19 +79,19 @@ class _ProbingBackend:
         backend = self._backend
         if not _LANGUAGES[backend.info.backend].has_loop(source.code):
             return backend.create_pipeline(source)
-        reporter = self._faults.reporter(source.label, (self._message,), DriverLimit)
+        reporter = self.faults.reporter(source.label, (self._message,), DriverLimit)
         pipeline = backend.create_pipeline(_probed(backend, source, _PROBE_TURNS))
         self._reporters[pipeline] = reporter
         return pipeline
 
     def dispatch(self, command: Command) -> None:
         if reporter := self._reporters.get(command.pipeline):
-            self._faults.arm(reporter)
+            self.faults.arm(reporter)
         self._backend.dispatch(self._with_flags(command))
 
     def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program:
         commands = [self._with_flags(command) for command in commands]
-        return self._faults.watch(self._backend.record(commands, resizable=resizable), commands)
+        return self.faults.watch(self._backend.record(commands, resizable=resizable), commands)
 
     def _with_flags(self, command: Command) -> Command:
         if reporter := self._reporters.get(command.pipeline):
