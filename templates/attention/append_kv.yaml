@@ -35,5 +35,5 @@ kernels:
       dtype: [f32, f16]
     params:
       count: B * k1 * k2 * (D + E)
-    workgroup: 256
+    workgroup: min(256, device.max_workgroup_threads)
     grid: ceil_div(count, workgroup.x)

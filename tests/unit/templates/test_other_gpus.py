@@ -1,0 +1,161 @@
+"""On GPUs that are not here, every op has a variant, and every variant is valid."""
+
+import subprocess
+from dataclasses import replace
+
+import pytest
+from library_calls import COMPUTED, request, requests_of
+
+from shaderloom.codegen.compilers import shaderc
+from shaderloom.generated import LIBRARY
+from shaderloom.runtime.backends.protocol import Constant
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher
+from shaderloom.runtime.errors import Error
+from shaderloom.tools.profiles import load_profile, profile_names
+
+pytestmark = pytest.mark.xdist_group("other_gpus")
+
+PROFILES = {name: load_profile(name) for name in profile_names()}
+#: What the C++ export assumes of a device until the host says more.
+EXPORT_DEFAULT = replace(PROFILES["vulkan_minimum"], max_bindings=8)
+SERVED = PROFILES | {"vulkan_minimum": EXPORT_DEFAULT}
+SERVED["smallest_with_f16"] = replace(EXPORT_DEFAULT, features=frozenset({"f16"}))
+LANES = [(lanes, lanes) for lanes in (4, 8, 16, 32, 64, 128)] + [(8, 32), (32, 64), (4, 128)]
+
+
+def large_requests(dtype):
+    """Sizes from real models, which take other kernels and workgroups than small ones."""
+    for shape in [(1, 4096), (1, 151_936), (512, 16_384), (8192, 768)]:
+        for op in ("softmax", "layer_norm", "rms_norm", "argmax", "cumsum", "sum", "max"):
+            yield request(op, dtype, shape)
+        yield request("softmax", dtype, shape, axis=0)
+    for rows, depth, columns in [(1, 4096, 4096), (1, 8192, 512), (16, 4096, 4096), (999,) * 3]:
+        yield request("matmul", dtype, (rows, depth), (depth, columns))
+        yield request("matmul", dtype, (rows, depth), (columns, depth), transpose_b=True)
+    for tokens, keys, size in [(1, 300, 64), (1, 8192, 128), (2048, 2048, 128), (77, 77, 40)]:
+        yield request("attention", dtype, (1, 8, tokens, size), *[(1, 2, keys, size)] * 2)
+    for layout in ("row_major", "channels_last"):
+        for weight, groups in [((64, 64, 3, 3), 1), ((256, 64, 1, 1), 1), ((64, 1, 3, 3), 64)]:
+            yield request("conv2d", dtype, (8, 64, 56, 56), weight, layout=layout, groups=groups)
+
+
+def every_request(device):
+    """Those in dtypes that the device has."""
+    every = [r for op in COMPUTED for found in requests_of(op).values() for r in found]
+    every = [*{repr(r): r for r in every}.values(), *large_requests("f32"), *large_requests("f16")]
+    return [r for r in every if "f16" in device.features or "'f16'" not in repr(r)]
+
+
+def unserved(device):
+    """An error for each op that some call fails on."""
+    dispatcher, errors = Dispatcher(device, LIBRARY, []), {}
+    for call in every_request(device):
+        try:
+            choice = call.choose(dispatcher)
+            for operand in choice.prepack:
+                _, op, attrs = dispatcher.prepacker(choice, operand)
+                names = [i.name for i in choice.call.op.inputs]
+                dispatcher.choose(LIBRARY, op, [call.inputs[names.index(operand)]], attrs)
+        except Error as error:
+            errors.setdefault(call.op, str(error)[:400])
+    return errors
+
+
+@pytest.mark.parametrize("profile", SERVED)
+def test_every_op_is_served(profile):
+    errors = unserved(SERVED[profile])
+    assert not errors, "\n".join(errors.values())
+
+
+def test_four_bindings_serve_every_op_of_up_to_three_tensors():
+    for name, error in unserved(PROFILES["vulkan_minimum"]).items():
+        op = LIBRARY.op(name)
+        flag = 1 if LIBRARY.variants(name)[0].faults else 0
+        assert len(op.inputs) + len(op.outputs) + flag > 3, error
+
+
+def test_metal_gets_no_workgroup_past_256_threads():
+    def widest(device):
+        dispatcher = Dispatcher(device, LIBRARY, [])
+        choices = [call.choose(dispatcher) for call in large_requests("f32")]
+        return max(d.workgroup[0] * d.workgroup[1] for c in choices for d in c.dispatches)
+
+    assert widest(PROFILES["apple_m1"]) == 256
+    assert widest(PROFILES["h100"]) == 1024
+    assert widest(replace(PROFILES["h100"], vendor="apple")) == 256
+
+
+def problem(code, constants):
+    """What spirv-val says of a module once its constants are fixed, as a driver fixes them."""
+    if constants:
+        values = " ".join(f"{c.id}:{_spelled(c)}" for c in constants)
+        passes = ["--freeze-spec-const", "--fold-spec-const-op-composite"]
+        freeze = ["spirv-opt", "--set-spec-const-default-value", values, *passes, "-", "-o", "-"]
+        frozen = subprocess.run([*freeze, "--skip-validation"], input=code, capture_output=True)
+        if frozen.returncode:
+            return frozen.stderr.decode()
+        code = frozen.stdout
+    version = "vulkan1.3" if code[5] > 3 else "vulkan1.1"
+    command = ["spirv-val", "--target-env", version, "-"]
+    done = subprocess.run(command, input=code, capture_output=True)
+    return done.stderr.decode() if done.returncode else None
+
+
+def _spelled(constant):
+    if constant.type == "bool":
+        return "true" if constant.value else "false"
+    return float(constant.value) if constant.type == "f32" else int(constant.value)
+
+
+def devices():
+    """The Vulkan profiles, and a device with matrices of each size at each number of lanes."""
+    yield from (device for device in PROFILES.values() if device.backend == "vulkan")
+    for fewest, most in LANES:
+        for size in (8, 16):
+            yield replace(
+                PROFILES["amd_rdna3"],
+                name=f"{fewest} to {most} lanes with matrices of {size}",
+                min_subgroup_size=fewest,
+                subgroup_size=most,
+                matrix_sizes=(size,),
+            )
+
+
+def pipelines(op, dispatchers):
+    """Each different shader and set of constants, with a device that would build it."""
+    found = {}
+    for variant, requests in requests_of(op).items():
+        for dispatcher in dispatchers:
+            candidate = dispatcher.candidate(LIBRARY, variant)
+            calls = (r.bind(dispatcher.device) for r in requests if not candidate.unsupported)
+            choice = next(filter(None, (dispatcher.attempt(c, candidate, ()) for c in calls)), None)
+            for dispatch in choice.dispatches if choice else ():
+                key = (dispatch.step.key, dispatch.constants)
+                found.setdefault(key, (dispatch, dispatcher.device))
+    return found.values()
+
+
+@pytest.mark.needs("spirv-opt", "spirv-val")
+def test_every_variant_is_valid_with_each_devices_constants():
+    dispatchers = [Dispatcher(device, LIBRARY, []) for device in devices()]
+    problems, seen = [], set()
+    for op in COMPUTED:
+        for dispatch, device in pipelines(op, dispatchers):
+            step = dispatch.step
+            seen.add(step.key)
+            if said := problem(LIBRARY.shader(op, step, "spv").read_bytes(), dispatch.constants):
+                problems.append(f"{step.name} on {device.name}: {said}")
+    assert not problems, "\n".join(problems)
+    steps = [step for op in COMPUTED for variant in LIBRARY.variants(op) for step in variant.steps]
+    assert not [step.name for step in steps if step.key not in seen]
+
+
+@pytest.mark.needs("shaderc", "spirv-opt", "spirv-val")
+def test_an_array_that_vanishes_at_64_lanes_is_found():
+    code = shaderc.compile_glsl("""#version 450
+        layout(constant_id = 3) const uint lanes = 32u;
+        layout(binding = 0) buffer Data { float data[]; };
+        shared float loads[128u / (4u * lanes)];
+        void main() { data[0] = loads[gl_LocalInvocationIndex]; }""")
+    assert problem(code, [Constant(3, "u32", 32)]) is None
+    assert "OpTypeArray" in problem(code, [Constant(3, "u32", 64)])
