@@ -62,6 +62,7 @@ def variants(session: nox.Session) -> None:
     """Check every built-in variant, where `tests` checks a sample. Arguments go to pytest."""
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     arguments = ["--every-variant", "tests/device/templates/test_variants.py"]
+    arguments += ["tests/unit/templates/test_other_gpus.py"]
     env.run("pytest", "-n", "2", "--dist", "loadgroup", *arguments, *session.posargs)
 
 

@@ -19,7 +19,8 @@ def _direct_faults_1(e: r.Env) -> r.Shape:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -28,8 +29,9 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     D = e.D
     E = e.E
     count = e.B * k1 * k2 * (D + E)
+    t = workgroup[0]
     return r.Launch(
-        ((count + 255) // 256, 1, 1),
+        (-(-count // t), 1, 1),
         (D, E, e.c1, e.c2, count, e.heads_first, k1, k2, e.positions),
     )
 
@@ -53,7 +55,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='append_kv_direct_f32',
-        key=0x8A8A4EA705DCD908,
+        key=0x7A399644BDE3AF48,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
@@ -64,7 +66,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='append_kv_direct_f32',
-                key=0x8A8A4EA705DCD908,
+                key=0x7A399644BDE3AF48,
                 bindings=(
                     r.Binding(1, 'k', 'f32'),
                     r.Binding(2, 'v', 'f32'),
@@ -74,13 +76,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='append_kv_direct_f16',
-        key=0x6F85251EEFAD02CB,
+        key=0x258E049CDB6C1D40,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
@@ -92,7 +94,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='append_kv_direct_f16',
-                key=0x6F85251EEFAD02CB,
+                key=0x258E049CDB6C1D40,
                 bindings=(
                     r.Binding(1, 'k', 'f16'),
                     r.Binding(2, 'v', 'f16'),
@@ -102,7 +104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True,
             ),
         ),
     ),

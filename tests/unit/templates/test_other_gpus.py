@@ -7,6 +7,8 @@ import pytest
 from library_calls import COMPUTED, request, requests_of
 
 from shaderloom.codegen.compilers import shaderc
+from shaderloom.codegen.spirv.grammar import Opcode
+from shaderloom.codegen.spirv.module import decode
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.backends.protocol import Constant
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
@@ -121,33 +123,50 @@ def devices():
             )
 
 
-def pipelines(op, dispatchers):
+def pipelines(variant, requests, dispatchers):
     """Each different shader and set of constants, with a device that would build it."""
     found = {}
-    for variant, requests in requests_of(op).items():
-        for dispatcher in dispatchers:
-            candidate = dispatcher.candidate(LIBRARY, variant)
-            calls = (r.bind(dispatcher.device) for r in requests if not candidate.unsupported)
-            choice = next(filter(None, (dispatcher.attempt(c, candidate, ()) for c in calls)), None)
-            for dispatch in choice.dispatches if choice else ():
-                key = (dispatch.step.key, dispatch.constants)
-                found.setdefault(key, (dispatch, dispatcher.device))
-    return found.values()
+    for dispatcher in dispatchers:
+        candidate = dispatcher.candidate(LIBRARY, variant)
+        calls = (r.bind(dispatcher.device) for r in requests if not candidate.unsupported)
+        choice = next(filter(None, (dispatcher.attempt(c, candidate, ()) for c in calls)), None)
+        for dispatch in choice.dispatches if choice else ():
+            found.setdefault((dispatch.step, dispatch.constants), dispatcher.device)
+    return found
+
+
+def is_sized_by_constants(code):
+    """Whether a specialization constant sets the length of an array."""
+    constants = set()
+    for opcode, operands in decode(code):
+        if opcode in (Opcode.SPEC_CONSTANT, Opcode.SPEC_OP):
+            constants.add(operands[1])
+        elif opcode == Opcode.ARRAY and operands[2] in constants:
+            return True
+    return False
 
 
 @pytest.mark.needs("spirv-opt", "spirv-val")
-def test_every_variant_is_valid_with_each_devices_constants():
+def test_variants_are_valid_with_each_devices_constants(request):
+    """Without --every-variant, only those that use subgroups or whose types rest on constants."""
+    every = request.config.getoption("--every-variant")
     dispatchers = [Dispatcher(device, LIBRARY, []) for device in devices()]
-    problems, seen = [], set()
+    problems, validated = [], set()
     for op in COMPUTED:
-        for dispatch, device in pipelines(op, dispatchers):
-            step = dispatch.step
-            seen.add(step.key)
-            if said := problem(LIBRARY.shader(op, step, "spv").read_bytes(), dispatch.constants):
-                problems.append(f"{step.name} on {device.name}: {said}")
+        for variant, requests in requests_of(op).items():
+            code = {step: LIBRARY.shader(op, step, "spv").read_bytes() for step in variant.steps}
+            by_lanes = {*variant.requires} - {"f16"}
+            if not (every or by_lanes or any(map(is_sized_by_constants, code.values()))):
+                continue
+            found = pipelines(variant, requests, dispatchers)
+            assert {step for step, _ in found} == {*code}, f"no device can choose {variant.name}"
+            for (step, constants), device in found.items():
+                if (step.key, constants) not in validated:
+                    validated.add((step.key, constants))
+                    if said := problem(code[step], constants):
+                        problems.append(f"{step.name} on {device.name}: {said}")
     assert not problems, "\n".join(problems)
-    steps = [step for op in COMPUTED for variant in LIBRARY.variants(op) for step in variant.steps]
-    assert not [step.name for step in steps if step.key not in seen]
+    assert len(validated) > 300
 
 
 @pytest.mark.needs("shaderc", "spirv-opt", "spirv-val")
