@@ -18,8 +18,8 @@ Each op is a function in `sl.ops`. The [signatures](#signatures) follow the tabl
 `shaderloom list OP` prints an op's variants.
 
 A cell of the table has the dtypes for which the op has a kernel in that [layout](runtime.md), on
-both backends. A tensor in another layout is converted first. f16 needs a device with that feature.
-A view runs no kernel, and takes any dtype.
+both backends. A tensor in another layout is converted first. To compute in f16 needs a device with
+that feature. A view runs no kernel, and takes any dtype.
 """
 SIGNATURES = """
 ## Signatures
@@ -34,9 +34,11 @@ def dtypes(op: str, layout: str) -> list[str]:
     if generated.LIBRARY.op(op).view:
         return list(DTYPES) if layout == "row_major" else []
     found = {
-        variant.axes["dtype"]
+        dtype
         for variant in generated.LIBRARY.variants(op)
-        if variant.axes["layout"] == layout
+        for dtype in DTYPES
+        if variant.serves("dtype", dtype)
+        and variant.axes["layout"] == layout
         and set(variant.requires) <= {"f16"}
         and all(step.wgsl for step in variant.steps)
     }

@@ -97,8 +97,9 @@ class Device:
     ) -> "Tensor":
         """Copy an array to the device.
 
-        By default floats become f32, unless they are f16, and integers become i32. A value that
-        does not fit is an error. With `max_shape`, the tensor has room to be resized up to that.
+        By default floats become f32, unless they are f16 or bf16, and integers become i32. A value
+        that does not fit is an error. With `max_shape`, the tensor has room to be resized up to
+        that.
         """
         formats.check_choice("layout", layout, formats.LAYOUTS)
         array, dtype = formats.as_array(data, dtype)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from .bundles import BundledFile
 from .errors import Error
-from .formats import LAYOUTS, TEXTURES
+from .formats import LAYOUTS, TEXTURES, same_width
 from .formats import nchw as nchw
 
 __all__ = ["inf", "prod", "sqrt"]
@@ -129,6 +129,12 @@ class Variant:
     faults: tuple[str, ...] = ()
     # The dtype names for which it serves every dtype that is as wide as the one in `axes`.
     by_width: tuple[str, ...] = ()
+
+    def serves(self, name: str, dtype: str) -> bool:
+        """Whether one of the op's dtype names may stand for this dtype."""
+        own: str = self.axes.get(name, dtype)
+        return own == dtype or (name in self.by_width and same_width(own, dtype))
+
     heeds: InitVar[tuple[str, ...] | None] = None  # `reads`, as shaderloom 0.1 wrote it
 
     def __post_init__(self, heeds: tuple[str, ...] | None) -> None:

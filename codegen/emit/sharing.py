@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from shaderloom.codegen import model
 from shaderloom.codegen.model import Lets, Rule, Tree
+from shaderloom.runtime.formats import DTYPES
 
 from .terms import Term, Terms
 
@@ -162,8 +163,13 @@ class _Writer:
 
 def _score_groups(variants: Sequence[model.Variant]) -> tuple[model.ScoreGroup, ...]:
     competing: dict[tuple[object, ...], list[model.Variant]] = {}
+    by_width = {name for variant in variants for name in variant.by_width}
     for variant in variants:
-        key = (variant.extension, variant.layout, *variant.dtypes.items())
+        dtypes = [
+            (name, DTYPES[dtype].nbytes if name in by_width else dtype)
+            for name, dtype in variant.dtypes.items()
+        ]
+        key = (variant.extension, variant.layout, *dtypes)
         competing.setdefault(key, []).append(variant)
     groups = []
     for members in competing.values():

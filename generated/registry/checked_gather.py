@@ -13,6 +13,22 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.x[0:e.along] + e.indices + e.x[e.along + 1:]
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    scores[0] = 0.0
+    scores[1] = 0.0
+    scores[2] = 0.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[1] = 0.0
+    if 'f16' in e.device.features:
+        scores[0] = 0.0
+    return scores
+
+
 def _stream_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
@@ -73,6 +89,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _stream_faults_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='checked_gather_stream_f32',
@@ -100,6 +117,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _stream_faults_1),
         ),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='checked_gather_stream_f16',
@@ -126,6 +144,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _stream_faults_1),
         ),
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='checked_gather_stream_bool',
@@ -153,6 +172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _stream_faults_1),
         ),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='checked_gather_stream_i32',
@@ -180,6 +200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _stream_faults_1),
         ),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='checked_gather_stream_bf16',

@@ -18,8 +18,23 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 2
+    scores = [-r.inf] * 5
     inner = r.prod(e.first[e.along + 1:])
+    tensors = e.tensors
+    if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
+        scores[0] = 4.0
+        scores[3] = 4.0
+    if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
+        scores[1] = 1.0
+        scores[2] = 1.0
+        scores[4] = 1.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     tensors = e.tensors
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
         scores[0] = 4.0
@@ -28,10 +43,27 @@ def _scores_1(e: r.Env) -> list[float]:
     return scores
 
 
-def _scores_2(e: r.Env) -> list[float]:
+def _scores_3(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 4
+    inner = r.prod(e.first[e.along + 1:])
+    tensors = e.tensors
+    t = all([t_[e.axis] * inner % 4 == 0 for t_ in tensors])
+    t_1 = all([t_[e.axis] * inner % 1 == 0 for t_ in tensors])
+    if 'f16' in e.device.features:
+        if t:
+            scores[0] = 4.0
+        if t_1:
+            scores[1] = 1.0
+    if t:
+        scores[2] = 4.0
+    if t_1:
+        scores[3] = 1.0
+    return scores
+
+
+def _scores_4(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
-    rank = e.rank
-    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
         scores[0] = 4.0
@@ -290,7 +322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         score=_copy_score_1,
-        scores=_scores_1, place=0,
+        scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_4_each',
@@ -315,7 +347,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         score=_copy_score_2,
-        scores=_scores_1, place=1,
+        scores=_scores_3, place=1,
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_1_each',
@@ -389,6 +421,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         score=_copy_score_2,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='concat_copy_bool_row_major_1_each',
@@ -413,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         score=_copy_score_1,
-        scores=_scores_1, place=0,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_4_each',
@@ -438,7 +471,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         score=_copy_score_2,
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_1_each',
@@ -463,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         score=_copy_score_1,
-        scores=_scores_1, place=0,
+        scores=_scores_3, place=2,
         steps=(
             r.Step(
                 name='concat_copy_bf16_row_major_4_each',
@@ -488,7 +521,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         score=_copy_score_2,
-        scores=_scores_1, place=1,
+        scores=_scores_3, place=3,
         steps=(
             r.Step(
                 name='concat_copy_bf16_row_major_1_each',
@@ -513,7 +546,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         score=_copy_score_1,
-        scores=_scores_1, place=0,
+        scores=_scores_4, place=0,
         steps=(
             r.Step(
                 name='concat_copy_i8_row_major_4_each',
@@ -538,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         score=_copy_score_2,
-        scores=_scores_1, place=1,
+        scores=_scores_4, place=1,
         steps=(
             r.Step(
                 name='concat_copy_i8_row_major_1_each',

@@ -13,6 +13,22 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.x[0:e.along] + e.indices + e.x[e.along + 1:]
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    scores[0] = 0.0
+    scores[1] = 0.0
+    scores[2] = 0.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[1] = 0.0
+    if 'f16' in e.device.features:
+        scores[0] = 0.0
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
@@ -65,6 +81,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='gather_stream_f32',
@@ -87,6 +104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='gather_stream_f16',
@@ -108,6 +126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='gather_stream_bool',
@@ -130,6 +149,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='gather_stream_i32',
@@ -152,6 +172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='gather_stream_bf16',

@@ -22,9 +22,11 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 3
+    scores = [-r.inf] * 5
     t = r.prod(e.y)
     scores[0] = 0.0
+    scores[1] = 0.0
+    scores[2] = 0.0
     if t > 1:
         moves = e.moves
         if moves[-1] != 1:
@@ -36,10 +38,34 @@ def _scores_1(e: r.Env) -> list[float]:
             t_2 = columns if rows > columns else rows
             if rows % 4 == 0:
                 if columns % 4 == 0:
-                    scores[1] = float(4 if t_2 >= 16 else -1)
+                    scores[3] = float(4 if t_2 >= 16 else -1)
             if rows % 1 == 0:
                 if columns % 1 == 0:
-                    scores[2] = float(1 if t_2 >= 8 else -1)
+                    scores[4] = float(1 if t_2 >= 8 else -1)
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 4
+    scores[1] = 0.0
+    if 'f16' in e.device.features:
+        t = r.prod(e.y)
+        scores[0] = 0.0
+        if t > 1:
+            moves = e.moves
+            if moves[-1] != 1:
+                t_1 = r.span(e.depth)
+                extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
+                rows = extents[-1]
+                inner = max([i_ for i_ in t_1 if moves[i_] == 1])
+                columns = extents[inner]
+                t_2 = columns if rows > columns else rows
+                if rows % 4 == 0:
+                    if columns % 4 == 0:
+                        scores[2] = float(4 if t_2 >= 16 else -1)
+                if rows % 1 == 0:
+                    if columns % 1 == 0:
+                        scores[3] = float(1 if t_2 >= 8 else -1)
     return scores
 
 
@@ -237,7 +263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        scores=_scores_1, place=0,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='permute_strided_f16',
@@ -258,6 +284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='permute_strided_bool',
@@ -279,6 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='permute_strided_i32',
@@ -300,6 +328,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='permute_strided_bf16',
@@ -346,7 +375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='permute_tiled_f32_4',
@@ -373,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_6),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='permute_tiled_f32_1',
@@ -401,7 +430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='permute_tiled_f16_4',
@@ -429,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_6),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=2,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='permute_tiled_f16_1',

@@ -10,6 +10,22 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.shape
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    scores[0] = 0.0
+    scores[1] = 0.0
+    scores[2] = 0.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[1] = 0.0
+    if 'f16' in e.device.features:
+        scores[0] = 0.0
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -61,6 +77,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='refit_copy_f32_row_major',
@@ -81,6 +98,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='refit_copy_f16_row_major',
@@ -100,6 +118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='refit_copy_bool_row_major',
@@ -120,6 +139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='refit_copy_i32_row_major',
@@ -140,6 +160,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='refit_copy_bf16_row_major',

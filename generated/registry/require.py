@@ -38,63 +38,13 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='require_direct_f32',
-        key=0xD5EF48318E310C63,
-        kernel='direct',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        faults=('an element of `condition` is false',),
-        scratch=(
-            ('faults', 'i32', _direct_faults_1),
-        ),
-        steps=(
-            r.Step(
-                name='require_direct_f32',
-                key=0xD5EF48318E310C63,
-                bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'condition', 'bool'),
-                    r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'faults', 'i32', writable=True),
-                ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='require_direct_f16',
-        key=0x209C7C8B725DBE75,
-        kernel='direct',
-        axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('f16',),
-        faults=('an element of `condition` is false',),
-        scratch=(
-            ('faults', 'i32', _direct_faults_1),
-        ),
-        steps=(
-            r.Step(
-                name='require_direct_f16',
-                key=0x209C7C8B725DBE75,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'condition', 'bool'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'faults', 'i32', writable=True),
-                ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
-            ),
-        ),
-    ),
-    r.Variant(
         name='require_direct_i32',
         key=0x5E63F85C57A4A30B,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         faults=('an element of `condition` is false',),
+        by_width=('dtype',),
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
@@ -114,23 +64,50 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='require_direct_bool',
-        key=0xC834F1A14172F259,
+        name='require_direct_bf16',
+        key=0x4D186E48563EDD7F,
         kernel='direct',
-        axes={'dtype': 'bool', 'layout': 'row_major'},
+        axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         faults=('an element of `condition` is false',),
+        by_width=('dtype',),
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
         steps=(
             r.Step(
-                name='require_direct_bool',
-                key=0xC834F1A14172F259,
+                name='require_direct_bf16',
+                key=0x4D186E48563EDD7F,
                 bindings=(
-                    r.Binding(1, 'x', 'bool'),
+                    r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'condition', 'bool'),
-                    r.Binding(3, 'y', 'bool', writable=True),
+                    r.Binding(3, 'y', 'bf16', writable=True),
+                    r.Binding(4, 'faults', 'i32', writable=True),
+                ),
+                params='<4III8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='require_direct_i8',
+        key=0x7D689871B1ABB1A2,
+        kernel='direct',
+        axes={'dtype': 'i8', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('an element of `condition` is false',),
+        by_width=('dtype',),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
+        steps=(
+            r.Step(
+                name='require_direct_i8',
+                key=0x7D689871B1ABB1A2,
+                bindings=(
+                    r.Binding(1, 'x', 'i8'),
+                    r.Binding(2, 'condition', 'bool'),
+                    r.Binding(3, 'y', 'i8', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4III8x',

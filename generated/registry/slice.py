@@ -31,6 +31,22 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.sizes
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    scores[0] = 0.0
+    scores[1] = 0.0
+    scores[2] = 0.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[1] = 0.0
+    if 'f16' in e.device.features:
+        scores[0] = 0.0
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
@@ -109,6 +125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='strided',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='slice_strided_f32',
@@ -130,6 +147,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='slice_strided_f16',
@@ -150,6 +168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='strided',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='slice_strided_bool',
@@ -171,6 +190,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='slice_strided_i32',
@@ -192,6 +212,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='slice_strided_bf16',

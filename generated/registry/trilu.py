@@ -8,6 +8,22 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead + (e.H, e.W)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 3
+    scores[0] = 0.0
+    scores[1] = 0.0
+    scores[2] = 0.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[1] = 0.0
+    if 'f16' in e.device.features:
+        scores[0] = 0.0
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -56,6 +72,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='trilu_direct_f32',
@@ -76,6 +93,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='trilu_direct_f16',
@@ -95,6 +113,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='direct',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='trilu_direct_bool',
@@ -115,6 +134,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='trilu_direct_i32',
@@ -135,6 +155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='trilu_direct_bf16',

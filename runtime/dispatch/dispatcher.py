@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from shaderloom.runtime.backends.protocol import DeviceInfo, Extent
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import BUFFERS, LAYOUTS, Form, same_width
+from shaderloom.runtime.formats import BUFFERS, DTYPES, LAYOUTS, Form
 from shaderloom.runtime.registry_v1 import Library, Op, Variant
 
 from .calls import Binder, Call, Given
@@ -295,6 +295,12 @@ class Dispatcher:
             return Error(f"{call}: there is no variant {forced!r}. The nearest: {', '.join(close)}")
         if oversized := _oversized(call, self.device):
             return Error(f"{call}: {oversized}")
+        head = f"{call}: no variant applies on {self.device.name}."
+        for name, dtype in call.dtypes.items() if forced is None else ():
+            served = [d for d in DTYPES if any(c.variant.serves(name, d) for c in named)]
+            if dtype not in served:
+                cause = f"It has no kernel for {dtype}, as it is for {name} = {' or '.join(served)}"
+                return Error(f"{head} {cause}: convert with ops.cast")
         shown = [c for c in named if not _wrong_dtype(c.variant, call)] or named
         lines = [
             f"\n  {c.variant.name}: {self.refusal(call, c, forced) or _FAR}"
@@ -302,7 +308,7 @@ class Dispatcher:
         ]
         if len(shown) > _MOST_REASONS:
             lines.append(f"\n  ... and {len(shown) - _MOST_REASONS} more")
-        return Error(f"{call}: no variant applies on {self.device.name}.{''.join(lines)}")
+        return Error(head + "".join(lines))
 
 
 def matches(variant: Variant, forced: str | int) -> bool:
@@ -357,7 +363,6 @@ def _oversized(call: Call, device: DeviceInfo) -> str | None:
 
 def _wrong_dtype(variant: Variant, call: Call) -> str | None:
     for name, dtype in call.dtypes.items():
-        own = variant.axes.get(name, dtype)
-        if own != dtype and not (name in variant.by_width and same_width(own, dtype)):
-            return f"it is for {name} = {own}"
+        if not variant.serves(name, dtype):
+            return f"it is for {name} = {variant.axes[name]}"
     return None

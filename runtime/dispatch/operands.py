@@ -14,7 +14,7 @@ from .launches import Dispatch
 T = TypeVar("T")
 U = TypeVar("U")
 
-NUMBERS = (int, float, np.number, np.bool_)
+NUMBERS = (int, float, np.generic)
 
 
 def gather(

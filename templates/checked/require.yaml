@@ -14,6 +14,6 @@ kernels:
   direct:
     template: require.wgsl.j2
     axes:
-      dtype: [f32, f16, i32, bool]
+      dtype: all_widths
     workgroup: 128
     grid: ceil_div(max(x.size, condition.size), 128)

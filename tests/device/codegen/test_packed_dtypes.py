@@ -60,6 +60,7 @@ SPECS = {
           }
         }
         """,
+    "head.yaml": "{op: head, inputs: {x: N}, outputs: {y: N - 2}, view: x}",
     "bump.yaml": """
         op: bump
         inputs: {x: {shape: ..., update: true}}
@@ -109,9 +110,7 @@ def test_stores_to_one_word_from_different_threads_all_land(device, kernels, rng
 def test_updates_in_place_leave_the_neighbours_alone(device, kernels, rng):
     array = any_bits(rng, "u8", 1003)
     tensor = device.tensor(array, dtype="u8")
-    tensor.resize((1001,))
-    kernels.ops.bump(tensor)
-    tensor.resize((1003,))
+    kernels.ops.bump(kernels.ops.head(tensor))
     assert_same_bits(tensor, np.append(array[:1001] + np.uint8(1), array[1001:]))
 
     array = any_bits(rng, "bf16", 5, 9, 11)

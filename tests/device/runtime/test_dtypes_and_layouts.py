@@ -55,6 +55,16 @@ def test_resizing_keeps_the_elements(device, rng, dtype, layout):
     assert_same_bits(tensor, np.concatenate([array[:, :3], np.zeros((6, 3), array.dtype)]))
 
 
+@pytest.mark.parametrize("dtype", ["u8", "bf16"])
+def test_a_flat_resize_may_end_within_a_word(device, rng, dtype):
+    array = any_bits(rng, dtype, 11)
+    for length in (11, 70):  # in the same storage, and in new storage
+        tensor = device.tensor(array, dtype=dtype)
+        tensor.resize((5,))
+        tensor.resize((length,))
+        assert_same_bits(tensor, np.append(array[:5], np.zeros(length - 5, array.dtype)))
+
+
 @pytest.mark.parametrize("dtype", NEWER)
 def test_a_graph_takes_inputs_and_weights_through_resizes(device, rng, dtype):
     weight = any_bits(rng, dtype, 1, 5)

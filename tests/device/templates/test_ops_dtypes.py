@@ -93,3 +93,13 @@ def test_one_variant_moves_every_dtype_of_a_width(device, rng):
             assert_same_bits(moved, array.T)
     with pytest.raises(sl.Error, match="it is for dtype = i8"):
         ops.permute(device.tensor([1]), variant="*_strided_i8")
+
+
+def test_an_op_names_the_dtypes_that_it_takes(device):
+    with pytest.raises(sl.Error, match=r"for dtype = f32 or f16 or bf16: convert with ops\.cast"):
+        ops.exp(device.tensor([1], dtype="u8"))
+
+
+def test_a_bf16_scalar_is_an_operand(device):
+    total = ops.add(device.tensor([1.0], dtype="bf16"), ml_dtypes.bfloat16(0.5))
+    assert_same_bits(total, np.array([1.5], ml_dtypes.bfloat16))

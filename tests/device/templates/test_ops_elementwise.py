@@ -8,7 +8,7 @@ from shaderloom.templates.elementwise import reference
 
 INF, NAN = np.inf, np.nan
 SPECIAL = np.float32([0, -0.0, 1, -1, NAN, INF, -INF, 100, -100, 1000, -13.24, 1e30, -2, 3, 2.5])
-LAYOUTS = ["row_major", "channels_last", "texture_width", "texture_channels"]
+LAYOUTS = ["row_major", "channels_last", "texture_width", "texture_channels", "texture_2d"]
 
 
 def run(device, op, *arrays, **attrs):
@@ -124,3 +124,10 @@ def test_past_the_binding_size_is_never_zeros(device):
             run(device, "relu", ones)
     else:
         assert (run(device, "relu", ones) == 1).all()
+
+
+def test_clip_below_zero(device):
+    x = np.array([-3, -1.5, 0, 2], np.float32)
+    for low, high in ((-2, -1), (1, -1)):
+        found = sl.ops.clip(device.tensor(x), low=low, high=high).numpy()
+        np.testing.assert_array_equal(found, np.minimum(np.maximum(x, low), high))

@@ -20,7 +20,7 @@ def calls(variants, dtype, layout, dispatcher):
     """Valid calls with this dtype, from the spec's cases or else from the checker's search."""
     effort = replace(EFFORTS["quick"], cases=1)
     for subject in variants:
-        if (subject.variant.axes["dtype"], subject.variant.axes["layout"]) == (dtype, layout):
+        if subject.variant.serves("dtype", dtype) and subject.variant.axes["layout"] == layout:
             planner = Planner(subject, dispatcher, effort, 0)
             if not ruled_out(subject, dispatcher.device):
                 yield from (each.choice.call for each in planner.stated() or planner.plan())
@@ -39,5 +39,5 @@ def test_every_listed_combination_resolves(device):
             for dtype in cell.split():
                 call = next(calls(variants, dtype, layout, dispatcher), None)
                 assert call, f"{op} takes no call in {dtype} and {layout}"
-                axes = dispatcher.untuned(source.library, call, layout).variant.axes
-                assert (axes["dtype"], axes["layout"]) == (dtype, layout), call
+                chosen = dispatcher.untuned(source.library, call, layout).variant
+                assert chosen.serves("dtype", dtype) and chosen.axes["layout"] == layout, call
