@@ -10,7 +10,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 Array = npt.NDArray[Any]
 
 
-class _Writer:
+class Writer:
     """Collects nodes. An input that is not a name becomes an initializer."""
 
     def __init__(self, seed: int) -> None:
@@ -47,7 +47,7 @@ def resnet50(state: Mapping[str, Array] | None = None, *, width: int = 64) -> Mo
 
     `state` has weights under torchvision's names. Random ones keep activations near 1.
     """
-    node = _Writer(seed=0)
+    node = Writer(seed=0)
 
     def conv(x: str, name: str, norm: str, shape: tuple[int, int, int], stride: int = 1) -> str:
         outputs, inputs, size = shape
@@ -88,7 +88,7 @@ def minilm(*, layers: int = 6, heads: int = 12, words: int = 30522) -> ModelProt
     "input_ids", "attention_mask" and "token_type_ids" are int64 [batch, tokens], with up to 512
     tokens. The output is "last_hidden_state".
     """
-    node, width = _Writer(seed=0), 32 * heads
+    node, width = Writer(seed=0), 32 * heads
 
     def size(x: str, axis: int) -> str:
         return node("Unsqueeze", node("Gather", node("Shape", x), axis), [0])

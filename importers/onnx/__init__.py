@@ -1,11 +1,12 @@
 """ONNX import: read a model, tidy its nodes, and record each one in a graph.
 
 `table` says which ops there are, and the `ops_*` modules map them. `host` does shape arithmetic,
-and `fusions` finds what exporters decompose.
+`fusions` finds what exporters decompose, and `precision` decides which values are f16.
 """
 
 import os
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shaderloom.runtime.device import Device
@@ -26,14 +27,14 @@ def load_onnx(
     Args:
         model: A file, or an `onnx.ModelProto`, which is left as it is.
         device: Where the graph runs.
-        precision: "f32" keeps the model's own dtypes. "f16" stores its weights and activations
-            as f16, while its inputs and outputs keep theirs.
+        precision: "f32" keeps the model's own dtypes. "f16" runs its products, and the
+            activations between them, in f16. Values that need range or exactness stay f32, and
+            inputs and outputs keep their dtypes.
 
     Raises:
         Error: The file cannot be read, or the model has unsupported parts, which are all listed.
     """
-    if find_spec("onnx") is None:
-        raise Error("loading a model needs the onnx package\n  fix: pip install 'shaderloom[onnx]'")
+    _need_onnx()
     from .building import build
     from .files import open_model
     from .model import read
@@ -47,3 +48,16 @@ def load_onnx(
         graph.close()
         raise
     return graph
+
+
+def external_files(model: Path) -> set[Path]:
+    """The files that hold a model's external data."""
+    _need_onnx()
+    from .files import data_files
+
+    return data_files(model)
+
+
+def _need_onnx() -> None:
+    if find_spec("onnx") is None:
+        raise Error("loading a model needs the onnx package\n  fix: pip install 'shaderloom[onnx]'")

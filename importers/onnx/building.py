@@ -1,47 +1,64 @@
 """Recording a model in a graph, node by node, and listing all that stands in the way."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shaderloom.generated import ops
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import MAX_RANK, Array
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.runtime.graph.symbols import Symbol, symbols_in
 
-from . import fusions, host, ops_attention, ops_images, ops_math, ops_norms, ops_shapes, table
-from .model import Model, Node, Port, numpy_dtype
-from .terms import F16_MAX, INT64, STORED, Blocked, Context, Dtype, Term, cast
+from . import (
+    fusions,
+    host,
+    ops_attention,
+    ops_images,
+    ops_math,
+    ops_norms,
+    ops_shapes,
+    precision,
+    table,
+)
+from .files import Deferred, contents
+from .model import SHORT, Model, Node, Port, numpy_dtype
+from .terms import INT64, Blocked, Context, Dtype, Need, Term
 from .tidying import tidy
+from .uses import COMPARISONS, COUNTS, find_uses
 
 #: Importing these fills the table.
 _MAPPINGS = (ops_attention, ops_images, ops_math, ops_norms, ops_shapes)
-_TRUTHS = ("Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual")
-_COUNTS = ("ArgMax", "ArgMin", "Shape")
-_OVERFLOWS = "(int64 overflows)"
 _NAMED = 3  # how many nodes an error names for each fault
 # What NumPy or a mapping raises when a node's inputs and attributes contradict each other.
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def build(model: Model, graph: Graph, half: bool) -> None:
-    builder = _Builder(Context(graph, half))
+    builder = _Builder(Context(graph, None))
     for node in model.nodes:
         node.faults = list(table.faults(node))
         for fault in node.faults:
             builder.report(f"{node.op}: {fault}", node.label)
     model = tidy(model)
+    if half:
+        builder.context.uses = find_uses(model)
     for port in model.inputs:
         builder.add_input(port)
-    for name, array in model.constants.items():
-        builder.terms[name] = _known(builder.context, name, array)
+    readers = Counter(name for node in model.nodes for name in node.inputs)
+    readers.update(name for _, name in model.outputs)
     for node in model.nodes:
+        builder.add_constants(node.inputs, model.constants)
         builder.add_node(node)
+        readers.subtract(node.inputs)
+        for name in node.inputs:
+            if name and not readers[name]:
+                builder.terms[name].release()
+    builder.add_constants([name for _, name in model.outputs], model.constants)
+    builder.context.floats = None
     for port, name in model.outputs:
         builder.add_output(port, name)
     if builder.faults:
@@ -74,24 +91,32 @@ class _Builder:
                 raise Error("it must be a tensor with a declared dtype and rank")
             if len(port.shape) > MAX_RANK:
                 raise Error(f"rank {len(port.shape)} is not supported, only up to {MAX_RANK}")
-            stored = self.context.stored(port.dtype)
-            value = self._graph.input(port.name, port.shape, STORED[port.dtype.name])
+            value = self._graph.input(port.name, port.shape, self.context.stored(port.dtype))
         except Error as error:
             term.fault = self.report(f"input: {error}", port.name)
             return
-        term.device, term.fed = cast(value, stored), True
+        term.device, term.fed = value, True
+        precision.apply_uses(term)
         term.host = whole = self._graph.host(_as_fed, value, port.dtype.str)
         if len(port.shape) < 2 and not symbols_in(value.shape):
             term.host = host.split(term, whole, value.shape)
 
+    def add_constants(
+        self, names: Sequence[str], constants: Mapping[str, Array | Deferred]
+    ) -> None:
+        for name in names:
+            if name in constants and name not in self.terms:
+                self.terms[name] = _known(self.context, name, contents(constants[name]))
+
     def add_node(self, node: Node) -> None:
         for name in node.inputs:
             if name and name not in self.terms:
-                fault = self.report(f"{node.op}: no earlier node computes `{name}`", node.label)
+                fault = self.report(f"{node.op}: no node computes `{name}`", node.label)
                 self.terms[name] = Term(self.context, name, INT64, fault=fault)
         inputs = [self.terms[name] if name else None for name in node.inputs]
-        self.context.label = node.label
-        first = Term(self.context, "", INT64, op=node.op, node=node, inputs=inputs)
+        first = Term(
+            self.context, next(iter(node.outputs), ""), INT64, op=node.op, node=node, inputs=inputs
+        )
         try:
             results = self._map(node, first)
         except (Blocked, Error, *_MALFORMED) as error:
@@ -113,28 +138,34 @@ class _Builder:
             if each.fault and each.host is None:
                 raise Blocked(*each.fault)
         term.dtype = _dtype(node, given)
-        if node.op == "Cast" and _changes_nothing(given[0], term.dtype):
-            return given
+        if node.op == "Cast" and given[0].dtype == term.dtype and given[0].constant is None:
+            return [given[0]]
         term.fed = any(each.fed for each in given)
         term.host = host.evaluate(node, term.inputs, term.dtype)
-        term.clamped = any(each.clamped for each in given) and node.op not in fusions.UNMASKING
         if isinstance(term.host, np.ndarray) and not term.fed and not _spread(term.host):
-            term.clamped = _clamps(self.context, term.host)
+            if term.constant is None:
+                term.need = Need.EXACT  # it follows from shapes
+            else:
+                term.op, term.inputs = "", ()  # no pattern looks behind a constant
             return [term]
-        attrs = node.attrs | ({"node": node} if "node" in table.keywords(node.op) else {})
-        results = fusions.fuse(term) or table.MAPPINGS[node.op](*term.inputs, **attrs)
+        results: Any = fusions.fuse(term)
+        if results is None:
+            precision.assign(term, node.op, term.inputs)
+            attrs = node.attrs | ({"node": node} if "node" in table.keywords(node.op) else {})
+            results = table.MAPPINGS[node.op](*term.inputs, **attrs)
         results = results if isinstance(results, list) else [results]
         if len(results) < len(node.outputs):
             raise Error(f"only {len(results)} of its {len(node.outputs)} outputs can be computed")
         if isinstance(results[0], Term):
-            return results
-        terms = [replace(term, device=value) for value in results]
+            return list(results)
+        terms = [
+            replace(term, name=name, device=value)
+            for name, value in zip(node.outputs, results, strict=False)
+        ]
         if isinstance(term.host, Symbol) and not term.fed and term.dtype == INT64:
             # Indices that follow from shapes alone are uploaded once for each resize.
             shape = None if results[0].rank is None else results[0].shape
             terms[0].device = self.context.upload(term.host, INT64, shape)
-        elif term.clamped and node.op in ("Add", "Sub", "Mul") and results[0].dtype == "f16":
-            terms[0].device = ops.clip(results[0], low=-F16_MAX, high=F16_MAX)
         return terms
 
     def add_output(self, port: Port, name: str) -> None:
@@ -142,11 +173,11 @@ class _Builder:
             if name not in self.terms:
                 raise Error("no node computes it")
             term = self.terms[name]
-            dtype, value = port.dtype or term.dtype, term.value
-            self.context.stored(dtype)
-            if value.dtype[0] != STORED[dtype.name][0]:
+            dtype = port.dtype or term.dtype
+            stored = self.context.stored(dtype)
+            if not term.fault and dtype.kind != term.dtype.kind:
                 raise Error(f"it is declared as {dtype}, but is {term.dtype}")
-            self._graph.output(port.name, cast(value, STORED[dtype.name]))
+            self._graph.output(port.name, term.stored_as(stored))
         except (Blocked, Error) as error:
             self.report(*_fault(error, "output", port.name))
             return
@@ -154,22 +185,12 @@ class _Builder:
             self._widened.append(port.name)
 
     def finish(self) -> None:
-        """Have each run widen its int64 outputs, and fail if one of its int64 results wrapped."""
-        graph, overflows = self._graph, self.context.overflows
-        nodes = graph._open().outline(graph.outputs).nodes if overflows else ()
-        checks = [overflows[v] for node in nodes for v in node.outputs if v in overflows]
-        if checks:
-            flags = [ops.reshape(ops.max(cast(where, "i32")), [1]) for where, _ in checks]
-            graph._private[_OVERFLOWS] = ops.concat(flags) if len(flags) > 1 else flags[0]
-        if checks or self._widened:
-            graph._finish = partial(_finish, self._widened, [label for _, label in checks])
+        """Have each run give its int64 outputs as int64."""
+        if self._widened:
+            self._graph._finish = partial(_widen, self._widened)
 
 
-def _finish(widened: Sequence[str], checked: Sequence[str], results: dict[str, Any]) -> None:
-    if checked:
-        for label, flag in zip(checked, np.asarray(results.pop(_OVERFLOWS)), strict=True):
-            if flag > 0:
-                raise Error(f"an int64 result of node `{label}` does not fit in the device's i32")
+def _widen(widened: Sequence[str], results: dict[str, Any]) -> None:
     for name in widened:
         if isinstance(results[name], np.ndarray):
             results[name] = results[name].astype(INT64)
@@ -183,33 +204,22 @@ def _fault(error: Exception, what: str, place: str) -> tuple[str, str]:
 
 
 def _known(context: Context, name: str, array: Array) -> Term:
-    term = Term(context, name, array.dtype, array, clamped=_clamps(context, array))
+    term = Term(context, name, array.dtype, array)
     if array.dtype.kind not in "biuf":
         term.host, term.fault = None, (f"weight: {array.dtype} tensors are not supported", name)
     return term
 
 
-def _clamps(context: Context, array: Array) -> bool:
-    if not context.half or array.dtype != np.float32 or not array.size:
-        return False
-    return bool(max(-array.min(), array.max()) > F16_MAX)
-
-
 def _spread(array: Array) -> bool:
     """Whether it is a large broadcast, which a shader is to fill."""
-    return array.size > host.SHORT and 0 in array.strides and not array.flags.forc
-
-
-def _changes_nothing(x: Term, dtype: Dtype) -> bool:
-    halved = x.context.half and x.host is None and {x.dtype.name, dtype.name} <= set(STORED)
-    return x.dtype == dtype or (halved and x.dtype.kind == dtype.kind == "f")
+    return array.size > SHORT and 0 in array.strides and not array.flags.forc
 
 
 def _dtype(node: Node, inputs: Sequence[Term]) -> Dtype:
     """The ONNX dtype of a node's first output."""
-    if node.op in _TRUTHS:
+    if node.op in COMPARISONS:
         return np.dtype(np.bool_)
-    if node.op in _COUNTS:
+    if node.op in COUNTS:
         return INT64
     if node.op == "Cast":
         return np.dtype(numpy_dtype(node.attrs["to"]))

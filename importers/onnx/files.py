@@ -1,22 +1,36 @@
 """Opening a model and its external data, with the cause if that fails."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import numpy_helper
+from google.protobuf.message import DecodeError, Message
+from onnx import helper, numpy_helper
 
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Array
 
 _LFS = b"version https://git-lfs"
 _LFS_CAUSE = "a Git LFS pointer, not the data\n  fix: run `git lfs pull`, or download the file"
+_MAPPED_BYTES = 1 << 20  # a larger external tensor is mapped, and goes from there to the device
 
 ReadTensor = Callable[[onnx.TensorProto], Array]
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A weight that is read only when a node needs it, so that the host never holds them all."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], Array]
+
+
+def contents(constant: Array | Deferred) -> Array:
+    return constant.read() if isinstance(constant, Deferred) else constant
 
 
 def open_model(model: object) -> tuple[onnx.ModelProto, str, ReadTensor]:
@@ -52,20 +66,39 @@ def _parse(path: Path) -> onnx.ModelProto:
     return model
 
 
+def data_files(path: Path) -> set[Path]:
+    """The files that hold a model's external data."""
+    entries = (entry for tensor in _tensors(_parse(path)) for entry in tensor.external_data)
+    return {path.parent / entry.value for entry in entries if entry.key == "location"}
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from _tensors(child)
+
+
 def _tensor(label: str, folder: Path | None, tensor: onnx.TensorProto) -> Array:
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             data = _external(label, folder, tensor)
+            dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+            if dtype.kind in "biuf":
+                return data.view(dtype).reshape(tuple(tensor.dims))
             tensor = onnx.TensorProto(
-                name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+                name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data)
             )
         return np.asarray(numpy_helper.to_array(tensor))
     except (ValueError, TypeError, KeyError) as error:
         raise Error(f"{label}: the tensor `{tensor.name}` is damaged: {error}") from None
 
 
-def _external(label: str, folder: Path | None, tensor: onnx.TensorProto) -> bytes:
-    """onnx's own loader refuses links, which is what a model hub's cache is made of."""
+def _external(label: str, folder: Path | None, tensor: onnx.TensorProto) -> Array:
+    """Its bytes. onnx's own loader refuses links, which is what a model hub's cache is made of."""
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = Path(fields["location"])
     where = f"{label}: the data of `{tensor.name}` is in {(folder or Path()) / location}"
@@ -82,8 +115,10 @@ def _external(label: str, folder: Path | None, tensor: onnx.TensorProto) -> byte
             end = offset + int(fields["length"]) if "length" in fields else max(size, offset)
             if end > size:
                 raise Error(f"{where}, which is cut short: it has {size} bytes and needs {end}")
+            if end - offset > _MAPPED_BYTES:
+                return np.asarray(np.memmap(file, np.uint8, "r", offset, end - offset))
             file.seek(offset)
-            return file.read(end - offset)
+            return np.frombuffer(file.read(end - offset), np.uint8)
     except OSError as error:
         fix = "put the model's data files beside it"
         raise Error(f"{where}, which cannot be read: {error.strerror}\n  fix: {fix}") from None

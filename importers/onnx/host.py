@@ -15,11 +15,11 @@ import numpy as np
 from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.symbols import Symbol, natural, symbols_in
 
-from .model import Node
+from .model import SHORT, Node
 from .terms import INT64, Dtype, Term
 
-#: The most elements that count as shape arithmetic, and the most for constants that it reads.
-SHORT, _TABLE = 64, 1 << 16
+#: The most elements of a constant that shape arithmetic reads.
+_TABLE = 1 << 16
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -78,6 +78,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
+    "Log": np.log,
     "Max": lambda *all_: reduce(np.maximum, all_),
     "Min": lambda *all_: reduce(np.minimum, all_),
     "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b),
@@ -129,7 +130,9 @@ def evaluate(node: Node, inputs: Sequence[Term | None], dtype: Dtype) -> Array |
     attrs, graph = tuple(node.attrs.items()), terms[0].context.graph
     arrays = [term.host for term in terms if isinstance(term.host, np.ndarray)]
     if any(term.constant is None for term in terms):
-        if any(array.size > _TABLE for array in arrays):
+        # A symbol keeps its constants on the host, and arithmetic with a weight sets no shape.
+        weighs = node.op in _ELEMENTWISE and dtype.kind == "f" and any(t.fed for t in terms)
+        if any(array.size > (SHORT if weighs else _TABLE) for array in arrays):
             return None
         if len(arrays) == len(terms) and all(array.size <= SHORT for array in arrays):
             itemized = _itemized(node, inputs, arrays, dtype)

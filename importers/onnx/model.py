@@ -1,6 +1,8 @@
 """A model as plain Python: nodes that are checked against their schemas, and NumPy constants."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from onnx import defs, helper, inliner
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Array
 
-from .files import ReadTensor
+from .files import Deferred, ReadTensor
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29
+#: A constant of up to this many elements may be a shape or a setting, and stays on the host.
+SHORT = 64
 _STANDARD = ("", "ai.onnx")
 #: Attributes that later opsets made the second input.
 _MOVED = {"Split": "split", "Squeeze": "axes", "Unsqueeze": "axes"} | {
@@ -45,7 +49,7 @@ class Model:
     label: str
     inputs: list[Port]
     outputs: list[tuple[Port, str]]  # each with the name of the tensor that it gives
-    constants: dict[str, Array]
+    constants: dict[str, Array | Deferred]
     nodes: list[Node]
 
 
@@ -59,7 +63,7 @@ def read(proto: onnx.ModelProto, label: str, tensor: ReadTensor) -> Model:
     opset = max(
         (each.version for each in proto.opset_import if each.domain in _STANDARD), default=0
     )
-    constants = {each.name: tensor(each) for each in graph.initializer}
+    constants = {each.name: _initializer(each, tensor) for each in graph.initializer}
     constants |= {each.values.name: _dense(each, tensor) for each in graph.sparse_initializer}
     nodes = []
     for each in graph.node:
@@ -78,6 +82,12 @@ def read(proto: onnx.ModelProto, label: str, tensor: ReadTensor) -> Model:
 def numpy_dtype(code: int) -> np.dtype[Any] | None:
     known = code in helper.get_all_tensor_dtypes()
     return np.dtype(helper.tensor_dtype_to_np_dtype(code)) if known else None
+
+
+def _initializer(proto: onnx.TensorProto, tensor: ReadTensor) -> Array | Deferred:
+    if prod(proto.dims) <= SHORT:
+        return tensor(proto)
+    return Deferred(tuple(proto.dims), partial(tensor, proto))
 
 
 def _port(info: onnx.ValueInfoProto) -> Port:
@@ -158,7 +168,7 @@ def _dense(sparse: onnx.SparseTensorProto, tensor: ReadTensor) -> Array:
     return dense
 
 
-def _hoist(node: Node, constants: dict[str, Array]) -> None:
+def _hoist(node: Node, constants: dict[str, Array | Deferred]) -> None:
     """Make a Constant node an initializer."""
     if len(node.attrs) != 1 or "string" in (name := next(iter(node.attrs))):
         node.faults.append("it must hold one tensor of numbers")

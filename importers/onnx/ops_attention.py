@@ -1,6 +1,6 @@
 """Attention and rotary embedding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 from typing import Any, Literal
@@ -8,20 +8,41 @@ from typing import Any, Literal
 from shaderloom.generated import ops
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
+from shaderloom.runtime.graph.symbols import Symbol
 
 from .model import Node
 from .table import Flag, Precision, maps
-from .terms import Context, Term, cast, value_of
+from .terms import Context, Term, cast, expand, value_of
 
 SWAP = (0, 2, 1, 3)  # between [B, H, T, D] and [B, T, H, D]
 
 
-def attend(context: Context, q: Value, k: Value, v: Value, **settings: Any) -> Value:
-    """Attention on [B, H, T, D], which runs on [B, T, H, D] where that saves permutes."""
-    if sum(x in context.permuted and context.undoes(x, SWAP) for x in (q, k, v)) < 2:
-        return ops.attention(q, k, v, **settings)
-    q, k, v = (context.permute(x, SWAP) for x in (q, k, v))
-    return context.permute(ops.attention(q, k, v, heads_first=False, **settings), SWAP)
+def attend(
+    context: Context, q: Value, k: Value, v: Value, sizes: Sequence[Any] = (), **settings: Any
+) -> Value:
+    """Attention on [B, H, T, D], which runs on [B, T, H, D] where that saves permutes.
+
+    `sizes` is the [B, H, T] that the operands broadcast to, if not their own.
+    """
+    heads_first = sum(x in context.permuted and context.undoes(x, SWAP) for x in (q, k, v)) < 2
+    order = range(4) if heads_first else SWAP
+    sizes = [*sizes, 1] if sizes else [1] * 4
+    q = _broadcast(context.permute(q, order), [sizes[axis] for axis in order])
+    sizes[2] = 1
+    k, v = (_broadcast(context.permute(x, order), [sizes[a] for a in order]) for x in (k, v))
+    return context.permute(ops.attention(q, k, v, heads_first=heads_first, **settings), order)
+
+
+def _broadcast(x: Value, sizes: Sequence[Any]) -> Value:
+    """`x` with those of its dynamic sizes that turn out to be 1 grown to `sizes`, at a resize."""
+    pairs = zip(x.shape, sizes, strict=True)
+    grown = [size if isinstance(own, Symbol) and size is not own else 1 for own, size in pairs]
+    return x if all(size == 1 for size in grown) else expand(x, grown, 4)
+
+
+def additive(context: Context, mask: Value, q: Value) -> Value:
+    """A mask in a dtype that the op reads: that of `q`, or f32."""
+    return mask if mask.dtype == q.dtype else context.cast(mask, "f32")
 
 
 def _heads(x: Term, count: int | None, name: str) -> Value:
@@ -73,12 +94,12 @@ def _attention(
         raise Error("`past_key` and `past_value` go together, and without `nonpad_kv_seqlen`")
     elif lengths:
         settings |= {"position": lengths.value, "offset": -q.shape[2]}
-    if mask and mask.value.dtype == "bool":
+    if mask and mask.dtype.kind == "b":
         settings["keep"] = mask.value
-    added = cast(mask.value, q.dtype) if mask and "keep" not in settings else None
+    added = additive(context, mask.unrounded, q) if mask and "keep" not in settings else None
     if scale == 0:  # which the op takes for its default
         q = ops.mul(q, 0.0)
-    scoring = {"mask": added, "scale": scale or 0.0, "softcap": softcap}
+    scoring: dict[str, Any] = {"mask": added, "scale": scale or 0.0, "softcap": softcap}
     y = attend(context, q, k, cast(v, q.dtype), **settings, **scoring)
     results = [_as_given(query, y), k, v]
     if len(node.outputs) > 3:
@@ -112,7 +133,7 @@ def _scores(
             scores = ops.add(scores, cast(mask, "f32"))
         visible = ops.greater(weigh(ops.mul(q, 0.0), k, identity), 0.0)
         scores = ops.where(visible, scores, -inf)
-    return cast(scores, q.dtype)
+    return scores if context.uses else cast(scores, q.dtype)
 
 
 def _past(mask: Value, pads: list[Any]) -> Value:

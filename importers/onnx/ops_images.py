@@ -260,7 +260,7 @@ def _resize(
     box = (roi.listed if roi and crops else []) or [0.0] * count + [1.0] * count
     # For each axis that may change: its size, its scale, and where its box starts and ends.
     rows = zip(new or [0] * count, ratios or [0.0] * count, box[:count], box[count:], strict=True)
-    moves = {
+    moves: dict[int, tuple[Any, ...]] = {
         axis: row
         for axis, row in sorted(zip(chosen, rows, strict=True))
         if row[0] not in (0, x.shape[axis]) or row[1] not in (0, 1) or row[2:] != (0, 1)
@@ -277,16 +277,25 @@ def _resize(
         antialias=bool(antialias),
         fill=extrapolation_value,
     )
+    if not new:
+        for axis, (_, *rest) in moves.items():
+            moves[axis] = (context.graph.host(_scaled_size, x.shape[axis], rest[0]), *rest)
     y, pending = x.value, list(moves)
     while pending:
         pending, pair = pending[:-2], pending[-2:]
         order = [axis for axis in range(x.rank) if axis not in pair] + pair
         y = context.permute(y, order)
-        alone = [(1, 0.0, 0.0, 1.0)] * (len(pair) == 1)
-        size, scale, starts, ends = zip(*alone, *(moves[axis] for axis in pair), strict=True)
+        alone = len(pair) == 1
+        down: tuple[Any, ...] = (1, 0.0, 0.0, 1.0) if alone else moves[pair[0]]
+        size, scale, starts, ends = zip(down, moves[pair[-1]], strict=True)
         y = op(ops.unsqueeze(y, [-2]) if alone else y, size=size, scale=scale, roi=starts + ends)
         y = context.permute(ops.squeeze(y, axes=[-2]) if alone else y, np.argsort(order).tolist())
     return y
+
+
+def _scaled_size(size: int, scale: float) -> int:
+    """The product is rounded to f32 first, as ONNX Runtime does, so that 640 by 0.35 is 224."""
+    return int(np.float32(size) * np.float32(scale))
 
 
 def _keep_aspect(old: Ints, new: Ints, policy: str) -> list[float]:

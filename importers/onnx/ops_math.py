@@ -8,16 +8,17 @@ from typing import Any, Literal
 import numpy as np
 
 from shaderloom.generated import ops
+from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import symbols_in
 
 from .model import Node, numpy_dtype
 from .table import Flag, maps
-from .terms import INT64, Term, cast, last_two_swapped, ranked
+from .terms import INT64, Dtype, Term, cast, last_two_swapped, ranked
 
-Op = Callable[..., Value]
+Function = Callable[..., Value]
 
-_PLAIN: dict[str, Op] = {
+_PLAIN: dict[str, Function] = {
     "And": ops.logical_and,
     "Ceil": ops.ceil,
     "Cos": ops.cos,
@@ -45,23 +46,27 @@ _PLAIN: dict[str, Op] = {
     "Tanh": ops.tanh,
     "Where": ops.where,
 }
-#: These can take an integer past 32 bits.
-_GROWING: dict[str, Op] = {
-    "Abs": ops.abs,
-    "Add": ops.add,
-    "Div": ops.div,
-    "Mul": ops.mul,
-    "Neg": ops.neg,
-    "Sub": ops.sub,
+#: These can take an integer past 32 bits. The second of each pair then reports a fault.
+_GROWING: dict[str, tuple[Function, Function]] = {
+    "Abs": (ops.abs, ops.checked_abs),
+    "Add": (ops.add, ops.checked_add),
+    "Mul": (ops.mul, ops.checked_mul),
+    "Neg": (ops.neg, ops.checked_neg),
+    "Sub": (ops.sub, ops.checked_sub),
 }
-_REDUCTIONS: dict[str, Op] = {
+_REDUCTIONS: dict[str, Function] = {
     "ReduceMax": ops.max,
     "ReduceMean": ops.mean,
     "ReduceMin": ops.min,
     "ReduceProd": ops.prod,
     "ReduceSum": ops.sum,
 }
+_CHECKED_REDUCTIONS: dict[str, Function] = {
+    "ReduceProd": ops.checked_prod,
+    "ReduceSum": ops.checked_sum,
+}
 _EXACT_IN_F32 = 2**24
+_NO_BOUND = 3.4e38  # from here on, `clip` takes a bound for none
 
 
 @maps(*_PLAIN)
@@ -71,34 +76,40 @@ def _plain(*inputs: Term, node: Node) -> Value:
 
 @maps(*_GROWING)
 def _growing(*inputs: Term, node: Node) -> Value:
-    x = inputs[0]
-    return x.context.checked(x.dtype, _GROWING[node.op], *(term.value for term in inputs))
+    plain, checked = _GROWING[node.op]
+    return (checked if inputs[0].dtype == INT64 else plain)(*(term.value for term in inputs))
+
+
+@maps("Div")
+def _div(a: Term, b: Term) -> Value:
+    return (ops.checked_div if a.dtype.kind == "i" else ops.div)(a.value, b.value)
 
 
 @maps("Mod")
 def _mod(a: Term, b: Term, *, fmod: Flag = 0) -> Value:
+    if a.dtype.kind == "i":
+        return (ops.checked_fmod if fmod else ops.checked_mod)(a.value, b.value)
     return (ops.fmod if fmod else ops.mod)(a.value, b.value)
 
 
 @maps("Pow")
 def _pow(a: Term, b: Term) -> Value:
     base, power = a.value, b.value
+    whole_pow = ops.checked_pow if a.dtype == INT64 else ops.pow
     if base.dtype == power.dtype:
-        return a.context.checked(a.dtype, ops.pow, base, power)
-    power = cast(power, "f32")
+        return whole_pow(base, power)
+    power = cast(b.unrounded, "f32")
     rough = ops.pow(cast(base, "f32"), power)
     if a.dtype.kind == "f":
         return cast(rough, base.dtype)
-    # Truncating a power that came out as 7.9999 would give 7.
-    exact = ops.pow(base, cast(power, "i32"))
-    result = ops.where(ops.equal(power, ops.floor(power)), exact, cast(rough, "i32"))
-    if a.dtype == INT64:
-        a.context.overflows[result] = _past_i32(rough), a.context.label
-    return result
+    # Past 2**24, only integer arithmetic gives a whole power exactly.
+    whole = ops.equal(power, ops.floor(power))
+    exact = whole_pow(base, cast(ops.where(whole, power, 0.0), "i32"))
+    return ops.where(whole, exact, _truncate(ops.where(whole, 0.0, rough), a.dtype))
 
 
-def _past_i32(x: Value) -> Value:
-    return ops.logical_or(ops.greater_equal(x, 2.0**31), ops.less(x, -(2.0**31)))
+def _truncate(x: Value, dtype: Dtype) -> Value:
+    return ops.checked_cast(x) if dtype == INT64 and x.dtype == "f32" else cast(x, "i32")
 
 
 @maps("Cast")
@@ -110,10 +121,10 @@ def _cast(
     round_mode: Literal["up", "down", "nearest"] = "up",
 ) -> Value:
     dtype = np.dtype(numpy_dtype(to))
-    result = cast(x.value, x.context.stored(dtype))
-    if dtype == INT64 and x.value.dtype == "f32":
-        x.context.overflows[result] = _past_i32(x.value), x.context.label
-    return result
+    stored = x.context.stored(dtype)
+    if dtype.kind == "i":
+        return _truncate(x.unrounded, dtype)
+    return x.context.cast(x.unrounded, stored)
 
 
 @maps("LeakyRelu")
@@ -141,9 +152,7 @@ def as_attr(term: Term) -> float | None:
 @maps("Clip")
 def _clip(x: Term, low: Term | None = None, high: Term | None = None) -> Value:
     bounds = {name: as_attr(term) for name, term in (("low", low), ("high", high)) if term}
-    # In f16 a tiny bound, which keeps a divisor from zero, has to be raised as constants are.
-    tiny = x.value.dtype == "f16" and any(n and abs(n) < 1e-7 for n in bounds.values())
-    if None not in bounds.values() and not tiny:
+    if all(bound is not None and abs(bound) < _NO_BOUND for bound in bounds.values()):
         return ops.clip(x.value, **bounds)  # type: ignore[arg-type]
     result = ops.maximum(x.value, low.value) if low else x.value
     return ops.minimum(result, high.value) if high else result
@@ -163,7 +172,8 @@ def _matmul(a: Term, b: Term) -> Value:
     row, column = a.value.rank == 1, b.value.rank == 1
     left = ops.unsqueeze(a.value, [0]) if row else a.value
     result = product(a, left, ops.unsqueeze(b.value, [1]) if column else b.value)
-    return ops.squeeze(result, axes=[-2] * row + [-1] * column) if row or column else result
+    added = [axis for axis, vector in ((-2, row), (-1, column)) if vector]
+    return ops.squeeze(result, axes=added) if added else result
 
 
 @maps("Gemm")
@@ -207,17 +217,27 @@ def _reduce(
     if value.dtype == "bool":
         result = ops.greater(op(cast(value, "i32")), 0)
     elif value.dtype == "i32" and node.op == "ReduceMean":
-        total = context.checked(INT64, partial(ops.sum, **op.keywords), value)
-        result = ops.div(total, context.graph.host(_count, x.shape, chosen))
-    elif node.op in ("ReduceMax", "ReduceMin") and not symbols_in(x.shape) and all(x.shape):
-        result = op(value)  # only the extreme of nothing is past 32 bits
+        total = ops.checked_sum(value, **op.keywords)
+        result = ops.checked_div(total, context.graph.host(_count, x.shape, chosen))
+    elif x.dtype != INT64:
+        result = op(value)
+    elif node.op in _CHECKED_REDUCTIONS:
+        result = _CHECKED_REDUCTIONS[node.op](value, **op.keywords)
     else:
-        result = context.checked(x.dtype, op, value)
+        result = op(value)
+        if symbols_in(x.shape) or not all(x.shape):
+            result = ops.add(result, context.graph.host(_zero_unless_empty, x.shape, chosen))
     return ranked(result, rank if keepdims or rank is None else rank - (len(chosen) or rank))
 
 
 def _count(shape: Sequence[int], axes: Sequence[int]) -> int:
     return prod([shape[axis] for axis in axes] or shape)
+
+
+def _zero_unless_empty(shape: Sequence[int], axes: Sequence[int]) -> int:
+    if not _count(shape, axes):
+        raise Error("the int64 maximum or minimum of no values does not fit in the device's i32")
+    return 0
 
 
 @maps("ArgMax", "ArgMin")
@@ -232,5 +252,6 @@ def _arg(
 
 @maps("CumSum")
 def _cumsum(x: Term, axis: Term, *, exclusive: Flag = 0, reverse: Flag = 0) -> Value:
-    op = partial(ops.cumsum, axis=axis.item, exclusive=bool(exclusive), reverse=bool(reverse))
-    return ranked(x.context.checked(x.dtype, op, x.value), x.value.rank)
+    op = ops.checked_cumsum if x.dtype == INT64 else ops.cumsum
+    result = op(x.value, axis=axis.item, exclusive=bool(exclusive), reverse=bool(reverse))
+    return ranked(result, x.known_rank)

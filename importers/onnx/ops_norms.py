@@ -1,7 +1,6 @@
 """Softmax and the norms."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from math import prod
 
 from shaderloom.generated import ops
@@ -10,7 +9,7 @@ from shaderloom.runtime.graph.nodes import Value
 
 from .model import Node
 from .table import Flag, Precision, maps
-from .terms import Context, Term, cast
+from .terms import Context, Norm, Term, cast
 
 
 @maps("Softmax", "LogSoftmax")
@@ -25,32 +24,38 @@ def _softmax(x: Term, *, axis: int | None = None, node: Node) -> Value:
     return ops.reshape(op(ops.flatten(x.value, start=first)), x.shape)
 
 
-def normalize(context: Context, op: Callable[..., Value], x: Value, axis: int, eps: float) -> Value:
-    """A layer or RMS norm from a negative axis on, which `absorb` can add to."""
-    bare = partial(op, x, axis=axis, epsilon=eps)
-    result = bare()
-    context.norms[result] = bare, axis, None
+def normalize(context: Context, norm: Norm) -> Value:
+    """Record a norm, which `absorb` can add to."""
+    result = norm.op(norm.x, norm.scale, axis=norm.axis, epsilon=norm.epsilon)
+    context.norms[result] = norm
     return result
 
 
 def absorb(x: Value, other: Term, *, shift: bool) -> Value | None:
     """If `x` is a norm that can itself multiply by `other`, or add it, the norm that does."""
-    if x not in other.context.norms or other.value.rank is None or other.value.dtype != x.dtype:
+    context = other.context
+    norm = context.norms.get(x)
+    if norm is None or other.known_rank is None or (norm.scale is not None and not shift):
         return None
-    bare, axis, scale = other.context.norms[x]
-    fitting = (1,) * (other.rank + axis) + x.shape[axis:]
-    if other.shape != fitting or other.rank > len(x.shape) or (scale and not shift):
+    fitting = (1,) * (other.rank + norm.axis) + x.shape[norm.axis :]
+    if other.shape != fitting or other.rank > len(x.shape):
         return None
+    if x.dtype == "f16" and context.stored(other.dtype) == "f32":
+        return None
+    operand = other.stored_as(x.dtype)
     if shift:
-        return bare(scale, other.value)
-    result = bare(other.value)
-    other.context.norms[result] = bare, axis, other.value
-    return result
+        return norm.op(norm.x, norm.scale, operand, axis=norm.axis, epsilon=norm.epsilon)
+    return normalize(context, replace(norm, scale=operand))
 
 
 def _affine(x: Value, scale: Term, bias: Term | None = None) -> Value:
-    x = absorb(x, scale, shift=False) or ops.mul(cast(x, scale.value.dtype), scale.value)
-    return (absorb(x, bias, shift=True) or ops.add(x, bias.value)) if bias else x
+    scaled = absorb(x, scale, shift=False)
+    if scaled is None:
+        scaled = ops.mul(cast(x, scale.value.dtype), scale.value)
+    if bias is None:
+        return scaled
+    shifted = absorb(scaled, bias, shift=True)
+    return ops.add(scaled, bias.value) if shifted is None else shifted
 
 
 @maps("LayerNormalization")
@@ -65,11 +70,11 @@ def _layer_norm(
     node: Node,
 ) -> list[Value]:
     axis = x.axis(axis) - x.rank
-    y = _affine(normalize(x.context, ops.layer_norm, x.value, axis, epsilon), scale, bias)
+    y = _affine(normalize(x.context, Norm(ops.layer_norm, x.value, axis, epsilon)), scale, bias)
     if len(node.outputs) == 1:
         return [y]
     mean, variance = _moments(x.value, list(range(axis, 0)))
-    stored = "f16" if x.context.half or stash_type == 10 else "f32"
+    stored = "f16" if stash_type == 10 else "f32"
     return [y, cast(mean, stored), cast(ops.rsqrt(ops.add(variance, epsilon)), stored)]
 
 
@@ -85,7 +90,7 @@ def _rms_norm(
     x: Term, scale: Term, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Precision = 1
 ) -> Value:
     axis = x.axis(axis) - x.rank
-    return _affine(normalize(x.context, ops.rms_norm, x.value, axis, epsilon), scale)
+    return _affine(normalize(x.context, Norm(ops.rms_norm, x.value, axis, epsilon)), scale)
 
 
 @maps("GroupNormalization")
@@ -124,7 +129,7 @@ def _batch_norm(
     if len(node.outputs) > 1 and not training_mode:
         raise Error("its statistics are outputs only with `training_mode`, from opset 14")
     shape = [prod(vectors[0].shape), *[1] * (x.rank - 2)]
-    scale, bias, mean, variance = (ops.reshape(_wide(term), shape) for term in vectors)
+    scale, bias, mean, variance = (ops.reshape(term.stored_as("f32"), shape) for term in vectors)
     running = []
     if training_mode:
         before = mean, variance
@@ -136,9 +141,3 @@ def _batch_norm(
     shift = ops.sub(bias, ops.mul(mean, factor))
     dtype = x.value.dtype
     return [ops.add(ops.mul(x.value, cast(factor, dtype)), cast(shift, dtype)), *running]
-
-
-def _wide(term: Term) -> Value:
-    if term.constant is None:
-        return cast(term.value, "f32")
-    return term.context.graph.weight(term.constant, dtype="f32")

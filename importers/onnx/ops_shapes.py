@@ -1,6 +1,7 @@
 """Ops that make, view and move tensors."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal
@@ -17,7 +18,7 @@ from . import host
 from .model import Node
 from .ops_math import as_attr
 from .table import Flag, Precision, maps
-from .terms import INT64, Term, ranked
+from .terms import INT64, Context, Term, expand, ranked
 
 _I32_MAX = 2**31 - 1
 
@@ -112,11 +113,11 @@ def _transpose(x: Term, *, perm: Sequence[int] | None = None) -> Value:
 def _expand(x: Term, shape: Term) -> Value:
     sizes = shape.items
     if isinstance(sizes, Symbol) or x.value.rank is None:
-        return ops.expand(x.value, sizes)
+        return expand(x.value, sizes, None)
     pairs = zip(sizes[::-1], x.shape[::-1], strict=False)
     if len(sizes) <= x.rank and all(size in (1, own) for size, own in pairs):
         return x.value
-    return ranked(ops.expand(x.value, sizes), max(x.rank, len(sizes)))
+    return expand(x.value, sizes, max(x.rank, len(sizes)))
 
 
 @maps("Concat")
@@ -126,16 +127,26 @@ def _concat(*parts: Term, axis: int) -> Value:
 
 @maps("Gather")
 def _gather(x: Term, indices: Term, *, axis: int = 0) -> Value:
-    return ops.gather(x.value, indices.value, axis=axis)
+    return ops.checked_gather(x.value, indices.value, axis=axis)
 
 
 @maps("GatherElements")
 def _gather_elements(x: Term, indices: Term, *, axis: int = 0) -> Value:
     axis, context = x.axis(axis), x.context
     starts = context.graph.host(_line_starts, x.shape, indices.shape, axis)
-    steps = ops.mul(ops.mod(indices.value, x.shape[axis]), prod(x.shape[axis + 1 :]))
+    steps = _steps(context, indices.value, x.shape[axis], prod(x.shape[axis + 1 :]))
     places = ops.add(context.upload(starts, INT64, indices.shape), steps)
     return ops.gather(ops.flatten(x.value), places)
+
+
+def _steps(context: Context, indices: Value, size: Any, stride: Any) -> Value:
+    """How far each index moves along an axis. Looking that up also checks the index."""
+    table = context.upload(context.graph.host(_multiples, size, stride), INT64, (size,))
+    return ops.checked_gather(table, indices)
+
+
+def _multiples(count: int, stride: int) -> Array:
+    return np.arange(count) * stride
 
 
 def _line_starts(shape: Sequence[int], picked: Sequence[int], axis: int) -> Array:
@@ -154,12 +165,18 @@ def _gather_nd(x: Term, indices: Term, *, batch_dims: Literal[0] = 0) -> Value:
     if indices.host is not None and not indices.fed:
         places = context.graph.host(_flat_places, indices.array, sizes)
         return ops.gather(rows, context.upload(places, INT64, indices.shape[:-1]))
-    strides = context.graph.tensor([prod(sizes[i + 1 :]) for i in range(depth)], "i32")
-    steps = ops.mul(ops.mod(indices.value, context.graph.tensor(sizes, "i32")), strides)
-    return ops.gather(rows, ops.sum(steps, axes=[-1]))
+    columns = (ops.slice(indices.value, [axis], [axis + 1], axes=[-1]) for axis in range(depth))
+    steps = (
+        _steps(context, column, sizes[axis], prod(sizes[axis + 1 :]))
+        for axis, column in enumerate(columns)
+    )
+    return ops.gather(rows, ops.reshape(reduce(ops.add, steps), indices.shape[:-1]))
 
 
 def _flat_places(indices: Array, sizes: Sequence[int]) -> Array:
+    limits = np.array(sizes)
+    if np.any((indices < -limits) | (indices >= limits)):
+        raise Error(f"an index of GatherND is out of range for the sizes {list(sizes)}")
     return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), sizes, "wrap"))
 
 
@@ -234,8 +251,6 @@ def _pad(
     elif axes:
         amounts = x.context.sizes(2 * x.rank, _every_axis, pads.items, axes.items, x.rank)
     value = as_attr(fill) if fill and mode == "constant" and fill.shape != (0,) else 0.0
-    if value is not None and x.value.dtype == "f16" and abs(value) > np.finfo(np.float16).max:
-        value = None
     result = ranked(ops.pad(x.value, amounts, mode=mode, value=value or 0.0), x.value.rank)
     if fill and value is None:
         inside = ops.pad(ops.expand(x.context.graph.weight(True), x.shape), amounts)

@@ -1,7 +1,8 @@
 """An ONNX tensor while the graph is built, and what the mappings share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,49 +12,85 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.runtime.graph.nodes import Value
-from shaderloom.runtime.graph.symbols import Symbol
+from shaderloom.runtime.graph.symbols import Symbol, freeze
 
-from .model import Node
+from .model import SHORT, Node
+from .uses import Uses
 
 Dtype = np.dtype[Any]
 
 INT64 = np.dtype(np.int64)
-F16_MAX = 65504.0
-_F16_TINY = 2.0**-24
 STORED = {"float32": "f32", "float16": "f16", "int32": "i32", "int64": "i32", "bool": "bool"}
-# A result that wrapped is off by a multiple of 2**32, which is far more than f32's rounding.
-_WRAPPED = 2.0**30
 
 
 class Blocked(Exception):
     """A tensor is missing, because of a fault in the node that the arguments name."""
 
 
+class Need(IntEnum):
+    """What a float value asks of its dtype under `precision="f16"`. The greater need wins."""
+
+    ANY = 0  # it is f32 so far, and may be narrowed where it meets f16
+    HALF = 1  # an ordinary activation, which is read as f16
+    WIDE = 2  # it needs f32, up to the next product, norm or bounded function
+    EXACT = 3  # it comes from integers or is scaled past f16's range, so a product needs f32 too
+    PINNED = 4  # the model casts it from f16 to f32, and so it stays until the model casts it back
+
+
+@dataclass(frozen=True)
+class Norm:
+    """A layer or RMS norm that could still take a scale or a bias."""
+
+    op: Callable[..., Value]
+    x: Value
+    axis: int  # the first that it covers, counted from the end
+    epsilon: float
+    scale: Value | None = None
+
+
 @dataclass(eq=False)
 class Context:
     graph: Graph
-    half: bool
-    #: For an int64 result, where it does not fit in 32 bits, and the node that computes it.
-    overflows: dict[Value, tuple[Value, str]] = field(default_factory=dict)
+    uses: Uses | None  # None if every value keeps the model's dtype
+    floats: str | None = None  # the dtype in which the current node computes, if not the model's
     permuted: dict[Value, tuple[Value, tuple[int, ...]]] = field(default_factory=dict)
-    #: For a norm that could still take a scale or a bias: its op, its first axis and its scale.
-    norms: dict[Value, tuple[Callable[..., Value], int, Value | None]] = field(default_factory=dict)
-    label: str = ""  # of the node that is being mapped
+    norms: dict[Value, Norm] = field(default_factory=dict)
+    widened: dict[Value, Value] = field(default_factory=dict)  # the f16 value behind an f32 one
+    _calls: dict[Hashable, tuple[Value, Any]] = field(default_factory=dict)
 
     def stored(self, dtype: Dtype) -> str:
-        """The dtype that the device holds an ONNX dtype in."""
+        """The dtype in which the current node reads and writes an ONNX dtype."""
         if dtype.name not in STORED:
             raise Error(f"{dtype} tensors are not supported")
-        stored = "f16" if self.half and dtype.kind == "f" else STORED[dtype.name]
+        stored = self.floats if self.floats and dtype.kind == "f" else STORED[dtype.name]
         if stored == "f16" and "f16" not in self.graph.device.info.features:
             raise Error("this device has no f16")
         return stored
 
     def upload(self, source: Any, dtype: Dtype, shape: Sequence[Any] | None) -> Value:
-        stored = self.stored(dtype)
-        if stored == "f16" and dtype != np.float16:
-            source = self.graph.host(_to_half, source)
-        return self.graph.tensor(source, stored, shape)
+        return self.graph.tensor(source, self.stored(dtype), shape)
+
+    def once(self, op: Callable[..., Value], *args: Any) -> Value:
+        """`op(*args)`, which is recorded once, however many nodes ask for it."""
+        key = (op, freeze(args))
+        if key not in self._calls:
+            self._calls[key] = op(*args), args  # the key holds only their ids
+        return self._calls[key][0]
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        """As `ops.cast`, but it is shared, and lets the permutes on its two sides meet."""
+        if x.dtype == dtype:
+            return x
+        if dtype == "f16" and x in self.widened:
+            return self.widened[x]
+        if x in self.permuted:
+            source, order = self.permuted[x]
+            result = self.once(self.permute, self.cast(source, dtype), order)
+        else:
+            result = self.once(cast, x, dtype)
+        if (x.dtype, dtype) == ("f16", "f32"):
+            self.widened[result] = x
+        return result
 
     def sizes(self, count: int, function: Callable[..., Any], *args: Any) -> list[Any]:
         """The items of a host function's result. As a list, they tell an op's rank."""
@@ -81,15 +118,6 @@ class Context:
         """Whether permuting `x` gives back a value that the graph already has."""
         return self.unpermuted(x, order)[1] == tuple(range(len(order)))
 
-    def checked(self, dtype: Dtype, op: Callable[..., Value], *operands: Value) -> Value:
-        """Call an op. An int64 result is computed again in f32, to tell if it has wrapped."""
-        result = op(*operands)
-        if dtype == INT64:
-            rough = op(*(cast(operand, "f32") for operand in operands))
-            gap = ops.abs(ops.sub(rough, cast(result, "f32")))
-            self.overflows[result] = ops.greater(gap, _WRAPPED), self.label
-        return result
-
 
 @dataclass(eq=False)
 class Term:
@@ -109,16 +137,41 @@ class Term:
     node: Node | None = None
     inputs: Sequence[Any] = ()  # the node's terms
     fault: tuple[str, str] | None = None  # why the device cannot hold it, and in which node
-    clamped: bool = False  # it may hold a constant that was clamped to f16
+    need: Need = Need.ANY
+    uploads: dict[str, Value] = field(default_factory=dict)  # of `host`, by dtype
 
     @property
     def value(self) -> Value:
+        """It on the device, in the dtype in which the current node computes."""
         if self.fault:
             raise Blocked(*self.fault)
-        if self.device is None:
+        return self.stored_as(self.context.stored(self.dtype))
+
+    @property
+    def unrounded(self) -> Value:
+        """It on the device, in the dtype in which it was computed or given."""
+        if self.device is not None and not self.fault:
+            return self.device
+        return self.stored_as(STORED.get(self.dtype.name) or self.value.dtype)
+
+    def stored_as(self, dtype: str) -> Value:
+        if self.fault:
+            raise Blocked(*self.fault)
+        if self.device is not None:
+            return self.context.cast(self.device, dtype)
+        if dtype not in self.uploads:
             shape = self.host.shape if isinstance(self.host, np.ndarray) else None
-            self.device = self.context.upload(self.array, self.dtype, shape)
-        return self.device
+            self.uploads[dtype] = self.context.graph.tensor(self.array, dtype, shape)
+        return self.uploads[dtype]
+
+    def release(self) -> None:
+        """Let go of a large constant, once its last reader is recorded."""
+        if self.constant is None or self.constant.size <= SHORT:
+            return
+        if self.device is None and self.uploads:
+            self.device = self.uploads.get("f32", next(iter(self.uploads.values())))
+            self.need = Need.HALF if self.device.dtype == "f16" else Need.WIDE
+        self.host = None
 
     @property
     def constant(self) -> Array | None:
@@ -161,7 +214,11 @@ class Term:
 
     @property
     def shape(self) -> Any:
-        return self.host.shape if isinstance(self.host, np.ndarray) else self.value.shape
+        return self.host.shape if isinstance(self.host, np.ndarray) else self.unrounded.shape
+
+    @property
+    def known_rank(self) -> int | None:
+        return None if isinstance(self.shape, Symbol) else len(self.shape)
 
     @property
     def rank(self) -> int:
@@ -186,6 +243,13 @@ def ranked(x: Value, rank: int | None) -> Value:
     return ops.reshape(x, [x.shape[axis] for axis in range(rank)])
 
 
+def expand(x: Value, sizes: Any, rank: int | None) -> Value:
+    """As `ops.expand`, but with no dispatch at the shapes where nothing grows."""
+    result = ops.expand(x, sizes)
+    result._copy_of = x
+    return ranked(result, rank)
+
+
 def last_two_swapped(rank: int) -> list[int]:
     return [*range(rank - 2), rank - 1, rank - 2]
 
@@ -196,13 +260,3 @@ def value_of(term: Term | None) -> Value | None:
 
 def _pack(items: list[Any], shape: tuple[int, ...], dtype: str) -> Array:
     return np.array(items, dtype).reshape(shape)
-
-
-def _to_half(array: Array) -> Array:
-    """Masks stay finite, and a lone epsilon stays above zero."""
-    array = np.asarray(array)
-    if array.size == 1 and 0 < abs(array.item()) < _F16_TINY:
-        array = np.sign(array) * _F16_TINY
-    if array.size and not -F16_MAX <= array.min() <= array.max() <= F16_MAX:
-        array = np.where(np.isinf(array), array, np.clip(array, -F16_MAX, F16_MAX))
-    return np.asarray(array, np.float16)

@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.symbols import freeze
 
-from .model import Model, Node
-
-_SMALL = 64
+from .files import Deferred, contents
+from .model import SHORT, Model, Node
+from .ordering import schedule, sort_topologically
 
 
 def tidy(model: Model) -> Model:
-    for rewrite in (_merge_repeats, _fold_batch_norms, _prune, _sort_by_depth):
+    for rewrite in (sort_topologically, _merge_repeats, _fold_batch_norms, _prune, schedule):
         model = rewrite(model)
     return model
 
@@ -24,7 +26,7 @@ def _merge_repeats(model: Model) -> Model:
     first: dict[Hashable, list[str]] = {}
     alias: dict[str, str] = {}
     for name, array in model.constants.items():
-        if array.size <= _SMALL:
+        if not isinstance(array, Deferred) and array.size <= SHORT:
             alias[name] = first.setdefault(freeze(array), [name])[0]
     nodes = []
     for node in model.nodes:
@@ -61,18 +63,29 @@ def _fold_batch_norms(model: Model) -> Model:
         weight, *vectors = (constants[name] for name in names)
         if any(vector.shape != weight.shape[:1] for vector in vectors):
             continue
-        *bias, scale, shift, mean, variance = (vector.astype(np.float64) for vector in vectors)
+        *bias, scale, shift, mean, variance = (contents(v).astype(np.float64) for v in vectors)
         with np.errstate(all="ignore"):
             scale = scale / np.sqrt(variance + norm.attrs.get("epsilon", 1e-5))
-            folded = {
-                "weight": weight * scale.astype(np.float32).reshape(-1, *[1] * (weight.ndim - 1)),
-                "bias": shift + (sum(bias) - mean) * scale,
-            }
-            folded = {f"{norm.outputs[0]} ({k})": v.astype(weight.dtype) for k, v in folded.items()}
+            scaled = _scaled_filters(weight, scale)
+            shift = (shift + (sum(bias) - mean) * scale).astype(scaled.dtype)
+        if not np.isfinite(scaled).all() or not np.isfinite(shift).all():
+            continue  # an infinite weight would make NaN of every zero that it meets
+        folded: dict[str, Array | Deferred] = {
+            f"{norm.outputs[0]} (weight)": Deferred(
+                weight.shape, partial(_scaled_filters, weight, scale)
+            ),
+            f"{norm.outputs[0]} (bias)": shift,
+        }
         constants |= folded
         inputs = [conv.inputs[0], *folded]
         nodes[norm.outputs[0]] = replace(conv, inputs=inputs, outputs=norm.outputs)
     return replace(model, constants=constants, nodes=list(nodes.values()))
+
+
+def _scaled_filters(weight: Array | Deferred, scale: Array) -> Array:
+    filters = contents(weight)
+    factors = scale.astype(np.float32).reshape(-1, *[1] * (filters.ndim - 1))
+    return np.asarray(filters * factors, filters.dtype)
 
 
 def _prune(model: Model) -> Model:
@@ -84,13 +97,3 @@ def _prune(model: Model) -> Model:
             needed.update(filter(None, node.inputs))
     constants = {name: array for name, array in model.constants.items() if name in needed}
     return replace(model, constants=constants, nodes=kept[::-1])
-
-
-def _sort_by_depth(model: Model) -> Model:
-    """Put independent branches side by side, so that their dispatches share barriers."""
-    depths: dict[str, int] = {}
-    order: dict[Node, int] = {}
-    for node in model.nodes:
-        order[node] = 1 + max((depths.get(name, 0) for name in node.inputs), default=0)
-        depths.update(dict.fromkeys(filter(None, node.outputs), order[node]))
-    return replace(model, nodes=sorted(order, key=order.__getitem__))

@@ -53,8 +53,7 @@ class Graph:
         self._declared: dict[str, Input | Symbol] = {}
         self._states: dict[TensorData, Value] = {}
         self._outputs: dict[str, Value] = {}
-        # An importer's own outputs, and its last step on each run's results, which removes them.
-        self._private: dict[str, Value] = {}
+        # An importer's last step on each run's results.
         self._finish: Callable[[dict[str, Any]], None] | None = None
         self._runner: Runner | None = None
         self._reader: tuple[dict[str, Value], Runner] | None = None  # for `run(read=...)`
@@ -302,7 +301,7 @@ class Graph:
 
     def _new_runner(self, outputs: Mapping[str, Value]) -> Runner:
         recorder, device = self._open(), self._device
-        outline = recorder.outline({**outputs, **self._private})
+        outline = recorder.outline(outputs)
         if not outputs and not outline.nodes:
             raise Error("the graph computes nothing: name a result with graph.output(name, value)")
         planner = Planner(self._context, outline, self._hold, recorder.unplanned, self._budget)

@@ -1,5 +1,6 @@
 """Nodes to tasks, at one set of shapes: fuse, place layouts, choose, convert, prepack and fold."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,6 +66,8 @@ class _Lowering:
         for node in nodes:
             if node.kind != "call":
                 places[node.outputs[0]] = self._view(node)
+            elif place := self._unchanged(node):
+                places[node.outputs[0]] = place
             elif node.parts and not self._worth_fusing(node, hints[node]):
                 for part in node.parts:
                     self._call(part, hints[node])
@@ -113,6 +116,15 @@ class _Lowering:
         elif isinstance(origin, Symbol):
             place = self._result.uploads.setdefault(origin, place)
         return place
+
+    def _unchanged(self, node: Node) -> Place | None:
+        """The operand, if at these shapes the call would only copy it."""
+        for value in node.outputs:
+            source = value._copy_of
+            if source is not None and self._assume(operator.eq, source.shape, value.shape):
+                place = self._places[source]
+                return Place(place.block, place.form._replace(shape=value.shape))
+        return None
 
     def _view(self, node: Node) -> Place:
         (source,), (value,) = flat(node.inputs), node.outputs

@@ -29,7 +29,7 @@ class Owner(Protocol):
 class Value:
     """A tensor in a graph. Passing it to an op records the call."""
 
-    __slots__ = ("_constant", "_dtype", "_graph", "_pinned", "_shape", "_state")
+    __slots__ = ("_constant", "_copy_of", "_dtype", "_graph", "_pinned", "_shape", "_state")
 
     def __init__(self, graph: weakref.ref[Owner], shape: Any, dtype: str) -> None:
         # Weak, so that a value which the user still has does not keep the weights alive.
@@ -38,6 +38,7 @@ class Value:
         self._constant = False  # it comes from weights alone
         self._state = False  # it is a state tensor, or a view of one
         self._pinned: str | None = None  # the layout that the user asked for
+        self._copy_of: Value | None = None  # what it equals whenever the two have one shape
 
     @property
     def shape(self) -> Any:

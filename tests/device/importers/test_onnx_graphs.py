@@ -6,8 +6,6 @@ from onnx_fixtures import compare, model_of
 
 import shaderloom as sl
 
-LOWEST = np.finfo(np.float32).min
-
 
 def normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
@@ -213,21 +211,6 @@ def test_a_decomposed_f16_layer_norm_does_not_overflow(device, kind, precision):
     np.testing.assert_array_equal(y, np.array([[1, -1]], dtype), strict=True)
 
 
-def test_f16_clamps_masks(device):
-    model = model_of(
-        """(float[2, 2] x, float[2, 2] hide) => (float[2, 2] y, float[2, 2] mask) {
-            mask = Mul(hide, lowest)  once = Add(x, mask)  twice = Add(once, mask)
-            y = Softmax(twice)
-        }""",
-        lowest=LOWEST,
-    )
-    hide = np.float32([[0, 1], [1, 1]])
-    with sl.load_onnx(model, device, precision="f16") as graph:
-        results = graph.run({"x": np.full((2, 2), -100, np.float32), "hide": hide})
-    np.testing.assert_array_equal(results["mask"], hide * -65504, strict=True)
-    np.testing.assert_array_equal(results["y"], [[1, 0], [0.5, 0.5]])
-
-
 @pytest.mark.parametrize(
     ("node", "indices"),
     [
@@ -240,3 +223,92 @@ def test_gathers_by_fed_and_by_constant_indices(device, rng, node, indices):
     fed = model_of(f"(float[A, B, C] x, int64[D, E, 2] i) {body}")
     compare(device, fed, {"x": x, "i": np.array(indices)})
     compare(device, model_of(f"(float[A, B, C] x) {body}", i=indices), {"x": x})
+
+
+@pytest.mark.parametrize("index", [5, 7, -6])
+@pytest.mark.parametrize("node", ["Gather(x, i)", "GatherElements(x, i)", "GatherND(x, i)"])
+def test_an_index_out_of_range_is_an_error(device, rng, node, index):
+    dims = "?, ?, ?" if node == "Gather(x, i)" else "?, ?" if "Elements" in node else "?"
+    x, body = normal(rng, 5, 5), f"=> (float[{dims}] y) {{ y = {node} }}"
+    fed = model_of(f"(float[A, 5] x, int64[1, 2] i) {body}")
+    with sl.load_onnx(fed, device) as graph:
+        with pytest.raises(sl.Error, match="out of range"):
+            graph.run({"x": x, "i": np.array([[0, index]])})
+        assert (
+            graph.run({"x": x, "i": np.array([[-5, 4]])})["y"].flat[0] == x[0, 4 * ("ND" in node)]
+        )
+    constant = model_of(f"(float[A, 5] x) {body}", i=[[0, index]])
+    with pytest.raises(sl.Error, match="out of range"), sl.load_onnx(constant, device) as graph:
+        graph.run({"x": x})
+
+
+def test_int64_arithmetic_takes_no_second_pass(device):
+    model = model_of("(int64[N] x) => (int64[N] y) { y = Mul(x, x) }")
+    assert len(compare(device, model, {"x": np.array([3, -46340])})) == 1
+
+
+@pytest.mark.parametrize("start", ["d = Cast<to = 1>(x)", "n = Shape(x) d = Cast<to = 1>(n)"])
+def test_an_infinity_may_be_cast_to_int64_and_discarded(device, start):
+    """T5 does this for its relative positions."""
+    model = model_of(
+        f"""(int64[N] x) => (int64[?] y) {{
+            {start}  e = Sub(d, three)  l = Log(e)  i = Cast<to = 7>(l)  far = Add(i, eight)
+            near = Less(e, three)  y = Where(near, eight, far)
+        }}""",
+        three=np.float32(3),
+        eight=8,
+    )
+    compare(device, model, {"x": np.array([3, 4, 100])})
+
+
+@pytest.mark.parametrize(
+    "body", ["r = Pow(s, half)", "r = Sqrt(s)", "r = Div(s, x)", "c = Mul(s, x) r = Pow(c, third)"]
+)
+def test_exact_results_survive_truncation(device, body):
+    text = f"(float[N] x) => (int64[N] y) {{ s = Mul(x, x) {body} y = Cast<to = 7>(r) }}"
+    model = model_of(text, half=np.float32(0.5), third=np.float32(1 / 3))
+    compare(device, model, {"x": np.arange(1, 250, dtype=np.float32)})
+
+
+def test_weights_are_folded_before_they_are_let_go(device, rng):
+    model = model_of(
+        """(float[2, 80] x) => (float[2, 80] y, float[80] same) {
+            same = Cast<to = 1>(w)  r = Pow(v, power)  n = Mul(x, r)  y = Mul(n, same)
+        }""",
+        w=normal(rng, 80),
+        v=np.float32(rng.uniform(1, 2, 80)),
+        power=np.float32(-0.5),
+    )
+    compare(device, model, {"x": normal(rng, 2, 80)})
+
+
+def test_nodes_may_come_in_any_order(device, rng):
+    model, feeds = pattern(FUSED["layer_norm"], rng)
+    model.graph.node.reverse()
+    assert ops_of(compare(device, model, feeds)) == ["layer_norm"]
+
+
+@pytest.mark.parametrize(("scale", "size"), [(0.35, 224), (0.7, 448)])
+def test_resize_gives_onnx_runtimes_sizes(device, rng, scale, size):
+    text = f"""(float[1, 1, 2, W] x) => (float[1, 1, 2, {size}] y) {{
+        y = Resize<mode = "linear">(x, "", scales)
+    }}"""
+    model = model_of(text, scales=np.float32([1, 1, 1, scale]))
+    compare(device, model, {"x": normal(rng, 1, 1, 2, 640)}, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("in_turn", [True, False])
+def test_branches_that_are_summed_share_their_memory(open_device, device, rng, in_turn):
+    def peak(count):
+        branches = [f"a{i} = Mul(x, w{i}) b{i} = Tanh(a{i})" for i in range(count)]
+        sums = ["s0 = Identity(b0)", *(f"s{i} = Add(s{i - 1}, b{i})" for i in range(1, count))]
+        steps = map(" ".join, zip(branches, sums, strict=True)) if in_turn else branches + sums
+        model = model_of(
+            f"(float[4096] x) => (float[4096] s{count - 1}) {{ {' '.join(steps)} }}",
+            **{f"w{i}": np.float32(i) for i in range(count)},
+        )
+        with open_device(device.info.backend) as fresh, sl.load_onnx(model, fresh) as graph:
+            graph.resize({"x": (4096,)})
+            return fresh.stats.live_bytes - fresh.stats.weight_bytes
+
+    assert peak(40) < peak(5) + 4 * 4096  # less than one more tensor

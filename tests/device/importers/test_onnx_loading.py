@@ -1,6 +1,8 @@
 """Files, refusals and `shaderloom run`."""
 
 import re
+import tracemalloc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from onnx_fixtures import model_of
 
 import shaderloom as sl
+from shaderloom.importers.onnx import files
 from shaderloom.importers.onnx.building import table
 from shaderloom.tools.cli import main
 
@@ -69,6 +72,32 @@ def test_external_data_must_be_found_in_the_models_folder(device, path):
     assert "outside the model's folder" in refusal(inner, device)
 
 
+@pytest.mark.parametrize("width", [256, 600], ids=["read", "mapped"])
+def test_external_weights_are_streamed(device, tmp_path, rng, monkeypatch, width):
+    weights = {f"w{i}": rng.standard_normal((width, width), np.float32) for i in range(12)}
+    body = " ".join(f"t{i} = Transpose(w{i}) x{i + 1} = Add(x{i}, t{i})" for i in range(12))
+    model = model_of(f"(float[1] x0) => (float[?, ?] x12) {{ {body} }}", **weights)
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="data")
+    sl.load_onnx(tmp_path / "model.onnx", device).close()  # which imports all that it needs
+    external, tensors, alive = files._external, [], []
+
+    def watched(*args):
+        data = external(*args)
+        tensors.append(weakref.ref(data.base if isinstance(data.base, np.ndarray) else data))
+        alive.append(sum(tensor() is not None for tensor in tensors))
+        return data
+
+    monkeypatch.setattr(files, "_external", watched)
+    tracemalloc.start()
+    with sl.load_onnx(tmp_path / "model.onnx", device) as graph:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        (tmp_path / "data").write_bytes(b"")
+        y = graph.run({"x0": np.zeros(1)})["x12"]
+    assert peak < 6 * weights["w0"].nbytes and max(alive, default=0) <= 2
+    np.testing.assert_allclose(y, sum(weights.values()).T, 0, 1e-5)
+
+
 def test_all_that_is_unsupported_is_listed_at_once(device):
     model = model_of("""(float[1, 1, 4, 4] x, uint8[2] bytes)
     => (float[?] y, int64[?] at, float[?] z) {
@@ -94,7 +123,8 @@ def test_all_that_is_unsupported_is_listed_at_once(device):
         ("y = Softmax<axis = 1.5>(x)", 18, "`axis` must be of type INT"),
         ("y = Concat(x, x)", 18, "lacks `axis`"),
         ("y = Add(x)", 18, "lacks an input"),
-        ("y = Add(x, nowhere)", 18, "no earlier node computes `nowhere`"),
+        ("y = Add(x, nowhere)", 18, "no node computes `nowhere`"),
+        ("a = Relu(y) y = Relu(a)", 18, "in a circle"),
         ("y = MatMul(x, x)", 18, "inner dimensions"),
     ],
 )
@@ -145,3 +175,30 @@ def test_run_takes_files_and_shapes(path, capsys, monkeypatch):
 def test_run_explains_bad_inputs(path, capsys, words, cause):
     assert main(["run", str(path), *words]) == 1
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words", [["both.npz"], ["unnamed.NPZ"], ["X.NPY", "b=both.npz"], ["b=one.npz", "x=X.NPY"]]
+)
+def test_run_takes_archives_and_capital_suffixes(path, monkeypatch, words):
+    monkeypatch.chdir(path.parent)
+    x, b = np.eye(3, dtype=np.float32), np.full((3, 1), 2, np.float32)
+    np.savez("both.npz", b=b, x=x)
+    np.savez_compressed("one.npz", other=b)
+    with open("unnamed.NPZ", "wb") as archive, open("X.NPY", "wb") as array:
+        np.savez(archive, x, b)
+        np.save(array, x)
+    assert main(["run", "model.onnx", *words, "-o", "out.npz"]) == 0
+    np.testing.assert_array_equal(np.load("out.npz")["y"], WEIGHT + 2)
+
+
+@pytest.mark.parametrize("output", ["model.onnx", "weights.bin", "x.npy", "b.npz", "link.npz"])
+def test_run_does_not_write_over_what_it_reads(path, monkeypatch, capsys, output):
+    monkeypatch.chdir(path.parent)
+    np.save("x.npy", np.eye(3, dtype=np.float32))
+    np.savez("b.npz", b=np.ones((3, 1), np.float32))
+    Path("link.npz").symlink_to(path)
+    before = Path(output).read_bytes()
+    assert main(["run", str(path), "x=x.npy", "b.npz", "-o", output]) == 1
+    assert "would be lost" in capsys.readouterr().err
+    assert Path(output).read_bytes() == before

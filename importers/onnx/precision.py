@@ -1,0 +1,147 @@
+"""Which float values are stored as f16 under `precision="f16"`, and which stay f32.
+
+f16 starts at the heavy products and at embedding tables, and spreads to what is computed from
+them, except where a value needs f32's range or exactness. `Uses` is the backward half of the
+analysis, and says what each value is read for. `assign` is the forward half. It runs as each node
+is recorded, when the host has already folded the constants.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .terms import Need, Term
+from .uses import MOVES, PRODUCTS, Uses
+
+_F16 = np.finfo(np.float16)
+# f16 holds no fraction of a value beyond this, so adding such a constant erases the other operand.
+_LARGEST_ADDEND = 1024
+
+#: These keep their statistics in f32, whichever dtype they read.
+_NORMS = {"LogSoftmax", "Softmax"} | {
+    f"{kind}Normalization" for kind in ("Group", "Instance", "Layer", "RMS")
+}
+#: Whatever these read, f16 has the range for their results.
+_BOUNDED = (_NORMS - {"LogSoftmax"}) | {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Tanh"}
+#: From ordinary operands, these can give results that f16 has no range for.
+_GROWING = {"CumSum", "Exp", "ReduceProd", "ReduceSum"}
+#: The attributes that become elements of a result, or multiply them in its dtype.
+_OPERAND_ATTRS = {
+    "ConstantOfShape": ["value"],
+    "Gemm": ["alpha", "beta"],
+    "Resize": ["extrapolation_value"],
+}
+
+
+def assign(term: Term, op: str, inputs: Sequence[Term | None]) -> None:
+    """Decide the dtype in which `op` computes a term from these inputs, and the term's need."""
+    context = term.context
+    if context.uses is None:
+        return
+    if op == "Cast":
+        term.need = need = _cast(term, inputs[0], context.uses)
+    else:
+        need = _join(term, op, _operands(term, op, inputs), context.uses)
+        term.need = Need.ANY if op in _BOUNDED and need in (Need.WIDE, Need.EXACT) else need
+    context.floats = "f16" if need == Need.HALF else "f32"
+    apply_uses(term)
+
+
+def apply_uses(term: Term) -> None:
+    """Settle a value that could take either dtype, by what reads it."""
+    uses = term.context.uses
+    if uses is None or term.need != Need.ANY:
+        return
+    if term.dtype == np.float16 or term.name in uses.narrowed:
+        term.need = Need.HALF
+    elif term.name in uses.exact:
+        term.need = Need.WIDE
+
+
+def _cast(term: Term, source: Term | None, uses: Uses) -> Need:
+    assert source
+    if term.dtype == np.float16:
+        return Need.HALF
+    if source.dtype == np.float16:
+        return Need.PINNED
+    if source.dtype.kind == "b":
+        return Need.HALF if term.name in uses.narrowed else Need.ANY
+    return Need.EXACT
+
+
+def _operands(term: Term, op: str, inputs: Sequence[Term | None]) -> list[Term]:
+    """The floats whose elements the result is made of."""
+    if op == "Attention":  # the kernel reads a mask in either dtype
+        inputs = [*inputs[:3], *inputs[4:]]
+    elif op == "Resize":
+        inputs = inputs[:1]
+    attrs = term.node.attrs if term.node else {}
+    numbers = (np.asarray(attrs[name]) for name in _OPERAND_ATTRS.get(op, ()) if name in attrs)
+    inputs = [*inputs, *(Term(term.context, "", term.dtype, number) for number in numbers)]
+    return [each for each in inputs if each and each.dtype.kind == "f"]
+
+
+def _join(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> Need:
+    """What computing a term needs, given what its operands need."""
+    computed = [each.need for each in operands if each.constant is None]
+    unfit = [each for i, each in enumerate(operands) if not _fits(each, op, i)]
+    need = max(computed, default=Need.ANY)
+    if need == Need.PINNED:
+        return need
+    exact = term.name in uses.exact and term.dtype != np.float16
+    if op in PRODUCTS:
+        # A convolution of integers is a first layer that reads pixels or samples.
+        counts = need == Need.EXACT and not op.startswith("Conv")
+        return Need.WIDE if unfit or counts or exact else Need.HALF
+    if op == "Range" or (unfit and op in ("Div", "Mul")):
+        return Need.EXACT
+    if unfit or need == Need.EXACT:
+        return Need.EXACT if all(each == Need.EXACT for each in computed) else Need.WIDE
+    if exact or _grows(term, op, operands, uses):
+        return Need.WIDE
+    if need == Need.HALF and term.name in uses.last:
+        # No product follows, so a fed value or a cast to f32 costs no hot path its f16.
+        cast = term.node and op == term.op and not uses.cast.isdisjoint(term.node.inputs)
+        if Need.ANY in computed or (cast and op not in MOVES):
+            return Need.WIDE
+    if need == Need.ANY and (term.dtype == np.float16 or _starts_half(term, op, operands, uses)):
+        return Need.HALF
+    return need
+
+
+def _starts_half(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> bool:
+    """Whether it is a row of an embedding table, or only moves what is about to be narrowed."""
+    if op == "Gather" and operands and operands[0].constant is not None and operands[0].rank > 1:
+        return True
+    return op in MOVES and term.name in uses.narrowed
+
+
+def _grows(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> bool:
+    """Whether f16 may lack the range for a result, although it has that for the operands."""
+    readers = uses.readers[term.name]
+    if op in ("Sigmoid", "Softmax"):
+        return "Log" in readers
+    if op == "Pow" or (op == "Mul" and len(operands) == 2 and operands[0] is operands[1]):
+        return not readers or not readers <= PRODUCTS
+    if op == "Mul":  # the terms of a dot product
+        gated = any(each.constant is not None or each.op in _BOUNDED for each in operands)
+        return not gated and not readers.isdisjoint(("ReduceMean", "ReduceSum"))
+    return op in _GROWING
+
+
+def _fits(operand: Term, op: str, index: int) -> bool:
+    """Whether f16 holds a constant well enough for its place among an op's operands."""
+    array, arithmetic = operand.constant, op in ("Add", "Div", "Mul", "Sub")
+    if array is None or not array.size or (array.dtype == np.float16 and not arithmetic):
+        return True
+    peak = max(-float(array.min()), float(array.max()))
+    if not np.isfinite(peak):
+        peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
+    largest = _LARGEST_ADDEND if op in ("Add", "Sub") else float(_F16.max)
+    if peak > largest or 0 < peak < _F16.smallest_normal:
+        return False
+    # A tiny weight is lost beside the others in a sum, but each factor or divisor acts alone.
+    if op in ("Div", "Mul"):
+        least = _F16.smallest_normal if op == "Div" and index else _F16.smallest_subnormal
+        return not np.any((array != 0) & (np.abs(array) < least))
+    return True

@@ -1,0 +1,118 @@
+"""What each value of a model is read for, as far as that bears on its precision."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from onnx import TensorProto
+
+from .model import Model, Node
+
+PRODUCTS = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+#: These give the elements of their operands, or blends of them, in other places.
+MOVES = {
+    *("Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
+    *("Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Transpose", "Trilu", "Unsqueeze"),
+}
+COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual"}
+COUNTS = {"ArgMax", "ArgMin", "Shape"}
+
+#: A small relative error in what these read can change their results altogether.
+_SENSITIVE = {"Ceil", "Cos", "Floor", "Mod", "Sin"}
+#: The ops by which masks reach scores.
+_MASKING = MOVES | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", "Where"}
+
+
+@dataclass(frozen=True)
+class Uses:
+    """Sets of tensor names."""
+
+    readers: defaultdict[str, set[str]]  # the ops that read each one; "" for a model's output
+    exact: set[str]  # angles, masks and what is rounded, with all that they are computed from
+    narrowed: set[str]  # what a product reads, or what joins activations between products
+    last: set[str]  # what no product follows, so that f32 costs it little
+    cast: set[str]  # what the model casts to f32, even from f32
+
+
+def find_uses(model: Model) -> Uses:
+    readers: defaultdict[str, set[str]] = defaultdict(set)
+    activations: set[str] = set()  # the results of products, and the floats that follow from them
+    cast: set[str] = set()
+    for _, name in model.outputs:
+        readers[name].add("")
+    for node in model.nodes:
+        for name in _elements_read(node):
+            readers[name].add(node.op)
+        if node.op in PRODUCTS or not activations.isdisjoint(_sources(node)):
+            activations.update(filter(None, node.outputs))
+        to_f32 = node.op == "Cast" and node.attrs.get("to") == TensorProto.FLOAT
+        if to_f32 or (node.op in MOVES and not cast.isdisjoint(_sources(node))):
+            cast.update(filter(None, node.outputs))
+    exact = _angles(model, activations) | _masks(model, activations)
+    last = _last(model)
+    return Uses(readers, exact, _narrowed(model, activations - last) - exact, last, cast)
+
+
+def _elements_read(node: Node) -> list[str]:
+    return [] if node.op == "Shape" else [name for name in node.inputs if name]
+
+
+def _truncates(node: Node) -> bool:
+    return node.op == "Cast" and node.attrs.get("to") in (TensorProto.INT32, TensorProto.INT64)
+
+
+def _sources(node: Node) -> list[str]:
+    """The inputs whose rounding errors pass into a node's float results."""
+    if node.op in COMPARISONS | COUNTS or _truncates(node):
+        return []
+    return node.inputs[:1] if node.op in MOVES - {"Concat", "Pad"} else _elements_read(node)
+
+
+def _angles(model: Model, activations: set[str]) -> set[str]:
+    """What sensitive ops read, back to the inputs. It may pass one product, as rotary angles do."""
+    wanted: set[str] = set()
+    exact = {port.name for port in model.inputs}
+    for node in reversed(model.nodes):
+        if node.op in _SENSITIVE or _truncates(node):
+            wanted.update(node.inputs)
+        elif not wanted.isdisjoint(node.outputs) and not node.op.startswith("Conv"):
+            # Behind an activation, which is rounded already, there is nothing to keep.
+            first = activations.isdisjoint(_sources(node))
+            if first or node.op not in PRODUCTS:
+                wanted.update(_sources(node))
+    for node in model.nodes:
+        sources = [name for name in _sources(node) if name in activations]
+        if not node.op.startswith("Conv") and all(n in exact and n in wanted for n in sources):
+            exact.update(node.outputs)
+    return exact & wanted
+
+
+def _masks(model: Model, activations: set[str]) -> set[str]:
+    """What joins the scores on their way to a softmax, back to the inputs."""
+    wanted: set[str] = set()
+    for node in reversed(model.nodes):
+        if node.op in ("LogSoftmax", "Softmax"):
+            wanted.update(node.inputs)
+        elif node.op == "Attention":
+            wanted.update(node.inputs[3:4])
+        elif not wanted.isdisjoint(node.outputs) and (
+            node.op in _MASKING or activations.isdisjoint(node.outputs)
+        ):
+            wanted.update(_sources(node))
+    return wanted - activations
+
+
+def _last(model: Model) -> set[str]:
+    early: set[str] = set()
+    for node in reversed(model.nodes):
+        if node.op in PRODUCTS or not early.isdisjoint(node.outputs):
+            early.update(_sources(node))
+    return {name for node in model.nodes for name in node.outputs} - early
+
+
+def _narrowed(model: Model, activations: set[str]) -> set[str]:
+    narrowed: set[str] = set()
+    for node in reversed(model.nodes):
+        moved = node.op in MOVES and not narrowed.isdisjoint(node.outputs)
+        if moved or node.op in PRODUCTS or not activations.isdisjoint(node.outputs):
+            narrowed.update(_sources(node))
+    return narrowed
