@@ -832,7 +832,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0x84EE42F77F1EA0AC,
+        key=0xF7C638A126216CAE,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -850,7 +850,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0x84EE42F77F1EA0AC,
+                key=0xF7C638A126216CAE,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -868,7 +868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0x76CEDBDA55484AF0,
+        key=0xBDB4985CCD42BF5F,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0x76CEDBDA55484AF0,
+                key=0xBDB4985CCD42BF5F,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -904,7 +904,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1_f32',
-        key=0x21AA415AD2C620FD,
+        key=0xCD9F6F383146F136,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -924,7 +924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1_f32',
-                key=0x21AA415AD2C620FD,
+                key=0xCD9F6F383146F136,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -942,7 +942,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0xCABDCF4E7B28D6D3,
+        key=0x7E097378C128B0A2,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -961,7 +961,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0xCABDCF4E7B28D6D3,
+                key=0x7E097378C128B0A2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -979,7 +979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8_f32',
-        key=0x5568D39A66ED33BB,
+        key=0x0C0B4F2B5183F117,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -999,7 +999,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8_f32',
-                key=0x5568D39A66ED33BB,
+                key=0x0C0B4F2B5183F117,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1017,7 +1017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0x86EE9084707BA9C9,
+        key=0x4B9E4F32D4106E82,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1036,7 +1036,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0x86EE9084707BA9C9,
+                key=0x4B9E4F32D4106E82,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1054,7 +1054,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0x0E579C4CEFDA82C9,
+        key=0xD34B28C418C58F58,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1073,7 +1073,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0x11F2AB1F5EF3C04C,
+                key=0x91AB4C02C2FE11C4,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1101,7 +1101,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0x2E94BD0D0878AB0B,
+        key=0xB83F2E9BD8D1B34F,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1120,7 +1120,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0xC841A4F93586103B,
+                key=0x9364C500535639E9,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1148,7 +1148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0x90B5B59A540911BA,
+        key=0x3C09FEEE9F30C2EB,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1167,7 +1167,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0xF7D30867273D24D4,
+                key=0xE6931DA02CC0CF47,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1195,7 +1195,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1_f32',
-        key=0xB8B0E7D4275DED78,
+        key=0x32BEBD5F178DEA07,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1216,7 +1216,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_attend',
-                key=0x691AE4DB75B036D4,
+                key=0xC8CE929A25222314,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1244,7 +1244,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1',
-        key=0x612DB1FC0BFF347C,
+        key=0x63CEF53C3914D2D8,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1264,7 +1264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0x801DE328AD6F7523,
+                key=0xEF31F565EBC9F94D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1292,7 +1292,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1_f32',
-        key=0xADB4BDE2CED35FF0,
+        key=0x32FB2263745903B2,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1313,7 +1313,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_attend',
-                key=0x9D8C3B3C54BC4A11,
+                key=0xB7684AF2F8C801FB,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1341,7 +1341,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1',
-        key=0xADE78F301C5A1106,
+        key=0x38A38911259C0189,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1361,7 +1361,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0x4B0A6B7AB507437E,
+                key=0x654F0AE6AB9ABA11,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1389,7 +1389,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4_f32',
-        key=0x4D6246675254520C,
+        key=0x754153FF2F7F259F,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1410,7 +1410,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_attend',
-                key=0xF866D3C82BC2087B,
+                key=0x261A9BB794A394B1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1438,7 +1438,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4',
-        key=0x7FEC3A398AB4D77D,
+        key=0xDB33D1EB0038F6F3,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -1458,7 +1458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0xCD93FD043E389439,
+                key=0x40B5C4A63D2FB758,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),

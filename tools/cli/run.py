@@ -1,15 +1,16 @@
 """`shaderloom run`."""
 
 import argparse
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from shaderloom.codegen.errors import suggest
-from shaderloom.importers.onnx import load_onnx
+from shaderloom.importers.onnx import external_files, load_onnx
 from shaderloom.runtime.backends import BACKENDS
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
@@ -21,7 +22,7 @@ from shaderloom.tools.call_syntax import parse_shape
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL.onnx")
-    summary = "a .npy file or a shape such as 1x128, in the model's order or as NAME=..."
+    summary = "a .npy or .npz file or a shape such as 1x128, in the model's order or as NAME=..."
     parser.add_argument("words", nargs="*", metavar="INPUT", help=summary)
     library.add_argument(parser)
     parser.add_argument("--backend", choices=list(BACKENDS), help="default: the best one")
@@ -32,6 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.output:
+        _check_output(args.output, args.model, args.words)
     libraries = library.open_library(args.library).extensions
     with (
         Device(args.backend, libraries=libraries) as device,
@@ -51,30 +54,64 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _check_output(output: Path, model: Path, words: Sequence[str]) -> None:
+    """Refuse to write over a file that the run reads, under whichever name."""
+    if not output.exists():
+        return
+    read = [(model, "the model")]
+    read += [(Path(text), "an input") for word in words for text in (word, word.partition("=")[2])]
+    read += [(path, "the model's external data") for path in external_files(model)]
+    for path, what in read:
+        if path.is_file() and path.samefile(output):
+            raise Error(f"{output}: this is {what}, and would be lost\n  fix: give -o another name")
+
+
+def _given(inputs: Sequence[str], words: Sequence[str]) -> dict[str, str | Array]:
+    """The array, or the text of the shape, for each input that the words give."""
+    named: list[tuple[str, str | Array]] = []
+    bare: list[tuple[str, str | Array]] = []
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals or (name not in inputs and Path(word).is_file()):
+            name, text = "", word
+        if Path(text).suffix.lower() not in (".npy", ".npz"):
+            (named if name else bare).append((name or word, text))
+            continue
+        arrays = _load(text)
+        if name:
+            if name not in arrays and len(arrays) != 1:
+                raise Error(f"{text}: it has no array `{name}`, only {', '.join(arrays) or 'none'}")
+            named.append((name, arrays.get(name, next(iter(arrays.values())))))
+            continue
+        for key, array in arrays.items():
+            # NumPy calls the arrays that it is given no names for arr_0, arr_1 and so on.
+            if key not in inputs and (len(arrays) == 1 or key.startswith("arr_")):
+                bare.append((word, array))
+            else:
+                named.append((key, array))
+    given: dict[str, str | Array] = {}
+    for name, item in named:
+        if name not in inputs:
+            raise Error(f"the model has no input `{name}`\n  fix: {suggest(name, list(inputs))}")
+        if name in given:
+            raise Error(f"`{name}` is given twice")
+        given[name] = item
+    free = [name for name in inputs if name not in given]
+    if len(bare) > len(free):
+        raise Error(f"`{bare[len(free)][0]}` is one input too many: it takes {', '.join(inputs)}")
+    return given | {name: item for name, (_, item) in zip(free, bare, strict=False)}
+
+
 def _feeds(graph: Graph, words: Sequence[str]) -> dict[str, Array]:
     inputs: dict[str, Any] = graph.inputs
-    texts: dict[str, str] = {}
-    bare = []
-    for word in words:
-        name, named, text = word.partition("=")
-        if not named or (name not in inputs and Path(word).is_file()):
-            bare.append(word)
-        elif name not in inputs:
-            raise Error(f"the model has no input `{name}`\n  fix: {suggest(name, list(inputs))}")
-        elif texts.setdefault(name, text) is not text:
-            raise Error(f"`{name}` is given twice")
-    free = [name for name in inputs if name not in texts]
-    if len(bare) > len(free):
-        raise Error(f"`{bare[len(free)]}` is one input too many: it takes {', '.join(inputs)}")
-    texts.update(zip(free, bare, strict=False))
-
+    items = _given(list(inputs), words)
     feeds: dict[str, Array] = {}
     sizes: dict[Any, int] = {}  # of the dynamic dimensions, for the inputs that are left out
     rng = np.random.default_rng(0)
-    for name in [*texts, *(name for name in inputs if name not in texts)]:
-        value, given = inputs[name], texts.get(name)
-        if given and given.endswith(".npy"):
-            feeds[name] = _load(given)
+    for name in [*items, *(name for name in inputs if name not in items)]:
+        value, given = inputs[name], items.get(name)
+        if isinstance(given, np.ndarray):
+            feeds[name] = given
         else:
             shape = parse_shape(given) if given else [sizes.get(n, n) for n in value.shape]
             if not all(isinstance(size, int) for size in shape):
@@ -88,14 +125,16 @@ def _feeds(graph: Graph, words: Sequence[str]) -> dict[str, Array]:
     return feeds
 
 
-def _load(path: str) -> Array:
+def _load(path: str) -> dict[str, Array]:
+    """The arrays in a file by name. That of a .npy file has the empty name."""
     try:
         with open(path, "rb") as file:
-            return np.lib.format.read_array(file)
+            loaded = np.load(file)
+            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise Error(f"{path}: cannot read the array: {error.strerror}") from None
-    except ValueError as error:
-        raise Error(f"{path}: this is not a whole .npy file of numbers: {error}") from None
+    except (BadZipFile, EOFError, ValueError, zlib.error):
+        raise Error(f"{path}: this is not a whole .npy or .npz file of numbers") from None
 
 
 def _save(path: Path, results: dict[str, Array]) -> None:
