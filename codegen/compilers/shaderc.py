@@ -59,7 +59,7 @@ def compile_glsl(source: str, vulkan: str = "1.1", *, trusted: bool = True) -> b
             "-",
             "-",
         ]
-    if not trusted and "define" in source:
+    if not trusted and ("define" in source or "\\" in source):  # a backslash can split the word
         done = _run([*command, "-E"], EXPANDING, source)
         if _stopped(done) or len(done.stdout) > MAX_EXPANDED_BYTES:
             raise TooCostly(

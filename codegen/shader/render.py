@@ -28,8 +28,9 @@ def render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
         _check_outputs(variant, shaders)
     if variant.signature.spec.root == renderer.builtin:
         return shaders
+    checked = variant.model.bounds_checks
     return tuple(
-        replace(shader, source=replace(shader.source, trusted=False, checked=True))
+        replace(shader, source=replace(shader.source, trusted=False, checked=checked))
         for shader in shaders
     )
 

@@ -32,6 +32,7 @@ _HELP = {
     "template": "A .wgsl.j2 or .glsl.j2 file, beside the spec or at the top of the library.",
     "axes": "Lists whose product is the set of variants.",
     "exclude": "Combinations of axes to drop.",
+    "bounds_checks": "False leaves out the checks that keep the shaders within their tensors.",
     "requires": "Device features that the kernel needs.",
     "when": "The conditions under which the variant is correct.",
     "score": "Among correct variants, the highest wins.",

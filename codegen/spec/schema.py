@@ -269,6 +269,7 @@ class KernelSpec(StepSpec):
     axes: dict[Name, Annotated[list[Any], Field(min_length=1), Listed, Grouped]] = {}
     exclude: Annotated[list[Any], Listed] = []
     requires: Annotated[list[Feature], Listed] = []
+    bounds_checks: bool = True
     when: Annotated[list[Expression], Listed] = []
     score: Expression = "0"
     costs: Costs = Costs()

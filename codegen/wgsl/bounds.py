@@ -169,7 +169,10 @@ class _Checker:
             self.read(value)
         elif place := self.visit(value):
             self.places[id(self.values[id(node)])] = place
-            self.editor.replace(*value.span, f"array({', '.join(place.indices or ['0u'])})")
+            indices = place.indices or ["0u"]
+            self.editor.replace(*value.span, f"array({', '.join(indices)})")
+            if node.type:
+                self.editor.replace(*node.type.span, f"array<u32, {len(indices)}>")
 
     def assign(self, node: s.Assign) -> None:
         place = self.visit(node.target) if node.target else None

@@ -93,7 +93,7 @@ _PACKED = {
 def expect_count(name: str, arguments: list[Value], count: int) -> None:
     if len(arguments) != count:
         raise WgslError(
-            f"`{name}` takes {count} argument{'s' * (count != 1)}, not {len(arguments)}"
+            f"`{name}` takes {count} argument{'' if count == 1 else 's'}, not {len(arguments)}"
         )
 
 

@@ -99,6 +99,8 @@ class Expressions:
                 return t.array(self.type(element), *self.extent(length))
             case "ptr", [_, held] if words[0] in ("function", "private"):
                 return t.pointer(self.type(held))
+            case "ptr", [_, held, *_] if not self.support.subset:
+                return t.pointer(self.type(held))
             case "ptr", _:
                 fix = "only `function` and `private` pointers can be named: pass an index instead"
             case name, [_, _] if name in _STORAGE and words[1] == "write":

@@ -215,7 +215,9 @@ class Analysis(Declarations):
             if name is None:
                 done[path.popitem()[0]] = None
             elif name in path:
-                message = f"`{name}` calls itself" + f" through `{caller}`" * (caller != name)
+                message = f"`{name}` calls itself"
+                if caller != name:
+                    message += f" through `{caller}`"
                 raise WgslError(message, "use a loop", self.functions[caller].line)
             elif name in self.functions and name not in done:
                 path[name] = iter(self.signatures[name].uses)

@@ -1,5 +1,7 @@
 """A user's shader sees only its own tensors, at their own length."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ GLSL_HEAD = """#version 450
 
 
 @pytest.fixture(scope="module", params=["wgsl on vulkan", "wgsl on wgpu", "glsl on vulkan"])
-def target(request, open_device):
+def target(request):
     """A language and a device. It is not validated, as that would turn on checks of its own."""
     language, _, backend = request.param.split()
     with sl.Device(backend) as device:
@@ -269,6 +271,16 @@ def test_a_kernel_follows_its_tensors_through_calls_and_resizes(survey, device, 
         assert y.tolist() == [count, count, 0]
         encodes.append(device.stats.encodes)
     assert len(set(encodes)) == 1
+
+
+def test_a_kernel_can_do_without_the_checks(build_library, device):
+    spec = SURVEY["survey.yaml"].partition("          wgsl:")[0]
+    spec += "          bare: {template: bare.wgsl.j2, bounds_checks: false}"
+    element = "fn element(i: u32) -> f32 { return load_x(i) + 1.0; }"
+    library = build_library({"survey.yaml": spec, "bare.wgsl.j2": element})
+    assert library.ops.survey(device.tensor([1.0, 2.0, 3.0])).numpy().tolist() == [2, 3, 4]
+    for source in Path(library.__file__).parent.glob("shaders/survey/*sl"):
+        assert "bounds" not in source.read_text()
 
 
 def test_a_cooperative_matrix_is_loaded_and_stored_whole_or_not_at_all(open_device, rng):

@@ -2,14 +2,18 @@
 
 import pickle
 import struct
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from needs import lacking, need
 
-from shaderloom.codegen.compilers import naga, shaderc
-from shaderloom.codegen.compilers.errors import CompileError, ToolMissing
+import shaderloom as sl
+from shaderloom.codegen.compilers import naga, processes, shaderc
+from shaderloom.codegen.compilers.errors import CompileError, TooCostly, ToolMissing
 
 GLSL = """#version 450
 // extensions
@@ -156,3 +160,54 @@ def test_translation_needs_naga(monkeypatch):
 def test_errors_cross_between_processes(error):
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), vars(copy), str(copy)) == (type(error), vars(error), str(error))
+
+
+def doubling_macros(first):
+    macros = "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(60))
+    return GLSL.replace("// extensions", f"#define M0 {first}\n{macros}").replace("2.5", "M60 2.5")
+
+
+@pytest.mark.parametrize("first", ["1.0 + " * 200, ""], ids=["growing", "empty"])
+def test_macros_that_expand_without_end_are_refused(compiler, monkeypatch, first):
+    monkeypatch.setattr(shaderc, "EXPANDING", replace(shaderc.EXPANDING, seconds=1))
+    with pytest.raises(TooCostly, match="macros expand past the limit"):
+        shaderc.compile_glsl(doubling_macros(first), trusted=False)
+
+
+def test_such_macros_stop_a_build_at_its_first_variant(write_specs, tmp_path, monkeypatch):
+    monkeypatch.setattr(shaderc, "EXPANDING", replace(shaderc.EXPANDING, seconds=1))
+    specs = write_specs({
+        "op.yaml": "op: fill\ninputs: {x: N}\noutputs: {y: N}\n"
+        "kernels: {one: {template: one.comp, grid: 1, axes: {n: [1, 2, 3]}}}",
+        "one.comp": doubling_macros("1.0 +"),
+    })  # fmt: skip
+    runs, run = [], processes.run
+    monkeypatch.setattr(processes, "run", lambda *a, **k: runs.append(a) or run(*a, **k))
+    with pytest.raises(sl.Error, match=r"one.comp: its macros"):
+        sl.generate(specs, tmp_path / "out")
+    assert len(runs) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory")
+def test_a_compiler_cannot_take_more_memory_than_its_limit():
+    command = [sys.executable, "-c", "bytearray(int(input()) << 20)"]
+    limits = processes.Limits(seconds=10, megabytes=100)
+    assert processes.run(command, limits, data=b"10").returncode == 0
+    assert b"MemoryError" in processes.run(command, limits, data=b"200").stderr
+
+
+@pytest.mark.parametrize("trusted", [True, False], ids=["in this process", "in another"])
+def test_ctrl_c_stops_a_compiler_that_would_never_end(trusted):
+    need("shaderc")
+    script = f"""if True:
+        import os, signal, sys, threading
+        from shaderloom.codegen.compilers import shaderc
+        shaderc.EXPANDING = shaderc.COMPILING
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            shaderc.compile_glsl({doubling_macros("")!r}, trusted={trusted})
+        except KeyboardInterrupt:
+            print("interrupted", flush=True)
+            os._exit(0)"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=50)
+    assert done.stdout.split() == [b"interrupted"], done.stderr

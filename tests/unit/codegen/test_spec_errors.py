@@ -114,7 +114,7 @@ JINJA = [
     (MACROS, "{{ name }}", "{% assert name == 'w' %}w", 3, "assertion failed", "`exclude`"),
     (PART, "-= 0.0", "-= {{ dtpye }}", 2, "`dtpye` is not known", "`dtype`"),
 ]
-FRAME = [
+WRAPPER = [
     (MACROS, "params.by", "params.bye", 2, "`params.bye` is not defined", "`by`"),
     (WGSL, "load_x", "load_xx", 8, "no `load_xx`", "`load_x`"),
     (WGSL, "store_y", "store_x", 11, "read-only", "update: true"),
@@ -178,7 +178,7 @@ def test_the_unedited_files_build(write_specs, tmp_path, template):
 
 
 @pytest.mark.parametrize(
-    "row", SCHEMA + EXPRESSIONS + JINJA + FRAME + NAGA + SHADERC, ids=lambda row: row[4]
+    "row", SCHEMA + EXPRESSIONS + JINJA + WRAPPER + NAGA + SHADERC, ids=lambda row: row[4]
 )
 def test_a_mistake_has_its_place_cause_and_fix(refusal, row):
     name, old, new, line, cause, fix = row
