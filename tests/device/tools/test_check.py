@@ -23,6 +23,7 @@ PRODUCT = {
         reference: reference.py:product
         kernels:
           tiled:
+            bounds_checks: false  # which would make several of these faults harmless
             axes:
               fault: [none, edge, unwritten, overrun, tail, later_tile, scratch_overrun,
                       stale_scratch, padding, absent, attr, imprecise, empty]
