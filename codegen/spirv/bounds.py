@@ -23,7 +23,6 @@ _NARROW = {
     (Opcode.INT, 16): capabilities.INT16,
     (Opcode.INT, 8): capabilities.INT8,
 }
-_LISTS_EVERY_VARIABLE = 0x10400  # from this version on, the entry point does
 _LEVEL = 2  # an image operand
 
 
@@ -54,11 +53,27 @@ class _Checker(Builder):
         self.slots = {variable: ordered.index(binding) for variable, binding in bindings.items()}
         self.pointers = {variable: _Pointer(variable, self.number(0)) for variable in buffers}
         self.images = {variable: variable for variable in images}  # and the values loaded from them
+        # For each image that is a function's parameter, a variable in which callers put its slot.
+        self.passed: dict[int, int] = {}
+        self.parameters = self.find_parameters()
         self.items: dict[int, tuple[int, int]] = {}  # of other arrays: the index, and the count
         self.literals = {args[1] for _, args in module.each(Opcode.CONSTANT)}
         self.label = 0  # of the block that is being written
         if ordered:
             self.block, self.member = self.add_bounds(ordered, block_bytes)
+
+    def find_parameters(self) -> dict[int, list[int]]:
+        """Those of each function."""
+        found: dict[int, list[int]] = {}
+        for op, args in self.original:
+            if op == Opcode.FUNCTION:
+                own = found[args[1]] = []
+            elif op == Opcode.PARAMETER:
+                own.append(args[1])
+                kind, held = self.types[args[0]]
+                if kind == Opcode.POINTER and held[0] == StorageClass.OPAQUE:
+                    self.images[args[1]], self.passed[args[1]] = args[1], self.private_uint()
+        return found
 
     def add_bounds(self, bindings: list[int], offset: int) -> tuple[int, int]:
         """Give the uniform block its last member. Returns the variable, and the member's index."""
@@ -86,10 +101,7 @@ class _Checker(Builder):
             (Opcode.MEMBER_DECORATE, (kind, len(members), Decoration.OFFSET, offset))
         )
         self.name_member(kind, len(members), MEMBER)
-        if self.module.header[1] >= _LISTS_EVERY_VARIABLE:
-            for at, (op, args) in enumerate(self.preamble):
-                if op == Opcode.ENTRY_POINT and block not in args[4:]:  # after the name, "main"
-                    self.preamble[at] = op, (*args, block)
+        self.use_in_entry_point(block)
         return block, len(members)
 
     def run(self) -> bytes:
@@ -123,14 +135,22 @@ class _Checker(Builder):
             self.access(op, args)
         elif op in (Opcode.CALL, Opcode.EXT_INST):  # such as `modf`, straight into a buffer
             given = args[3:] if op == Opcode.CALL else args[4:]
+            for parameter, word in zip(self.parameters.get(args[2], ()), given, strict=False):
+                if parameter in self.passed:
+                    self.code.append((Opcode.STORE, (self.passed[parameter], self.slot(word))))
             pointers = [word for word in given if word in self.pointers]
             self.branch([test for word in pointers for test in self.tests(word)], op, args)
         else:
             self.code.append((op, args))
 
+    def slot(self, variable: int) -> int:
+        if variable in self.passed:
+            return self.arithmetic(Opcode.LOAD, self.passed[variable])
+        return self.number(self.slots[variable])
+
     def bound(self, variable: int, lane: int = 0) -> int:
         pointer = self.type(Opcode.POINTER, StorageClass.UNIFORM, self.uint)
-        path = map(self.number, (self.member, self.slots[variable], lane))
+        path = self.number(self.member), self.slot(variable), self.number(lane)
         return self.arithmetic(
             Opcode.LOAD, self.emit(Opcode.ACCESS_CHAIN, pointer, self.block, *path)
         )
@@ -174,6 +194,7 @@ class _Checker(Builder):
                 held = args[member]
             else:
                 if pointer:
+                    index = index if index in self.literals else self.unsigned(index)
                     pointer = self.item(pointer, held, self.unsigned(index))
                 elif op != Opcode.RUNTIME_ARRAY:
                     count = self.count(held)
@@ -322,7 +343,7 @@ class _Checker(Builder):
         return self.emit(Opcode.CONSTRUCT, kind, *lanes) if count > 1 else lanes[0]
 
     def sides(self, image: int) -> list[int]:
-        """A tensor's extent. An image passed to a function has that of its storage."""
+        """The extent of an image's tensor."""
         self.require(capabilities.IMAGE_QUERY)
         _, dimension, _, _, _, sampled, *_ = self.types[self.type_of[image]][1]
         signed = self.type(Opcode.INT, 32, 1)
@@ -336,8 +357,6 @@ class _Checker(Builder):
         sides = [
             self.unsigned(self.emit(Opcode.EXTRACT, signed, size, n)) for n in range(dimension + 1)
         ]
-        if image not in self.images:
-            return sides
         return [
             self.smaller(side, self.bound(self.images[image], n)) for n, side in enumerate(sides)
         ]

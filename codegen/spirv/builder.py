@@ -4,10 +4,11 @@ import itertools
 import struct
 from collections.abc import Iterator
 
-from .grammar import TYPES, Opcode
+from .grammar import TYPES, Opcode, StorageClass
 from .module import Instruction, Module, encode
 
 _ANNOTATIONS = (Opcode.MODULE_PROCESSED, Opcode.DECORATE, Opcode.MEMBER_DECORATE)
+_LISTS_EVERY_VARIABLE = 0x10400  # from this version on, the entry point does
 
 
 class Builder:
@@ -57,6 +58,21 @@ class Builder:
 
     def number(self, value: int) -> int:
         return self.declare(Opcode.CONSTANT, self.uint, value)
+
+    def private_uint(self) -> int:
+        """A new variable, of which each invocation has its own."""
+        pointer = self.type(Opcode.POINTER, StorageClass.PRIVATE, self.uint)
+        self.globals.append(
+            (Opcode.VARIABLE, (pointer, variable := self.fresh(), StorageClass.PRIVATE))
+        )
+        self.use_in_entry_point(variable)
+        return variable
+
+    def use_in_entry_point(self, variable: int) -> None:
+        if self.module.header[1] >= _LISTS_EVERY_VARIABLE:
+            for at, (op, args) in enumerate(self.preamble):
+                if op == Opcode.ENTRY_POINT and variable not in args[4:]:  # after the name, "main"
+                    self.preamble[at] = op, (*args, variable)
 
     def hoist(self, *ids: int) -> None:
         """Move declarations ahead of all others. They may use only each other, in this order."""

@@ -48,7 +48,7 @@ class Decoration(IntEnum):
 
 
 class StorageClass(IntEnum):
-    OPAQUE, UNIFORM, WORKGROUP, PUSH_CONSTANT, STORAGE = 0, 2, 4, 9, 12
+    OPAQUE, UNIFORM, WORKGROUP, PRIVATE, PUSH_CONSTANT, STORAGE = 0, 2, 4, 6, 9, 12
 
 
 LOCAL_SIZE, LOCAL_SIZE_ID = 17, 38  # execution modes

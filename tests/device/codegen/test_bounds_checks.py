@@ -180,10 +180,14 @@ def test_a_texture_ends_with_its_tensor(target, rng):
         layout(local_size_x = 8, local_size_y = 8) in;
         layout(binding = 0) uniform texture3D x;
         layout(binding = 1, rgba32f) uniform writeonly image3D y;
+        int width(texture3D image) { return textureSize(image, 0).x; }
+        vec4 next(texture3D image, ivec3 at) {
+          return texelFetch(image, at + ivec3(1, 0, 0), 0) + width(image);
+        }
         void main() {
           ivec3 at = ivec3(gl_LocalInvocationID);
           vec4 far = texelFetch(x, at - 1000000, 0);
-          imageStore(y, at, texelFetch(x, at + ivec3(1, 0, 0), 0) + far + textureSize(x, 0).x);
+          imageStore(y, at, next(x, at) + far);
         }"""
     )
     x, y = (
