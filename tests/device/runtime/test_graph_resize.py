@@ -52,7 +52,7 @@ def test_a_network_matches_numpy_as_shapes_shrink_and_grow(device, layout, shape
         results = graph.run({"x": x})
         assert_allclose(results["map"], c, atol=1e-4)
         assert_allclose(results["y"], c.sum((2, 3)) @ dense, atol=1e-3)
-        if n and layout.startswith("texture"):
+        if n and layout in ("texture_width", "texture_channels"):  # which conv2d has kernels for
             assert {r.layout for r in graph.plan() if r.op in ("mul", "max_pool2d")} == {layout}
 
 
