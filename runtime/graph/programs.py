@@ -31,7 +31,8 @@ class Programs:
     def __init__(
         self, context: Context, commands: Sequence[Command], roles: Sequence[Role], budget: int
     ) -> None:
-        self._dropped, self.parts = context.memory.dropped, list[Program]()
+        self.parts: list[Program] = []
+        context.memory.destroy_after(self, self.parts)
         self._device, self._budget = context.info, budget
         self._groups = [group for group, _ in roles]  # of each command
         self._costs = self._weigh()
@@ -67,11 +68,6 @@ class Programs:
 
     def _weigh(self) -> dict[Group, int]:
         return {group: dispatch_cost(group.choice, self._device) for group in set(self._groups)}
-
-    def __del__(self) -> None:
-        # A finalizer takes no lock and calls no driver.
-        if parts := getattr(self, "parts", None):
-            self._dropped.extend(parts)
 
 
 def _split(costs: Sequence[int], budget: int) -> Iterable[tuple[int, int]]:

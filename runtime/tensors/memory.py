@@ -60,7 +60,8 @@ class Memory:
         self._lent: dict[weakref.ref[Storage], tuple[Kind, Resource]] = {}
         self._released: deque[weakref.ref[Storage]] = deque()
         self.resizes = 0  # of tensors; graphs look at their state when it moves
-        self.dropped: deque[Program] = deque()  # by finalizers, to destroy
+        self._programs: dict[weakref.ref[Any], list[Program]] = {}  # by their owner
+        self.dropped: deque[weakref.ref[Any]] = deque()  # the owners that are gone
         self._kinds: dict[Form, Kind] = {}  # of recent forms, as every eager call asks
         self._pool: dict[Kind, list[Resource]] = {}
         self._placeholders: dict[TextureType | None, Resource] = {}
@@ -140,10 +141,15 @@ class Memory:
             self._placeholders[texture] = self._create(least_kind(texture))
         return self._placeholders[texture]
 
+    def destroy_after(self, owner: object, programs: list[Program]) -> None:
+        """Destroy whatever programs are in this list, once their owner has been dropped."""
+        self._programs[weakref.ref(owner, self.dropped.append)] = programs
+
     def collect(self) -> None:
         """Pool what was dropped. The queue is in order, so it can be handed out again at once."""
         while self.dropped:
-            self.dropped.popleft().destroy()
+            for program in self._programs.pop(self.dropped.popleft()):
+                program.destroy()
         if not self._released:
             return
         while self._released:
