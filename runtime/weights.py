@@ -19,7 +19,7 @@ from .tensors.data import TensorData
 from .tensors.memory import Memory, Storage
 
 
-class Constant:
+class ConstantTensor:
     __slots__ = ("__weakref__", "array", "form", "recipe", "serial", "storage")
     _serials = itertools.count()
 
@@ -33,7 +33,7 @@ class Constant:
 class Source(NamedTuple):
     """A constant as one op reads it, which may be under another shape."""
 
-    constant: Constant
+    constant: ConstantTensor
     form: Form
 
 
@@ -47,7 +47,7 @@ class Hold:
     """Keeps constants on the device, until it is cleared or dropped."""
 
     def __init__(self) -> None:
-        self.constants: set[Constant] = set()
+        self.constants: set[ConstantTensor] = set()
 
     def clear(self) -> None:
         self.constants = set()
@@ -58,7 +58,9 @@ class Weights:
 
     def __init__(self, memory: Memory, eager: Eager) -> None:
         self._memory, self._eager = memory, eager
-        self._known: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
+        self._known: weakref.WeakValueDictionary[Hashable, ConstantTensor] = (
+            weakref.WeakValueDictionary()
+        )
         self._holds: weakref.WeakSet[Hold] = weakref.WeakSet()
 
     @property
@@ -70,34 +72,34 @@ class Weights:
         self._holds.add(hold := Hold())
         return hold
 
-    def add(self, array: Array, dtype: str, hold: Hold) -> Constant:
+    def add(self, array: Array, dtype: str, hold: Hold) -> ConstantTensor:
         """The constant with these elements. A new one goes to the device at once."""
         form = Form(array.shape, dtype, "row_major")
         array = array if array.flags.c_contiguous else array.copy()
         key = (dtype, hashlib.sha256(array.reshape(-1).view("u1").data).digest())
         if (constant := self._known.get(key)) is None:
-            constant = Constant(form)
+            constant = ConstantTensor(form)
             self._upload(constant, array)
             self._known[key] = constant
         hold.constants.add(constant)
         return constant
 
-    def derive(self, call: Hashable, recipe: Recipe) -> Constant:
+    def derive(self, call: Hashable, recipe: Recipe) -> ConstantTensor:
         """The result of an op on constants. `call` tells the op and its attrs from all others."""
         form = formats.plain(recipe.choice.outputs[recipe.output])
         serials = tuple(source.constant.serial for source in flat(recipe.inputs.values()))
         key = (call, recipe.output, form.layout, serials)
         if (constant := self._known.get(key)) is None:
-            constant = self._known[key] = Constant(form, recipe)
+            constant = self._known[key] = ConstantTensor(form, recipe)
         return constant
 
-    def place(self, constants: Iterable[Constant], hold: Hold) -> None:
+    def place(self, constants: Iterable[ConstantTensor], hold: Hold) -> None:
         """Put constants on the device, computing those that are not there."""
         wanted = list(constants)
         hold.constants.update(wanted)
         held = self._held()  # any other leaves the device as soon as its last reader has run
         missing = {constant for constant in wanted if not constant.storage}
-        last_reader: dict[Constant, int] = {}
+        last_reader: dict[ConstantTensor, int] = {}
         stack = list(missing)
         while stack:
             reader = stack.pop()
@@ -125,10 +127,10 @@ class Weights:
         """Take off the device what no graph holds any more."""
         self._evict(list(self._known.values()), self._held())
 
-    def _held(self) -> set[Constant]:
+    def _held(self) -> set[ConstantTensor]:
         return set().union(*(hold.constants for hold in self._holds))
 
-    def _evict(self, constants: Iterable[Constant], held: set[Constant]) -> None:
+    def _evict(self, constants: Iterable[ConstantTensor], held: set[ConstantTensor]) -> None:
         for constant in constants:
             if constant.storage and constant not in held:
                 if not constant.recipe and constant.array is None:
@@ -137,18 +139,18 @@ class Weights:
                     )
                 constant.storage = None
 
-    def _upload(self, constant: Constant, array: Array) -> None:
+    def _upload(self, constant: ConstantTensor, array: Array) -> None:
         storage = self._memory.allocate(constant.form)
         self._memory.write(storage, array, constant.form)
         constant.storage = storage
 
-    def _restore(self, constant: Constant) -> Storage:
+    def _restore(self, constant: ConstantTensor) -> Storage:
         if not constant.storage and constant.array is not None:
             self._upload(constant, constant.array)
         assert constant.storage
         return constant.storage
 
-    def _compute(self, constant: Constant, recipe: Recipe) -> None:
+    def _compute(self, constant: ConstantTensor, recipe: Recipe) -> None:
         def tensor(source: Source) -> TensorData:
             return TensorData(source.form, self._restore(source.constant))
 
@@ -160,6 +162,6 @@ class Weights:
             given.storage.derived.clear()  # the op will not run again
 
 
-def _sources(constant: Constant) -> list[Constant]:
+def _sources(constant: ConstantTensor) -> list[ConstantTensor]:
     recipe = constant.recipe
     return [source.constant for source in flat(recipe.inputs.values())] if recipe else []

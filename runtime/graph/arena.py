@@ -14,7 +14,7 @@ from shaderloom.runtime.errors import OutOfMemory
 from shaderloom.runtime.formats import Form, TextureType
 from shaderloom.runtime.tensors.memory import GROWTH, Kind, Memory, fits
 
-from .tasks import Block, Slot
+from .tasks import ArenaSlot, Block
 
 _TRIES = 32  # a block looks at this many slots from each end, so planning stays linear
 _MOVES = 8  # and at this many of the largest, for a block that it could displace
@@ -26,7 +26,7 @@ _FIRST, _LAST = attrgetter("first"), attrgetter("last")
 class Claim:
     """A slot as one plan would use it."""
 
-    slot: Slot
+    slot: ArenaSlot
     kind: Kind
     least: Kind  # with no room to grow
     blocks: list[Block] = field(default_factory=list)  # in order of time
@@ -48,11 +48,11 @@ class Claim:
 class Arena:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._slots: list[Slot] = []
+        self._slots: list[ArenaSlot] = []
 
     def assign(self, blocks: Mapping[Block, Form], growth: int = GROWTH) -> list[Claim]:
         """Give each block a slot, the largest first. Returns the claims that need new storage."""
-        spare: dict[TextureType | None, list[Slot]] = {}
+        spare: dict[TextureType | None, list[ArenaSlot]] = {}
         for slot in sorted(self._slots, key=lambda slot: _volume(_kind(slot))):
             spare.setdefault(_pool(_kind(slot)), []).append(slot)
         claims: dict[TextureType | None, list[Claim]] = {}
@@ -71,7 +71,7 @@ class Arena:
             claim for claim in every if not claim.slot.storage or claim.kind != _kind(claim.slot)
         ]
 
-    def grow(self, claims: Iterable[Claim]) -> set[Slot]:
+    def grow(self, claims: Iterable[Claim]) -> set[ArenaSlot]:
         """Allocate for these claims. Returns the slots whose storage was replaced."""
         replaced = set()
         for claim in claims:
@@ -87,11 +87,11 @@ class Arena:
                 self._slots.append(slot)
         return replaced
 
-    def keep(self, slots: set[Slot]) -> None:
+    def keep(self, slots: set[ArenaSlot]) -> None:
         """Let go of all the others."""
         self._slots = [slot for slot in self._slots if slot in slots]
 
-    def _claim(self, form: Form, spare: list[Slot], growth: int) -> Claim:
+    def _claim(self, form: Form, spare: list[ArenaSlot], growth: int) -> Claim:
         """A slot that the plan has not used: one that fits, one that can grow, or a new one."""
         memory, near = self._memory, spare[: -2 * _TRIES - 1 : -1]
         for slot in near:
@@ -104,7 +104,7 @@ class Arena:
             if _volume(least) <= _MOST_WASTE * max(_volume(kind), _volume(exact)):
                 spare.pop(len(spare) - 1 - near.index(slot))
                 return Claim(slot, memory.grown(kind, form, growth), least)
-        return Claim(Slot(), exact, exact)
+        return Claim(ArenaSlot(), exact, exact)
 
 
 def _displace(block: Block, claims: list[Claim], forms: Mapping[Block, Form]) -> bool:
@@ -119,7 +119,7 @@ def _displace(block: Block, claims: list[Claim], forms: Mapping[Block, Form]) ->
     return False
 
 
-def _kind(slot: Slot) -> Kind:
+def _kind(slot: ArenaSlot) -> Kind:
     assert slot.storage
     return slot.storage.kind
 

@@ -19,7 +19,7 @@ from .symbols import Symbol
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
+class DeclaredInput:
     name: str
     value: Value
     elements: Symbol  # as host functions get them
@@ -38,7 +38,7 @@ def check_names(feeds: Any, known: Mapping[str, object]) -> None:
         raise Error(f"the feeds lack {', '.join(missing)}. The graph takes {listed}.")
 
 
-def check_input(declared: Input, given: Any, device: Device) -> Array | Tensor:
+def check_input(declared: DeclaredInput, given: Any, device: Device) -> Array | Tensor:
     """The array, not yet narrowed, or the tensor that is fed to an input."""
     name, wanted = declared.name, declared.value.dtype
     found: Array | Tensor
@@ -64,7 +64,7 @@ def check_input(declared: Input, given: Any, device: Device) -> Array | Tensor:
     return found
 
 
-def narrow(declared: Input, array: Array) -> Array:
+def narrow(declared: DeclaredInput, array: Array) -> Array:
     try:
         return formats.as_array(array, declared.value.dtype)[0]
     except Error as error:

@@ -16,7 +16,7 @@ from shaderloom.runtime.registry_v1 import Library
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.weights import Hold
 
-from .feeds import Input, Sizes
+from .feeds import DeclaredInput, Sizes
 from .nodes import Value
 from .plan import Plan
 from .planner import Planner
@@ -50,7 +50,7 @@ class Graph:
         with context.session():
             self._recorder: Recorder | None = Recorder(self, context)
             self._hold: Hold = context.weights.hold()
-        self._declared: dict[str, Input | Symbol] = {}
+        self._declared: dict[str, DeclaredInput | Symbol] = {}
         self._states: dict[TensorData, Value] = {}
         self._outputs: dict[str, Value] = {}
         # An importer's last step on each run's results.
@@ -68,7 +68,9 @@ class Graph:
     @property
     def inputs(self) -> dict[str, Value | Symbol]:
         """What `run` must be fed, by name: inputs and scalars."""
-        return {n: d.value if isinstance(d, Input) else d for n, d in self._declared.items()}
+        return {
+            n: d.value if isinstance(d, DeclaredInput) else d for n, d in self._declared.items()
+        }
 
     @property
     def outputs(self) -> dict[str, Value]:
@@ -92,7 +94,7 @@ class Graph:
                 formats.check_choice("layout", layout, formats.LAYOUTS)
             value = recorder.value(recorder.pattern(f"`{name}`", shape), dtype)
             value._pinned = layout
-            declared = Input(name, value, recorder.scope.leaf(name))
+            declared = DeclaredInput(name, value, recorder.scope.leaf(name))
             self._declared[name] = recorder.origins[value] = declared
             return value
 

@@ -17,17 +17,17 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form, same_bytes
 from shaderloom.runtime.registry_v1 import Env, Library, Shape, Variant
 from shaderloom.runtime.tensors.data import TensorData
-from shaderloom.runtime.weights import Constant, Recipe, Source
+from shaderloom.runtime.weights import ConstantTensor, Recipe, Source
 
 from . import fusion, placement
-from .feeds import Input
+from .feeds import DeclaredInput
 from .inference import Inference
 from .nodes import Node, Value
-from .symbols import Symbol, Table, Values, freeze, symbols_in
+from .symbols import Symbol, SymbolTable, Values, freeze, symbols_in
 from .tasks import Block, Bound, Group, Guard, Lowered, Place, Request, Task
 
 #: Where a value that no node computes comes from: a feed, a weight, state, or the host.
-Origin = Input | Constant | TensorData | Symbol
+Origin = DeclaredInput | ConstantTensor | TensorData | Symbol
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Outline:
     origins: Mapping[Value, Origin]
     nodes: Sequence[Node]
     outputs: Mapping[str, Value]
-    table: Table
+    table: SymbolTable
     infer: Inference
 
 
@@ -109,9 +109,9 @@ class _Lowering:
         layout = origin.form.layout if isinstance(origin, TensorData) else self._settled(value)
         form = Form(value.shape, value.dtype, layout)
         place = Place(
-            Block(form, origin if isinstance(origin, TensorData | Constant) else None), form
+            Block(form, origin if isinstance(origin, TensorData | ConstantTensor) else None), form
         )
-        if isinstance(origin, Input):
+        if isinstance(origin, DeclaredInput):
             self._result.inputs[origin.name] = place
         elif isinstance(origin, Symbol):
             place = self._result.uploads.setdefault(origin, place)
@@ -209,7 +209,7 @@ class _Lowering:
         op = choice.call.op
         bound = {operand.name: given for operand, given in zip(op.inputs, inputs, strict=True)}
         homes = [place.block.home for place in flat(inputs)]
-        if not group.reads and all(isinstance(home, Constant) for home in homes):
+        if not group.reads and all(isinstance(home, ConstantTensor) for home in homes):
             return [self._fold(group, bound, index) for index in range(len(shapes))]
         if choice.dispatches:
             bound = {name: self._ready(group, name, given) for name, given in bound.items()}
@@ -229,7 +229,7 @@ class _Lowering:
         """An output of constants alone is a constant, which all graphs on the device share."""
 
         def source(place: Place) -> Source:
-            assert isinstance(place.block.home, Constant)
+            assert isinstance(place.block.home, ConstantTensor)
             return Source(place.block.home, place.form)
 
         library, op, forms, attrs, forced, _ = group.request

@@ -10,11 +10,11 @@ from shaderloom.runtime.dispatch.operands import bound_to, flat
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.tensors.memory import fits
-from shaderloom.runtime.weights import Constant
+from shaderloom.runtime.weights import ConstantTensor
 
 from . import programs
 from .symbols import Symbol, Values, freeze, symbols_in
-from .tasks import Block, Group, Guard, Lowered, Place, Slot, Task
+from .tasks import ArenaSlot, Block, Group, Guard, Lowered, Place, Task
 
 
 class Plan:
@@ -24,11 +24,11 @@ class Plan:
         self.inputs, self.uploads, self.outputs = lowered.inputs, lowered.uploads, lowered.outputs
         self.barriers: list[bool] = []
         blocks = self._schedule()
-        self.constants = [block.home for block in blocks if isinstance(block.home, Constant)]
+        self.constants = [block.home for block in blocks if isinstance(block.home, ConstantTensor)]
         self.blocks = [block for block in blocks if block.home is None]  # the arena's to house
         self._guards = lowered.guards
         self._groups = [group for group in lowered.groups.values() if group.reads]
-        self._scratch: dict[Group, set[tuple[str, Slot]]] = defaultdict(set)
+        self._scratch: dict[Group, set[tuple[str, ArenaSlot]]] = defaultdict(set)
         self._known: dict[Symbol, Any] = {}
         self._shaping = symbols_in(
             [p.form for p in (*self.inputs.values(), *self.outputs.values())]
@@ -38,8 +38,8 @@ class Plan:
         self.output_forms: dict[str, Form] = {}
 
     @property
-    def slots(self) -> set[Slot]:
-        return {block.home for block in self.blocks if isinstance(block.home, Slot)}
+    def slots(self) -> set[ArenaSlot]:
+        return {block.home for block in self.blocks if isinstance(block.home, ArenaSlot)}
 
     @property
     def programs(self) -> programs.Programs:
@@ -58,7 +58,7 @@ class Plan:
         for task in self.tasks:
             for name in task.group.choice.scratch:
                 (place,) = flat([task.bound[name]])
-                if isinstance(slot := place.block.home, Slot):
+                if isinstance(slot := place.block.home, ArenaSlot):
                     self._scratch[task.group].add((name, slot))
         watched = [guard.reads for guard in self._guards.values()]
         watched += [group.reads for group in self._groups]
@@ -187,5 +187,5 @@ class Plan:
 Change = tuple[Values, dict[Symbol, Any], list[tuple[Group, Choice]], bool]
 
 
-def _fits(form: Form, slot: Slot) -> bool:
+def _fits(form: Form, slot: ArenaSlot) -> bool:
     return slot.storage is not None and fits(form, slot.storage.kind)

@@ -13,7 +13,7 @@ from .arena import Arena, Claim
 from .lowering import Outline, lower
 from .plan import Plan
 from .symbols import Values
-from .tasks import Block, Slot
+from .tasks import ArenaSlot, Block
 
 CACHED_PLANS = 8
 
@@ -124,7 +124,7 @@ class Planner:
     def _forms(self, plan: Plan) -> dict[Block, Form]:
         return {block: plan.values.resolve(block.form) for block in plan.blocks}
 
-    def _house(self, plan: Plan, claims: list[Claim]) -> set[Slot]:
+    def _house(self, plan: Plan, claims: list[Claim]) -> set[ArenaSlot]:
         """Put a plan's constants and blocks on the device. Returns the slots that were replaced."""
         self._unplanned.clear()
         self._context.weights.place(plan.constants, self._hold)

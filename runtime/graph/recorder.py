@@ -22,7 +22,7 @@ from . import feeds
 from .inference import Inference
 from .lowering import Origin, Outline
 from .nodes import Node, Owner, Value, live
-from .symbols import Scope, Symbol, Table, plain, symbols_in
+from .symbols import Scope, Symbol, SymbolTable, plain, symbols_in
 
 
 class Recorder:
@@ -47,7 +47,7 @@ class Recorder:
         # Choosing a variant checks a call anyway, unless it is a view or was fused away.
         fusable = {rule.op for node in nodes for rule in node.op.fuse}
         chosen = (node for node in nodes if node.kind == "call" and node.op.name not in fusable)
-        table = Table(trees, (node.check for node in chosen if node.check is not None))
+        table = SymbolTable(trees, (node.check for node in chosen if node.check is not None))
         return Outline(origins, nodes, dict(outputs), table, self._infer)
 
     def value(self, shape: Any, dtype: str) -> Value:
@@ -95,7 +95,7 @@ class Recorder:
             return type(tree)(map(self.on_host, tree))
         if not isinstance(tree, Value):
             return tree
-        if not isinstance(origin := self.origins.get(tree), feeds.Input | Symbol):
+        if not isinstance(origin := self.origins.get(tree), feeds.DeclaredInput | Symbol):
             raise Error(f"the host can read the elements of this graph's inputs, not of {tree}")
         return origin if isinstance(origin, Symbol) else origin.elements
 

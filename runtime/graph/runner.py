@@ -15,7 +15,7 @@ from shaderloom.runtime.formats import DTYPES, Array
 from shaderloom.runtime.interrupts import to_completion
 from shaderloom.runtime.tensors.data import TensorData
 
-from .feeds import Input, Sizes, check_input, check_names, check_scalar, narrow
+from .feeds import DeclaredInput, Sizes, check_input, check_names, check_scalar, narrow
 from .lowering import Outline
 from .plan import Plan
 from .planner import Planner
@@ -33,7 +33,7 @@ class Runner:
         self,
         device: Device,
         outline: Outline,
-        declared: Mapping[str, Input | Symbol],
+        declared: Mapping[str, DeclaredInput | Symbol],
         states: Mapping[TensorData, tuple[Any, ...]],
         planner: Planner,
     ) -> None:
@@ -43,7 +43,7 @@ class Runner:
         origins = outline.origins
         self._table = outline.table
         self._updates = any(node.updated for node in outline.nodes)
-        uploaded = {origin for origin in origins.values() if isinstance(origin, Input)}
+        uploaded = {origin for origin in origins.values() if isinstance(origin, DeclaredInput)}
         self._scalars = [(n, each) for n, each in declared.items() if isinstance(each, Symbol)]
         self._inputs = [
             (
@@ -54,7 +54,7 @@ class Runner:
                 each in uploaded,
             )
             for n, each in declared.items()
-            if isinstance(each, Input)
+            if isinstance(each, DeclaredInput)
         ]
         self._seen: OrderedDict[Hashable, Values] = OrderedDict()
         self._signature: Hashable = None  # of the feeds that `plan` serves

@@ -335,7 +335,7 @@ class Values(dict[Symbol, Any]):
         return tree
 
 
-class Table:
+class SymbolTable:
     """The symbols that a graph needs, each after those that it reads.
 
     Those that are `checks`, unless another reads them, are only there for the errors that they

@@ -11,14 +11,14 @@ from shaderloom.runtime.formats import Form
 from shaderloom.runtime.registry_v1 import Library
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Storage
-from shaderloom.runtime.weights import Constant
+from shaderloom.runtime.weights import ConstantTensor
 
 from .nodes import Value
 from .symbols import Symbol, Values
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
+class ArenaSlot:
     """A buffer or a texture of a graph's working memory."""
 
     storage: Storage | None = None
@@ -29,7 +29,9 @@ class Block:
     """The memory of one tensor and its views. Its form may hold symbols."""
 
     form: Form
-    home: Constant | TensorData | Slot | None = None  # the arena finds those that have none
+    home: ConstantTensor | TensorData | ArenaSlot | None = (
+        None  # the arena finds those that have none
+    )
     first: int = -1  # the waves in which it is first and last used
     last: int = -1
 

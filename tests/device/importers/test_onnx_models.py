@@ -55,7 +55,7 @@ def test_a_repeated_shape_costs_the_host_nothing(device, rng, monkeypatch):
     with sl.load_onnx(BUILDERS["minilm"](layers=1, heads=2, words=50), device) as graph:
         first = graph.run(tokens(rng, 1, 16, 50))["last_hidden_state"]
         before = device.stats.encodes, device.stats.allocations
-        monkeypatch.setattr("shaderloom.runtime.graph.symbols.Table.evaluate", None)
+        monkeypatch.setattr("shaderloom.runtime.graph.symbols.SymbolTable.evaluate", None)
         assert not np.allclose(graph.run(tokens(rng, 1, 16, 50))["last_hidden_state"], first)
         assert (device.stats.encodes, device.stats.allocations) == before
 

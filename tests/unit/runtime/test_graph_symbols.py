@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shaderloom.runtime.graph.symbols import Scope, Symbol, Table, freeze
+from shaderloom.runtime.graph.symbols import Scope, Symbol, SymbolTable, freeze
 
 OPERATORS = st.sampled_from(
     [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
@@ -34,7 +34,7 @@ def test_an_expression_has_pythons_value(expression, a, b):
     scope = Scope()
     names = {"a": scope.leaf("a", int, natural=True), "b": scope.leaf("b", int)}
     result = compute(expression, names)
-    values = Table([result], ()).evaluate({names["a"]: a, names["b"]: b}, None)
+    values = SymbolTable([result], ()).evaluate({names["a"]: a, names["b"]: b}, None)
     assert values.resolve(result) == expected
     if isinstance(result, Symbol):
         assert compute(expression, names) is result
