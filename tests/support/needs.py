@@ -6,10 +6,12 @@ Mark the test with `@pytest.mark.needs("shaderc")`, or call `need("shaderc")` fr
 import functools
 import os
 import shutil
+import subprocess
 
 import pytest
 
 from shaderloom.codegen.compilers import naga, shaderc
+from shaderloom.codegen.compilers.errors import ToolMissing
 from shaderloom.runtime.errors import Error
 
 IN_CI = bool(os.environ.get("SHADERLOOM_CI"))
@@ -25,12 +27,34 @@ def _layers():
     return True
 
 
-_PROBES = {"layers": _layers, "naga": naga.describe, "shaderc": shaderc.describe}
+def _recent_shaderc():
+    source = "#version 450\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}"
+    try:
+        return shaderc.compile_glsl(source, "1.3")
+    except ToolMissing:
+        return None
+
+
+def _recent_spirv_tools():
+    if not all(map(shutil.which, ("spirv-as", "spirv-opt", "spirv-val"))):
+        return False
+    source = b"OpCapability CooperativeMatrixTensorAddressingNV"
+    done = subprocess.run(["spirv-as", "-", "-o", "-"], input=source, capture_output=True)
+    return done.returncode == 0
+
+
+_PROBES = {
+    "layers": _layers,
+    "naga": naga.describe,
+    "shaderc": shaderc.describe,
+    "recent-shaderc": _recent_shaderc,
+    "recent-spirv-tools": _recent_spirv_tools,
+}
 
 
 @functools.cache
 def have(tool):
-    """`tool` is `layers` (Vulkan's, for validation), `naga`, `shaderc` or a program's name."""
+    """`tool` is a program, or one of `_PROBES`. A recent tool knows cooperative matrices."""
     return bool(_PROBES[tool]() if tool in _PROBES else shutil.which(tool))
 
 

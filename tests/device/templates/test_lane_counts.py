@@ -6,6 +6,7 @@ narrower one is played by one, whose spare lanes repeat the others' work.
 
 import numpy as np
 import pytest
+from needs import need
 
 import shaderloom as sl
 
@@ -57,6 +58,7 @@ SPECS = """
 
 @pytest.fixture(scope="module")
 def played(build_library, open_device):
+    need("recent-shaderc")
     matmul = WRAPPER.replace("TEMPLATE", "matmul/fragments.glsl.j2").replace(
         "INDEX", "subgroup * params.lanes + lane,"
     )

@@ -146,7 +146,7 @@ def is_sized_by_constants(code):
     return False
 
 
-@pytest.mark.needs("spirv-opt", "spirv-val")
+@pytest.mark.needs("recent-spirv-tools")
 def test_variants_are_valid_with_each_devices_constants(request):
     """Without --every-variant, only those that use subgroups or whose types rest on constants."""
     every = request.config.getoption("--every-variant")
