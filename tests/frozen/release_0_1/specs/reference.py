@@ -1,0 +1,2 @@
+def scale(x, *, by):
+    return x * by
