@@ -40,6 +40,11 @@ class Input:
     update: bool
     doc: str
 
+    @property
+    def summary(self) -> str:
+        """Its shape and its doc, for a comment."""
+        return f"[{self.pattern}]{', updated in place' if self.update else ''}. {self.doc}"
+
 
 @dataclass(frozen=True)
 class Output:

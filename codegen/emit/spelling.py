@@ -82,7 +82,7 @@ class Speller:
                 # Compilers warn of `a || b && c` and `a < b == c`, so bracket those too.
                 rank = _RANKS[how]
                 floor = 2 if rank < 3 else 4 if rank < 5 else rank
-                parts = [self._above(first, floor - (rank >= 5))]
+                parts = [self._above(first, rank - 1 if rank >= 5 else floor)]
                 parts += [self._above(part, floor) for part in rest]
                 return f" {self.operators.get(how, how)} ".join(parts), rank
         return self._atom(*tree), _ATOM
@@ -99,10 +99,11 @@ class Speller:
             return f"launch.{how}"
         if how == "list":
             return self.listed(args[0], ", ".join(map(self, args[1:])))
-        texts = list(map(self, args[how == "for" :]))
         if how == "for":
-            how, name = "each", self.local(args[0])
-            texts[1:] = (self.closure(name, body) for body in texts[1:])
+            name, items, *bodies = args
+            closures = (self.closure(self.local(name), self(body)) for body in bodies)
+            return f"{self.prefix}each({', '.join([self(items), *closures])})"
+        texts = map(self, args)
         return f"{self.prefix}{_FUNCTIONS.get(how, how)}({', '.join(texts)})"
 
 

@@ -9,11 +9,11 @@ from shaderloom.codegen.spec.signatures import Signature, analyse
 from . import output, shader_files
 from .built import Built
 from .describe import describe
-from .stages import Library
+from .stages import RenderedLibrary
 
 
 def package(
-    library: Library,
+    library: RenderedLibrary,
     built: Sequence[Built],
     folder: output.Folder,
     kept: Collection[str],

@@ -1,4 +1,4 @@
-"""Python's expressions to trees in which every conversion is spelt out.
+"""Checked expressions to the model's trees, in which every conversion is spelt out.
 
 Python mixes bools, ints and floats freely and overloads `+` and `==`. In a tree, an operator's
 arguments have one type, so an emitter needs to know no types at all.

@@ -27,7 +27,7 @@ Pick = Callable[[list[specs.Spec]], list[specs.Spec]]
 
 
 @dataclass(frozen=True)
-class Library:
+class RenderedLibrary:
     """A spec folder, expanded and rendered."""
 
     signatures: tuple[Signature, ...]
@@ -38,7 +38,7 @@ class Library:
 
 def render(
     root: Path, builtin: Path | None, pick: Pick = list, kept: Mapping[str, OpRecord] = {}
-) -> Library:
+) -> RenderedLibrary:
     """Load, expand and render the specs that `pick` keeps, or raise with all that is wrong.
 
     `kept` has the library's ops that are built already, whose names are taken.
@@ -78,7 +78,7 @@ def render(
         op: OpRecord(sorted(files), len(members[op]), [n for v in members[op] for n in v.names])
         for op, files in reads.items()
     }
-    return Library(tuple(sound), rendered, tuple(loaded), records)
+    return RenderedLibrary(tuple(sound), rendered, tuple(loaded), records)
 
 
 def _assemble(
@@ -126,7 +126,7 @@ def _unknown_prepacks(
 
 
 def compile_all(
-    library: Library,
+    library: RenderedLibrary,
     folder: output.Folder | None = None,
     *,
     compile: bool = True,

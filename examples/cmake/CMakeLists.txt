@@ -10,7 +10,7 @@ find_package(Vulkan 1.1 REQUIRED)
 find_program(SHADERLOOM shaderloom REQUIRED)
 set(SPECS "" CACHE PATH "A folder of specs that extends matmul; empty for the built-in library")
 
-# The manifest is the stamp. The sources keep their times unless their text changes, so an edit
+# Each run touches the manifest. The sources keep their times unless their text changes, so an edit
 # that makes no difference to them compiles nothing.
 set(out ${CMAKE_CURRENT_BINARY_DIR}/kernels)
 add_custom_command(

@@ -42,7 +42,7 @@ class Subject:
             return None
         file, _, name = spec.op.reference.rpartition(":")
         path = spec.op_document.path.parent / file
-        module = _module(path, _stamp(path))
+        module = _module(path, _version(path))
         if not callable(function := getattr(module, name, None)):
             place = spec.op_document.place("reference")
             known = [n for n, item in vars(module).items() if callable(item) and n[0] != "_"]
@@ -59,7 +59,7 @@ def subjects(source: Source, op: str) -> list[Subject]:
     problems: list[Problem] = []
     models: dict[str, variants.Variant] = {}
     with as_user_error():
-        for spec in _specs(root, tuple(map(_stamp, spec_files(root)))):
+        for spec in _specs(root, tuple(map(_version, spec_files(root)))):
             if spec.name == op:
                 signature = signatures.analyse(spec, problems)
                 if not problems:
@@ -76,13 +76,13 @@ def subjects(source: Source, op: str) -> list[Subject]:
     ]
 
 
-def _stamp(path: Path) -> tuple[str, int, int]:
+def _version(path: Path) -> tuple[str, int, int]:
     status = path.stat()
     return path.name, status.st_mtime_ns, status.st_size
 
 
 @lru_cache(maxsize=4)
-def _specs(root: Path, stamps: object) -> list[specs.Spec]:
+def _specs(root: Path, versions: object) -> list[specs.Spec]:
     problems: list[Problem] = []
     loaded = specs.load(root, BUILTIN, problems)
     if problems:
@@ -91,7 +91,7 @@ def _specs(root: Path, stamps: object) -> list[specs.Spec]:
 
 
 @lru_cache(maxsize=256)
-def _module(path: Path, stamp: object) -> Any:
+def _module(path: Path, version: object) -> Any:
     """Run a file of references. It may import the files beside it."""
     name = f"_shaderloom_reference_{next(_imports)}"
     spec = importlib.util.spec_from_file_location(name, path)

@@ -65,10 +65,10 @@ def _verdicts(
         tuned = chosen.variant is not default.variant or chosen.dispatches != default.dispatches
         reason = "the tuning table names it" if tuned else _why_won(call, default, able, home)
         yield "won", chosen.variant.name, reason
-        rivals = [candidate for candidate in able if candidate.variant is not chosen.variant]
-        rivals.sort(key=lambda c: (not _alike(c, default), -score(c.variant, call)))
-        for rival in rivals:
-            yield "lost", rival.variant.name, _why_lost(call, rival, default, home)
+        others = [candidate for candidate in able if candidate.variant is not chosen.variant]
+        others.sort(key=lambda c: (not _alike(c, default), -score(c.variant, call)))
+        for other in others:
+            yield "lost", other.variant.name, _why_lost(call, other, default, home)
     yield from refused
     if chosen and len(other_dtypes) > 1:
         yield "ruled out", f"{len(other_dtypes)} more", "they are for other dtypes"
@@ -92,14 +92,14 @@ def _why_won(call: Call, default: Choice, able: list[Candidate], home: Library) 
     return f"its score, {score(default.variant, call):g}, is the highest"
 
 
-def _why_lost(call: Call, rival: Candidate, default: Choice, home: Library) -> str:
-    if rival.variant is default.variant:
+def _why_lost(call: Call, other: Candidate, default: Choice, home: Library) -> str:
+    if other.variant is default.variant:
         return "it would win without the tuning table"
-    if rival.library is home and default.library is not home:
+    if other.library is home and default.library is not home:
         return "an extension comes first"
-    if not _alike(rival, default):
-        return f"{default.variant.axes['layout']} comes before {rival.variant.axes['layout']} here"
-    own, best = score(rival.variant, call), score(default.variant, call)
+    if not _alike(other, default):
+        return f"{default.variant.axes['layout']} comes before {other.variant.axes['layout']} here"
+    own, best = score(other.variant, call), score(default.variant, call)
     if own == best:
         return f"its score, {own:g}, ties, and it is declared later"
     return f"its score, {own:g}, is under {best:g}"

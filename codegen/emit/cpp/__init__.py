@@ -75,7 +75,7 @@ def _declarations(op: model.Op) -> str:
     for operand in op.inputs:
         holder = "vector" if operand.variadic else "optional" if operand.optional else ""
         kind = f"std::{holder}<shaderloom::Shape>" if holder else "shaderloom::Shape"
-        doc = plain(f"[{operand.pattern}]{', updated in place' * operand.update}. {operand.doc}")
+        doc = plain(operand.summary)
         shapes.append(f"{kind} {identifier(operand.name)} = {{}};  // {doc}")
     attrs = (_member(op, attr) for attr in op.attrs)
     namespace = identifier(op.name)
@@ -108,7 +108,7 @@ def _member(op: model.Op, attr: model.Attr) -> str:
         )
     else:
         line, doc = f"{whole} {identifier(attr.name)} = {value(attr.default)};", attr.doc
-    return line + f"  // {plain(doc)}" * bool(plain(doc))
+    return f"{line}  // {plain(doc)}" if plain(doc) else line
 
 
 def _array(library: model.Library, step: model.Step) -> str:
@@ -148,14 +148,14 @@ def _typed(op: model.Op) -> str:
     lines.append("std::vector<shaderloom::Attr> named;")
     for index, attr in enumerate(op.attrs):
         member = f"attrs.{identifier(attr.name)}"
-        value = "*" * (attr.default is None) + member
+        value = f"*{member}" if attr.default is None else member
         value = f"r_::word_of(op.attrs[{index}], {value})" if attr.values else value
-        test = f"if ({member}) " * (attr.default is None)
+        test = f"if ({member}) " if attr.default is None else ""
         lines.append(f"{test}named.push_back(r_::attr_of({string(attr.name)}, {value}));")
     lines.append("std::vector<std::vector<shaderloom::Shape>> inputs;")
     lines += [f"inputs.push_back(r_::given(shapes.{identifier(i.name)}));" for i in op.inputs]
     lines.append("return r_::make_plan(op, inputs, dtypes, named, device, options);")
-    head = _TYPED.format(f"{identifier(op.name)}::", "[[maybe_unused]] " * (not op.attrs), "")
+    head = _TYPED.format(f"{identifier(op.name)}::", "" if op.attrs else "[[maybe_unused]] ", "")
     return f"{head} {{\n{indent(lines)}}}"
 
 

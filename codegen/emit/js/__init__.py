@@ -283,24 +283,25 @@ def _attr(attr: model.Attr) -> str:
 
 def _declarations(op: model.Op) -> str:
     def field(name: str, optional: bool, kind: str, doc: str) -> str:
-        return f"/** {plain(doc)} */\n" * bool(plain(doc)) + f"{name}{'?' * optional}: {kind};"
+        comment = f"/** {plain(doc)} */\n" if plain(doc) else ""
+        return f"{comment}{name}{'?' if optional else ''}: {kind};"
 
     shapes = [
-        field(i.name, i.optional, "readonly Shape[]" if i.variadic else "Shape", doc)
+        field(i.name, i.optional, "readonly Shape[]" if i.variadic else "Shape", i.summary)
         for i in op.inputs
-        for doc in [f"[{i.pattern}]{', updated in place' * i.update}. {i.doc}"]
     ]
     attrs = []
     for attr in op.attrs:
         kind = " | ".join(map(json.dumps, attr.values)) or _TYPES[attr.type]
-        kind += f" | readonly {kind}[]" * bool(attr.length or attr.max_length)
+        if attr.length or attr.max_length:
+            kind += f" | readonly {kind}[]"
         default = "" if attr.default is None else f" Default: {json.dumps(attr.default)}."
         attrs.append(field(attr.name, attr.default is not None, kind, attr.doc + default))
     required = any(attr.default is None for attr in op.attrs)
     parameters = [
         "shapes: Shapes",
         "dtypes: PerInput<Shapes, Dtype>",
-        f"attrs{'?' * (not required)}: Attrs",
+        "attrs: Attrs" if required else "attrs?: Attrs",
         "device?: Device",
         "options?: Options<Shapes>",
     ]

@@ -101,12 +101,12 @@ def gather(
 
 
 @lru_cache(maxsize=8)
-def _render_builtin(root: Path, names: frozenset[str]) -> stages.Library:
+def _render_builtin(root: Path, names: frozenset[str]) -> stages.RenderedLibrary:
     return stages.render(root, root, partial(_with_helpers, set(names)))
 
 
 def _candidates(
-    library: stages.Library, names: Collection[str], builtin: Path
+    library: stages.RenderedLibrary, names: Collection[str], builtin: Path
 ) -> Iterator[tuple[Variant, tuple[Shader, ...]]]:
     for signature in library.signatures:
         op = signature.spec.name
