@@ -55,13 +55,13 @@ def _against(case: Case, backend: str, cases: Sequence[Case], results: Results) 
     if backend not in row:
         return ""
     ours = row[backend].seconds
-    rivals = {peer: row[peer].seconds for peer in MODULES if peer in row}
-    rival, goal = case.targets.get(backend, ("", 0))
-    if backend in results.get(rival, {}):
-        rivals[rival] = results[rival][backend].seconds
+    baselines = {peer: row[peer].seconds for peer in MODULES if peer in row}
+    baseline, goal = case.targets.get(backend, ("", 0))
+    if backend in results.get(baseline, {}):
+        baselines[baseline] = results[baseline][backend].seconds
     parts = []
-    for name, seconds in rivals.items():
-        note = f" [{goal:g}{'' if seconds / ours >= goal else ', missed'}]" if name == rival else ""
+    for name, seconds in baselines.items():
+        note = f" [{goal:g}{'' if seconds / ours >= goal else ', missed'}]" if name == baseline else ""
         parts.append(f"{seconds / ours:.2f}x {name if name in (*MODULES, COPY) else 'f16'}{note}")
     if case.flops:
         rate = case.flops / ours
@@ -69,7 +69,7 @@ def _against(case: Case, backend: str, cases: Sequence[Case], results: Results) 
         parts.append(f"{rate / 1e12:.3g} TFLOP/s, {share:.0%} of peak")
     elif case.nbytes:
         rate, share = case.nbytes / ours, ""
-        if rival != COPY != case.name and backend in results.get(COPY, {}):
+        if baseline != COPY != case.name and backend in results.get(COPY, {}):
             copy = next(other for other in cases if other.name == COPY)
             share = f", {rate * results[COPY][backend].seconds / copy.nbytes:.0%} of copy"
         parts.append(f"{rate / 1e9:.0f} GB/s{share}")

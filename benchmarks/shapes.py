@@ -74,7 +74,7 @@ def main(device: sl.Device, small: bool, seed: int = 0, save: Path | None = None
 
     def timed(shape: Shape) -> dict[str, float]:
         """By variant, the default first."""
-        choices = variants.rivals(device, shape.call(device.info), within=1.5 if small else 4)
+        choices = variants.alternatives(device, shape.call(device.info), within=1.5 if small else 4)
         names = (choice.variant.name for choice in choices)
         times = dict(zip(names, variants.seconds(device, choices), strict=True))
         records.append({"shape": vars(shape), "seconds": times})

@@ -58,7 +58,7 @@ def default(device: sl.Device, call: Call, pattern: str | None = None) -> Choice
     return device.context.dispatcher.untuned(LIBRARY, call, None, pattern)
 
 
-def rivals(device: sl.Device, call: Call, *, within: float) -> list[Choice]:
+def alternatives(device: sl.Device, call: Call, *, within: float) -> list[Choice]:
     """The default, then its layout's other variants, less those estimated `within` times slower."""
     best, dispatcher = default(device, call), device.context.dispatcher
     floor = within * score(best.variant, call)
