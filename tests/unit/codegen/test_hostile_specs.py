@@ -188,7 +188,7 @@ def test_text_stays_text_and_no_code_runs(build_library, tmp_path):
     )
     (variant,) = package.LIBRARY.variants("twice")
     assert variant.axes["word"][text] == text and variant.name == "twice_plain_pp_a"
-    assert "\"\"\"''' */ \\\n" in package.ops.twice.__doc__
+    assert "\"\"\"''' */ \\ open(" in package.ops.twice.__doc__
     assert package.ops.twice.__kwdefaults__["by"] == float("inf")
     assert not (tmp_path / "ran").exists()
 
