@@ -61,7 +61,9 @@ def _against(case: Case, backend: str, cases: Sequence[Case], results: Results) 
         baselines[baseline] = results[baseline][backend].seconds
     parts = []
     for name, seconds in baselines.items():
-        note = f" [{goal:g}{'' if seconds / ours >= goal else ', missed'}]" if name == baseline else ""
+        note = (
+            f" [{goal:g}{'' if seconds / ours >= goal else ', missed'}]" if name == baseline else ""
+        )
         parts.append(f"{seconds / ours:.2f}x {name if name in (*MODULES, COPY) else 'f16'}{note}")
     if case.flops:
         rate = case.flops / ours

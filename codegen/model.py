@@ -27,7 +27,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Input:
+class InputInfo:
     name: str
     pattern: str
     dims: tuple[str | int | None, ...]  # after any `...`; None is left to an assertion
@@ -47,7 +47,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputInfo:
     name: str
     dtype: str
     pattern: str
@@ -55,7 +55,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Attr:
+class AttrInfo:
     name: str
     type: str
     default: Any
@@ -98,7 +98,7 @@ class Param:
 
 
 @dataclass(frozen=True)
-class Constant:
+class ConstantInfo:
     id: int
     name: str
     type: str
@@ -110,11 +110,11 @@ class Launch:
     let: Lets
     grid: Tree
     params: tuple[Param, ...]
-    constants: tuple[Constant, ...]
+    constants: tuple[ConstantInfo, ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class StepInfo:
     name: str
     key: str
     wgsl: bool
@@ -157,7 +157,7 @@ class Scratch:
 
 
 @dataclass(frozen=True)
-class Variant:
+class VariantInfo:
     name: str
     key: str
     kernel: str
@@ -177,7 +177,7 @@ class Variant:
     score: Rule
     prepack: tuple[Prepack, ...]
     scratch: tuple[Scratch, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[StepInfo, ...]
     faults: tuple[str, ...] = ()  # a message for each word of the scratch `faults`
 
     def serves(self, name: str, dtype: str) -> bool:
@@ -240,19 +240,19 @@ class Tuned:
 
 
 @dataclass(frozen=True)
-class Op:
+class OpInfo:
     name: str
     doc: str
-    inputs: tuple[Input, ...]
-    outputs: tuple[Output, ...]
-    attrs: tuple[Attr, ...]
+    inputs: tuple[InputInfo, ...]
+    outputs: tuple[OutputInfo, ...]
+    attrs: tuple[AttrInfo, ...]
     prefer: str | None
     view: str | None
     fuse: tuple[Fusion, ...]
     spec_files: tuple[str, ...]
     names: Mapping[str, str]  # the type of every name that its rules may read
     derive: tuple[Stage, ...]
-    variants: tuple[Variant, ...]
+    variants: tuple[VariantInfo, ...]
     tuning: tuple[Tuned, ...] = ()
     score_groups: tuple[ScoreGroup, ...] = ()  # emit/sharing.py finds them
 
@@ -281,10 +281,10 @@ class Code:
 
 @dataclass(frozen=True)
 class Library:
-    ops: tuple[Op, ...]
+    ops: tuple[OpInfo, ...]
     code: Mapping[str, Code]  # by the step's name
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[StepInfo]:
         return [step for op in self.ops for variant in op.variants for step in variant.steps]
 
     def converts(self) -> bool:

@@ -30,7 +30,7 @@ class Needs:
         default_factory=dict
     )
 
-    def __call__(self, op: model.Op, variant: model.Variant) -> bool:
+    def __call__(self, op: model.OpInfo, variant: model.VariantInfo) -> bool:
         return any(
             variant.name not in wrong and all(variant.serves(k, v) for k, v in dtypes)
             for dtypes, wrong in self.calls.get(op.name, ())

@@ -11,7 +11,7 @@ from shaderloom.codegen import model
 from .sharing import shared
 
 # A field keeps the name that it had when format 1 was published.
-_PUBLISHED_NAMES = {(model.Variant, "reads"): "heeds"}
+_PUBLISHED_NAMES = {(model.VariantInfo, "reads"): "heeds"}
 
 
 def ops(library: model.Library) -> dict[str, Any]:

@@ -19,7 +19,7 @@ _MOST_NESTED = 16  # conditions of one variant; Python limits how deep blocks ne
 Tests = tuple[Term, ...]
 
 
-def shared(op: model.Op) -> model.Op:
+def shared(op: model.OpInfo) -> model.OpInfo:
     """The same op, with rules that take less work and with its `score_groups`."""
     rules = _Rules()
     variants = tuple(map(rules.variant, op.variants))
@@ -52,7 +52,7 @@ class _Rules:
             self._done[key] = share(let, values)
         return self._done[key]
 
-    def variant(self, variant: model.Variant) -> model.Variant:
+    def variant(self, variant: model.VariantInfo) -> model.VariantInfo:
         return replace(
             variant,
             when=tuple(replace(test, rule=self._rule(test.rule)) for test in variant.when),
@@ -65,7 +65,7 @@ class _Rules:
         let, (value,) = self._share(rule.let, [rule.value])
         return Rule(let, value)
 
-    def _step(self, step: model.Step) -> model.Step:
+    def _step(self, step: model.StepInfo) -> model.StepInfo:
         launch = step.launch
         values = [launch.grid, *(p.value for p in launch.params)]
         let, values = self._share(launch.let, values + [c.value for c in launch.constants])
@@ -161,8 +161,8 @@ class _Writer:
         return (*term.head, *map(self.tree, term.parts)) if term.parts else term.head
 
 
-def _score_groups(variants: Sequence[model.Variant]) -> tuple[model.ScoreGroup, ...]:
-    competing: dict[tuple[object, ...], list[model.Variant]] = {}
+def _score_groups(variants: Sequence[model.VariantInfo]) -> tuple[model.ScoreGroup, ...]:
+    competing: dict[tuple[object, ...], list[model.VariantInfo]] = {}
     by_width = {name for variant in variants for name in variant.by_width}
     for variant in variants:
         dtypes = [
@@ -181,7 +181,7 @@ def _score_groups(variants: Sequence[model.Variant]) -> tuple[model.ScoreGroup, 
     return tuple(groups)
 
 
-def _conditions(variant: model.Variant, common: set[str]) -> list[Rule]:
+def _conditions(variant: model.VariantInfo, common: set[str]) -> list[Rule]:
     """A score may rely on a feature, so those that some of the group lack are tested first."""
     features = (name for name in variant.requires if name not in common)
     tests = [Rule((), ("contains", ("device", "features"), ("word", name))) for name in features]

@@ -19,19 +19,19 @@ from .built import Built, key_of
 from .lowering import Lowering
 
 
-def describe(signature: Signature, built: Sequence[Built]) -> model.Op:
+def describe(signature: Signature, built: Sequence[Built]) -> model.OpInfo:
     """An op with its variants, of which those from another library are extensions."""
     op = signature.spec.op
     specs = [signature.spec, *(item.variant.signature.spec for item in built)]
     files = (spec.document.path.relative_to(spec.root).as_posix() for spec in specs)
     lowering = Lowering(signature.scope)
     symbols = map(signature.scope.symbol, signature.scope.known())
-    return model.Op(
+    return model.OpInfo(
         name=op.op,
         doc=op.doc.strip(),
         inputs=tuple(_input(name, signature) for name in op.inputs),
         outputs=tuple(
-            model.Output(name, output.dtype, ", ".join(output.shape), output.doc)
+            model.OutputInfo(name, output.dtype, ", ".join(output.shape), output.doc)
             for name, output in op.outputs.items()
         ),
         attrs=tuple(_attr(name, attr) for name, attr in op.attrs.items()),
@@ -49,9 +49,9 @@ def describe(signature: Signature, built: Sequence[Built]) -> model.Op:
     )
 
 
-def _input(name: str, signature: Signature) -> model.Input:
+def _input(name: str, signature: Signature) -> model.InputInfo:
     operand = signature.spec.op.inputs[name]
-    return model.Input(
+    return model.InputInfo(
         name=name,
         pattern=", ".join(operand.shape),
         dims=signature.dims[name],
@@ -66,8 +66,8 @@ def _input(name: str, signature: Signature) -> model.Input:
     )
 
 
-def _attr(name: str, attr: schema.AttrSpec) -> model.Attr:
-    return model.Attr(
+def _attr(name: str, attr: schema.AttrSpec) -> model.AttrInfo:
+    return model.AttrInfo(
         name=name,
         type=attr.type,
         default=None if attr.default is None else _default(attr),
@@ -117,7 +117,7 @@ def _stages(signature: Signature, lowering: Lowering) -> Iterator[model.Stage]:
     yield model.Stage(fresh(rest))
 
 
-def _variant(built: Built, home: Signature, outer: Lowering) -> model.Variant:
+def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInfo:
     variant = built.variant
     op, scope = variant.signature.spec.op, variant.scope
     lowering = Lowering(scope, outer)
@@ -129,7 +129,7 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.Variant:
         )
         for name in variant.model.scratch
     )
-    return model.Variant(
+    return model.VariantInfo(
         name=variant.name,
         key=f"{built.key:016x}",
         kernel=variant.kernel,
@@ -185,25 +185,25 @@ def _prepack(variant: Variant, operand: str, lowering: Lowering) -> model.Prepac
     return model.Prepack(operand, op, lowering.lets(attrs.values()), values)
 
 
-def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.Step:
+def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
     lowering, name = Lowering(shader.scope, outer), shader.source.name
 
     def triple(sides: Sequence[Expr]) -> model.Tree:
         return ("list", INT, *(lowering.tree(side, INT) for side in sides))
 
     constants = [
-        model.Constant(i, f"workgroup_{side}", "u32", ("at", ("workgroup",), i))
+        model.ConstantInfo(i, f"workgroup_{side}", "u32", ("at", ("workgroup",), i))
         for i, side in enumerate("xyz" if shader.flexible else "")
     ]
     constants += [
-        model.Constant(i, param.name, param.type, _value(param, lowering))
+        model.ConstantInfo(i, param.name, param.type, _value(param, lowering))
         for i, param in zip(shader.constant_ids, shader.constants, strict=True)
     ]
     reads = [*shader.grid, *(param.value for param in shader.params + shader.constants)]
     launch = model.Launch(
         lowering.lets(reads), triple(shader.grid), tuple(_params(shader, lowering)), (*constants,)
     )
-    return model.Step(
+    return model.StepInfo(
         name=name,
         key=f"{key_of(name, [binary]):016x}",
         wgsl=binary.wgsl is not None,

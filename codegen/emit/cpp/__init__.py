@@ -57,7 +57,7 @@ def _header(library: model.Library, name: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _enum(op: model.Op, attr: model.Attr) -> str:
+def _enum(op: model.OpInfo, attr: model.AttrInfo) -> str:
     """The name of an enum attr's type, clear of the attrs themselves and of each other's."""
     titles = ["".join(map(str.capitalize, other.name.split("_"))) for other in op.attrs]
     title = titles[op.attrs.index(attr)]
@@ -65,7 +65,7 @@ def _enum(op: model.Op, attr: model.Attr) -> str:
     return f"{attr.name}_t_" if clash else identifier(title)
 
 
-def _declarations(op: model.Op) -> str:
+def _declarations(op: model.OpInfo) -> str:
     enums = [
         f"enum class {_enum(op, attr)} {{ {', '.join(map(identifier, attr.values))} }};\n"
         for attr in op.attrs
@@ -86,7 +86,7 @@ def _declarations(op: model.Op) -> str:
     )
 
 
-def _member(op: model.Op, attr: model.Attr) -> str:
+def _member(op: model.OpInfo, attr: model.AttrInfo) -> str:
     kind = _enum(op, attr) if attr.values else _TYPES[attr.type]
 
     def value(item: object) -> str:
@@ -111,7 +111,7 @@ def _member(op: model.Op, attr: model.Attr) -> str:
     return f"{line}  // {plain(doc)}" if plain(doc) else line
 
 
-def _array(library: model.Library, step: model.Step) -> str:
+def _array(library: model.Library, step: model.StepInfo) -> str:
     return f"extern const std::uint32_t {spirv_of(step)}[{len(library.code[step.name].spirv) // 4}]"
 
 
@@ -143,7 +143,7 @@ def _source(library: model.Library, name: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _typed(op: model.Op) -> str:
+def _typed(op: model.OpInfo) -> str:
     lines = [f"const r_::Op& op = tables::{namespace_of(op.name)}::op;"]
     lines.append("std::vector<shaderloom::Attr> named;")
     for index, attr in enumerate(op.attrs):

@@ -17,11 +17,11 @@ def namespace_of(op: str) -> str:
     return f"op_{op}"
 
 
-def spirv_of(step: model.Step) -> str:
+def spirv_of(step: model.StepInfo) -> str:
     return f"spirv_{step.name}"
 
 
-def tables(op: model.Op, library: model.Library) -> str:
+def tables(op: model.OpInfo, library: model.Library) -> str:
     return _Tables(shared(op), library).text()
 
 
@@ -42,7 +42,7 @@ def _scores(block: model.ScoreBlock) -> list[str]:
 
 
 class _Tables:
-    def __init__(self, op: model.Op, library: model.Library) -> None:
+    def __init__(self, op: model.OpInfo, library: model.Library) -> None:
         self.op, self.library, self.definitions = op, library, Definitions()
         self.inputs = [operand.name for operand in op.inputs]
         self.places: dict[str, tuple[str, int]] = {}  # each variant's group function and place
@@ -105,7 +105,7 @@ class _Tables:
     def _rule(self, stem: str, result: str, rule: model.Rule) -> str:
         return self._function(stem, result, rule.let, f"return {spell(rule.value)};")
 
-    def _input(self, operand: model.Input) -> str:
+    def _input(self, operand: model.InputInfo) -> str:
         dims = (
             _braces(string(dim), -1) if isinstance(dim, str) else _braces("nullptr", size)
             for dim in operand.dims
@@ -116,7 +116,7 @@ class _Tables:
         name, pattern = string(operand.name), string(operand.pattern)
         return _braces(name, pattern, listed, string(operand.dtype), flags or 0)
 
-    def _setting(self, attr: model.Attr) -> str:
+    def _setting(self, attr: model.AttrInfo) -> str:
         items = attr.default if isinstance(attr.default, tuple) else [attr.default]
         numbers = [spell.real(float(n)) for n in items if not isinstance(n, str | None)]
         return _braces(
@@ -156,7 +156,7 @@ class _Tables:
         body = indent([*lines, "return {};"])
         return self.definitions.add("derive", "Refusal ", f"(Call& call) {{\n{body}}}")
 
-    def _variant(self, variant: model.Variant) -> str:
+    def _variant(self, variant: model.VariantInfo) -> str:
         operands = [*self.inputs, *(output.name for output in self.op.outputs)]
         layouts = (f"Layout::{variant.layouts[name]}" for name in operands)
         dtypes = (
@@ -209,7 +209,7 @@ class _Tables:
         attrs = self._function("attrs", "List<Attr>", prepack.let, f"return {_braces(*values)};")
         return _braces(string(prepack.operand), f"&{namespace_of(prepack.op)}::op", attrs)
 
-    def _stage(self, step: model.Step, features: str) -> str:
+    def _stage(self, step: model.StepInfo, features: str) -> str:
         slots = (
             _braces(
                 b.binding, string(b.operand), dtype(b.dtype), b.texture, b.writable, b.dimensions

@@ -103,7 +103,7 @@ def _scores(block: model.ScoreBlock) -> list[str]:
 
 
 class _Module:
-    def __init__(self, op: model.Op, library: model.Library) -> None:
+    def __init__(self, op: model.OpInfo, library: model.Library) -> None:
         self.op, self.library = op, library
         self.definitions, self.imports = Definitions(), set[str]()
         self.places: dict[str, dict[str, str]] = {}  # each variant's group function and place
@@ -177,7 +177,7 @@ class _Module:
                 lines.append(f"if ({_spell(('not', stage.test))}) return {message};")
         return self._function("derive", "e", (), *lines)
 
-    def _variant(self, variant: model.Variant) -> str:
+    def _variant(self, variant: model.VariantInfo) -> str:
         operands = [i.name for i in self.op.inputs] + [o.name for o in self.op.outputs]
         when = (f"[{_value(c.text)}, {self._rule('when', c.rule)}]" for c in variant.when)
         scratch = (
@@ -224,7 +224,7 @@ class _Module:
         operand = _value(prepack.operand)
         return _object({"operand": operand, "op": self._other(prepack.op), "attrs": attrs})
 
-    def _stage(self, step: model.Step) -> str:
+    def _stage(self, step: model.StepInfo) -> str:
         slots = (_object({k: json.dumps(v) for k, v in vars(b).items()}) for b in step.bindings)
         shader = {
             "name": _value(step.name),
@@ -259,13 +259,13 @@ class _Module:
         return self._function("launch", "e, launch", launch.let, *lines)
 
 
-def _input(operand: model.Input) -> str:
+def _input(operand: model.InputInfo) -> str:
     fields = {name: _value(getattr(operand, name)) for name in ("name", "pattern", "dims", "dtype")}
     flags = ("lead", "optional", "variadic", "broadcast", "independent", "update")
     return _object(fields | {flag: "true" for flag in flags if getattr(operand, flag)})
 
 
-def _attr(attr: model.Attr) -> str:
+def _attr(attr: model.AttrInfo) -> str:
     return _object(
         {
             "name": _value(attr.name),
@@ -281,7 +281,7 @@ def _attr(attr: model.Attr) -> str:
     )
 
 
-def _declarations(op: model.Op) -> str:
+def _declarations(op: model.OpInfo) -> str:
     def field(name: str, optional: bool, kind: str, doc: str) -> str:
         comment = f"/** {plain(doc)} */\n" if plain(doc) else ""
         return f"{comment}{name}{'?' if optional else ''}: {kind};"

@@ -22,7 +22,7 @@ def package_module() -> str:
     )
 
 
-def ops_module(ops: Sequence[model.Op]) -> str:
+def ops_module(ops: Sequence[model.OpInfo]) -> str:
     functions = [_function(op) for op in ops]
     signatures = "".join(function.partition('"""')[0] for function in functions)
     standard = [
@@ -42,7 +42,7 @@ def ops_module(ops: Sequence[model.Op]) -> str:
     return "\n".join(part for part in parts if part)
 
 
-def _function(op: model.Op) -> str:
+def _function(op: model.OpInfo) -> str:
     parameters = [f"{i.name}: {_input_type(i)}" for i in op.inputs if not i.optional]
     parameters += [f"{a.name}: {_attr_type(a)}" for a in op.attrs if a.default is None]
     parameters += [f"{i.name}: _r.T | None = None" for i in op.inputs if i.optional]
@@ -71,13 +71,13 @@ def _function(op: model.Op) -> str:
     return "\n".join([*lines, textwrap.indent("\n".join([f'"""{doc}\n"""', *body]), "    ")]) + "\n"
 
 
-def _input_type(operand: model.Input) -> str:
+def _input_type(operand: model.InputInfo) -> str:
     if operand.variadic:
         return "Sequence[_r.T]"
     return "_r.T | float" if operand.broadcast and operand.pattern == "..." else "_r.T"
 
 
-def _attr_type(attr: model.Attr) -> str:
+def _attr_type(attr: model.AttrInfo) -> str:
     if attr.values:
         return f"Literal[{', '.join(map(repr, attr.values))}]"
     kind = _TYPES[attr.type]
@@ -96,7 +96,7 @@ def _wrapped(text: str, first: str = "", rest: str = "") -> list[str]:
     ) or [""]
 
 
-def _docstring(op: model.Op) -> Iterator[str]:
+def _docstring(op: model.OpInfo) -> Iterator[str]:
     # A line is joined to the one before, unless either is blank or it is indented or a list's item.
     for paragraph in re.sub(r"(?<=\S)\n(?![\s*-])", " ", op.doc or f"Run `{op.name}`.").split("\n"):
         yield from _wrapped(paragraph)
@@ -112,12 +112,12 @@ def _docstring(op: model.Op) -> Iterator[str]:
             yield from _wrapped(f"{name}: {' '.join(text.split())}", " " * 4, " " * 8)
 
 
-def _describe(operand: model.Input | model.Output) -> str:
+def _describe(operand: model.InputInfo | model.OutputInfo) -> str:
     facts = [f"Shape [{operand.pattern}]"]
     if operand.dtype in DTYPES:
         facts.append(operand.dtype)
-    if isinstance(operand, model.Input) and operand.broadcast:
+    if isinstance(operand, model.InputInfo) and operand.broadcast:
         facts.append("broadcast")
-    if isinstance(operand, model.Input) and operand.update:
+    if isinstance(operand, model.InputInfo) and operand.update:
         facts.append("updated in place")
     return f"{', '.join(facts)}. {operand.doc}"

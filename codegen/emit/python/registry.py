@@ -30,7 +30,7 @@ def index_module(ops: Sequence[str], extends: Sequence[str], *, bundled: bool) -
     return f'{banner()}"""The ops that have a module here."""\n\n{IMPORT}\n\n{library}\n'
 
 
-def op_module(op: model.Op, *, variants_only: bool = False) -> str:
+def op_module(op: model.OpInfo, *, variants_only: bool = False) -> str:
     """An extension, or a candidate of tuning, has `variants_only`: its `OP` is elsewhere."""
     module = _Module(shared(op))
     tables = [] if variants_only else [module.signature()]
@@ -60,7 +60,7 @@ def _call(kind: str, *arguments: Any, **fields: Any) -> str:
     return f"r.{kind}({', '.join([*map(literal, arguments), *_keywords(**fields)])})"
 
 
-def _input(operand: model.Input) -> str:
+def _input(operand: model.InputInfo) -> str:
     return _call(
         "Input",
         operand.name,
@@ -76,7 +76,7 @@ def _input(operand: model.Input) -> str:
     )
 
 
-def _attr(attr: model.Attr) -> str:
+def _attr(attr: model.AttrInfo) -> str:
     return _call(
         "Attr",
         attr.name,
@@ -102,7 +102,7 @@ def _binding(binding: model.Binding) -> str:
 
 
 class _Module:
-    def __init__(self, op: model.Op) -> None:
+    def __init__(self, op: model.OpInfo) -> None:
         self.op, self.spell, self.functions = op, Speller(op.names), Definitions()
 
     def _function(self, stem: str, head: str, lines: Iterable[str]) -> str:
@@ -161,7 +161,7 @@ class _Module:
             yield f"if {self.spell(inner.test)}:"
             yield from (f"    {line}" for line in self._scores(inner))
 
-    def _variant(self, variant: model.Variant, place: str | None) -> str:
+    def _variant(self, variant: model.VariantInfo, place: str | None) -> str:
         kernel = variant.kernel
         when = (
             f"({test.text!r}, {self._rule(f'{kernel}_when', test.rule, 'bool', 'bool')})"
@@ -201,7 +201,7 @@ class _Module:
         attrs = self._function(prepack.op, "(e: r.Env) -> dict[str, object]", lines)
         return f"r.Prepack({prepack.operand!r}, {prepack.op!r}, {attrs})"
 
-    def _step(self, kernel: str, step: model.Step) -> str:
+    def _step(self, kernel: str, step: model.StepInfo) -> str:
         # The runtime sets the workgroup's own constants.
         constants = step.launch.constants[3:] if step.flexible else step.launch.constants
         options = _keywords(
@@ -229,7 +229,7 @@ class _Module:
         return _block("r.Step(", fields, ")")
 
     def _launch(
-        self, kernel: str, launch: model.Launch, constants: Sequence[model.Constant]
+        self, kernel: str, launch: model.Launch, constants: Sequence[model.ConstantInfo]
     ) -> str:
         parts = [self.spell(launch.grid), tuple_of(map(self._param, launch.params))]
         if constants:

@@ -30,15 +30,15 @@ class Filters:
     def supports(self, requires: Collection[str]) -> bool:
         return self.features is None or {*requires} <= {*self.features}
 
-    def stores(self, variant: model.Variant) -> bool:
+    def stores(self, variant: model.VariantInfo) -> bool:
         """Weights and biases stay row_major beside any other layout."""
         return {*variant.layouts.values()} <= {*(self.layouts or schema.LAYOUTS), "row_major"}
 
-    def served(self, name: str, variant: model.Variant) -> list[str]:
+    def served(self, name: str, variant: model.VariantInfo) -> list[str]:
         """Those of the dtypes asked for that a variant serves under one of its dtype names."""
         return [dtype for dtype in self.dtypes or schema.DTYPES if variant.serves(name, dtype)]
 
-    def keeps(self, variant: model.Variant) -> bool:
+    def keeps(self, variant: model.VariantInfo) -> bool:
         dtypes = all(self.served(name, variant) for name in variant.dtypes)
         return dtypes and variant.layout in (self.layouts or schema.LAYOUTS)
 
@@ -47,7 +47,7 @@ def narrow(
     library: model.Library,
     wanted: Collection[str],
     filters: Filters,
-    needed: Callable[[model.Op, model.Variant], bool] | None = None,
+    needed: Callable[[model.OpInfo, model.VariantInfo], bool] | None = None,
 ) -> model.Library:
     """The variants of `wanted` that pass, with those that prepack and convert their inputs."""
     ops = {op.name: op for op in library.ops}
@@ -56,19 +56,19 @@ def narrow(
         for op in library.ops
     }
 
-    def serving(name: str, dtype: str) -> list[model.Variant]:
+    def serving(name: str, dtype: str) -> list[model.VariantInfo]:
         first = ops[name].inputs[0]
         return [v for v in pool[name] if _takes(first, v, dtype)]
 
-    def taken(operand: model.Input, variant: model.Variant) -> list[str]:
+    def taken(operand: model.InputInfo, variant: model.VariantInfo) -> list[str]:
         shared = operand.dtype in variant.by_width and filters.served(operand.dtype, variant)
         return shared or [_dtype_of(operand, variant)]
 
-    def helpers(op: model.Op, variant: model.Variant) -> Iterator[tuple[str, str]]:
+    def helpers(op: model.OpInfo, variant: model.VariantInfo) -> Iterator[tuple[str, str]]:
         inputs = {operand.name: operand for operand in op.inputs}
         return ((how.op, d) for how in variant.prepack for d in taken(inputs[how.operand], variant))
 
-    def whole(op: model.Op, variant: model.Variant) -> bool:
+    def whole(op: model.OpInfo, variant: model.VariantInfo) -> bool:
         return all(ops[name].view or serving(name, dtype) for name, dtype in helpers(op, variant))
 
     queue = [
@@ -101,7 +101,7 @@ def narrow(
 
 
 def _conversions(
-    op: model.Op, pool: Collection[model.Variant], reads: Collection[tuple[str, str]]
+    op: model.OpInfo, pool: Collection[model.VariantInfo], reads: Collection[tuple[str, str]]
 ) -> set[str]:
     """The variants that give these dtypes and layouts, by way of row_major where they must."""
     x, y = op.inputs[0], op.outputs[0]
@@ -111,7 +111,7 @@ def _conversions(
     return {name for name, route in routes.items() if route in wanted}
 
 
-def _cut(op: model.Op, kept: Collection[str]) -> model.Op:
+def _cut(op: model.OpInfo, kept: Collection[str]) -> model.OpInfo:
     tuning = (
         e if e.variant in kept else replace(e, variant=None, workgroups=()) for e in op.tuning
     )
@@ -119,11 +119,11 @@ def _cut(op: model.Op, kept: Collection[str]) -> model.Op:
     return replace(op, variants=tuple(variants), tuning=tuple(tuning))
 
 
-def _takes(operand: model.Input, variant: model.Variant, dtype: str) -> bool:
+def _takes(operand: model.InputInfo, variant: model.VariantInfo, dtype: str) -> bool:
     if operand.dtype in variant.by_width:
         return variant.serves(operand.dtype, dtype)
     return _dtype_of(operand, variant) == dtype
 
 
-def _dtype_of(operand: model.Input, variant: model.Variant) -> str:
+def _dtype_of(operand: model.InputInfo, variant: model.VariantInfo) -> str:
     return variant.dtypes.get(operand.dtype, operand.dtype)

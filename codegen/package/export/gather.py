@@ -155,7 +155,7 @@ def retarget(library: model.Library, vulkan: str) -> model.Library:
             raise fail(None, f"{step.name} does not build for Vulkan {vulkan}: {error}") from None
         code[step.name] = replace(code[step.name], spirv=spirv)
 
-    def moved(variant: model.Variant) -> model.Variant:
+    def moved(variant: model.VariantInfo) -> model.VariantInfo:
         return replace(variant, steps=tuple(replace(s, vulkan=vulkan) for s in variant.steps))
 
     ops = (replace(op, variants=tuple(map(moved, op.variants))) for op in library.ops)

@@ -31,10 +31,10 @@ def bake(
     return model.Library(tuned, library.code), list(dict.fromkeys(stale))
 
 
-def _resizes(steps: Sequence[model.Step], workgroups: Sequence[model.Extent | None]) -> bool:
+def _resizes(steps: Sequence[model.StepInfo], workgroups: Sequence[model.Extent | None]) -> bool:
     """Whether each step is right at the size that an entry gives it."""
 
-    def fits(step: model.Step, size: model.Extent) -> bool:
+    def fits(step: model.StepInfo, size: model.Extent) -> bool:
         own = step.workgroup.value[2:]
         changed = {side for side, a, b in zip("xyz", size, own, strict=True) if a != b}
         free = "" if step.sizes else step.free_sides
