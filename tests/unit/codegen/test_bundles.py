@@ -7,7 +7,9 @@ from random import Random
 import pytest
 
 from shaderloom.codegen.compilers import naga, shaderc
+from shaderloom.codegen.compilers.binaries import Binary
 from shaderloom.codegen.package import bundles
+from shaderloom.codegen.package.built import key_of
 from shaderloom.codegen.package.generate import generate
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.bundles import BundledFile
@@ -58,20 +60,22 @@ def test_a_damaged_or_newer_bundle_is_refused(tmp_path, damage):
             BundledFile(tmp_path, "op", name).read_bytes()
 
 
-def test_a_bundled_package_has_the_shaders_of_a_loose_one_and_is_checked_with_no_compiler(
+def test_a_bundled_package_gives_back_its_shaders_and_is_checked_with_no_compiler(
     write_specs, tmp_path, monkeypatch
 ):
     specs = write_specs({"ops.yaml": SPEC, "f.wgsl.j2": TEMPLATE}).resolve()
     out, cache = tmp_path / "bundled", tmp_path / "cache"
     generate(specs, out, builtin=specs, cache=cache)
-    generate(specs, tmp_path / "loose", builtin=None, cache=cache)
     names = sorted(path.name for path in (out / "shaders").iterdir())
     assert names == ["a.sources", "a.spirv", "b.sources", "b.spirv"]
-    bundled, loose = (open_library(tmp_path / name).library for name in ("bundled", "loose"))
-    for variant in bundled.variants("b"):
-        for suffix in ("wgsl", "glsl", "spv"):
-            file = "b", variant.steps[0], suffix
-            assert bundled.shader(*file).read_bytes() == loose.shader(*file).read_bytes()
+    library = open_library(out).library
+    steps = [step for variant in library.variants("b") for step in variant.steps]
+    assert len(steps) == 4
+    for step in steps:
+        wgsl, glsl, spirv = (library.shader("b", step, end) for end in ("wgsl", "glsl", "spv"))
+        binary = Binary(wgsl.read_text(), glsl.read_text(), spirv.read_bytes(), 0)
+        assert key_of(step.name, [binary]) == step.key
+        assert binary.spirv == shaderc.compile_glsl(binary.glsl, "1.1")
 
     monkeypatch.delattr(shaderc, "compile_glsl")
     monkeypatch.delattr(naga, "validate")
