@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from shaderloom.runtime.formats import AXES, DTYPES, LAYOUTS, TEXTURE_LIMITS
+from shaderloom.runtime.formats import DTYPES, LAYOUTS, TEXTURE_LIMITS
 
 from .spelling import BANNER, indent
 
@@ -27,8 +27,8 @@ def layout_table() -> dict[str, dict[str, Any]]:
         name: {
             "dimensions": layout.dimensions,
             "order": layout.order,
-            "side_of": [next(i for i, side in enumerate(layout.sides) if a in side) for a in AXES],
-            "vector_axis": AXES.index(layout.vector_axis),
+            "side_of": layout.side_of,
+            "vector_axis": layout.vector_place,
             "min_rank": layout.min_rank,
         }
         for name, layout in LAYOUTS.items()

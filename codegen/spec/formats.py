@@ -5,7 +5,7 @@ from typing import Any
 
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.expressions import Expr
-from shaderloom.runtime.formats import AXES, BUFFERS, DTYPES, LAYOUTS, TEXTURES
+from shaderloom.runtime.formats import BUFFERS, DTYPES, LAYOUTS, TEXTURES
 
 #: The word that also tells that a kernel only moves values, and never computes with them.
 ALL_WIDTHS = "all_widths"
@@ -59,7 +59,7 @@ def facts(value: Any) -> dict[str, Any]:
         return found
     if isinstance(value, str) and value in LAYOUTS:
         layout = LAYOUTS[value]
-        axis = AXES.index(layout.vector_axis)
+        axis = layout.vector_place
         return {"texture": layout.texture, "order": layout.order, "vector_axis": axis}
     return {}
 

@@ -10,7 +10,7 @@ from shaderloom.runtime.errors import Error
 
 from .dtypes import DTYPES
 from .forms import Form, check_choice, check_shape
-from .layouts import AXES, LAYOUTS, Layout, nchw
+from .layouts import LAYOUTS, Layout, nchw
 
 Array = npt.NDArray[Any]
 Bytes = npt.NDArray[np.uint8]
@@ -67,7 +67,7 @@ def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
 
 def _texel_view(data: Array, layout: Layout, shape: tuple[int, ...]) -> Array:
     """A texture's flat elements as (n, c, h, w), with the vector axis split into (texel, lane)."""
-    vector = AXES.index(layout.vector_axis)
+    vector = layout.vector_place
     sizes = list(nchw(shape))
     sizes[vector] = -(-sizes[vector] // 4)
     axes = [layout.order.index(axis) for axis in range(4)]
@@ -82,7 +82,7 @@ def pack(array: Array, form: Form, fill: int = 0) -> Bytes:
     if layout.texture:
         data = np.empty(form.nbytes, np.uint8)
         texels = _texel_view(data.view(array.dtype), layout, form.shape)
-        sizes, vector = list(nchw(form.shape)), AXES.index(layout.vector_axis)
+        sizes, vector = list(nchw(form.shape)), layout.vector_place
         array = array.reshape(sizes)
         if missing := -sizes[vector] % 4:
             sizes[vector] = missing
@@ -103,7 +103,7 @@ def unpack(data: Bytes, form: Form) -> Array:
         return np.ndarray(form.shape, dtype.numpy, data)
     array, sizes = data[: form.nbytes].view(dtype.stored_numpy), nchw(form.shape)
     if layout.texture:
-        padded, vector = list(sizes), AXES.index(layout.vector_axis)
+        padded, vector = list(sizes), layout.vector_place
         padded[vector] += -sizes[vector] % 4
         array = _texel_view(array, layout, form.shape).reshape(padded)[tuple(map(slice, sizes))]
     elif layout.permuted:

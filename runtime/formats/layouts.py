@@ -45,6 +45,16 @@ class Layout:
         return tuple(AXES.index(axis) for side in reversed(self.sides) for axis in side)
 
     @cached_property
+    def side_of(self) -> tuple[int, ...]:
+        """For each of n, c, h and w, the side that it is laid along."""
+        return tuple(i for axis in AXES for i, side in enumerate(self.sides) if axis in side)
+
+    @cached_property
+    def vector_place(self) -> int:
+        """The place of `vector_axis` in (n, c, h, w)."""
+        return AXES.index(self.vector_axis)
+
+    @cached_property
     def permuted(self) -> bool:
         return self.order != (0, 1, 2, 3)
 
@@ -55,12 +65,10 @@ class Layout:
 
     def extent(self, shape: Shape) -> Extent:
         """The texels that a texture of this shape covers."""
-        sizes = dict(zip(AXES, nchw(shape), strict=True))
-        sizes[self.vector_axis] = -(-sizes[self.vector_axis] // 4)
-        extent = [1, 1, 1]
-        for index, side in enumerate(self.sides):
-            for axis in side:
-                extent[index] *= sizes[axis]
+        sizes, extent = list(nchw(shape)), [1, 1, 1]
+        sizes[self.vector_place] = -(-sizes[self.vector_place] // 4)
+        for axis, side in enumerate(self.side_of):
+            extent[side] *= sizes[axis]
         return extent[0], extent[1], extent[2]
 
 

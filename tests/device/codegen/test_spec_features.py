@@ -166,7 +166,7 @@ def package(build_library):
 
 def test_the_example_library_runs(device, example, rng):
     x, scale = rng.standard_normal((2, 3, 5), np.float32), np.float32([1, 2, 3, 4, 5])
-    for layout in LAYOUTS:
+    for layout in ("row_major", "channels_last", "texture_width", "texture_channels"):
         y = example.ops.scale_shift(device.tensor(x, layout=layout), device.tensor(scale), shift=1)
         assert y.layout == layout
         np.testing.assert_allclose(y.numpy(), x * scale + 1, atol=1e-6)

@@ -21,6 +21,9 @@ class SmallBench(Bench):
 @pytest.mark.parametrize(
     ("op", "variant"),
     [
+        ("add", "add_stream_f32_row_major"),
+        ("relu", "relu_stream_bf16_row_major"),
+        ("pad", "pad_direct_u8"),
         ("sum", "sum_teams_f32_row_major"),
         ("max", "max_split_f32_row_major_f32"),
         ("min", "min_texels_f32_texture_channels"),
