@@ -31,20 +31,26 @@ def signature(name: str, function: Callable[..., Any], hidden: Sequence[str] = (
     assert isinstance(node, ast.FunctionDef)
     args = node.args
 
-    def spell(arg: ast.arg, default: ast.expr | None = None) -> str:
-        return f"{ast.unparse(arg)} = {ast.unparse(default)}" if default else ast.unparse(arg)
+    parameters = inspect.signature(function).parameters
 
-    defaults = [None] * (len(args.args) - len(args.defaults)) + args.defaults
-    parts = [spell(a, d) for a, d in zip(args.args, defaults, strict=True) if a.arg != "self"]
-    pairs = zip(args.kwonlyargs, args.kw_defaults, strict=True)
-    keywords = [spell(arg, default) for arg, default in pairs if arg.arg not in hidden]
+    def spell(arg: ast.arg) -> str:
+        default = parameters[arg.arg].default
+        typed = f"{arg.arg}: {_type(arg.annotation)}"
+        return typed if default is inspect.Parameter.empty else f"{typed} = {default!r}"
+
+    parts = [spell(arg) for arg in args.args if arg.arg != "self"]
+    keywords = [spell(arg) for arg in args.kwonlyargs if arg.arg not in hidden]
     if args.vararg or keywords:
         parts += [f"*{spell(args.vararg)}" if args.vararg else "*", *keywords]
-    returns = ast.unparse(node.returns) if node.returns else "None"
+    returns = _type(node.returns)
     result = "" if returns == "None" else f" -> {returns}"
     if len(line := f"{name}({', '.join(parts)}){result}") <= _WIDTH:
         return line
     return "\n".join([f"{name}(", *(f"    {part}," for part in parts), f"){result}"])
+
+
+def _type(annotation: ast.expr | None) -> str:
+    return ast.unparse(annotation).strip("'") if annotation else "None"
 
 
 def markdown(doc: str, hidden: Sequence[str] = ()) -> str:
