@@ -23,7 +23,7 @@ def directives(editor: Editor) -> Iterator[tuple[int, int, list[str]]]:
 def used(editor: Editor, own: Collection[str] = ()) -> set[str]:
     """`own` has names that the shader defines, and which so are not built in."""
     found = {name for _, _, names in directives(editor) for name in names if name in NAMES}
-    if not _HALF_TYPES.isdisjoint(editor.words) or any(map(_is_half_literal, editor.words)):
+    if any(map(is_half, editor.words)):
         found.add("f16")
     calls = ((name, "(") for name in SUBGROUP_FUNCTIONS & editor.words if name not in own)
     inputs = (("builtin", "(", name) for name in editor.words.intersection(_SUBGROUP_INPUTS))
@@ -37,5 +37,6 @@ def needed(source: str) -> set[str]:
     return used(editor, [editor.at(index + 1) for index in editor.find("fn")])
 
 
-def _is_half_literal(token: str) -> bool:
-    return token.endswith("h") and not token.isidentifier()
+def is_half(token: str) -> bool:
+    """Whether a token is a type or a literal of `f16`."""
+    return token in _HALF_TYPES or (token.endswith("h") and not token.isidentifier())

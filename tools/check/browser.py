@@ -1,7 +1,6 @@
 """The check in Chromium, whose WGSL compiler is stricter than naga, through the JS export."""
 
 import base64
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shaderloom.codegen.model import Code
+from shaderloom.codegen.wgsl import Editor, extensions
 from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.launches import Choice
@@ -41,8 +41,6 @@ SWEEP = replace(
 )
 
 _FEW_VARIANTS = 100
-_HALF_LITERAL = re.compile(r"(?<![\w.])((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)h\b")
-_HALF_TYPE = re.compile(r"\b(vec\d|mat\dx\d)h\b")
 
 
 def run(source: Source, options: Options, progress: Progress) -> Report:
@@ -110,9 +108,11 @@ def _without_f16(wgsl: str) -> str:
     """A stand-in for an adapter that refuses `enable f16`. Uniformity and syntax still show."""
     if "enable f16;" not in wgsl:
         return wgsl
-    wgsl = _HALF_TYPE.sub(r"\1f", _HALF_LITERAL.sub(r"\1f", wgsl.replace("enable f16;", "")))
-    wgsl = re.sub(r"\bbitcast<vec2(?:f|<f16>)>\(", "unpack2x16float(", wgsl)
-    return re.sub(r"\bf16\b", "f32", wgsl)
+    editor = Editor(wgsl.replace("enable f16;", ""))
+    for word in filter(extensions.is_half, editor.words):
+        for at in editor.find(word):
+            editor.tokens[at] = "f32" if word == "f16" else f"{word[:-1]}f"
+    return editor.result()
 
 
 def _located(name: str, wgsl: str, line: int, message: str) -> str:

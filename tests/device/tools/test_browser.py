@@ -52,6 +52,7 @@ def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys)
                     exclude: (dtype == 'f16') != (kind == 'halves')
                     workgroup: 8
                     grid: ceil_div(N, 8) + 1
+                    bounds_checks: false
             """.replace("%s", ", ".join(kernels)),
             "reference.py": "def twice(x):\n    return 2 * x\n",
             "twice.wgsl.j2": """
