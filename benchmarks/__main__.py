@@ -12,10 +12,10 @@ from pathlib import Path
 
 import shaderloom as sl
 
-from . import cases, compare, peers
+from . import cases, cliffs, compare, peers
 from .ours import Ours
 
-SUITES = ("peers", "decode", "shapes", "ideas", "host")
+SUITES = ("peers", "cliffs", "decode", "shapes", "ideas", "host")
 
 
 def _arguments() -> argparse.Namespace:
@@ -25,11 +25,19 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--case", default="*", metavar="PATTERN", help="only these rows of `peers`")
     parser.add_argument("--peers", nargs="*", default=list(peers.MODULES), choices=peers.MODULES)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw `peers`")
-    parser.add_argument("--seed", type=int, default=0, help="of the random `shapes`")
-    parser.add_argument("--save", type=Path, metavar="FILE", help="keep the timings of `shapes`")
+    parser.add_argument("--seed", type=int, default=0, help="of the sizes in `cliffs` and `shapes`")
+    parser.add_argument(
+        "--op", nargs="+", default=["*"], metavar="PATTERN", help="only these ops of `cliffs`"
+    )
+    parser.add_argument("--rows", type=int, default=30, help="how many of `cliffs` to print")
+    parser.add_argument(
+        "--save", type=Path, metavar="FILE", help="keep the timings of `cliffs` or `shapes`"
+    )
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)!r}")
+    if args.save and len({"cliffs", "shapes"} & set(args.suites)) != 1:
+        parser.error("--save keeps one suite's timings: name either cliffs or shapes")
     return args
 
 
@@ -61,15 +69,23 @@ def main() -> int:
     suites = args.suites or SUITES
     _hold_clocks()
     with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
-        # Neither a compiled pipeline nor a tuning table from an earlier run may apply.
-        os.environ["SHADERLOOM_CACHE"] = os.environ["SHADERLOOM_TUNING"] = cache
+        os.environ["SHADERLOOM_CACHE"] = cache  # so that no pipeline of an earlier run applies
         backends = [args.backend] if args.backend else compare.BACKENDS
-        devices = [stack.enter_context(sl.Device(backend)) for backend in backends]
+        devices = [stack.enter_context(sl.Device(backend, tuning=False)) for backend in backends]
         if small := devices[0].info.kind == "cpu":
             print(
                 "There is no GPU: these are small sizes, with no peers, and say nothing of speed."
             )
         passed = "peers" not in suites or _beside_peers(args, devices, small)
+        if "cliffs" in suites:
+            passed &= cliffs.main(
+                devices,
+                cliffs.every(args.seed, small, args.op),
+                seed=args.seed,
+                with_torch="torch" in args.peers and not small,
+                shown=args.rows,
+                save=args.save,
+            )
         for device in devices if "decode" in suites else ():
             import_module(".decode", __package__).main(device, small)
         if "shapes" in suites:

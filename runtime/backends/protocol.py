@@ -192,7 +192,8 @@ class Backend(Protocol):
     def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:
         """Copy the start of a buffer, or the `extent` at a texture's origin, to one of its kind."""
 
-    def create_pipeline(self, source: PipelineSource) -> Pipeline: ...
+    def create_pipeline(self, source: PipelineSource) -> Pipeline:
+        """On a GPU, several threads may call this at once, while none makes any other call."""
 
     def dispatch(self, command: Command) -> None:
         """Queue one command. Commands are submitted in batches, and the queue is bounded."""

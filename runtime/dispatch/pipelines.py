@@ -1,6 +1,7 @@
 """Pipelines, built on first use from the generated shaders and cached by key."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
 from shaderloom.runtime.backends.protocol import Backend, Pipeline, PipelineSource, Slot
@@ -40,6 +41,24 @@ class Pipelines:
             return self._admit(key, self._alive.get(key) or self._build(choice, dispatch))
         self._recent.move_to_end(key)
         return pipeline
+
+    def build_all(self, choices: Iterable[Choice]) -> list[Pipeline]:
+        """The pipelines of many choices. A driver builds each on one core, so all are used."""
+        from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
+
+        wanted: dict[_Key, tuple[Choice, Dispatch]] = {
+            (dispatch.step.key, dispatch.constants): (choice, dispatch)
+            for choice in choices
+            for dispatch in choice.dispatches
+        }
+
+        def find_or_build(key: _Key) -> Pipeline:
+            return self._alive.get(key) or self._build(*wanted[key])
+
+        # A software driver compiles at the first dispatch, so it gains nothing.
+        with ThreadPoolExecutor(1 if self._backend.info.kind == "cpu" else None) as threads:
+            pipelines = list(threads.map(find_or_build, wanted))
+        return [self._admit(key, built) for key, built in zip(wanted, pipelines, strict=True)]
 
     def get_raw(self, source: PipelineSource) -> Pipeline:
         """The pipeline of a shader that is in no library."""

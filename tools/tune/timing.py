@@ -56,9 +56,9 @@ def random_inputs(subject: Subject | None, call: Call) -> Sequence[Data]:
 
 
 class Rig:
-    """One call's inputs on a device. Its user holds the device's lock."""
+    """One call's inputs, uploaded unless they are on the device. Its user holds the lock."""
 
-    def __init__(self, device: Device, call: Call, inputs: Sequence[Data]) -> None:
+    def __init__(self, device: Device, call: Call, inputs: Sequence[Data | TensorData]) -> None:
         device.context.faults.check()  # of earlier work, which `watch` would discard
         self._device = device
         self._arrays = {i.name: data for i, data in zip(call.op.inputs, inputs, strict=True)}
@@ -128,11 +128,11 @@ class Rig:
         live = (dispatch for dispatch in choice.dispatches if dispatch.grid[0])
         return [device.context.encoder.command(choice, dispatch, bound) for dispatch in live], bound
 
-    def _upload(self, given: Any, data: Data) -> Any:
+    def _upload(self, given: Any, data: Data | TensorData) -> Any:
         if isinstance(data, list):
             return [self._upload(*pair) for pair in zip(given, data, strict=True)]
-        if data is None:
-            return None
+        if data is None or isinstance(data, TensorData):
+            return data
         tensor = self._tensor(given)
         self._device.context.memory.write(tensor.storage, data, given)
         return tensor

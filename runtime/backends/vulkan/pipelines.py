@@ -1,6 +1,7 @@
 """Compute pipelines: building them, and binding one with its resources."""
 
 import struct
+import threading
 import weakref
 from collections.abc import Sequence
 from functools import partial
@@ -89,14 +90,17 @@ class Pipelines:
         self._queue = queue
         self._layouts: dict[tuple[Bindings, int], Layout] = {}
         self._handles: dict[weakref.ref[Pipeline], CData] = {}
+        self._lock = threading.Lock()  # several threads may build at once
 
     def create(self, source: PipelineSource) -> Pipeline:
         device, adapter = self._device, self._device.adapter
         if problem := _code_problem(source.code, adapter) or _device_problem(source, adapter):
             raise Error(f"Vulkan: {source.label} cannot run on {adapter.info.name}: {problem}.")
-        self._destroy_dropped()
+        with self._lock:
+            self._destroy_dropped()
+            layout, cache = self._layout(source), self._cache.for_build()
         max_grid = tuple(adapter.limits.maxComputeWorkGroupCount)
-        pipeline = Pipeline(source, NULL, layout := self._layout(source), max_grid)
+        pipeline = Pipeline(source, NULL, layout, max_grid)
         words = ffi.new("uint32_t[]", len(source.code) // 4)  # a copy, to be sure of its alignment
         ffi.memmove(words, source.code, len(source.code))
         module = device.create("ShaderModule", codeSize=len(source.code), pCode=words)
@@ -109,7 +113,6 @@ class Pipelines:
                 layout=layout.handle,
                 basePipelineIndex=-1,
             )
-            cache = self._cache.for_build()
             result = lib.vkCreateComputePipelines(device.handle, cache, 1, info, NULL, handle)
         finally:
             # Building is slow, so this is where Ctrl-C tends to land.
@@ -126,7 +129,7 @@ class Pipelines:
             layout.close()
 
     def _destroy_dropped(self) -> None:
-        for dropped in [reference for reference in self._handles if reference() is None]:
+        for dropped in [reference for reference in list(self._handles) if reference() is None]:
             self._queue.defer(partial(self._device.destroy, "Pipeline", self._handles.pop(dropped)))
 
     def _layout(self, source: PipelineSource) -> Layout:

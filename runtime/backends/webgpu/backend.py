@@ -122,8 +122,9 @@ class WgpuBackend:
         self._queue.work.append(copy)
 
     def create_pipeline(self, source: PipelineSource) -> Pipeline:
-        for dropped in [reference for reference in self._pipelines if reference() is None]:
-            self._pipelines.pop(dropped)()
+        for reference in list(self._pipelines):
+            if reference() is None and (release := self._pipelines.pop(reference, None)):
+                release()
         pipeline = WgpuPipeline(self._device, source, self._validate)
         self._pipelines[weakref.ref(pipeline)] = pipeline.releaser()
         return pipeline

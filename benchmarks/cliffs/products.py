@@ -1,0 +1,146 @@
+"""Cases of the ops that multiply matrices, and of those that prepare their operands."""
+
+from collections.abc import Iterator
+
+from .case import Case, Input, Sizes, case, floats
+
+WORDS = (-(2**31), 2**31 - 1)
+
+
+def matmuls(size: Sizes) -> Iterator[Case]:
+    exact, aligned, odd = size.exact, size.aligned, size.odd
+    yield case("matmul", "f16", (exact(4096),) * 2, (exact(4096),) * 2, headline=True)
+    for m, k, n in ((3072, 768, 3072), (32, 4096, 14336), (512, 4096, 14336)):
+        a, b = (exact(m), exact(k)), (exact(n), exact(k))
+        yield case("matmul", "f16", a, b, transpose_b=True, headline=True)
+    for m, k, n in (
+        (1, aligned(4096), aligned(8192)),
+        (3, aligned(4096), aligned(8192)),
+        (aligned(12, 1), aligned(8192), aligned(4096)),
+        (aligned(96), aligned(4096), aligned(4096)),
+        (aligned(8192), aligned(4096), 1),
+        (aligned(65536), aligned(256), aligned(16)),
+        (aligned(262144), 16, 64),
+        (aligned(64), aligned(131072), aligned(64)),
+        (aligned(4096), 32, aligned(4096)),
+        (aligned(2048), aligned(2048), aligned(2048)),
+        (odd(1500), odd(1500), odd(1500)),
+        (odd(200), aligned(768), odd(30000)),
+    ):
+        yield from floats("matmul", (m, k), (k, n))
+        yield from floats("matmul", (m, k), (n, k), transpose_b=True)
+    for batch, m, k, n in (
+        (aligned(131072), 4, 4, 4),
+        (aligned(65536), 3, 3, 3),
+        (aligned(16384), 16, 16, 16),
+        (aligned(1536), 49, 32, 49),
+        (aligned(96), odd(197), 64, odd(197)),
+        (aligned(256), 1, aligned(1024), 128),
+    ):
+        yield from floats("matmul", (batch, m, k), (batch, k, n))
+
+
+def _packed(n: int, k: int, bits: int, group: int) -> tuple[Input, Input]:
+    codes = Input((n, k * bits // 32), "i32", WORDS)
+    return codes, Input((n, max(k // group, 1)), between=(0.002, 0.01))
+
+
+def quantized(size: Sizes) -> Iterator[Case]:
+    exact, aligned, odd = size.exact, size.aligned, size.odd
+    for m in (16, 512):
+        n, k = exact(14336), exact(4096)
+        weight = _packed(n, k, 4, 128)
+        yield case("quantized_matmul", "f16", (exact(m), k), *weight, headline=True)
+    for m, n, bits, group in (
+        (1, aligned(8192), 4, 32),
+        (1, odd(8192), 8, 128),
+        (4, aligned(8192), 4, 128),
+        (aligned(64), aligned(8192), 8, 32),
+        (odd(1000), odd(3000), 4, 32),
+    ):
+        k = aligned(4096, 128)
+        yield from floats("quantized_matmul", (m, k), *_packed(n, k, bits, group), bits=bits)
+    yield from floats("dequantize", *_packed(aligned(2048), aligned(2048, 128), 4, 32))
+
+
+def _image(n: int, c: int, h: int, w: int) -> Input:
+    return Input((n, c, h, w), layout="channels_last")
+
+
+def convs(size: Sizes) -> Iterator[Case]:
+    exact, aligned, odd = size.exact, size.aligned, size.odd
+    c, side = 32 * exact(8), exact(56)
+    x, weight = _image(exact(16), c, side, side), (c, c // 32, 3, 3)
+    yield case("conv2d", "f16", x, weight, padding=1, groups=32, headline=True)
+    wide, depthwise = aligned(1024), aligned(192)
+    for n, c, side, o, taps, stride, groups in (
+        (8, 3, aligned(224), 64, 7, 2, 1),
+        (8, 3, exact(224), aligned(768), 16, 16, 1),
+        (1, aligned(128), aligned(256), 3, 3, 1, 1),
+        (1, aligned(128), aligned(192), aligned(128), 3, 1, 1),
+        (1, wide, 7, wide, 3, 1, 1),
+        (aligned(2048), 16, 8, 16, 3, 1, 1),
+        (4, odd(100), odd(60), odd(100), 3, 2, 1),
+        (8, aligned(256), aligned(56), aligned(64), 1, 1, 1),
+        (8, depthwise, aligned(56), depthwise, 3, 1, depthwise),
+        (8, depthwise, odd(28), depthwise, 7, 1, depthwise),
+        (8, 128, aligned(56), 128, 3, 2, 4),
+    ):
+        x, weight = _image(n, c, side, side), (o, c // groups, taps, taps)
+        padding = 0 if taps == stride else taps // 2
+        yield from floats("conv2d", x, weight, stride=stride, padding=padding, groups=groups)
+    c = aligned(256)
+    yield from floats("conv2d", _image(1, c, 1, aligned(16384)), (c, c, 1, 7), dilation=(1, 3))
+
+    c, side = exact(256), exact(128)
+    x, weight = _image(1, c, side, side), (c, c // 2, 4, 4)
+    yield case("conv_transpose2d", "f16", x, weight, stride=2, padding=1, headline=True)
+    for n, c, side, o, taps, stride in (
+        (4, aligned(256), aligned(32), aligned(128), 2, 2),
+        (1, aligned(64), aligned(128), 3, 4, 2),
+        (2, odd(100), odd(40), odd(50), 3, 2),
+        (aligned(64), aligned(512), 4, aligned(256), 4, 2),
+    ):
+        x, weight = _image(n, c, side, side), (c, o, taps, taps)
+        yield from floats("conv_transpose2d", x, weight, stride=stride, padding=(taps - 1) // 2)
+
+    yield from floats("oihw_to_ohwi", (aligned(768), aligned(768), 3, 3))
+    yield from floats("oihw_to_ohwi", (odd(4096), odd(1024), 1, 1))
+    yield case("winograd_weights", "f32", (aligned(512), odd(512), 3, 3))
+
+
+def attentions(size: Sizes) -> Iterator[Case]:
+    exact, aligned, odd = size.exact, size.aligned, size.odd
+    one_head = (1, 1, exact(4096), exact(512))
+    yield case("attention", "f16", one_head, one_head, one_head, headline=True)
+    causal = (1, exact(32), exact(2048), exact(128))
+    yield case("attention", "f16", causal, causal, causal, causal=True, headline=True)
+    long, ragged = aligned(2048), odd(577)
+    for batch, heads, groups, queries, keys, width in (
+        (1, 16, 16, long, long, 64),
+        (1, 8, 8, long, long, 40),
+        (1, 8, 8, long, long, 256),
+        (4, 16, 16, ragged, ragged, 80),
+        (aligned(256), 4, 4, 49, 49, 32),
+        (aligned(2048), 8, 8, 8, 8, 64),
+        (2, 8, 8, aligned(4096), 77, 64),
+        (1, 32, 8, 1, aligned(16384), 128),
+        (aligned(32), 16, 16, 1, odd(512), 64),
+        (1, 32, 8, 8, aligned(8192), 128),
+    ):
+        q, k = (batch, heads, queries, width), (batch, groups, keys, width)
+        yield from floats("attention", q, k, k)
+    q = (8, 12, aligned(384), 64)
+    yield from floats("attention", q, q, q, mask=(8, 1, q[2], q[2]))
+
+    start = Input((1,), "i32", (0, 3))
+    for batch, tokens, width in ((1, aligned(1024), 128), (aligned(1024), 1, 80)):
+        table = (tokens + 3, width // 2)
+        yield from floats("rotary_embedding", (batch, 32, tokens, width), table, table)
+        new, cache = (batch, 8, tokens, width), (batch, 8, tokens + 3, width)
+        yield from floats("append_kv", new, new, cache, cache, start)
+        qkv, cache = (batch, tokens, 32, width), (batch, tokens + 3, 8, width)
+        yield from floats("rotary_qkv", qkv, table, table, cache, cache, start)
+
+
+FAMILIES = (matmuls, quantized, convs, attentions)

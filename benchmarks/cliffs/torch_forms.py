@@ -1,0 +1,154 @@
+"""Each op as PyTorch does it. A form takes the call's attrs and dimensions, then its tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Form = Callable[..., Tensor]
+
+DTYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "i32": torch.int32,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "bool": torch.bool,
+}
+_SAME_NAME = """
+    abs add ceil cos div erf exp floor fmod greater greater_equal less less_equal log logical_and
+    logical_not logical_or maximum minimum mul neg not_equal pow reciprocal relu round rsqrt sigmoid
+    sin sqrt sub tanh where
+"""
+
+
+def _plain(function: Form) -> Form:
+    return lambda _, *tensors: function(*tensors)
+
+
+def _copied(view: Tensor) -> Tensor:
+    return view.clone(memory_format=torch.contiguous_format)
+
+
+def _reduction(function: Form) -> Form:
+    return lambda call, x: function(x, list(call.axes) or list(range(x.ndim)))
+
+
+def _product(call: Any, x: Tensor) -> Tensor:
+    return x.prod(*call.axes, dtype=x.dtype)
+
+
+def _slice(call: Any, x: Tensor) -> Tensor:
+    index = [slice(None)] * x.ndim
+    for axis, *bounds in zip(call.axes, call.starts, call.ends, call.steps, strict=True):
+        index[axis] = slice(*bounds)
+    return _copied(x[tuple(index)])
+
+
+def _pad(call: Any, x: Tensor) -> Tensor:
+    pads = [call.pads[side + axis] for axis in reversed(range(x.ndim)) for side in (0, x.ndim)]
+    if call.mode == "constant":
+        return functional.pad(x, pads, value=call.value)
+    mode = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}[call.mode]
+    return functional.pad(x, pads[:4], mode)
+
+
+def _resize(call: Any, x: Tensor) -> Tensor:
+    mode = {"nearest": "nearest-exact", "linear": "bilinear", "cubic": "bicubic"}[call.mode]
+    return functional.interpolate(x, tuple(call.size), mode=mode, antialias=bool(call.antialias))
+
+
+def _to_layout(call: Any, x: Tensor) -> Tensor:
+    last = call.to == "channels_last"
+    return x.clone(memory_format=torch.channels_last if last else torch.contiguous_format)
+
+
+def _attention(call: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *_: None) -> Tensor:
+    shared = q.shape[1] != k.shape[1]
+    return functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=bool(call.causal), enable_gqa=shared
+    )
+
+
+def _swiglu(_: Any, x: Tensor) -> Tensor:
+    gate, up = x.chunk(2, -1)
+    return functional.silu(gate) * up
+
+
+FORMS: dict[str, Form] = {
+    **{name: _plain(getattr(torch, name)) for name in _SAME_NAME.split()},
+    "equal": _plain(torch.eq),
+    "mod": _plain(torch.remainder),
+    "gelu": _plain(functional.gelu),
+    "silu": _plain(functional.silu),
+    "leaky_relu": _plain(functional.leaky_relu),
+    "hard_swish": _plain(functional.hardswish),
+    "hard_sigmoid": _plain(functional.hardsigmoid),
+    "clip": lambda call, x: x.clamp(call.low, call.high),
+    "cast": lambda call, x: x.to(DTYPES[call.to]),
+    "swiglu": _swiglu,
+    "sum": _reduction(lambda x, axes: x.sum(axes, dtype=x.dtype)),
+    "mean": _reduction(torch.mean),
+    "max": _reduction(torch.amax),
+    "min": _reduction(torch.amin),
+    "prod": _product,
+    "argmax": lambda call, x: x.argmax(call.axis),
+    "argmin": lambda call, x: x.argmin(call.axis),
+    "cumsum": lambda call, x: x.cumsum(call.axis, dtype=x.dtype),
+    "softmax": lambda call, x: x.softmax(call.axis),
+    "log_softmax": lambda call, x: x.log_softmax(call.axis),
+    "layer_norm": lambda _, x, scale, bias: functional.layer_norm(x, x.shape[-1:], scale, bias),
+    "rms_norm": lambda call, x, scale, _: functional.rms_norm(x, x.shape[-1:], scale, call.epsilon),
+    "group_norm": lambda call, x, scale, bias: functional.group_norm(x, call.groups, scale, bias),
+    "instance_norm": lambda _, x, scale, bias: functional.instance_norm(x, weight=scale, bias=bias),
+    "max_pool2d": lambda call, x: functional.max_pool2d(
+        x, call.window, call.stride, call.padding[:2]
+    ),
+    "avg_pool2d": lambda call, x: functional.avg_pool2d(
+        x, call.window, call.stride, call.padding[:2], count_include_pad=False
+    ),
+    "resize": _resize,
+    "to_layout": _to_layout,
+    "permute": lambda call, x: _copied(x.permute(call.axes)),
+    "slice": _slice,
+    "expand": lambda call, x: _copied(x.expand(torch.broadcast_shapes(x.shape, call.shape))),
+    "concat": lambda call, tensors: torch.cat(tensors, call.axis),
+    "gather": lambda call, x, indices: x.index_select(call.axis, indices),
+    "pad": _pad,
+    "trilu": lambda call, x: x.triu(call.k) if call.upper else x.tril(call.k),
+    "oihw_to_ohwi": lambda _, x: _copied(x.permute(0, 2, 3, 1)),
+    "matmul": lambda call, a, b, *_: a @ (b.mT if call.transpose_b else b),
+    "quantized_matmul": lambda _, a, weight: a @ weight.mT,
+    "conv2d": lambda call, x, weight, *_: torch.conv2d(
+        x, weight, None, call.stride, call.padding[:2], call.dilation, call.groups
+    ),
+    "conv_transpose2d": lambda call, x, weight, *_: torch.conv_transpose2d(
+        x, weight, None, call.stride, call.padding[:2], groups=call.groups
+    ),
+    "attention": _attention,
+}
+# PyTorch does not check for overflow, so its plain ops stand in.
+FORMS |= {f"checked_{name}": form for name, form in FORMS.items()}
+FORMS["checked_div"] = lambda _, a, b: a.div(b, rounding_mode="trunc")
+FORMS["checked_cast"] = lambda _, x: x.int()
+
+
+def _unpacked(call: Any, a: Tensor, words: Tensor, scales: Tensor, *_: None) -> list[Tensor]:
+    shifts = torch.arange(0, 32, call.bits, dtype=torch.int32, device=words.device)
+    codes = (words[..., None] >> shifts & 2**call.bits - 1) - 2 ** (call.bits - 1)
+    return [a, (codes.reshape(*scales.shape, -1) * scales[..., None]).flatten(1)]
+
+
+def _filters_last(_: Any, x: Tensor, weight: Tensor, *rest: None) -> list[Tensor]:
+    return [x, weight.contiguous(memory_format=torch.channels_last)]
+
+
+#: What is done to a form's tensors once, outside the timing.
+PREPARATIONS: dict[str, Callable[..., list[Tensor]]] = {
+    "quantized_matmul": _unpacked,
+    "conv2d": _filters_last,
+    "conv_transpose2d": _filters_last,
+}
