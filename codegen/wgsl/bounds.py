@@ -68,7 +68,7 @@ class _Checker:
         self.values = analysis.values or {}
         self.functions: dict[tuple[str, str], str] = {}  # the names of those added
         self.bounds: dict[str, str] = {}  # of each resource, as an expression
-        self.block: Value | None = None
+        self.block: Value | None = None  # if it had to be wrapped in a struct
         # These go by the identity of the value that a name stands for, which respects scopes.
         self.places: dict[int, _Place] = {}
         self.textures: dict[int, _Texture] = {}
@@ -87,7 +87,7 @@ class _Checker:
         return self.editor.result()
 
     def declare_bounds(self) -> None:
-        editor, scope = self.editor, Expressions(self.module)
+        scope = Expressions(self.module)
         block, resources = None, {}
         for node in self.module.declared.values():
             if isinstance(node, s.Variable) and "binding" in node.attributes:
@@ -97,18 +97,9 @@ class _Checker:
                     resources[scope.number(node.attributes, "binding") or 0] = node.name
         if not resources:
             return
-        struct = editor.unused("CheckedBlock")
-        fields = f"  bounds: array<vec4u, {len(resources)}>,\n"
-        if block and block.type:
-            name, self.block = block.name, scope.name(s.Name(0, block.name, []))
-            fields = f"  own: {editor.copy(*block.type.span)},\n{fields}"
-            editor.replace(*block.type.span, struct)
-        else:
-            name, binding = editor.unused("checked_block"), free_binding(list(resources))
-            editor.declare(f"@group(0) @binding({binding}) var<uniform> {name}: {struct};")
-        editor.declare(f"struct {struct} {{\n{fields}}}")
+        array = self.extend_block(block, list(resources))
         for slot, (_, resource) in enumerate(sorted(resources.items())):
-            bound = self.bounds[resource] = f"{name}.bounds[{slot}]"
+            bound = self.bounds[resource] = f"{array}[{slot}]"
             value = scope.name(s.Name(0, resource, []))
             if value.type.kind in ("texture", "image"):
                 lanes = "xyz"[: value.type.count]
@@ -117,6 +108,27 @@ class _Checker:
                 self.textures[id(value)] = _Texture(resource, f"{extent}()")
             else:
                 self.places[id(value)] = _Place(resource, value.type)
+
+    def extend_block(self, block: s.Variable | None, bindings: list[int]) -> str:
+        """Add the array of bounds to the uniform block, and give an expression for it."""
+        editor = self.editor
+        member, struct = editor.unused("bounds"), editor.unused("CheckedBlock")
+        field = f"{member}: array<vec4u, {len(bindings)}>"
+        if block is None or block.type is None:
+            name, binding = editor.unused("checked_block"), free_binding(bindings)
+            editor.declare(f"struct {struct} {{ {field} }}")
+            editor.declare(f"@group(0) @binding({binding}) var<uniform> {name}: {struct};")
+            return f"{name}.{member}"
+        own = editor.copy(*block.type.span)
+        if editor.has("struct", own) and editor.original.count(own) == 2:  # nothing else uses it
+            end = editor.closer(next(editor.find("struct", own)) + 2)
+            comma = "" if editor.original[end - 1] == "," else ","
+            editor.tokens[end - 1] += f"{comma} {field},"
+        else:
+            self.block = Expressions(self.module).name(s.Name(0, block.name, []))
+            editor.declare(f"struct {struct} {{ own: {own}, {field} }}")
+            editor.replace(*block.type.span, struct)
+        return f"{block.name}.{member}"
 
     def function(self, stem: str, head: str, *body: str) -> str:
         return self.add(stem, "\n  ".join([f"{head} {{", *body]) + "\n}")

@@ -148,6 +148,22 @@ def test_structs_and_arrays_of_fixed_size_end_with_the_tensor(target):
     assert big.numpy().tolist() == [0.5] * 3
 
 
+@pytest.mark.parametrize(
+    ("declarations", "value", "given"),
+    [
+        ("struct P { by: vec3i }", "p.by.z", {"by": [0, 0, 7]}),
+        ("struct P { by: i32, } fn by(q: P) -> i32 { return q.by; }", "by(p)", {"by": 7}),
+        ("alias P = array<vec4i, 1>;", "(&p)[i].w", {"p": [0, 0, 0, 7]}),
+    ],
+    ids=["a struct", "a struct with other uses", "an array"],
+)
+def test_the_sizes_travel_beside_any_block_of_params(device, declarations, value, given):
+    block = (f"{declarations} @group(0) @binding(5) var<uniform> p: P;", "")
+    run = shader("wgsl", {"x": I32}, 8, f"x[i] = {value} + i32(arrayLength(&x));", "", block)
+    run(x := device.tensor([0, 0, 0]), grid=1, params=given)
+    assert x.numpy().tolist() == [10] * 3
+
+
 def test_other_indices_are_clamped(target):
     language, device = target
     body = """
