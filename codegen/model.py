@@ -132,6 +132,7 @@ class StepInfo:
     any_size: bool
     sizes: tuple[Extent, ...]
     free_sides: str
+    bounds_checks: bool  # its params end with 16 bytes for each binding
     launch: Launch
 
 

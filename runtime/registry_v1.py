@@ -95,6 +95,9 @@ class Step:
     free_sides: str = ""  # those of a raw shader's workgroup that its `constants` set, as in "xy"
     sizes: tuple[Extent, ...] = ()  # other workgroups that it is right for
     folder: str = ""  # of its shaders, where its library does not ship it
+    # Its params end with four words for each binding, in their order: the tensor's size in bytes
+    # or its extent in texels, and then a slack of 0, by which an access may pass that.
+    bounds_checks: bool = False
 
 
 @dataclass(frozen=True)

@@ -230,6 +230,7 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
         any_size=shader.any_size,
         sizes=shader.step.sizes,
         free_sides=shader.free_sides,
+        bounds_checks=shader.source.checked,
         launch=launch,
     )
 

@@ -24,6 +24,7 @@ _NARROW = {
     (Opcode.INT, 8): capabilities.INT8,
 }
 _LEVEL = 2  # an image operand
+_SLACK = 3  # the lane of a bound that says how far past it an access may go
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class _Checker(Builder):
         if op in (Opcode.ACCESS_CHAIN, Opcode.IN_BOUNDS_CHAIN):
             self.chain(*args)
         elif op == Opcode.ARRAY_LENGTH and args[2] in self.pointers:
-            self.code.append((Opcode.COPY, (*args[:2], self.length(args[2]))))
+            self.code.append((Opcode.COPY, (*args[:2], self.length(args[2], self.bound(args[2])))))
         elif op in (Opcode.IMAGE_SIZE, Opcode.IMAGE_SIZE_AT_LEVEL):
             self.code.append((Opcode.CONSTRUCT, (*args[:2], *self.sides_as(args[0], args[2]))))
         elif op in (Opcode.IMAGE_FETCH, Opcode.IMAGE_READ, Opcode.IMAGE_WRITE):
@@ -155,14 +156,17 @@ class _Checker(Builder):
             Opcode.LOAD, self.emit(Opcode.ACCESS_CHAIN, pointer, self.block, *path)
         )
 
+    def reach(self, variable: int, lane: int = 0) -> int:
+        return self.arithmetic(Opcode.ADD, self.bound(variable, lane), self.bound(variable, _SLACK))
+
     def pointee(self, pointer: int) -> int:
         return self.types[self.type_of[pointer]][1][1]
 
-    def length(self, variable: int) -> int:
+    def length(self, variable: int, size: int) -> int:
         """Of a runtime-sized array. A last number or vector counts even if it is partly padding."""
         members = self.types[kind := self.pointee(variable)][1]
         array, start = members[-1], self.decorations[kind, len(members) - 1][Decoration.OFFSET]
-        stride, size = self.decorations[array][Decoration.ARRAY_STRIDE], self.bound(variable)
+        stride = self.decorations[array][Decoration.ARRAY_STRIDE]
         first = self.number(
             start + (1 if self.types[self.types[array][1][0]][0] in _PLAIN else stride)
         )
@@ -213,13 +217,16 @@ class _Checker(Builder):
 
     def item(self, pointer: _Pointer, whole: int, index: int) -> _Pointer:
         op, args = self.types[whole]
-        count = self.length(pointer.variable) if op == Opcode.RUNTIME_ARRAY else self.count(whole)
+        if op == Opcode.RUNTIME_ARRAY:
+            count = self.length(pointer.variable, self.reach(pointer.variable))
+        else:
+            count = self.count(whole)
         tests, counted, stride = [self.less(index, count)], pointer.counted, 0
         if op == Opcode.RUNTIME_ARRAY:
             stride, counted = self.decorations[whole][Decoration.ARRAY_STRIDE], True
         elif op == Opcode.ARRAY:
             stride = self.decorations[whole][Decoration.ARRAY_STRIDE]
-            most = self.arithmetic(Opcode.DIVIDE, self.bound(pointer.variable), self.number(stride))
+            most = self.arithmetic(Opcode.DIVIDE, self.reach(pointer.variable), self.number(stride))
             tests.append(self.emit(Opcode.LESS_OR_EQUAL, self.bool, index, most))  # no overflow
         elif op == Opcode.MATRIX:  # its columns may be strided, so all of it must fit
             tests, counted = [*tests, self.fits(pointer, whole)], True
@@ -251,9 +258,9 @@ class _Checker(Builder):
     def fits(self, pointer: _Pointer, kind: int) -> int:
         """Whether a number or vector starts within the tensor, or anything else ends within it."""
         if self.types[kind][0] in _PLAIN:
-            return self.less(pointer.offset, self.bound(pointer.variable))
+            return self.less(pointer.offset, self.reach(pointer.variable))
         end = self.arithmetic(Opcode.ADD, pointer.offset, self.size(kind, pointer.layout))
-        return self.emit(Opcode.LESS_OR_EQUAL, self.bool, end, self.bound(pointer.variable))
+        return self.emit(Opcode.LESS_OR_EQUAL, self.bool, end, self.reach(pointer.variable))
 
     def tests(self, word: int) -> list[int]:
         if not (pointer := self.pointers.get(word)):
@@ -284,7 +291,7 @@ class _Checker(Builder):
         """A cooperative matrix is loaded or stored whole, or not at all."""
         unit = self.number(self.plain_bytes(self.pointee(word)))
         if pointer := self.pointers.get(word):
-            padded = self.arithmetic(Opcode.ADD, self.bound(pointer.variable), self.number(15))
+            padded = self.arithmetic(Opcode.ADD, self.reach(pointer.variable), self.number(15))
             limit = self.arithmetic(Opcode.BIT_AND, padded, self.number(0xFFFFFFF0))
             room = self.arithmetic(Opcode.SUBTRACT, limit, pointer.offset)
         elif word in self.items:
@@ -317,7 +324,7 @@ class _Checker(Builder):
         ):
             return value
         room, lanes = (
-            self.arithmetic(Opcode.SUBTRACT, self.bound(pointer.variable), pointer.offset),
+            self.arithmetic(Opcode.SUBTRACT, self.reach(pointer.variable), pointer.offset),
             [],
         )
         for n in range(count):
@@ -342,8 +349,8 @@ class _Checker(Builder):
                 lanes.append(self.emit(Opcode.SELECT, scalar, self.less(start, room), lane, zero))
         return self.emit(Opcode.CONSTRUCT, kind, *lanes) if count > 1 else lanes[0]
 
-    def sides(self, image: int) -> list[int]:
-        """The extent of an image's tensor."""
+    def sides(self, image: int, limit: Callable[[int, int], int]) -> list[int]:
+        """The extent of an image, cut to its tensor's bound or reach."""
         self.require(capabilities.IMAGE_QUERY)
         _, dimension, _, _, _, sampled, *_ = self.types[self.type_of[image]][1]
         signed = self.type(Opcode.INT, 32, 1)
@@ -357,15 +364,13 @@ class _Checker(Builder):
         sides = [
             self.unsigned(self.emit(Opcode.EXTRACT, signed, size, n)) for n in range(dimension + 1)
         ]
-        return [
-            self.smaller(side, self.bound(self.images[image], n)) for n, side in enumerate(sides)
-        ]
+        return [self.smaller(side, limit(self.images[image], n)) for n, side in enumerate(sides)]
 
     def sides_as(self, vector: int, image: int) -> list[int]:
         scalar = self.types[vector][1][0]
         return [
             side if scalar == self.uint else self.emit(Opcode.BITCAST, scalar, side)
-            for side in self.sides(image)
+            for side in self.sides(image, self.bound)
         ]
 
     def texel(self, op: int, args: tuple[int, ...]) -> None:
@@ -376,7 +381,7 @@ class _Checker(Builder):
             tests.append(self.less(self.unsigned(operands.pop(0)), self.number(1)))
         for offset in operands:  # of `texelFetchOffset`
             at = self.emit(Opcode.ADD, self.type_of[at], at, offset)
-        for n, side in enumerate(self.sides(image)):
+        for n, side in enumerate(self.sides(image, self.reach)):
             tests.append(self.less(self.unsigned(self.emit(Opcode.EXTRACT, scalar, at, n)), side))
         self.branch(tests, op, args)
 

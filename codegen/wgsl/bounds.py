@@ -2,7 +2,8 @@
 
 Storage is pooled and padded, so a binding's own length says little. The host therefore adds a
 `vec4u` for each buffer and texture, in the order of their bindings, to the end of the uniform
-block: the tensor's size in bytes, or its extent in texels.
+block: the tensor's size in bytes, or its extent in texels. Its `w` is a slack, by which accesses
+may pass that size. It is zero except under `check`, which wants to see them land in poison.
 
 A load from outside a tensor gives zero, and a store there is dropped. An index into any other
 array, vector or matrix is clamped. `spirv.bounds` does the same for GLSL.
@@ -48,7 +49,7 @@ class _Place:
 @dataclass(frozen=True)
 class _Texture:
     name: str
-    extent: str  # an expression
+    extent: str  # an expression, with the slack in `w`
     parameter: str = ""  # its type, if it is a function's parameter
 
 
@@ -102,10 +103,7 @@ class _Checker:
             bound = self.bounds[resource] = f"{array}[{slot}]"
             value = scope.name(s.Name(0, resource, []))
             if value.type.kind in ("texture", "image"):
-                lanes = "xyz"[: value.type.count]
-                body = f"return min({bound}.{lanes}, textureDimensions({resource}));"
-                extent = self.function(f"extent_{resource}", f"() -> vec{len(lanes)}u", body)
-                self.textures[id(value)] = _Texture(resource, f"{extent}()")
+                self.textures[id(value)] = _Texture(resource, bound)
             else:
                 self.places[id(value)] = _Place(resource, value.type)
 
@@ -149,7 +147,7 @@ class _Checker:
             self.textures[id(value)] = _Texture(
                 field.name, extent, self.editor.copy(*field.type.span)
             )
-            self.editor.tokens[field.type.span[1] - 1] += f", {extent}: vec{value.type.count}u"
+            self.editor.tokens[field.type.span[1] - 1] += f", {extent}: vec4u"
 
     def statements(self, nodes: Sequence[s.Node | None]) -> None:
         for node in nodes:
@@ -263,7 +261,7 @@ class _Checker:
                 self.editor.replace(*node.index.span, text)
             return None
         i = f"{self.prefix}{len(place.indices)}"
-        count = f"{whole.count}u" if whole.count else self.length(place)
+        count = f"{whole.count}u" if whole.count else self.length(place, reach=True)
         return replace(
             place,
             type=whole.element,
@@ -274,13 +272,18 @@ class _Checker:
             counted=not whole.count or (place.counted and whole.kind != "vector"),
         )
 
-    def length(self, place: _Place) -> str:
+    def reach(self, buffer: str) -> str:
+        """How many bytes of a buffer may be accessed."""
+        return f"({self.bounds[buffer]}.x + {self.bounds[buffer]}.w)"
+
+    def length(self, place: _Place, *, reach: bool = False) -> str:
         """Of a runtime-sized array. A last number or vector counts even if it is partly padding."""
-        size, stride = f"{self.bounds[place.buffer]}.x", _stride(place.type)
+        size = self.reach(place.buffer) if reach else f"{self.bounds[place.buffer]}.x"
+        stride = _stride(place.type)
         least = stride if place.type.element.kind in ("struct", "array", "matrix") else 1
         count, bound = self.editor.unused("count"), self.editor.unused("bound")
         name = self.function(
-            f"length_{place.buffer}",
+            f"{'reach' if reach else 'length'}_{place.buffer}",
             "() -> u32",
             f"if {size} < {place.offset + least}u {{ return 0u; }}",
             f"let {count} = ({size} - {place.offset + least}u) / {stride}u + 1u;",
@@ -306,7 +309,7 @@ class _Checker:
         tests = list(place.tests)
         if not place.counted:
             needed = place.type.size if place.type.kind in ("struct", "array", "matrix") else 1
-            tests.append(f"{_start(place, needed - 1)} < {self.bounds[place.buffer]}.x")
+            tests.append(f"{_start(place, needed - 1)} < {self.reach(place.buffer)}")
         first = len(place.indices)
         types = [*[t.U32] * first, *(type_ for _, type_ in values)]
         head = ", ".join(f"{self.prefix}{n}: {type_.name}" for n, type_ in enumerate(types))
@@ -341,7 +344,7 @@ class _Checker:
                 lines.append(f"if room <= {start} {{ kept{lane} = 0.0; }}")
         head = f"(loaded: {type_.name}, room: u32) -> {type_.name}"
         trim = self.function(f"trim_{type_.base}", head, *lines, "return kept;")
-        return f"{trim}({value}, {self.bounds[place.buffer]}.x - ({_start(place)}))"
+        return f"{trim}({value}, {self.reach(place.buffer)} - ({_start(place)}))"
 
     def call(self, node: s.Call) -> None:
         name, arguments = node.callee.text, node.arguments
@@ -378,14 +381,19 @@ class _Checker:
 
     def texture_call(self, node: s.Call, texture: _Texture) -> str:
         name = node.callee.text
+        lanes, stored = (
+            "xyz"[: self.values[id(node.arguments[0])].type.count],
+            f"textureDimensions({texture.name})",
+        )
         if name == "textureDimensions":
-            return texture.extent
+            return f"min({texture.extent}.{lanes}, {stored})"
         _, position, last = node.arguments
         coordinates = t.vector("u32", self.values[id(position)].type.count).name
         texel = self.values[id(node.arguments[0])].type.element.name
         extent, at, value = (f"{self.prefix}{n}" for n in range(3))
         head = f"{extent}: {coordinates}, {at}: {coordinates}, {value}: "
-        arguments = f"{texture.extent}, {self.unsigned(position)}, "
+        reach = f"min({texture.extent}.{lanes} + {texture.extent}.w, {stored})"
+        arguments = f"{reach}, {self.unsigned(position)}, "
         if texture.parameter:
             head, arguments = (
                 f"{texture.name}: {texture.parameter}, {head}",

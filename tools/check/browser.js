@@ -1,6 +1,6 @@
 // The page's side of `shaderloom check --browser`. It uses the export beside it as any page would.
 
-import { DTYPES } from "./kernels/dispatch/formats.js";
+import { DTYPES, LAYOUTS } from "./kernels/dispatch/formats.js";
 import { allocate, describe, read, requestDevice, run } from "./kernels/webgpu.js";
 
 let gpu;
@@ -57,11 +57,29 @@ async function once(plan, { fill, inputs }, wanted) {
   }
 }
 
-export async function trial({ op, shapes, dtypes, attrs, options, guard, runs, wanted }) {
+/** Binds a tensor for each optional input that is left out, so that it is poisoned like the rest. */
+function fillAbsent({ steps, tensors }) {
+  for (const { shader, bindings } of steps) {
+    shader.slots.forEach(({ texture, dtype, dimensions }, i) => {
+      if (bindings[i] !== null) return;
+      const storage = (bindings[i] = tensors.length);
+      const layout = Object.keys(LAYOUTS).find((name) => LAYOUTS[name].dimensions === dimensions);
+      const size = { shape: [1], bytes: texture ? 0 : 16, extent: [1, 1, 1] };
+      tensors.push({ name: `absent ${storage}`, dtype, layout, storage, ...size });
+    });
+  }
+}
+
+export async function trial({ op, shapes, dtypes, attrs, options, guard, slack, runs, wanted }) {
   const { select } = await import(`./kernels/ops/${op}.js`);
   const plan = select(shapes, dtypes, attrs, describe(gpu), options);
   if (plan.refusal) return { error: `the exported dispatcher refuses it: ${plan.refusal}` };
   for (const tensor of plan.tensors) tensor.bytes &&= tensor.bytes + guard;
+  for (const { shader, params } of plan.steps) {
+    const words = new DataView(params.buffer, params.byteOffset);
+    for (const [offset, value] of slack[shader.name] ?? []) words.setUint32(offset, value, true);
+  }
+  fillAbsent(plan);
   // Prepacked tensors are given only to poison them, so their steps must still run.
   plan.steps.unshift(...plan.prepacks.splice(0).flatMap(({ steps }) => steps));
   try {

@@ -27,6 +27,7 @@ from .oracle import Oracle
 from .plans import EFFORTS
 from .report import Outcome, Report
 from .session import Session
+from .slack import slack_words
 from .subjects import Subject
 from .verdicts import GUARD_BYTES, POISONS, judge, overrun, unpacked
 
@@ -170,6 +171,7 @@ class _Browser:
             "attrs": {attr.name: getattr(call.env, attr.name) for attr in call.op.attrs},
             "options": {"layouts": field("layout"), "variant": choice.variant.name},
             "guard": GUARD_BYTES,
+            "slack": {step.name: slack_words(choice, step) for step in choice.variant.steps},
             "runs": [{"fill": fill, "inputs": packed(fill)} for fill in fills],
             "wanted": list(oracle.forms),
         }

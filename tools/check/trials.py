@@ -18,6 +18,7 @@ from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Kind, Memory, Storage, bytes_of, least_kind
 
 from .oracle import Data, Oracle, first
+from .slack import absent_inputs, with_slack
 from .verdicts import GUARD_BYTES, POISONS, bits, judge, overrun, padded, unpacked
 
 
@@ -52,8 +53,7 @@ class _GuardedMemory(Memory):
 
     def poison_placeholders(self, memory: Memory, choice: Choice) -> None:
         """Poison what is bound for the optional inputs that a call leaves out."""
-        pairs = zip(choice.call.op.inputs, choice.call.inputs, strict=True)
-        absent = {operand.name for operand, given in pairs if given is None}
+        absent = absent_inputs(choice)
         bindings = [b for d in choice.dispatches for b in d.step.bindings if b.operand in absent]
         for texture in {texture_type(choice.variant, binding) for binding in bindings}:
             self._poison(memory.placeholder(texture), least_kind(texture))
@@ -132,7 +132,7 @@ class Bench:
         arrays = dict(zip(tensors, oracle.inputs, strict=True))
         memory.poison_placeholders(self._device.context.memory, choice)
         try:
-            outputs = self._eager.run(choice, tensors)
+            outputs = self._eager.run(with_slack(choice), tensors)
             self._device.context.faults.check()
         except Fault as error:
             fix = "if these inputs do break a precondition, rule them out under `check: ranges`"

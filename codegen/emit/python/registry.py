@@ -214,6 +214,7 @@ class _Module:
             params_binding=step.params_binding or None,
             sizes=step.sizes,
             free_sides=step.free_sides,
+            bounds_checks=step.bounds_checks,
         )
         workgroup = self._rule("workgroup", step.workgroup, "r.Extent")
         launch = self._launch(kernel, step.launch, constants)

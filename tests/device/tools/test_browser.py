@@ -37,12 +37,12 @@ def _needs_chromium():
 
 
 def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys):
-    kernels = ["right", "divergent", "halves", "wrong", "short", "long"]
+    kernels = ["right", "divergent", "halves", "wrong", "short", "long", "absent"]
     specs = write_specs(
         {
             "twice.yaml": """
                 op: twice
-                inputs: {x: N}
+                inputs: {x: N, unused: {shape: N, optional: true}}
                 outputs: {y: N}
                 reference: reference.py:twice
                 kernels:
@@ -52,9 +52,8 @@ def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys)
                     exclude: (dtype == 'f16') != (kind == 'halves')
                     workgroup: 8
                     grid: ceil_div(N, 8) + 1
-                    bounds_checks: false
             """.replace("%s", ", ".join(kernels)),
-            "reference.py": "def twice(x):\n    return 2 * x\n",
+            "reference.py": "def twice(x, unused):\n    return 2 * x\n",
             "twice.wgsl.j2": """
                 fn run(global: vec3u) {
                   {% if kind in ("divergent", "halves") %}
@@ -63,7 +62,11 @@ def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys)
                   }
                   {% endif %}
                   if global.x < params.N {{ {"short": "- 1u", "long": "+ 8u"}.get(kind, "") }} {
-                    store_y(global.x, load_x(global.x) * {{ 2.01 if kind == "wrong" else 2.0 }});
+                    var y = load_x(global.x) * {{ 2.01 if kind == "wrong" else 2.0 }};
+                    {% if kind == "absent" %}
+                    if params.has_unused == 0u { y += load_unused(0u); }
+                    {% endif %}
+                    store_y(global.x, y);
                   }
                 }
             """,
@@ -72,12 +75,13 @@ def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys)
     assert main(["check", str(specs), "--browser"]) == 1
     report = capsys.readouterr().out
     stories = dict(re.findall(r"FAILED twice_k_(\w+)_f\d+ on chromium\n((?:  .*\n)+)", report))
-    assert list(stories) == kernels[1:] and "1 passed, 5 failed, 0 untested" in report
+    assert set(stories) == set(kernels[1:]) and "1 passed, 6 failed, 0 untested" in report
     for kind in ("divergent", "halves"):
         assert "uniform control flow" in stories[kind] and "| workgroupBarrier();" in stories[kind]
     assert "should be" in stories["wrong"]
     assert "never written" in stories["short"]
     assert "past the end" in stories["long"]
+    assert "an absent input" in stories["absent"] or "padding" in stories["absent"]
 
 
 def test_a_missing_browser_is_named(monkeypatch, capsys):

@@ -23,7 +23,6 @@ PRODUCT = {
         reference: reference.py:product
         kernels:
           tiled:
-            bounds_checks: false  # which would make several of these faults harmless
             axes:
               fault: [none, edge, unwritten, overrun, tail, later_tile, scratch_overrun,
                       stale_scratch, padding, absent, attr, imprecise, empty]
@@ -407,3 +406,42 @@ def test_an_edit_is_seen_by_the_next_check(write_specs, vulkan):
 )
 def test_bad_arguments_are_refused(options, said):
     assert said in failure(**options)
+
+
+STRAYS = {
+    "copy.yaml": """
+        op: copy
+        inputs: {x: N}
+        outputs: {y: N}
+        reference: reference.py:copy
+        kernels:
+          raw:
+            template: copy.comp
+            axes: {fault: [none, writes, reads]}
+            defines: {WRITES: fault == 'writes', READS: fault == 'reads'}
+            grid: N + 8
+    """,
+    "copy.comp": """
+        #version 450
+        layout(binding = 5) readonly buffer X { float x[]; };
+        layout(binding = 2) writeonly buffer Y { float y[]; };
+        void main() {
+          int i = int(gl_GlobalInvocationID.x);
+        #ifndef WRITES
+          if (i >= y.length()) return;
+        #endif
+          float value = x[i];
+        #ifdef READS
+          value += x[x.length()];
+        #endif
+          y[i] = value;
+        }
+    """,
+    "reference.py": "def copy(x):\n    return x\n",
+}
+
+
+def test_bounds_checks_hide_no_stray_access_of_glsl_and_keep_its_lengths(write_specs, vulkan):
+    report = failure(write_specs(STRAYS), device=vulkan)
+    assert "1 passed, 2 failed" in report and "raw_none" not in report
+    assert "past the end of `y`" in report and "padding" in report
