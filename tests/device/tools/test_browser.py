@@ -64,7 +64,7 @@ def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys)
                   if global.x < params.N {{ {"short": "- 1u", "long": "+ 8u"}.get(kind, "") }} {
                     var y = load_x(global.x) * {{ 2.01 if kind == "wrong" else 2.0 }};
                     {% if kind == "absent" %}
-                    if params.has_unused == 0u { y += load_unused(0u); }
+                    if params.has_unused == 0u { y += max(load_unused(0u), 0.0); }
                     {% endif %}
                     store_y(global.x, y);
                   }
@@ -81,7 +81,7 @@ def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys)
     assert "should be" in stories["wrong"]
     assert "never written" in stories["short"]
     assert "past the end" in stories["long"]
-    assert "an absent input" in stories["absent"] or "padding" in stories["absent"]
+    assert "an absent input" in stories["absent"]
 
 
 def test_a_missing_browser_is_named(monkeypatch, capsys):

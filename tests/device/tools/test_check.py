@@ -409,19 +409,19 @@ def test_bad_arguments_are_refused(options, said):
 
 
 STRAYS = {
-    "copy.yaml": """
-        op: copy
+    "negate.yaml": """
+        op: negate
         inputs: {x: N}
         outputs: {y: N}
-        reference: reference.py:copy
+        reference: reference.py:negate
         kernels:
           raw:
-            template: copy.comp
+            template: negate.comp
             axes: {fault: [none, writes, reads]}
             defines: {WRITES: fault == 'writes', READS: fault == 'reads'}
             grid: N + 8
     """,
-    "copy.comp": """
+    "negate.comp": """
         #version 450
         layout(binding = 5) readonly buffer X { float x[]; };
         layout(binding = 2) writeonly buffer Y { float y[]; };
@@ -434,10 +434,10 @@ STRAYS = {
         #ifdef READS
           value += x[x.length()];
         #endif
-          y[i] = value;
+          y[i] = -value;
         }
     """,
-    "reference.py": "def copy(x):\n    return x\n",
+    "reference.py": "def negate(x):\n    return -x\n",
 }
 
 
