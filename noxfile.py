@@ -50,11 +50,19 @@ def fresh(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests that need no browser or pretrained model. Arguments go to pytest."""
+    """Run the quick tests that need no browser or pretrained model. Arguments go to pytest."""
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
-    chosen = "not models and not browser and not swiftshader"
+    chosen = "not slow and not models and not browser and not swiftshader"
     env.run("pytest", "-n", "2", "--dist", "loadgroup", "-m", chosen, *session.posargs)
+
+
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the soak tests and others that `tests` leaves to CI. Arguments go to pytest."""
+    env = Environment(session, groups=["tests"], tools=True, validation=True)
+    env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
+    env.run("pytest", "-n", "2", "--dist", "loadgroup", "-m", "slow", *session.posargs)
 
 
 @nox.session(default=False)

@@ -26,6 +26,7 @@ def plain(request):
         yield device
 
 
+@pytest.mark.slow
 def test_one_graph_through_ten_thousand_resizes(plain, rng):
     weight = rng.integers(-3, 4, (8, 8)).astype(np.float32)
     graph = sl.Graph(plain)

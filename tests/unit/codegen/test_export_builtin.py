@@ -162,6 +162,7 @@ def assert_wide(plans, variants):
     assert any(int(step["key"], 16) > 2**63 for step in steps)
 
 
+@pytest.mark.slow
 def test_cpp_plans_as_python_does(library, drawn, tmp_path):
     program = compile_cpp(written(library, "cpp", tmp_path / "cpp"), DRIVERS / "driver.cpp")
     expected = python_plans("vulkan", drawn[0])
