@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .runtime.graph.nodes import Value
     from .runtime.graph.symbols import Symbol
     from .tools.check import check
+    from .tools.fit import fit_costs
     from .tools.generate import generate
     from .tools.quantize import quantize
     from .tools.shader import Shader
@@ -29,6 +30,7 @@ __all__ = [
     "Tensor",
     "Value",
     "check",
+    "fit_costs",
     "generate",
     "load_onnx",
     "ops",
@@ -45,6 +47,7 @@ _HOMES = {
     "Tensor": ".runtime.device",
     "Value": ".runtime.graph.nodes",
     "check": ".tools.check",
+    "fit_costs": ".tools.fit",
     "generate": ".tools.generate",
     "load_onnx": ".importers.onnx",
     "ops": ".generated",

@@ -5,7 +5,7 @@ export manifest, whose fields docs/manifest.md explains.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shaderloom.runtime.formats import same_width
@@ -157,6 +157,28 @@ class Scratch:
     shape: Rule
 
 
+def cost_name(term: str) -> str:
+    """The local name of `cost.TERM` in a rule."""
+    return f"cost_{term}"
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The numbers behind a variant's `cost.NAME`. Its rules hold them too, as local names."""
+
+    entry: str  # KERNEL.LABEL, which the variants that have the same numbers share
+    key: str  # a digest of the shaders and the score. A fit is current while it stays the same.
+    fixed: tuple[str, ...]  # the terms that other rules than the score read
+    usual: Mapping[str, float]
+    devices: tuple[tuple[Tree, Mapping[str, float]], ...]  # the first whose condition holds applies
+
+
+def with_costs(rule: Rule, terms: Mapping[str, Tree]) -> Rule:
+    """The same rule, with other values for some terms of `cost`."""
+    values = {cost_name(term): value for term, value in terms.items()}
+    return replace(rule, let=tuple((name, values.get(name, own)) for name, own in rule.let))
+
+
 @dataclass(frozen=True)
 class VariantInfo:
     name: str
@@ -180,6 +202,7 @@ class VariantInfo:
     scratch: tuple[Scratch, ...]
     steps: tuple[StepInfo, ...]
     faults: tuple[str, ...] = ()  # a message for each word of the scratch `faults`
+    costs: Costs | None = None
 
     def serves(self, name: str, dtype: str) -> bool:
         """Whether one of the op's dtype names may stand for this dtype."""

@@ -17,7 +17,7 @@ from .dispatch.pipelines import Pipelines
 from .errors import Error
 from .registry_v1 import Library
 from .tensors.memory import Memory
-from .tuning.folders import find_table
+from .tuning.folders import COSTS, TABLE, find_tables
 from .weights import Weights
 
 
@@ -53,11 +53,17 @@ class Context:
         return self.lock
 
     def load_tuning(self) -> None:
-        """Read the device's table, and have every choice made again."""
-        if self.tuning_folder and (path := find_table(self.tuning_folder, self.info)):
-            from .tuning.table import Table  # a device with no table starts faster without it
+        """Read the device's table and fitted costs, and have every choice made again."""
+        found = find_tables(self.tuning_folder, self.info) if self.tuning_folder else {}
+        # A device with neither starts faster without these imports.
+        if TABLE in found:
+            from .tuning.table import Table
 
-            self.dispatcher.table = Table.open(path, self.info)
+            self.dispatcher.table = Table.open(found[TABLE], self.info)
+        if COSTS in found:
+            from .tuning.fits import Fits
+
+            self.dispatcher.fitted = Fits.open(found[COSTS], self.info)
         self.dispatcher.forget()
 
     def wait(self) -> None:

@@ -145,6 +145,32 @@ class Variant:
             object.__setattr__(self, "reads", heeds)
 
 
+#: A value for each of a `CostModel`'s terms. Times are floats, and counts are ints.
+Costs = Sequence[Any]
+#: Each of a library's cost files: a test of `Env.device`, and the costs, or None for the usual.
+DeviceCosts = tuple[tuple[Callable[[Env], bool], Costs | None], ...]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A variant's `score` and `scores`, as functions of its op's costs too."""
+
+    score: Callable[[Costs, Env], float]
+    scores: Callable[[Costs, Env], list[float]] | None = None
+    entry: str = ""  # whose terms it reads, as KERNEL.LABEL, if it has costs
+    key: str = ""  # a digest of its shaders and its score
+    fixed: tuple[str, ...] = ()  # the terms that its conditions and launches read too
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """How the scores of one library's variants of an op depend on the device's costs."""
+
+    terms: tuple[tuple[str, str], ...]  # an entry and a name
+    usual: Costs  # those that the variants' own scores hold
+    estimates: Mapping[str, Estimate]  # by the variant's name
+
+
 @dataclass(frozen=True)
 class Fuse:
     """A consumer whose work an op can do. The op's rules are in the order that it does them."""
@@ -178,6 +204,7 @@ class Library:
     ops: tuple[str, ...]
     extends: tuple[str, ...] = ()
     bundled: bool = False  # its shaders are in two files for each op
+    costed: tuple[str, ...] = ()  # the ops for which it has kernels with costs
 
     def op(self, name: str) -> Op:
         found: Op = import_module(f"{self.package}.registry.{name}").OP
@@ -185,6 +212,14 @@ class Library:
 
     def variants(self, name: str) -> tuple[Variant, ...]:
         found: tuple[Variant, ...] = import_module(f"{self.package}.registry.{name}").VARIANTS
+        return found
+
+    def device_costs(self, name: str) -> DeviceCosts:
+        found: DeviceCosts = import_module(f"{self.package}.registry.{name}").DEVICE_COSTS
+        return found
+
+    def cost_model(self, name: str) -> CostModel:
+        found: CostModel = import_module(f"{self.package}.registry._costs_{name}").MODEL
         return found
 
     def shader(self, op: str, step: Step, suffix: str) -> Path | BundledFile:

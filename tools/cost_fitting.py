@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail
+from shaderloom.codegen.model import cost_name as unknown
 from shaderloom.codegen.spec import costs, signatures, specs, variants
-from shaderloom.codegen.spec.cost_names import KernelCosts, conditions, unknown
+from shaderloom.codegen.spec.cost_names import KernelCosts, conditions
 from shaderloom.codegen.spec.costs import CostTables, DeviceCosts, Entry, Terms
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import Call
@@ -54,7 +55,9 @@ class _Score:
         self.variant, scope = variant, variant.scope
         self.costs = KernelCosts(variant.signature, variant.kernel)
         self.guess = self.costs.guess(variant.axes)
-        needed = [s for s in scope.needs([variant.score]) if s.local]
+        needed = [
+            s for s in scope.needs([variant.score]) if s.local and not s.name.startswith("cost_")
+        ]
         self._params = [(s.name, rule(s.definition.node)) for s in needed if s.definition]
         self._result = rule(variant.score.node)
 
@@ -80,8 +83,7 @@ def fit(root: Path, device: DeviceInfo, timings: Iterable[Timing]) -> list[Fit]:
         for signature in _costed(root):
             tables = signature.spec.costs
             in_force[signature.spec.name] = tables, _matching(signature, device) or tables.default
-            spec = replace(signature.spec, costs=replace(tables, unknown=True))
-            for variant in variants.expand(replace(signature, spec=spec), []):
+            for variant in variants.expand(signature, []):
                 if variant.model.costs.micros:
                     scores[variant.name] = _Score(variant)
 

@@ -2,22 +2,26 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from shaderloom.codegen import model
 from shaderloom.codegen.emit.cpp.names import RESERVED
 from shaderloom.codegen.package.export import files
+from shaderloom.codegen.package.export.costs import bake_costs
 from shaderloom.codegen.package.export.filters import Filters, narrow
 from shaderloom.codegen.package.export.gather import Builtin, gather, retarget
 from shaderloom.codegen.package.export.tuning import bake
 from shaderloom.codegen.package.generate import writing
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.tuning.entries import Entry, Unusable, read
+from shaderloom.runtime.tuning import entries, fits
+from shaderloom.runtime.tuning.entries import Entry, Unusable
+from shaderloom.runtime.tuning.fits import Fit
+from shaderloom.runtime.tuning.folders import COSTS, TABLE
 
 from .generate import BUILTIN, as_user_error
 
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
 
 # In a checkout as in a wheel, the two folders lie side by side.
 COMMITTED = Builtin(BUILTIN, BUILTIN.with_name("generated"))
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Report:
     written: list[str]
     removed: list[str]
     stale: list[str]  # winners of tuning that have changed, gone or been filtered out
+    fitted: list[str]  # the ops whose fitted costs are baked in
+    stale_fits: list[str]  # the ops whose kernels have changed since their costs were fitted
 
 
 def export(
@@ -61,35 +69,77 @@ def export(
     # The depfile must spell the folder as the build tool does, links and all.
     named, out = out.absolute(), out.resolve()
     filters = filters or Filters(wgsl=target == "js")
-    entries = [pair for path in tuning for pair in _read_table(path, target)]
+    tables, cost_files = _tuning_files(tuning)
+    tuned = [pair for path in tables for pair in _read(path, target, entries.read)]
+    measured = [pair for path in cost_files for pair in _read(path, target, fits.read)]
     with as_user_error(), writing(root, out):
         folder = files.open_folder(out)
         if depfile:
             files.check_depfile(depfile, out)
-        unshipped = {entry.variant or "" for _, entry in entries if entry.stored}
+        unshipped = {entry.variant or "" for _, entry in tuned if entry.stored}
         used = needs.calls.keys() if needs else ()
         found = gather(root, COMMITTED, ops, filters.usable, built, unshipped, used)
-        ours = [pair for pair in entries if pair[1].builtin == (pair[1].op in found.builtin)]
+        ours = [pair for pair in tuned if pair[1].builtin == (pair[1].op in found.builtin)]
         library, stale = bake(found.library, [(e.op, e.key, _tuned(name, e)) for name, e in ours])
         library = narrow(library, found.wanted, filters, needs)
+        library, fitted, stale_fits = _with_fits(library, measured, found.builtin)
         _check_left(library, found.wanted, used or ops)
         if filters.vulkan:
             library = retarget(library, filters.vulkan)
         contents = files.files(library, target, name)
         written, removed = files.write(folder, contents)
         if depfile:
-            reads = [*found.reads, *tuning, *(needs.sources if needs else ())]
+            reads = [*found.reads, *tables, *cost_files, *(needs.sources if needs else ())]
             files.write_depfile(depfile, named, root, reads)
     size = sum(map(len, contents.values()))
-    return Report(library, found.totals, found.wanted, size, written, removed, stale)
+    return Report(
+        library, found.totals, found.wanted, size, written, removed, stale, fitted, stale_fits
+    )
 
 
-def _read_table(path: Path, target: str) -> list[tuple[str, Entry]]:
-    """Each entry, with the name of the device that it was measured on, which need not be here."""
+def _tuning_files(named: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+    """The tables and the files of fitted costs. A table brings the costs that lie beside it."""
+    tables = [path for path in named if not path.name.endswith(COSTS)]
+    beside = (path.parent / (path.name.removesuffix(TABLE) + COSTS) for path in tables)
+    costs = [*(path for path in named if path not in tables), *filter(Path.is_file, beside)]
+    return tables, list(dict.fromkeys(costs))
+
+
+def _with_fits(
+    library: model.Library, measured: Sequence[tuple[str, Fit]], builtin: Collection[str]
+) -> tuple[model.Library, list[str], list[str]]:
+    """Also gives the ops whose costs were baked in, and those whose costs are stale."""
+    ops, baked, stale = {op.name: op for op in library.ops}, set(), set()
+    for device, fit in reversed(measured):  # the last to be baked is the first to be tested
+        own = {
+            variant.name: variant.costs
+            for variant in (ops[fit.op].variants if fit.op in ops else ())
+            if variant.costs and not variant.tuned_only
+            if fit.builtin == (fit.op in builtin and not variant.extension)
+        }
+        if not own or not fit.is_for(fit.op, own, builtin=fit.builtin):
+            continue
+        current = {
+            name: terms
+            for name, costs in own.items()
+            if fit.keys.get(name) == costs.key and (terms := fit.terms(costs.entry, costs.usual))
+        }
+        if current.keys() == own.keys():
+            ops[fit.op] = bake_costs(ops[fit.op], device, current)
+            baked.add(fit.op)
+        else:
+            stale.add(fit.op)
+    return replace(library, ops=tuple(ops.values())), sorted(baked), sorted(stale)
+
+
+def _read(
+    path: Path, target: str, read: Callable[[Path, DeviceInfo], list[_Item]]
+) -> list[tuple[str, _Item]]:
+    """Each item, with the name of the device that it was measured on, which need not be here."""
     fix = "name a .json table that `shaderloom tune` wrote"
     try:
         device = SimpleNamespace(**json.loads(path.read_bytes())["device"])
-        entries = read(path, cast(DeviceInfo, device))
+        items = read(path, cast(DeviceInfo, device))
     except OSError as error:
         raise Error(f"{path}: it cannot be read ({error.strerror})\n  fix: {fix}") from None
     except (ValueError, TypeError, LookupError, RecursionError):
@@ -99,7 +149,7 @@ def _read_table(path: Path, target: str) -> list[tuple[str, Entry]]:
     if device.backend != (backend := {"cpp": "vulkan", "js": "wgpu"}.get(target, device.backend)):
         cause = f"it was tuned on {device.backend}, and --to {target} runs as {backend} does"
         raise Error(f"{path}: {cause}\n  fix: run `shaderloom tune --backend {backend}`")
-    return [(str(device.name), entry) for entry in entries]
+    return [(str(device.name), item) for item in items]
 
 
 def _tuned(device: str, entry: Entry) -> model.Tuned:

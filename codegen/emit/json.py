@@ -12,6 +12,8 @@ from .sharing import shared
 
 # A field keeps the name that it had when format 1 was published.
 _PUBLISHED_NAMES = {(model.VariantInfo, "reads"): "heeds"}
+# A host needs only the rules, which hold these numbers too.
+_UNPUBLISHED = {(model.VariantInfo, "costs")}
 
 
 def ops(library: model.Library) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if is_dataclass(value):
         kind: Any = type(value)
-        names = (field.name for field in fields(value))
+        names = (field.name for field in fields(value) if (kind, field.name) not in _UNPUBLISHED)
         return {_PUBLISHED_NAMES.get((kind, n), n): _plain(getattr(value, n)) for n in names}
     return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
 

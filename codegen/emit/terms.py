@@ -1,14 +1,17 @@
 """The model's trees as a graph, in which equal subexpressions are one node."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from operator import add, mul, sub, truediv
 
 from shaderloom.codegen.model import Lets, Tree
 
 _LITERALS = ("real", "wide", "word")
-_LEAVES = (*_LITERALS, "device", "local", "index", "workgroup")
+_LEAVES = (*_LITERALS, "device", "local", "index", "workgroup", "cost")
 _LABELLED = ("list", "for")  # their first argument is a type or a name, and not a tree
 _DIVISIONS = ("divide", "floor_div", "mod", "ceil_div", "round_up")
+_ARITHMETIC = {"+": add, "-": sub, "*": mul, "divide": truediv}
 _CHECKED = ("at", "int", "log2", "power", "range", "shift_left", "shift_right", "sqrt")
 
 
@@ -103,6 +106,11 @@ class Terms:
             return self._term(int(literals[0]))
         if operator == "float" and literals:
             return self._term(("real", repr(float(literals[0]))))
+        reals = [float(part.head[1]) for part in parts if part.operator == "real"]
+        if operator in _ARITHMETIC and len(reals) == 2 and not _fails_itself(operator, parts):
+            number = _ARITHMETIC[operator](*reals)
+            if math.isfinite(number):
+                return self._term(("real", repr(number)))
         if operator in ("*", "floor_div", "ceil_div") and parts[1].head in (1, ("real", "1.0")):
             return parts[0]
         if operator == "round_up" and parts[1].constant:

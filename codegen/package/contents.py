@@ -34,17 +34,24 @@ def package(
     ops = {name: describe(home, members[name]) for name, home in homes.items()}
     own = {spec.name: spec for spec in library.loaded if not spec.extends}
     extended = {spec.name for spec in library.loaded} - own.keys()
+    costed = {
+        spec.name
+        for spec in library.loaded
+        if any(kernel.costs.micros or kernel.costs.counts for kernel in spec.kernels.values())
+    }
     public = [ops.get(name) or describe(analyse(own[name], []), ()) for name in sorted(own)]
     texts = {
         "__init__.py": functions.package_module(),
         "py.typed": registry.banner(),
         "ops.py": functions.ops_module(public),
         "registry/__init__.py": registry.index_module(
-            sorted(own), sorted(extended), bundled=bundled
+            sorted(own), sorted(extended), sorted(costed), bundled=bundled
         ),
     }
     for name, op in ops.items():
         texts[f"registry/{name}.py"] = registry.op_module(op, variants_only=name in extended)
+        if name in costed:
+            texts[f"registry/_costs_{name}.py"] = registry.costs_module(op)
 
     files: dict[str, bytes | None] = {name: text.encode() for name, text in texts.items()}
     records = {name: row for name, row in folder.binaries.items() if output.op_of(name) in kept}

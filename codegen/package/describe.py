@@ -1,8 +1,10 @@
 """An op's signature and built variants to the model."""
 
+import hashlib
 import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from shaderloom.codegen import model
@@ -11,6 +13,7 @@ from shaderloom.codegen.expressions import BOOL, FLOAT, INT, INTS, Expr
 from shaderloom.codegen.shader import params
 from shaderloom.codegen.shader.source import Shader
 from shaderloom.codegen.spec import schema
+from shaderloom.codegen.spec.cost_names import KernelCosts
 from shaderloom.codegen.spec.scopes import Scope, Symbol
 from shaderloom.codegen.spec.signatures import Signature, has_lead
 from shaderloom.codegen.spec.variants import Variant
@@ -129,7 +132,7 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInf
         )
         for name in variant.model.scratch
     )
-    return model.VariantInfo(
+    info = model.VariantInfo(
         name=variant.name,
         key=f"{built.key:016x}",
         kernel=variant.kernel,
@@ -151,6 +154,31 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInf
             _step(*pair, outer) for pair in zip(built.shaders, built.binaries, strict=True)
         ),
         faults=tuple(variant.model.faults.values()),
+    )
+    return replace(info, costs=_costs(built, info, lowering))
+
+
+def _costs(built: Built, info: model.VariantInfo, lowering: Lowering) -> model.Costs | None:
+    variant = built.variant
+    costs = KernelCosts(variant.signature, variant.kernel)
+    if not costs.declared:
+        return None
+    usual, devices = costs.usual(variant.axes), costs.by_device(variant.axes)
+    formula = model.with_costs(info.score, dict.fromkeys(usual, 0))
+    text = repr((built.key, sorted(usual), formula.let, formula.value))
+    others = [
+        *(condition.rule.let for condition in info.when),
+        *(scratch.shape.let for scratch in info.scratch),
+        *(prepack.let for prepack in info.prepack),
+        *(step.workgroup.let + step.launch.let for step in info.steps),
+    ]
+    read = {name for let in others for name, _ in let}
+    return model.Costs(
+        entry=".".join(costs.guess(variant.axes).entry[1:]),
+        key=hashlib.blake2b(text.encode(), digest_size=8).hexdigest(),
+        fixed=tuple(term for term in usual if model.cost_name(term) in read),
+        usual=usual,
+        devices=tuple((lowering.tree(condition, BOOL), terms) for condition, terms in devices),
     )
 
 

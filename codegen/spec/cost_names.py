@@ -1,5 +1,7 @@
 """A kernel's `costs` to the name `cost` in the scope of each of its variants."""
 
+import ast
+import re
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -7,9 +9,10 @@ from typing import Any
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import fail, suggest
 from shaderloom.codegen.expressions import Expr
+from shaderloom.codegen.model import cost_name
 
 from .axes import label
-from .costs import Guess
+from .costs import Guess, Terms
 from .scopes import Scope, Symbol
 from .signatures import Signature
 
@@ -22,11 +25,6 @@ def conditions(signature: Signature) -> list[Expr]:
     return [scope.compile(each.when, each.place("when"), x.BOOL) for each in devices]
 
 
-def unknown(term: str) -> str:
-    """The name that stands for a term while it is being fitted."""
-    return f"cost_{term}"
-
-
 class KernelCosts:
     def __init__(self, signature: Signature, kernel: str) -> None:
         self._signature, self._kernel = signature, kernel
@@ -35,36 +33,40 @@ class KernelCosts:
         self._at = partial(signature.spec.document.place, "kernels", kernel, "costs")
         self._guesses: dict[str, Guess] = {}
 
-    def define(self, scope: Scope, axes: dict[str, Any]) -> None:
-        """Add `cost` to a variant's scope, if its kernel declares any."""
-        if self._declared.micros or self._declared.counts:
-            terms = self._unknowns if self._signature.spec.costs.unknown else self._by_device
-            members = terms(scope, self.guess(axes))
-            scope.add(Symbol("cost", self._at(), x.named("cost", "mapping", members=members)))
+    @property
+    def declared(self) -> bool:
+        return bool(self._declared.micros or self._declared.counts)
 
-    def _by_device(self, scope: Scope, guess: Guess) -> dict[str, Expr]:
-        """Each term as a choice by device, or as a constant where every device agrees."""
-        tables = self._signature.spec.costs
-        choices = []
-        for index, device in enumerate(tables.devices):
-            name = f"has_costs_{index}"
-            scope.add(scope.derived(name, self._at(), self._conditions[index]))
-            choices.append((name, tables.terms(device, guess, self.shipped)))
-        members = {}
-        for term, usual in tables.terms(tables.default, guess, self.shipped).items():
-            own = [(name, terms[term]) for name, terms in choices]
+    def define(self, scope: Scope, axes: dict[str, Any]) -> None:
+        """Add `cost` to a variant's scope, if its kernel declares any.
+
+        Each term is a local name, and never a constant, so that a fit can give it another value.
+        """
+        if not self.declared:
+            return
+        members, devices = {}, self.by_device(axes)
+        for term, usual in self.usual(axes).items():
+            own = [(condition, terms[term]) for condition, terms in devices]
             while own and own[-1][1] == usual:
                 own.pop()
-            text = "".join(f"{value!r} if {name} else " for name, value in own)
-            members[term] = scope.compile(f"{text}{usual!r}", self._at())
-        return members
+            value = x.constant(usual)
+            for condition, number in reversed(own):
+                choice = ast.IfExp(condition.node, x.constant(number).node, value.node)
+                value = Expr(choice, value.type)
+            members[term] = use = x.named(cost_name(term), value.type)
+            scope.add(Symbol(cost_name(term), self._at(), use, value, local=True))
+        scope.add(Symbol("cost", self._at(), x.named("cost", "mapping", members=members)))
 
-    def _unknowns(self, scope: Scope, guess: Guess) -> dict[str, Expr]:
-        kinds = dict.fromkeys(guess.micros, x.FLOAT) | dict.fromkeys(guess.counts, x.INT)
-        members = {term: x.named(unknown(term), kind) for term, kind in kinds.items()}
-        for term, use in members.items():
-            scope.add(Symbol(unknown(term), self._at(), use))
-        return members
+    def usual(self, axes: dict[str, Any]) -> Terms:
+        """The terms on a device that no file is for."""
+        tables = self._signature.spec.costs
+        return tables.terms(tables.default, self.guess(axes), self.shipped)
+
+    def by_device(self, axes: dict[str, Any]) -> list[tuple[Expr, Terms]]:
+        """For each of the library's files, its condition and the terms where that holds."""
+        tables, guess = self._signature.spec.costs, self.guess(axes)
+        terms = [tables.terms(device, guess, self.shipped) for device in tables.devices]
+        return list(zip(self._conditions, terms, strict=True))
 
     def guess(self, axes: dict[str, Any]) -> Guess:
         """The spec's own values for the entry that some axis values belong to."""
@@ -75,15 +77,19 @@ class KernelCosts:
         for name in declared.counts:
             if name in declared.micros:
                 raise fail(self._at("counts", name), f"`{name}` is in `micros` too", "remove one")
+        if declared.like is not None and not re.fullmatch(r"\w+\.\w+", declared.like):
+            raise fail(self._at("like"), "`like` names a built-in kernel, as in matmul.tiled")
         key = "_".join(label(axis, axes[axis]) for axis in declared.per) or "all"
         if key not in self._guesses:
             scope = Scope()
             for axis in declared.per:
                 scope.add(Symbol(axis, None, x.constant(axes[axis])))
+            op, _, kernel = (declared.like or "").partition(".")
             self._guesses[key] = Guess(
                 entry=(self._signature.spec.name, self._kernel, key),
                 micros={name: self._value(scope, "micros", name) for name in declared.micros},
                 counts={name: self._value(scope, "counts", name) for name in declared.counts},
+                like=(op, kernel) if declared.like else None,
             )
         return self._guesses[key]
 

@@ -1,7 +1,7 @@
 """The numbers behind `cost.NAME`: a kernel's terms, as fitted for each device.
 
 A library has a file devices/NAME/costs.toml for each device, which docs/specs.md describes. All of
-them are compiled into the rules, so a package or an export chooses alike wherever it runs.
+them go into a package or an export, so that it chooses alike wherever it runs.
 """
 
 import json
@@ -10,7 +10,7 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, median_low
@@ -24,6 +24,9 @@ FORMAT = 1
 MAX_DEVICES = 32
 
 _HEADER = "# Times are in microseconds. docs/specs.md explains the terms and how to fit them.\n"
+_BORROWED = (
+    "built-in "  # before the op of an entry that another library takes from the built-in one
+)
 _SETTINGS = ("format", "default", "when")
 
 #: A value for each term. Times are floats, and counts are ints.
@@ -42,6 +45,15 @@ class DeviceCosts:
     def place(self, *keys: str) -> Place:
         """The line of a setting, or of an entry."""
         return _place(self.path, *keys)
+
+    def terms(self, guess: "Guess") -> Terms:
+        """What the file has for an entry, or else for the one that it is like."""
+        if guess.entry in self.entries or guess.like is None:
+            return self.entries.get(guess.entry, {})
+        (op, kernel), label = guess.like, guess.entry[2]
+        borrowed = self.entries.get((_BORROWED + op, kernel, label))
+        terms = borrowed or self.entries.get((op, kernel, label), {})
+        return {name: terms[name] for name in (*guess.micros, *guess.counts) if name in terms}
 
     def text(self) -> str:
         lines = [f"format = {FORMAT}", f"when = {json.dumps(self.when, ensure_ascii=False)}"]
@@ -63,6 +75,7 @@ class Guess:
     entry: Entry
     micros: Terms
     counts: Terms
+    like: tuple[str, str] | None = None  # the op and kernel whose entries stand in for its own
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,6 @@ class CostTables:
     """A library's costs for each device."""
 
     devices: tuple[DeviceCosts, ...] = ()
-    unknown: bool = False  # for the fitter: every term stays a name in the rules
 
     @cached_property
     def default(self) -> DeviceCosts | None:
@@ -83,7 +95,7 @@ class CostTables:
         """
         if device is None:
             return guess.micros | guess.counts
-        fitted = device.entries.get(guess.entry, {})
+        fitted = device.terms(guess)
         for name, value in fitted.items():
             if name not in guess.micros and name not in guess.counts:
                 cause = f"kernel `{guess.entry[1]}` has no cost `{name}`"
@@ -100,9 +112,7 @@ class CostTables:
     ) -> float:
         """The guess, corrected as the kernel's other entries were, or else the default's value."""
         others = [
-            (other, device.entries[other.entry][name])
-            for other in shipped
-            if name in device.entries.get(other.entry, ())
+            (other, terms[name]) for other in shipped if name in (terms := device.terms(other))
         ]
         if others and name in guess.counts:
             return max(int(median_low(value for _, value in others)), 1)
@@ -124,6 +134,21 @@ class CostTables:
             if total := math.fsum(usual[term] for term in names):
                 return math.fsum(own[term] for term in names) / total
         return 1.0
+
+
+def borrowing(own: CostTables, builtin: CostTables) -> CostTables:
+    """A library's costs, with the built-in ones behind them for its kernels that say `like`."""
+
+    def lent(device: DeviceCosts) -> dict[Entry, Terms]:
+        pairs = device.entries.items()
+        return {(_BORROWED + op, kernel, label): terms for (op, kernel, label), terms in pairs}
+
+    if own.default is None:
+        behind = (replace(device, entries=lent(device)) for device in builtin.devices)
+        return CostTables((*own.devices, *behind))
+    usual = lent(builtin.default) if builtin.default else {}
+    default = replace(own.default, entries={**usual, **own.default.entries})
+    return CostTables(tuple(default if each is own.default else each for each in own.devices))
 
 
 def load(root: Path) -> CostTables:

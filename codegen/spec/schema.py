@@ -233,6 +233,7 @@ class Costs(_Model):
     per: Annotated[list[Name], Listed] = []
     micros: dict[Name, Expression] = {}
     counts: dict[Name, Expression] = {}
+    like: str | None = None
 
 
 class FuseSpec(_Model):
@@ -312,6 +313,7 @@ class OpSpec(_Model):
     view: Name | None = None
     vars: dict[Name, Any] = {}
     reference: str | None = None
+    typical: dict[str, str | Annotated[list[Any], Field(min_length=1)]] = {}
     check: Check = Check()
     kernels: dict[Name, KernelSpec] = {}
 

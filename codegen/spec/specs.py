@@ -97,14 +97,19 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
     loaded = [*specs.values(), *_extend(extensions, specs, root, builtin, problems)]
     if not loaded and not problems:
         raise fail(Place(root), "no file here has `op`, `family` or `extends`", "write a spec")
-    return _with_costs(loaded, root, problems)
+    return _with_costs(loaded, root, builtin, problems)
 
 
-def _with_costs(specs: list[Spec], root: Path, problems: list[Problem]) -> list[Spec]:
+def _with_costs(
+    specs: list[Spec], root: Path, builtin: Path | None, problems: list[Problem]
+) -> list[Spec]:
     """Give the library's cost files to the specs that declare costs."""
     costed = [any(k.costs != schema.Costs() for k in spec.kernels.values()) for spec in specs]
     try:
         tables = costs.load(root) if any(costed) else CostTables()
+        borrows = any(k.costs.like for spec in specs for k in spec.kernels.values())
+        if borrows and builtin and builtin != root:
+            tables = costs.borrowing(tables, costs.load(builtin))
     except BuildError as error:
         problems += error.problems
         return specs

@@ -107,5 +107,9 @@ LIBRARY = r.Library(
         'where',
         'winograd_weights',
     ),
+    costed=(
+        'conv2d',
+        'matmul',
+    ),
     bundled=True,
 )

@@ -3394,6 +3394,10 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _device_1(e: r.Env) -> bool:
+    return bool(e.device.name == 'NVIDIA H200')
+
+
 OP = r.Op(
     name='conv2d',
     inputs=(
@@ -6867,4 +6871,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
         ),
     ),
+)
+
+DEVICE_COSTS: r.DeviceCosts = (
+    (_device_1, None),
 )

@@ -3152,6 +3152,10 @@ def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _device_1(e: r.Env) -> bool:
+    return bool(e.device.name == 'NVIDIA H200')
+
+
 OP = r.Op(
     name='matmul',
     inputs=(
@@ -5489,4 +5493,8 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
         ),
     ),
+)
+
+DEVICE_COSTS: r.DeviceCosts = (
+    (_device_1, None),
 )

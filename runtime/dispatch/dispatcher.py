@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, Protocol
 from shaderloom.runtime.backends.protocol import DeviceInfo, Extent
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import BUFFERS, DTYPES, LAYOUTS, Form
-from shaderloom.runtime.registry_v1 import Library, Op, Variant
+from shaderloom.runtime.registry_v1 import Costs, Library, Op, Variant
 
 from .calls import Binder, Call, Given
+from .costs import Fitted, rescored, shipped_costs
 from .launches import Choice, Unfit, Workgroups, prepare
 from .operands import flat
 from .ranking import Ranking, incorrect, ranked
@@ -53,6 +54,8 @@ class Dispatcher:
     def __init__(self, device: DeviceInfo, builtin: Library, extensions: Sequence[Library]) -> None:
         self.device, self.builtin, self._extensions = device, builtin, extensions
         self.table: Tuning | None = None
+        self.fitted: Fitted | None = None
+        self._variants: dict[tuple[Library, str], Sequence[Variant]] = {}
         self._ops: dict[tuple[Library, str], Op] = {}
         self._groups: dict[tuple[Any, ...], Groups] = {}
         self._orders: dict[tuple[Any, ...], list[Ranking]] = {}
@@ -62,8 +65,26 @@ class Dispatcher:
 
     def forget(self) -> None:
         """Call this when the tuning changes, so that every choice is made again."""
-        self._choices.clear()
+        for cache in (self._variants, self._groups, self._orders, self._routes, self._choices):
+            cache.clear()
         self.generation += 1
+
+    def with_costs(self, fitted: Fitted | None) -> "Dispatcher":
+        """Another for the same device and libraries, with these fitted costs and no table."""
+        other = Dispatcher(self.device, self.builtin, self._extensions)
+        other.fitted = fitted
+        return other
+
+    def fitted_costs(self, owner: Library, op: str) -> Costs | None:
+        if self.fitted is None or op not in owner.costed:
+            return None
+        return self.fitted.costs(owner, op, builtin=owner is self.builtin)
+
+    def own_costs(self, owner: Library, op: str) -> Costs | None:
+        """The costs that score a library's variants here, or None if they are the usual ones."""
+        if op not in owner.costed:
+            return None
+        return self.fitted_costs(owner, op) or shipped_costs(owner, op, self.device)
 
     def op(self, library: Library, name: str) -> Op:
         if (library, name) not in self._ops:
@@ -74,7 +95,11 @@ class Dispatcher:
         """Every variant of an op, in order of precedence."""
         extensions = self._extensions if library is self.builtin else ()
         for owner in (*(other for other in extensions if op in other.extends), library):
-            for variant in owner.variants(op):
+            if (owner, op) not in self._variants:
+                costs = self.own_costs(owner, op)
+                scored = rescored(owner, op, costs) if costs else owner.variants(op)
+                self._variants[owner, op] = scored
+            for variant in self._variants[owner, op]:
                 yield self.candidate(owner, variant)
 
     def candidate(self, owner: Library, variant: Variant) -> Candidate:

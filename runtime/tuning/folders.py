@@ -14,6 +14,9 @@ from shaderloom.runtime.errors import Error
 
 #: The folder, beside the tables, of the winners that no library ships.
 STORE = "variants"
+#: How the names of a device's table and of its fitted costs end.
+TABLE, COSTS = ".json", ".costs.json"
+TUNE_AGAIN, FIT_AGAIN = "run `shaderloom tune` again", "run `shaderloom tune --fit` again"
 
 Where = str | os.PathLike[str] | Literal[False] | None
 
@@ -31,29 +34,32 @@ def named_folder(where: Where) -> Path | None:
     return Path(chosen).expanduser().absolute() if chosen else None
 
 
-def table_path(folder: Path, device: DeviceInfo) -> Path:
+def table_path(folder: Path, device: DeviceInfo, suffix: str = TABLE) -> Path:
     name = re.sub(r"[^a-z0-9]+", "-", device.name.lower()).strip("-")[:80]
-    return folder / f"{device.backend}-{name}-{zlib.crc32(device.driver.encode()):08x}.json"
+    return folder / f"{device.backend}-{name}-{zlib.crc32(device.driver.encode()):08x}{suffix}"
 
 
-def find_table(folder: Path, device: DeviceInfo) -> Path | None:
-    path = table_path(folder, device)
+def find_tables(folder: Path, device: DeviceInfo) -> dict[str, Path]:
+    """Those of a device's table and fitted costs that exist, by their suffix."""
     try:
         names = os.listdir(folder)
     except FileNotFoundError:
-        return None
+        return {}
     except OSError as error:
         warn(folder, f"it cannot be read ({error.strerror})", "name a folder of tables")
-        return None
-    if path.name not in names:
-        device_part = slice(-len("-00000000.json"))
+        return {}
+    found = {}
+    for suffix, fix in ((TABLE, TUNE_AGAIN), (COSTS, FIT_AGAIN)):
+        path, device_part = table_path(folder, device, suffix), slice(-len(f"-00000000{suffix}"))
+        if path.name in names:
+            found[suffix] = path
+            continue
         for name in names:
-            if name[device_part] == path.name[device_part]:
-                warn(folder / name, "it was tuned on another driver")
+            if name.endswith(suffix) and name[device_part] == path.name[device_part]:
+                warn(folder / name, "it was tuned on another driver", fix)
                 break
-        return None
-    return path
+    return found
 
 
-def warn(path: Path, cause: str, fix: str = "run `shaderloom tune` again") -> None:
+def warn(path: Path, cause: str, fix: str = TUNE_AGAIN) -> None:
     warnings.warn(f"{path}: tuning is bypassed, as {cause}: {fix}", RuntimeWarning, stacklevel=2)

@@ -3,16 +3,20 @@
 import os
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
 from shaderloom.runtime.backends.protocol import DeviceInfo
 
-from . import entries
+from . import entries, fits
 from .entries import Entry
-from .folders import STORE, table_path
+from .fits import Fit
+from .folders import COSTS, STORE, table_path
+
+_Item = TypeVar("_Item")
 
 
 def save(
@@ -27,19 +31,44 @@ def save(
     An `unmeasured` entry does not replace one for the same call.
     """
     path = table_path(folder, device)
+
+    def merge() -> str:
+        present = _present(path, device, entries.read)
+        merged = {(entry.family, entry.sizes): entry for entry in present}
+        for entry in unmeasured:
+            merged.setdefault((entry.family, entry.sizes), entry)
+        merged |= {(entry.family, entry.sizes): entry for entry in measured}
+        if variant:
+            _keep(variant, folder / STORE)
+        ordered = sorted(merged.values(), key=lambda entry: (entry.op, entry.sizes))
+        return entries.text_of(ordered, device)
+
+    return _update(path, merge)
+
+
+def save_fits(folder: Path, device: DeviceInfo, fitted: Sequence[Fit]) -> bool:
+    """Replace the costs of these ops, and keep those of the others. False if that fails."""
+    path = table_path(folder, device, COSTS)
+
+    def merge() -> str:
+        kept = [
+            old
+            for old in _present(path, device, fits.read)
+            if not any(old.is_for(new.op, new.keys, builtin=new.builtin) for new in fitted)
+        ]
+        return fits.text_of(sorted([*kept, *fitted], key=lambda fit: fit.op), device)
+
+    return _update(path, merge)
+
+
+def _update(path: Path, merge: Callable[[], str]) -> bool:
+    """Replace a file with the text that `merge` gives, which runs under the folder's lock."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.parent / ".lock"):
             if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
                 return _unsaved(path, "it is read-only")
-            merged = {(entry.family, entry.sizes): entry for entry in _present(path, device)}
-            for entry in unmeasured:
-                merged.setdefault((entry.family, entry.sizes), entry)
-            merged |= {(entry.family, entry.sizes): entry for entry in measured}
-            if variant:
-                _keep(variant, folder / STORE)
-            ordered = sorted(merged.values(), key=lambda entry: (entry.op, entry.sizes))
-            _write(path, entries.text_of(ordered, device).encode())
+            _write(path, merge().encode())
     except entries.Newer as reason:
         return _unsaved(path, str(reason))
     except OSError as error:
@@ -74,9 +103,11 @@ def adopt(table: Path, folder: Path) -> None:
         _write(path, entries.dumps(merged.values(), owner).encode())
 
 
-def _present(path: Path, device: DeviceInfo) -> list[Entry]:
+def _present(
+    path: Path, device: DeviceInfo, read: Callable[[Path, DeviceInfo], list[_Item]]
+) -> list[_Item]:
     try:
-        return entries.read(path, device) if path.exists() else []
+        return read(path, device) if path.exists() else []
     except entries.Newer:
         raise
     except entries.Unusable:

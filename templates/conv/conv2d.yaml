@@ -37,6 +37,17 @@ assert:
   - {that: OH > 0 and OW > 0, else: the filter is larger than the padded input}
 prefer: channels_last
 reference: reference.py:conv2d
+typical:
+  N: [1, 1, 2, 8, 32]
+  H: 7..180
+  W: H
+  I: 16..1024
+  C: I
+  O: 16..1024
+  KH: [1, 3, 3]
+  KW: KH
+  stride: [1, 1, 2]
+  padding: [0, 1]
 
 parts:
   # The depth runs over the taps and, within each, over the input channels, padded for wide loads.

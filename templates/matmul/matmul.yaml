@@ -38,6 +38,12 @@ assert:
     else: the inner dimensions of `a` and `b` differ
 prefer: row_major
 reference: reference.py:matmul
+typical:  # the calls that `shaderloom tune --fit` times
+  ...: [1, 1, 1, 1, 1, 1, 4, 32]
+  K: 32..8192
+  b_rows: 32..8192
+  b_columns: 32..8192
+  transpose_b: [false, true]
 check:
   cases:
     - {a: [3, 8], b: [8, 4], residual: [2, 3, 4]}

@@ -62,7 +62,9 @@ class Session:
         """Why this device can run a variant for no call at all."""
         op = subject.op.name
         candidates = self._dispatcher.candidates(self.source.home(op), op)
-        lacking = next(each.unsupported for each in candidates if each.variant is subject.variant)
+        lacking = next(
+            each.unsupported for each in candidates if each.variant.key == subject.variant.key
+        )
         if reason := lacking or self._too_wide(subject):
             return reason
         rule = ruled_out(subject, self._bench.info)
@@ -129,7 +131,7 @@ class Session:
                 self._gaps.setdefault(op, {})[describe(call)] = size
                 continue
             for subject, heir in planners.items():
-                if subject.variant is choice.variant and self.effort.exhaustive:
+                if subject.variant.key == choice.variant.key and self.effort.exhaustive:
                     heir.adopt(case)
 
     def _run(self, planner: Planner) -> Outcome:

@@ -64,6 +64,8 @@ def _verdicts(
         default = dispatcher.untuned(home, call, None)
         tuned = chosen.variant is not default.variant or chosen.dispatches != default.dispatches
         reason = "the tuning table names it" if tuned else _why_won(call, default, able, home)
+        if not tuned and dispatcher.fitted_costs(default.library, call.op.name):
+            reason += _effect_of_fit(dispatcher, home, default)
         yield "won", chosen.variant.name, reason
         others = [candidate for candidate in able if candidate.variant is not chosen.variant]
         others.sort(key=lambda c: (not _alike(c, default), -score(c.variant, call)))
@@ -74,6 +76,13 @@ def _verdicts(
         yield "ruled out", f"{len(other_dtypes)} more", "they are for other dtypes"
     else:
         yield from other_dtypes
+
+
+def _effect_of_fit(dispatcher: Dispatcher, home: Library, default: Choice) -> str:
+    unfitted = dispatcher.with_costs(None).untuned(home, default.call, None).variant
+    if unfitted.key == default.variant.key:
+        return ", with or without this device's fitted costs"
+    return f", by this device's fitted costs; without them {unfitted.name} would win"
 
 
 def _alike(candidate: Candidate, default: Choice) -> bool:

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--depfile", type=Path, metavar="FILE", help="list what the export depends on, for a build")
     summary = "build SPIR-V for this version (default: the lowest that each kernel allows)"
     add("--vulkan", choices=("1.1", "1.2", "1.3", "1.4"), help=summary)
-    summary = "bake in a table that `shaderloom tune` wrote; it may be repeated"
+    summary = "bake in a table or the fitted costs that `shaderloom tune` wrote; it may be repeated"
     add("--tuning", type=Path, action="append", default=[], metavar="TABLE", help=summary)
     add("--model", type=Path, metavar="FILE.onnx", help="keep only what this model needs")
     add("--precision", choices=("f32", "f16"), help="at which --model runs (default: f32)")
@@ -80,6 +80,9 @@ def run(args: argparse.Namespace) -> int:
     for name in report.stale:
         cause = "has changed since it was tuned, or is left out"
         print(f"warning: `{name}` {cause}, so its entries keep the default", file=sys.stderr)
+    for name in report.stale_fits:
+        cause = "have changed since their costs were fitted"
+        print(f"warning: the kernels of `{name}` {cause}, so those are left out", file=sys.stderr)
     print(*_sizes(report, args.to), sep="\n")
     outcome = "up to date"
     if report.written or report.removed:
@@ -114,6 +117,8 @@ def _sizes(report: Report, target: str) -> list[str]:
     lines = [row[0].ljust(width) + "".join(cell.rjust(15) for cell in row[1:]) for row in cells]
     if tuned := sum(bool(entry.variant) for op in library.ops for entry in op.tuning):
         lines.append(f"tuned calls baked in: {tuned}")
+    if report.fitted:
+        lines.append(f"fitted costs baked in: {', '.join(report.fitted)}")
     if gone := sorted(report.wanted - {op.name for op in library.ops}):
         lines.append(f"left out, with no variant that passes: {', '.join(gone)}")
     return lines

@@ -7,7 +7,7 @@ from shaderloom.codegen.compilers import shaderc
 from shaderloom.runtime.backends import BACKENDS
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
-from shaderloom.tools import library, tune
+from shaderloom.tools import fit, library, tune
 from shaderloom.tools.check import source_of
 from shaderloom.tools.library import Source
 from shaderloom.tools.tune import words
@@ -15,8 +15,8 @@ from shaderloom.tools.tune.catalog import apart
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    summary = f"an .onnx file, or ops and shapes, as in: {words.EXAMPLE}"
-    parser.add_argument("words", nargs="+", metavar="TARGET", help=summary)
+    summary = f"an .onnx file, or ops and shapes, as in: {words.EXAMPLE}; with --fit, ops"
+    parser.add_argument("words", nargs="*", metavar="TARGET", help=summary)
     library.add_argument(parser)
     parser.add_argument("--specs", metavar="DIR", help="the specs of a generated --library")
     parser.add_argument("--backend", choices=list(BACKENDS), help="default: the best one")
@@ -28,9 +28,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     summary = "build these ops' unshipped candidates into DIR, with no GPU, and time nothing"
     where.add_argument("--build-only", type=Path, metavar="DIR", help=summary)
     where.add_argument("--candidates", metavar="DIR", help="use what --build-only built")
+    summary = "fit this device's costs, which improves the default choice at every shape"
+    where.add_argument("--fit", action="store_true", help=summary)
+    summary = "with --fit, also write the costs to a library's devices/NAME/costs.toml"
+    parser.add_argument("--write-costs", type=Path, metavar="FILE", help=summary)
+    parser.add_argument("--seed", type=int, help="of the calls that --fit times (default: 0)")
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.fit:
+        return _fit(args)
+    if args.write_costs or args.seed is not None:
+        raise Error("--write-costs and --seed are for --fit\n  fix: add --fit, or remove them")
     source = source_of(args.specs, args.library)
     targets = [line for _, line in words.lines(args)]
     if args.build_only:
@@ -47,6 +56,24 @@ def run(args: argparse.Namespace) -> int:
         )
     print(report.summary())
     return int(report.table is None)
+
+
+def _fit(args: argparse.Namespace) -> int:
+    if args.dtype or args.layout or args.sweep:
+        raise Error("--fit chooses its own calls\n  fix: remove --dtype, --layout and --sweep")
+    source = source_of(args.specs, args.library)
+    with Device(args.backend, libraries=source.extensions) as device:
+        print(f"{device.info.backend}: {device.info.name}", flush=True)
+        report = fit.run(
+            args.words,
+            device,
+            source,
+            budget=args.budget,
+            seed=args.seed or 0,
+            write_costs=args.write_costs,
+        )
+    print(report)
+    return int(report.costs is None and any(result.accepted for result in report.results))
 
 
 def _build(source: Source, lines: list[str], out: Path) -> int:

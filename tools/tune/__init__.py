@@ -67,6 +67,18 @@ def catalog_of(source: Source, prepared: str | os.PathLike[str] | None) -> Itera
         yield Catalog([source, open_library(None)], Path(work), folder)
 
 
+def checked_folder(device: Device, budget: float) -> Path:
+    """The folder that a run writes to, provided that the device and the budget allow a run."""
+    if not isinstance(budget, Real) or not 0 < budget < float("inf"):
+        raise Error(f"the budget is a number of seconds above 0, not {budget!r}")
+    if not isinstance(device, Device):
+        raise Error(f"`device` is an sl.Device, not {device!r}")
+    if device.context.tuning_folder is None:
+        raise Error("this device was opened with tuning=False, so it has no table to write")
+    timing.require_timestamps(device)
+    return device.context.tuning_folder
+
+
 def run(
     targets: Sequence[Target],
     device: Device,
@@ -75,16 +87,10 @@ def run(
     prepared: str | os.PathLike[str] | None,
     progress: Callable[[Result], None] = lambda result: None,
 ) -> Report:
-    if not isinstance(budget, Real) or not 0 < budget < float("inf"):
-        raise Error(f"the budget is a number of seconds above 0, not {budget!r}")
-    if not isinstance(device, Device):
-        raise Error(f"`device` is an sl.Device, not {device!r}")
-    if device.context.tuning_folder is None:
-        raise Error("this device was opened with tuning=False, so it has no table to write")
-    timing.require_timestamps(device)
+    folder = checked_folder(device, budget)
     deadline = timing.now() + budget
     with catalog_of(source, prepared) as catalog, device.context.session():
-        tuner = _Tuner(device, device.context.tuning_folder, catalog, jobs(targets, device, source))
+        tuner = _Tuner(device, folder, catalog, jobs(targets, device, source))
         return tuner.run(deadline, progress)
 
 

@@ -128,7 +128,7 @@ class Search:
 
     def _subject(self, owner: Library, variant: Variant) -> Subject | None:
         known = self.catalog.subjects(owner, self.call.op.name)
-        return next((subject for subject in known if subject.variant is variant), None)
+        return next((subject for subject in known if subject.variant.key == variant.key), None)
 
     def _shipped(self) -> Iterator[Trial]:
         """The default, the present winner, then the rest by score. All come before any guess."""

@@ -8,6 +8,7 @@ from shaderloom.codegen.emit.sharing import shared
 from shaderloom.codegen.emit.spelling import Definitions
 from shaderloom.codegen.files import MARK, shown
 
+from . import costs
 from .spelling import Speller, literal, local, tuple_of
 
 IMPORT = "from shaderloom.runtime import registry_v1 as r"
@@ -18,12 +19,15 @@ def banner(sources: Iterable[str] = ()) -> str:
     return f"# {MARK}{f' from {origin}' if origin else ''}. Do not edit.\n"
 
 
-def index_module(ops: Sequence[str], extends: Sequence[str], *, bundled: bool) -> str:
+def index_module(
+    ops: Sequence[str], extends: Sequence[str], costed: Sequence[str], *, bundled: bool
+) -> str:
     fields = [
         "package=__name__.rpartition('.')[0]",
         "folder=__path__[0]",
         _block("ops=(", map(repr, ops), ")"),
         *_listed("extends", map(repr, extends)),
+        *_listed("costed", map(repr, costed)),
         *_keywords(bundled=bundled),
     ]
     library = _block("LIBRARY = r.Library(", fields, ")")
@@ -32,11 +36,22 @@ def index_module(ops: Sequence[str], extends: Sequence[str], *, bundled: bool) -
 
 def op_module(op: model.OpInfo, *, variants_only: bool = False) -> str:
     """An extension, or a candidate of tuning, has `variants_only`: its `OP` is elsewhere."""
-    module = _Module(shared(op))
+    module = _Module(shared(costs.with_usual_costs(op)))
     tables = [] if variants_only else [module.signature()]
     tables.append(module.variants())
+    if costs.usual(op):
+        tables.append(module.device_costs())
     head = f'{banner(op.spec_files)}"""The registry of `{op.name}`."""\n\n{IMPORT}'
     return "\n\n\n".join([head, *module.functions.texts(), "\n\n".join(tables)]) + "\n"
+
+
+def costs_module(op: model.OpInfo) -> str:
+    """An op's scores again, as functions of its costs. Only a device with its own loads them."""
+    module = _Module(shared(costs.with_variable_costs(op)))
+    table = module.cost_model()
+    doc = f'"""The scores of `{op.name}`, for a device that has costs of its own."""'
+    head = f"{banner(op.spec_files)}{doc}\n\n{IMPORT}"
+    return "\n\n\n".join([head, *module.functions.texts(), table]) + "\n"
 
 
 def _block(opening: str, items: Iterable[str], closing: str) -> str:
@@ -142,16 +157,49 @@ class _Module:
                 lines.append(f"    raise r.refusal({stage.message!r}{values})")
         return self._function("derive", "(e: r.Env) -> None", lines or ["pass"])
 
-    def variants(self) -> str:
+    def _score_groups(self, arguments: str) -> dict[str, tuple[str, int]]:
+        """For each variant that is in a group, the group's function and its place there."""
         places = {}
         for group in self.op.score_groups:
             lines = [f"scores = [-r.inf] * {len(group.variants)}", *self._scores(group.block)]
-            head = "(e: r.Env) -> list[float]"
+            head = f"({arguments}) -> list[float]"
             function = self._function("scores", head, [*lines, "return scores"])
             for place, name in enumerate(group.variants):
-                places[name] = f"scores={function}, place={place}"
+                places[name] = (function, place)
+        return places
+
+    def variants(self) -> str:
+        groups = self._score_groups("e: r.Env").items()
+        places = {name: f"scores={function}, place={place}" for name, (function, place) in groups}
         entries = (self._variant(variant, places.get(variant.name)) for variant in self.op.variants)
         return _block("VARIANTS: tuple[r.Variant, ...] = (", entries, ")")
+
+    def device_costs(self) -> str:
+        rows = [
+            f"({self._rule('device', model.Rule((), test), 'bool', 'bool')}, {literal(values)})"
+            for test, values in costs.by_device(self.op)
+        ]
+        return _block("DEVICE_COSTS: r.DeviceCosts = (", rows, ")")
+
+    def cost_model(self) -> str:
+        arguments = "_costs: r.Costs, e: r.Env"
+        groups, estimates = self._score_groups(arguments), []
+        for variant in self.op.variants:
+            lines = self._assignments(variant.score.let)
+            lines.append(f"return float({self.spell(variant.score.value)})")
+            fields = [self._function(f"{variant.kernel}_score", f"({arguments}) -> float", lines)]
+            if variant.name in groups:
+                fields.append(f"scores={groups[variant.name][0]}")
+            if own := variant.costs:
+                fields += _keywords(entry=own.entry, key=own.key, fixed=own.fixed)
+            estimates.append(f"{variant.name!r}: r.Estimate({', '.join(fields)})")
+        usual = costs.usual(self.op)
+        fields = [
+            _block("terms=(", map(repr, usual), ")"),
+            f"usual={literal(tuple(usual.values()))}",
+            _block("estimates={", estimates, "}"),
+        ]
+        return _block("MODEL = r.CostModel(", fields, ")")
 
     def _scores(self, block: model.ScoreBlock) -> Iterator[str]:
         yield from self._assignments(block.let)

@@ -116,6 +116,8 @@ class Speller:
                 return local(name)
             case ("device", field):
                 return f"e.device.{field}"
+            case ("cost", place):
+                return f"_costs[{place}]"
             case ("word", word):
                 return repr(word)
             case ("index" | "workgroup" as name,):

@@ -17,7 +17,7 @@ from export_harness import (
 
 import shaderloom as sl
 from shaderloom.codegen.errors import BuildError
-from shaderloom.codegen.spec import signatures, specs, variants
+from shaderloom.codegen.spec import costs, signatures, specs, variants
 from shaderloom.codegen.spec.cost_names import KernelCosts
 from shaderloom.runtime.formats import Form
 from shaderloom.tools.check.rules import rule
@@ -133,7 +133,34 @@ def test_the_default_s_own_device_keeps_it_where_a_later_file_also_holds(tmp_pat
 
 def test_one_file_alone_leaves_only_constants_in_the_rules(tmp_path):
     signature = signature_of(tmp_path, {"copy.yaml": SPEC, USUAL: LARGE})
-    assert variants.expand_one(signature, "plain", {"size": 32}).score.names() == ["N"]
+    variant = variants.expand_one(signature, "plain", {"size": 32})
+    assert "device" not in {symbol.name for symbol in variant.scope.needs([variant.score])}
+
+
+def test_a_further_file_leaves_the_usual_scores_as_they_are(write_specs, build_library):
+    def scores(files):
+        text = Path(build_library(write_specs(files)).LIBRARY.folder, "copy.py").read_text("utf-8")
+        return text.partition("def _device_1")[0]
+
+    assert "_scores_1" in scores(FILES)
+    assert scores(FILES) == scores({name: text for name, text in FILES.items() if name != OWN})
+
+
+@pytest.mark.parametrize("own_default", [False, True])
+def test_a_kernel_borrows_the_costs_of_the_one_that_it_is_like(tmp_path, own_default):
+    (op, kernel, label), lent = next(iter(costs.load(BUILTIN).default.entries.items()))
+    spec = SPEC.replace("per: size", f"per: tile\n      like: {op}.{kernel}").replace(
+        "size / 32", "7"
+    )
+    spec = spec.replace("{size: [32, 64]}", f"{{size: [32], tile: [{{name: {label}}}]}}")
+    spec = spec.replace("{size: [16]}", f"{{size: [16], tile: [{{name: {label}}}]}}")
+    own = LARGE.partition("[")[0] + f"[copy.other]\n{label} = {{ launch = 55 }}\n"
+    own = own if own_default else own.replace("default = true", "")
+    signature = signature_of(tmp_path, {"copy.yaml": spec, USUAL: own})
+    axes = {"tile": {"name": label}}
+    borrowed = {"launch": lent["launch"], "group": 7, "resident": lent["resident"]}
+    assert KernelCosts(signature, "plain").usual(axes) == borrowed
+    assert KernelCosts(signature, "other").by_device(axes)[0][1]["launch"] == 55
 
 
 @pytest.mark.parametrize(
