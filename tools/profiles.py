@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from shaderloom import templates
-from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.backends.protocol import DeviceInfo, matrix_fields
 from shaderloom.runtime.errors import Error
 
 FORMAT = 1
@@ -18,7 +18,7 @@ FOLDER = Path(templates.__file__).parent / "devices"
 
 _DEVICE = TypeAdapter(DeviceInfo)
 _SHAPES = TypeAdapter(dict[str, list[tuple[int, int, int]]])
-# A file lists every M x N x K product. `matrix_sizes` has the square ones, which kernels can use.
+# A file lists every M x N x K product. `matrix_sizes` has the square ones.
 _KEYS = {field.name for field in fields(DeviceInfo)} - {"matrix_sizes"}
 
 
@@ -44,8 +44,7 @@ def load_profile(profile: str | Path) -> DeviceInfo:
         raise Error(f"{path}: `{min(unknown)}` is not one of {', '.join(sorted(_KEYS))}")
     try:
         products = _SHAPES.validate_python(shapes)["matrix_shapes"]
-        data["matrix_sizes"] = sorted({m for m, n, k in products if m == n == k})
-        return _DEVICE.validate_python(data)
+        return _DEVICE.validate_python(data | matrix_fields(products))
     except ValidationError as error:
         problem = error.errors()[0]
         raise Error(f"{path}: `{problem['loc'][0]}`: {problem['msg']}") from None

@@ -13,6 +13,7 @@ DEVICE = {
     "subgroup_size": INT,
     "min_subgroup_size": INT,
     "matrix_sizes": INTS,
+    "matrix_shapes": INTS,
     "multiprocessors": INT,
     "max_workgroup_memory": INT,
     "max_workgroup_threads": INT,

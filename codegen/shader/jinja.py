@@ -20,6 +20,7 @@ from shaderloom.codegen.spec import documents
 from shaderloom.codegen.spec.documents import read_text
 
 from .sandbox import FILTERS, Sandbox
+from .sections import functions_in
 
 MAX_OUTPUT = 2 << 20
 #: Where a context holds the op's enums, under a key that no template can spell.
@@ -124,7 +125,9 @@ class _Environment(Sandbox):
         )
         self.filters["<refuse>"] = _refuse
         self.globals |= {"load_yaml": self._load_yaml, "enum_values": self._enum_values}
+        self.globals["functions_in"] = lambda text: wrap(functions_in(_MARK.sub("", str(text))))
         self.enums = Record({})
+        self.named: set[str] = set()  # the files that specs name, which were found from there
         self.root, self.builtin = root, builtin
         self.found: dict[tuple[str, str], str] = {}
 
@@ -134,6 +137,8 @@ class _Environment(Sandbox):
 
     def join_path(self, template: str, parent: str) -> str:
         """Look beside the file that asks, then at the top of its library."""
+        if template in self.named:
+            return template
         if (template, parent) not in self.found:
             name = _ALIASES.get(template, template)
             path = documents.find(name, Path(parent), self.root, self.builtin, "template", "*.j2")
@@ -174,13 +179,18 @@ class Renderer:
 
     def find(self, template: str, place: Place) -> Path:
         try:
-            return Path(self._plain.join_path(template, str(place.path)))
+            found = self._plain.join_path(template, str(place.path))
         except BuildError as error:
             raise fail(place, error.problems[0].cause, error.problems[0].fix) from None
+        self._plain.named.add(found)
+        self._marked.named.add(found)
+        return Path(found)
 
     def render(self, path: Path, context: Mapping[str, Any]) -> str:
         text = _run(self._plain, path, context)
         note_read(*self._plain.reachable(path))
+        if isinstance(product := context.get("product"), str) and product in self._plain.named:
+            note_read(*self._plain.reachable(Path(product)))
         if not text.isascii() and (broken := _SURROGATE.search(text)):
             raise fail(Place(path), f"the shader holds {broken[0]!a}, which is not a character")
         return "".join(f"{line}\n" for _, line in _tidy(text))

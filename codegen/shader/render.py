@@ -17,6 +17,7 @@ from . import bounds
 from .jinja import ENUMS, Renderer, wrap
 from .raw import adoption, spirv_interface, text
 from .raw.interface import Unsupported
+from .sections import read_template
 from .source import Shader
 from .template_text import TemplateText
 from .wrapper import wrap_template
@@ -90,6 +91,9 @@ def assemble(variant: Variant, step: VariantStep, renderer: Renderer) -> Shader:
         if whole.has_entry:
             return adoption.adopt(variant, step, whole)
     context = _context(variant, step)
+    if product := variant.model.product:
+        place = variant.place("kernels", variant.kernel, "product")
+        context["product"] = str(renderer.find(product, place))
     body, locate = renderer.render(path, context), partial(renderer.locate, path, context)
     if any(word in body for word in ("main", "@compute", "#include")):
         whole = text.expand(language, body, path, root, locate)
@@ -99,7 +103,7 @@ def assemble(variant: Variant, step: VariantStep, renderer: Renderer) -> Shader:
         if getattr(step.model, field):
             cause = f"`{field}` is for a shader with its own `main`, and {path.name} has none"
             raise fail(at(field), cause, "remove it")
-    return wrap_template(variant, step, path, TemplateText(body, language, locate))
+    return wrap_template(variant, step, path, read_template(body, language, locate))
 
 
 def _context(variant: Variant, step: VariantStep) -> dict[str, Any]:

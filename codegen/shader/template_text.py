@@ -10,9 +10,19 @@ _BEFORE_A_CALL = ("return", "else", "do")
 
 
 class TemplateText:
-    """Its directives and its `@uninitialized` marks are taken out of `editor`, and kept here."""
+    """Its directives and its `@uninitialized` marks are taken out of `editor`, and kept here.
 
-    def __init__(self, text: str, language: str, locate: Callable[[int], Place]) -> None:
+    `carried` is the WGSL of a GLSL template. What that names and defines counts as the template's.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        language: str,
+        locate: Callable[[int], Place],
+        carried: "TemplateText | None" = None,
+    ) -> None:
+        self.carried = carried
         self.editor, self.language, self.locate = Editor(text, language), language, locate
         self.names = self.editor.names()
         self.directives: list[str] = []
@@ -30,16 +40,23 @@ class TemplateText:
             self.defined = {self.editor.at(at) for at in self.glsl_functions()}
             self.features = {"subgroups"} if any(map(self._uses_subgroups, self.names)) else set()
             self._take_glsl_directives()
+        if carried:
+            self.names |= carried.names
+            self.defined |= carried.defined
+            self.features |= carried.features
+            self.uninitialized |= carried.uninitialized
 
     def place(self, token: int | None) -> Place:
         return self.locate(0 if token is None else self.editor.lines[token])
 
     def place_of(self, *texts: str) -> Place:
         """Where these tokens first follow one another."""
+        if self.carried and not self.editor.has(*texts):
+            return self.carried.place_of(*texts)
         return self.place(next(self.editor.find(*texts), None))
 
     def calls(self, name: str) -> bool:
-        return self.editor.has(name, "(")
+        return self.editor.has(name, "(") or bool(self.carried and self.carried.calls(name))
 
     def glsl_functions(self) -> Iterator[int]:
         """The name of each function where it is declared, which is after its type."""

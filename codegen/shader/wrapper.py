@@ -109,6 +109,9 @@ class _Wrapper:
         else:
             foreign = form.function, params.rewrite(text.editor, read, fixed, rename=glsl_name)
             body = form.stub(target)
+            if text.carried:
+                enables += text.carried.directives
+                body = params.rewrite(text.carried.editor, read, fixed) + body
         blocks = [heading, "".join(f"{line}\n" for line in dict.fromkeys(enables)), struct]
         blocks += ["".join(f"{line}\n" for line in declarations), "\n".join(map(spelt, support))]
         preamble = "".join(f"{block}\n" for block in blocks if block)
@@ -246,6 +249,8 @@ class _Wrapper:
     def _params(self, pieces: list[str]) -> dict[str, Param]:
         read, problems = {}, list[Problem]()
         names = set(params.uses(self.text.editor).values())
+        if self.text.carried:
+            names.update(params.uses(self.text.carried.editor).values())
         for name in sorted(names.union(*(_uses(piece).params for piece in pieces)) - {"grid"}):
             place = partial(self.text.place_of, "params", ".", name)
             try:
@@ -258,12 +263,13 @@ class _Wrapper:
         return dict(sorted(read.items(), key=lambda item: not item[1].length))
 
     def _fixed(self, read: dict[str, Param]) -> dict[str, Param]:
-        for name in self.step.model.specialize:
+        specialized = [*self.step.model.specialize, *self.variant.model.specialize]
+        for name in specialized:
             if params.resolve(name, self.step, partial(self.at, "specialize")).length:
                 raise fail(
                     self.at("specialize"), f"`{name}` is a list", "name its items in `params`"
                 )
-        names = () if self.by_naga else self.step.model.specialize
+        names = () if self.by_naga else specialized
         return {name: read[name] for name in names if name in read}
 
     def _requires(self, pieces: list[str], bindings: tuple[Binding, ...]) -> frozenset[str]:

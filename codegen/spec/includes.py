@@ -1,7 +1,8 @@
 """A spec with `include` fields to one without, whose values keep their places in the parts' files.
 
 Any YAML file may name shared parts under `parts`. An op, a family's member, a kernel or a step
-includes one as `FILE:NAME`, or as `NAME` from its own file.
+includes one as `FILE:NAME`, or as `NAME` from its own file. An op's `each_kernel` is like a part
+that all of its kernels include first.
 """
 
 from dataclasses import dataclass
@@ -139,6 +140,7 @@ class _Merger:
         self._parts, self._size = parts, 0
         self._places: dict[Keys, Place] = {}
         self._files: set[Path] = set()
+        self._each_kernel: list[_Source] = []
 
     def merge(self, document: Document) -> Document:
         if not isinstance(document.data, dict):
@@ -150,12 +152,22 @@ class _Merger:
 
     def _section(self, keys: Keys, sources: list[_Source], kind: str) -> Any:
         """An op, member, kernel or step: its own fields, then those of its parts."""
+        shared = self._each_kernel if kind == "kernel" else []
         if odd := [source for source in sources if not isinstance(source.value, dict)]:
             return self._copy(keys, odd[0])  # for validation to refuse
         layers = _last_of_each([layer for each in sources for layer in self._parts.layers(each)])
+        if shared:
+            first = [layer for each in shared for layer in self._parts.layers(each)]
+            included = [layer for layer in layers if layer not in sources]
+            layers = _last_of_each([*sources, *first, *included])
         self._files.update(layer.document.path for layer in layers)
         fields = self._members(keys, layers)
         fields.pop("include", None)
+        if kind == "op":
+            self._each_kernel = fields.pop("each_kernel", [])
+            for source in self._each_kernel:
+                if not isinstance(source.value, dict):
+                    raise fail(source.place, "`each_kernel` is a mapping of a kernel's fields")
         return {name: self._field((*keys, name), given, kind) for name, given in fields.items()}
 
     def _field(self, keys: Keys, sources: list[_Source], kind: str) -> Any:

@@ -30,6 +30,8 @@ _HELP = {
     "typical": "The sizes and attrs of ordinary calls, which `shaderloom tune --fit` times.",
     "vars": "Anything, for the templates to read.",
     "kernels": "Each way to compute the op.",
+    "each_kernel": "Fields for every kernel, which come before those of its parts.",
+    "product": "The WGSL template that gives a tiled product its loads and its store.",
     "template": "A .wgsl.j2 or .glsl.j2 file, beside the spec or at the top of the library.",
     "axes": "Lists whose product is the set of variants.",
     "exclude": "Combinations of axes to drop.",
@@ -69,7 +71,7 @@ class _WithShortForms(GenerateJsonSchema):
 
 
 def _add_parts(definitions: dict[str, Any]) -> None:
-    """`parts` and `include` are resolved before validation, so the models lack them."""
+    """These fields are resolved before validation, so the models lack them."""
     sections = [
         definitions[model.__name__]
         for model in (schema.OpSpec, schema.Extension, schema.KernelSpec)
@@ -77,6 +79,8 @@ def _add_parts(definitions: dict[str, Any]) -> None:
     for section in (*sections, definitions[schema.StepSpec.__name__]):
         names = {"type": "array", "items": {"type": "string"}}
         section["properties"]["include"] = {"anyOf": [{"type": "string"}, names]}
+    for section in sections[:2]:
+        section["properties"]["each_kernel"] = {"$ref": f"#/$defs/{schema.KernelSpec.__name__}"}
     fields = {name: field for section in sections for name, field in section["properties"].items()}
     definitions["Part"] = {"type": "object", "properties": fields, "additionalProperties": False}
     for section, name in zip(sections, ("op", "extends"), strict=False):

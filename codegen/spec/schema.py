@@ -267,6 +267,7 @@ class StepSpec(_Model):
 
 class KernelSpec(StepSpec):
     doc: Doc = ""
+    product: str | None = None
     axes: dict[Name, Annotated[list[Any], Field(min_length=1), Listed, Grouped]] = {}
     exclude: Annotated[list[Any], Listed] = []
     requires: Annotated[list[Feature], Listed] = []

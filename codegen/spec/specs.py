@@ -255,5 +255,5 @@ def _fields(model: Any, keys: Keys) -> list[str]:
         return _fields(fields.get(str(keys[0])), keys[1:])
     # These are resolved before validation, so the models lack them.
     if model in (schema.OpSpec, schema.Extension):
-        return [*fields, "family", "extends", "include", "parts"]
+        return [*fields, "family", "extends", "include", "parts", "each_kernel"]
     return [*fields, "include"] if issubclass(model, schema.StepSpec) else list(fields)

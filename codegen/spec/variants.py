@@ -139,7 +139,7 @@ class _Expander:
                 if name not in known:
                     raise fail(self.at(field, name), f"no operand `{name}`", suggest(name, known))
         misplaced = model.model_fields_set & (
-            set(schema.StepSpec.model_fields) - {"params", "tune"}
+            set(schema.StepSpec.model_fields) - {"params", "specialize", "tune"}
         )
         if model.steps and misplaced:
             field = min(misplaced)

@@ -47,11 +47,22 @@ class DeviceInfo:
     max_texture_extent: int  # texels on a side of a 3D texture
     max_grid: Extent = (65_535, 65_535, 65_535)  # workgroups a side
     max_texture_extent_2d: int = 4096
+    # The M, N and K of each subgroup product of f16 into f32, one after another, the largest first.
+    matrix_shapes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         metal = self.vendor == "apple" or "Metal" in self.driver or "MoltenVK" in self.driver
         if metal and self.max_workgroup_threads > METAL_THREADS:
             object.__setattr__(self, "max_workgroup_threads", METAL_THREADS)
+
+
+def matrix_fields(shapes: Iterable[tuple[int, int, int]]) -> dict[str, Any]:
+    """The `matrix_sizes` and `matrix_shapes` of a device with these M x N x K products."""
+    ordered = sorted(set(shapes), key=lambda shape: (prod(shape), shape), reverse=True)
+    return {
+        "matrix_sizes": tuple(sorted(m for m, n, k in ordered if m == n == k)),
+        "matrix_shapes": tuple(side for shape in ordered for side in shape),
+    }
 
 
 class Resource(Protocol):

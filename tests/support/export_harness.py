@@ -95,6 +95,7 @@ def cpp_plans(program, requests):
         sizes += [d.max_workgroup_threads, d.max_bindings, d.max_binding_bytes]
         sizes += [d.max_texture_extent, d.max_texture_extent_2d, *d.max_workgroup_size, *d.max_grid]
         words = [d.name, d.vendor, d.kind, _counted(d.features), _counted(d.matrix_sizes)]
+        words.append(_counted(d.matrix_shapes))
         return " ".join(map(str, words + sizes))
 
     def attr(name, value):

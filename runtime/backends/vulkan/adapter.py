@@ -3,7 +3,7 @@
 import struct
 
 from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendor_name
-from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.backends.protocol import DeviceInfo, matrix_fields
 
 from . import features, matrices
 from .api import NULL, CData, extension_names, ffi, lib, listed, new, text, version, vk
@@ -100,7 +100,7 @@ class Adapter:
 
         fewest_lanes, most_lanes, self.max_pinned_threads = self._subgroup_sizes()
         names = self._settle_features(instance, subgroups=most_lanes > 0)
-        sizes = matrices.square_sizes(instance, handle) if "cooperative_matrix" in names else ()
+        shapes = matrices.subgroup_shapes(instance, handle) if "cooperative_matrix" in names else []
         kind = _KINDS.get(properties.deviceType, "other")
         limits = self.limits
         max_buffer_bytes = self._max_buffer_bytes()
@@ -113,7 +113,7 @@ class Adapter:
             features=names,
             subgroup_size=most_lanes,
             min_subgroup_size=fewest_lanes,
-            matrix_sizes=sizes,
+            **matrix_fields(shapes),
             multiprocessors=self._multiprocessors() or estimate_multiprocessors(kind),
             max_workgroup_memory=limits.maxComputeSharedMemorySize,
             max_workgroup_threads=limits.maxComputeWorkGroupInvocations,

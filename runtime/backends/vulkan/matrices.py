@@ -27,18 +27,16 @@ Product = _struct("Product", "m n k AType BType CType ResultType saturating scop
 Limits = _struct("Limits", "threads side reserved_memory")
 
 
-def square_sizes(instance: CData, physical: CData) -> tuple[int, ...]:
-    """The sides of a subgroup's square products."""
+def subgroup_shapes(instance: CData, physical: CData) -> list[tuple[int, int, int]]:
+    """The M, N and K of each of a subgroup's products."""
     name = "VkCooperativeMatrixPropertiesKHR"
     call = instance_function(instance, _FIXED)
     products, count = listed(call, name, physical, sType=structure_type(name))
-    sizes = {
-        product.MSize
+    return [
+        (product.MSize, product.NSize, product.KSize)
         for product in products[0:count]
-        if product.MSize == product.NSize == product.KSize
-        and _widens(product, vk.VK_SCOPE_SUBGROUP_KHR)
-    }
-    return tuple(sorted(sizes))
+        if _widens(product, vk.VK_SCOPE_SUBGROUP_KHR)
+    ]
 
 
 def flexible(instance: CData, physical: CData) -> tuple[Any, Sequence[Any]]:

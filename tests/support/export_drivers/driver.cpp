@@ -54,6 +54,7 @@ static Device read_device() {
   d.kind = word();
   d.features = several(word);
   d.matrix_sizes = several(whole);
+  d.matrix_shapes = several(whole);
   for (auto* field :
        {&d.subgroup_size, &d.min_subgroup_size, &d.multiprocessors, &d.max_workgroup_memory,
         &d.max_workgroup_threads, &d.max_bindings, &d.max_binding_bytes, &d.max_texture_extent,

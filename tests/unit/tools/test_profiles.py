@@ -10,9 +10,10 @@ from shaderloom.tools.profiles import FOLDER, load_profile
 AMD = (FOLDER / "amd_rdna3" / "profile.toml").read_text()
 
 
-def test_only_square_matrices_are_offered_to_kernels():
+def test_matrices_are_listed_by_shape_and_square_ones_by_size():
     assert load_profile("h100").matrix_sizes == (16,)
     assert load_profile("intel_arc").matrix_sizes == ()
+    assert load_profile("h100").matrix_shapes == (16, 16, 16, 16, 8, 16, 16, 8, 8)
 
 
 def test_a_file_gives_the_same_device_as_its_name(tmp_path):

@@ -17,6 +17,7 @@ const LEAST_DEVICE = {
   subgroup_size: 0,
   min_subgroup_size: 0,
   matrix_sizes: [],
+  matrix_shapes: [],
   multiprocessors: 16,
   max_workgroup_memory: 16384,
   max_workgroup_threads: 256,
