@@ -100,7 +100,9 @@ def _declarations(text: str) -> tuple[_Declaration, ...]:
             end = editor.closer(opener)
         head = tokens[start:opener]
         whole = bool(tokens[end])
-        alone = lines[start] > first_line and not (editor.at(end + 1) and lines[end + 1] == lines[end])
+        alone = lines[start] > first_line and not (
+            editor.at(end + 1) and lines[end + 1] == lines[end]
+        )
         last_line = lines[end] if whole else text.count("\n")
         found.append(
             _Declaration(

@@ -58,6 +58,25 @@ class TemplateText:
     def calls(self, name: str) -> bool:
         return self.editor.has(name, "(") or bool(self.carried and self.carried.calls(name))
 
+    def may_write(self, binding: str) -> bool:
+        """False where WGSL only passes on or assigns items of an array that it names."""
+        if self.carried and self.carried.may_write(binding):
+            return True
+        tokens = self.editor.original
+        for at in self.editor.find(binding):
+            if self.language != "wgsl" or tokens[at + 1] != "[":
+                return True
+            callee = tokens[at - 2]
+            is_argument = tokens[at - 1] == "(" and (callee.isidentifier() or callee == ">")
+            is_value = is_argument or tokens[at - 1] in ("=", ",", "return")
+            if not is_value or self.editor.at(self.editor.closer(at + 1) + 1) not in (
+                ";",
+                ",",
+                ")",
+            ):
+                return True
+        return False
+
     def glsl_functions(self) -> Iterator[int]:
         """The name of each function where it is declared, which is after its type."""
         tokens = self.editor.original

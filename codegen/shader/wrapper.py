@@ -231,6 +231,8 @@ class _Wrapper:
             names = [name for name in accessors.bindings(operand) if name in words]
             stores = {f"store{w}_{operand.name}{at}" for w in ("", "4") for at in ("", "_at")}
             raw = not self.text.names.isdisjoint(names)
+            if operand.role == "scratch":  # a buffer that is known to be read-only loads faster
+                raw = any(self.text.may_write(name) for name in names)
             writable = operand.role != "input" and (bool(stores & words) or raw)
             if writable and len(names) > 1:
                 cause = (

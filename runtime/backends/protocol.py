@@ -5,9 +5,10 @@ of every call before it. It is not thread-safe; the device holds a lock around i
 `Error`, and stays usable after `OutOfMemory` and after Ctrl-C at any point.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from math import prod
+from typing import Any, Literal, NamedTuple, Protocol
 
 from shaderloom.runtime.formats import Bytes as Bytes
 from shaderloom.runtime.formats import Extent as Extent

@@ -1,117 +1,263 @@
-# What the kernels of a tiled matrix product share. For each of `batches`, it multiplies a
-# [rows, depth] matrix by a [depth, columns] one, and the op or the kernel defines those four names.
+# The tiled product, which docs/products.md describes. For each of `batches`, it multiplies a
+# [rows, depth] matrix by a [depth, columns] one. The op defines those names, and a kernel's `product`
+# file says where the elements are and what to do with a sum.
 #
-# A workgroup computes tile.m x tile.n results, taking tile.k of the depth in each round. A `vector`
-# variant loads several elements at once, and any other is `narrow`.
+# This file has the forms, each of which is a whole kernel. product/estimates.yaml has their scores.
+# A workgroup computes tile.m x tile.n results, and takes tile.k of the depth in each round.
 parts:
-  # For the op: the names that gemm.wgsl.j2 and gemm.glsl.j2 read.
+  # For an op: a kernel of every form.
+  product:
+    include: values
+    values:
+      work: batches * rows * columns * depth
+    kernels:
+      tiled: {include: tiled}
+      split: {include: split}
+      matvec: {include: matvec}
+      small: {include: small}
+      fragments: {include: fragments}
+      padded: {include: padded}
+      workgroup_matrix: {include: workgroup_matrix}
+
+  # For an op that lists its own kernels.
   values:
     values:
+      batches: 1
+      across: false  # the right operand's neighbouring elements are in a row, not in a column
+      batched: batches > 1
       quads: ceil_div(columns, 4)
       on_cpu: device.kind == 'cpu'
       zero: 0  # added to a loop's bound, it keeps a software driver from unrolling the loop
 
-  # The score is minus an estimate of the time, in microseconds. The kernel says how many
-  # `workgroups` it starts, how many `rounds` each takes, and how many `elements` it reads.
-  estimate:
-    costs:  # Rough guesses. What was measured is in devices/*/costs.toml.
-      per: tile
-      micros:
-        launch: 3
-        workgroup: tile.m * tile.n / 4000  # to start one, and to store its results
-        round: tile.m * tile.n * tile.k / 200000  # the arithmetic of one round
-        latency: 0.3  # the wait for a round's loads, which resident workgroups share
-        megabyte: 10  # for one multiprocessor to read
-        narrow_launch: 0.1  # what narrow loads add to those terms
-        narrow_round: tile.m * tile.n * tile.k / 1000000
-        narrow_latency: 0.1
-      counts:
-        resident: 2  # the workgroups that a multiprocessor runs at once
-    params:
-      narrow: not vector
-      # The busiest multiprocessor gets `load` workgroups. In a round it does the arithmetic of each,
-      # and waits for loads once for every `resident` of them.
-      load: ceil_div(workgroups, device.multiprocessors)
-      each_round: >-
-        (cost.round + narrow * cost.narrow_round) * load
-        + (cost.latency + narrow * cost.narrow_latency) * ceil_div(load, cost.resident)
-      # What one element adds to each multiprocessor's reading.
-      megabytes: (2e-6 if dtype == 'f16' else 4e-6) / device.multiprocessors
-      reading: cost.megabyte * (elements * megabytes)
-      slowdown: 1  # for devices that a kernel is known not to suit
-      other_steps: 0  # the time of a kernel's further dispatches
-    score: >-
-      -(cost.launch + cost.workgroup * load + rounds * each_round + reading) * slowdown
-      - (other_steps + narrow * cost.narrow_launch)
+  # What the forms share.
 
-  # For a kernel with a workgroup for each tile of the result.
+  runs:  # how many elements the `product` file loads at a time
+    params:
+      left_run: 4
+      right_run: left_run
+      across_run: left_run
+      even: depth % tile.k == 0
+    specialize: [even, across, batched, on_cpu]
+
   tiles:
-    include: estimate
-    params:
-      tiles: ceil_div(columns, tile.n) * ceil_div(rows, tile.m) * batches
-      workgroups: tiles
-      splits: 1
-      chunk: depth
-      rounds: ceil_div(chunk, tile.k)
-      elements: depth * (rows + columns) * batches
+    include: [runs, product/estimates.yaml:tiles]
+    steps:
+      product:
+        workgroup: threads
+        grid: ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches * splits
 
-  # For the kernel or step that computes those tiles.
-  dispatch:
-    workgroup: threads
-    grid: ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches * splits
-
-  # For gemm.wgsl.j2, where a thread keeps tile.tm x tile.tn sums in registers.
-  registers:
-    include: tiles
-    params:
-      threads: tile.m * tile.n // (tile.tm * tile.tn)
-
-  # The same with tile.slices teams in a workgroup, each of which sums a slice of every round.
-  sliced:
-    include: tiles
-    params:
-      threads: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices
-
-  # For any kernel on tensor cores.
   tensor_cores:
-    include: tiles
-    costs:
-      micros: {round: tile.m * tile.n * tile.k / 1500000}
+    include: [product/estimates.yaml:tensor_cores, tiles]
+    axes: {dtype: [f16]}
+    params: {tensor_cores: true, left_run: 8}
 
-  # For gemm.glsl.j2, where a subgroup keeps tile.tm x tile.tn sums in square fragments.
-  fragments:
-    include: tensor_cores
-    when:
-      - fragment in device.matrix_sizes and (fragment == 16 or tile.tm * tile.tn <= 512)
-      - device.min_subgroup_size == lanes
+  # The `product` step leaves its sums in `partial`, and a last one adds those up and stores them.
+  partial_sums:
     params:
-      fragment: 16 if 16 in device.matrix_sizes else 8
-      lanes: device.subgroup_size
-      threads: tile.m * tile.n // (tile.tm * tile.tn) * lanes
-      slowdown: 1000 if on_cpu else 1  # a software driver only imitates tensor cores
-
-  # Split-K. Where the tiles are too few to fill the device, each is computed by several workgroups,
-  # over a `chunk` of the depth each. Their sums go to `partial`.
-  split:
-    include: tiles
-    when: depth > tile.k
-    costs:
-      micros: {split: 0.05}  # to add one more part
-    params:
-      aim: min(device.multiprocessors * cost.resident // tiles, depth // (2 * tile.k), 32)
-      chunk: round_up(ceil_div(depth, max(aim, 2)), tile.k)
-      splits: ceil_div(depth, chunk)
-      workgroups: tiles * splits
-      other_steps: cost.split * splits
+      team: 8 if splits > 12 else 1
     scratch:
       partial: splits, batches, rows, 4 * quads
+    steps:
+      product: {}
+      sum:
+        template: product/add_splits.wgsl.j2
+        workgroup: 128
+        grid: ceil_div(batches * rows * quads * team, 128)
 
-  # For the step that then adds up `partial` and finishes the results.
-  add_splits:
-    specialize: activation
-    workgroup: 128
-    grid: ceil_div(batches * rows * quads, 128)
+  # Split-K, to include before a form. Where the tiles are too few to fill the device, each is
+  # computed by several workgroups, over a `chunk` of the depth each.
+  split_k:
+    include: [partial_sums, product/estimates.yaml:split_k]
+    when: depth > granule
+    params:
+      granule: tile.k
+      aim: min(device.multiprocessors * cost.resident // tiles, depth // (2 * granule), 256)
+      chunk: round_up(ceil_div(depth, max(aim, 2)), granule)
+      splits: ceil_div(depth, chunk)
 
-  # For a kernel that serves every call within 128 threads, 16 KiB and 4 bindings, however slowly.
+  # A first step evaluates the operands into f16 scratch, padded to whole tiles.
+  copies:
+    include: product/estimates.yaml:copies
+    when: depth > 0 and left_copy.size + right_copy.size <= 1 << 28
+    params:
+      copies_left: true
+      copies_right: true
+      padded_rows: round_up(rows, tile.m)
+      padded_columns: round_up(columns, tile.n)
+      padded_depth: round_up(depth, tile.k)
+    scratch:
+      left_copy: {shape: "batches if copies_left else 0, padded_rows, padded_depth", dtype: f16}
+      right_copy:
+        shape: >-
+          batches if copies_right else 0,
+          padded_depth if across else padded_columns, padded_columns if across else padded_depth
+        dtype: f16
+    specialize: [copies_left, copies_right]
+    steps:
+      copy:
+        template: product/copy.wgsl.j2
+        params: {copying: true}
+        workgroup: 256
+        grid: ceil_div(left_copy.size // 8 + right_copy.size // (across_run if across else 8), 256)
+
+  # The forms.
+
+  tiled:
+    doc: Tiles of both operands pass through workgroup memory, and sums stay in registers.
+    include: tiles
+    axes:
+      dtype: [f32, f16]
+      tile:  # a thread keeps tm x tn sums
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}
+    params:
+      sums: tile.tm * tile.tn
+      threads: tile.m * tile.n // sums
+    steps:
+      product: {template: product/tiled.wgsl.j2}
+
+  sliced:
+    doc: Teams in a workgroup share out the depth, so that few tiles still keep many threads busy.
+    include: tiled
+    axes:
+      tile: [{name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4}]
+    params:
+      threads: tile.m * tile.n // sums * tile.slices
+
+  split:
+    doc: Several workgroups share out the depth, for a small result with a long sum.
+    include: [split_k, tiled]
+    axes:
+      tile: [{name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}]
+
   last_resort:
+    doc: The product and its store apart, within 128 threads, 16 KiB and 4 bindings, however slowly.
+    include: [partial_sums, runs]
+    axes:
+      dtype: [f32, f16]
+      tile: [{name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}]
+    params: {threads: 64, splits: 1, chunk: depth, narrow: true}
     score: -1e30
+    steps:
+      product:
+        template: product/tiled.wgsl.j2
+        workgroup: threads
+        grid: ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches
+
+  matvec:
+    doc: For a few rows, where the time goes into reading the right operand.
+    include: [product/estimates.yaml:matvec, tiles]
+    axes:
+      dtype: [f32, f16]
+      tile: [{name: 4x256, rows: 4, threads: 256}]
+    params:
+      left_run: 4 if narrow else 8
+      across_run: 4
+      deep: 2 * left_run if tile.threads > 256 else left_run  # the rows that a thread loads at once
+      even: depth % max(deep, right_run) == 0
+      passes: ceil_div(rows, tile.rows) * batches
+      # A workgroup is `width` quads of columns wide, and its other threads split the depth. It is as
+      # wide as still fills the device or, with the depth contiguous, as leaves no thread idle.
+      room: quads * passes // device.multiprocessors
+      filling: 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+      reach: depth * 8 // max(right_run, 8)
+      busy: 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+      width: >-
+        min(filling * (2 if tile.threads > 256 else 1) if across
+        else max(busy, filling // 2) * tile.threads // 256, 2 ** log2(2 * max(quads, 1) - 1))
+    specialize: width
+    steps:
+      product:
+        template: product/matvec.wgsl.j2
+        workgroup: tile.threads
+        grid: ceil_div(quads, width), ceil_div(rows, tile.rows), batches * splits
+
+  matvec_split:
+    doc: The same, with the depth shared out among workgroups.
+    include: [split_k, matvec]
+    params: {granule: 2048}
+
+  small:
+    doc: A thread for every four results, for matrices that are smaller or thinner than any tile.
+    include: [product/estimates.yaml:small, runs]
+    axes:
+      dtype: [f32, f16]
+    params:
+      even: depth % 4 == 0
+    steps:
+      product:
+        template: product/small.wgsl.j2
+        workgroup: 128
+        grid: workgroups
+
+  fragments:
+    doc: Tensor cores through VK_KHR_cooperative_matrix, at any shape and number of lanes.
+    include: tensor_cores
+    axes:
+      tile:  # a subgroup keeps tm x tn sums
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 16, tn: 32}
+    when:
+      - device.min_subgroup_size == lanes and len(fragment) == 3
+      # Devices with short fragments have the registers for few of them.
+      - fragment_m >= 16 or tile.tm * tile.tn <= 512
+    params:
+      lanes: device.subgroup_size
+      subgroups: tile.m * tile.n // (tile.tm * tile.tn)
+      threads: subgroups * lanes
+      # The vectors of workgroup memory through which a subgroup stores a fragment.
+      room: max((tile.m + tile.n) * (tile.k // 8 + 1) // subgroups, 80)
+      shapes: device.matrix_shapes
+      # Where the device's shapes that suit this tile start, the largest first.
+      suitable: >-
+        [3 * i for i in range(len(shapes) // 3)
+        if tile.tm % shapes[3 * i] + tile.tn % shapes[3 * i + 1] + tile.k % shapes[3 * i + 2] == 0
+        and shapes[3 * i + 1] % 8 + shapes[3 * i + 2] % 8 == 0
+        and shapes[3 * i] * (shapes[3 * i + 1] // 4 + 1) <= room]
+      fragment: >-
+        [16, 16, 16] if 16 in device.matrix_sizes else [8, 8, 8] if 8 in device.matrix_sizes
+        else shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else [0]
+      fragment_m: fragment[0]
+      fragment_n: fragment[1]
+      fragment_k: fragment[2]
+      slowdown: 1000 if on_cpu else 1  # a software driver only imitates tensor cores
+    specialize: [fragment_m, fragment_n, fragment_k, lanes]
+    steps:
+      product: {template: product/fragments.glsl.j2}
+
+  fragments_split:
+    doc: The same tensor cores, with the depth shared out among workgroups.
+    include: [split_k, fragments]
+
+  mma:
+    doc: NVIDIA's tensor cores, with the right operand loaded straight into fragments.
+    include: [product/estimates.yaml:mma, tensor_cores]
+    axes:
+      tile:  # a subgroup keeps tm x tn sums, and workgroup memory has `buffers` rounds
+        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 128, tn: 32, slices: 1, buffers: 1}
+        - {name: 64x64x128, m: 64, n: 64, k: 128, tm: 64, tn: 32, slices: 2, buffers: 1}
+    # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
+    when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features and device.subgroup_size == 32
+    params:
+      across_run: tile.tn // 8
+      threads: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices * 32
+    steps:
+      product: {template: product/mma.glsl.j2}
+
+  mma_split:
+    doc: The same tensor cores, with the depth shared out among workgroups.
+    include: [split_k, mma]
+
+  padded:
+    doc: "`mma` on copies of the operands, where copying costs less than loading them as they are."
+    include: [copies, mma]
+
+  workgroup_matrix:
+    doc: Tensor cores through VK_NV_cooperative_matrix2, on copies of the operands.
+    include: [copies, partial_sums, tensor_cores]
+    axes:
+      tile: [{name: 128x256x32, m: 128, n: 256, k: 32, threads: 256, unroll: 8}]
+    when: device.subgroup_size == 32
+    params: {threads: tile.threads}
+    steps:
+      copy: {}
+      product: {template: product/workgroup_matrix.glsl.j2}

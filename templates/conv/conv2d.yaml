@@ -49,48 +49,50 @@ typical:
   stride: [1, 1, 2]
   padding: [0, 1]
 
+each_kernel: {specialize: activation}
+
 parts:
-  # The depth runs over the taps and, within each, over the input channels, padded for wide loads.
+  # The depth runs over the taps and, within each, over the input channels, padded to whole runs.
   patches:
+    product: patches.wgsl.j2
     params:
-      channels: round_up(I, 4)
+      channels: round_up(I, left_run)
       depth: KH * KW * channels
       elements: N * H * W * C + depth * O
-  loads_of_four:
+      pointwise: false
+      narrow: not vector
+    specialize: pointwise
+  # A `vector` variant loads and stores several channels at once. A texture's are always in fours.
+  gathered:
     include: patches
-    when: (groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)
+    when: (not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)
     prepack:
-      weight: {op: oihw_to_ohwi, attrs: {multiple: 4}}
-
-  tensor_cores:
-    include: [patches, common/product.yaml:fragments]
+      weight: {op: oihw_to_ohwi, attrs: {multiple: left_run}}
+  # Here the loads are always wide, and `vector` is about the stores.
+  aligned_input:
+    include: patches
+    when: not vector or columns % 4 == 0
     params:
-      channels: round_up(I, 8)
+      aligned_input: true
+      pointwise: KH * KW == 1 and max(padding) == 0
     prepack:
       weight: {op: oihw_to_ohwi, attrs: {multiple: 8}}
-  loads_of_eight:
-    when: (groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)
-  # A first step copies `x` into `wide`, so that any number of channels can be loaded in eights.
+    specialize: [KW, has_bias, has_residual]
+  # A first step copies `x` into `padded_x`, so that any number of channels can be loaded in eights.
   padded_input:
-    when: groups == 1 and (not vector or O % 4 == 0)
+    include: aligned_input
+    when: I % 8 != 0
     scratch:
-      wide: {shape: "N * H * W, channels", dtype: f16}
-  pad_step:
-    template: pad_channels.wgsl.j2
-    workgroup: 256
-    grid: ceil_div(wide.vectors, 256)
-
-  split_fragments_step:
-    include: common/product.yaml:dispatch
-    template: fragments.glsl.j2
-    specialize: [KW, fragment, lanes, on_cpu]
-  add_splits_step:
-    include: common/product.yaml:add_splits
-    template: add_splits.wgsl.j2
+      padded_x: {shape: "N * H * W, groups * channels", dtype: f16}
+    steps:
+      pad:
+        template: pad_channels.wgsl.j2
+        workgroup: 256
+        grid: ceil_div(padded_x.vectors, 256)
 
   # Winograd's method works on squares of 2 x 2 results, four of which make a strip.
   winograd:
-    include: [patches, common/product.yaml:tiles]
+    include: [patches, common/product.yaml:runs, common/product/estimates.yaml:tiles]
     when:
       - KH == 3 and KW == 3 and max(stride + dilation) == 1 and groups == 1 and x.size > 0
       - not vector or O % 4 == 0
@@ -98,6 +100,7 @@ parts:
       micros: {round: 16 * tile.m * tile.n * tile.k / 200000}
     params:
       depth: round_up(I, tile.k)
+      sums: tile.tm * tile.tn
       strips_across: ceil_div(OW, 8)
       strips_down: ceil_div(OH, 2)
       strips: N * strips_down * strips_across
@@ -106,7 +109,6 @@ parts:
       slowdown: 2 if tile.tn > 8 and device.kind != 'discrete' else 1
   winograd_step:
     template: winograd.wgsl.j2
-    specialize: [activation, on_cpu]
     workgroup: 16 * tile.m * tile.n // (tile.tm * tile.tn)
     grid: ceil_div(O, tile.n), ceil_div(4 * strips, tile.m)
 
@@ -123,7 +125,6 @@ kernels:
         latency: 0.1  # of one step of a thread's sum
         product: 0.001  # for a multiprocessor to load and multiply two elements
     score: -cost.launch - I * KH * KW * (cost.latency + y.size * cost.product / device.multiprocessors)
-    specialize: [activation]
 
   depthwise:
     doc: For a filter of its own on each channel, where there is no product to tile.
@@ -143,13 +144,38 @@ kernels:
     prepack:
       weight: {op: permute, attrs: {axes: [1, 2, 3, 0]}}
     score: 2 if vector else 1  # above every estimate
-    specialize: [activation, KH, KW, stride_w, step_w]
+    specialize: [KH, KW, stride_w, step_w]
     workgroup: 128
     grid: ceil_div(N * OH * strips * channel_quads, 128)
 
+  grouped:
+    doc: For groups of a few channels, which would leave most of any tile empty.
+    include: common/product/estimates.yaml:rounds
+    template: grouped.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+    when: I % 4 == 0 and columns % 4 == 0 and columns <= 32
+    costs:
+      counts: {resident: 4}
+    params:
+      run_length: 8
+      strips: ceil_div(OW, run_length)
+      stride_w: stride[1]
+      step_w: dilation[1]
+      workgroups: ceil_div(N * OH * strips * (O // 4), 128)
+      rounds: KH * KW * I // 4
+      elements: x.size
+      narrow: O < 32  # a subgroup's loads are scattered
+    prepack:
+      weight: {op: permute, attrs: {axes: [1, 2, 3, 0]}}
+    specialize: [KW, stride_w, step_w]
+    workgroup: 128
+    grid: workgroups
+
   im2col:
     doc: 64 threads with an output channel each, which share their patches.
-    include: patches
+    include: [gathered, common/product.yaml:runs]
     template: im2col.wgsl.j2
     axes:
       dtype: [f32, f16]
@@ -165,21 +191,20 @@ kernels:
         tile: 0.03  # the work of that step, for 32 x 64 results
         wrong_height: 0.1
     params:
+      vector: false
+      even: false
       span: min(device.min_subgroup_size, tile.m)
       tiles: ceil_div(columns, 64) * ceil_div(rows, 32) * batches
       suits: tile.m == (32 if tiles >= 128 else 16)
       time: (depth + 8) * (cost.latency + tiles * cost.tile / device.multiprocessors)
-    prepack:
-      weight: {op: oihw_to_ohwi, attrs: {multiple: 4}}
     score: -time - (cost.launch if suits else cost.launch + cost.wrong_height)
-    specialize: [activation, span]
+    specialize: span
     workgroup: 64
     grid: ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches
 
   tiled:
     doc: The register-tiled product, on patches that are gathered as they are needed.
-    include: [loads_of_four, common/product.yaml:registers, common/product.yaml:dispatch]
-    template: tiled.wgsl.j2
+    include: [gathered, common/product.yaml:tiled]
     axes:
       dtype: [f32, f16]
       layout: [channels_last, texture_channels]
@@ -194,12 +219,10 @@ kernels:
       - not vector and tile.name in ('128x128x32', '64x64x32')
       - dtype == 'f16' and tile.name == '128x128x32'
       - layout == 'texture_channels' and (vector or tile.m > 64)
-    specialize: [activation, on_cpu]
 
   pointwise:
     doc: A 1 x 1 filter needs no bounds checks and no prepacking.
-    include: [patches, common/product.yaml:registers, common/product.yaml:dispatch]
-    template: tiled.wgsl.j2
+    include: [patches, common/product.yaml:tiled]
     axes:
       dtype: [f32, f16]
       layout: [channels_last, texture_channels]
@@ -214,12 +237,10 @@ kernels:
       - layout == 'texture_channels' and tile.name not in ('64x64x16', '32x32x32')
     when: KH * KW == 1 and max(padding) == 0 and I % 4 == 0 and columns % 4 == 0
     params: {pointwise: true}
-    specialize: [activation, on_cpu]
 
   sliced:
     doc: Teams in a workgroup share out the depth, so that few tiles still keep many threads busy.
-    include: [loads_of_four, common/product.yaml:sliced, common/product.yaml:dispatch]
-    template: tiled.wgsl.j2
+    include: [gathered, common/product.yaml:sliced]
     axes:
       dtype: [f32, f16]
       layout: [channels_last]
@@ -229,11 +250,10 @@ kernels:
         - {name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4}
         - {name: 16x32x128, m: 16, n: 32, k: 128, tm: 4, tn: 4, slices: 8}
     exclude: not vector and dtype == 'f16'
-    specialize: [activation, on_cpu]
 
   split:
     doc: Several workgroups share out the depth, for a small image with many channels.
-    include: [loads_of_four, common/product.yaml:split, common/product.yaml:registers]
+    include: [gathered, common/product.yaml:split]
     axes:
       dtype: [f32, f16]
       layout: [channels_last]
@@ -243,12 +263,6 @@ kernels:
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4}
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}
     exclude: not vector and tile.name == '64x64x32'
-    steps:
-      parts:
-        include: common/product.yaml:dispatch
-        template: tiled.wgsl.j2
-        specialize: [on_cpu]
-      sum: {include: add_splits_step}
 
   winograd:
     doc: 16 multiplications for 2 x 2 results in place of 36.
@@ -292,25 +306,22 @@ kernels:
       product: {include: winograd_step}
 
   fragments:
-    doc: Tensor cores through VK_KHR_cooperative_matrix.
-    include: [tensor_cores, loads_of_eight, common/product.yaml:dispatch]
-    template: fragments.glsl.j2
+    include: [gathered, common/product.yaml:fragments]
     axes:
       dtype: [f16]
       layout: [channels_last]
       vector: [true, false]
       tile:
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64}
-        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 64, tn: 32}
         - {name: 128x64x32, m: 128, n: 64, k: 32, tm: 64, tn: 32}
         - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 16, tn: 32}
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16}
     exclude: not vector and tile.m != 64
-    specialize: [activation, KW, fragment, lanes, on_cpu]
+    specialize: KW
 
   fragments_split:
-    doc: The same tensor cores, with the depth shared out among workgroups.
-    include: [common/product.yaml:split, tensor_cores, loads_of_eight]
+    include: [gathered, common/product.yaml:fragments_split]
     axes:
       dtype: [f16]
       layout: [channels_last]
@@ -319,13 +330,19 @@ kernels:
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64}
         - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32}
     exclude: not vector and tile.m != 64
-    steps:
-      parts: {include: split_fragments_step}
-      sum: {include: add_splits_step}
+    specialize: KW
+
+  mma:
+    include: [aligned_input, common/product.yaml:mma]
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true, false]
+    when: I % 8 == 0
 
   padded:
     doc: For channels that are not a multiple of 8, where copying costs less than narrow loads.
-    include: [tensor_cores, padded_input]
+    include: [padded_input, common/product.yaml:fragments]
     axes:
       dtype: [f16]
       layout: [channels_last]
@@ -334,16 +351,10 @@ kernels:
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64}
         - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32}
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16}
-    steps:
-      pad: {include: pad_step}
-      product:
-        include: common/product.yaml:dispatch
-        template: fragments.glsl.j2
-        specialize: [activation, KW, fragment, lanes, on_cpu]
 
   padded_split:
     doc: The same copy, with the depth shared out among workgroups.
-    include: [common/product.yaml:split, tensor_cores, padded_input]
+    include: [padded_input, common/product.yaml:fragments_split]
     axes:
       dtype: [f16]
       layout: [channels_last]
@@ -351,14 +362,10 @@ kernels:
       tile:
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64}
         - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32}
-    steps:
-      pad: {include: pad_step}
-      parts: {include: split_fragments_step}
-      sum: {include: add_splits_step}
 
   staged:
     doc: "`direct` and its epilogue apart, for a device that cannot bind all five operands at once."
-    include: common/product.yaml:last_resort
+    score: -1e30
     axes:
       dtype: [f32, f16]
       layout: [channels_last]

@@ -98,7 +98,7 @@ kernels:
 
   staged:
     doc: One thread for each result, for a device with too few threads or bindings for the others.
-    include: common/product.yaml:last_resort
+    score: -1e30
     axes:
       dtype: [f32, f16]
       bits: [4, 8]

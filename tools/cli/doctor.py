@@ -63,13 +63,15 @@ def _show_backend(name: str) -> bool:
 def _facts(info: DeviceInfo) -> dict[str, str]:
     sizes = sorted({info.min_subgroup_size, info.subgroup_size})
     workgroup = "x".join(map(str, info.max_workgroup_size))
+    sides = [str(side) for side in info.matrix_shapes]
+    matrices = ["x".join(sides[first : first + 3]) for first in range(0, len(sides), 3)]
     extent, flat = info.max_texture_extent, info.max_texture_extent_2d
     return {
         "kind": f"{info.kind}, by {info.vendor}, about {info.multiprocessors} multiprocessors",
         "driver": info.driver,
         "features": ", ".join(sorted(info.features)) or "none",
         "subgroups": " to ".join(map(str, sizes)) + " lanes" if info.subgroup_size else "none",
-        "matrices": ", ".join(f"{n}x{n}x{n}" for n in info.matrix_sizes) or "none",
+        "matrices": ", ".join(matrices) or "none",
         "workgroups": f"{info.max_workgroup_threads} threads, up to {workgroup}, "
         f"{_size(info.max_workgroup_memory)} of memory",
         "buffers": f"{_size(info.max_buffer_bytes)} each; a dispatch binds {info.max_bindings:,} "

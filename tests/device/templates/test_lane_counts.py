@@ -22,23 +22,27 @@ SPECS = """
     extends: matmul
     kernels:
       played:
-        template: matmul.glsl.j2
+        include: [shaderloom/matmul/matmul.yaml:vectors, shaderloom/common/product.yaml:tensor_cores]
+        product: shaderloom/matmul/operands.wgsl.j2
         axes:
-          dtype: f16
           vector: true
           count: [4, 64, 128]
           tile:
             - {m: 16, n: 128, k: 64, tm: 16, tn: 32}
             - {m: 48, n: 16, k: 16, tm: 16, tn: 16}
         exclude: (count == 4) != (tile.m == 48)
-        when: K % 8 == 0 and N % 8 == 0
         params:
           lanes: count
           players: max(lanes, device.subgroup_size)
-          fragment: min(device.matrix_sizes)
-        specialize: [activation, transpose_b, fragment, lanes, on_cpu]
-        workgroup: tile.m * tile.n // (tile.tm * tile.tn) * players
-        grid: ceil_div(N, tile.n), ceil_div(rows, tile.m), batches
+          subgroups: tile.m * tile.n // (tile.tm * tile.tn)
+          threads: subgroups * players
+          room: 80
+          fragment_m: min(device.matrix_sizes)
+          fragment_n: fragment_m
+          fragment_k: fragment_m
+        specialize: [activation, fragment_m, fragment_n, fragment_k, lanes]
+        steps:
+          product: {template: matmul.glsl.j2}
     ---
     extends: quantized_matmul
     kernels:
@@ -59,7 +63,7 @@ SPECS = """
 @pytest.fixture(scope="module")
 def played(build_library, open_device):
     need("recent-shaderc")
-    matmul = WRAPPER.replace("TEMPLATE", "matmul/fragments.glsl.j2").replace(
+    matmul = WRAPPER.replace("TEMPLATE", "common/product/fragments.glsl.j2").replace(
         "INDEX", "subgroup * params.lanes + lane,"
     )
     quantized = WRAPPER.replace("TEMPLATE", "quantized/fragments.glsl.j2").replace("INDEX", "")

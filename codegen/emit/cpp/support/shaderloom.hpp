@@ -58,6 +58,8 @@ struct Device {
   std::int64_t max_binding_bytes = 134217728;
   std::int64_t max_texture_extent = 256;  // texels on a side of a 3D image
   std::int64_t max_texture_extent_2d = 4096;
+  // The M, N and K of each subgroup product of f16 into f32, one after another, the largest first.
+  std::vector<std::int64_t> matrix_shapes;
 };
 
 struct Options {
