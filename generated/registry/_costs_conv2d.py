@@ -5,218 +5,249 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 35
+    scores = [-r.inf] * 36
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    channels = (_I + 3) // 4 * 4
-    t = KH * KW
-    depth = t * channels
+    t = _I % 4 == 0
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    rows = e.rows
-    t_2 = (rows + 31) // 32
-    batches = e.batches
-    tiles = t_1 * t_2 * batches
-    t_3 = depth + 8
-    time = t_3 * (_costs[4] + tiles * _costs[5] / multiprocessors)
-    t_4 = 32 if tiles >= 128 else 16
-    suits = 32 == t_4
-    t_5 = -time
-    suits_1 = 16 == t_4
-    t_6 = _I % 4 == 0
-    t_7 = t_6 and columns % 4 == 0
-    N = e.N
-    t_8 = N * e.H * e.W * C
-    elements = t_8 + depth * _O
+    t_1 = columns % 4 == 0
+    elements = r.prod(e.x)
     megabytes = 4e-06 / multiprocessors
-    t_9 = elements * megabytes
+    t_2 = KH * KW
+    strips = (e.OW + 7) // 8
+    N = e.N
+    OH = e.OH
+    channels = (_I + 3) // 4 * 4
+    depth = t_2 * channels
+    t_3 = (columns + 63) // 64
+    rows = e.rows
+    t_4 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t_3 * t_4 * batches
+    t_5 = depth + 8
+    time = t_5 * (_costs[14] + tiles * _costs[15] / multiprocessors)
+    t_6 = 32 if tiles >= 128 else 16
+    suits = 32 == t_6
+    t_7 = -time
+    suits_1 = 16 == t_6
+    t_8 = N * e.H * e.W * C
+    elements_1 = t_8 + depth * _O
+    t_9 = elements_1 * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
-    reading = _costs[25] * t_9
+    reading = _costs[36] * t_9
     rounds_1 = (depth + 15) // 16
-    t_10 = -(-load // _costs[20])
-    t_11 = _costs[21] + _costs[22] * load
-    reading_1 = _costs[34] * t_9
-    tiles_2 = t_1 * ((rows + 63) // 64) * batches
+    t_10 = -(-load // _costs[31])
+    reading_1 = _costs[46] * t_9
+    tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_12 = -(-load_1 // _costs[29])
-    t_13 = _costs[30] + _costs[31] * load_1
-    reading_2 = _costs[52] * t_9
-    t_14 = (columns + 31) // 32
-    tiles_3 = t_14 * t_2 * batches
+    t_11 = -(-load_1 // _costs[41])
+    reading_2 = _costs[66] * t_9
+    t_12 = (columns + 31) // 32
+    tiles_3 = t_12 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_15 = -(-load_2 // _costs[47])
-    t_16 = _costs[48] + _costs[49] * load_2
-    t_17 = e.groups == 1
-    reading_3 = _costs[97] * t_9
+    t_13 = -(-load_2 // _costs[61])
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_10
+    each_workgroup = _costs[33] + 1.0 * _costs[40]
+    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_11
+    each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
+    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_13
+    each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
+    reading_3 = _costs[116] * t_9
     rounds_2 = (depth + 127) // 128
-    t_18 = -(-load_2 // _costs[92])
-    t_19 = _costs[93] + _costs[94] * load_2
-    reading_4 = _costs[106] * t_9
+    t_14 = -(-load_2 // _costs[111])
+    reading_4 = _costs[126] * t_9
     rounds_3 = (depth + 63) // 64
-    t_20 = -(-load_2 // _costs[101])
-    t_21 = _costs[102] + _costs[103] * load_2
-    reading_5 = _costs[115] * t_9
-    tiles_4 = t_14 * ((rows + 15) // 16) * batches
+    t_15 = -(-load_2 // _costs[121])
+    reading_5 = _costs[136] * t_9
+    tiles_4 = t_12 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_22 = -(-load_3 // _costs[110])
-    t_23 = _costs[111] + _costs[112] * load_3
-    t_24 = depth > 16
-    t_25 = multiprocessors * _costs[119] // tiles_2
-    t_26 = depth // 32
-    t_27 = t_26 if t_25 > t_26 else t_25
-    aim = 32 if t_27 > 32 else t_27
+    t_16 = -(-load_3 // _costs[131])
+    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_14
+    each_workgroup_3 = _costs[113] + 1.0 * _costs[120]
+    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_15
+    each_workgroup_4 = _costs[123] + 1.0 * _costs[130]
+    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_16
+    each_workgroup_5 = _costs[133] + 1.0 * _costs[140]
+    t_17 = depth > 16
+    t_18 = multiprocessors * _costs[141] // tiles_2
+    t_19 = depth // 32
+    t_20 = t_19 if t_18 > t_19 else t_18
+    aim = 256 if t_20 > 256 else t_20
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[128] * splits
-    reading_6 = _costs[124] * t_9
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[150] * -(-splits // team)
+    reading_6 = _costs[146] * t_9
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_28 = -(-load_4 // _costs[119])
-    t_29 = _costs[120] + _costs[121] * load_4
-    t_30 = depth > 32
-    t_31 = depth // 64
-    t_32 = multiprocessors * _costs[139] // tiles_3
-    t_33 = t_31 if t_32 > t_31 else t_32
-    aim_1 = 32 if t_33 > 32 else t_33
+    t_21 = -(-load_4 // _costs[141])
+    t_22 = depth > 32
+    t_23 = depth // 64
+    t_24 = multiprocessors * _costs[163] // tiles_3
+    t_25 = t_23 if t_24 > t_23 else t_24
+    aim_1 = 256 if t_25 > 256 else t_25
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = _costs[148] * splits_1
-    reading_7 = _costs[144] * t_9
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = _costs[172] * -(-splits_1 // team_1)
+    reading_7 = _costs[168] * t_9
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_34 = -(-load_5 // _costs[139])
-    t_35 = _costs[140] + _costs[141] * load_5
+    t_26 = -(-load_5 // _costs[163])
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
-    scores[3] = t_5 - (_costs[3] if suits else _costs[3] + _costs[6])
-    scores[4] = t_5 - (_costs[3] if suits_1 else _costs[3] + _costs[6])
-    scores[34] = -1e+30
+    scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
+    scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
+    scores[13] = -(_costs[32] + each_workgroup * load + rounds_1 * each_round + reading) - (0.0 + 1.0 * _costs[37])
+    scores[14] = -(_costs[42] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[47])
+    scores[15] = -(_costs[62] + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
+    scores[23] = -(_costs[112] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[117])
+    scores[24] = -(_costs[122] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[127])
+    scores[25] = -(_costs[132] + each_workgroup_5 * load_3 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[137])
+    scores[35] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
+    if t:
+        if t_1:
+            if columns <= 32:
+                narrow = _O < 32
+                reading_8 = _costs[7] * (elements * megabytes)
+                rounds_6 = t_2 * _I // 4
+                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                load_6 = -(-workgroups_2 // multiprocessors)
+                t_27 = int(narrow)
+                each_round_6 = (_costs[5] + t_27 * _costs[10]) * load_6 + (_costs[6] + t_27 * _costs[11]) * -(-load_6 // _costs[12])
+                each_workgroup_6 = _costs[4] + t_27 * _costs[9]
+                scores[3] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_27 * _costs[8])
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
-            time_1 = t_3 * (_costs[8] + tiles * _costs[9] / multiprocessors)
-            t_36 = -time_1
-            scores[5] = t_36 - (_costs[7] if suits else _costs[7] + _costs[10])
-            scores[6] = t_36 - (_costs[7] if suits_1 else _costs[7] + _costs[10])
-    if t_7:
-        reading_8 = _costs[16] * t_9
-        each_round = (_costs[14] + 0.0 * _costs[18]) * load + (_costs[15] + 0.0 * _costs[19]) * -(-load // _costs[11])
-        each_round_1 = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * t_10
-        each_round_2 = (_costs[32] + 0.0 * _costs[36]) * load_1 + (_costs[33] + 0.0 * _costs[37]) * t_12
-        reading_9 = _costs[43] * t_9
-        each_round_3 = (_costs[41] + 0.0 * _costs[45]) * load_1 + (_costs[42] + 0.0 * _costs[46]) * -(-load_1 // _costs[38])
-        each_round_4 = (_costs[50] + 0.0 * _costs[54]) * load_2 + (_costs[51] + 0.0 * _costs[55]) * t_15
-        each_round_5 = (_costs[95] + 0.0 * _costs[99]) * load_2 + (_costs[96] + 0.0 * _costs[100]) * t_18
-        each_round_6 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * t_20
-        each_round_7 = (_costs[113] + 0.0 * _costs[117]) * load_3 + (_costs[114] + 0.0 * _costs[118]) * t_22
-        scores[7] = -(_costs[12] + _costs[13] * load + rounds * each_round + reading_8) - (0.0 + 0.0 * _costs[17])
-        scores[8] = -(t_11 + rounds_1 * each_round_1 + reading) - (0.0 + 0.0 * _costs[26])
-        scores[9] = -(t_13 + rounds_1 * each_round_2 + reading_1) - (0.0 + 0.0 * _costs[35])
-        scores[10] = -(_costs[39] + _costs[40] * load_1 + rounds * each_round_3 + reading_9) - (0.0 + 0.0 * _costs[44])
-        scores[11] = -(t_16 + rounds * each_round_4 + reading_2) - (0.0 + 0.0 * _costs[53])
-        scores[19] = -(t_19 + rounds_2 * each_round_5 + reading_3) - (0.0 + 0.0 * _costs[98])
-        scores[20] = -(t_21 + rounds_3 * each_round_6 + reading_4) - (0.0 + 0.0 * _costs[107])
-        scores[21] = -(t_23 + rounds_2 * each_round_7 + reading_5) - (0.0 + 0.0 * _costs[116])
-        if t_24:
-            each_round_8 = (_costs[122] + 0.0 * _costs[126]) * load_4 + (_costs[123] + 0.0 * _costs[127]) * t_28
-            scores[25] = -(t_29 + rounds_4 * each_round_8 + reading_6) - (other_steps + 0.0 * _costs[125])
-        if t_30:
-            t_37 = multiprocessors * _costs[129] // tiles_2
-            t_38 = t_31 if t_37 > t_31 else t_37
-            aim_2 = 32 if t_38 > 32 else t_38
+            time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
+            t_28 = -time_1
+            scores[6] = t_28 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[7] = t_28 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+    if t and t_1:
+        reading_9 = _costs[26] * t_9
+        each_round_7 = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
+        each_workgroup_7 = _costs[23] + 0.0 * _costs[30]
+        each_round_8 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_10
+        each_workgroup_8 = _costs[33] + 0.0 * _costs[40]
+        each_round_9 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_11
+        each_workgroup_9 = _costs[43] + 0.0 * _costs[50]
+        reading_10 = _costs[56] * t_9
+        each_round_10 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
+        each_workgroup_10 = _costs[53] + 0.0 * _costs[60]
+        each_round_11 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_13
+        each_workgroup_11 = _costs[63] + 0.0 * _costs[70]
+        each_round_12 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_14
+        each_workgroup_12 = _costs[113] + 0.0 * _costs[120]
+        each_round_13 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_15
+        each_workgroup_13 = _costs[123] + 0.0 * _costs[130]
+        each_round_14 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_16
+        each_workgroup_14 = _costs[133] + 0.0 * _costs[140]
+        scores[8] = -(_costs[22] + each_workgroup_7 * load + rounds * each_round_7 + reading_9) - (0.0 + 0.0 * _costs[27])
+        scores[9] = -(_costs[32] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) - (0.0 + 0.0 * _costs[37])
+        scores[10] = -(_costs[42] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) - (0.0 + 0.0 * _costs[47])
+        scores[11] = -(_costs[52] + each_workgroup_10 * load_1 + rounds * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[57])
+        scores[12] = -(_costs[62] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_2) - (0.0 + 0.0 * _costs[67])
+        scores[20] = -(_costs[112] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_3) - (0.0 + 0.0 * _costs[117])
+        scores[21] = -(_costs[122] + each_workgroup_13 * load_2 + rounds_3 * each_round_13 + reading_4) - (0.0 + 0.0 * _costs[127])
+        scores[22] = -(_costs[132] + each_workgroup_14 * load_3 + rounds_2 * each_round_14 + reading_5) - (0.0 + 0.0 * _costs[137])
+        if t_17:
+            each_round_15 = (_costs[144] + 0.0 * _costs[148]) * load_4 + (_costs[145] + 0.0 * _costs[149]) * t_21
+            each_workgroup_15 = _costs[143] + 0.0 * _costs[151]
+            scores[26] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) - (other_steps + 0.0 * _costs[147])
+        if t_22:
+            t_29 = multiprocessors * _costs[152] // tiles_2
+            t_30 = t_23 if t_29 > t_23 else t_29
+            aim_2 = 256 if t_30 > 256 else t_30
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
-            other_steps_2 = _costs[138] * splits_2
-            reading_10 = _costs[134] * t_9
-            rounds_6 = (chunk_2 + 31) // 32
-            workgroups_2 = tiles_2 * splits_2
-            load_6 = -(-workgroups_2 // multiprocessors)
-            each_round_9 = (_costs[132] + 0.0 * _costs[136]) * load_6 + (_costs[133] + 0.0 * _costs[137]) * -(-load_6 // _costs[129])
-            each_round_10 = (_costs[142] + 0.0 * _costs[146]) * load_5 + (_costs[143] + 0.0 * _costs[147]) * t_34
-            scores[26] = -(_costs[130] + _costs[131] * load_6 + rounds_6 * each_round_9 + reading_10) - (other_steps_2 + 0.0 * _costs[135])
-            scores[27] = -(t_35 + rounds_5 * each_round_10 + reading_7) - (other_steps_1 + 0.0 * _costs[145])
-    if t_17 or t_7:
-        each_round_11 = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * t_10
-        each_round_12 = (_costs[32] + 1.0 * _costs[36]) * load_1 + (_costs[33] + 1.0 * _costs[37]) * t_12
-        each_round_13 = (_costs[50] + 1.0 * _costs[54]) * load_2 + (_costs[51] + 1.0 * _costs[55]) * t_15
-        each_round_14 = (_costs[95] + 1.0 * _costs[99]) * load_2 + (_costs[96] + 1.0 * _costs[100]) * t_18
-        each_round_15 = (_costs[104] + 1.0 * _costs[108]) * load_2 + (_costs[105] + 1.0 * _costs[109]) * t_20
-        each_round_16 = (_costs[113] + 1.0 * _costs[117]) * load_3 + (_costs[114] + 1.0 * _costs[118]) * t_22
-        scores[12] = -(t_11 + rounds_1 * each_round_11 + reading) - (0.0 + 1.0 * _costs[26])
-        scores[13] = -(t_13 + rounds_1 * each_round_12 + reading_1) - (0.0 + 1.0 * _costs[35])
-        scores[14] = -(t_16 + rounds * each_round_13 + reading_2) - (0.0 + 1.0 * _costs[53])
-        scores[22] = -(t_19 + rounds_2 * each_round_14 + reading_3) - (0.0 + 1.0 * _costs[98])
-        scores[23] = -(t_21 + rounds_3 * each_round_15 + reading_4) - (0.0 + 1.0 * _costs[107])
-        scores[24] = -(t_23 + rounds_2 * each_round_16 + reading_5) - (0.0 + 1.0 * _costs[116])
-        if t_24:
-            each_round_17 = (_costs[122] + 1.0 * _costs[126]) * load_4 + (_costs[123] + 1.0 * _costs[127]) * t_28
-            scores[28] = -(t_29 + rounds_4 * each_round_17 + reading_6) - (other_steps + 1.0 * _costs[125])
-        if t_30:
-            each_round_18 = (_costs[142] + 1.0 * _costs[146]) * load_5 + (_costs[143] + 1.0 * _costs[147]) * t_34
-            scores[29] = -(t_35 + rounds_5 * each_round_18 + reading_7) - (other_steps_1 + 1.0 * _costs[145])
-    if t == 1:
+            team_2 = 8 if splits_2 > 12 else 1
+            other_steps_2 = _costs[161] * -(-splits_2 // team_2)
+            reading_11 = _costs[157] * t_9
+            rounds_7 = (chunk_2 + 31) // 32
+            workgroups_3 = tiles_2 * splits_2
+            load_7 = -(-workgroups_3 // multiprocessors)
+            each_round_16 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
+            each_workgroup_16 = _costs[154] + 0.0 * _costs[162]
+            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_26
+            each_workgroup_17 = _costs[165] + 0.0 * _costs[173]
+            scores[27] = -(_costs[153] + each_workgroup_16 * load_7 + rounds_7 * each_round_16 + reading_11) - (other_steps_2 + 0.0 * _costs[158])
+            scores[28] = -(_costs[164] + each_workgroup_17 * load_5 + rounds_5 * each_round_17 + reading_7) - (other_steps_1 + 0.0 * _costs[169])
+    if t_2 == 1:
         if max(e.padding) == 0:
-            if t_6:
-                t_39 = columns % 4 == 0
-                if t_39:
-                    reading_11 = _costs[61] * t_9
-                    each_round_19 = (_costs[59] + 0.0 * _costs[63]) * load + (_costs[60] + 0.0 * _costs[64]) * -(-load // _costs[56])
-                    reading_12 = _costs[70] * t_9
-                    each_round_20 = (_costs[68] + 0.0 * _costs[72]) * load_1 + (_costs[69] + 0.0 * _costs[73]) * -(-load_1 // _costs[65])
-                    reading_13 = _costs[79] * t_9
-                    each_round_21 = (_costs[77] + 0.0 * _costs[81]) * load_1 + (_costs[78] + 0.0 * _costs[82]) * -(-load_1 // _costs[74])
-                    reading_14 = _costs[88] * t_9
-                    each_round_22 = (_costs[86] + 0.0 * _costs[90]) * load_2 + (_costs[87] + 0.0 * _costs[91]) * -(-load_2 // _costs[83])
-                    scores[15] = -(_costs[57] + _costs[58] * load + rounds_1 * each_round_19 + reading_11) - (0.0 + 0.0 * _costs[62])
-                    scores[16] = -(_costs[66] + _costs[67] * load_1 + rounds_1 * each_round_20 + reading_12) - (0.0 + 0.0 * _costs[71])
-                    scores[17] = -(_costs[75] + _costs[76] * load_1 + rounds * each_round_21 + reading_13) - (0.0 + 0.0 * _costs[80])
-                    scores[18] = -(_costs[84] + _costs[85] * load_2 + rounds * each_round_22 + reading_14) - (0.0 + 0.0 * _costs[89])
+            if t:
+                if t_1:
+                    reading_12 = _costs[76] * t_9
+                    each_round_18 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
+                    each_workgroup_18 = _costs[73] + 0.0 * _costs[80]
+                    reading_13 = _costs[86] * t_9
+                    each_round_19 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
+                    each_workgroup_19 = _costs[83] + 0.0 * _costs[90]
+                    reading_14 = _costs[96] * t_9
+                    each_round_20 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
+                    each_workgroup_20 = _costs[93] + 0.0 * _costs[100]
+                    reading_15 = _costs[106] * t_9
+                    each_round_21 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
+                    each_workgroup_21 = _costs[103] + 0.0 * _costs[110]
+                    scores[16] = -(_costs[72] + each_workgroup_18 * load + rounds_1 * each_round_18 + reading_12) - (0.0 + 0.0 * _costs[77])
+                    scores[17] = -(_costs[82] + each_workgroup_19 * load_1 + rounds_1 * each_round_19 + reading_13) - (0.0 + 0.0 * _costs[87])
+                    scores[18] = -(_costs[92] + each_workgroup_20 * load_1 + rounds * each_round_20 + reading_14) - (0.0 + 0.0 * _costs[97])
+                    scores[19] = -(_costs[102] + each_workgroup_21 * load_2 + rounds * each_round_21 + reading_15) - (0.0 + 0.0 * _costs[107])
+    if t_17:
+        each_round_22 = (_costs[144] + 1.0 * _costs[148]) * load_4 + (_costs[145] + 1.0 * _costs[149]) * t_21
+        each_workgroup_22 = _costs[143] + 1.0 * _costs[151]
+        scores[29] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) - (other_steps + 1.0 * _costs[147])
+    if t_22:
+        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_26
+        each_workgroup_23 = _costs[165] + 1.0 * _costs[173]
+        scores[30] = -(_costs[164] + each_workgroup_23 * load_5 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 1.0 * _costs[169])
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t_17:
-                    if r.prod(e.x) > 0:
+                if e.groups == 1:
+                    if elements > 0:
                         slowdown = 2 if e.device.kind != 'discrete' else 1
                         depth_1 = (_I + 7) // 8 * 8
-                        elements_1 = t_8 + depth_1 * _O
-                        reading_15 = _costs[154] * (elements_1 * megabytes)
-                        rounds_7 = (depth_1 + 7) // 8
-                        strips_across = (e.OW + 7) // 8
-                        strips_down = (e.OH + 1) // 2
-                        strips = N * strips_down * strips_across
-                        t_40 = (4 * strips + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_40
-                        load_7 = -(-tiles_5 // multiprocessors)
-                        t_41 = -(-load_7 // _costs[149])
-                        t_42 = _costs[150] + _costs[151] * load_7
+                        elements_2 = t_8 + depth_1 * _O
+                        reading_16 = _costs[179] * (elements_2 * megabytes)
+                        rounds_8 = (depth_1 + 7) // 8
+                        strips_down = (OH + 1) // 2
+                        strips_1 = N * strips_down * strips
+                        t_31 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_31
+                        load_8 = -(-tiles_5 // multiprocessors)
+                        t_32 = -(-load_8 // _costs[174])
                         depth_2 = (_I + 15) // 16 * 16
-                        elements_2 = t_8 + depth_2 * _O
-                        reading_16 = _costs[163] * (elements_2 * megabytes)
-                        rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_40
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_43 = -(-load_8 // _costs[158])
-                        t_44 = _costs[159] + _costs[160] * load_8
-                        each_round_23 = (_costs[152] + 1.0 * _costs[156]) * load_7 + (_costs[153] + 1.0 * _costs[157]) * t_41
-                        each_round_24 = (_costs[161] + 1.0 * _costs[165]) * load_8 + (_costs[162] + 1.0 * _costs[166]) * t_43
-                        scores[32] = -(t_42 + rounds_7 * each_round_23 + reading_15) * slowdown - (0.0 + 1.0 * _costs[155])
-                        scores[33] = -(t_44 + rounds_8 * each_round_24 + reading_16) - (0.0 + 1.0 * _costs[164])
+                        elements_3 = t_8 + depth_2 * _O
+                        reading_17 = _costs[189] * (elements_3 * megabytes)
+                        rounds_9 = (depth_2 + 15) // 16
+                        tiles_6 = (_O + 31) // 32 * t_31
+                        load_9 = -(-tiles_6 // multiprocessors)
+                        t_33 = -(-load_9 // _costs[184])
+                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_32
+                        each_workgroup_24 = _costs[176] + 1.0 * _costs[183]
+                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_33
+                        each_workgroup_25 = _costs[186] + 1.0 * _costs[193]
+                        scores[33] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * slowdown - (0.0 + 1.0 * _costs[180])
+                        scores[34] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) - (0.0 + 1.0 * _costs[190])
                         if _O % 4 == 0:
-                            each_round_25 = (_costs[152] + 0.0 * _costs[156]) * load_7 + (_costs[153] + 0.0 * _costs[157]) * t_41
-                            each_round_26 = (_costs[161] + 0.0 * _costs[165]) * load_8 + (_costs[162] + 0.0 * _costs[166]) * t_43
-                            scores[30] = -(t_42 + rounds_7 * each_round_25 + reading_15) * slowdown - (0.0 + 0.0 * _costs[155])
-                            scores[31] = -(t_44 + rounds_8 * each_round_26 + reading_16) - (0.0 + 0.0 * _costs[164])
+                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_32
+                            each_workgroup_26 = _costs[176] + 0.0 * _costs[183]
+                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_33
+                            each_workgroup_27 = _costs[186] + 0.0 * _costs[193]
+                            scores[31] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * slowdown - (0.0 + 0.0 * _costs[180])
+                            scores[32] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) - (0.0 + 0.0 * _costs[190])
     return scores
 
 
@@ -248,370 +279,500 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
         if _O == C:
             scores[1] = 1.0
     if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
-        reading = _costs[34] * t_1
-        each_round = (_costs[32] + 1.0 * _costs[36]) * load + (_costs[33] + 1.0 * _costs[37]) * -(-load // _costs[29])
-        reading_1 = _costs[52] * t_1
-        each_round_1 = (_costs[50] + 1.0 * _costs[54]) * load_1 + (_costs[51] + 1.0 * _costs[55]) * -(-load_1 // _costs[47])
-        scores[2] = -(_costs[30] + _costs[31] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[35])
-        scores[3] = -(_costs[48] + _costs[49] * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[53])
+        reading = _costs[46] * t_1
+        each_round = (_costs[44] + 1.0 * _costs[48]) * load + (_costs[45] + 1.0 * _costs[49]) * -(-load // _costs[41])
+        each_workgroup = _costs[43] + 1.0 * _costs[50]
+        reading_1 = _costs[66] * t_1
+        each_round_1 = (_costs[64] + 1.0 * _costs[68]) * load_1 + (_costs[65] + 1.0 * _costs[69]) * -(-load_1 // _costs[61])
+        each_workgroup_1 = _costs[63] + 1.0 * _costs[70]
+        scores[2] = -(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47])
+        scores[3] = -(_costs[62] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[67])
     if t == 1:
         if max(e.padding) == 0:
             t_2 = _I % 4 == 0
             if t_2:
                 t_3 = columns % 4 == 0
                 if t_3:
-                    reading_2 = _costs[70] * t_1
-                    each_round_2 = (_costs[68] + 1.0 * _costs[72]) * load + (_costs[69] + 1.0 * _costs[73]) * -(-load // _costs[65])
-                    reading_3 = _costs[88] * t_1
-                    each_round_3 = (_costs[86] + 1.0 * _costs[90]) * load_1 + (_costs[87] + 1.0 * _costs[91]) * -(-load_1 // _costs[83])
-                    scores[4] = -(_costs[66] + _costs[67] * load + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[71])
-                    scores[5] = -(_costs[84] + _costs[85] * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[89])
+                    reading_2 = _costs[86] * t_1
+                    each_round_2 = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
+                    each_workgroup_2 = _costs[83] + 1.0 * _costs[90]
+                    reading_3 = _costs[106] * t_1
+                    each_round_3 = (_costs[104] + 1.0 * _costs[108]) * load_1 + (_costs[105] + 1.0 * _costs[109]) * -(-load_1 // _costs[101])
+                    each_workgroup_3 = _costs[103] + 1.0 * _costs[110]
+                    scores[4] = -(_costs[82] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[87])
+                    scores[5] = -(_costs[102] + each_workgroup_3 * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[107])
     return scores
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 48
+    scores = [-r.inf] * 54
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    channels = (_I + 3) // 4 * 4
-    t = KH * KW
-    depth = t * channels
+    t = _I % 4 == 0
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    rows = e.rows
-    t_2 = (rows + 31) // 32
-    batches = e.batches
-    tiles = t_1 * t_2 * batches
-    t_3 = depth + 8
-    time = t_3 * (_costs[4] + tiles * _costs[5] / multiprocessors)
-    t_4 = 32 if tiles >= 128 else 16
-    suits = 32 == t_4
-    t_5 = -time
-    suits_1 = 16 == t_4
-    features = e.device.features
-    t_6 = 'subgroups' in features
-    min_subgroup_size = e.device.min_subgroup_size
-    t_7 = _I % 4 == 0
-    t_8 = t_7 and columns % 4 == 0
-    N = e.N
-    t_9 = N * e.H * e.W * C
-    elements = t_9 + depth * _O
+    t_1 = columns % 4 == 0
+    elements = r.prod(e.x)
     megabytes = 2e-06 / multiprocessors
-    t_10 = elements * megabytes
-    reading = _costs[25] * t_10
+    t_2 = KH * KW
+    strips = (e.OW + 7) // 8
+    N = e.N
+    OH = e.OH
+    channels = (_I + 3) // 4 * 4
+    depth = t_2 * channels
+    t_3 = (columns + 63) // 64
+    rows = e.rows
+    t_4 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t_3 * t_4 * batches
+    t_5 = depth + 8
+    time = t_5 * (_costs[14] + tiles * _costs[15] / multiprocessors)
+    t_6 = 32 if tiles >= 128 else 16
+    suits = 32 == t_6
+    t_7 = -time
+    suits_1 = 16 == t_6
+    features = e.device.features
+    t_8 = 'subgroups' in features
+    min_subgroup_size = e.device.min_subgroup_size
+    t_9 = N * e.H * e.W * C
+    elements_1 = t_9 + depth * _O
+    t_10 = elements_1 * megabytes
+    reading = _costs[36] * t_10
     rounds = (depth + 15) // 16
     t_11 = (rows + 127) // 128
     tiles_1 = (columns + 127) // 128 * t_11 * batches
     load = -(-tiles_1 // multiprocessors)
-    t_12 = -(-load // _costs[20])
-    t_13 = _costs[21] + _costs[22] * load
-    reading_1 = _costs[34] * t_10
-    tiles_2 = t_1 * ((rows + 63) // 64) * batches
+    t_12 = -(-load // _costs[31])
+    reading_1 = _costs[46] * t_10
+    tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_14 = -(-load_1 // _costs[29])
-    t_15 = _costs[30] + _costs[31] * load_1
+    t_13 = -(-load_1 // _costs[41])
     rounds_1 = (depth + 31) // 32
-    reading_2 = _costs[52] * t_10
-    t_16 = (columns + 31) // 32
-    tiles_3 = t_16 * t_2 * batches
+    reading_2 = _costs[66] * t_10
+    t_14 = (columns + 31) // 32
+    tiles_3 = t_14 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_17 = -(-load_2 // _costs[47])
-    t_18 = _costs[48] + _costs[49] * load_2
-    t_19 = e.groups == 1
-    t_20 = depth > 16
-    t_21 = multiprocessors * _costs[119] // tiles_2
-    t_22 = depth // 32
-    t_23 = t_22 if t_21 > t_22 else t_21
-    aim = 32 if t_23 > 32 else t_23
+    t_15 = -(-load_2 // _costs[61])
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_12
+    each_workgroup = _costs[33] + 1.0 * _costs[40]
+    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_13
+    each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
+    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_15
+    each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
+    t_16 = depth > 16
+    t_17 = multiprocessors * _costs[141] // tiles_2
+    t_18 = depth // 32
+    t_19 = t_18 if t_17 > t_18 else t_17
+    aim = 256 if t_19 > 256 else t_19
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[128] * splits
-    reading_3 = _costs[124] * t_10
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[150] * -(-splits // team)
+    reading_3 = _costs[146] * t_10
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_24 = -(-load_3 // _costs[119])
-    t_25 = _costs[120] + _costs[121] * load_3
-    t_26 = depth > 32
-    t_27 = depth // 64
-    t_28 = multiprocessors * _costs[139] // tiles_3
-    t_29 = t_27 if t_28 > t_27 else t_28
-    aim_1 = 32 if t_29 > 32 else t_29
+    t_20 = -(-load_3 // _costs[141])
+    t_21 = depth > 32
+    t_22 = depth // 64
+    t_23 = multiprocessors * _costs[163] // tiles_3
+    t_24 = t_22 if t_23 > t_22 else t_23
+    aim_1 = 256 if t_24 > 256 else t_24
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = _costs[148] * splits_1
-    reading_4 = _costs[144] * t_10
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = _costs[172] * -(-splits_1 // team_1)
+    reading_4 = _costs[168] * t_10
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_30 = -(-load_4 // _costs[139])
-    t_31 = _costs[140] + _costs[141] * load_4
-    t_32 = _O % 4 == 0
+    t_25 = -(-load_4 // _costs[163])
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
-    scores[3] = t_5 - (_costs[3] if suits else _costs[3] + _costs[6])
-    scores[4] = t_5 - (_costs[3] if suits_1 else _costs[3] + _costs[6])
-    scores[47] = -1e+30
+    scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
+    scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
+    scores[12] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[37])
+    scores[13] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[47])
+    scores[14] = -(_costs[62] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
+    scores[53] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
-    if t_6:
-        if min_subgroup_size >= 4:
-            time_1 = t_3 * (_costs[8] + tiles * _costs[9] / multiprocessors)
-            t_33 = -time_1
-            scores[5] = t_33 - (_costs[7] if suits else _costs[7] + _costs[10])
-            scores[6] = t_33 - (_costs[7] if suits_1 else _costs[7] + _costs[10])
+    if t:
+        if t_1:
+            if columns <= 32:
+                narrow = _O < 32
+                reading_5 = _costs[7] * (elements * megabytes)
+                rounds_4 = t_2 * _I // 4
+                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                load_5 = -(-workgroups_2 // multiprocessors)
+                t_26 = int(narrow)
+                each_round_3 = (_costs[5] + t_26 * _costs[10]) * load_5 + (_costs[6] + t_26 * _costs[11]) * -(-load_5 // _costs[12])
+                each_workgroup_3 = _costs[4] + t_26 * _costs[9]
+                scores[3] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_26 * _costs[8])
     if t_8:
-        each_round = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * t_12
-        each_round_1 = (_costs[32] + 0.0 * _costs[36]) * load_1 + (_costs[33] + 0.0 * _costs[37]) * t_14
-        reading_5 = _costs[43] * t_10
-        each_round_2 = (_costs[41] + 0.0 * _costs[45]) * load_1 + (_costs[42] + 0.0 * _costs[46]) * -(-load_1 // _costs[38])
-        each_round_3 = (_costs[50] + 0.0 * _costs[54]) * load_2 + (_costs[51] + 0.0 * _costs[55]) * t_17
-        reading_6 = _costs[97] * t_10
-        rounds_4 = (depth + 127) // 128
-        each_round_4 = (_costs[95] + 0.0 * _costs[99]) * load_2 + (_costs[96] + 0.0 * _costs[100]) * -(-load_2 // _costs[92])
-        reading_7 = _costs[106] * t_10
-        rounds_5 = (depth + 63) // 64
-        each_round_5 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
-        reading_8 = _costs[115] * t_10
-        tiles_4 = t_16 * ((rows + 15) // 16) * batches
-        load_5 = -(-tiles_4 // multiprocessors)
-        each_round_6 = (_costs[113] + 0.0 * _costs[117]) * load_5 + (_costs[114] + 0.0 * _costs[118]) * -(-load_5 // _costs[110])
-        scores[7] = -(t_13 + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26])
-        scores[8] = -(t_15 + rounds * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[35])
-        scores[9] = -(_costs[39] + _costs[40] * load_1 + rounds_1 * each_round_2 + reading_5) - (0.0 + 0.0 * _costs[44])
-        scores[10] = -(t_18 + rounds_1 * each_round_3 + reading_2) - (0.0 + 0.0 * _costs[53])
-        scores[18] = -(_costs[93] + _costs[94] * load_2 + rounds_4 * each_round_4 + reading_6) - (0.0 + 0.0 * _costs[98])
-        scores[19] = -(_costs[102] + _costs[103] * load_2 + rounds_5 * each_round_5 + reading_7) - (0.0 + 0.0 * _costs[107])
-        scores[20] = -(_costs[111] + _costs[112] * load_5 + rounds_4 * each_round_6 + reading_8) - (0.0 + 0.0 * _costs[116])
-        if t_20:
-            each_round_7 = (_costs[122] + 0.0 * _costs[126]) * load_3 + (_costs[123] + 0.0 * _costs[127]) * t_24
-            scores[21] = -(t_25 + rounds_2 * each_round_7 + reading_3) - (other_steps + 0.0 * _costs[125])
-        if t_26:
-            t_34 = multiprocessors * _costs[129] // tiles_2
-            t_35 = t_27 if t_34 > t_27 else t_34
-            aim_2 = 32 if t_35 > 32 else t_35
+        if min_subgroup_size >= 4:
+            time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
+            t_27 = -time_1
+            scores[6] = t_27 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[7] = t_27 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+    if t and t_1:
+        each_round_4 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_12
+        each_workgroup_4 = _costs[33] + 0.0 * _costs[40]
+        each_round_5 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_13
+        each_workgroup_5 = _costs[43] + 0.0 * _costs[50]
+        reading_6 = _costs[56] * t_10
+        each_round_6 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
+        each_workgroup_6 = _costs[53] + 0.0 * _costs[60]
+        each_round_7 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_15
+        each_workgroup_7 = _costs[63] + 0.0 * _costs[70]
+        reading_7 = _costs[116] * t_10
+        rounds_5 = (depth + 127) // 128
+        each_round_8 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * -(-load_2 // _costs[111])
+        each_workgroup_8 = _costs[113] + 0.0 * _costs[120]
+        reading_8 = _costs[126] * t_10
+        rounds_6 = (depth + 63) // 64
+        each_round_9 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * -(-load_2 // _costs[121])
+        each_workgroup_9 = _costs[123] + 0.0 * _costs[130]
+        reading_9 = _costs[136] * t_10
+        tiles_4 = t_14 * ((rows + 15) // 16) * batches
+        load_6 = -(-tiles_4 // multiprocessors)
+        each_round_10 = (_costs[134] + 0.0 * _costs[138]) * load_6 + (_costs[135] + 0.0 * _costs[139]) * -(-load_6 // _costs[131])
+        each_workgroup_10 = _costs[133] + 0.0 * _costs[140]
+        scores[8] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) - (0.0 + 0.0 * _costs[37])
+        scores[9] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) - (0.0 + 0.0 * _costs[47])
+        scores[10] = -(_costs[52] + each_workgroup_6 * load_1 + rounds_1 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[57])
+        scores[11] = -(_costs[62] + each_workgroup_7 * load_2 + rounds_1 * each_round_7 + reading_2) - (0.0 + 0.0 * _costs[67])
+        scores[19] = -(_costs[112] + each_workgroup_8 * load_2 + rounds_5 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[117])
+        scores[20] = -(_costs[122] + each_workgroup_9 * load_2 + rounds_6 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[127])
+        scores[21] = -(_costs[132] + each_workgroup_10 * load_6 + rounds_5 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[137])
+        if t_16:
+            each_round_11 = (_costs[144] + 0.0 * _costs[148]) * load_3 + (_costs[145] + 0.0 * _costs[149]) * t_20
+            each_workgroup_11 = _costs[143] + 0.0 * _costs[151]
+            scores[22] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) - (other_steps + 0.0 * _costs[147])
+        if t_21:
+            t_28 = multiprocessors * _costs[152] // tiles_2
+            t_29 = t_22 if t_28 > t_22 else t_28
+            aim_2 = 256 if t_29 > 256 else t_29
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
-            other_steps_2 = _costs[138] * splits_2
-            reading_9 = _costs[134] * t_10
-            rounds_6 = (chunk_2 + 31) // 32
-            workgroups_2 = tiles_2 * splits_2
-            load_6 = -(-workgroups_2 // multiprocessors)
-            each_round_8 = (_costs[132] + 0.0 * _costs[136]) * load_6 + (_costs[133] + 0.0 * _costs[137]) * -(-load_6 // _costs[129])
-            each_round_9 = (_costs[142] + 0.0 * _costs[146]) * load_4 + (_costs[143] + 0.0 * _costs[147]) * t_30
-            scores[22] = -(_costs[130] + _costs[131] * load_6 + rounds_6 * each_round_8 + reading_9) - (other_steps_2 + 0.0 * _costs[135])
-            scores[23] = -(t_31 + rounds_3 * each_round_9 + reading_4) - (other_steps_1 + 0.0 * _costs[145])
-    if t_19 or t_8:
-        each_round_10 = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * t_12
-        each_round_11 = (_costs[32] + 1.0 * _costs[36]) * load_1 + (_costs[33] + 1.0 * _costs[37]) * t_14
-        each_round_12 = (_costs[50] + 1.0 * _costs[54]) * load_2 + (_costs[51] + 1.0 * _costs[55]) * t_17
-        scores[11] = -(t_13 + rounds * each_round_10 + reading) - (0.0 + 1.0 * _costs[26])
-        scores[12] = -(t_15 + rounds * each_round_11 + reading_1) - (0.0 + 1.0 * _costs[35])
-        scores[13] = -(t_18 + rounds_1 * each_round_12 + reading_2) - (0.0 + 1.0 * _costs[53])
-        if t_20:
-            each_round_13 = (_costs[122] + 1.0 * _costs[126]) * load_3 + (_costs[123] + 1.0 * _costs[127]) * t_24
-            scores[24] = -(t_25 + rounds_2 * each_round_13 + reading_3) - (other_steps + 1.0 * _costs[125])
-        if t_26:
-            each_round_14 = (_costs[142] + 1.0 * _costs[146]) * load_4 + (_costs[143] + 1.0 * _costs[147]) * t_30
-            scores[25] = -(t_31 + rounds_3 * each_round_14 + reading_4) - (other_steps_1 + 1.0 * _costs[145])
-    if t == 1:
+            team_2 = 8 if splits_2 > 12 else 1
+            other_steps_2 = _costs[161] * -(-splits_2 // team_2)
+            reading_10 = _costs[157] * t_10
+            rounds_7 = (chunk_2 + 31) // 32
+            workgroups_3 = tiles_2 * splits_2
+            load_7 = -(-workgroups_3 // multiprocessors)
+            each_round_12 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
+            each_workgroup_12 = _costs[154] + 0.0 * _costs[162]
+            each_round_13 = (_costs[166] + 0.0 * _costs[170]) * load_4 + (_costs[167] + 0.0 * _costs[171]) * t_25
+            each_workgroup_13 = _costs[165] + 0.0 * _costs[173]
+            scores[23] = -(_costs[153] + each_workgroup_12 * load_7 + rounds_7 * each_round_12 + reading_10) - (other_steps_2 + 0.0 * _costs[158])
+            scores[24] = -(_costs[164] + each_workgroup_13 * load_4 + rounds_3 * each_round_13 + reading_4) - (other_steps_1 + 0.0 * _costs[169])
+    if t_2 == 1:
         if max(e.padding) == 0:
-            if t_7:
-                t_36 = columns % 4 == 0
-                if t_36:
-                    reading_10 = _costs[61] * t_10
-                    each_round_15 = (_costs[59] + 0.0 * _costs[63]) * load + (_costs[60] + 0.0 * _costs[64]) * -(-load // _costs[56])
-                    reading_11 = _costs[70] * t_10
-                    each_round_16 = (_costs[68] + 0.0 * _costs[72]) * load_1 + (_costs[69] + 0.0 * _costs[73]) * -(-load_1 // _costs[65])
-                    reading_12 = _costs[79] * t_10
-                    each_round_17 = (_costs[77] + 0.0 * _costs[81]) * load_1 + (_costs[78] + 0.0 * _costs[82]) * -(-load_1 // _costs[74])
-                    reading_13 = _costs[88] * t_10
-                    each_round_18 = (_costs[86] + 0.0 * _costs[90]) * load_2 + (_costs[87] + 0.0 * _costs[91]) * -(-load_2 // _costs[83])
-                    scores[14] = -(_costs[57] + _costs[58] * load + rounds * each_round_15 + reading_10) - (0.0 + 0.0 * _costs[62])
-                    scores[15] = -(_costs[66] + _costs[67] * load_1 + rounds * each_round_16 + reading_11) - (0.0 + 0.0 * _costs[71])
-                    scores[16] = -(_costs[75] + _costs[76] * load_1 + rounds_1 * each_round_17 + reading_12) - (0.0 + 0.0 * _costs[80])
-                    scores[17] = -(_costs[84] + _costs[85] * load_2 + rounds_1 * each_round_18 + reading_13) - (0.0 + 0.0 * _costs[89])
+            if t:
+                if t_1:
+                    reading_11 = _costs[76] * t_10
+                    each_round_14 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
+                    each_workgroup_14 = _costs[73] + 0.0 * _costs[80]
+                    reading_12 = _costs[86] * t_10
+                    each_round_15 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
+                    each_workgroup_15 = _costs[83] + 0.0 * _costs[90]
+                    reading_13 = _costs[96] * t_10
+                    each_round_16 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
+                    each_workgroup_16 = _costs[93] + 0.0 * _costs[100]
+                    reading_14 = _costs[106] * t_10
+                    each_round_17 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
+                    each_workgroup_17 = _costs[103] + 0.0 * _costs[110]
+                    scores[15] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) - (0.0 + 0.0 * _costs[77])
+                    scores[16] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) - (0.0 + 0.0 * _costs[87])
+                    scores[17] = -(_costs[92] + each_workgroup_16 * load_1 + rounds_1 * each_round_16 + reading_13) - (0.0 + 0.0 * _costs[97])
+                    scores[18] = -(_costs[102] + each_workgroup_17 * load_2 + rounds_1 * each_round_17 + reading_14) - (0.0 + 0.0 * _costs[107])
+    if t_16:
+        each_round_18 = (_costs[144] + 1.0 * _costs[148]) * load_3 + (_costs[145] + 1.0 * _costs[149]) * t_20
+        each_workgroup_18 = _costs[143] + 1.0 * _costs[151]
+        scores[25] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) - (other_steps + 1.0 * _costs[147])
+    if t_21:
+        each_round_19 = (_costs[166] + 1.0 * _costs[170]) * load_4 + (_costs[167] + 1.0 * _costs[171]) * t_25
+        each_workgroup_19 = _costs[165] + 1.0 * _costs[173]
+        scores[26] = -(_costs[164] + each_workgroup_19 * load_4 + rounds_3 * each_round_19 + reading_4) - (other_steps_1 + 1.0 * _costs[169])
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t_19:
-                    if r.prod(e.x) > 0:
+                if e.groups == 1:
+                    if elements > 0:
                         slowdown = 2 if e.device.kind != 'discrete' else 1
-                        t_37 = depth_1 * _O
-                        other_steps_3 = _costs[176] + t_37 * _costs[177] / multiprocessors
-                        elements_1 = t_9 + t_37
-                        reading_14 = _costs[172] * (elements_1 * megabytes)
-                        rounds_7 = (depth_1 + 7) // 8
-                        strips_across = (e.OW + 7) // 8
-                        strips_down = (e.OH + 1) // 2
-                        strips = N * strips_down * strips_across
-                        t_38 = (4 * strips + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_38
-                        load_7 = -(-tiles_5 // multiprocessors)
-                        t_39 = -(-load_7 // _costs[167])
-                        t_40 = _costs[168] + _costs[169] * load_7
+                        t_30 = depth_1 * _O
+                        other_steps_3 = _costs[203] + t_30 * _costs[204] / multiprocessors
+                        elements_2 = t_9 + t_30
+                        reading_15 = _costs[199] * (elements_2 * megabytes)
+                        rounds_8 = (depth_1 + 7) // 8
+                        strips_down = (OH + 1) // 2
+                        strips_1 = N * strips_down * strips
+                        t_31 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_31
+                        load_8 = -(-tiles_5 // multiprocessors)
+                        t_32 = -(-load_8 // _costs[194])
                         depth_2 = (_I + 15) // 16 * 16
-                        t_41 = depth_2 * _O
-                        other_steps_4 = _costs[187] + t_41 * _costs[188] / multiprocessors
-                        elements_2 = t_9 + t_41
-                        reading_15 = _costs[183] * (elements_2 * megabytes)
-                        rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_38
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_42 = -(-load_8 // _costs[178])
-                        t_43 = _costs[179] + _costs[180] * load_8
-                        each_round_19 = (_costs[170] + 1.0 * _costs[174]) * load_7 + (_costs[171] + 1.0 * _costs[175]) * t_39
-                        each_round_20 = (_costs[181] + 1.0 * _costs[185]) * load_8 + (_costs[182] + 1.0 * _costs[186]) * t_42
-                        scores[28] = -(t_40 + rounds_7 * each_round_19 + reading_14) * slowdown - (other_steps_3 + 1.0 * _costs[173])
-                        scores[29] = -(t_43 + rounds_8 * each_round_20 + reading_15) - (other_steps_4 + 1.0 * _costs[184])
-                        if t_32:
-                            each_round_21 = (_costs[170] + 0.0 * _costs[174]) * load_7 + (_costs[171] + 0.0 * _costs[175]) * t_39
-                            each_round_22 = (_costs[181] + 0.0 * _costs[185]) * load_8 + (_costs[182] + 0.0 * _costs[186]) * t_42
-                            scores[26] = -(t_40 + rounds_7 * each_round_21 + reading_14) * slowdown - (other_steps_3 + 0.0 * _costs[173])
-                            scores[27] = -(t_43 + rounds_8 * each_round_22 + reading_15) - (other_steps_4 + 0.0 * _costs[184])
+                        t_33 = depth_2 * _O
+                        other_steps_4 = _costs[215] + t_33 * _costs[216] / multiprocessors
+                        elements_3 = t_9 + t_33
+                        reading_16 = _costs[211] * (elements_3 * megabytes)
+                        rounds_9 = (depth_2 + 15) // 16
+                        tiles_6 = (_O + 31) // 32 * t_31
+                        load_9 = -(-tiles_6 // multiprocessors)
+                        t_34 = -(-load_9 // _costs[206])
+                        each_round_20 = (_costs[197] + 1.0 * _costs[201]) * load_8 + (_costs[198] + 1.0 * _costs[202]) * t_32
+                        each_workgroup_20 = _costs[196] + 1.0 * _costs[205]
+                        each_round_21 = (_costs[209] + 1.0 * _costs[213]) * load_9 + (_costs[210] + 1.0 * _costs[214]) * t_34
+                        each_workgroup_21 = _costs[208] + 1.0 * _costs[217]
+                        scores[29] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * slowdown - (other_steps_3 + 1.0 * _costs[200])
+                        scores[30] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) - (other_steps_4 + 1.0 * _costs[212])
+                        if _O % 4 == 0:
+                            each_round_22 = (_costs[197] + 0.0 * _costs[201]) * load_8 + (_costs[198] + 0.0 * _costs[202]) * t_32
+                            each_workgroup_22 = _costs[196] + 0.0 * _costs[205]
+                            each_round_23 = (_costs[209] + 0.0 * _costs[213]) * load_9 + (_costs[210] + 0.0 * _costs[214]) * t_34
+                            each_workgroup_23 = _costs[208] + 0.0 * _costs[217]
+                            scores[27] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * slowdown - (other_steps_3 + 0.0 * _costs[200])
+                            scores[28] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) - (other_steps_4 + 0.0 * _costs[212])
     if 'cooperative_matrix' in features:
-        if t_6:
+        if t_8:
+            t_35 = _I % 8
+            t_36 = t_35 == 0
+            subgroup_size = e.device.subgroup_size
+            t_37 = min_subgroup_size == subgroup_size
+            matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
-            fragment = 16 if 16 in matrix_sizes else 8
-            t_44 = fragment in matrix_sizes
-            t_45 = fragment == 16
-            t_46 = min_subgroup_size == e.device.subgroup_size
-            t_47 = _I % 8 == 0 and columns % 4 == 0
+            square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+            t_38 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_38 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+            fragment_m = fragment[0]
+            t_39 = fragment_m > 0
+            t_40 = fragment_m >= 16
             slowdown_1 = 1000 if e.on_cpu else 1
-            depth_3 = t * depth_1
-            elements_3 = t_9 + depth_3 * _O
-            t_48 = elements_3 * megabytes
-            t_49 = t_19 or t_47
-            if t_44:
-                if t_45:
-                    if t_46:
-                        rounds_9 = (depth_3 + 31) // 32
-                        rounds_10 = (depth_3 + 63) // 64
-                        reading_16 = _costs[221] * t_48
-                        t_50 = -(-load_1 // _costs[216])
-                        t_51 = _costs[217] + _costs[218] * load_1
-                        if t_47:
-                            reading_17 = _costs[194] * t_48
-                            each_round_23 = (_costs[192] + 0.0 * _costs[196]) * load + (_costs[193] + 0.0 * _costs[197]) * -(-load // _costs[189])
-                            reading_18 = _costs[203] * t_48
-                            each_round_24 = (_costs[201] + 0.0 * _costs[205]) * load + (_costs[202] + 0.0 * _costs[206]) * -(-load // _costs[198])
-                            reading_19 = _costs[212] * t_48
-                            tiles_7 = t_1 * t_11 * batches
-                            load_9 = -(-tiles_7 // multiprocessors)
-                            each_round_25 = (_costs[210] + 0.0 * _costs[214]) * load_9 + (_costs[211] + 0.0 * _costs[215]) * -(-load_9 // _costs[207])
-                            each_round_26 = (_costs[219] + 0.0 * _costs[223]) * load_1 + (_costs[220] + 0.0 * _costs[224]) * t_50
-                            scores[30] = -(_costs[190] + _costs[191] * load + rounds_9 * each_round_23 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[195])
-                            scores[31] = -(_costs[199] + _costs[200] * load + rounds_10 * each_round_24 + reading_18) * slowdown_1 - (0.0 + 0.0 * _costs[204])
-                            scores[32] = -(_costs[208] + _costs[209] * load_9 + rounds_9 * each_round_25 + reading_19) * slowdown_1 - (0.0 + 0.0 * _costs[213])
-                            scores[33] = -(t_51 + rounds_10 * each_round_26 + reading_16) * slowdown_1 - (0.0 + 0.0 * _costs[222])
-                        if t_49:
-                            each_round_27 = (_costs[219] + 1.0 * _costs[223]) * load_1 + (_costs[220] + 1.0 * _costs[224]) * t_50
-                            scores[35] = -(t_51 + rounds_10 * each_round_27 + reading_16) * slowdown_1 - (0.0 + 1.0 * _costs[222])
-                        if t_19:
-                            reading_20 = _costs[259] * t_48
-                            t_52 = -(-load // _costs[254])
-                            t_53 = _costs[255] + _costs[256] * load
-                            reading_21 = _costs[268] * t_48
-                            t_54 = -(-load_1 // _costs[263])
-                            t_55 = _costs[264] + _costs[265] * load_1
-                            each_round_28 = (_costs[257] + 1.0 * _costs[261]) * load + (_costs[258] + 1.0 * _costs[262]) * t_52
-                            each_round_29 = (_costs[266] + 1.0 * _costs[270]) * load_1 + (_costs[267] + 1.0 * _costs[271]) * t_54
-                            scores[42] = -(t_53 + rounds_9 * each_round_28 + reading_20) * slowdown_1 - (0.0 + 1.0 * _costs[260])
-                            scores[43] = -(t_55 + rounds_10 * each_round_29 + reading_21) * slowdown_1 - (0.0 + 1.0 * _costs[269])
-                            if t_32:
-                                each_round_30 = (_costs[257] + 0.0 * _costs[261]) * load + (_costs[258] + 0.0 * _costs[262]) * t_52
-                                each_round_31 = (_costs[266] + 0.0 * _costs[270]) * load_1 + (_costs[267] + 0.0 * _costs[271]) * t_54
-                                scores[39] = -(t_53 + rounds_9 * each_round_30 + reading_20) * slowdown_1 - (0.0 + 0.0 * _costs[260])
-                                scores[40] = -(t_55 + rounds_10 * each_round_31 + reading_21) * slowdown_1 - (0.0 + 0.0 * _costs[269])
-                if t_46:
-                    rounds_11 = (depth_3 + 127) // 128
-                    if t_47:
-                        reading_22 = _costs[230] * t_48
-                        each_round_32 = (_costs[228] + 0.0 * _costs[232]) * load_2 + (_costs[229] + 0.0 * _costs[233]) * -(-load_2 // _costs[225])
-                        scores[34] = -(_costs[226] + _costs[227] * load_2 + rounds_11 * each_round_32 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[231])
-                    if t_19:
-                        reading_23 = _costs[277] * t_48
-                        t_56 = -(-load_2 // _costs[272])
-                        t_57 = _costs[273] + _costs[274] * load_2
-                        each_round_33 = (_costs[275] + 1.0 * _costs[279]) * load_2 + (_costs[276] + 1.0 * _costs[280]) * t_56
-                        scores[44] = -(t_57 + rounds_11 * each_round_33 + reading_23) * slowdown_1 - (0.0 + 1.0 * _costs[278])
-                        if t_32:
-                            each_round_34 = (_costs[275] + 0.0 * _costs[279]) * load_2 + (_costs[276] + 0.0 * _costs[280]) * t_56
-                            scores[41] = -(t_57 + rounds_11 * each_round_34 + reading_23) * slowdown_1 - (0.0 + 0.0 * _costs[278])
-            if depth_3 > 32:
-                if t_44:
+            depth_3 = t_2 * depth_1
+            elements_4 = t_9 + depth_3 * _O
+            t_41 = elements_4 * megabytes
+            rounds_10 = (depth_3 + 31) // 32
+            suitable_1 = tuple([3 * i_ for i_ in t_38 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
+            fragment_m_1 = fragment_1[0]
+            t_42 = fragment_m_1 > 0
+            t_43 = fragment_m_1 >= 16
+            reading_17 = _costs[243] * t_41
+            rounds_11 = (depth_3 + 63) // 64
+            t_44 = -(-load_1 // _costs[238])
+            suitable_2 = tuple([3 * i_ for i_ in t_38 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
+            fragment_m_2 = fragment_2[0]
+            t_45 = fragment_m_2 > 0
+            reading_18 = _costs[253] * t_41
+            t_46 = -(-load_1 // _costs[257])
+            suitable_3 = tuple([3 * i_ for i_ in t_38 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
+            fragment_m_3 = fragment_3[0]
+            t_47 = fragment_m_3 > 0
+            rounds_12 = (depth_3 + 127) // 128
+            t_48 = depth_3 > 32
+            t_49 = depth_3 // 64
+            t_50 = depth_3 > 64
+            t_51 = multiprocessors * _costs[279] // tiles_2
+            t_52 = depth_3 // 128
+            t_53 = t_52 if t_51 > t_52 else t_51
+            aim_3 = 256 if t_53 > 256 else t_53
+            chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 63) // 64 * 64
+            splits_3 = -(-depth_3 // chunk_3)
+            team_3 = 8 if splits_3 > 12 else 1
+            other_steps_5 = _costs[288] * -(-splits_3 // team_3)
+            reading_19 = _costs[284] * t_41
+            rounds_13 = (chunk_3 + 63) // 64
+            workgroups_4 = tiles_2 * splits_3
+            load_10 = -(-workgroups_4 // multiprocessors)
+            t_54 = -(-load_10 // _costs[279])
+            if t_36 and t_1:
+                if t_37:
+                    suitable_4 = tuple([3 * i_ for i_ in t_38 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
+                    fragment_m_4 = fragment_4[0]
+                    if t_39:
+                        if t_40:
+                            reading_20 = _costs[223] * t_41
+                            each_round_24 = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
+                            each_workgroup_24 = _costs[220] + 0.0 * _costs[227]
+                            scores[31] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown_1 - (0.0 + 0.0 * _costs[224])
+                    if fragment_m_4 > 0:
+                        if fragment_m_4 >= 16:
+                            reading_21 = _costs[233] * t_41
+                            tiles_7 = t_3 * t_11 * batches
+                            load_11 = -(-tiles_7 // multiprocessors)
+                            each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_11 + (_costs[232] + 0.0 * _costs[236]) * -(-load_11 // _costs[228])
+                            each_workgroup_25 = _costs[230] + 0.0 * _costs[237]
+                            scores[32] = -(_costs[229] + each_workgroup_25 * load_11 + rounds_10 * each_round_25 + reading_21) * slowdown_1 - (0.0 + 0.0 * _costs[234])
+                    if t_42:
+                        if t_43:
+                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_44
+                            each_workgroup_26 = _costs[240] + 0.0 * _costs[247]
+                            scores[33] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[244])
                     if t_45:
-                        if t_46:
-                            t_58 = depth_3 // 64
-                            if t_47:
-                                t_59 = multiprocessors * _costs[234] // tiles_1
-                                t_60 = t_58 if t_59 > t_58 else t_59
-                                aim_3 = 32 if t_60 > 32 else t_60
-                                chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
-                                splits_3 = -(-depth_3 // chunk_3)
-                                other_steps_5 = _costs[243] * splits_3
-                                reading_24 = _costs[239] * t_48
-                                rounds_12 = (chunk_3 + 31) // 32
-                                workgroups_3 = tiles_1 * splits_3
-                                load_10 = -(-workgroups_3 // multiprocessors)
-                                each_round_35 = (_costs[237] + 0.0 * _costs[241]) * load_10 + (_costs[238] + 0.0 * _costs[242]) * -(-load_10 // _costs[234])
-                                scores[36] = -(_costs[235] + _costs[236] * load_10 + rounds_12 * each_round_35 + reading_24) * slowdown_1 - (other_steps_5 + 0.0 * _costs[240])
-                            if t_19:
-                                t_61 = multiprocessors * _costs[281] // tiles_1
-                                t_62 = t_58 if t_61 > t_58 else t_61
-                                aim_4 = 32 if t_62 > 32 else t_62
+                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_46
+                        each_workgroup_27 = _costs[249] + 0.0 * _costs[255]
+                        scores[34] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown_1 - (0.0 + 0.0 * _costs[254])
+                    if t_47:
+                        reading_22 = _costs[263] * t_41
+                        each_round_28 = (_costs[261] + 0.0 * _costs[265]) * load_2 + (_costs[262] + 0.0 * _costs[266]) * -(-load_2 // _costs[258])
+                        each_workgroup_28 = _costs[260] + 0.0 * _costs[267]
+                        scores[35] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[264])
+                if t_48:
+                    if t_37:
+                        if t_39:
+                            if t_40:
+                                t_55 = multiprocessors * _costs[268] // tiles_1
+                                t_56 = t_49 if t_55 > t_49 else t_55
+                                aim_4 = 256 if t_56 > 256 else t_56
                                 chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 31) // 32 * 32
                                 splits_4 = -(-depth_3 // chunk_4)
-                                other_steps_6 = _costs[290] * splits_4
-                                reading_25 = _costs[286] * t_48
-                                rounds_13 = (chunk_4 + 31) // 32
-                                workgroups_4 = tiles_1 * splits_4
-                                load_11 = -(-workgroups_4 // multiprocessors)
-                                each_round_36 = (_costs[284] + 1.0 * _costs[288]) * load_11 + (_costs[285] + 1.0 * _costs[289]) * -(-load_11 // _costs[281])
-                                scores[45] = -(_costs[282] + _costs[283] * load_11 + rounds_13 * each_round_36 + reading_25) * slowdown_1 - (other_steps_6 + 1.0 * _costs[287])
-            if depth_3 > 64:
-                if t_44:
-                    if t_45:
-                        if t_46:
-                            t_63 = multiprocessors * _costs[244] // tiles_2
-                            t_64 = depth_3 // 128
-                            t_65 = t_64 if t_63 > t_64 else t_63
-                            aim_5 = 32 if t_65 > 32 else t_65
-                            chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
-                            splits_5 = -(-depth_3 // chunk_5)
-                            other_steps_7 = _costs[253] * splits_5
-                            reading_26 = _costs[249] * t_48
-                            rounds_14 = (chunk_5 + 63) // 64
-                            workgroups_5 = tiles_2 * splits_5
-                            load_12 = -(-workgroups_5 // multiprocessors)
-                            t_66 = -(-load_12 // _costs[244])
-                            t_67 = _costs[245] + _costs[246] * load_12
-                            if t_47:
-                                each_round_37 = (_costs[247] + 0.0 * _costs[251]) * load_12 + (_costs[248] + 0.0 * _costs[252]) * t_66
-                                scores[37] = -(t_67 + rounds_14 * each_round_37 + reading_26) * slowdown_1 - (other_steps_7 + 0.0 * _costs[250])
-                            if t_49:
-                                each_round_38 = (_costs[247] + 1.0 * _costs[251]) * load_12 + (_costs[248] + 1.0 * _costs[252]) * t_66
-                                scores[38] = -(t_67 + rounds_14 * each_round_38 + reading_26) * slowdown_1 - (other_steps_7 + 1.0 * _costs[250])
-                            if t_19:
-                                t_68 = multiprocessors * _costs[291] // tiles_2
-                                t_69 = t_64 if t_68 > t_64 else t_68
-                                aim_6 = 32 if t_69 > 32 else t_69
+                                team_4 = 8 if splits_4 > 12 else 1
+                                other_steps_6 = _costs[277] * -(-splits_4 // team_4)
+                                reading_23 = _costs[273] * t_41
+                                rounds_14 = (chunk_4 + 31) // 32
+                                workgroups_5 = tiles_1 * splits_4
+                                load_12 = -(-workgroups_5 // multiprocessors)
+                                each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_12 + (_costs[272] + 0.0 * _costs[276]) * -(-load_12 // _costs[268])
+                                each_workgroup_29 = _costs[270] + 0.0 * _costs[278]
+                                scores[38] = -(_costs[269] + each_workgroup_29 * load_12 + rounds_14 * each_round_29 + reading_23) * slowdown_1 - (other_steps_6 + 0.0 * _costs[274])
+                if t_50:
+                    if t_37:
+                        if t_42:
+                            if t_43:
+                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_54
+                                each_workgroup_30 = _costs[281] + 0.0 * _costs[289]
+                                scores[39] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown_1 - (other_steps_5 + 0.0 * _costs[285])
+            if t_37:
+                if t_42:
+                    if t_43:
+                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_44
+                        each_workgroup_31 = _costs[240] + 1.0 * _costs[247]
+                        scores[36] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[244])
+                if t_45:
+                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_46
+                    each_workgroup_32 = _costs[249] + 1.0 * _costs[255]
+                    scores[37] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown_1 - (0.0 + 1.0 * _costs[254])
+            if t_50:
+                if t_37:
+                    if t_42:
+                        if t_43:
+                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_54
+                            each_workgroup_33 = _costs[281] + 1.0 * _costs[289]
+                            scores[40] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown_1 - (other_steps_5 + 1.0 * _costs[285])
+            if t_36:
+                t_57 = e.device.vendor == 'nvidia'
+                t_58 = 'cooperative_matrix2' in features
+                t_59 = subgroup_size == 32
+                t_60 = t_41 - 0.2
+                t_61 = 0.0 if t_60 < 0.0 else t_60
+                reading_24 = _costs[297] * t_41 + _costs[291] * t_61 + _costs[290] * 0.0
+                t_62 = -(-load // _costs[301])
+                reading_25 = _costs[309] * t_41 + _costs[303] * t_61 + _costs[302] * 0.0
+                t_63 = -(-load_1 // _costs[313])
+                if t_1:
+                    if t_57:
+                        if t_58:
+                            if t_59:
+                                each_round_34 = (_costs[292] + 0.0 * _costs[294]) * load + (_costs[296] + 0.0 * _costs[300]) * t_62
+                                each_workgroup_34 = _costs[293] + 0.0 * _costs[299]
+                                each_round_35 = (_costs[304] + 0.0 * _costs[306]) * load_1 + (_costs[308] + 0.0 * _costs[312]) * t_63
+                                each_workgroup_35 = _costs[305] + 0.0 * _costs[311]
+                                scores[41] = -(_costs[295] + each_workgroup_34 * load + rounds_11 * each_round_34 + reading_24) - (0.0 + 0.0 * _costs[298])
+                                scores[42] = -(_costs[307] + each_workgroup_35 * load_1 + rounds_12 * each_round_35 + reading_25) - (0.0 + 0.0 * _costs[310])
+                if t_57:
+                    if t_58:
+                        if t_59:
+                            each_round_36 = (_costs[292] + 1.0 * _costs[294]) * load + (_costs[296] + 1.0 * _costs[300]) * t_62
+                            each_workgroup_36 = _costs[293] + 1.0 * _costs[299]
+                            each_round_37 = (_costs[304] + 1.0 * _costs[306]) * load_1 + (_costs[308] + 1.0 * _costs[312]) * t_63
+                            each_workgroup_37 = _costs[305] + 1.0 * _costs[311]
+                            scores[43] = -(_costs[295] + each_workgroup_36 * load + rounds_11 * each_round_36 + reading_24) - (0.0 + 1.0 * _costs[298])
+                            scores[44] = -(_costs[307] + each_workgroup_37 * load_1 + rounds_12 * each_round_37 + reading_25) - (0.0 + 1.0 * _costs[310])
+            if t_35 != 0:
+                reading_26 = _costs[319] * t_41
+                t_64 = -(-load // _costs[314])
+                reading_27 = _costs[329] * t_41
+                t_65 = -(-load_1 // _costs[324])
+                reading_28 = _costs[339] * t_41
+                t_66 = -(-load_2 // _costs[334])
+                if t_1:
+                    if t_37:
+                        if t_39:
+                            if t_40:
+                                each_round_38 = (_costs[317] + 0.0 * _costs[321]) * load + (_costs[318] + 0.0 * _costs[322]) * t_64
+                                each_workgroup_38 = _costs[316] + 0.0 * _costs[323]
+                                scores[45] = -(_costs[315] + each_workgroup_38 * load + rounds_10 * each_round_38 + reading_26) * slowdown_1 - (0.0 + 0.0 * _costs[320])
+                        if t_42:
+                            if t_43:
+                                each_round_39 = (_costs[327] + 0.0 * _costs[331]) * load_1 + (_costs[328] + 0.0 * _costs[332]) * t_65
+                                each_workgroup_39 = _costs[326] + 0.0 * _costs[333]
+                                scores[46] = -(_costs[325] + each_workgroup_39 * load_1 + rounds_11 * each_round_39 + reading_27) * slowdown_1 - (0.0 + 0.0 * _costs[330])
+                        if t_47:
+                            each_round_40 = (_costs[337] + 0.0 * _costs[341]) * load_2 + (_costs[338] + 0.0 * _costs[342]) * t_66
+                            each_workgroup_40 = _costs[336] + 0.0 * _costs[343]
+                            scores[47] = -(_costs[335] + each_workgroup_40 * load_2 + rounds_12 * each_round_40 + reading_28) * slowdown_1 - (0.0 + 0.0 * _costs[340])
+                if t_37:
+                    if t_39:
+                        if t_40:
+                            each_round_41 = (_costs[317] + 1.0 * _costs[321]) * load + (_costs[318] + 1.0 * _costs[322]) * t_64
+                            each_workgroup_41 = _costs[316] + 1.0 * _costs[323]
+                            scores[48] = -(_costs[315] + each_workgroup_41 * load + rounds_10 * each_round_41 + reading_26) * slowdown_1 - (0.0 + 1.0 * _costs[320])
+                    if t_42:
+                        if t_43:
+                            each_round_42 = (_costs[327] + 1.0 * _costs[331]) * load_1 + (_costs[328] + 1.0 * _costs[332]) * t_65
+                            each_workgroup_42 = _costs[326] + 1.0 * _costs[333]
+                            scores[49] = -(_costs[325] + each_workgroup_42 * load_1 + rounds_11 * each_round_42 + reading_27) * slowdown_1 - (0.0 + 1.0 * _costs[330])
+                    if t_47:
+                        each_round_43 = (_costs[337] + 1.0 * _costs[341]) * load_2 + (_costs[338] + 1.0 * _costs[342]) * t_66
+                        each_workgroup_43 = _costs[336] + 1.0 * _costs[343]
+                        scores[50] = -(_costs[335] + each_workgroup_43 * load_2 + rounds_12 * each_round_43 + reading_28) * slowdown_1 - (0.0 + 1.0 * _costs[340])
+                if t_48:
+                    if t_37:
+                        if t_39:
+                            if t_40:
+                                t_67 = multiprocessors * _costs[344] // tiles_1
+                                t_68 = t_49 if t_67 > t_49 else t_67
+                                aim_5 = 256 if t_68 > 256 else t_68
+                                chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
+                                splits_5 = -(-depth_3 // chunk_5)
+                                team_5 = 8 if splits_5 > 12 else 1
+                                other_steps_7 = _costs[353] * -(-splits_5 // team_5)
+                                reading_29 = _costs[349] * t_41
+                                rounds_15 = (chunk_5 + 31) // 32
+                                workgroups_6 = tiles_1 * splits_5
+                                load_13 = -(-workgroups_6 // multiprocessors)
+                                each_round_44 = (_costs[347] + 1.0 * _costs[351]) * load_13 + (_costs[348] + 1.0 * _costs[352]) * -(-load_13 // _costs[344])
+                                each_workgroup_44 = _costs[346] + 1.0 * _costs[354]
+                                scores[51] = -(_costs[345] + each_workgroup_44 * load_13 + rounds_15 * each_round_44 + reading_29) * slowdown_1 - (other_steps_7 + 1.0 * _costs[350])
+                if t_50:
+                    if t_37:
+                        if t_42:
+                            if t_43:
+                                t_69 = multiprocessors * _costs[355] // tiles_2
+                                t_70 = t_52 if t_69 > t_52 else t_69
+                                aim_6 = 256 if t_70 > 256 else t_70
                                 chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth_3 // chunk_6)
-                                other_steps_8 = _costs[300] * splits_6
-                                reading_27 = _costs[296] * t_48
-                                rounds_15 = (chunk_6 + 63) // 64
-                                workgroups_6 = tiles_2 * splits_6
-                                load_13 = -(-workgroups_6 // multiprocessors)
-                                each_round_39 = (_costs[294] + 1.0 * _costs[298]) * load_13 + (_costs[295] + 1.0 * _costs[299]) * -(-load_13 // _costs[291])
-                                scores[46] = -(_costs[292] + _costs[293] * load_13 + rounds_15 * each_round_39 + reading_27) * slowdown_1 - (other_steps_8 + 1.0 * _costs[297])
+                                team_6 = 8 if splits_6 > 12 else 1
+                                other_steps_8 = _costs[364] * -(-splits_6 // team_6)
+                                reading_30 = _costs[360] * t_41
+                                rounds_16 = (chunk_6 + 63) // 64
+                                workgroups_7 = tiles_2 * splits_6
+                                load_14 = -(-workgroups_7 // multiprocessors)
+                                each_round_45 = (_costs[358] + 1.0 * _costs[362]) * load_14 + (_costs[359] + 1.0 * _costs[363]) * -(-load_14 // _costs[355])
+                                each_workgroup_45 = _costs[357] + 1.0 * _costs[365]
+                                scores[52] = -(_costs[356] + each_workgroup_45 * load_14 + rounds_16 * each_round_45 + reading_30) * slowdown_1 - (other_steps_8 + 1.0 * _costs[361])
     return scores
 
 
@@ -643,24 +804,28 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
         if _O == C:
             scores[1] = 1.0
     if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
-        reading = _costs[34] * t_1
-        each_round = (_costs[32] + 1.0 * _costs[36]) * load + (_costs[33] + 1.0 * _costs[37]) * -(-load // _costs[29])
-        reading_1 = _costs[52] * t_1
-        each_round_1 = (_costs[50] + 1.0 * _costs[54]) * load_1 + (_costs[51] + 1.0 * _costs[55]) * -(-load_1 // _costs[47])
-        scores[2] = -(_costs[30] + _costs[31] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[35])
-        scores[3] = -(_costs[48] + _costs[49] * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[53])
+        reading = _costs[46] * t_1
+        each_round = (_costs[44] + 1.0 * _costs[48]) * load + (_costs[45] + 1.0 * _costs[49]) * -(-load // _costs[41])
+        each_workgroup = _costs[43] + 1.0 * _costs[50]
+        reading_1 = _costs[66] * t_1
+        each_round_1 = (_costs[64] + 1.0 * _costs[68]) * load_1 + (_costs[65] + 1.0 * _costs[69]) * -(-load_1 // _costs[61])
+        each_workgroup_1 = _costs[63] + 1.0 * _costs[70]
+        scores[2] = -(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47])
+        scores[3] = -(_costs[62] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[67])
     if t == 1:
         if max(e.padding) == 0:
             t_2 = _I % 4 == 0
             if t_2:
                 t_3 = columns % 4 == 0
                 if t_3:
-                    reading_2 = _costs[70] * t_1
-                    each_round_2 = (_costs[68] + 1.0 * _costs[72]) * load + (_costs[69] + 1.0 * _costs[73]) * -(-load // _costs[65])
-                    reading_3 = _costs[88] * t_1
-                    each_round_3 = (_costs[86] + 1.0 * _costs[90]) * load_1 + (_costs[87] + 1.0 * _costs[91]) * -(-load_1 // _costs[83])
-                    scores[4] = -(_costs[66] + _costs[67] * load + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[71])
-                    scores[5] = -(_costs[84] + _costs[85] * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[89])
+                    reading_2 = _costs[86] * t_1
+                    each_round_2 = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
+                    each_workgroup_2 = _costs[83] + 1.0 * _costs[90]
+                    reading_3 = _costs[106] * t_1
+                    each_round_3 = (_costs[104] + 1.0 * _costs[108]) * load_1 + (_costs[105] + 1.0 * _costs[109]) * -(-load_1 // _costs[101])
+                    each_workgroup_3 = _costs[103] + 1.0 * _costs[110]
+                    scores[4] = -(_costs[82] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[87])
+                    scores[5] = -(_costs[102] + each_workgroup_3 * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[107])
     return scores
 
 
@@ -676,40 +841,74 @@ def _depthwise_score_2(_costs: r.Costs, e: r.Env) -> float:
     return float(1.0)
 
 
+def _grouped_score_1(_costs: r.Costs, e: r.Env) -> float:
+    _O = e.O
+    narrow = _O < 32
+    elements = r.prod(e.x)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[7] * (elements * megabytes)
+    rounds = e.KH * e.KW * e.I // 4
+    strips = (e.OW + 7) // 8
+    workgroups = (e.N * e.OH * strips * (_O // 4) + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (_costs[5] + t * _costs[10]) * load + (_costs[6] + t * _costs[11]) * -(-load // _costs[12])
+    each_workgroup = _costs[4] + t * _costs[9]
+    return float(-(_costs[3] + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * _costs[8]))
+
+
+def _grouped_score_2(_costs: r.Costs, e: r.Env) -> float:
+    _O = e.O
+    narrow = _O < 32
+    elements = r.prod(e.x)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[7] * (elements * megabytes)
+    rounds = e.KH * e.KW * e.I // 4
+    strips = (e.OW + 7) // 8
+    workgroups = (e.N * e.OH * strips * (_O // 4) + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    each_round = (_costs[5] + t * _costs[10]) * load + (_costs[6] + t * _costs[11]) * -(-load // _costs[12])
+    each_workgroup = _costs[4] + t * _costs[9]
+    return float(-(_costs[3] + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * _costs[8]))
+
+
 def _im2col_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
-    time = (depth + 8) * (_costs[4] + tiles * _costs[5] / e.device.multiprocessors)
+    time = (depth + 8) * (_costs[14] + tiles * _costs[15] / e.device.multiprocessors)
     suits = 32 == (32 if tiles >= 128 else 16)
-    return float(-time - (_costs[3] if suits else _costs[3] + _costs[6]))
+    return float(-time - (_costs[13] if suits else _costs[13] + _costs[16]))
 
 
 def _im2col_score_2(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
-    time = (depth + 8) * (_costs[4] + tiles * _costs[5] / e.device.multiprocessors)
+    time = (depth + 8) * (_costs[14] + tiles * _costs[15] / e.device.multiprocessors)
     suits = 16 == (32 if tiles >= 128 else 16)
-    return float(-time - (_costs[3] if suits else _costs[3] + _costs[6]))
+    return float(-time - (_costs[13] if suits else _costs[13] + _costs[16]))
 
 
 def _im2col_score_3(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
-    time = (depth + 8) * (_costs[8] + tiles * _costs[9] / e.device.multiprocessors)
+    time = (depth + 8) * (_costs[18] + tiles * _costs[19] / e.device.multiprocessors)
     suits = 32 == (32 if tiles >= 128 else 16)
-    return float(-time - (_costs[7] if suits else _costs[7] + _costs[10]))
+    return float(-time - (_costs[17] if suits else _costs[17] + _costs[20]))
 
 
 def _im2col_score_4(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32) * e.batches
-    time = (depth + 8) * (_costs[8] + tiles * _costs[9] / e.device.multiprocessors)
+    time = (depth + 8) * (_costs[18] + tiles * _costs[19] / e.device.multiprocessors)
     suits = 16 == (32 if tiles >= 128 else 16)
-    return float(-time - (_costs[7] if suits else _costs[7] + _costs[10]))
+    return float(-time - (_costs[17] if suits else _costs[17] + _costs[20]))
 
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -718,12 +917,13 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[16] * (elements * megabytes)
+    reading = _costs[26] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[14] + 0.0 * _costs[18]) * load + (_costs[15] + 0.0 * _costs[19]) * -(-load // _costs[11])
-    return float(-(_costs[12] + _costs[13] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[17]))
+    each_round = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
+    each_workgroup = _costs[23] + 0.0 * _costs[30]
+    return float(-(_costs[22] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[27]))
 
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -732,12 +932,13 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[25] * (elements * megabytes)
+    reading = _costs[36] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[20])
-    return float(-(_costs[21] + _costs[22] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
+    each_round = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * -(-load // _costs[31])
+    each_workgroup = _costs[33] + 0.0 * _costs[40]
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[37]))
 
 
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -746,12 +947,13 @@ def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[34] * (elements * megabytes)
+    reading = _costs[46] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[32] + 0.0 * _costs[36]) * load + (_costs[33] + 0.0 * _costs[37]) * -(-load // _costs[29])
-    return float(-(_costs[30] + _costs[31] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[35]))
+    each_round = (_costs[44] + 0.0 * _costs[48]) * load + (_costs[45] + 0.0 * _costs[49]) * -(-load // _costs[41])
+    each_workgroup = _costs[43] + 0.0 * _costs[50]
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[47]))
 
 
 def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -760,12 +962,13 @@ def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[43] * (elements * megabytes)
+    reading = _costs[56] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[41] + 0.0 * _costs[45]) * load + (_costs[42] + 0.0 * _costs[46]) * -(-load // _costs[38])
-    return float(-(_costs[39] + _costs[40] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[44]))
+    each_round = (_costs[54] + 0.0 * _costs[58]) * load + (_costs[55] + 0.0 * _costs[59]) * -(-load // _costs[51])
+    each_workgroup = _costs[53] + 0.0 * _costs[60]
+    return float(-(_costs[52] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[57]))
 
 
 def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -774,12 +977,13 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[52] * (elements * megabytes)
+    reading = _costs[66] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[50] + 0.0 * _costs[54]) * load + (_costs[51] + 0.0 * _costs[55]) * -(-load // _costs[47])
-    return float(-(_costs[48] + _costs[49] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[53]))
+    each_round = (_costs[64] + 0.0 * _costs[68]) * load + (_costs[65] + 0.0 * _costs[69]) * -(-load // _costs[61])
+    each_workgroup = _costs[63] + 0.0 * _costs[70]
+    return float(-(_costs[62] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[67]))
 
 
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -788,12 +992,13 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[25] * (elements * megabytes)
+    reading = _costs[36] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
-    return float(-(_costs[21] + _costs[22] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26]))
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * -(-load // _costs[31])
+    each_workgroup = _costs[33] + 1.0 * _costs[40]
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[37]))
 
 
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -802,12 +1007,13 @@ def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[34] * (elements * megabytes)
+    reading = _costs[46] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[32] + 1.0 * _costs[36]) * load + (_costs[33] + 1.0 * _costs[37]) * -(-load // _costs[29])
-    return float(-(_costs[30] + _costs[31] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[35]))
+    each_round = (_costs[44] + 1.0 * _costs[48]) * load + (_costs[45] + 1.0 * _costs[49]) * -(-load // _costs[41])
+    each_workgroup = _costs[43] + 1.0 * _costs[50]
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47]))
 
 
 def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -816,12 +1022,13 @@ def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[52] * (elements * megabytes)
+    reading = _costs[66] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[50] + 1.0 * _costs[54]) * load + (_costs[51] + 1.0 * _costs[55]) * -(-load // _costs[47])
-    return float(-(_costs[48] + _costs[49] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[53]))
+    each_round = (_costs[64] + 1.0 * _costs[68]) * load + (_costs[65] + 1.0 * _costs[69]) * -(-load // _costs[61])
+    each_workgroup = _costs[63] + 1.0 * _costs[70]
+    return float(-(_costs[62] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[67]))
 
 
 def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -830,12 +1037,13 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[25] * (elements * megabytes)
+    reading = _costs[36] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[20])
-    return float(-(_costs[21] + _costs[22] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
+    each_round = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * -(-load // _costs[31])
+    each_workgroup = _costs[33] + 0.0 * _costs[40]
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[37]))
 
 
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -844,12 +1052,13 @@ def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[34] * (elements * megabytes)
+    reading = _costs[46] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[32] + 0.0 * _costs[36]) * load + (_costs[33] + 0.0 * _costs[37]) * -(-load // _costs[29])
-    return float(-(_costs[30] + _costs[31] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[35]))
+    each_round = (_costs[44] + 0.0 * _costs[48]) * load + (_costs[45] + 0.0 * _costs[49]) * -(-load // _costs[41])
+    each_workgroup = _costs[43] + 0.0 * _costs[50]
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[47]))
 
 
 def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
@@ -858,12 +1067,13 @@ def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[43] * (elements * megabytes)
+    reading = _costs[56] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[41] + 0.0 * _costs[45]) * load + (_costs[42] + 0.0 * _costs[46]) * -(-load // _costs[38])
-    return float(-(_costs[39] + _costs[40] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[44]))
+    each_round = (_costs[54] + 0.0 * _costs[58]) * load + (_costs[55] + 0.0 * _costs[59]) * -(-load // _costs[51])
+    each_workgroup = _costs[53] + 0.0 * _costs[60]
+    return float(-(_costs[52] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[57]))
 
 
 def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
@@ -872,12 +1082,13 @@ def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[52] * (elements * megabytes)
+    reading = _costs[66] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[50] + 0.0 * _costs[54]) * load + (_costs[51] + 0.0 * _costs[55]) * -(-load // _costs[47])
-    return float(-(_costs[48] + _costs[49] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[53]))
+    each_round = (_costs[64] + 0.0 * _costs[68]) * load + (_costs[65] + 0.0 * _costs[69]) * -(-load // _costs[61])
+    each_workgroup = _costs[63] + 0.0 * _costs[70]
+    return float(-(_costs[62] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[67]))
 
 
 def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
@@ -886,12 +1097,13 @@ def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[25] * (elements * megabytes)
+    reading = _costs[36] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
-    return float(-(_costs[21] + _costs[22] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26]))
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * -(-load // _costs[31])
+    each_workgroup = _costs[33] + 1.0 * _costs[40]
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[37]))
 
 
 def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
@@ -900,12 +1112,13 @@ def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[34] * (elements * megabytes)
+    reading = _costs[46] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[32] + 1.0 * _costs[36]) * load + (_costs[33] + 1.0 * _costs[37]) * -(-load // _costs[29])
-    return float(-(_costs[30] + _costs[31] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[35]))
+    each_round = (_costs[44] + 1.0 * _costs[48]) * load + (_costs[45] + 1.0 * _costs[49]) * -(-load // _costs[41])
+    each_workgroup = _costs[43] + 1.0 * _costs[50]
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47]))
 
 
 def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
@@ -914,12 +1127,13 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[52] * (elements * megabytes)
+    reading = _costs[66] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[50] + 1.0 * _costs[54]) * load + (_costs[51] + 1.0 * _costs[55]) * -(-load // _costs[47])
-    return float(-(_costs[48] + _costs[49] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[53]))
+    each_round = (_costs[64] + 1.0 * _costs[68]) * load + (_costs[65] + 1.0 * _costs[69]) * -(-load // _costs[61])
+    each_workgroup = _costs[63] + 1.0 * _costs[70]
+    return float(-(_costs[62] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[67]))
 
 
 def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -928,12 +1142,13 @@ def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[61] * (elements * megabytes)
+    reading = _costs[76] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[59] + 0.0 * _costs[63]) * load + (_costs[60] + 0.0 * _costs[64]) * -(-load // _costs[56])
-    return float(-(_costs[57] + _costs[58] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[62]))
+    each_round = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
+    each_workgroup = _costs[73] + 0.0 * _costs[80]
+    return float(-(_costs[72] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[77]))
 
 
 def _pointwise_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -942,12 +1157,13 @@ def _pointwise_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[70] * (elements * megabytes)
+    reading = _costs[86] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[68] + 0.0 * _costs[72]) * load + (_costs[69] + 0.0 * _costs[73]) * -(-load // _costs[65])
-    return float(-(_costs[66] + _costs[67] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[71]))
+    each_round = (_costs[84] + 0.0 * _costs[88]) * load + (_costs[85] + 0.0 * _costs[89]) * -(-load // _costs[81])
+    each_workgroup = _costs[83] + 0.0 * _costs[90]
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
 
 
 def _pointwise_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -956,12 +1172,13 @@ def _pointwise_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[79] * (elements * megabytes)
+    reading = _costs[96] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[77] + 0.0 * _costs[81]) * load + (_costs[78] + 0.0 * _costs[82]) * -(-load // _costs[74])
-    return float(-(_costs[75] + _costs[76] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[80]))
+    each_round = (_costs[94] + 0.0 * _costs[98]) * load + (_costs[95] + 0.0 * _costs[99]) * -(-load // _costs[91])
+    each_workgroup = _costs[93] + 0.0 * _costs[100]
+    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[97]))
 
 
 def _pointwise_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -970,12 +1187,13 @@ def _pointwise_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[88] * (elements * megabytes)
+    reading = _costs[106] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[86] + 0.0 * _costs[90]) * load + (_costs[87] + 0.0 * _costs[91]) * -(-load // _costs[83])
-    return float(-(_costs[84] + _costs[85] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[89]))
+    each_round = (_costs[104] + 0.0 * _costs[108]) * load + (_costs[105] + 0.0 * _costs[109]) * -(-load // _costs[101])
+    each_workgroup = _costs[103] + 0.0 * _costs[110]
+    return float(-(_costs[102] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[107]))
 
 
 def _pointwise_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -984,12 +1202,13 @@ def _pointwise_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[70] * (elements * megabytes)
+    reading = _costs[86] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[68] + 1.0 * _costs[72]) * load + (_costs[69] + 1.0 * _costs[73]) * -(-load // _costs[65])
-    return float(-(_costs[66] + _costs[67] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[71]))
+    each_round = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
+    each_workgroup = _costs[83] + 1.0 * _costs[90]
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[87]))
 
 
 def _pointwise_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -998,12 +1217,13 @@ def _pointwise_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[88] * (elements * megabytes)
+    reading = _costs[106] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[86] + 1.0 * _costs[90]) * load + (_costs[87] + 1.0 * _costs[91]) * -(-load // _costs[83])
-    return float(-(_costs[84] + _costs[85] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[89]))
+    each_round = (_costs[104] + 1.0 * _costs[108]) * load + (_costs[105] + 1.0 * _costs[109]) * -(-load // _costs[101])
+    each_workgroup = _costs[103] + 1.0 * _costs[110]
+    return float(-(_costs[102] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[107]))
 
 
 def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1012,12 +1232,13 @@ def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[61] * (elements * megabytes)
+    reading = _costs[76] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[59] + 0.0 * _costs[63]) * load + (_costs[60] + 0.0 * _costs[64]) * -(-load // _costs[56])
-    return float(-(_costs[57] + _costs[58] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[62]))
+    each_round = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
+    each_workgroup = _costs[73] + 0.0 * _costs[80]
+    return float(-(_costs[72] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[77]))
 
 
 def _pointwise_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1026,12 +1247,13 @@ def _pointwise_score_8(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[70] * (elements * megabytes)
+    reading = _costs[86] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[68] + 0.0 * _costs[72]) * load + (_costs[69] + 0.0 * _costs[73]) * -(-load // _costs[65])
-    return float(-(_costs[66] + _costs[67] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[71]))
+    each_round = (_costs[84] + 0.0 * _costs[88]) * load + (_costs[85] + 0.0 * _costs[89]) * -(-load // _costs[81])
+    each_workgroup = _costs[83] + 0.0 * _costs[90]
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
 
 
 def _pointwise_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -1040,12 +1262,13 @@ def _pointwise_score_9(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[79] * (elements * megabytes)
+    reading = _costs[96] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[77] + 0.0 * _costs[81]) * load + (_costs[78] + 0.0 * _costs[82]) * -(-load // _costs[74])
-    return float(-(_costs[75] + _costs[76] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[80]))
+    each_round = (_costs[94] + 0.0 * _costs[98]) * load + (_costs[95] + 0.0 * _costs[99]) * -(-load // _costs[91])
+    each_workgroup = _costs[93] + 0.0 * _costs[100]
+    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[97]))
 
 
 def _pointwise_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1054,12 +1277,13 @@ def _pointwise_score_10(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[88] * (elements * megabytes)
+    reading = _costs[106] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[86] + 0.0 * _costs[90]) * load + (_costs[87] + 0.0 * _costs[91]) * -(-load // _costs[83])
-    return float(-(_costs[84] + _costs[85] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[89]))
+    each_round = (_costs[104] + 0.0 * _costs[108]) * load + (_costs[105] + 0.0 * _costs[109]) * -(-load // _costs[101])
+    each_workgroup = _costs[103] + 0.0 * _costs[110]
+    return float(-(_costs[102] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[107]))
 
 
 def _pointwise_score_11(_costs: r.Costs, e: r.Env) -> float:
@@ -1068,12 +1292,13 @@ def _pointwise_score_11(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[70] * (elements * megabytes)
+    reading = _costs[86] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[68] + 1.0 * _costs[72]) * load + (_costs[69] + 1.0 * _costs[73]) * -(-load // _costs[65])
-    return float(-(_costs[66] + _costs[67] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[71]))
+    each_round = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
+    each_workgroup = _costs[83] + 1.0 * _costs[90]
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[87]))
 
 
 def _pointwise_score_12(_costs: r.Costs, e: r.Env) -> float:
@@ -1082,12 +1307,13 @@ def _pointwise_score_12(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[88] * (elements * megabytes)
+    reading = _costs[106] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[86] + 1.0 * _costs[90]) * load + (_costs[87] + 1.0 * _costs[91]) * -(-load // _costs[83])
-    return float(-(_costs[84] + _costs[85] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[89]))
+    each_round = (_costs[104] + 1.0 * _costs[108]) * load + (_costs[105] + 1.0 * _costs[109]) * -(-load // _costs[101])
+    each_workgroup = _costs[103] + 1.0 * _costs[110]
+    return float(-(_costs[102] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[107]))
 
 
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1096,12 +1322,13 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[97] * (elements * megabytes)
+    reading = _costs[116] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[95] + 0.0 * _costs[99]) * load + (_costs[96] + 0.0 * _costs[100]) * -(-load // _costs[92])
-    return float(-(_costs[93] + _costs[94] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[98]))
+    each_round = (_costs[114] + 0.0 * _costs[118]) * load + (_costs[115] + 0.0 * _costs[119]) * -(-load // _costs[111])
+    each_workgroup = _costs[113] + 0.0 * _costs[120]
+    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[117]))
 
 
 def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1110,12 +1337,13 @@ def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[106] * (elements * megabytes)
+    reading = _costs[126] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[104] + 0.0 * _costs[108]) * load + (_costs[105] + 0.0 * _costs[109]) * -(-load // _costs[101])
-    return float(-(_costs[102] + _costs[103] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[107]))
+    each_round = (_costs[124] + 0.0 * _costs[128]) * load + (_costs[125] + 0.0 * _costs[129]) * -(-load // _costs[121])
+    each_workgroup = _costs[123] + 0.0 * _costs[130]
+    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[127]))
 
 
 def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1124,12 +1352,13 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[115] * (elements * megabytes)
+    reading = _costs[136] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[113] + 0.0 * _costs[117]) * load + (_costs[114] + 0.0 * _costs[118]) * -(-load // _costs[110])
-    return float(-(_costs[111] + _costs[112] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[116]))
+    each_round = (_costs[134] + 0.0 * _costs[138]) * load + (_costs[135] + 0.0 * _costs[139]) * -(-load // _costs[131])
+    each_workgroup = _costs[133] + 0.0 * _costs[140]
+    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[137]))
 
 
 def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1138,12 +1367,13 @@ def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[97] * (elements * megabytes)
+    reading = _costs[116] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[95] + 1.0 * _costs[99]) * load + (_costs[96] + 1.0 * _costs[100]) * -(-load // _costs[92])
-    return float(-(_costs[93] + _costs[94] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[98]))
+    each_round = (_costs[114] + 1.0 * _costs[118]) * load + (_costs[115] + 1.0 * _costs[119]) * -(-load // _costs[111])
+    each_workgroup = _costs[113] + 1.0 * _costs[120]
+    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[117]))
 
 
 def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1152,12 +1382,13 @@ def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[106] * (elements * megabytes)
+    reading = _costs[126] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[104] + 1.0 * _costs[108]) * load + (_costs[105] + 1.0 * _costs[109]) * -(-load // _costs[101])
-    return float(-(_costs[102] + _costs[103] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[107]))
+    each_round = (_costs[124] + 1.0 * _costs[128]) * load + (_costs[125] + 1.0 * _costs[129]) * -(-load // _costs[121])
+    each_workgroup = _costs[123] + 1.0 * _costs[130]
+    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[127]))
 
 
 def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1166,12 +1397,13 @@ def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[115] * (elements * megabytes)
+    reading = _costs[136] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[113] + 1.0 * _costs[117]) * load + (_costs[114] + 1.0 * _costs[118]) * -(-load // _costs[110])
-    return float(-(_costs[111] + _costs[112] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[116]))
+    each_round = (_costs[134] + 1.0 * _costs[138]) * load + (_costs[135] + 1.0 * _costs[139]) * -(-load // _costs[131])
+    each_workgroup = _costs[133] + 1.0 * _costs[140]
+    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[137]))
 
 
 def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1180,12 +1412,13 @@ def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[97] * (elements * megabytes)
+    reading = _costs[116] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[95] + 0.0 * _costs[99]) * load + (_costs[96] + 0.0 * _costs[100]) * -(-load // _costs[92])
-    return float(-(_costs[93] + _costs[94] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[98]))
+    each_round = (_costs[114] + 0.0 * _costs[118]) * load + (_costs[115] + 0.0 * _costs[119]) * -(-load // _costs[111])
+    each_workgroup = _costs[113] + 0.0 * _costs[120]
+    return float(-(_costs[112] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[117]))
 
 
 def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1194,12 +1427,13 @@ def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[106] * (elements * megabytes)
+    reading = _costs[126] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[104] + 0.0 * _costs[108]) * load + (_costs[105] + 0.0 * _costs[109]) * -(-load // _costs[101])
-    return float(-(_costs[102] + _costs[103] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[107]))
+    each_round = (_costs[124] + 0.0 * _costs[128]) * load + (_costs[125] + 0.0 * _costs[129]) * -(-load // _costs[121])
+    each_workgroup = _costs[123] + 0.0 * _costs[130]
+    return float(-(_costs[122] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[127]))
 
 
 def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -1208,12 +1442,13 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[115] * (elements * megabytes)
+    reading = _costs[136] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[113] + 0.0 * _costs[117]) * load + (_costs[114] + 0.0 * _costs[118]) * -(-load // _costs[110])
-    return float(-(_costs[111] + _costs[112] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[116]))
+    each_round = (_costs[134] + 0.0 * _costs[138]) * load + (_costs[135] + 0.0 * _costs[139]) * -(-load // _costs[131])
+    each_workgroup = _costs[133] + 0.0 * _costs[140]
+    return float(-(_costs[132] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[137]))
 
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1221,21 +1456,23 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[119] // tiles
+    t = multiprocessors * _costs[141] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[128] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[150] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[124] * (elements * megabytes)
+    reading = _costs[146] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[122] + 0.0 * _costs[126]) * load + (_costs[123] + 0.0 * _costs[127]) * -(-load // _costs[119])
-    return float(-(_costs[120] + _costs[121] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[125]))
+    each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
+    each_workgroup = _costs[143] + 0.0 * _costs[151]
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[147]))
 
 
 def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1243,21 +1480,23 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[129] // tiles
+    t = multiprocessors * _costs[152] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[138] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[161] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[134] * (elements * megabytes)
+    reading = _costs[157] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[132] + 0.0 * _costs[136]) * load + (_costs[133] + 0.0 * _costs[137]) * -(-load // _costs[129])
-    return float(-(_costs[130] + _costs[131] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[135]))
+    each_round = (_costs[155] + 0.0 * _costs[159]) * load + (_costs[156] + 0.0 * _costs[160]) * -(-load // _costs[152])
+    each_workgroup = _costs[154] + 0.0 * _costs[162]
+    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[158]))
 
 
 def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1265,21 +1504,23 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[139] // tiles
+    t = multiprocessors * _costs[163] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[148] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[172] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[144] * (elements * megabytes)
+    reading = _costs[168] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[142] + 0.0 * _costs[146]) * load + (_costs[143] + 0.0 * _costs[147]) * -(-load // _costs[139])
-    return float(-(_costs[140] + _costs[141] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[145]))
+    each_round = (_costs[166] + 0.0 * _costs[170]) * load + (_costs[167] + 0.0 * _costs[171]) * -(-load // _costs[163])
+    each_workgroup = _costs[165] + 0.0 * _costs[173]
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[169]))
 
 
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1287,21 +1528,23 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[119] // tiles
+    t = multiprocessors * _costs[141] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[128] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[150] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[124] * (elements * megabytes)
+    reading = _costs[146] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[122] + 1.0 * _costs[126]) * load + (_costs[123] + 1.0 * _costs[127]) * -(-load // _costs[119])
-    return float(-(_costs[120] + _costs[121] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[125]))
+    each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
+    each_workgroup = _costs[143] + 1.0 * _costs[151]
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[147]))
 
 
 def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1309,21 +1552,23 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[139] // tiles
+    t = multiprocessors * _costs[163] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[148] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[172] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[144] * (elements * megabytes)
+    reading = _costs[168] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[142] + 1.0 * _costs[146]) * load + (_costs[143] + 1.0 * _costs[147]) * -(-load // _costs[139])
-    return float(-(_costs[140] + _costs[141] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[145]))
+    each_round = (_costs[166] + 1.0 * _costs[170]) * load + (_costs[167] + 1.0 * _costs[171]) * -(-load // _costs[163])
+    each_workgroup = _costs[165] + 1.0 * _costs[173]
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[169]))
 
 
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1331,21 +1576,23 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[119] // tiles
+    t = multiprocessors * _costs[141] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[128] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[150] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[124] * (elements * megabytes)
+    reading = _costs[146] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[122] + 0.0 * _costs[126]) * load + (_costs[123] + 0.0 * _costs[127]) * -(-load // _costs[119])
-    return float(-(_costs[120] + _costs[121] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[125]))
+    each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
+    each_workgroup = _costs[143] + 0.0 * _costs[151]
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[147]))
 
 
 def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1353,21 +1600,23 @@ def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[129] // tiles
+    t = multiprocessors * _costs[152] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[138] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[161] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[134] * (elements * megabytes)
+    reading = _costs[157] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[132] + 0.0 * _costs[136]) * load + (_costs[133] + 0.0 * _costs[137]) * -(-load // _costs[129])
-    return float(-(_costs[130] + _costs[131] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[135]))
+    each_round = (_costs[155] + 0.0 * _costs[159]) * load + (_costs[156] + 0.0 * _costs[160]) * -(-load // _costs[152])
+    each_workgroup = _costs[154] + 0.0 * _costs[162]
+    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[158]))
 
 
 def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1375,21 +1624,23 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[139] // tiles
+    t = multiprocessors * _costs[163] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[148] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[172] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[144] * (elements * megabytes)
+    reading = _costs[168] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[142] + 0.0 * _costs[146]) * load + (_costs[143] + 0.0 * _costs[147]) * -(-load // _costs[139])
-    return float(-(_costs[140] + _costs[141] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[145]))
+    each_round = (_costs[166] + 0.0 * _costs[170]) * load + (_costs[167] + 0.0 * _costs[171]) * -(-load // _costs[163])
+    each_workgroup = _costs[165] + 0.0 * _costs[173]
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[169]))
 
 
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -1397,21 +1648,23 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[119] // tiles
+    t = multiprocessors * _costs[141] // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[128] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[150] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[124] * (elements * megabytes)
+    reading = _costs[146] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[122] + 1.0 * _costs[126]) * load + (_costs[123] + 1.0 * _costs[127]) * -(-load // _costs[119])
-    return float(-(_costs[120] + _costs[121] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[125]))
+    each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
+    each_workgroup = _costs[143] + 1.0 * _costs[151]
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[147]))
 
 
 def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1419,21 +1672,23 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[139] // tiles
+    t = multiprocessors * _costs[163] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[148] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[172] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[144] * (elements * megabytes)
+    reading = _costs[168] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[142] + 1.0 * _costs[146]) * load + (_costs[143] + 1.0 * _costs[147]) * -(-load // _costs[139])
-    return float(-(_costs[140] + _costs[141] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[145]))
+    each_round = (_costs[166] + 1.0 * _costs[170]) * load + (_costs[167] + 1.0 * _costs[171]) * -(-load // _costs[163])
+    each_workgroup = _costs[165] + 1.0 * _costs[173]
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[169]))
 
 
 def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1444,15 +1699,16 @@ def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[154] * (elements * megabytes)
+    reading = _costs[179] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[152] + 0.0 * _costs[156]) * load + (_costs[153] + 0.0 * _costs[157]) * -(-load // _costs[149])
-    return float(-(_costs[150] + _costs[151] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[155]))
+    each_round = (_costs[177] + 0.0 * _costs[181]) * load + (_costs[178] + 0.0 * _costs[182]) * -(-load // _costs[174])
+    each_workgroup = _costs[176] + 0.0 * _costs[183]
+    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[180]))
 
 
 def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1462,15 +1718,16 @@ def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[163] * (elements * megabytes)
+    reading = _costs[189] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[161] + 0.0 * _costs[165]) * load + (_costs[162] + 0.0 * _costs[166]) * -(-load // _costs[158])
-    return float(-(_costs[159] + _costs[160] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[164]))
+    each_round = (_costs[187] + 0.0 * _costs[191]) * load + (_costs[188] + 0.0 * _costs[192]) * -(-load // _costs[184])
+    each_workgroup = _costs[186] + 0.0 * _costs[193]
+    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[190]))
 
 
 def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1481,15 +1738,16 @@ def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[154] * (elements * megabytes)
+    reading = _costs[179] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[152] + 1.0 * _costs[156]) * load + (_costs[153] + 1.0 * _costs[157]) * -(-load // _costs[149])
-    return float(-(_costs[150] + _costs[151] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[155]))
+    each_round = (_costs[177] + 1.0 * _costs[181]) * load + (_costs[178] + 1.0 * _costs[182]) * -(-load // _costs[174])
+    each_workgroup = _costs[176] + 1.0 * _costs[183]
+    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[180]))
 
 
 def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1499,15 +1757,16 @@ def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = N * e.H * e.W * e.C + depth * _O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[163] * (elements * megabytes)
+    reading = _costs[189] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[161] + 1.0 * _costs[165]) * load + (_costs[162] + 1.0 * _costs[166]) * -(-load // _costs[158])
-    return float(-(_costs[159] + _costs[160] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[164]))
+    each_round = (_costs[187] + 1.0 * _costs[191]) * load + (_costs[188] + 1.0 * _costs[192]) * -(-load // _costs[184])
+    each_workgroup = _costs[186] + 1.0 * _costs[193]
+    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[190]))
 
 
 def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1516,19 +1775,20 @@ def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[176] + t * _costs[177] / multiprocessors
+    other_steps = _costs[203] + t * _costs[204] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[172] * (elements * megabytes)
+    reading = _costs[199] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[170] + 0.0 * _costs[174]) * load + (_costs[171] + 0.0 * _costs[175]) * -(-load // _costs[167])
-    return float(-(_costs[168] + _costs[169] * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[173]))
+    each_round = (_costs[197] + 0.0 * _costs[201]) * load + (_costs[198] + 0.0 * _costs[202]) * -(-load // _costs[194])
+    each_workgroup = _costs[196] + 0.0 * _costs[205]
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[200]))
 
 
 def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1536,19 +1796,20 @@ def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[187] + t * _costs[188] / multiprocessors
+    other_steps = _costs[215] + t * _costs[216] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[183] * (elements * megabytes)
+    reading = _costs[211] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[181] + 0.0 * _costs[185]) * load + (_costs[182] + 0.0 * _costs[186]) * -(-load // _costs[178])
-    return float(-(_costs[179] + _costs[180] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[184]))
+    each_round = (_costs[209] + 0.0 * _costs[213]) * load + (_costs[210] + 0.0 * _costs[214]) * -(-load // _costs[206])
+    each_workgroup = _costs[208] + 0.0 * _costs[217]
+    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[212]))
 
 
 def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1557,19 +1818,20 @@ def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[176] + t * _costs[177] / multiprocessors
+    other_steps = _costs[203] + t * _costs[204] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[172] * (elements * megabytes)
+    reading = _costs[199] * (elements * megabytes)
     rounds = (depth + 7) // 8
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[170] + 1.0 * _costs[174]) * load + (_costs[171] + 1.0 * _costs[175]) * -(-load // _costs[167])
-    return float(-(_costs[168] + _costs[169] * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[173]))
+    each_round = (_costs[197] + 1.0 * _costs[201]) * load + (_costs[198] + 1.0 * _costs[202]) * -(-load // _costs[194])
+    each_workgroup = _costs[196] + 1.0 * _costs[205]
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[200]))
 
 
 def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1577,19 +1839,20 @@ def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
-    other_steps = _costs[187] + t * _costs[188] / multiprocessors
+    other_steps = _costs[215] + t * _costs[216] / multiprocessors
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[183] * (elements * megabytes)
+    reading = _costs[211] * (elements * megabytes)
     rounds = (depth + 15) // 16
     strips_across = (e.OW + 7) // 8
     strips_down = (e.OH + 1) // 2
     strips = N * strips_down * strips_across
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[181] + 1.0 * _costs[185]) * load + (_costs[182] + 1.0 * _costs[186]) * -(-load // _costs[178])
-    return float(-(_costs[179] + _costs[180] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[184]))
+    each_round = (_costs[209] + 1.0 * _costs[213]) * load + (_costs[210] + 1.0 * _costs[214]) * -(-load // _costs[206])
+    each_workgroup = _costs[208] + 1.0 * _costs[217]
+    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[212]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1599,12 +1862,13 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[194] * (elements * megabytes)
+    reading = _costs[223] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[192] + 0.0 * _costs[196]) * load + (_costs[193] + 0.0 * _costs[197]) * -(-load // _costs[189])
-    return float(-(_costs[190] + _costs[191] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[195]))
+    each_round = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
+    each_workgroup = _costs[220] + 0.0 * _costs[227]
+    return float(-(_costs[219] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[224]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1614,12 +1878,13 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[203] * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    reading = _costs[233] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[201] + 0.0 * _costs[205]) * load + (_costs[202] + 0.0 * _costs[206]) * -(-load // _costs[198])
-    return float(-(_costs[199] + _costs[200] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[204]))
+    each_round = (_costs[231] + 0.0 * _costs[235]) * load + (_costs[232] + 0.0 * _costs[236]) * -(-load // _costs[228])
+    each_workgroup = _costs[230] + 0.0 * _costs[237]
+    return float(-(_costs[229] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[234]))
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1629,12 +1894,13 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[212] * (elements * megabytes)
-    rounds = (depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 127) // 128) * e.batches
+    reading = _costs[243] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[210] + 0.0 * _costs[214]) * load + (_costs[211] + 0.0 * _costs[215]) * -(-load // _costs[207])
-    return float(-(_costs[208] + _costs[209] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[213]))
+    each_round = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
+    each_workgroup = _costs[240] + 0.0 * _costs[247]
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[244]))
 
 
 def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1644,12 +1910,13 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[221] * (elements * megabytes)
-    rounds = (depth + 63) // 64
+    reading = _costs[253] * (elements * megabytes)
+    rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[219] + 0.0 * _costs[223]) * load + (_costs[220] + 0.0 * _costs[224]) * -(-load // _costs[216])
-    return float(-(_costs[217] + _costs[218] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[222]))
+    each_round = (_costs[248] + 0.0 * _costs[250]) * load + (_costs[252] + 0.0 * _costs[256]) * -(-load // _costs[257])
+    each_workgroup = _costs[249] + 0.0 * _costs[255]
+    return float(-(_costs[251] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[254]))
 
 
 def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1659,12 +1926,13 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[230] * (elements * megabytes)
+    reading = _costs[263] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[228] + 0.0 * _costs[232]) * load + (_costs[229] + 0.0 * _costs[233]) * -(-load // _costs[225])
-    return float(-(_costs[226] + _costs[227] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[231]))
+    each_round = (_costs[261] + 0.0 * _costs[265]) * load + (_costs[262] + 0.0 * _costs[266]) * -(-load // _costs[258])
+    each_workgroup = _costs[260] + 0.0 * _costs[267]
+    return float(-(_costs[259] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[264]))
 
 
 def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1674,12 +1942,29 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[221] * (elements * megabytes)
+    reading = _costs[243] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[219] + 1.0 * _costs[223]) * load + (_costs[220] + 1.0 * _costs[224]) * -(-load // _costs[216])
-    return float(-(_costs[217] + _costs[218] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[222]))
+    each_round = (_costs[241] + 1.0 * _costs[245]) * load + (_costs[242] + 1.0 * _costs[246]) * -(-load // _costs[238])
+    each_workgroup = _costs[240] + 1.0 * _costs[247]
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[244]))
+
+
+def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[253] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[248] + 1.0 * _costs[250]) * load + (_costs[252] + 1.0 * _costs[256]) * -(-load // _costs[257])
+    each_workgroup = _costs[249] + 1.0 * _costs[255]
+    return float(-(_costs[251] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[254]))
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1688,21 +1973,23 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[234] // tiles
+    t = multiprocessors * _costs[268] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[243] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[277] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[239] * (elements * megabytes)
+    reading = _costs[273] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[237] + 0.0 * _costs[241]) * load + (_costs[238] + 0.0 * _costs[242]) * -(-load // _costs[234])
-    return float(-(_costs[235] + _costs[236] * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[240]))
+    each_round = (_costs[271] + 0.0 * _costs[275]) * load + (_costs[272] + 0.0 * _costs[276]) * -(-load // _costs[268])
+    each_workgroup = _costs[270] + 0.0 * _costs[278]
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[274]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1711,21 +1998,23 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[244] // tiles
+    t = multiprocessors * _costs[279] // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = _costs[253] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[288] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[249] * (elements * megabytes)
+    reading = _costs[284] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[247] + 0.0 * _costs[251]) * load + (_costs[248] + 0.0 * _costs[252]) * -(-load // _costs[244])
-    return float(-(_costs[245] + _costs[246] * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[250]))
+    each_round = (_costs[282] + 0.0 * _costs[286]) * load + (_costs[283] + 0.0 * _costs[287]) * -(-load // _costs[279])
+    each_workgroup = _costs[281] + 0.0 * _costs[289]
+    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[285]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1734,21 +2023,91 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[244] // tiles
+    t = multiprocessors * _costs[279] // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = _costs[253] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[288] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[249] * (elements * megabytes)
+    reading = _costs[284] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[247] + 1.0 * _costs[251]) * load + (_costs[248] + 1.0 * _costs[252]) * -(-load // _costs[244])
-    return float(-(_costs[245] + _costs[246] * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[250]))
+    each_round = (_costs[282] + 1.0 * _costs[286]) * load + (_costs[283] + 1.0 * _costs[287]) * -(-load // _costs[279])
+    each_workgroup = _costs[281] + 1.0 * _costs[289]
+    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[285]))
+
+
+def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[297] * t + _costs[291] * (0.0 if t_1 < 0.0 else t_1) + _costs[290] * 0.0
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[292] + 0.0 * _costs[294]) * load + (_costs[296] + 0.0 * _costs[300]) * -(-load // _costs[301])
+    each_workgroup = _costs[293] + 0.0 * _costs[299]
+    return float(-(_costs[295] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[298]))
+
+
+def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[309] * t + _costs[303] * (0.0 if t_1 < 0.0 else t_1) + _costs[302] * 0.0
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[304] + 0.0 * _costs[306]) * load + (_costs[308] + 0.0 * _costs[312]) * -(-load // _costs[313])
+    each_workgroup = _costs[305] + 0.0 * _costs[311]
+    return float(-(_costs[307] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[310]))
+
+
+def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[297] * t + _costs[291] * (0.0 if t_1 < 0.0 else t_1) + _costs[290] * 0.0
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[292] + 1.0 * _costs[294]) * load + (_costs[296] + 1.0 * _costs[300]) * -(-load // _costs[301])
+    each_workgroup = _costs[293] + 1.0 * _costs[299]
+    return float(-(_costs[295] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[298]))
+
+
+def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[309] * t + _costs[303] * (0.0 if t_1 < 0.0 else t_1) + _costs[302] * 0.0
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[304] + 1.0 * _costs[306]) * load + (_costs[308] + 1.0 * _costs[312]) * -(-load // _costs[313])
+    each_workgroup = _costs[305] + 1.0 * _costs[311]
+    return float(-(_costs[307] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[310]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1758,12 +2117,13 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[259] * (elements * megabytes)
+    reading = _costs[319] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[257] + 0.0 * _costs[261]) * load + (_costs[258] + 0.0 * _costs[262]) * -(-load // _costs[254])
-    return float(-(_costs[255] + _costs[256] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[260]))
+    each_round = (_costs[317] + 0.0 * _costs[321]) * load + (_costs[318] + 0.0 * _costs[322]) * -(-load // _costs[314])
+    each_workgroup = _costs[316] + 0.0 * _costs[323]
+    return float(-(_costs[315] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[320]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1773,12 +2133,13 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[268] * (elements * megabytes)
+    reading = _costs[329] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[266] + 0.0 * _costs[270]) * load + (_costs[267] + 0.0 * _costs[271]) * -(-load // _costs[263])
-    return float(-(_costs[264] + _costs[265] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[269]))
+    each_round = (_costs[327] + 0.0 * _costs[331]) * load + (_costs[328] + 0.0 * _costs[332]) * -(-load // _costs[324])
+    each_workgroup = _costs[326] + 0.0 * _costs[333]
+    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[330]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1788,12 +2149,13 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[277] * (elements * megabytes)
+    reading = _costs[339] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[275] + 0.0 * _costs[279]) * load + (_costs[276] + 0.0 * _costs[280]) * -(-load // _costs[272])
-    return float(-(_costs[273] + _costs[274] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[278]))
+    each_round = (_costs[337] + 0.0 * _costs[341]) * load + (_costs[338] + 0.0 * _costs[342]) * -(-load // _costs[334])
+    each_workgroup = _costs[336] + 0.0 * _costs[343]
+    return float(-(_costs[335] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[340]))
 
 
 def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1803,12 +2165,13 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[259] * (elements * megabytes)
+    reading = _costs[319] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[257] + 1.0 * _costs[261]) * load + (_costs[258] + 1.0 * _costs[262]) * -(-load // _costs[254])
-    return float(-(_costs[255] + _costs[256] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[260]))
+    each_round = (_costs[317] + 1.0 * _costs[321]) * load + (_costs[318] + 1.0 * _costs[322]) * -(-load // _costs[314])
+    each_workgroup = _costs[316] + 1.0 * _costs[323]
+    return float(-(_costs[315] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[320]))
 
 
 def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1818,12 +2181,13 @@ def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[268] * (elements * megabytes)
+    reading = _costs[329] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[266] + 1.0 * _costs[270]) * load + (_costs[267] + 1.0 * _costs[271]) * -(-load // _costs[263])
-    return float(-(_costs[264] + _costs[265] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[269]))
+    each_round = (_costs[327] + 1.0 * _costs[331]) * load + (_costs[328] + 1.0 * _costs[332]) * -(-load // _costs[324])
+    each_workgroup = _costs[326] + 1.0 * _costs[333]
+    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[330]))
 
 
 def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1833,12 +2197,13 @@ def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[277] * (elements * megabytes)
+    reading = _costs[339] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[275] + 1.0 * _costs[279]) * load + (_costs[276] + 1.0 * _costs[280]) * -(-load // _costs[272])
-    return float(-(_costs[273] + _costs[274] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[278]))
+    each_round = (_costs[337] + 1.0 * _costs[341]) * load + (_costs[338] + 1.0 * _costs[342]) * -(-load // _costs[334])
+    each_workgroup = _costs[336] + 1.0 * _costs[343]
+    return float(-(_costs[335] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[340]))
 
 
 def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1847,21 +2212,23 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[281] // tiles
+    t = multiprocessors * _costs[344] // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[290] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[353] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[286] * (elements * megabytes)
+    reading = _costs[349] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[284] + 1.0 * _costs[288]) * load + (_costs[285] + 1.0 * _costs[289]) * -(-load // _costs[281])
-    return float(-(_costs[282] + _costs[283] * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[287]))
+    each_round = (_costs[347] + 1.0 * _costs[351]) * load + (_costs[348] + 1.0 * _costs[352]) * -(-load // _costs[344])
+    each_workgroup = _costs[346] + 1.0 * _costs[354]
+    return float(-(_costs[345] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[350]))
 
 
 def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1870,21 +2237,23 @@ def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[291] // tiles
+    t = multiprocessors * _costs[355] // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = _costs[300] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[364] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[296] * (elements * megabytes)
+    reading = _costs[360] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[294] + 1.0 * _costs[298]) * load + (_costs[295] + 1.0 * _costs[299]) * -(-load // _costs[291])
-    return float(-(_costs[292] + _costs[293] * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[297]))
+    each_round = (_costs[358] + 1.0 * _costs[362]) * load + (_costs[359] + 1.0 * _costs[363]) * -(-load // _costs[355])
+    each_workgroup = _costs[357] + 1.0 * _costs[365]
+    return float(-(_costs[356] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[361]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1896,6 +2265,16 @@ MODEL = r.CostModel(
         ('direct.all', 'launch'),
         ('direct.all', 'latency'),
         ('direct.all', 'product'),
+        ('grouped.all', 'launch'),
+        ('grouped.all', 'workgroup'),
+        ('grouped.all', 'round'),
+        ('grouped.all', 'latency'),
+        ('grouped.all', 'megabyte'),
+        ('grouped.all', 'narrow_launch'),
+        ('grouped.all', 'narrow_workgroup'),
+        ('grouped.all', 'narrow_round'),
+        ('grouped.all', 'narrow_latency'),
+        ('grouped.all', 'resident'),
         ('im2col.memory', 'launch'),
         ('im2col.memory', 'latency'),
         ('im2col.memory', 'tile'),
@@ -1913,6 +2292,7 @@ MODEL = r.CostModel(
         ('tiled.128x128x32', 'narrow_launch'),
         ('tiled.128x128x32', 'narrow_round'),
         ('tiled.128x128x32', 'narrow_latency'),
+        ('tiled.128x128x32', 'narrow_workgroup'),
         ('tiled.128x128x16', 'resident'),
         ('tiled.128x128x16', 'launch'),
         ('tiled.128x128x16', 'workgroup'),
@@ -1922,6 +2302,7 @@ MODEL = r.CostModel(
         ('tiled.128x128x16', 'narrow_launch'),
         ('tiled.128x128x16', 'narrow_round'),
         ('tiled.128x128x16', 'narrow_latency'),
+        ('tiled.128x128x16', 'narrow_workgroup'),
         ('tiled.64x64x16', 'resident'),
         ('tiled.64x64x16', 'launch'),
         ('tiled.64x64x16', 'workgroup'),
@@ -1931,6 +2312,7 @@ MODEL = r.CostModel(
         ('tiled.64x64x16', 'narrow_launch'),
         ('tiled.64x64x16', 'narrow_round'),
         ('tiled.64x64x16', 'narrow_latency'),
+        ('tiled.64x64x16', 'narrow_workgroup'),
         ('tiled.64x64x32', 'resident'),
         ('tiled.64x64x32', 'launch'),
         ('tiled.64x64x32', 'workgroup'),
@@ -1940,6 +2322,7 @@ MODEL = r.CostModel(
         ('tiled.64x64x32', 'narrow_launch'),
         ('tiled.64x64x32', 'narrow_round'),
         ('tiled.64x64x32', 'narrow_latency'),
+        ('tiled.64x64x32', 'narrow_workgroup'),
         ('tiled.32x32x32', 'resident'),
         ('tiled.32x32x32', 'launch'),
         ('tiled.32x32x32', 'workgroup'),
@@ -1949,6 +2332,7 @@ MODEL = r.CostModel(
         ('tiled.32x32x32', 'narrow_launch'),
         ('tiled.32x32x32', 'narrow_round'),
         ('tiled.32x32x32', 'narrow_latency'),
+        ('tiled.32x32x32', 'narrow_workgroup'),
         ('pointwise.128x128x16', 'resident'),
         ('pointwise.128x128x16', 'launch'),
         ('pointwise.128x128x16', 'workgroup'),
@@ -1958,6 +2342,7 @@ MODEL = r.CostModel(
         ('pointwise.128x128x16', 'narrow_launch'),
         ('pointwise.128x128x16', 'narrow_round'),
         ('pointwise.128x128x16', 'narrow_latency'),
+        ('pointwise.128x128x16', 'narrow_workgroup'),
         ('pointwise.64x64x16', 'resident'),
         ('pointwise.64x64x16', 'launch'),
         ('pointwise.64x64x16', 'workgroup'),
@@ -1967,6 +2352,7 @@ MODEL = r.CostModel(
         ('pointwise.64x64x16', 'narrow_launch'),
         ('pointwise.64x64x16', 'narrow_round'),
         ('pointwise.64x64x16', 'narrow_latency'),
+        ('pointwise.64x64x16', 'narrow_workgroup'),
         ('pointwise.64x64x32', 'resident'),
         ('pointwise.64x64x32', 'launch'),
         ('pointwise.64x64x32', 'workgroup'),
@@ -1976,6 +2362,7 @@ MODEL = r.CostModel(
         ('pointwise.64x64x32', 'narrow_launch'),
         ('pointwise.64x64x32', 'narrow_round'),
         ('pointwise.64x64x32', 'narrow_latency'),
+        ('pointwise.64x64x32', 'narrow_workgroup'),
         ('pointwise.32x32x32', 'resident'),
         ('pointwise.32x32x32', 'launch'),
         ('pointwise.32x32x32', 'workgroup'),
@@ -1985,6 +2372,7 @@ MODEL = r.CostModel(
         ('pointwise.32x32x32', 'narrow_launch'),
         ('pointwise.32x32x32', 'narrow_round'),
         ('pointwise.32x32x32', 'narrow_latency'),
+        ('pointwise.32x32x32', 'narrow_workgroup'),
         ('sliced.32x32x128', 'resident'),
         ('sliced.32x32x128', 'launch'),
         ('sliced.32x32x128', 'workgroup'),
@@ -1994,6 +2382,7 @@ MODEL = r.CostModel(
         ('sliced.32x32x128', 'narrow_launch'),
         ('sliced.32x32x128', 'narrow_round'),
         ('sliced.32x32x128', 'narrow_latency'),
+        ('sliced.32x32x128', 'narrow_workgroup'),
         ('sliced.32x32x64', 'resident'),
         ('sliced.32x32x64', 'launch'),
         ('sliced.32x32x64', 'workgroup'),
@@ -2003,6 +2392,7 @@ MODEL = r.CostModel(
         ('sliced.32x32x64', 'narrow_launch'),
         ('sliced.32x32x64', 'narrow_round'),
         ('sliced.32x32x64', 'narrow_latency'),
+        ('sliced.32x32x64', 'narrow_workgroup'),
         ('sliced.16x32x128', 'resident'),
         ('sliced.16x32x128', 'launch'),
         ('sliced.16x32x128', 'workgroup'),
@@ -2012,6 +2402,7 @@ MODEL = r.CostModel(
         ('sliced.16x32x128', 'narrow_launch'),
         ('sliced.16x32x128', 'narrow_round'),
         ('sliced.16x32x128', 'narrow_latency'),
+        ('sliced.16x32x128', 'narrow_workgroup'),
         ('split.64x64x16', 'resident'),
         ('split.64x64x16', 'launch'),
         ('split.64x64x16', 'workgroup'),
@@ -2022,6 +2413,7 @@ MODEL = r.CostModel(
         ('split.64x64x16', 'narrow_round'),
         ('split.64x64x16', 'narrow_latency'),
         ('split.64x64x16', 'split'),
+        ('split.64x64x16', 'narrow_workgroup'),
         ('split.64x64x32', 'resident'),
         ('split.64x64x32', 'launch'),
         ('split.64x64x32', 'workgroup'),
@@ -2032,6 +2424,7 @@ MODEL = r.CostModel(
         ('split.64x64x32', 'narrow_round'),
         ('split.64x64x32', 'narrow_latency'),
         ('split.64x64x32', 'split'),
+        ('split.64x64x32', 'narrow_workgroup'),
         ('split.32x32x32', 'resident'),
         ('split.32x32x32', 'launch'),
         ('split.32x32x32', 'workgroup'),
@@ -2042,6 +2435,7 @@ MODEL = r.CostModel(
         ('split.32x32x32', 'narrow_round'),
         ('split.32x32x32', 'narrow_latency'),
         ('split.32x32x32', 'split'),
+        ('split.32x32x32', 'narrow_workgroup'),
         ('winograd.16x64x8', 'resident'),
         ('winograd.16x64x8', 'launch'),
         ('winograd.16x64x8', 'workgroup'),
@@ -2051,6 +2445,7 @@ MODEL = r.CostModel(
         ('winograd.16x64x8', 'narrow_launch'),
         ('winograd.16x64x8', 'narrow_round'),
         ('winograd.16x64x8', 'narrow_latency'),
+        ('winograd.16x64x8', 'narrow_workgroup'),
         ('winograd.16x32x16', 'resident'),
         ('winograd.16x32x16', 'launch'),
         ('winograd.16x32x16', 'workgroup'),
@@ -2060,6 +2455,7 @@ MODEL = r.CostModel(
         ('winograd.16x32x16', 'narrow_launch'),
         ('winograd.16x32x16', 'narrow_round'),
         ('winograd.16x32x16', 'narrow_latency'),
+        ('winograd.16x32x16', 'narrow_workgroup'),
         ('winograd_widened.16x64x8', 'resident'),
         ('winograd_widened.16x64x8', 'launch'),
         ('winograd_widened.16x64x8', 'workgroup'),
@@ -2071,6 +2467,7 @@ MODEL = r.CostModel(
         ('winograd_widened.16x64x8', 'narrow_latency'),
         ('winograd_widened.16x64x8', 'weights_launch'),
         ('winograd_widened.16x64x8', 'filter'),
+        ('winograd_widened.16x64x8', 'narrow_workgroup'),
         ('winograd_widened.16x32x16', 'resident'),
         ('winograd_widened.16x32x16', 'launch'),
         ('winograd_widened.16x32x16', 'workgroup'),
@@ -2082,6 +2479,7 @@ MODEL = r.CostModel(
         ('winograd_widened.16x32x16', 'narrow_latency'),
         ('winograd_widened.16x32x16', 'weights_launch'),
         ('winograd_widened.16x32x16', 'filter'),
+        ('winograd_widened.16x32x16', 'narrow_workgroup'),
         ('fragments.128x128x32', 'resident'),
         ('fragments.128x128x32', 'launch'),
         ('fragments.128x128x32', 'workgroup'),
@@ -2091,15 +2489,7 @@ MODEL = r.CostModel(
         ('fragments.128x128x32', 'narrow_launch'),
         ('fragments.128x128x32', 'narrow_round'),
         ('fragments.128x128x32', 'narrow_latency'),
-        ('fragments.128x128x64', 'resident'),
-        ('fragments.128x128x64', 'launch'),
-        ('fragments.128x128x64', 'workgroup'),
-        ('fragments.128x128x64', 'round'),
-        ('fragments.128x128x64', 'latency'),
-        ('fragments.128x128x64', 'megabyte'),
-        ('fragments.128x128x64', 'narrow_launch'),
-        ('fragments.128x128x64', 'narrow_round'),
-        ('fragments.128x128x64', 'narrow_latency'),
+        ('fragments.128x128x32', 'narrow_workgroup'),
         ('fragments.128x64x32', 'resident'),
         ('fragments.128x64x32', 'launch'),
         ('fragments.128x64x32', 'workgroup'),
@@ -2109,6 +2499,7 @@ MODEL = r.CostModel(
         ('fragments.128x64x32', 'narrow_launch'),
         ('fragments.128x64x32', 'narrow_round'),
         ('fragments.128x64x32', 'narrow_latency'),
+        ('fragments.128x64x32', 'narrow_workgroup'),
         ('fragments.64x64x64', 'resident'),
         ('fragments.64x64x64', 'launch'),
         ('fragments.64x64x64', 'workgroup'),
@@ -2118,6 +2509,17 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'narrow_launch'),
         ('fragments.64x64x64', 'narrow_round'),
         ('fragments.64x64x64', 'narrow_latency'),
+        ('fragments.64x64x64', 'narrow_workgroup'),
+        ('fragments.64x64x32', 'round'),
+        ('fragments.64x64x32', 'workgroup'),
+        ('fragments.64x64x32', 'narrow_round'),
+        ('fragments.64x64x32', 'launch'),
+        ('fragments.64x64x32', 'latency'),
+        ('fragments.64x64x32', 'megabyte'),
+        ('fragments.64x64x32', 'narrow_launch'),
+        ('fragments.64x64x32', 'narrow_workgroup'),
+        ('fragments.64x64x32', 'narrow_latency'),
+        ('fragments.64x64x32', 'resident'),
         ('fragments.32x32x128', 'resident'),
         ('fragments.32x32x128', 'launch'),
         ('fragments.32x32x128', 'workgroup'),
@@ -2127,6 +2529,7 @@ MODEL = r.CostModel(
         ('fragments.32x32x128', 'narrow_launch'),
         ('fragments.32x32x128', 'narrow_round'),
         ('fragments.32x32x128', 'narrow_latency'),
+        ('fragments.32x32x128', 'narrow_workgroup'),
         ('fragments_split.128x128x32', 'resident'),
         ('fragments_split.128x128x32', 'launch'),
         ('fragments_split.128x128x32', 'workgroup'),
@@ -2137,6 +2540,7 @@ MODEL = r.CostModel(
         ('fragments_split.128x128x32', 'narrow_round'),
         ('fragments_split.128x128x32', 'narrow_latency'),
         ('fragments_split.128x128x32', 'split'),
+        ('fragments_split.128x128x32', 'narrow_workgroup'),
         ('fragments_split.64x64x64', 'resident'),
         ('fragments_split.64x64x64', 'launch'),
         ('fragments_split.64x64x64', 'workgroup'),
@@ -2147,6 +2551,31 @@ MODEL = r.CostModel(
         ('fragments_split.64x64x64', 'narrow_round'),
         ('fragments_split.64x64x64', 'narrow_latency'),
         ('fragments_split.64x64x64', 'split'),
+        ('fragments_split.64x64x64', 'narrow_workgroup'),
+        ('mma.128x128x64', 'across'),
+        ('mma.128x128x64', 'uncached'),
+        ('mma.128x128x64', 'round'),
+        ('mma.128x128x64', 'workgroup'),
+        ('mma.128x128x64', 'narrow_round'),
+        ('mma.128x128x64', 'launch'),
+        ('mma.128x128x64', 'latency'),
+        ('mma.128x128x64', 'megabyte'),
+        ('mma.128x128x64', 'narrow_launch'),
+        ('mma.128x128x64', 'narrow_workgroup'),
+        ('mma.128x128x64', 'narrow_latency'),
+        ('mma.128x128x64', 'resident'),
+        ('mma.64x64x128', 'across'),
+        ('mma.64x64x128', 'uncached'),
+        ('mma.64x64x128', 'round'),
+        ('mma.64x64x128', 'workgroup'),
+        ('mma.64x64x128', 'narrow_round'),
+        ('mma.64x64x128', 'launch'),
+        ('mma.64x64x128', 'latency'),
+        ('mma.64x64x128', 'megabyte'),
+        ('mma.64x64x128', 'narrow_launch'),
+        ('mma.64x64x128', 'narrow_workgroup'),
+        ('mma.64x64x128', 'narrow_latency'),
+        ('mma.64x64x128', 'resident'),
         ('padded.128x128x32', 'resident'),
         ('padded.128x128x32', 'launch'),
         ('padded.128x128x32', 'workgroup'),
@@ -2156,6 +2585,7 @@ MODEL = r.CostModel(
         ('padded.128x128x32', 'narrow_launch'),
         ('padded.128x128x32', 'narrow_round'),
         ('padded.128x128x32', 'narrow_latency'),
+        ('padded.128x128x32', 'narrow_workgroup'),
         ('padded.64x64x64', 'resident'),
         ('padded.64x64x64', 'launch'),
         ('padded.64x64x64', 'workgroup'),
@@ -2165,6 +2595,7 @@ MODEL = r.CostModel(
         ('padded.64x64x64', 'narrow_launch'),
         ('padded.64x64x64', 'narrow_round'),
         ('padded.64x64x64', 'narrow_latency'),
+        ('padded.64x64x64', 'narrow_workgroup'),
         ('padded.32x32x128', 'resident'),
         ('padded.32x32x128', 'launch'),
         ('padded.32x32x128', 'workgroup'),
@@ -2174,6 +2605,7 @@ MODEL = r.CostModel(
         ('padded.32x32x128', 'narrow_launch'),
         ('padded.32x32x128', 'narrow_round'),
         ('padded.32x32x128', 'narrow_latency'),
+        ('padded.32x32x128', 'narrow_workgroup'),
         ('padded_split.128x128x32', 'resident'),
         ('padded_split.128x128x32', 'launch'),
         ('padded_split.128x128x32', 'workgroup'),
@@ -2184,6 +2616,7 @@ MODEL = r.CostModel(
         ('padded_split.128x128x32', 'narrow_round'),
         ('padded_split.128x128x32', 'narrow_latency'),
         ('padded_split.128x128x32', 'split'),
+        ('padded_split.128x128x32', 'narrow_workgroup'),
         ('padded_split.64x64x64', 'resident'),
         ('padded_split.64x64x64', 'launch'),
         ('padded_split.64x64x64', 'workgroup'),
@@ -2194,8 +2627,9 @@ MODEL = r.CostModel(
         ('padded_split.64x64x64', 'narrow_round'),
         ('padded_split.64x64x64', 'narrow_latency'),
         ('padded_split.64x64x64', 'split'),
+        ('padded_split.64x64x64', 'narrow_workgroup'),
     ),
-    usual=(3.5, 0.06, 0.0003, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 1.51, 3.04, 3.15, 0.295, 4.43, 0.1, 0.0, 0.0, 2, 2.45, 2.54, 1.62, 0.0753, 6.13, 0.1, 0.0, 0.654, 2, 5.42, 0.532, 0.0, 0.971, 5.08, 0.1, 0.0, 0.17, 2, 3.2, 0.912, 0.653, 0.557, 2.46, 0.1, 0.0, 0.0, 4, 3.49, 0.253, 0.165, 0.487, 1.49, 0.1, 0.0, 0.211, 2, 2.57, 1.93, 1.22, 0.509, 0.0, 0.1, 0.0, 0.0, 2, 4.66, 0.418, 0.0, 0.912, 0.6, 0.1, 0.0, 0.0, 2, 3.01, 0.878, 0.72, 0.353, 1.42, 0.1, 0.0, 0.0, 2, 3.31, 0.199, 0.00922, 0.538, 3.18, 0.1, 0.0, 0.0, 2, 2.25, 1.46, 1.28, 0.0, 2.99, 0.1, 0.239, 0.0628, 2, 2.79, 0.644, 0.483, 0.247, 1.82, 0.1, 0.0551, 0.0768, 2, 2.5, 1.05, 0.955, 0.0, 3.68, 0.1, 0.121, 0.0, 6, 6.54, 0.632, 0.328, 0.668, 0.0, 0.1, 0.0657, 0.23, 0.05, 2, 5.55, 0.749, 0.856, 0.272, 1.56, 0.1, 0.0, 0.0, 0.05, 8, 6.05, 0.212, 0.258, 0.343, 2.85, 0.1, 0.0276, 0.233, 0.05, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 2, 4.09, 2.39, 0.269, 0.498, 3.94, 0.1, 0.0, 0.0, 6, 2.11, 2.96, 1.21, 0.0283, 5.56, 0.1, 0.0, 0.0, 3, 3.48, 1.13, 0.249, 0.322, 5.61, 0.1, 0.0, 0.0, 2, 2.92, 0.985, 0.241, 0.36, 6.69, 0.1, 0.339, 0.584, 2, 2.75, 0.532, 0.251, 0.299, 12.0, 0.1, 0.0, 0.0, 2, 4.29, 3.22, 0.182, 0.694, 3.85, 0.1, 0.0, 0.0, 0.05, 3, 5.68, 1.04, 0.456, 0.0, 18.7, 0.1, 0.46, 0.166, 0.05, 2, 6.89, 2.59, 0.328, 0.395, 88.5, 0.1, 0.0, 0.359, 2, 5.34, 1.11, 0.292, 0.268, 74.3, 0.1, 0.136, 0.0, 2, 5.06, 0.641, 0.243, 0.297, 69.6, 0.1, 0.0299, 0.0461, 2, 5.35, 4.76, 0.0774, 0.378, 40.7, 0.1, 0.0774, 0.378, 0.05, 3, 7.81, 1.41, 0.237, 0.0, 62.0, 0.1, 0.237, 0.0, 0.05),
+    usual=(3.5, 0.06, 0.0003, 3.0, 0.2, 0.02, 0.3, 10.0, 0.1, 0.01, 0.02, 0.1, 4, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 1.51, 3.04, 3.15, 0.295, 4.43, 0.1, 0.0, 0.0, 0.01, 2, 2.45, 2.54, 1.62, 0.0753, 6.13, 0.1, 0.0, 0.654, 0.01, 2, 5.42, 0.532, 0.0, 0.971, 5.08, 0.1, 0.0, 0.17, 0.01, 2, 3.2, 0.912, 0.653, 0.557, 2.46, 0.1, 0.0, 0.0, 0.01, 4, 3.49, 0.253, 0.165, 0.487, 1.49, 0.1, 0.0, 0.211, 0.01, 2, 2.57, 1.93, 1.22, 0.509, 0.0, 0.1, 0.0, 0.0, 0.01, 2, 4.66, 0.418, 0.0, 0.912, 0.6, 0.1, 0.0, 0.0, 0.01, 2, 3.01, 0.878, 0.72, 0.353, 1.42, 0.1, 0.0, 0.0, 0.01, 2, 3.31, 0.199, 0.00922, 0.538, 3.18, 0.1, 0.0, 0.0, 0.01, 2, 2.25, 1.46, 1.28, 0.0, 2.99, 0.1, 0.239, 0.0628, 0.01, 2, 2.79, 0.644, 0.483, 0.247, 1.82, 0.1, 0.0551, 0.0768, 0.01, 2, 2.5, 1.05, 0.955, 0.0, 3.68, 0.1, 0.121, 0.0, 0.01, 6, 6.54, 0.632, 0.328, 0.668, 0.0, 0.1, 0.0657, 0.23, 0.05, 0.01, 2, 5.55, 0.749, 0.856, 0.272, 1.56, 0.1, 0.0, 0.0, 0.05, 0.01, 8, 6.05, 0.212, 0.258, 0.343, 2.85, 0.1, 0.0276, 0.233, 0.05, 0.01, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 4.09, 2.39, 0.269, 0.498, 3.94, 0.1, 0.0, 0.0, 0.01, 3, 3.48, 1.13, 0.249, 0.322, 5.61, 0.1, 0.0, 0.0, 0.01, 2, 2.92, 0.985, 0.241, 0.36, 6.69, 0.1, 0.339, 0.584, 0.01, 0.1408125, 1.068875, 0.042375, 3.3099999999999996, 0.36975, 7.06, 0.1, 0.01, 0.146, 2, 2, 2.75, 0.532, 0.251, 0.299, 12.0, 0.1, 0.0, 0.0, 0.01, 2, 4.29, 3.22, 0.182, 0.694, 3.85, 0.1, 0.0, 0.0, 0.05, 0.01, 3, 5.68, 1.04, 0.456, 0.0, 18.7, 0.1, 0.46, 0.166, 0.05, 0.01, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 2, 6.89, 2.59, 0.328, 0.395, 88.5, 0.1, 0.0, 0.359, 0.01, 2, 5.34, 1.11, 0.292, 0.268, 74.3, 0.1, 0.136, 0.0, 0.01, 2, 5.06, 0.641, 0.243, 0.297, 69.6, 0.1, 0.0299, 0.0461, 0.01, 2, 5.35, 4.76, 0.0774, 0.378, 40.7, 0.1, 0.0774, 0.378, 0.05, 0.01, 3, 7.81, 1.41, 0.237, 0.0, 62.0, 0.1, 0.237, 0.0, 0.05, 0.01),
     estimates={
         'conv2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='4d0b17c38b8155ac'),
         'conv2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='1dffcca52a72d16d'),
@@ -2211,89 +2645,96 @@ MODEL = r.CostModel(
         'conv2d_depthwise_f16_channels_last_vector': r.Estimate(_depthwise_score_1, scores=_scores_3),
         'conv2d_depthwise_f16_channels_last_novector': r.Estimate(_depthwise_score_2, scores=_scores_3),
         'conv2d_depthwise_f16_texture_channels_novector': r.Estimate(_depthwise_score_2, scores=_scores_4),
-        'conv2d_im2col_f32_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_1, entry='im2col.memory', key='ffff40ee018f4c1c'),
-        'conv2d_im2col_f32_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_1, entry='im2col.memory', key='c64bad5479b56f00'),
-        'conv2d_im2col_f32_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_1, entry='im2col.shuffle', key='eb360987cdaf890b'),
-        'conv2d_im2col_f32_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_1, entry='im2col.shuffle', key='261c184e90cd3fb8'),
-        'conv2d_im2col_f16_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_3, entry='im2col.memory', key='cc4e580ed8ea89d8'),
-        'conv2d_im2col_f16_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_3, entry='im2col.memory', key='6660457151ab96f5'),
-        'conv2d_im2col_f16_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_3, entry='im2col.shuffle', key='df217a7655f97d55'),
-        'conv2d_im2col_f16_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_3, entry='im2col.shuffle', key='a37b2ac95ed0f7ec'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='d67e65304bfcc0bc'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='87c6660d11bf4870'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='05c325f010e1d064'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='bb23d55e8f2d44ee'),
-        'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='f6401d4390e6d872'),
-        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='22977182c89ea1df'),
-        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='4aebeb05b457d3a6'),
-        'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='fe36dca9f683424e'),
-        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='fca4cccb005d6eab'),
-        'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='ea0f5616db759ca2'),
-        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='be13ce3722632e97'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='993b5a6cc66b4f75'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='650b3197c8a5e0a8'),
-        'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='6cadfeb9bc1fd979'),
-        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='3860bbed428abdb4'),
-        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='026f7d0a737c06d7'),
-        'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='945138357ce98c8a'),
-        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='68ec6323f5a12af4'),
-        'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='84804a20639741ee'),
-        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='8649cf4c2ba45741'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='257be019bb1cf3de'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='45bb8efb11f6f241'),
-        'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='9c7e7d52cca3a9bc'),
-        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='612d36c469567a44'),
-        'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='ae23934f885a05ab'),
-        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='19872e1992d656e6'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='d846abea2975c67e'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='ffaf8b96c6f1cb0e'),
-        'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='e60bcfb3718002ff'),
-        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='6ec0316e8722a679'),
-        'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='6f0829b889c55faa'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='c7f5fa42061537ed'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='c6182014884af64c'),
-        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='71bce23094f29026'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='feefc08fc1668cd1'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='48c534b6a3cc42ec'),
-        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='a4f364206f44d8c1'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='b7f30635db011319'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='0bdc7ad4725b299f'),
-        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='35304086b2df2aeb'),
-        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='6a4f83f74dea2bd1', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='5f02580514ad614f', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='2a4f9f2af6398016', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='4951a58f86278144', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='3dd9f62f51473fbe', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='a18b7bc1ef287e90', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='bf93ed507827ac09', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='1f425dacdeed946a', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='aea020375207e3f7', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='91377693cc2a7f9f', fixed=('resident',)),
-        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='7a76fcab7183e94e'),
-        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='c366e9e8ce89a4af'),
-        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='b17b8afc0a4b3dc9'),
-        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='bb98e1222cf0e5af'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='af0cec58cf59afed'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='4fd8cc511354a3aa'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='05aa62bdc3a7f5bb'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='f256348579db9e92'),
-        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='6812b615fa752681'),
-        'conv2d_fragments_f16_channels_last_vector_128x128x64': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x128x64', key='30595e4567199f67'),
-        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.128x64x32', key='444bb6494d7640fe'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x64', key='512c36026dd11fd4'),
-        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='63d347f2805c899f'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='dd4b0d9dac561b98'),
-        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='ab175b4415ee09f9', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='e812e24f67f90c2a', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='24f76832b7019616', fixed=('resident',)),
-        'conv2d_padded_f16_channels_last_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='ae6b1badf2e862fd'),
-        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x64x64', key='ec7830b47cb4aa23'),
-        'conv2d_padded_f16_channels_last_vector_32x32x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.32x32x128', key='a91949eac48dc472'),
-        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x128x32', key='7f3582076276cb62'),
-        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x64x64', key='f7a8b19ac7194a97'),
-        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x128', key='3c19b9e1378967a5'),
-        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='3220a9d4eca3275f', fixed=('resident',)),
-        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='5193f7f35646603b', fixed=('resident',)),
+        'conv2d_grouped_f32_channels_last': r.Estimate(_grouped_score_1, scores=_scores_1, entry='grouped.all', key='f3845eea5194ec98'),
+        'conv2d_grouped_f16_channels_last': r.Estimate(_grouped_score_2, scores=_scores_3, entry='grouped.all', key='968b9a3040ced66b'),
+        'conv2d_im2col_f32_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_1, entry='im2col.memory', key='df7ab76f6d15d88e'),
+        'conv2d_im2col_f32_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_1, entry='im2col.memory', key='21216f2f2ff669d0'),
+        'conv2d_im2col_f32_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_1, entry='im2col.shuffle', key='331e42d1f76537e2'),
+        'conv2d_im2col_f32_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_1, entry='im2col.shuffle', key='1086524260335ce6'),
+        'conv2d_im2col_f16_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_3, entry='im2col.memory', key='166fe7c465836e7d'),
+        'conv2d_im2col_f16_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_3, entry='im2col.memory', key='ab7d4b84894a8f55'),
+        'conv2d_im2col_f16_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_3, entry='im2col.shuffle', key='04a9214de83a3eea'),
+        'conv2d_im2col_f16_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_3, entry='im2col.shuffle', key='d2c96051a86722db'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='186b037341d84022'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='27d9a419dc4bf241'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='911b7c3026c57d90'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='f7633c4d93034661'),
+        'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='8a98b33516beba6f'),
+        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='6b5e6315332179a1'),
+        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='c7d3d06085a33df2'),
+        'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='51181d6ba0b09668'),
+        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='1f68bd4ec216603a'),
+        'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='7c628ec6d6ca4a89'),
+        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='d3c4804eaf8b41fd'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='e2b44312e10e8dbe'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='1dce2951cfaac9b8'),
+        'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='deffbe41fb61de51'),
+        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='32557bc05161f235'),
+        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='efa452116a20c0ce'),
+        'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='7de621cfa75d665e'),
+        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='c93fefc2c750e216'),
+        'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='1899e19fac422836'),
+        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='72269a72018739e6'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='e96ddc6330b43971'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='321b4248fd071bbc'),
+        'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='16fef94d640ddff8'),
+        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='78eebd77b684654a'),
+        'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='c92a1b706b368db6'),
+        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='c08a48a723caa0cf'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='145e584e54972a7f'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='f3cc741235ba3ccb'),
+        'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='0f0831ce767bfa60'),
+        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='234abb11a9b60e5a'),
+        'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='592a58b178ac869a'),
+        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='bbe25313562a7935'),
+        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='082935551ac45abe'),
+        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='de8c9d23518a1631'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='f13bab4105952612'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='0efe810922789293'),
+        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='b33e31ae1067b77a'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='9824bb746f36eb73'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='db132d1ab591cc5b'),
+        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='29a6b0267a5aac88'),
+        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='2c688bff11b012c1', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='91ca5adbb83c9c7a', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='fd85ebd010e3dfe3', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='1e4c20741712a9f2', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='4583e867d4b33d0e', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='0a4f9a5021f6680e', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='097d20cdf1fd35d5', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='2113f56963575f40', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='79f18c1147b2c140', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='a665317c895ed1a0', fixed=('resident',)),
+        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='36c086884d058f64'),
+        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='44d7f342c2489607'),
+        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='abffe7cc1080d7a6'),
+        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='df113ebf520252d3'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='04a4b5660e377680'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='e6c2d5fb33aa56c0'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='8000a5e6ab215e8a'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='694befa50be82e0b'),
+        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='c05ea000d0a30ff1'),
+        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='929930d7c5ff5925'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='c577f6f591cd3072'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='d055805716d2c5bc'),
+        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='a6e16c3954187c7f'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='503d18a336cbf01f'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='b81e854b94a24466'),
+        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='6955dc1a38cb8bcc', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='fa7a73431af4083d', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='239c5be08b72995e', fixed=('resident',)),
+        'conv2d_mma_f16_channels_last_vector_128x128x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x64', key='6b61967cc0ca7de6'),
+        'conv2d_mma_f16_channels_last_vector_64x64x128': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.64x64x128', key='7f5a3c66c48fbd05'),
+        'conv2d_mma_f16_channels_last_novector_128x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.128x128x64', key='f654dc7002d86bf2'),
+        'conv2d_mma_f16_channels_last_novector_64x64x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x64x128', key='926142111b7485aa'),
+        'conv2d_padded_f16_channels_last_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='d1d70dad08f5f467'),
+        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x64x64', key='740a6c7c5cb3ba6a'),
+        'conv2d_padded_f16_channels_last_vector_32x32x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.32x32x128', key='f541c89a53b9ceb5'),
+        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x128x32', key='c4654e5733f5388c'),
+        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x64x64', key='f2d5880a0db1f9f1'),
+        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x128', key='0790e1ef4869aeb9'),
+        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='a159f2719be5db8a', fixed=('resident',)),
+        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='23f3950c2ac51848', fixed=('resident',)),
         'conv2d_staged_f32_channels_last': r.Estimate(_staged_score_1, scores=_scores_1),
         'conv2d_staged_f16_channels_last': r.Estimate(_staged_score_1, scores=_scores_3),
     },

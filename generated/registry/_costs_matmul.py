@@ -5,9 +5,10 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 26
+    scores = [-r.inf] * 30
     K = e.K
-    N = e.N
+    across = e.across
+    aligned = K % 4 == 0 and (not across or e.N % 4 == 0)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -19,180 +20,244 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    reading = _costs[14] * t
+    reading = _costs[15] * t
     rounds_1 = (depth + 15) // 16
-    t_1 = -(-load // _costs[9])
-    t_2 = _costs[10] + _costs[11] * load
-    reading_1 = _costs[23] * t
-    t_3 = (columns + 63) // 64
-    tiles_1 = t_3 * ((rows + 63) // 64) * batches
+    t_1 = -(-load // _costs[10])
+    reading_1 = _costs[25] * t
+    t_2 = (columns + 63) // 64
+    tiles_1 = t_2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_4 = -(-load_1 // _costs[18])
-    t_5 = _costs[19] + _costs[20] * load_1
-    reading_2 = _costs[32] * t
-    t_6 = -(-load_1 // _costs[27])
-    t_7 = _costs[28] + _costs[29] * load_1
-    reading_3 = _costs[41] * t
-    t_8 = (columns + 31) // 32
-    tiles_2 = t_8 * ((rows + 31) // 32) * batches
+    t_3 = -(-load_1 // _costs[20])
+    reading_2 = _costs[35] * t
+    t_4 = -(-load_1 // _costs[30])
+    reading_3 = _costs[45] * t
+    t_5 = (columns + 31) // 32
+    tiles_2 = t_5 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_9 = -(-load_2 // _costs[36])
-    t_10 = _costs[37] + _costs[38] * load_2
-    each_round = (_costs[12] + 1.0 * _costs[16]) * load + (_costs[13] + 1.0 * _costs[17]) * t_1
-    each_round_1 = (_costs[21] + 1.0 * _costs[25]) * load_1 + (_costs[22] + 1.0 * _costs[26]) * t_4
-    each_round_2 = (_costs[30] + 1.0 * _costs[34]) * load_1 + (_costs[31] + 1.0 * _costs[35]) * t_6
-    each_round_3 = (_costs[39] + 1.0 * _costs[43]) * load_2 + (_costs[40] + 1.0 * _costs[44]) * t_9
-    reading_4 = _costs[50] * t
-    tiles_3 = t_3 * ((rows + 47) // 48) * batches
+    t_6 = -(-load_2 // _costs[40])
+    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_1
+    each_workgroup = _costs[12] + 1.0 * _costs[19]
+    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_3
+    each_workgroup_1 = _costs[22] + 1.0 * _costs[29]
+    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_4
+    each_workgroup_2 = _costs[32] + 1.0 * _costs[39]
+    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_6
+    each_workgroup_3 = _costs[42] + 1.0 * _costs[49]
+    reading_4 = _costs[55] * t
+    tiles_3 = t_2 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
-    t_11 = -(-load_3 // _costs[45])
-    t_12 = _costs[46] + _costs[47] * load_3
-    reading_5 = _costs[59] * t
+    t_7 = -(-load_3 // _costs[50])
+    reading_5 = _costs[65] * t
     rounds_2 = (depth + 63) // 64
-    t_13 = -(-load_2 // _costs[54])
-    t_14 = _costs[55] + _costs[56] * load_2
-    reading_6 = _costs[68] * t
+    t_8 = -(-load_2 // _costs[60])
+    reading_6 = _costs[75] * t
     rounds_3 = (depth + 127) // 128
-    tiles_4 = t_8 * ((rows + 15) // 16) * batches
+    tiles_4 = t_5 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
-    t_15 = -(-load_4 // _costs[63])
-    t_16 = _costs[64] + _costs[65] * load_4
-    each_round_4 = (_costs[48] + 1.0 * _costs[52]) * load_3 + (_costs[49] + 1.0 * _costs[53]) * t_11
-    each_round_5 = (_costs[57] + 1.0 * _costs[61]) * load_2 + (_costs[58] + 1.0 * _costs[62]) * t_13
-    each_round_6 = (_costs[66] + 1.0 * _costs[70]) * load_4 + (_costs[67] + 1.0 * _costs[71]) * t_15
-    t_17 = depth > 16
-    t_18 = multiprocessors * _costs[72] // tiles_1
-    t_19 = depth // 32
-    t_20 = t_19 if t_18 > t_19 else t_18
-    aim = 32 if t_20 > 32 else t_20
+    t_9 = -(-load_4 // _costs[70])
+    each_round_4 = (_costs[53] + 1.0 * _costs[57]) * load_3 + (_costs[54] + 1.0 * _costs[58]) * t_7
+    each_workgroup_4 = _costs[52] + 1.0 * _costs[59]
+    each_round_5 = (_costs[63] + 1.0 * _costs[67]) * load_2 + (_costs[64] + 1.0 * _costs[68]) * t_8
+    each_workgroup_5 = _costs[62] + 1.0 * _costs[69]
+    each_round_6 = (_costs[73] + 1.0 * _costs[77]) * load_4 + (_costs[74] + 1.0 * _costs[78]) * t_9
+    each_workgroup_6 = _costs[72] + 1.0 * _costs[79]
+    t_10 = depth > 16
+    t_11 = multiprocessors * _costs[80] // tiles_1
+    t_12 = depth // 32
+    t_13 = t_12 if t_11 > t_12 else t_11
+    aim = 256 if t_13 > 256 else t_13
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[81] * splits
-    reading_7 = _costs[77] * t
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[89] * -(-splits // team)
+    reading_7 = _costs[85] * t
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
-    t_21 = -(-load_5 // _costs[72])
-    t_22 = _costs[73] + _costs[74] * load_5
-    t_23 = depth > 32
-    t_24 = depth // 64
-    t_25 = multiprocessors * _costs[92] // tiles_2
-    t_26 = t_24 if t_25 > t_24 else t_25
-    aim_1 = 32 if t_26 > 32 else t_26
+    t_14 = -(-load_5 // _costs[80])
+    t_15 = depth > 32
+    t_16 = depth // 64
+    t_17 = multiprocessors * _costs[102] // tiles_2
+    t_18 = t_16 if t_17 > t_16 else t_17
+    aim_1 = 256 if t_18 > 256 else t_18
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = _costs[101] * splits_1
-    reading_8 = _costs[97] * t
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = _costs[111] * -(-splits_1 // team_1)
+    reading_8 = _costs[107] * t
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
-    t_27 = -(-load_6 // _costs[92])
-    t_28 = _costs[93] + _costs[94] * load_6
-    transpose_b = e.transpose_b
-    t_29 = K * N * batches * megabytes
-    t_30 = t_29 - _costs[113] / 1000.0
-    spilled = 0.0 if t_30 < 0.0 else t_30
+    t_19 = -(-load_6 // _costs[102])
+    aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
+    t_20 = t - _costs[124] / 1000.0
+    spilled = 0.0 if t_20 < 0.0 else t_20
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    t_21 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_22 = 1 if quads < 1 else quads
+    t_23 = r.power(2, r.log2(2 * t_22 - 1))
+    width = t_23 if t_21 > t_23 else t_21
     pace = 1.0 + 1.0 / (4 * width)
-    t_31 = passes * K * N * megabytes
-    reading_9 = _costs[107] * (t_31 * pace) + spilled * (_costs[111] if transpose_b or width >= 16 else _costs[112])
-    t_32 = K * width
-    workgroups_2 = -(-quads // width) * passes
-    load_7 = -(-workgroups_2 // multiprocessors)
-    t_33 = -(-load_7 // _costs[102])
-    t_34 = _costs[103] + _costs[104] * load_7
+    t_24 = passes * depth * 4 * quads * megabytes
+    reading_9 = _costs[118] * (t_24 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_25 = depth * width
+    tiles_5 = -(-quads // width) * passes
+    load_7 = -(-tiles_5 // multiprocessors)
+    t_26 = -(-load_7 // _costs[113])
     slowdown = 2 if rows == 1 else 1
-    t_35 = t_29 - _costs[137] / 1000.0
-    spilled_1 = 0.0 if t_35 < 0.0 else t_35
+    t_27 = t - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_27 < 0.0 else t_27
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
+    t_28 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_23 if t_28 > t_23 else t_28
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    reading_10 = _costs[131] * (passes_1 * K * N * megabytes * pace_1) + spilled_1 * (_costs[135] if transpose_b or width_1 >= 16 else _costs[136])
-    t_36 = K * width_1
-    workgroups_3 = -(-quads // width_1) * passes_1
-    load_8 = -(-workgroups_3 // multiprocessors)
-    t_37 = -(-load_8 // _costs[126])
-    t_38 = _costs[127] + _costs[128] * load_8
-    rounds_6 = (t_32 + 255) // 256
-    each_round_7 = (_costs[105] + 1.0 * _costs[109]) * load_7 + (_costs[106] + 1.0 * _costs[110]) * t_33
-    rounds_7 = (t_36 + 255) // 256
-    each_round_8 = (_costs[129] + 1.0 * _costs[133]) * load_8 + (_costs[130] + 1.0 * _costs[134]) * t_37
-    scores[5] = -(t_2 + rounds_1 * each_round + reading) - (0.0 + 1.0 * _costs[15])
-    scores[6] = -(t_5 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[24])
-    scores[7] = -(t_7 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[33])
-    scores[8] = -(t_10 + rounds * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[42])
-    scores[12] = -(t_12 + rounds * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[51])
-    scores[13] = -(t_14 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[60])
-    scores[14] = -(t_16 + rounds_3 * each_round_6 + reading_6) - (0.0 + 1.0 * _costs[69])
-    scores[23] = -(t_34 + rounds_6 * each_round_7 + reading_9) - (0.0 + 1.0 * _costs[108])
-    scores[24] = -(t_38 + rounds_7 * each_round_8 + reading_10) * slowdown - (0.0 + 1.0 * _costs[132])
-    scores[25] = -1e+30
-    if K % 4 == 0 and N % 4 == 0:
-        reading_11 = _costs[5] * t
-        each_round_9 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
-        each_round_10 = (_costs[12] + 0.0 * _costs[16]) * load + (_costs[13] + 0.0 * _costs[17]) * t_1
-        each_round_11 = (_costs[21] + 0.0 * _costs[25]) * load_1 + (_costs[22] + 0.0 * _costs[26]) * t_4
-        each_round_12 = (_costs[30] + 0.0 * _costs[34]) * load_1 + (_costs[31] + 0.0 * _costs[35]) * t_6
-        each_round_13 = (_costs[39] + 0.0 * _costs[43]) * load_2 + (_costs[40] + 0.0 * _costs[44]) * t_9
-        each_round_14 = (_costs[48] + 0.0 * _costs[52]) * load_3 + (_costs[49] + 0.0 * _costs[53]) * t_11
-        each_round_15 = (_costs[57] + 0.0 * _costs[61]) * load_2 + (_costs[58] + 0.0 * _costs[62]) * t_13
-        each_round_16 = (_costs[66] + 0.0 * _costs[70]) * load_4 + (_costs[67] + 0.0 * _costs[71]) * t_15
-        scores[0] = -(_costs[1] + _costs[2] * load + rounds * each_round_9 + reading_11) - (0.0 + 0.0 * _costs[6])
-        scores[1] = -(t_2 + rounds_1 * each_round_10 + reading) - (0.0 + 0.0 * _costs[15])
-        scores[2] = -(t_5 + rounds_1 * each_round_11 + reading_1) - (0.0 + 0.0 * _costs[24])
-        scores[3] = -(t_7 + rounds * each_round_12 + reading_2) - (0.0 + 0.0 * _costs[33])
-        scores[4] = -(t_10 + rounds * each_round_13 + reading_3) - (0.0 + 0.0 * _costs[42])
-        scores[9] = -(t_12 + rounds * each_round_14 + reading_4) - (0.0 + 0.0 * _costs[51])
-        scores[10] = -(t_14 + rounds_2 * each_round_15 + reading_5) - (0.0 + 0.0 * _costs[60])
-        scores[11] = -(t_16 + rounds_3 * each_round_16 + reading_6) - (0.0 + 0.0 * _costs[69])
-        if t_17:
-            each_round_17 = (_costs[75] + 0.0 * _costs[79]) * load_5 + (_costs[76] + 0.0 * _costs[80]) * t_21
-            scores[15] = -(t_22 + rounds_4 * each_round_17 + reading_7) - (other_steps + 0.0 * _costs[78])
-        if t_23:
-            t_39 = multiprocessors * _costs[82] // tiles_1
-            t_40 = t_24 if t_39 > t_24 else t_39
-            aim_2 = 32 if t_40 > 32 else t_40
-            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(-depth // chunk_2)
-            other_steps_2 = _costs[91] * splits_2
-            reading_12 = _costs[87] * t
-            rounds_8 = (chunk_2 + 31) // 32
-            workgroups_4 = tiles_1 * splits_2
-            load_9 = -(-workgroups_4 // multiprocessors)
-            each_round_18 = (_costs[85] + 0.0 * _costs[89]) * load_9 + (_costs[86] + 0.0 * _costs[90]) * -(-load_9 // _costs[82])
-            each_round_19 = (_costs[95] + 0.0 * _costs[99]) * load_6 + (_costs[96] + 0.0 * _costs[100]) * t_27
-            scores[16] = -(_costs[83] + _costs[84] * load_9 + rounds_8 * each_round_18 + reading_12) - (other_steps_2 + 0.0 * _costs[88])
-            scores[17] = -(t_28 + rounds_5 * each_round_19 + reading_8) - (other_steps_1 + 0.0 * _costs[98])
-    if t_17:
-        each_round_20 = (_costs[75] + 1.0 * _costs[79]) * load_5 + (_costs[76] + 1.0 * _costs[80]) * t_21
-        scores[18] = -(t_22 + rounds_4 * each_round_20 + reading_7) - (other_steps + 1.0 * _costs[78])
-    if t_23:
-        each_round_21 = (_costs[95] + 1.0 * _costs[99]) * load_6 + (_costs[96] + 1.0 * _costs[100]) * t_27
-        scores[19] = -(t_28 + rounds_5 * each_round_21 + reading_8) - (other_steps_1 + 1.0 * _costs[98])
-    if K % 8 == 0 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t_32 + 2047) // 2048
-        each_round_22 = (_costs[105] + 0.0 * _costs[109]) * load_7 + (_costs[106] + 0.0 * _costs[110]) * t_33
-        t_41 = t_29 - _costs[125] / 1000.0
-        spilled_2 = 0.0 if t_41 < 0.0 else t_41
-        width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    t_29 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_30 = across and width_1 < 16
+    reading_10 = _costs[144] * t_29 + spilled_1 * (_costs[149] if t_30 else _costs[148])
+    t_31 = depth * width_1
+    tiles_6 = -(-quads // width_1) * passes_1
+    load_8 = -(-tiles_6 // multiprocessors)
+    t_32 = -(-load_8 // _costs[139])
+    rounds_6 = (t_25 + 1023) // 1024
+    each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_26
+    each_workgroup_7 = _costs[115] + 1.0 * _costs[125]
+    rounds_7 = (t_31 + 1023) // 1024
+    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_32
+    each_workgroup_8 = _costs[141] + 1.0 * _costs[151]
+    t_33 = depth > 2048
+    t_34 = multiprocessors * _costs[165] // tiles_6
+    t_35 = depth // 4096
+    t_36 = t_35 if t_34 > t_35 else t_34
+    aim_2 = 256 if t_36 > 256 else t_36
+    chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
+    splits_2 = -(-depth // chunk_2)
+    team_2 = 8 if splits_2 > 12 else 1
+    other_steps_2 = _costs[152] * -(-splits_2 // team_2)
+    t_37 = t - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_37 < 0.0 else t_37
+    reading_11 = _costs[160] * t_29 + spilled_2 * (_costs[157] if t_30 else _costs[156])
+    t_38 = chunk_2 * width_1
+    workgroups_2 = tiles_6 * splits_2
+    load_9 = -(-workgroups_2 // multiprocessors)
+    t_39 = -(-load_9 // _costs[165])
+    lines = (32.0 / t_22 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds_8 = (depth + 3) // 4
+    workgroups_3 = (batches * rows * quads + 127) // 128
+    load_10 = -(-workgroups_3 // multiprocessors)
+    reading_12 = _costs[171] * t + _costs[167] * (rounds_8 * load_10 * lines)
+    t_40 = -(-load_10 // _costs[176])
+    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_40
+    each_workgroup_9 = _costs[169] + 1.0 * _costs[173]
+    scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) - (0.0 + 1.0 * _costs[16])
+    scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[26])
+    scores[7] = -(_costs[31] + each_workgroup_2 * load_1 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
+    scores[8] = -(_costs[41] + each_workgroup_3 * load_2 + rounds * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
+    scores[12] = -(_costs[51] + each_workgroup_4 * load_3 + rounds * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[56])
+    scores[13] = -(_costs[61] + each_workgroup_5 * load_2 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[66])
+    scores[14] = -(_costs[71] + each_workgroup_6 * load_4 + rounds_3 * each_round_6 + reading_6) - (0.0 + 1.0 * _costs[76])
+    scores[23] = -(_costs[114] + each_workgroup_7 * load_7 + rounds_6 * each_round_7 + reading_9) - (0.0 + 1.0 * _costs[119])
+    scores[24] = -(_costs[140] + each_workgroup_8 * load_8 + rounds_7 * each_round_8 + reading_10) * slowdown - (0.0 + 1.0 * _costs[145])
+    scores[28] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) - (0.0 + 1.0 * _costs[172])
+    scores[29] = -1e+30
+    if aligned:
+        t_41 = e.N % 4 == 0
+        if t_41:
+            reading_13 = _costs[5] * t
+            each_round_10 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
+            each_workgroup_10 = _costs[2] + 0.0 * _costs[9]
+            each_round_11 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_1
+            each_workgroup_11 = _costs[12] + 0.0 * _costs[19]
+            each_round_12 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_3
+            each_workgroup_12 = _costs[22] + 0.0 * _costs[29]
+            each_round_13 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_4
+            each_workgroup_13 = _costs[32] + 0.0 * _costs[39]
+            each_round_14 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_6
+            each_workgroup_14 = _costs[42] + 0.0 * _costs[49]
+            each_round_15 = (_costs[53] + 0.0 * _costs[57]) * load_3 + (_costs[54] + 0.0 * _costs[58]) * t_7
+            each_workgroup_15 = _costs[52] + 0.0 * _costs[59]
+            each_round_16 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * t_8
+            each_workgroup_16 = _costs[62] + 0.0 * _costs[69]
+            each_round_17 = (_costs[73] + 0.0 * _costs[77]) * load_4 + (_costs[74] + 0.0 * _costs[78]) * t_9
+            each_workgroup_17 = _costs[72] + 0.0 * _costs[79]
+            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_40
+            each_workgroup_18 = _costs[169] + 0.0 * _costs[173]
+            scores[0] = -(_costs[1] + each_workgroup_10 * load + rounds * each_round_10 + reading_13) - (0.0 + 0.0 * _costs[6])
+            scores[1] = -(_costs[11] + each_workgroup_11 * load + rounds_1 * each_round_11 + reading) - (0.0 + 0.0 * _costs[16])
+            scores[2] = -(_costs[21] + each_workgroup_12 * load_1 + rounds_1 * each_round_12 + reading_1) - (0.0 + 0.0 * _costs[26])
+            scores[3] = -(_costs[31] + each_workgroup_13 * load_1 + rounds * each_round_13 + reading_2) - (0.0 + 0.0 * _costs[36])
+            scores[4] = -(_costs[41] + each_workgroup_14 * load_2 + rounds * each_round_14 + reading_3) - (0.0 + 0.0 * _costs[46])
+            scores[9] = -(_costs[51] + each_workgroup_15 * load_3 + rounds * each_round_15 + reading_4) - (0.0 + 0.0 * _costs[56])
+            scores[10] = -(_costs[61] + each_workgroup_16 * load_2 + rounds_2 * each_round_16 + reading_5) - (0.0 + 0.0 * _costs[66])
+            scores[11] = -(_costs[71] + each_workgroup_17 * load_4 + rounds_3 * each_round_17 + reading_6) - (0.0 + 0.0 * _costs[76])
+            scores[27] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_12) - (0.0 + 0.0 * _costs[172])
+            if t_10:
+                each_round_19 = (_costs[83] + 0.0 * _costs[87]) * load_5 + (_costs[84] + 0.0 * _costs[88]) * t_14
+                each_workgroup_19 = _costs[82] + 0.0 * _costs[90]
+                scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) - (other_steps + 0.0 * _costs[86])
+            if t_15:
+                t_42 = multiprocessors * _costs[91] // tiles_1
+                t_43 = t_16 if t_42 > t_16 else t_42
+                aim_3 = 256 if t_43 > 256 else t_43
+                chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
+                splits_3 = -(-depth // chunk_3)
+                team_3 = 8 if splits_3 > 12 else 1
+                other_steps_3 = _costs[100] * -(-splits_3 // team_3)
+                reading_14 = _costs[96] * t
+                rounds_9 = (chunk_3 + 31) // 32
+                workgroups_4 = tiles_1 * splits_3
+                load_11 = -(-workgroups_4 // multiprocessors)
+                each_round_20 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
+                each_workgroup_20 = _costs[93] + 0.0 * _costs[101]
+                each_round_21 = (_costs[105] + 0.0 * _costs[109]) * load_6 + (_costs[106] + 0.0 * _costs[110]) * t_19
+                each_workgroup_21 = _costs[104] + 0.0 * _costs[112]
+                scores[16] = -(_costs[92] + each_workgroup_20 * load_11 + rounds_9 * each_round_20 + reading_14) - (other_steps_3 + 0.0 * _costs[97])
+                scores[17] = -(_costs[103] + each_workgroup_21 * load_6 + rounds_5 * each_round_21 + reading_8) - (other_steps_1 + 0.0 * _costs[108])
+    if t_10:
+        each_round_22 = (_costs[83] + 1.0 * _costs[87]) * load_5 + (_costs[84] + 1.0 * _costs[88]) * t_14
+        each_workgroup_22 = _costs[82] + 1.0 * _costs[90]
+        scores[18] = -(_costs[81] + each_workgroup_22 * load_5 + rounds_4 * each_round_22 + reading_7) - (other_steps + 1.0 * _costs[86])
+    if t_15:
+        each_round_23 = (_costs[105] + 1.0 * _costs[109]) * load_6 + (_costs[106] + 1.0 * _costs[110]) * t_19
+        each_workgroup_23 = _costs[104] + 1.0 * _costs[112]
+        scores[19] = -(_costs[103] + each_workgroup_23 * load_6 + rounds_5 * each_round_23 + reading_8) - (other_steps_1 + 1.0 * _costs[108])
+    if aligned_1:
+        rounds_10 = (t_25 + 2047) // 2048
+        each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_26
+        each_workgroup_24 = _costs[115] + 0.0 * _costs[125]
+        t_44 = t - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_44 < 0.0 else t_44
+        t_45 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_23 if t_45 > t_23 else t_45
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_13 = _costs[119] * (t_31 * pace_2) + spilled_2 * (_costs[123] if transpose_b or width_2 >= 16 else _costs[124])
-        rounds_10 = (K * width_2 + 8191) // 8192
-        workgroups_5 = -(-quads // width_2) * passes
-        load_10 = -(-workgroups_5 // multiprocessors)
-        each_round_23 = (_costs[117] + 0.0 * _costs[121]) * load_10 + (_costs[118] + 0.0 * _costs[122]) * -(-load_10 // _costs[114])
-        rounds_11 = (t_36 + 2047) // 2048
-        each_round_24 = (_costs[129] + 0.0 * _costs[133]) * load_8 + (_costs[130] + 0.0 * _costs[134]) * t_37
-        scores[20] = -(t_34 + rounds_9 * each_round_22 + reading_9) - (0.0 + 0.0 * _costs[108])
-        scores[21] = -(_costs[115] + _costs[116] * load_10 + rounds_10 * each_round_23 + reading_13) - (0.0 + 0.0 * _costs[120])
-        scores[22] = -(t_38 + rounds_11 * each_round_24 + reading_10) * slowdown - (0.0 + 0.0 * _costs[132])
+        reading_15 = _costs[131] * (t_24 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        rounds_11 = (depth * width_2 + 8191) // 8192
+        tiles_7 = -(-quads // width_2) * passes
+        load_12 = -(-tiles_7 // multiprocessors)
+        each_round_25 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
+        each_workgroup_25 = _costs[128] + 0.0 * _costs[138]
+        rounds_12 = (t_31 + 2047) // 2048
+        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_32
+        each_workgroup_26 = _costs[141] + 0.0 * _costs[151]
+        scores[20] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_10 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
+        scores[21] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_11 * each_round_25 + reading_15) - (0.0 + 0.0 * _costs[132])
+        scores[22] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_12 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
+        if t_33:
+            rounds_13 = (t_38 + 2047) // 2048
+            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_39
+            each_workgroup_27 = _costs[153] + 0.0 * _costs[162]
+            scores[25] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_13 * each_round_27 + reading_11) * slowdown - (other_steps_2 + 0.0 * _costs[161])
+    if t_33:
+        rounds_14 = (t_38 + 1023) // 1024
+        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_39
+        each_workgroup_28 = _costs[153] + 1.0 * _costs[162]
+        scores[26] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_14 * each_round_28 + reading_11) * slowdown - (other_steps_2 + 1.0 * _costs[161])
     return scores
 
 
@@ -206,25 +271,31 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
     t = elements * megabytes
-    reading = _costs[23] * t
+    reading = _costs[25] * t
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[21] + 1.0 * _costs[25]) * load + (_costs[22] + 1.0 * _costs[26]) * -(-load // _costs[18])
-    reading_1 = _costs[41] * t
+    each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
+    each_workgroup = _costs[22] + 1.0 * _costs[29]
+    reading_1 = _costs[45] * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    each_round_1 = (_costs[39] + 1.0 * _costs[43]) * load_1 + (_costs[40] + 1.0 * _costs[44]) * -(-load_1 // _costs[36])
-    scores[0] = -(_costs[19] + _costs[20] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[24])
-    scores[1] = -(_costs[37] + _costs[38] * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[42])
+    each_round_1 = (_costs[43] + 1.0 * _costs[47]) * load_1 + (_costs[44] + 1.0 * _costs[48]) * -(-load_1 // _costs[40])
+    each_workgroup_1 = _costs[42] + 1.0 * _costs[49]
+    scores[0] = -(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26])
+    scores[1] = -(_costs[41] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[46])
     return scores
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 42
+    scores = [-r.inf] * 47
     K = e.K
+    across = e.across
     N = e.N
+    t = N % 4
+    t_1 = t == 0
+    aligned = K % 4 == 0 and (not across or t_1)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -232,349 +303,488 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    reading = _costs[14] * t
+    t_2 = elements * megabytes
+    reading = _costs[15] * t_2
     rounds = (depth + 15) // 16
-    t_1 = (columns + 127) // 128
-    t_2 = (rows + 127) // 128
-    tiles = t_1 * t_2 * batches
+    t_3 = (columns + 127) // 128
+    t_4 = (rows + 127) // 128
+    tiles = t_3 * t_4 * batches
     load = -(-tiles // multiprocessors)
-    t_3 = -(-load // _costs[9])
-    t_4 = _costs[10] + _costs[11] * load
-    reading_1 = _costs[23] * t
-    t_5 = (columns + 63) // 64
-    t_6 = (rows + 63) // 64
-    tiles_1 = t_5 * t_6 * batches
+    t_5 = -(-load // _costs[10])
+    reading_1 = _costs[25] * t_2
+    t_6 = (columns + 63) // 64
+    t_7 = (rows + 63) // 64
+    tiles_1 = t_6 * t_7 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_7 = -(-load_1 // _costs[18])
-    t_8 = _costs[19] + _costs[20] * load_1
-    reading_2 = _costs[32] * t
+    t_8 = -(-load_1 // _costs[20])
+    reading_2 = _costs[35] * t_2
     rounds_1 = (depth + 31) // 32
-    t_9 = -(-load_1 // _costs[27])
-    t_10 = _costs[28] + _costs[29] * load_1
-    reading_3 = _costs[41] * t
-    t_11 = (columns + 31) // 32
-    tiles_2 = t_11 * ((rows + 31) // 32) * batches
+    t_9 = -(-load_1 // _costs[30])
+    reading_3 = _costs[45] * t_2
+    t_10 = (columns + 31) // 32
+    tiles_2 = t_10 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_12 = -(-load_2 // _costs[36])
-    t_13 = _costs[37] + _costs[38] * load_2
-    each_round = (_costs[12] + 1.0 * _costs[16]) * load + (_costs[13] + 1.0 * _costs[17]) * t_3
-    each_round_1 = (_costs[21] + 1.0 * _costs[25]) * load_1 + (_costs[22] + 1.0 * _costs[26]) * t_7
-    each_round_2 = (_costs[30] + 1.0 * _costs[34]) * load_1 + (_costs[31] + 1.0 * _costs[35]) * t_9
-    each_round_3 = (_costs[39] + 1.0 * _costs[43]) * load_2 + (_costs[40] + 1.0 * _costs[44]) * t_12
+    t_11 = -(-load_2 // _costs[40])
+    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_5
+    each_workgroup = _costs[12] + 1.0 * _costs[19]
+    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_8
+    each_workgroup_1 = _costs[22] + 1.0 * _costs[29]
+    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_9
+    each_workgroup_2 = _costs[32] + 1.0 * _costs[39]
+    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_11
+    each_workgroup_3 = _costs[42] + 1.0 * _costs[49]
     rounds_2 = (depth + 63) // 64
     rounds_3 = (depth + 127) // 128
-    t_14 = (rows + 15) // 16
-    t_15 = depth > 16
-    t_16 = multiprocessors * _costs[72] // tiles_1
-    t_17 = depth // 32
-    t_18 = t_17 if t_16 > t_17 else t_16
-    aim = 32 if t_18 > 32 else t_18
+    t_12 = (rows + 15) // 16
+    t_13 = depth > 16
+    t_14 = multiprocessors * _costs[80] // tiles_1
+    t_15 = depth // 32
+    t_16 = t_15 if t_14 > t_15 else t_14
+    aim = 256 if t_16 > 256 else t_16
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[81] * splits
-    reading_4 = _costs[77] * t
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[89] * -(-splits // team)
+    reading_4 = _costs[85] * t_2
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_19 = -(-load_3 // _costs[72])
-    t_20 = _costs[73] + _costs[74] * load_3
-    t_21 = depth > 32
-    t_22 = depth // 64
-    t_23 = multiprocessors * _costs[92] // tiles_2
-    t_24 = t_22 if t_23 > t_22 else t_23
-    aim_1 = 32 if t_24 > 32 else t_24
+    t_17 = -(-load_3 // _costs[80])
+    t_18 = depth > 32
+    t_19 = depth // 64
+    t_20 = multiprocessors * _costs[102] // tiles_2
+    t_21 = t_19 if t_20 > t_19 else t_20
+    aim_1 = 256 if t_21 > 256 else t_21
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = _costs[101] * splits_1
-    reading_5 = _costs[97] * t
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = _costs[111] * -(-splits_1 // team_1)
+    reading_5 = _costs[107] * t_2
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_25 = -(-load_4 // _costs[92])
-    t_26 = _costs[93] + _costs[94] * load_4
-    t_27 = K % 8 == 0
-    transpose_b = e.transpose_b
-    t_28 = K * N * batches * megabytes
-    t_29 = t_28 - _costs[113] / 1000.0
-    spilled = 0.0 if t_29 < 0.0 else t_29
+    t_22 = -(-load_4 // _costs[102])
+    t_23 = K % 8
+    t_24 = t_23 == 0
+    aligned_1 = t_24 and (not across or t_1)
+    t_25 = t_2 - _costs[124] / 1000.0
+    spilled = 0.0 if t_25 < 0.0 else t_25
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    t_26 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_27 = 1 if quads < 1 else quads
+    t_28 = r.power(2, r.log2(2 * t_27 - 1))
+    width = t_28 if t_26 > t_28 else t_26
     pace = 1.0 + 1.0 / (4 * width)
-    t_30 = passes * K * N * megabytes
-    reading_6 = _costs[107] * (t_30 * pace) + spilled * (_costs[111] if transpose_b or width >= 16 else _costs[112])
-    t_31 = K * width
-    workgroups_2 = -(-quads // width) * passes
-    load_5 = -(-workgroups_2 // multiprocessors)
-    t_32 = -(-load_5 // _costs[102])
-    t_33 = _costs[103] + _costs[104] * load_5
+    t_29 = passes * depth * 4 * quads * megabytes
+    reading_6 = _costs[118] * (t_29 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_30 = depth * width
+    tiles_3 = -(-quads // width) * passes
+    load_5 = -(-tiles_3 // multiprocessors)
+    t_31 = -(-load_5 // _costs[113])
     slowdown = 2 if rows == 1 else 1
-    t_34 = t_28 - _costs[137] / 1000.0
-    spilled_1 = 0.0 if t_34 < 0.0 else t_34
+    t_32 = t_2 - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_32 < 0.0 else t_32
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
+    t_33 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_28 if t_33 > t_28 else t_33
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    reading_7 = _costs[131] * (passes_1 * K * N * megabytes * pace_1) + spilled_1 * (_costs[135] if transpose_b or width_1 >= 16 else _costs[136])
-    t_35 = K * width_1
-    workgroups_3 = -(-quads // width_1) * passes_1
-    load_6 = -(-workgroups_3 // multiprocessors)
-    t_36 = -(-load_6 // _costs[126])
-    t_37 = _costs[127] + _costs[128] * load_6
-    rounds_6 = (t_31 + 255) // 256
-    each_round_4 = (_costs[105] + 1.0 * _costs[109]) * load_5 + (_costs[106] + 1.0 * _costs[110]) * t_32
-    rounds_7 = (t_35 + 255) // 256
-    each_round_5 = (_costs[129] + 1.0 * _costs[133]) * load_6 + (_costs[130] + 1.0 * _costs[134]) * t_36
+    t_34 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_35 = across and width_1 < 16
+    reading_7 = _costs[144] * t_34 + spilled_1 * (_costs[149] if t_35 else _costs[148])
+    t_36 = depth * width_1
+    tiles_4 = -(-quads // width_1) * passes_1
+    load_6 = -(-tiles_4 // multiprocessors)
+    t_37 = -(-load_6 // _costs[139])
+    rounds_6 = (t_30 + 1023) // 1024
+    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_5 + (_costs[117] + 1.0 * _costs[121]) * t_31
+    each_workgroup_4 = _costs[115] + 1.0 * _costs[125]
+    rounds_7 = (t_36 + 1023) // 1024
+    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_6 + (_costs[143] + 1.0 * _costs[147]) * t_37
+    each_workgroup_5 = _costs[141] + 1.0 * _costs[151]
+    t_38 = depth > 2048
+    t_39 = multiprocessors * _costs[165] // tiles_4
+    t_40 = depth // 4096
+    t_41 = t_40 if t_39 > t_40 else t_39
+    aim_2 = 256 if t_41 > 256 else t_41
+    chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
+    splits_2 = -(-depth // chunk_2)
+    team_2 = 8 if splits_2 > 12 else 1
+    other_steps_2 = _costs[152] * -(-splits_2 // team_2)
+    t_42 = t_2 - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_42 < 0.0 else t_42
+    reading_8 = _costs[160] * t_34 + spilled_2 * (_costs[157] if t_35 else _costs[156])
+    t_43 = chunk_2 * width_1
+    workgroups_2 = tiles_4 * splits_2
+    load_7 = -(-workgroups_2 // multiprocessors)
+    t_44 = -(-load_7 // _costs[165])
+    lines = (32.0 / t_27 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds_8 = (depth + 3) // 4
+    workgroups_3 = (batches * rows * quads + 127) // 128
+    load_8 = -(-workgroups_3 // multiprocessors)
+    reading_9 = _costs[171] * t_2 + _costs[167] * (rounds_8 * load_8 * lines)
+    t_45 = -(-load_8 // _costs[176])
+    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_8 + (_costs[170] + 1.0 * _costs[175]) * t_45
+    each_workgroup_6 = _costs[169] + 1.0 * _costs[173]
     features = e.device.features
-    scores[4] = -(t_4 + rounds * each_round + reading) - (0.0 + 1.0 * _costs[15])
-    scores[5] = -(t_8 + rounds * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[24])
-    scores[6] = -(t_10 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[33])
-    scores[7] = -(t_13 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[42])
-    scores[19] = -(t_33 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[108])
-    scores[20] = -(t_37 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[132])
-    scores[41] = -1e+30
-    if K % 4 == 0 and N % 4 == 0:
-        each_round_6 = (_costs[12] + 0.0 * _costs[16]) * load + (_costs[13] + 0.0 * _costs[17]) * t_3
-        each_round_7 = (_costs[21] + 0.0 * _costs[25]) * load_1 + (_costs[22] + 0.0 * _costs[26]) * t_7
-        each_round_8 = (_costs[30] + 0.0 * _costs[34]) * load_1 + (_costs[31] + 0.0 * _costs[35]) * t_9
-        each_round_9 = (_costs[39] + 0.0 * _costs[43]) * load_2 + (_costs[40] + 0.0 * _costs[44]) * t_12
-        reading_8 = _costs[50] * t
-        tiles_3 = t_5 * ((rows + 47) // 48) * batches
-        load_7 = -(-tiles_3 // multiprocessors)
-        each_round_10 = (_costs[48] + 0.0 * _costs[52]) * load_7 + (_costs[49] + 0.0 * _costs[53]) * -(-load_7 // _costs[45])
-        reading_9 = _costs[59] * t
-        each_round_11 = (_costs[57] + 0.0 * _costs[61]) * load_2 + (_costs[58] + 0.0 * _costs[62]) * -(-load_2 // _costs[54])
-        reading_10 = _costs[68] * t
-        tiles_4 = t_11 * t_14 * batches
-        load_8 = -(-tiles_4 // multiprocessors)
-        each_round_12 = (_costs[66] + 0.0 * _costs[70]) * load_8 + (_costs[67] + 0.0 * _costs[71]) * -(-load_8 // _costs[63])
-        scores[0] = -(t_4 + rounds * each_round_6 + reading) - (0.0 + 0.0 * _costs[15])
-        scores[1] = -(t_8 + rounds * each_round_7 + reading_1) - (0.0 + 0.0 * _costs[24])
-        scores[2] = -(t_10 + rounds_1 * each_round_8 + reading_2) - (0.0 + 0.0 * _costs[33])
-        scores[3] = -(t_13 + rounds_1 * each_round_9 + reading_3) - (0.0 + 0.0 * _costs[42])
-        scores[8] = -(_costs[46] + _costs[47] * load_7 + rounds_1 * each_round_10 + reading_8) - (0.0 + 0.0 * _costs[51])
-        scores[9] = -(_costs[55] + _costs[56] * load_2 + rounds_2 * each_round_11 + reading_9) - (0.0 + 0.0 * _costs[60])
-        scores[10] = -(_costs[64] + _costs[65] * load_8 + rounds_3 * each_round_12 + reading_10) - (0.0 + 0.0 * _costs[69])
-        if t_15:
-            each_round_13 = (_costs[75] + 0.0 * _costs[79]) * load_3 + (_costs[76] + 0.0 * _costs[80]) * t_19
-            scores[11] = -(t_20 + rounds_4 * each_round_13 + reading_4) - (other_steps + 0.0 * _costs[78])
-        if t_21:
-            t_38 = multiprocessors * _costs[82] // tiles_1
-            t_39 = t_22 if t_38 > t_22 else t_38
-            aim_2 = 32 if t_39 > 32 else t_39
-            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(-depth // chunk_2)
-            other_steps_2 = _costs[91] * splits_2
-            reading_11 = _costs[87] * t
-            rounds_8 = (chunk_2 + 31) // 32
-            workgroups_4 = tiles_1 * splits_2
-            load_9 = -(-workgroups_4 // multiprocessors)
-            each_round_14 = (_costs[85] + 0.0 * _costs[89]) * load_9 + (_costs[86] + 0.0 * _costs[90]) * -(-load_9 // _costs[82])
-            each_round_15 = (_costs[95] + 0.0 * _costs[99]) * load_4 + (_costs[96] + 0.0 * _costs[100]) * t_25
-            scores[12] = -(_costs[83] + _costs[84] * load_9 + rounds_8 * each_round_14 + reading_11) - (other_steps_2 + 0.0 * _costs[88])
-            scores[13] = -(t_26 + rounds_5 * each_round_15 + reading_5) - (other_steps_1 + 0.0 * _costs[98])
-    if t_15:
-        each_round_16 = (_costs[75] + 1.0 * _costs[79]) * load_3 + (_costs[76] + 1.0 * _costs[80]) * t_19
-        scores[14] = -(t_20 + rounds_4 * each_round_16 + reading_4) - (other_steps + 1.0 * _costs[78])
-    if t_21:
-        each_round_17 = (_costs[95] + 1.0 * _costs[99]) * load_4 + (_costs[96] + 1.0 * _costs[100]) * t_25
-        scores[15] = -(t_26 + rounds_5 * each_round_17 + reading_5) - (other_steps_1 + 1.0 * _costs[98])
-    if t_27 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t_31 + 2047) // 2048
-        each_round_18 = (_costs[105] + 0.0 * _costs[109]) * load_5 + (_costs[106] + 0.0 * _costs[110]) * t_32
-        t_40 = t_28 - _costs[125] / 1000.0
-        spilled_2 = 0.0 if t_40 < 0.0 else t_40
-        width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    scores[4] = -(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[16])
+    scores[5] = -(_costs[21] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[26])
+    scores[6] = -(_costs[31] + each_workgroup_2 * load_1 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
+    scores[7] = -(_costs[41] + each_workgroup_3 * load_2 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
+    scores[19] = -(_costs[114] + each_workgroup_4 * load_5 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
+    scores[20] = -(_costs[140] + each_workgroup_5 * load_6 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
+    scores[24] = -(_costs[168] + each_workgroup_6 * load_8 + rounds_8 * each_round_6 + reading_9) - (0.0 + 1.0 * _costs[172])
+    scores[46] = -1e+30
+    if aligned:
+        if t_1:
+            each_round_7 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_5
+            each_workgroup_7 = _costs[12] + 0.0 * _costs[19]
+            each_round_8 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_8
+            each_workgroup_8 = _costs[22] + 0.0 * _costs[29]
+            each_round_9 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_9
+            each_workgroup_9 = _costs[32] + 0.0 * _costs[39]
+            each_round_10 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_11
+            each_workgroup_10 = _costs[42] + 0.0 * _costs[49]
+            reading_10 = _costs[55] * t_2
+            tiles_5 = t_6 * ((rows + 47) // 48) * batches
+            load_9 = -(-tiles_5 // multiprocessors)
+            each_round_11 = (_costs[53] + 0.0 * _costs[57]) * load_9 + (_costs[54] + 0.0 * _costs[58]) * -(-load_9 // _costs[50])
+            each_workgroup_11 = _costs[52] + 0.0 * _costs[59]
+            reading_11 = _costs[65] * t_2
+            each_round_12 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * -(-load_2 // _costs[60])
+            each_workgroup_12 = _costs[62] + 0.0 * _costs[69]
+            reading_12 = _costs[75] * t_2
+            tiles_6 = t_10 * t_12 * batches
+            load_10 = -(-tiles_6 // multiprocessors)
+            each_round_13 = (_costs[73] + 0.0 * _costs[77]) * load_10 + (_costs[74] + 0.0 * _costs[78]) * -(-load_10 // _costs[70])
+            each_workgroup_13 = _costs[72] + 0.0 * _costs[79]
+            each_round_14 = (_costs[166] + 0.0 * _costs[174]) * load_8 + (_costs[170] + 0.0 * _costs[175]) * t_45
+            each_workgroup_14 = _costs[169] + 0.0 * _costs[173]
+            scores[0] = -(_costs[11] + each_workgroup_7 * load + rounds * each_round_7 + reading) - (0.0 + 0.0 * _costs[16])
+            scores[1] = -(_costs[21] + each_workgroup_8 * load_1 + rounds * each_round_8 + reading_1) - (0.0 + 0.0 * _costs[26])
+            scores[2] = -(_costs[31] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_2) - (0.0 + 0.0 * _costs[36])
+            scores[3] = -(_costs[41] + each_workgroup_10 * load_2 + rounds_1 * each_round_10 + reading_3) - (0.0 + 0.0 * _costs[46])
+            scores[8] = -(_costs[51] + each_workgroup_11 * load_9 + rounds_1 * each_round_11 + reading_10) - (0.0 + 0.0 * _costs[56])
+            scores[9] = -(_costs[61] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_11) - (0.0 + 0.0 * _costs[66])
+            scores[10] = -(_costs[71] + each_workgroup_13 * load_10 + rounds_3 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[76])
+            scores[23] = -(_costs[168] + each_workgroup_14 * load_8 + rounds_8 * each_round_14 + reading_9) - (0.0 + 0.0 * _costs[172])
+            if t_13:
+                each_round_15 = (_costs[83] + 0.0 * _costs[87]) * load_3 + (_costs[84] + 0.0 * _costs[88]) * t_17
+                each_workgroup_15 = _costs[82] + 0.0 * _costs[90]
+                scores[11] = -(_costs[81] + each_workgroup_15 * load_3 + rounds_4 * each_round_15 + reading_4) - (other_steps + 0.0 * _costs[86])
+            if t_18:
+                t_46 = multiprocessors * _costs[91] // tiles_1
+                t_47 = t_19 if t_46 > t_19 else t_46
+                aim_3 = 256 if t_47 > 256 else t_47
+                chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
+                splits_3 = -(-depth // chunk_3)
+                team_3 = 8 if splits_3 > 12 else 1
+                other_steps_3 = _costs[100] * -(-splits_3 // team_3)
+                reading_13 = _costs[96] * t_2
+                rounds_9 = (chunk_3 + 31) // 32
+                workgroups_4 = tiles_1 * splits_3
+                load_11 = -(-workgroups_4 // multiprocessors)
+                each_round_16 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
+                each_workgroup_16 = _costs[93] + 0.0 * _costs[101]
+                each_round_17 = (_costs[105] + 0.0 * _costs[109]) * load_4 + (_costs[106] + 0.0 * _costs[110]) * t_22
+                each_workgroup_17 = _costs[104] + 0.0 * _costs[112]
+                scores[12] = -(_costs[92] + each_workgroup_16 * load_11 + rounds_9 * each_round_16 + reading_13) - (other_steps_3 + 0.0 * _costs[97])
+                scores[13] = -(_costs[103] + each_workgroup_17 * load_4 + rounds_5 * each_round_17 + reading_5) - (other_steps_1 + 0.0 * _costs[108])
+    if t_13:
+        each_round_18 = (_costs[83] + 1.0 * _costs[87]) * load_3 + (_costs[84] + 1.0 * _costs[88]) * t_17
+        each_workgroup_18 = _costs[82] + 1.0 * _costs[90]
+        scores[14] = -(_costs[81] + each_workgroup_18 * load_3 + rounds_4 * each_round_18 + reading_4) - (other_steps + 1.0 * _costs[86])
+    if t_18:
+        each_round_19 = (_costs[105] + 1.0 * _costs[109]) * load_4 + (_costs[106] + 1.0 * _costs[110]) * t_22
+        each_workgroup_19 = _costs[104] + 1.0 * _costs[112]
+        scores[15] = -(_costs[103] + each_workgroup_19 * load_4 + rounds_5 * each_round_19 + reading_5) - (other_steps_1 + 1.0 * _costs[108])
+    if aligned_1:
+        rounds_10 = (t_30 + 2047) // 2048
+        each_round_20 = (_costs[116] + 0.0 * _costs[120]) * load_5 + (_costs[117] + 0.0 * _costs[121]) * t_31
+        each_workgroup_20 = _costs[115] + 0.0 * _costs[125]
+        t_48 = t_2 - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_48 < 0.0 else t_48
+        t_49 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_28 if t_49 > t_28 else t_49
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_12 = _costs[119] * (t_30 * pace_2) + spilled_2 * (_costs[123] if transpose_b or width_2 >= 16 else _costs[124])
-        rounds_10 = (K * width_2 + 8191) // 8192
-        workgroups_5 = -(-quads // width_2) * passes
-        load_10 = -(-workgroups_5 // multiprocessors)
-        each_round_19 = (_costs[117] + 0.0 * _costs[121]) * load_10 + (_costs[118] + 0.0 * _costs[122]) * -(-load_10 // _costs[114])
-        rounds_11 = (t_35 + 2047) // 2048
-        each_round_20 = (_costs[129] + 0.0 * _costs[133]) * load_6 + (_costs[130] + 0.0 * _costs[134]) * t_36
-        scores[16] = -(t_33 + rounds_9 * each_round_18 + reading_6) - (0.0 + 0.0 * _costs[108])
-        scores[17] = -(_costs[115] + _costs[116] * load_10 + rounds_10 * each_round_19 + reading_12) - (0.0 + 0.0 * _costs[120])
-        scores[18] = -(t_37 + rounds_11 * each_round_20 + reading_7) * slowdown - (0.0 + 0.0 * _costs[132])
+        reading_14 = _costs[131] * (t_29 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        rounds_11 = (depth * width_2 + 8191) // 8192
+        tiles_7 = -(-quads // width_2) * passes
+        load_12 = -(-tiles_7 // multiprocessors)
+        each_round_21 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
+        each_workgroup_21 = _costs[128] + 0.0 * _costs[138]
+        rounds_12 = (t_36 + 2047) // 2048
+        each_round_22 = (_costs[142] + 0.0 * _costs[146]) * load_6 + (_costs[143] + 0.0 * _costs[147]) * t_37
+        each_workgroup_22 = _costs[141] + 0.0 * _costs[151]
+        scores[16] = -(_costs[114] + each_workgroup_20 * load_5 + rounds_10 * each_round_20 + reading_6) - (0.0 + 0.0 * _costs[119])
+        scores[17] = -(_costs[127] + each_workgroup_21 * load_12 + rounds_11 * each_round_21 + reading_14) - (0.0 + 0.0 * _costs[132])
+        scores[18] = -(_costs[140] + each_workgroup_22 * load_6 + rounds_12 * each_round_22 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
+        if t_38:
+            rounds_13 = (t_43 + 2047) // 2048
+            each_round_23 = (_costs[154] + 0.0 * _costs[155]) * load_7 + (_costs[159] + 0.0 * _costs[163]) * t_44
+            each_workgroup_23 = _costs[153] + 0.0 * _costs[162]
+            scores[21] = -(_costs[158] + each_workgroup_23 * load_7 + rounds_13 * each_round_23 + reading_8) * slowdown - (other_steps_2 + 0.0 * _costs[161])
+    if t_38:
+        rounds_14 = (t_43 + 1023) // 1024
+        each_round_24 = (_costs[154] + 1.0 * _costs[155]) * load_7 + (_costs[159] + 1.0 * _costs[163]) * t_44
+        each_workgroup_24 = _costs[153] + 1.0 * _costs[162]
+        scores[22] = -(_costs[158] + each_workgroup_24 * load_7 + rounds_14 * each_round_24 + reading_8) * slowdown - (other_steps_2 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        tiles_5 = t_5 * t_2 * batches
-        load_11 = -(-tiles_5 // multiprocessors)
+        t_50 = 'cooperative_matrix2' in features
+        t_51 = subgroup_size == 32
+        t_52 = depth > 0
+        padded_rows = t_4 * 128
         if 'subgroups' in features:
+            aligned_2 = t_24 and (not across or N % 8 == 0)
+            t_53 = e.device.min_subgroup_size == subgroup_size
+            matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
-            fragment = 16 if 16 in matrix_sizes else 8
-            t_41 = fragment in matrix_sizes
-            t_42 = fragment == 16
-            t_43 = e.device.min_subgroup_size == subgroup_size
-            t_44 = t_27 and N % (4 if transpose_b else 8) == 0
+            square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+            t_54 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_1 = 1000 if e.on_cpu else 1
-            if t_41:
-                if t_42:
-                    if t_43:
-                        reading_13 = _costs[170] * t
-                        t_45 = -(-load_1 // _costs[165])
-                        t_46 = _costs[166] + _costs[167] * load_1
-                        each_round_21 = (_costs[168] + 1.0 * _costs[172]) * load_1 + (_costs[169] + 1.0 * _costs[173]) * t_45
-                        scores[26] = -(t_46 + rounds_2 * each_round_21 + reading_13) * slowdown_1 - (0.0 + 1.0 * _costs[171])
-                        if t_44:
-                            reading_14 = _costs[143] * t
-                            each_round_22 = (_costs[141] + 0.0 * _costs[145]) * load + (_costs[142] + 0.0 * _costs[146]) * -(-load // _costs[138])
-                            reading_15 = _costs[152] * t
-                            each_round_23 = (_costs[150] + 0.0 * _costs[154]) * load + (_costs[151] + 0.0 * _costs[155]) * -(-load // _costs[147])
-                            reading_16 = _costs[161] * t
-                            each_round_24 = (_costs[159] + 0.0 * _costs[163]) * load_11 + (_costs[160] + 0.0 * _costs[164]) * -(-load_11 // _costs[156])
-                            each_round_25 = (_costs[168] + 0.0 * _costs[172]) * load_1 + (_costs[169] + 0.0 * _costs[173]) * t_45
-                            scores[21] = -(_costs[139] + _costs[140] * load + rounds_1 * each_round_22 + reading_14) * slowdown_1 - (0.0 + 0.0 * _costs[144])
-                            scores[22] = -(_costs[148] + _costs[149] * load + rounds_2 * each_round_23 + reading_15) * slowdown_1 - (0.0 + 0.0 * _costs[153])
-                            scores[23] = -(_costs[157] + _costs[158] * load_11 + rounds_1 * each_round_24 + reading_16) * slowdown_1 - (0.0 + 0.0 * _costs[162])
-                            scores[24] = -(t_46 + rounds_2 * each_round_25 + reading_13) * slowdown_1 - (0.0 + 0.0 * _costs[171])
-                if t_43:
-                    reading_17 = _costs[179] * t
-                    t_47 = -(-load_2 // _costs[174])
-                    t_48 = _costs[175] + _costs[176] * load_2
-                    each_round_26 = (_costs[177] + 1.0 * _costs[181]) * load_2 + (_costs[178] + 1.0 * _costs[182]) * t_47
-                    scores[27] = -(t_48 + rounds_3 * each_round_26 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[180])
-                    if t_44:
-                        each_round_27 = (_costs[177] + 0.0 * _costs[181]) * load_2 + (_costs[178] + 0.0 * _costs[182]) * t_47
-                        scores[25] = -(t_48 + rounds_3 * each_round_27 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[180])
-            if t_21:
-                if t_41:
-                    if t_42:
-                        if t_43:
-                            if t_44:
-                                t_49 = multiprocessors * _costs[183] // tiles
-                                t_50 = t_22 if t_49 > t_22 else t_49
-                                aim_3 = 32 if t_50 > 32 else t_50
-                                chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
-                                splits_3 = -(-depth // chunk_3)
-                                other_steps_3 = _costs[192] * splits_3
-                                reading_18 = _costs[188] * t
-                                rounds_12 = (chunk_3 + 31) // 32
-                                workgroups_6 = tiles * splits_3
-                                load_12 = -(-workgroups_6 // multiprocessors)
-                                each_round_28 = (_costs[186] + 0.0 * _costs[190]) * load_12 + (_costs[187] + 0.0 * _costs[191]) * -(-load_12 // _costs[183])
-                                scores[28] = -(_costs[184] + _costs[185] * load_12 + rounds_12 * each_round_28 + reading_18) * slowdown_1 - (other_steps_3 + 0.0 * _costs[189])
-            if depth > 64:
-                if t_41:
-                    t_51 = depth // 128
-                    if t_42:
-                        if t_43:
-                            t_52 = multiprocessors * _costs[193] // tiles_1
-                            t_53 = t_51 if t_52 > t_51 else t_52
-                            aim_4 = 32 if t_53 > 32 else t_53
-                            chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
-                            splits_4 = -(-depth // chunk_4)
-                            other_steps_4 = _costs[202] * splits_4
-                            reading_19 = _costs[198] * t
-                            rounds_13 = (chunk_4 + 63) // 64
-                            workgroups_7 = tiles_1 * splits_4
-                            load_13 = -(-workgroups_7 // multiprocessors)
-                            t_54 = -(-load_13 // _costs[193])
-                            t_55 = _costs[194] + _costs[195] * load_13
-                            each_round_29 = (_costs[196] + 1.0 * _costs[200]) * load_13 + (_costs[197] + 1.0 * _costs[201]) * t_54
-                            scores[31] = -(t_55 + rounds_13 * each_round_29 + reading_19) * slowdown_1 - (other_steps_4 + 1.0 * _costs[199])
-                            if t_44:
-                                each_round_30 = (_costs[196] + 0.0 * _costs[200]) * load_13 + (_costs[197] + 0.0 * _costs[201]) * t_54
-                                scores[29] = -(t_55 + rounds_13 * each_round_30 + reading_19) * slowdown_1 - (other_steps_4 + 0.0 * _costs[199])
-                    if t_43:
-                        if t_44:
-                            tiles_6 = t_1 * t_14 * batches
-                            t_56 = multiprocessors * _costs[203] // tiles_6
-                            t_57 = t_51 if t_56 > t_51 else t_56
-                            aim_5 = 32 if t_57 > 32 else t_57
-                            chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
-                            splits_5 = -(-depth // chunk_5)
-                            other_steps_5 = _costs[212] * splits_5
-                            reading_20 = _costs[208] * t
-                            rounds_14 = (chunk_5 + 63) // 64
-                            workgroups_8 = tiles_6 * splits_5
-                            load_14 = -(-workgroups_8 // multiprocessors)
-                            each_round_31 = (_costs[206] + 0.0 * _costs[210]) * load_14 + (_costs[207] + 0.0 * _costs[211]) * -(-load_14 // _costs[203])
-                            scores[30] = -(_costs[204] + _costs[205] * load_14 + rounds_14 * each_round_31 + reading_20) * slowdown_1 - (other_steps_5 + 0.0 * _costs[209])
-        if 'cooperative_matrix2' in features:
-            t_58 = rows >= 128
-            t_59 = subgroup_size == 32
-            t_60 = N >= 128
-            t_61 = N >= 64
-            t_62 = rows >= 96
-            t_63 = N >= 96
-            tiles_7 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
-            load_15 = -(-tiles_7 // multiprocessors)
-            t_64 = rows >= 64
-            if t_27:
-                if N % 8 == 0:
-                    fixed = e.tall and K > 0 and K % 64 == 0 and N % 64 == 0
-                    narrow = not fixed
-                    t_65 = int(narrow)
-                    if t_58:
-                        if N >= 256:
-                            if t_59:
-                                reading_21 = _costs[218] * t
-                                tiles_8 = (columns + 255) // 256 * t_2 * batches
-                                load_16 = -(-tiles_8 // multiprocessors)
-                                each_round_32 = (_costs[216] + t_65 * _costs[220]) * load_16 + (_costs[217] + t_65 * _costs[221]) * -(-load_16 // _costs[213])
-                                scores[32] = -(_costs[214] + _costs[215] * load_16 + rounds_1 * each_round_32 + reading_21) - (0.0 + t_65 * _costs[219])
+            suitable = tuple([3 * i_ for i_ in t_54 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+            fragment_m = fragment[0]
+            t_55 = fragment_m > 0
+            t_56 = fragment_m >= 16
+            reading_15 = _costs[202] * t_2
+            t_57 = -(-load_1 // _costs[197])
+            suitable_1 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
+            fragment_m_1 = fragment_1[0]
+            t_58 = fragment_m_1 > 0
+            reading_16 = _costs[212] * t_2
+            t_59 = -(-load_1 // _costs[216])
+            suitable_2 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
+            fragment_m_2 = fragment_2[0]
+            t_60 = fragment_m_2 > 0
+            reading_17 = _costs[222] * t_2
+            t_61 = -(-load_2 // _costs[217])
+            t_62 = depth > 64
+            t_63 = multiprocessors * _costs[238] // tiles_1
+            t_64 = depth // 128
+            t_65 = t_64 if t_63 > t_64 else t_63
+            aim_4 = 256 if t_65 > 256 else t_65
+            chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
+            splits_4 = -(-depth // chunk_4)
+            team_4 = 8 if splits_4 > 12 else 1
+            other_steps_4 = _costs[247] * -(-splits_4 // team_4)
+            reading_18 = _costs[243] * t_2
+            rounds_15 = (chunk_4 + 63) // 64
+            workgroups_5 = tiles_1 * splits_4
+            load_13 = -(-workgroups_5 // multiprocessors)
+            t_66 = -(-load_13 // _costs[238])
+            t_67 = e.device.vendor == 'nvidia'
+            t_68 = t_2 - 0.2
+            t_69 = 0.0 if t_68 < 0.0 else t_68
+            t_70 = rounds_2 * load if across else 0
+            t_71 = rounds_3 * load_1 if across else 0
+            padded_depth = rounds_2 * 64
+            copies_left = t_23 != 0
+            t_72 = batches if copies_left else 0
+            left_copy = (t_72, padded_rows, padded_depth)
+            copies_right = t != 0 if across else copies_left
+            padded_columns = t_3 * 128
+            t_73 = batches if copies_right else 0
+            right_copy = (t_73, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_74 = r.prod(left_copy) + r.prod(right_copy)
+            t_75 = t_74 <= 268435456
+            other_steps_5 = _costs[284] * (t_74 * megabytes)
+            reading_19 = _costs[292] * t_2 + _costs[286] * t_69 + _costs[285] * t_70
+            t_76 = -(-load // _costs[296])
+            padded_rows_1 = t_7 * 64
+            padded_depth_1 = rounds_3 * 128
+            left_copy_1 = (t_72, padded_rows_1, padded_depth_1)
+            padded_columns_1 = t_6 * 64
+            right_copy_1 = (t_73, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
+            t_77 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_78 = t_77 <= 268435456
+            other_steps_6 = _costs[297] * (t_77 * megabytes)
+            reading_20 = _costs[305] * t_2 + _costs[299] * t_69 + _costs[298] * t_71
+            t_79 = -(-load_1 // _costs[309])
+            if aligned_2:
+                if t_1:
+                    suitable_3 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
+                    fragment_m_3 = fragment_3[0]
+                    t_80 = fragment_m_3 > 0
+                    t_81 = fragment_m_3 >= 16
+                    if t_53:
+                        suitable_4 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                        fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
+                        fragment_m_4 = fragment_4[0]
+                        if t_80:
+                            if t_81:
+                                reading_21 = _costs[182] * t_2
+                                each_round_25 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
+                                each_workgroup_25 = _costs[179] + 0.0 * _costs[186]
+                                scores[25] = -(_costs[178] + each_workgroup_25 * load + rounds_1 * each_round_25 + reading_21) * slowdown_1 - (0.0 + 0.0 * _costs[183])
+                        if fragment_m_4 > 0:
+                            if fragment_m_4 >= 16:
+                                reading_22 = _costs[192] * t_2
+                                tiles_8 = t_6 * t_4 * batches
+                                load_14 = -(-tiles_8 // multiprocessors)
+                                each_round_26 = (_costs[190] + 0.0 * _costs[194]) * load_14 + (_costs[191] + 0.0 * _costs[195]) * -(-load_14 // _costs[187])
+                                each_workgroup_26 = _costs[189] + 0.0 * _costs[196]
+                                scores[26] = -(_costs[188] + each_workgroup_26 * load_14 + rounds_1 * each_round_26 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[193])
+                        if t_55:
+                            if t_56:
+                                each_round_27 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_57
+                                each_workgroup_27 = _costs[199] + 0.0 * _costs[206]
+                                scores[27] = -(_costs[198] + each_workgroup_27 * load_1 + rounds_2 * each_round_27 + reading_15) * slowdown_1 - (0.0 + 0.0 * _costs[203])
+                        if t_58:
+                            each_round_28 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_59
+                            each_workgroup_28 = _costs[208] + 0.0 * _costs[214]
+                            scores[28] = -(_costs[210] + each_workgroup_28 * load_1 + rounds_1 * each_round_28 + reading_16) * slowdown_1 - (0.0 + 0.0 * _costs[213])
                         if t_60:
-                            if t_59:
-                                reading_22 = _costs[227] * t
-                                each_round_33 = (_costs[225] + t_65 * _costs[229]) * load + (_costs[226] + t_65 * _costs[230]) * -(-load // _costs[222])
-                                scores[33] = -(_costs[223] + _costs[224] * load + rounds_1 * each_round_33 + reading_22) - (0.0 + t_65 * _costs[228])
-                        if t_61:
-                            if t_59:
-                                reading_23 = _costs[236] * t
-                                each_round_34 = (_costs[234] + t_65 * _costs[238]) * load_11 + (_costs[235] + t_65 * _costs[239]) * -(-load_11 // _costs[231])
-                                scores[34] = -(_costs[232] + _costs[233] * load_11 + rounds_2 * each_round_34 + reading_23) - (0.0 + t_65 * _costs[237])
+                            each_round_29 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_61
+                            each_workgroup_29 = _costs[219] + 0.0 * _costs[226]
+                            scores[29] = -(_costs[218] + each_workgroup_29 * load_2 + rounds_3 * each_round_29 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[223])
+                    if t_18:
+                        if t_53:
+                            if t_80:
+                                if t_81:
+                                    t_82 = multiprocessors * _costs[227] // tiles
+                                    t_83 = t_19 if t_82 > t_19 else t_82
+                                    aim_5 = 256 if t_83 > 256 else t_83
+                                    chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
+                                    splits_5 = -(-depth // chunk_5)
+                                    team_5 = 8 if splits_5 > 12 else 1
+                                    other_steps_7 = _costs[236] * -(-splits_5 // team_5)
+                                    reading_23 = _costs[232] * t_2
+                                    rounds_16 = (chunk_5 + 31) // 32
+                                    workgroups_6 = tiles * splits_5
+                                    load_15 = -(-workgroups_6 // multiprocessors)
+                                    each_round_30 = (_costs[230] + 0.0 * _costs[234]) * load_15 + (_costs[231] + 0.0 * _costs[235]) * -(-load_15 // _costs[227])
+                                    each_workgroup_30 = _costs[229] + 0.0 * _costs[237]
+                                    scores[33] = -(_costs[228] + each_workgroup_30 * load_15 + rounds_16 * each_round_30 + reading_23) * slowdown_1 - (other_steps_7 + 0.0 * _costs[233])
                     if t_62:
-                        if t_63:
-                            if t_59:
-                                reading_24 = _costs[245] * t
-                                each_round_35 = (_costs[243] + t_65 * _costs[247]) * load_15 + (_costs[244] + t_65 * _costs[248]) * -(-load_15 // _costs[240])
-                                scores[35] = -(_costs[241] + _costs[242] * load_15 + rounds_2 * each_round_35 + reading_24) - (0.0 + t_65 * _costs[246])
-                    if t_64:
-                        if t_61:
-                            if t_59:
-                                reading_25 = _costs[254] * t
-                                each_round_36 = (_costs[252] + t_65 * _costs[256]) * load_1 + (_costs[253] + t_65 * _costs[257]) * -(-load_1 // _costs[249])
-                                scores[36] = -(_costs[250] + _costs[251] * load_1 + rounds_2 * each_round_36 + reading_25) - (0.0 + t_65 * _costs[255])
-                        if N >= 32:
-                            if t_59:
-                                reading_26 = _costs[263] * t
-                                tiles_9 = t_11 * t_6 * batches
-                                load_17 = -(-tiles_9 // multiprocessors)
-                                each_round_37 = (_costs[261] + t_65 * _costs[265]) * load_17 + (_costs[262] + t_65 * _costs[266]) * -(-load_17 // _costs[258])
-                                scores[37] = -(_costs[259] + _costs[260] * load_17 + rounds_3 * each_round_37 + reading_26) - (0.0 + t_65 * _costs[264])
-            if batches == 1:
-                padded_width = N if transpose_b else (N + 7) // 8 * 8
-                t_66 = K * megabytes
-                padded_depth = (K + 63) // 64 * 64
-                copies_a = padded_depth != K
-                copies_b = copies_a or padded_width != N
+                        if t_53:
+                            suitable_5 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                            fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
+                            fragment_m_5 = fragment_5[0]
+                            if t_55:
+                                if t_56:
+                                    each_round_31 = (_costs[241] + 0.0 * _costs[245]) * load_13 + (_costs[242] + 0.0 * _costs[246]) * t_66
+                                    each_workgroup_31 = _costs[240] + 0.0 * _costs[248]
+                                    scores[34] = -(_costs[239] + each_workgroup_31 * load_13 + rounds_15 * each_round_31 + reading_18) * slowdown_1 - (other_steps_4 + 0.0 * _costs[244])
+                            if fragment_m_5 > 0:
+                                tiles_9 = t_3 * t_12 * batches
+                                t_84 = multiprocessors * _costs[249] // tiles_9
+                                t_85 = t_64 if t_84 > t_64 else t_84
+                                aim_6 = 256 if t_85 > 256 else t_85
+                                chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
+                                splits_6 = -(-depth // chunk_6)
+                                team_6 = 8 if splits_6 > 12 else 1
+                                other_steps_8 = _costs[258] * -(-splits_6 // team_6)
+                                reading_24 = _costs[254] * t_2
+                                rounds_17 = (chunk_6 + 63) // 64
+                                workgroups_7 = tiles_9 * splits_6
+                                load_16 = -(-workgroups_7 // multiprocessors)
+                                each_round_32 = (_costs[252] + 0.0 * _costs[256]) * load_16 + (_costs[253] + 0.0 * _costs[257]) * -(-load_16 // _costs[249])
+                                each_workgroup_32 = _costs[251] + 0.0 * _costs[259]
+                                scores[35] = -(_costs[250] + each_workgroup_32 * load_16 + rounds_17 * each_round_32 + reading_24) * slowdown_1 - (other_steps_8 + 0.0 * _costs[255])
+            if t_53:
+                if t_55:
+                    if t_56:
+                        each_round_33 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_57
+                        each_workgroup_33 = _costs[199] + 1.0 * _costs[206]
+                        scores[30] = -(_costs[198] + each_workgroup_33 * load_1 + rounds_2 * each_round_33 + reading_15) * slowdown_1 - (0.0 + 1.0 * _costs[203])
                 if t_58:
-                    if t_60:
-                        if t_59:
-                            padded_depth_1 = (K + 31) // 32 * 32
-                            copies_a_1 = padded_depth_1 != K
-                            copies_b_1 = copies_a_1 or padded_width != N
-                            reading_27 = t_66 * (rows * (_costs[276] if copies_a_1 else _costs[272]) + N * (_costs[276] if copies_b_1 else _costs[272]))
-                            each_round_38 = (_costs[270] + 0.0 * _costs[274]) * load + (_costs[271] + 0.0 * _costs[275]) * -(-load // _costs[267])
-                            scores[38] = -(_costs[268] + _costs[269] * load + rounds_1 * each_round_38 + reading_27) - (0.0 + 0.0 * _costs[273])
-                if t_62:
-                    if t_63:
-                        if t_59:
-                            reading_28 = t_66 * (rows * (_costs[286] if copies_a else _costs[282]) + N * (_costs[286] if copies_b else _costs[282]))
-                            each_round_39 = (_costs[280] + 0.0 * _costs[284]) * load_15 + (_costs[281] + 0.0 * _costs[285]) * -(-load_15 // _costs[277])
-                            scores[39] = -(_costs[278] + _costs[279] * load_15 + rounds_2 * each_round_39 + reading_28) - (0.0 + 0.0 * _costs[283])
-                if t_64:
-                    if t_61:
-                        if t_59:
-                            reading_29 = t_66 * (rows * (_costs[296] if copies_a else _costs[292]) + N * (_costs[296] if copies_b else _costs[292]))
-                            each_round_40 = (_costs[290] + 0.0 * _costs[294]) * load_1 + (_costs[291] + 0.0 * _costs[295]) * -(-load_1 // _costs[287])
-                            scores[40] = -(_costs[288] + _costs[289] * load_1 + rounds_2 * each_round_40 + reading_29) - (0.0 + 0.0 * _costs[293])
+                    each_round_34 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_59
+                    each_workgroup_34 = _costs[208] + 1.0 * _costs[214]
+                    scores[31] = -(_costs[210] + each_workgroup_34 * load_1 + rounds_1 * each_round_34 + reading_16) * slowdown_1 - (0.0 + 1.0 * _costs[213])
+                if t_60:
+                    each_round_35 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_61
+                    each_workgroup_35 = _costs[219] + 1.0 * _costs[226]
+                    scores[32] = -(_costs[218] + each_workgroup_35 * load_2 + rounds_3 * each_round_35 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[223])
+            if t_62:
+                if t_53:
+                    if t_55:
+                        if t_56:
+                            each_round_36 = (_costs[241] + 1.0 * _costs[245]) * load_13 + (_costs[242] + 1.0 * _costs[246]) * t_66
+                            each_workgroup_36 = _costs[240] + 1.0 * _costs[248]
+                            scores[36] = -(_costs[239] + each_workgroup_36 * load_13 + rounds_15 * each_round_36 + reading_18) * slowdown_1 - (other_steps_4 + 1.0 * _costs[244])
+            if aligned_1:
+                reading_25 = _costs[267] * t_2 + _costs[261] * t_69 + _costs[260] * t_70
+                t_86 = -(-load // _costs[271])
+                reading_26 = _costs[279] * t_2 + _costs[273] * t_69 + _costs[272] * t_71
+                t_87 = -(-load_1 // _costs[283])
+                if t_1:
+                    if t_67:
+                        if t_50:
+                            if t_51:
+                                each_round_37 = (_costs[262] + 0.0 * _costs[264]) * load + (_costs[266] + 0.0 * _costs[270]) * t_86
+                                each_workgroup_37 = _costs[263] + 0.0 * _costs[269]
+                                each_round_38 = (_costs[274] + 0.0 * _costs[276]) * load_1 + (_costs[278] + 0.0 * _costs[282]) * t_87
+                                each_workgroup_38 = _costs[275] + 0.0 * _costs[281]
+                                scores[37] = -(_costs[265] + each_workgroup_37 * load + rounds_2 * each_round_37 + reading_25) - (0.0 + 0.0 * _costs[268])
+                                scores[38] = -(_costs[277] + each_workgroup_38 * load_1 + rounds_3 * each_round_38 + reading_26) - (0.0 + 0.0 * _costs[280])
+                if t_67:
+                    if t_50:
+                        if t_51:
+                            each_round_39 = (_costs[262] + 1.0 * _costs[264]) * load + (_costs[266] + 1.0 * _costs[270]) * t_86
+                            each_workgroup_39 = _costs[263] + 1.0 * _costs[269]
+                            each_round_40 = (_costs[274] + 1.0 * _costs[276]) * load_1 + (_costs[278] + 1.0 * _costs[282]) * t_87
+                            each_workgroup_40 = _costs[275] + 1.0 * _costs[281]
+                            scores[39] = -(_costs[265] + each_workgroup_39 * load + rounds_2 * each_round_39 + reading_25) - (0.0 + 1.0 * _costs[268])
+                            scores[40] = -(_costs[277] + each_workgroup_40 * load_1 + rounds_3 * each_round_40 + reading_26) - (0.0 + 1.0 * _costs[280])
+            if t_1:
+                if t_52:
+                    if t_75:
+                        if t_67:
+                            if t_50:
+                                if t_51:
+                                    each_round_41 = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[295]) * t_76
+                                    each_workgroup_41 = _costs[288] + 0.0 * _costs[294]
+                                    scores[41] = -(_costs[290] + each_workgroup_41 * load + rounds_2 * each_round_41 + reading_19) - (other_steps_5 + 0.0 * _costs[293])
+                    if t_78:
+                        if t_67:
+                            if t_50:
+                                if t_51:
+                                    each_round_42 = (_costs[300] + 0.0 * _costs[302]) * load_1 + (_costs[304] + 0.0 * _costs[308]) * t_79
+                                    each_workgroup_42 = _costs[301] + 0.0 * _costs[307]
+                                    scores[42] = -(_costs[303] + each_workgroup_42 * load_1 + rounds_3 * each_round_42 + reading_20) - (other_steps_6 + 0.0 * _costs[306])
+            if t_52:
+                if t_75:
+                    if t_67:
+                        if t_50:
+                            if t_51:
+                                each_round_43 = (_costs[287] + 1.0 * _costs[289]) * load + (_costs[291] + 1.0 * _costs[295]) * t_76
+                                each_workgroup_43 = _costs[288] + 1.0 * _costs[294]
+                                scores[43] = -(_costs[290] + each_workgroup_43 * load + rounds_2 * each_round_43 + reading_19) - (other_steps_5 + 1.0 * _costs[293])
+                if t_78:
+                    if t_67:
+                        if t_50:
+                            if t_51:
+                                each_round_44 = (_costs[300] + 1.0 * _costs[302]) * load_1 + (_costs[304] + 1.0 * _costs[308]) * t_79
+                                each_workgroup_44 = _costs[301] + 1.0 * _costs[307]
+                                scores[44] = -(_costs[303] + each_workgroup_44 * load_1 + rounds_3 * each_round_44 + reading_20) - (other_steps_6 + 1.0 * _costs[306])
+        if t_50:
+            if t_51:
+                if t_52:
+                    padded_depth_2 = rounds_1 * 32
+                    left_copy_2 = (batches, padded_rows, padded_depth_2)
+                    t_88 = (columns + 255) // 256
+                    padded_columns_2 = t_88 * 256
+                    right_copy_2 = (batches, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
+                    t_89 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                    if t_89 <= 268435456:
+                        other_steps_9 = _costs[319] * (t_89 * megabytes)
+                        reading_27 = _costs[315] * t_2
+                        tiles_10 = t_88 * t_4 * batches
+                        load_17 = -(-tiles_10 // multiprocessors)
+                        each_round_45 = (_costs[313] + 1.0 * _costs[317]) * load_17 + (_costs[314] + 1.0 * _costs[318]) * -(-load_17 // _costs[310])
+                        each_workgroup_45 = _costs[312] + 1.0 * _costs[320]
+                        scores[45] = -(_costs[311] + each_workgroup_45 * load_17 + rounds_1 * each_round_45 + reading_27) - (other_steps_9 + 1.0 * _costs[316])
     return scores
 
 
@@ -588,18 +798,20 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
-    reading = _costs[23] * t
+    reading = _costs[25] * t
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[21] + 1.0 * _costs[25]) * load + (_costs[22] + 1.0 * _costs[26]) * -(-load // _costs[18])
-    reading_1 = _costs[41] * t
+    each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
+    each_workgroup = _costs[22] + 1.0 * _costs[29]
+    reading_1 = _costs[45] * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    each_round_1 = (_costs[39] + 1.0 * _costs[43]) * load_1 + (_costs[40] + 1.0 * _costs[44]) * -(-load_1 // _costs[36])
-    scores[0] = -(_costs[19] + _costs[20] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[24])
-    scores[1] = -(_costs[37] + _costs[38] * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[42])
+    each_round_1 = (_costs[43] + 1.0 * _costs[47]) * load_1 + (_costs[44] + 1.0 * _costs[48]) * -(-load_1 // _costs[40])
+    each_workgroup_1 = _costs[42] + 1.0 * _costs[49]
+    scores[0] = -(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26])
+    scores[1] = -(_costs[41] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[46])
     return scores
 
 
@@ -616,7 +828,8 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
-    return float(-(_costs[1] + _costs[2] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6]))
+    each_workgroup = _costs[2] + 0.0 * _costs[9]
+    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6]))
 
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -627,12 +840,13 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[14] * (elements * megabytes)
+    reading = _costs[15] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[12] + 0.0 * _costs[16]) * load + (_costs[13] + 0.0 * _costs[17]) * -(-load // _costs[9])
-    return float(-(_costs[10] + _costs[11] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[15]))
+    each_round = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * -(-load // _costs[10])
+    each_workgroup = _costs[12] + 0.0 * _costs[19]
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[16]))
 
 
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -643,12 +857,13 @@ def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[23] * (elements * megabytes)
+    reading = _costs[25] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[21] + 0.0 * _costs[25]) * load + (_costs[22] + 0.0 * _costs[26]) * -(-load // _costs[18])
-    return float(-(_costs[19] + _costs[20] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[24]))
+    each_round = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[20])
+    each_workgroup = _costs[22] + 0.0 * _costs[29]
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
 
 
 def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -659,12 +874,13 @@ def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[32] * (elements * megabytes)
+    reading = _costs[35] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[30] + 0.0 * _costs[34]) * load + (_costs[31] + 0.0 * _costs[35]) * -(-load // _costs[27])
-    return float(-(_costs[28] + _costs[29] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[33]))
+    each_round = (_costs[33] + 0.0 * _costs[37]) * load + (_costs[34] + 0.0 * _costs[38]) * -(-load // _costs[30])
+    each_workgroup = _costs[32] + 0.0 * _costs[39]
+    return float(-(_costs[31] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[36]))
 
 
 def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -675,12 +891,13 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[41] * (elements * megabytes)
+    reading = _costs[45] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[39] + 0.0 * _costs[43]) * load + (_costs[40] + 0.0 * _costs[44]) * -(-load // _costs[36])
-    return float(-(_costs[37] + _costs[38] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[42]))
+    each_round = (_costs[43] + 0.0 * _costs[47]) * load + (_costs[44] + 0.0 * _costs[48]) * -(-load // _costs[40])
+    each_workgroup = _costs[42] + 0.0 * _costs[49]
+    return float(-(_costs[41] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[46]))
 
 
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -691,12 +908,13 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[14] * (elements * megabytes)
+    reading = _costs[15] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[12] + 1.0 * _costs[16]) * load + (_costs[13] + 1.0 * _costs[17]) * -(-load // _costs[9])
-    return float(-(_costs[10] + _costs[11] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[15]))
+    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * -(-load // _costs[10])
+    each_workgroup = _costs[12] + 1.0 * _costs[19]
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[16]))
 
 
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -707,12 +925,13 @@ def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[23] * (elements * megabytes)
+    reading = _costs[25] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[21] + 1.0 * _costs[25]) * load + (_costs[22] + 1.0 * _costs[26]) * -(-load // _costs[18])
-    return float(-(_costs[19] + _costs[20] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[24]))
+    each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
+    each_workgroup = _costs[22] + 1.0 * _costs[29]
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26]))
 
 
 def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -723,12 +942,13 @@ def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[32] * (elements * megabytes)
+    reading = _costs[35] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[30] + 1.0 * _costs[34]) * load + (_costs[31] + 1.0 * _costs[35]) * -(-load // _costs[27])
-    return float(-(_costs[28] + _costs[29] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[33]))
+    each_round = (_costs[33] + 1.0 * _costs[37]) * load + (_costs[34] + 1.0 * _costs[38]) * -(-load // _costs[30])
+    each_workgroup = _costs[32] + 1.0 * _costs[39]
+    return float(-(_costs[31] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[36]))
 
 
 def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -739,12 +959,13 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[41] * (elements * megabytes)
+    reading = _costs[45] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[39] + 1.0 * _costs[43]) * load + (_costs[40] + 1.0 * _costs[44]) * -(-load // _costs[36])
-    return float(-(_costs[37] + _costs[38] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[42]))
+    each_round = (_costs[43] + 1.0 * _costs[47]) * load + (_costs[44] + 1.0 * _costs[48]) * -(-load // _costs[40])
+    each_workgroup = _costs[42] + 1.0 * _costs[49]
+    return float(-(_costs[41] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[46]))
 
 
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -755,12 +976,13 @@ def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[14] * (elements * megabytes)
+    reading = _costs[15] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[12] + 0.0 * _costs[16]) * load + (_costs[13] + 0.0 * _costs[17]) * -(-load // _costs[9])
-    return float(-(_costs[10] + _costs[11] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[15]))
+    each_round = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * -(-load // _costs[10])
+    each_workgroup = _costs[12] + 0.0 * _costs[19]
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[16]))
 
 
 def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
@@ -771,12 +993,13 @@ def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[23] * (elements * megabytes)
+    reading = _costs[25] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[21] + 0.0 * _costs[25]) * load + (_costs[22] + 0.0 * _costs[26]) * -(-load // _costs[18])
-    return float(-(_costs[19] + _costs[20] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[24]))
+    each_round = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[20])
+    each_workgroup = _costs[22] + 0.0 * _costs[29]
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
 
 
 def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
@@ -787,12 +1010,13 @@ def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[32] * (elements * megabytes)
+    reading = _costs[35] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[30] + 0.0 * _costs[34]) * load + (_costs[31] + 0.0 * _costs[35]) * -(-load // _costs[27])
-    return float(-(_costs[28] + _costs[29] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[33]))
+    each_round = (_costs[33] + 0.0 * _costs[37]) * load + (_costs[34] + 0.0 * _costs[38]) * -(-load // _costs[30])
+    each_workgroup = _costs[32] + 0.0 * _costs[39]
+    return float(-(_costs[31] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[36]))
 
 
 def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
@@ -803,12 +1027,13 @@ def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[41] * (elements * megabytes)
+    reading = _costs[45] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[39] + 0.0 * _costs[43]) * load + (_costs[40] + 0.0 * _costs[44]) * -(-load // _costs[36])
-    return float(-(_costs[37] + _costs[38] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[42]))
+    each_round = (_costs[43] + 0.0 * _costs[47]) * load + (_costs[44] + 0.0 * _costs[48]) * -(-load // _costs[40])
+    each_workgroup = _costs[42] + 0.0 * _costs[49]
+    return float(-(_costs[41] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[46]))
 
 
 def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
@@ -819,12 +1044,13 @@ def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[14] * (elements * megabytes)
+    reading = _costs[15] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[12] + 1.0 * _costs[16]) * load + (_costs[13] + 1.0 * _costs[17]) * -(-load // _costs[9])
-    return float(-(_costs[10] + _costs[11] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[15]))
+    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * -(-load // _costs[10])
+    each_workgroup = _costs[12] + 1.0 * _costs[19]
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[16]))
 
 
 def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
@@ -835,12 +1061,13 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[23] * (elements * megabytes)
+    reading = _costs[25] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[21] + 1.0 * _costs[25]) * load + (_costs[22] + 1.0 * _costs[26]) * -(-load // _costs[18])
-    return float(-(_costs[19] + _costs[20] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[24]))
+    each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
+    each_workgroup = _costs[22] + 1.0 * _costs[29]
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26]))
 
 
 def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
@@ -851,12 +1078,13 @@ def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[32] * (elements * megabytes)
+    reading = _costs[35] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[30] + 1.0 * _costs[34]) * load + (_costs[31] + 1.0 * _costs[35]) * -(-load // _costs[27])
-    return float(-(_costs[28] + _costs[29] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[33]))
+    each_round = (_costs[33] + 1.0 * _costs[37]) * load + (_costs[34] + 1.0 * _costs[38]) * -(-load // _costs[30])
+    each_workgroup = _costs[32] + 1.0 * _costs[39]
+    return float(-(_costs[31] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[36]))
 
 
 def _tiled_score_17(_costs: r.Costs, e: r.Env) -> float:
@@ -867,12 +1095,13 @@ def _tiled_score_17(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[41] * (elements * megabytes)
+    reading = _costs[45] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[39] + 1.0 * _costs[43]) * load + (_costs[40] + 1.0 * _costs[44]) * -(-load // _costs[36])
-    return float(-(_costs[37] + _costs[38] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[42]))
+    each_round = (_costs[43] + 1.0 * _costs[47]) * load + (_costs[44] + 1.0 * _costs[48]) * -(-load // _costs[40])
+    each_workgroup = _costs[42] + 1.0 * _costs[49]
+    return float(-(_costs[41] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[46]))
 
 
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -883,12 +1112,13 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[50] * (elements * megabytes)
+    reading = _costs[55] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[48] + 0.0 * _costs[52]) * load + (_costs[49] + 0.0 * _costs[53]) * -(-load // _costs[45])
-    return float(-(_costs[46] + _costs[47] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[51]))
+    each_round = (_costs[53] + 0.0 * _costs[57]) * load + (_costs[54] + 0.0 * _costs[58]) * -(-load // _costs[50])
+    each_workgroup = _costs[52] + 0.0 * _costs[59]
+    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[56]))
 
 
 def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -899,12 +1129,13 @@ def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[59] * (elements * megabytes)
+    reading = _costs[65] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[57] + 0.0 * _costs[61]) * load + (_costs[58] + 0.0 * _costs[62]) * -(-load // _costs[54])
-    return float(-(_costs[55] + _costs[56] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[60]))
+    each_round = (_costs[63] + 0.0 * _costs[67]) * load + (_costs[64] + 0.0 * _costs[68]) * -(-load // _costs[60])
+    each_workgroup = _costs[62] + 0.0 * _costs[69]
+    return float(-(_costs[61] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[66]))
 
 
 def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -915,12 +1146,13 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[68] * (elements * megabytes)
+    reading = _costs[75] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[66] + 0.0 * _costs[70]) * load + (_costs[67] + 0.0 * _costs[71]) * -(-load // _costs[63])
-    return float(-(_costs[64] + _costs[65] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[69]))
+    each_round = (_costs[73] + 0.0 * _costs[77]) * load + (_costs[74] + 0.0 * _costs[78]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + 0.0 * _costs[79]
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
 
 
 def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -931,12 +1163,13 @@ def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[50] * (elements * megabytes)
+    reading = _costs[55] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[48] + 1.0 * _costs[52]) * load + (_costs[49] + 1.0 * _costs[53]) * -(-load // _costs[45])
-    return float(-(_costs[46] + _costs[47] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[51]))
+    each_round = (_costs[53] + 1.0 * _costs[57]) * load + (_costs[54] + 1.0 * _costs[58]) * -(-load // _costs[50])
+    each_workgroup = _costs[52] + 1.0 * _costs[59]
+    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[56]))
 
 
 def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -947,12 +1180,13 @@ def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[59] * (elements * megabytes)
+    reading = _costs[65] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[57] + 1.0 * _costs[61]) * load + (_costs[58] + 1.0 * _costs[62]) * -(-load // _costs[54])
-    return float(-(_costs[55] + _costs[56] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[60]))
+    each_round = (_costs[63] + 1.0 * _costs[67]) * load + (_costs[64] + 1.0 * _costs[68]) * -(-load // _costs[60])
+    each_workgroup = _costs[62] + 1.0 * _costs[69]
+    return float(-(_costs[61] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[66]))
 
 
 def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -963,12 +1197,13 @@ def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[68] * (elements * megabytes)
+    reading = _costs[75] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[66] + 1.0 * _costs[70]) * load + (_costs[67] + 1.0 * _costs[71]) * -(-load // _costs[63])
-    return float(-(_costs[64] + _costs[65] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[69]))
+    each_round = (_costs[73] + 1.0 * _costs[77]) * load + (_costs[74] + 1.0 * _costs[78]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + 1.0 * _costs[79]
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[76]))
 
 
 def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -979,12 +1214,13 @@ def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[50] * (elements * megabytes)
+    reading = _costs[55] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[48] + 0.0 * _costs[52]) * load + (_costs[49] + 0.0 * _costs[53]) * -(-load // _costs[45])
-    return float(-(_costs[46] + _costs[47] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[51]))
+    each_round = (_costs[53] + 0.0 * _costs[57]) * load + (_costs[54] + 0.0 * _costs[58]) * -(-load // _costs[50])
+    each_workgroup = _costs[52] + 0.0 * _costs[59]
+    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[56]))
 
 
 def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -995,12 +1231,13 @@ def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[59] * (elements * megabytes)
+    reading = _costs[65] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[57] + 0.0 * _costs[61]) * load + (_costs[58] + 0.0 * _costs[62]) * -(-load // _costs[54])
-    return float(-(_costs[55] + _costs[56] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[60]))
+    each_round = (_costs[63] + 0.0 * _costs[67]) * load + (_costs[64] + 0.0 * _costs[68]) * -(-load // _costs[60])
+    each_workgroup = _costs[62] + 0.0 * _costs[69]
+    return float(-(_costs[61] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[66]))
 
 
 def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -1011,12 +1248,13 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[68] * (elements * megabytes)
+    reading = _costs[75] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[66] + 0.0 * _costs[70]) * load + (_costs[67] + 0.0 * _costs[71]) * -(-load // _costs[63])
-    return float(-(_costs[64] + _costs[65] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[69]))
+    each_round = (_costs[73] + 0.0 * _costs[77]) * load + (_costs[74] + 0.0 * _costs[78]) * -(-load // _costs[70])
+    each_workgroup = _costs[72] + 0.0 * _costs[79]
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[76]))
 
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1025,22 +1263,24 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[72] // tiles
+    t = multiprocessors * _costs[80] // tiles
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[81] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[89] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[77] * (elements * megabytes)
+    reading = _costs[85] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[75] + 0.0 * _costs[79]) * load + (_costs[76] + 0.0 * _costs[80]) * -(-load // _costs[72])
-    return float(-(_costs[73] + _costs[74] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[78]))
+    each_round = (_costs[83] + 0.0 * _costs[87]) * load + (_costs[84] + 0.0 * _costs[88]) * -(-load // _costs[80])
+    each_workgroup = _costs[82] + 0.0 * _costs[90]
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[86]))
 
 
 def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1049,22 +1289,24 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[82] // tiles
+    t = multiprocessors * _costs[91] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[91] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[100] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[87] * (elements * megabytes)
+    reading = _costs[96] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[85] + 0.0 * _costs[89]) * load + (_costs[86] + 0.0 * _costs[90]) * -(-load // _costs[82])
-    return float(-(_costs[83] + _costs[84] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[88]))
+    each_round = (_costs[94] + 0.0 * _costs[98]) * load + (_costs[95] + 0.0 * _costs[99]) * -(-load // _costs[91])
+    each_workgroup = _costs[93] + 0.0 * _costs[101]
+    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[97]))
 
 
 def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1073,22 +1315,24 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[92] // tiles
+    t = multiprocessors * _costs[102] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[101] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[111] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[97] * (elements * megabytes)
+    reading = _costs[107] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[95] + 0.0 * _costs[99]) * load + (_costs[96] + 0.0 * _costs[100]) * -(-load // _costs[92])
-    return float(-(_costs[93] + _costs[94] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[98]))
+    each_round = (_costs[105] + 0.0 * _costs[109]) * load + (_costs[106] + 0.0 * _costs[110]) * -(-load // _costs[102])
+    each_workgroup = _costs[104] + 0.0 * _costs[112]
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[108]))
 
 
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1097,22 +1341,24 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[72] // tiles
+    t = multiprocessors * _costs[80] // tiles
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[81] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[89] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[77] * (elements * megabytes)
+    reading = _costs[85] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[75] + 1.0 * _costs[79]) * load + (_costs[76] + 1.0 * _costs[80]) * -(-load // _costs[72])
-    return float(-(_costs[73] + _costs[74] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[78]))
+    each_round = (_costs[83] + 1.0 * _costs[87]) * load + (_costs[84] + 1.0 * _costs[88]) * -(-load // _costs[80])
+    each_workgroup = _costs[82] + 1.0 * _costs[90]
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[86]))
 
 
 def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1121,22 +1367,24 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[92] // tiles
+    t = multiprocessors * _costs[102] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[101] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[111] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[97] * (elements * megabytes)
+    reading = _costs[107] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[95] + 1.0 * _costs[99]) * load + (_costs[96] + 1.0 * _costs[100]) * -(-load // _costs[92])
-    return float(-(_costs[93] + _costs[94] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[98]))
+    each_round = (_costs[105] + 1.0 * _costs[109]) * load + (_costs[106] + 1.0 * _costs[110]) * -(-load // _costs[102])
+    each_workgroup = _costs[104] + 1.0 * _costs[112]
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[108]))
 
 
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1145,22 +1393,24 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[72] // tiles
+    t = multiprocessors * _costs[80] // tiles
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[81] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[89] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[77] * (elements * megabytes)
+    reading = _costs[85] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[75] + 0.0 * _costs[79]) * load + (_costs[76] + 0.0 * _costs[80]) * -(-load // _costs[72])
-    return float(-(_costs[73] + _costs[74] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[78]))
+    each_round = (_costs[83] + 0.0 * _costs[87]) * load + (_costs[84] + 0.0 * _costs[88]) * -(-load // _costs[80])
+    each_workgroup = _costs[82] + 0.0 * _costs[90]
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[86]))
 
 
 def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1169,22 +1419,24 @@ def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[82] // tiles
+    t = multiprocessors * _costs[91] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[91] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[100] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[87] * (elements * megabytes)
+    reading = _costs[96] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[85] + 0.0 * _costs[89]) * load + (_costs[86] + 0.0 * _costs[90]) * -(-load // _costs[82])
-    return float(-(_costs[83] + _costs[84] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[88]))
+    each_round = (_costs[94] + 0.0 * _costs[98]) * load + (_costs[95] + 0.0 * _costs[99]) * -(-load // _costs[91])
+    each_workgroup = _costs[93] + 0.0 * _costs[101]
+    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[97]))
 
 
 def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1193,22 +1445,24 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[92] // tiles
+    t = multiprocessors * _costs[102] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[101] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[111] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[97] * (elements * megabytes)
+    reading = _costs[107] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[95] + 0.0 * _costs[99]) * load + (_costs[96] + 0.0 * _costs[100]) * -(-load // _costs[92])
-    return float(-(_costs[93] + _costs[94] * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[98]))
+    each_round = (_costs[105] + 0.0 * _costs[109]) * load + (_costs[106] + 0.0 * _costs[110]) * -(-load // _costs[102])
+    each_workgroup = _costs[104] + 0.0 * _costs[112]
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[108]))
 
 
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -1217,22 +1471,24 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[72] // tiles
+    t = multiprocessors * _costs[80] // tiles
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = _costs[81] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[89] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[77] * (elements * megabytes)
+    reading = _costs[85] * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[75] + 1.0 * _costs[79]) * load + (_costs[76] + 1.0 * _costs[80]) * -(-load // _costs[72])
-    return float(-(_costs[73] + _costs[74] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[78]))
+    each_round = (_costs[83] + 1.0 * _costs[87]) * load + (_costs[84] + 1.0 * _costs[88]) * -(-load // _costs[80])
+    each_workgroup = _costs[82] + 1.0 * _costs[90]
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[86]))
 
 
 def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1241,270 +1497,546 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[92] // tiles
+    t = multiprocessors * _costs[102] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[101] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[111] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[97] * (elements * megabytes)
+    reading = _costs[107] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[95] + 1.0 * _costs[99]) * load + (_costs[96] + 1.0 * _costs[100]) * -(-load // _costs[92])
-    return float(-(_costs[93] + _costs[94] * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[98]))
+    each_round = (_costs[105] + 1.0 * _costs[109]) * load + (_costs[106] + 1.0 * _costs[110]) * -(-load // _costs[102])
+    each_workgroup = _costs[104] + 1.0 * _costs[112]
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[108]))
 
 
 def _matvec_score_1(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[113] / 1000.0
+    t = elements * megabytes - _costs[124] / 1000.0
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = _costs[107] * (passes * K * N * megabytes * pace) + spilled * (_costs[111] if transpose_b or width >= 16 else _costs[112])
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[105] + 0.0 * _costs[109]) * load + (_costs[106] + 0.0 * _costs[110]) * -(-load // _costs[102])
-    return float(-(_costs[103] + _costs[104] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[108]))
+    reading = _costs[118] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[116] + 0.0 * _costs[120]) * load + (_costs[117] + 0.0 * _costs[121]) * -(-load // _costs[113])
+    each_workgroup = _costs[115] + 0.0 * _costs[125]
+    return float(-(_costs[114] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[119]))
 
 
 def _matvec_score_2(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[125] / 1000.0
+    t = elements * megabytes - _costs[137] / 1000.0
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = _costs[119] * (passes * K * N * megabytes * pace) + spilled * (_costs[123] if transpose_b or width >= 16 else _costs[124])
-    rounds = (K * width + 8191) // 8192
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[117] + 0.0 * _costs[121]) * load + (_costs[118] + 0.0 * _costs[122]) * -(-load // _costs[114])
-    return float(-(_costs[115] + _costs[116] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[120]))
+    reading = _costs[131] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[136] if across and width < 16 else _costs[135])
+    rounds = (depth * width + 8191) // 8192
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[129] + 0.0 * _costs[133]) * load + (_costs[130] + 0.0 * _costs[134]) * -(-load // _costs[126])
+    each_workgroup = _costs[128] + 0.0 * _costs[138]
+    return float(-(_costs[127] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[132]))
 
 
 def _matvec_score_3(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[137] / 1000.0
+    t = elements * megabytes - _costs[150] / 1000.0
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 4.0 / (4 * width)
-    reading = _costs[131] * (passes * K * N * megabytes * pace) + spilled * (_costs[135] if transpose_b or width >= 16 else _costs[136])
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[129] + 0.0 * _costs[133]) * load + (_costs[130] + 0.0 * _costs[134]) * -(-load // _costs[126])
-    return float(-(_costs[127] + _costs[128] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[132]))
+    reading = _costs[144] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[149] if across and width < 16 else _costs[148])
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[142] + 0.0 * _costs[146]) * load + (_costs[143] + 0.0 * _costs[147]) * -(-load // _costs[139])
+    each_workgroup = _costs[141] + 0.0 * _costs[151]
+    return float(-(_costs[140] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[145]))
 
 
 def _matvec_score_4(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[113] / 1000.0
+    t = elements * megabytes - _costs[124] / 1000.0
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = _costs[107] * (passes * K * N * megabytes * pace) + spilled * (_costs[111] if transpose_b or width >= 16 else _costs[112])
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[105] + 1.0 * _costs[109]) * load + (_costs[106] + 1.0 * _costs[110]) * -(-load // _costs[102])
-    return float(-(_costs[103] + _costs[104] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[108]))
+    reading = _costs[118] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[116] + 1.0 * _costs[120]) * load + (_costs[117] + 1.0 * _costs[121]) * -(-load // _costs[113])
+    each_workgroup = _costs[115] + 1.0 * _costs[125]
+    return float(-(_costs[114] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[119]))
 
 
 def _matvec_score_5(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[137] / 1000.0
+    t = elements * megabytes - _costs[150] / 1000.0
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 4.0 / (4 * width)
-    reading = _costs[131] * (passes * K * N * megabytes * pace) + spilled * (_costs[135] if transpose_b or width >= 16 else _costs[136])
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[129] + 1.0 * _costs[133]) * load + (_costs[130] + 1.0 * _costs[134]) * -(-load // _costs[126])
-    return float(-(_costs[127] + _costs[128] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[132]))
+    reading = _costs[144] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[149] if across and width < 16 else _costs[148])
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[142] + 1.0 * _costs[146]) * load + (_costs[143] + 1.0 * _costs[147]) * -(-load // _costs[139])
+    each_workgroup = _costs[141] + 1.0 * _costs[151]
+    return float(-(_costs[140] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[145]))
 
 
 def _matvec_score_6(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[113] / 1000.0
+    t = elements * megabytes - _costs[124] / 1000.0
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = _costs[107] * (passes * K * N * megabytes * pace) + spilled * (_costs[111] if transpose_b or width >= 16 else _costs[112])
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[105] + 0.0 * _costs[109]) * load + (_costs[106] + 0.0 * _costs[110]) * -(-load // _costs[102])
-    return float(-(_costs[103] + _costs[104] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[108]))
+    reading = _costs[118] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[116] + 0.0 * _costs[120]) * load + (_costs[117] + 0.0 * _costs[121]) * -(-load // _costs[113])
+    each_workgroup = _costs[115] + 0.0 * _costs[125]
+    return float(-(_costs[114] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[119]))
 
 
 def _matvec_score_7(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[125] / 1000.0
+    t = elements * megabytes - _costs[137] / 1000.0
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = _costs[119] * (passes * K * N * megabytes * pace) + spilled * (_costs[123] if transpose_b or width >= 16 else _costs[124])
-    rounds = (K * width + 8191) // 8192
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[117] + 0.0 * _costs[121]) * load + (_costs[118] + 0.0 * _costs[122]) * -(-load // _costs[114])
-    return float(-(_costs[115] + _costs[116] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[120]))
+    reading = _costs[131] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[136] if across and width < 16 else _costs[135])
+    rounds = (depth * width + 8191) // 8192
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[129] + 0.0 * _costs[133]) * load + (_costs[130] + 0.0 * _costs[134]) * -(-load // _costs[126])
+    each_workgroup = _costs[128] + 0.0 * _costs[138]
+    return float(-(_costs[127] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[132]))
 
 
 def _matvec_score_8(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[137] / 1000.0
+    t = elements * megabytes - _costs[150] / 1000.0
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 2.0 + 4.0 / (4 * width)
-    reading = _costs[131] * (passes * K * N * megabytes * pace) + spilled * (_costs[135] if transpose_b or width >= 16 else _costs[136])
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[129] + 0.0 * _costs[133]) * load + (_costs[130] + 0.0 * _costs[134]) * -(-load // _costs[126])
-    return float(-(_costs[127] + _costs[128] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[132]))
+    reading = _costs[144] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[149] if across and width < 16 else _costs[148])
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[142] + 0.0 * _costs[146]) * load + (_costs[143] + 0.0 * _costs[147]) * -(-load // _costs[139])
+    each_workgroup = _costs[141] + 0.0 * _costs[151]
+    return float(-(_costs[140] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[145]))
 
 
 def _matvec_score_9(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[113] / 1000.0
+    t = elements * megabytes - _costs[124] / 1000.0
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = _costs[107] * (passes * K * N * megabytes * pace) + spilled * (_costs[111] if transpose_b or width >= 16 else _costs[112])
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[105] + 1.0 * _costs[109]) * load + (_costs[106] + 1.0 * _costs[110]) * -(-load // _costs[102])
-    return float(-(_costs[103] + _costs[104] * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[108]))
+    reading = _costs[118] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[116] + 1.0 * _costs[120]) * load + (_costs[117] + 1.0 * _costs[121]) * -(-load // _costs[113])
+    each_workgroup = _costs[115] + 1.0 * _costs[125]
+    return float(-(_costs[114] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[119]))
 
 
 def _matvec_score_10(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - _costs[137] / 1000.0
+    t = elements * megabytes - _costs[150] / 1000.0
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 2.0 + 4.0 / (4 * width)
-    reading = _costs[131] * (passes * K * N * megabytes * pace) + spilled * (_costs[135] if transpose_b or width >= 16 else _costs[136])
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
+    reading = _costs[144] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[149] if across and width < 16 else _costs[148])
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[142] + 1.0 * _costs[146]) * load + (_costs[143] + 1.0 * _costs[147]) * -(-load // _costs[139])
+    each_workgroup = _costs[141] + 1.0 * _costs[151]
+    return float(-(_costs[140] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[145]))
+
+
+def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * _costs[165] // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[152] * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 4e-06 / multiprocessors
+    t_5 = elements * megabytes - _costs[164] / 1000.0
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 1.0 + 4.0 / (4 * width)
+    reading = _costs[160] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[157] if across and width < 16 else _costs[156])
+    rounds = (chunk * width + 2047) // 2048
+    workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[129] + 1.0 * _costs[133]) * load + (_costs[130] + 1.0 * _costs[134]) * -(-load // _costs[126])
-    return float(-(_costs[127] + _costs[128] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[132]))
+    each_round = (_costs[154] + 0.0 * _costs[155]) * load + (_costs[159] + 0.0 * _costs[163]) * -(-load // _costs[165])
+    each_workgroup = _costs[153] + 0.0 * _costs[162]
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[161]))
+
+
+def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * _costs[165] // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[152] * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 4e-06 / multiprocessors
+    t_5 = elements * megabytes - _costs[164] / 1000.0
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 1.0 + 4.0 / (4 * width)
+    reading = _costs[160] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[157] if across and width < 16 else _costs[156])
+    rounds = (chunk * width + 1023) // 1024
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[154] + 1.0 * _costs[155]) * load + (_costs[159] + 1.0 * _costs[163]) * -(-load // _costs[165])
+    each_workgroup = _costs[153] + 1.0 * _costs[162]
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[161]))
+
+
+def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * _costs[165] // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[152] * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    t_5 = elements * megabytes - _costs[164] / 1000.0
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 2.0 + 4.0 / (4 * width)
+    reading = _costs[160] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[157] if across and width < 16 else _costs[156])
+    rounds = (chunk * width + 2047) // 2048
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[154] + 0.0 * _costs[155]) * load + (_costs[159] + 0.0 * _costs[163]) * -(-load // _costs[165])
+    each_workgroup = _costs[153] + 0.0 * _costs[162]
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[161]))
+
+
+def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * _costs[165] // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[152] * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    t_5 = elements * megabytes - _costs[164] / 1000.0
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 2.0 + 4.0 / (4 * width)
+    reading = _costs[160] * (passes * depth * 4 * quads * megabytes * pace) + spilled * (_costs[157] if across and width < 16 else _costs[156])
+    rounds = (chunk * width + 1023) // 1024
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[154] + 1.0 * _costs[155]) * load + (_costs[159] + 1.0 * _costs[163]) * -(-load // _costs[165])
+    each_workgroup = _costs[153] + 1.0 * _costs[162]
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[161]))
+
+
+def _small_score_1(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
+    each_round = (_costs[166] + 0.0 * _costs[174]) * load + (_costs[170] + 0.0 * _costs[175]) * -(-load // _costs[176])
+    each_workgroup = _costs[169] + 0.0 * _costs[173]
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[172]))
+
+
+def _small_score_2(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
+    each_round = (_costs[166] + 1.0 * _costs[174]) * load + (_costs[170] + 1.0 * _costs[175]) * -(-load // _costs[176])
+    each_workgroup = _costs[169] + 1.0 * _costs[173]
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[172]))
+
+
+def _small_score_3(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
+    each_round = (_costs[166] + 0.0 * _costs[174]) * load + (_costs[170] + 0.0 * _costs[175]) * -(-load // _costs[176])
+    each_workgroup = _costs[169] + 0.0 * _costs[173]
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[172]))
+
+
+def _small_score_4(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
+    each_round = (_costs[166] + 1.0 * _costs[174]) * load + (_costs[170] + 1.0 * _costs[175]) * -(-load // _costs[176])
+    each_workgroup = _costs[169] + 1.0 * _costs[173]
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[172]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1516,12 +2048,13 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[143] * (elements * megabytes)
+    reading = _costs[182] * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[141] + 0.0 * _costs[145]) * load + (_costs[142] + 0.0 * _costs[146]) * -(-load // _costs[138])
-    return float(-(_costs[139] + _costs[140] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[144]))
+    each_round = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
+    each_workgroup = _costs[179] + 0.0 * _costs[186]
+    return float(-(_costs[178] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[183]))
 
 
 def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1533,12 +2066,13 @@ def _fragments_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[152] * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    reading = _costs[192] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[150] + 0.0 * _costs[154]) * load + (_costs[151] + 0.0 * _costs[155]) * -(-load // _costs[147])
-    return float(-(_costs[148] + _costs[149] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[153]))
+    each_round = (_costs[190] + 0.0 * _costs[194]) * load + (_costs[191] + 0.0 * _costs[195]) * -(-load // _costs[187])
+    each_workgroup = _costs[189] + 0.0 * _costs[196]
+    return float(-(_costs[188] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[193]))
 
 
 def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1550,12 +2084,13 @@ def _fragments_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[161] * (elements * megabytes)
-    rounds = (depth + 31) // 32
-    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
+    reading = _costs[202] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[159] + 0.0 * _costs[163]) * load + (_costs[160] + 0.0 * _costs[164]) * -(-load // _costs[156])
-    return float(-(_costs[157] + _costs[158] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[162]))
+    each_round = (_costs[200] + 0.0 * _costs[204]) * load + (_costs[201] + 0.0 * _costs[205]) * -(-load // _costs[197])
+    each_workgroup = _costs[199] + 0.0 * _costs[206]
+    return float(-(_costs[198] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[203]))
 
 
 def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1567,12 +2102,13 @@ def _fragments_score_4(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[170] * (elements * megabytes)
-    rounds = (depth + 63) // 64
+    reading = _costs[212] * (elements * megabytes)
+    rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[168] + 0.0 * _costs[172]) * load + (_costs[169] + 0.0 * _costs[173]) * -(-load // _costs[165])
-    return float(-(_costs[166] + _costs[167] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[171]))
+    each_round = (_costs[207] + 0.0 * _costs[209]) * load + (_costs[211] + 0.0 * _costs[215]) * -(-load // _costs[216])
+    each_workgroup = _costs[208] + 0.0 * _costs[214]
+    return float(-(_costs[210] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[213]))
 
 
 def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1584,12 +2120,13 @@ def _fragments_score_5(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[179] * (elements * megabytes)
+    reading = _costs[222] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[177] + 0.0 * _costs[181]) * load + (_costs[178] + 0.0 * _costs[182]) * -(-load // _costs[174])
-    return float(-(_costs[175] + _costs[176] * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[180]))
+    each_round = (_costs[220] + 0.0 * _costs[224]) * load + (_costs[221] + 0.0 * _costs[225]) * -(-load // _costs[217])
+    each_workgroup = _costs[219] + 0.0 * _costs[226]
+    return float(-(_costs[218] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[223]))
 
 
 def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1601,12 +2138,13 @@ def _fragments_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[170] * (elements * megabytes)
+    reading = _costs[202] * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[168] + 1.0 * _costs[172]) * load + (_costs[169] + 1.0 * _costs[173]) * -(-load // _costs[165])
-    return float(-(_costs[166] + _costs[167] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[171]))
+    each_round = (_costs[200] + 1.0 * _costs[204]) * load + (_costs[201] + 1.0 * _costs[205]) * -(-load // _costs[197])
+    each_workgroup = _costs[199] + 1.0 * _costs[206]
+    return float(-(_costs[198] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[203]))
 
 
 def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1618,12 +2156,31 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[179] * (elements * megabytes)
+    reading = _costs[212] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[207] + 1.0 * _costs[209]) * load + (_costs[211] + 1.0 * _costs[215]) * -(-load // _costs[216])
+    each_workgroup = _costs[208] + 1.0 * _costs[214]
+    return float(-(_costs[210] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[213]))
+
+
+def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[222] * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[177] + 1.0 * _costs[181]) * load + (_costs[178] + 1.0 * _costs[182]) * -(-load // _costs[174])
-    return float(-(_costs[175] + _costs[176] * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[180]))
+    each_round = (_costs[220] + 1.0 * _costs[224]) * load + (_costs[221] + 1.0 * _costs[225]) * -(-load // _costs[217])
+    each_workgroup = _costs[219] + 1.0 * _costs[226]
+    return float(-(_costs[218] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[223]))
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1633,22 +2190,24 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[183] // tiles
+    t = multiprocessors * _costs[227] // tiles
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = _costs[192] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[236] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[188] * (elements * megabytes)
+    reading = _costs[232] * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[186] + 0.0 * _costs[190]) * load + (_costs[187] + 0.0 * _costs[191]) * -(-load // _costs[183])
-    return float(-(_costs[184] + _costs[185] * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[189]))
+    each_round = (_costs[230] + 0.0 * _costs[234]) * load + (_costs[231] + 0.0 * _costs[235]) * -(-load // _costs[227])
+    each_workgroup = _costs[229] + 0.0 * _costs[237]
+    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[233]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1658,22 +2217,24 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[193] // tiles
+    t = multiprocessors * _costs[238] // tiles
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = _costs[202] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[247] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[198] * (elements * megabytes)
+    reading = _costs[243] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[196] + 0.0 * _costs[200]) * load + (_costs[197] + 0.0 * _costs[201]) * -(-load // _costs[193])
-    return float(-(_costs[194] + _costs[195] * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[199]))
+    each_round = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
+    each_workgroup = _costs[240] + 0.0 * _costs[248]
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[244]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1683,22 +2244,24 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 127) // 128 * ((rows + 15) // 16) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[203] // tiles
+    t = multiprocessors * _costs[249] // tiles
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = _costs[212] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[258] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[208] * (elements * megabytes)
+    reading = _costs[254] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[206] + 0.0 * _costs[210]) * load + (_costs[207] + 0.0 * _costs[211]) * -(-load // _costs[203])
-    return float(-(_costs[204] + _costs[205] * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[209]))
+    each_round = (_costs[252] + 0.0 * _costs[256]) * load + (_costs[253] + 0.0 * _costs[257]) * -(-load // _costs[249])
+    each_workgroup = _costs[251] + 0.0 * _costs[259]
+    return float(-(_costs[250] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[255]))
 
 
 def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1708,27 +2271,27 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[193] // tiles
+    t = multiprocessors * _costs[238] // tiles
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = _costs[202] * splits
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[247] * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[198] * (elements * megabytes)
+    reading = _costs[243] * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[196] + 1.0 * _costs[200]) * load + (_costs[197] + 1.0 * _costs[201]) * -(-load // _costs[193])
-    return float(-(_costs[194] + _costs[195] * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[199]))
+    each_round = (_costs[241] + 1.0 * _costs[245]) * load + (_costs[242] + 1.0 * _costs[246]) * -(-load // _costs[238])
+    each_workgroup = _costs[240] + 1.0 * _costs[248]
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[244]))
 
 
-def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
+def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1736,37 +2299,18 @@ def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[218] * (elements * megabytes)
-    rounds = (depth + 31) // 32
-    tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    each_round = (_costs[216] + t * _costs[220]) * load + (_costs[217] + t * _costs[221]) * -(-load // _costs[213])
-    return float(-(_costs[214] + _costs[215] * load + rounds * each_round + reading) - (0.0 + t * _costs[219]))
-
-
-def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[227] * (elements * megabytes)
-    rounds = (depth + 31) // 32
+    rounds = (depth + 63) // 64
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    each_round = (_costs[225] + t * _costs[229]) * load + (_costs[226] + t * _costs[230]) * -(-load // _costs[222])
-    return float(-(_costs[223] + _costs[224] * load + rounds * each_round + reading) - (0.0 + t * _costs[228]))
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[267] * t + _costs[261] * (0.0 if t_1 < 0.0 else t_1) + _costs[260] * (rounds * load if e.across else 0)
+    each_round = (_costs[262] + 0.0 * _costs[264]) * load + (_costs[266] + 0.0 * _costs[270]) * -(-load // _costs[271])
+    each_workgroup = _costs[263] + 0.0 * _costs[269]
+    return float(-(_costs[265] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[268]))
 
 
-def _workgroup_matrix_score_3(_costs: r.Costs, e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
+def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1774,56 +2318,18 @@ def _workgroup_matrix_score_3(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[236] * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    each_round = (_costs[234] + t * _costs[238]) * load + (_costs[235] + t * _costs[239]) * -(-load // _costs[231])
-    return float(-(_costs[232] + _costs[233] * load + rounds * each_round + reading) - (0.0 + t * _costs[237]))
-
-
-def _workgroup_matrix_score_4(_costs: r.Costs, e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[245] * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (columns + 95) // 96 * ((rows + 95) // 96) * batches
-    load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    each_round = (_costs[243] + t * _costs[247]) * load + (_costs[244] + t * _costs[248]) * -(-load // _costs[240])
-    return float(-(_costs[241] + _costs[242] * load + rounds * each_round + reading) - (0.0 + t * _costs[246]))
-
-
-def _workgroup_matrix_score_5(_costs: r.Costs, e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[254] * (elements * megabytes)
-    rounds = (depth + 63) // 64
+    rounds = (depth + 127) // 128
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    each_round = (_costs[252] + t * _costs[256]) * load + (_costs[253] + t * _costs[257]) * -(-load // _costs[249])
-    return float(-(_costs[250] + _costs[251] * load + rounds * each_round + reading) - (0.0 + t * _costs[255]))
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[279] * t + _costs[273] * (0.0 if t_1 < 0.0 else t_1) + _costs[272] * (rounds * load if e.across else 0)
+    each_round = (_costs[274] + 0.0 * _costs[276]) * load + (_costs[278] + 0.0 * _costs[282]) * -(-load // _costs[283])
+    each_workgroup = _costs[275] + 0.0 * _costs[281]
+    return float(-(_costs[277] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[280]))
 
 
-def _workgroup_matrix_score_6(_costs: r.Costs, e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
+def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1831,67 +2337,180 @@ def _workgroup_matrix_score_6(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[263] * (elements * megabytes)
-    rounds = (depth + 127) // 128
-    tiles = (columns + 31) // 32 * ((rows + 63) // 64) * batches
+    rounds = (depth + 63) // 64
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    each_round = (_costs[261] + t * _costs[265]) * load + (_costs[262] + t * _costs[266]) * -(-load // _costs[258])
-    return float(-(_costs[259] + _costs[260] * load + rounds * each_round + reading) - (0.0 + t * _costs[264]))
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[267] * t + _costs[261] * (0.0 if t_1 < 0.0 else t_1) + _costs[260] * (rounds * load if e.across else 0)
+    each_round = (_costs[262] + 1.0 * _costs[264]) * load + (_costs[266] + 1.0 * _costs[270]) * -(-load // _costs[271])
+    each_workgroup = _costs[263] + 1.0 * _costs[269]
+    return float(-(_costs[265] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[268]))
+
+
+def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 127) // 128
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[279] * t + _costs[273] * (0.0 if t_1 < 0.0 else t_1) + _costs[272] * (rounds * load if e.across else 0)
+    each_round = (_costs[274] + 1.0 * _costs[276]) * load + (_costs[278] + 1.0 * _costs[282]) * -(-load // _costs[283])
+    each_workgroup = _costs[275] + 1.0 * _costs[281]
+    return float(-(_costs[277] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[280]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    padded_depth = (K + 31) // 32 * 32
-    copies_a = padded_depth != K
-    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    N = e.N
-    reading = K * megabytes * (rows * (_costs[276] if copies_a else _costs[272]) + N * (_costs[276] if copies_b else _costs[272]))
-    rounds = (e.depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * e.batches
+    t = (rows + 127) // 128
+    padded_rows = t * 128
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = _costs[284] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[270] + 0.0 * _costs[274]) * load + (_costs[271] + 0.0 * _costs[275]) * -(-load // _costs[267])
-    return float(-(_costs[268] + _costs[269] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[273]))
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = _costs[292] * t_2 + _costs[286] * (0.0 if t_3 < 0.0 else t_3) + _costs[285] * (rounds * load if across else 0)
+    each_round = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[295]) * -(-load // _costs[296])
+    each_workgroup = _costs[288] + 0.0 * _costs[294]
+    return float(-(_costs[290] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[293]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    copies_a = padded_depth != K
-    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    N = e.N
-    reading = K * megabytes * (rows * (_costs[286] if copies_a else _costs[282]) + N * (_costs[286] if copies_b else _costs[282]))
-    rounds = (e.depth + 63) // 64
-    tiles = (e.columns + 95) // 96 * ((rows + 95) // 96) * e.batches
+    t = (rows + 63) // 64
+    padded_rows = t * 64
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    padded_depth = rounds * 128
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 63) // 64
+    padded_columns = t_1 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = _costs[297] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[280] + 0.0 * _costs[284]) * load + (_costs[281] + 0.0 * _costs[285]) * -(-load // _costs[277])
-    return float(-(_costs[278] + _costs[279] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[283]))
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = _costs[305] * t_2 + _costs[299] * (0.0 if t_3 < 0.0 else t_3) + _costs[298] * (rounds * load if across else 0)
+    each_round = (_costs[300] + 0.0 * _costs[302]) * load + (_costs[304] + 0.0 * _costs[308]) * -(-load // _costs[309])
+    each_workgroup = _costs[301] + 0.0 * _costs[307]
+    return float(-(_costs[303] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[306]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    copies_a = padded_depth != K
-    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    N = e.N
-    reading = K * megabytes * (rows * (_costs[296] if copies_a else _costs[292]) + N * (_costs[296] if copies_b else _costs[292]))
-    rounds = (e.depth + 63) // 64
-    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * e.batches
+    t = (rows + 127) // 128
+    padded_rows = t * 128
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = _costs[284] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[290] + 0.0 * _costs[294]) * load + (_costs[291] + 0.0 * _costs[295]) * -(-load // _costs[287])
-    return float(-(_costs[288] + _costs[289] * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[293]))
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = _costs[292] * t_2 + _costs[286] * (0.0 if t_3 < 0.0 else t_3) + _costs[285] * (rounds * load if across else 0)
+    each_round = (_costs[287] + 1.0 * _costs[289]) * load + (_costs[291] + 1.0 * _costs[295]) * -(-load // _costs[296])
+    each_workgroup = _costs[288] + 1.0 * _costs[294]
+    return float(-(_costs[290] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[293]))
+
+
+def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rows = e.rows
+    t = (rows + 63) // 64
+    padded_rows = t * 64
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    padded_depth = rounds * 128
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 63) // 64
+    padded_columns = t_1 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = _costs[297] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = _costs[305] * t_2 + _costs[299] * (0.0 if t_3 < 0.0 else t_3) + _costs[298] * (rounds * load if across else 0)
+    each_round = (_costs[300] + 1.0 * _costs[302]) * load + (_costs[304] + 1.0 * _costs[308]) * -(-load // _costs[309])
+    each_workgroup = _costs[301] + 1.0 * _costs[307]
+    return float(-(_costs[303] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[306]))
+
+
+def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rows = e.rows
+    t = (rows + 127) // 128
+    padded_rows = t * 128
+    depth = e.depth
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
+    batches = e.batches
+    left_copy = (batches, padded_rows, padded_depth)
+    columns = e.columns
+    t_1 = (columns + 255) // 256
+    padded_columns = t_1 * 256
+    across = e.across
+    right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = _costs[319] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = depth * (rows + columns) * batches
+    reading = _costs[315] * (elements * megabytes)
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[313] + 1.0 * _costs[317]) * load + (_costs[314] + 1.0 * _costs[318]) * -(-load // _costs[310])
+    each_workgroup = _costs[312] + 1.0 * _costs[320]
+    return float(-(_costs[311] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[316]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1909,6 +2528,7 @@ MODEL = r.CostModel(
         ('tiled.128x128x32', 'narrow_launch'),
         ('tiled.128x128x32', 'narrow_round'),
         ('tiled.128x128x32', 'narrow_latency'),
+        ('tiled.128x128x32', 'narrow_workgroup'),
         ('tiled.128x128x16', 'resident'),
         ('tiled.128x128x16', 'launch'),
         ('tiled.128x128x16', 'workgroup'),
@@ -1918,6 +2538,7 @@ MODEL = r.CostModel(
         ('tiled.128x128x16', 'narrow_launch'),
         ('tiled.128x128x16', 'narrow_round'),
         ('tiled.128x128x16', 'narrow_latency'),
+        ('tiled.128x128x16', 'narrow_workgroup'),
         ('tiled.64x64x16', 'resident'),
         ('tiled.64x64x16', 'launch'),
         ('tiled.64x64x16', 'workgroup'),
@@ -1927,6 +2548,7 @@ MODEL = r.CostModel(
         ('tiled.64x64x16', 'narrow_launch'),
         ('tiled.64x64x16', 'narrow_round'),
         ('tiled.64x64x16', 'narrow_latency'),
+        ('tiled.64x64x16', 'narrow_workgroup'),
         ('tiled.64x64x32', 'resident'),
         ('tiled.64x64x32', 'launch'),
         ('tiled.64x64x32', 'workgroup'),
@@ -1936,6 +2558,7 @@ MODEL = r.CostModel(
         ('tiled.64x64x32', 'narrow_launch'),
         ('tiled.64x64x32', 'narrow_round'),
         ('tiled.64x64x32', 'narrow_latency'),
+        ('tiled.64x64x32', 'narrow_workgroup'),
         ('tiled.32x32x32', 'resident'),
         ('tiled.32x32x32', 'launch'),
         ('tiled.32x32x32', 'workgroup'),
@@ -1945,6 +2568,7 @@ MODEL = r.CostModel(
         ('tiled.32x32x32', 'narrow_launch'),
         ('tiled.32x32x32', 'narrow_round'),
         ('tiled.32x32x32', 'narrow_latency'),
+        ('tiled.32x32x32', 'narrow_workgroup'),
         ('sliced.48x64x32', 'resident'),
         ('sliced.48x64x32', 'launch'),
         ('sliced.48x64x32', 'workgroup'),
@@ -1954,6 +2578,7 @@ MODEL = r.CostModel(
         ('sliced.48x64x32', 'narrow_launch'),
         ('sliced.48x64x32', 'narrow_round'),
         ('sliced.48x64x32', 'narrow_latency'),
+        ('sliced.48x64x32', 'narrow_workgroup'),
         ('sliced.32x32x64', 'resident'),
         ('sliced.32x32x64', 'launch'),
         ('sliced.32x32x64', 'workgroup'),
@@ -1963,6 +2588,7 @@ MODEL = r.CostModel(
         ('sliced.32x32x64', 'narrow_launch'),
         ('sliced.32x32x64', 'narrow_round'),
         ('sliced.32x32x64', 'narrow_latency'),
+        ('sliced.32x32x64', 'narrow_workgroup'),
         ('sliced.16x32x128', 'resident'),
         ('sliced.16x32x128', 'launch'),
         ('sliced.16x32x128', 'workgroup'),
@@ -1972,6 +2598,7 @@ MODEL = r.CostModel(
         ('sliced.16x32x128', 'narrow_launch'),
         ('sliced.16x32x128', 'narrow_round'),
         ('sliced.16x32x128', 'narrow_latency'),
+        ('sliced.16x32x128', 'narrow_workgroup'),
         ('split.64x64x16', 'resident'),
         ('split.64x64x16', 'launch'),
         ('split.64x64x16', 'workgroup'),
@@ -1982,6 +2609,7 @@ MODEL = r.CostModel(
         ('split.64x64x16', 'narrow_round'),
         ('split.64x64x16', 'narrow_latency'),
         ('split.64x64x16', 'split'),
+        ('split.64x64x16', 'narrow_workgroup'),
         ('split.64x64x32', 'resident'),
         ('split.64x64x32', 'launch'),
         ('split.64x64x32', 'workgroup'),
@@ -1992,6 +2620,7 @@ MODEL = r.CostModel(
         ('split.64x64x32', 'narrow_round'),
         ('split.64x64x32', 'narrow_latency'),
         ('split.64x64x32', 'split'),
+        ('split.64x64x32', 'narrow_workgroup'),
         ('split.32x32x32', 'resident'),
         ('split.32x32x32', 'launch'),
         ('split.32x32x32', 'workgroup'),
@@ -2002,6 +2631,7 @@ MODEL = r.CostModel(
         ('split.32x32x32', 'narrow_round'),
         ('split.32x32x32', 'narrow_latency'),
         ('split.32x32x32', 'split'),
+        ('split.32x32x32', 'narrow_workgroup'),
         ('matvec.1x256', 'resident'),
         ('matvec.1x256', 'launch'),
         ('matvec.1x256', 'workgroup'),
@@ -2014,6 +2644,7 @@ MODEL = r.CostModel(
         ('matvec.1x256', 'uncached'),
         ('matvec.1x256', 'uncached_pieces'),
         ('matvec.1x256', 'cache_kilobytes'),
+        ('matvec.1x256', 'narrow_workgroup'),
         ('matvec.1x1024', 'resident'),
         ('matvec.1x1024', 'launch'),
         ('matvec.1x1024', 'workgroup'),
@@ -2026,6 +2657,7 @@ MODEL = r.CostModel(
         ('matvec.1x1024', 'uncached'),
         ('matvec.1x1024', 'uncached_pieces'),
         ('matvec.1x1024', 'cache_kilobytes'),
+        ('matvec.1x1024', 'narrow_workgroup'),
         ('matvec.4x256', 'resident'),
         ('matvec.4x256', 'launch'),
         ('matvec.4x256', 'workgroup'),
@@ -2038,6 +2670,32 @@ MODEL = r.CostModel(
         ('matvec.4x256', 'uncached'),
         ('matvec.4x256', 'uncached_pieces'),
         ('matvec.4x256', 'cache_kilobytes'),
+        ('matvec.4x256', 'narrow_workgroup'),
+        ('matvec_split.4x256', 'split'),
+        ('matvec_split.4x256', 'workgroup'),
+        ('matvec_split.4x256', 'round'),
+        ('matvec_split.4x256', 'narrow_round'),
+        ('matvec_split.4x256', 'uncached'),
+        ('matvec_split.4x256', 'uncached_pieces'),
+        ('matvec_split.4x256', 'launch'),
+        ('matvec_split.4x256', 'latency'),
+        ('matvec_split.4x256', 'megabyte'),
+        ('matvec_split.4x256', 'narrow_launch'),
+        ('matvec_split.4x256', 'narrow_workgroup'),
+        ('matvec_split.4x256', 'narrow_latency'),
+        ('matvec_split.4x256', 'cache_kilobytes'),
+        ('matvec_split.4x256', 'resident'),
+        ('small.all', 'round'),
+        ('small.all', 'scattered'),
+        ('small.all', 'launch'),
+        ('small.all', 'workgroup'),
+        ('small.all', 'latency'),
+        ('small.all', 'megabyte'),
+        ('small.all', 'narrow_launch'),
+        ('small.all', 'narrow_workgroup'),
+        ('small.all', 'narrow_round'),
+        ('small.all', 'narrow_latency'),
+        ('small.all', 'resident'),
         ('fragments.128x128x32', 'resident'),
         ('fragments.128x128x32', 'launch'),
         ('fragments.128x128x32', 'workgroup'),
@@ -2047,15 +2705,7 @@ MODEL = r.CostModel(
         ('fragments.128x128x32', 'narrow_launch'),
         ('fragments.128x128x32', 'narrow_round'),
         ('fragments.128x128x32', 'narrow_latency'),
-        ('fragments.128x128x64', 'resident'),
-        ('fragments.128x128x64', 'launch'),
-        ('fragments.128x128x64', 'workgroup'),
-        ('fragments.128x128x64', 'round'),
-        ('fragments.128x128x64', 'latency'),
-        ('fragments.128x128x64', 'megabyte'),
-        ('fragments.128x128x64', 'narrow_launch'),
-        ('fragments.128x128x64', 'narrow_round'),
-        ('fragments.128x128x64', 'narrow_latency'),
+        ('fragments.128x128x32', 'narrow_workgroup'),
         ('fragments.128x64x32', 'resident'),
         ('fragments.128x64x32', 'launch'),
         ('fragments.128x64x32', 'workgroup'),
@@ -2065,6 +2715,7 @@ MODEL = r.CostModel(
         ('fragments.128x64x32', 'narrow_launch'),
         ('fragments.128x64x32', 'narrow_round'),
         ('fragments.128x64x32', 'narrow_latency'),
+        ('fragments.128x64x32', 'narrow_workgroup'),
         ('fragments.64x64x64', 'resident'),
         ('fragments.64x64x64', 'launch'),
         ('fragments.64x64x64', 'workgroup'),
@@ -2074,6 +2725,17 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'narrow_launch'),
         ('fragments.64x64x64', 'narrow_round'),
         ('fragments.64x64x64', 'narrow_latency'),
+        ('fragments.64x64x64', 'narrow_workgroup'),
+        ('fragments.64x64x32', 'round'),
+        ('fragments.64x64x32', 'workgroup'),
+        ('fragments.64x64x32', 'narrow_round'),
+        ('fragments.64x64x32', 'launch'),
+        ('fragments.64x64x32', 'latency'),
+        ('fragments.64x64x32', 'megabyte'),
+        ('fragments.64x64x32', 'narrow_launch'),
+        ('fragments.64x64x32', 'narrow_workgroup'),
+        ('fragments.64x64x32', 'narrow_latency'),
+        ('fragments.64x64x32', 'resident'),
         ('fragments.32x32x128', 'resident'),
         ('fragments.32x32x128', 'launch'),
         ('fragments.32x32x128', 'workgroup'),
@@ -2083,6 +2745,7 @@ MODEL = r.CostModel(
         ('fragments.32x32x128', 'narrow_launch'),
         ('fragments.32x32x128', 'narrow_round'),
         ('fragments.32x32x128', 'narrow_latency'),
+        ('fragments.32x32x128', 'narrow_workgroup'),
         ('fragments_split.128x128x32', 'resident'),
         ('fragments_split.128x128x32', 'launch'),
         ('fragments_split.128x128x32', 'workgroup'),
@@ -2093,6 +2756,7 @@ MODEL = r.CostModel(
         ('fragments_split.128x128x32', 'narrow_round'),
         ('fragments_split.128x128x32', 'narrow_latency'),
         ('fragments_split.128x128x32', 'split'),
+        ('fragments_split.128x128x32', 'narrow_workgroup'),
         ('fragments_split.64x64x64', 'resident'),
         ('fragments_split.64x64x64', 'launch'),
         ('fragments_split.64x64x64', 'workgroup'),
@@ -2103,6 +2767,7 @@ MODEL = r.CostModel(
         ('fragments_split.64x64x64', 'narrow_round'),
         ('fragments_split.64x64x64', 'narrow_latency'),
         ('fragments_split.64x64x64', 'split'),
+        ('fragments_split.64x64x64', 'narrow_workgroup'),
         ('fragments_split.16x128x64', 'resident'),
         ('fragments_split.16x128x64', 'launch'),
         ('fragments_split.16x128x64', 'workgroup'),
@@ -2113,6 +2778,57 @@ MODEL = r.CostModel(
         ('fragments_split.16x128x64', 'narrow_round'),
         ('fragments_split.16x128x64', 'narrow_latency'),
         ('fragments_split.16x128x64', 'split'),
+        ('fragments_split.16x128x64', 'narrow_workgroup'),
+        ('mma.128x128x64', 'across'),
+        ('mma.128x128x64', 'uncached'),
+        ('mma.128x128x64', 'round'),
+        ('mma.128x128x64', 'workgroup'),
+        ('mma.128x128x64', 'narrow_round'),
+        ('mma.128x128x64', 'launch'),
+        ('mma.128x128x64', 'latency'),
+        ('mma.128x128x64', 'megabyte'),
+        ('mma.128x128x64', 'narrow_launch'),
+        ('mma.128x128x64', 'narrow_workgroup'),
+        ('mma.128x128x64', 'narrow_latency'),
+        ('mma.128x128x64', 'resident'),
+        ('mma.64x64x128', 'across'),
+        ('mma.64x64x128', 'uncached'),
+        ('mma.64x64x128', 'round'),
+        ('mma.64x64x128', 'workgroup'),
+        ('mma.64x64x128', 'narrow_round'),
+        ('mma.64x64x128', 'launch'),
+        ('mma.64x64x128', 'latency'),
+        ('mma.64x64x128', 'megabyte'),
+        ('mma.64x64x128', 'narrow_launch'),
+        ('mma.64x64x128', 'narrow_workgroup'),
+        ('mma.64x64x128', 'narrow_latency'),
+        ('mma.64x64x128', 'resident'),
+        ('padded.128x128x64', 'copied_megabyte'),
+        ('padded.128x128x64', 'across'),
+        ('padded.128x128x64', 'uncached'),
+        ('padded.128x128x64', 'round'),
+        ('padded.128x128x64', 'workgroup'),
+        ('padded.128x128x64', 'narrow_round'),
+        ('padded.128x128x64', 'launch'),
+        ('padded.128x128x64', 'latency'),
+        ('padded.128x128x64', 'megabyte'),
+        ('padded.128x128x64', 'narrow_launch'),
+        ('padded.128x128x64', 'narrow_workgroup'),
+        ('padded.128x128x64', 'narrow_latency'),
+        ('padded.128x128x64', 'resident'),
+        ('padded.64x64x128', 'copied_megabyte'),
+        ('padded.64x64x128', 'across'),
+        ('padded.64x64x128', 'uncached'),
+        ('padded.64x64x128', 'round'),
+        ('padded.64x64x128', 'workgroup'),
+        ('padded.64x64x128', 'narrow_round'),
+        ('padded.64x64x128', 'launch'),
+        ('padded.64x64x128', 'latency'),
+        ('padded.64x64x128', 'megabyte'),
+        ('padded.64x64x128', 'narrow_launch'),
+        ('padded.64x64x128', 'narrow_workgroup'),
+        ('padded.64x64x128', 'narrow_latency'),
+        ('padded.64x64x128', 'resident'),
         ('workgroup_matrix.128x256x32', 'resident'),
         ('workgroup_matrix.128x256x32', 'launch'),
         ('workgroup_matrix.128x256x32', 'workgroup'),
@@ -2122,154 +2838,90 @@ MODEL = r.CostModel(
         ('workgroup_matrix.128x256x32', 'narrow_launch'),
         ('workgroup_matrix.128x256x32', 'narrow_round'),
         ('workgroup_matrix.128x256x32', 'narrow_latency'),
-        ('workgroup_matrix.128x128x32', 'resident'),
-        ('workgroup_matrix.128x128x32', 'launch'),
-        ('workgroup_matrix.128x128x32', 'workgroup'),
-        ('workgroup_matrix.128x128x32', 'round'),
-        ('workgroup_matrix.128x128x32', 'latency'),
-        ('workgroup_matrix.128x128x32', 'megabyte'),
-        ('workgroup_matrix.128x128x32', 'narrow_launch'),
-        ('workgroup_matrix.128x128x32', 'narrow_round'),
-        ('workgroup_matrix.128x128x32', 'narrow_latency'),
-        ('workgroup_matrix.128x64x64', 'resident'),
-        ('workgroup_matrix.128x64x64', 'launch'),
-        ('workgroup_matrix.128x64x64', 'workgroup'),
-        ('workgroup_matrix.128x64x64', 'round'),
-        ('workgroup_matrix.128x64x64', 'latency'),
-        ('workgroup_matrix.128x64x64', 'megabyte'),
-        ('workgroup_matrix.128x64x64', 'narrow_launch'),
-        ('workgroup_matrix.128x64x64', 'narrow_round'),
-        ('workgroup_matrix.128x64x64', 'narrow_latency'),
-        ('workgroup_matrix.96x96x64', 'resident'),
-        ('workgroup_matrix.96x96x64', 'launch'),
-        ('workgroup_matrix.96x96x64', 'workgroup'),
-        ('workgroup_matrix.96x96x64', 'round'),
-        ('workgroup_matrix.96x96x64', 'latency'),
-        ('workgroup_matrix.96x96x64', 'megabyte'),
-        ('workgroup_matrix.96x96x64', 'narrow_launch'),
-        ('workgroup_matrix.96x96x64', 'narrow_round'),
-        ('workgroup_matrix.96x96x64', 'narrow_latency'),
-        ('workgroup_matrix.64x64x64', 'resident'),
-        ('workgroup_matrix.64x64x64', 'launch'),
-        ('workgroup_matrix.64x64x64', 'workgroup'),
-        ('workgroup_matrix.64x64x64', 'round'),
-        ('workgroup_matrix.64x64x64', 'latency'),
-        ('workgroup_matrix.64x64x64', 'megabyte'),
-        ('workgroup_matrix.64x64x64', 'narrow_launch'),
-        ('workgroup_matrix.64x64x64', 'narrow_round'),
-        ('workgroup_matrix.64x64x64', 'narrow_latency'),
-        ('workgroup_matrix.64x32x128', 'resident'),
-        ('workgroup_matrix.64x32x128', 'launch'),
-        ('workgroup_matrix.64x32x128', 'workgroup'),
-        ('workgroup_matrix.64x32x128', 'round'),
-        ('workgroup_matrix.64x32x128', 'latency'),
-        ('workgroup_matrix.64x32x128', 'megabyte'),
-        ('workgroup_matrix.64x32x128', 'narrow_launch'),
-        ('workgroup_matrix.64x32x128', 'narrow_round'),
-        ('workgroup_matrix.64x32x128', 'narrow_latency'),
-        ('padded.128x128x32', 'resident'),
-        ('padded.128x128x32', 'launch'),
-        ('padded.128x128x32', 'workgroup'),
-        ('padded.128x128x32', 'round'),
-        ('padded.128x128x32', 'latency'),
-        ('padded.128x128x32', 'megabyte'),
-        ('padded.128x128x32', 'narrow_launch'),
-        ('padded.128x128x32', 'narrow_round'),
-        ('padded.128x128x32', 'narrow_latency'),
-        ('padded.128x128x32', 'copied_megabyte'),
-        ('padded.96x96x64', 'resident'),
-        ('padded.96x96x64', 'launch'),
-        ('padded.96x96x64', 'workgroup'),
-        ('padded.96x96x64', 'round'),
-        ('padded.96x96x64', 'latency'),
-        ('padded.96x96x64', 'megabyte'),
-        ('padded.96x96x64', 'narrow_launch'),
-        ('padded.96x96x64', 'narrow_round'),
-        ('padded.96x96x64', 'narrow_latency'),
-        ('padded.96x96x64', 'copied_megabyte'),
-        ('padded.64x64x64', 'resident'),
-        ('padded.64x64x64', 'launch'),
-        ('padded.64x64x64', 'workgroup'),
-        ('padded.64x64x64', 'round'),
-        ('padded.64x64x64', 'latency'),
-        ('padded.64x64x64', 'megabyte'),
-        ('padded.64x64x64', 'narrow_launch'),
-        ('padded.64x64x64', 'narrow_round'),
-        ('padded.64x64x64', 'narrow_latency'),
-        ('padded.64x64x64', 'copied_megabyte'),
+        ('workgroup_matrix.128x256x32', 'copied_megabyte'),
+        ('workgroup_matrix.128x256x32', 'narrow_workgroup'),
     ),
-    usual=(6, 1.83, 3.82, 2.94, 0.15, 30.6, 0.1, 0.0, 0.0, 2, 3.09, 2.9, 1.29, 0.224, 66.1, 0.1, 0.346, 0.0497, 2, 5.67, 0.645, 0.054, 0.764, 73.0, 0.1, 0.0296, 0.0377, 2, 3.53, 1.32, 0.652, 0.432, 0.0, 0.1, 0.1, 0.247, 4, 3.59, 0.227, 0.181, 0.328, 11.0, 0.1, 0.0567, 0.178, 3, 3.76, 0.864, 0.53, 0.515, 22.8, 0.1, 0.00203, 0.0272, 2, 2.88, 0.539, 0.454, 0.238, 7.06, 0.1, 0.0968, 0.104, 1, 2.54, 0.893, 0.501, 0.501, 11.3, 0.1, 0.0896, 0.0896, 6, 7.14, 0.714, 0.384, 0.486, 0.0, 0.1, 0.0, 0.225, 0.05, 2, 5.13, 0.993, 0.738, 0.42, 7.08, 0.1, 0.0, 0.0, 0.05, 8, 6.03, 0.282, 0.23, 0.282, 6.25, 0.1, 0.0723, 0.208, 0.05, 8, 3.98, 0.118, 0.0, 0.135, 11.3, 0.0, 0.0, 0.0, 22.6, 29.38, 200, 2, 4.37, 0.464, 0.0, 0.491, 11.0, 0.0, 0.0, 0.0, 22.0, 28.6, 200, 2, 3.8, 1.02, 0.0, 0.234, 10.0, 0.0, 0.0, 0.0, 20.0, 26.0, 200, 2, 3.42, 3.22, 0.31, 0.36, 20.6, 0.1, 0.0, 0.0, 6, 1.3, 3.36, 1.11, 0.0401, 14.5, 0.1, 0.0, 0.0, 3, 3.15, 1.25, 0.307, 0.142, 9.7, 0.1, 0.0, 0.0, 2, 2.9, 1.05, 0.29, 0.208, 7.77, 0.1, 0.443, 0.388, 2, 2.78, 0.579, 0.313, 0.184, 10.5, 0.1, 0.208, 0.467, 2, 2.75, 4.36, 0.0, 1.03, 0.0, 0.1, 0.0, 0.0, 0.05, 3, 5.41, 1.15, 0.44, 0.0, 15.6, 0.1, 0.384, 0.296, 0.05, 3, 5.34, 0.555, 0.458, 0.0, 19.5, 0.1, 0.0, 0.0, 0.05, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 2, 1.64, 5.43, 0.297, 0.282, 8.64, 0.0, 0.0, 0.13, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 2, 2.42, 3.05, 0.572, 0.0, 20.8, 0.0, 0.283, 0.0033, 2, 3.21, 1.19, 0.204, 0.217, 8.94, 0.0, 0.099, 0.0, 8, 2.25, 1.56, 0.555, 0.0375, 6.11, 0.0, 0.219, 0.0, 2, 1.21, 10.1, 0.211, 0.37, 54.0, 0.0, 0.0, 0.0, 180.0, 1, 2.93, 5.54, 0.363, 0.363, 50.7, 0.0, 0.0, 0.0, 169.0, 2, 3.66, 2.36, 0.19, 0.288, 47.4, 0.0, 0.0, 0.0, 158.0),
+    usual=(6, 1.83, 3.82, 2.94, 0.15, 30.6, 0.1, 0.0, 0.0, 0.01, 2, 3.09, 2.9, 1.29, 0.224, 66.1, 0.1, 0.346, 0.0497, 0.01, 2, 5.67, 0.645, 0.054, 0.764, 73.0, 0.1, 0.0296, 0.0377, 0.01, 2, 3.53, 1.32, 0.652, 0.432, 0.0, 0.1, 0.1, 0.247, 0.01, 4, 3.59, 0.227, 0.181, 0.328, 11.0, 0.1, 0.0567, 0.178, 0.01, 3, 3.76, 0.864, 0.53, 0.515, 22.8, 0.1, 0.00203, 0.0272, 0.01, 2, 2.88, 0.539, 0.454, 0.238, 7.06, 0.1, 0.0968, 0.104, 0.01, 1, 2.54, 0.893, 0.501, 0.501, 11.3, 0.1, 0.0896, 0.0896, 0.01, 6, 7.14, 0.714, 0.384, 0.486, 0.0, 0.1, 0.0, 0.225, 0.05, 0.01, 2, 5.13, 0.993, 0.738, 0.42, 7.08, 0.1, 0.0, 0.0, 0.05, 0.01, 8, 6.03, 0.282, 0.23, 0.282, 6.25, 0.1, 0.0723, 0.208, 0.05, 0.01, 8, 3.98, 0.118, 0.0, 0.135, 11.3, 0.0, 0.0, 0.0, 22.6, 29.38, 200, 0.01, 2, 4.37, 0.464, 0.0, 0.491, 11.0, 0.0, 0.0, 0.0, 22.0, 28.6, 200, 0.01, 2, 3.8, 1.02, 0.0, 0.234, 10.0, 0.0, 0.0, 0.0, 20.0, 26.0, 200, 0.01, 0.05, 0.512, 0.1024, 0.1024, 20.0, 30.0, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 100, 2, 0.1, 0.005, 3.0, 0.2, 0.3, 10.0, 0.1, 0.01, 0.02, 0.1, 8, 2, 3.42, 3.22, 0.31, 0.36, 20.6, 0.1, 0.0, 0.0, 0.01, 3, 3.15, 1.25, 0.307, 0.142, 9.7, 0.1, 0.0, 0.0, 0.01, 2, 2.9, 1.05, 0.29, 0.208, 7.77, 0.1, 0.443, 0.388, 0.01, 0.17225, 1.199, 0.107375, 3.0625, 0.2235, 12.1425, 0.1, 0.01, 0.21375000000000002, 2, 2, 2.78, 0.579, 0.313, 0.184, 10.5, 0.1, 0.208, 0.467, 0.01, 2, 2.75, 4.36, 0.0, 1.03, 0.0, 0.1, 0.0, 0.0, 0.05, 0.01, 3, 5.41, 1.15, 0.44, 0.0, 15.6, 0.1, 0.384, 0.296, 0.05, 0.01, 3, 5.34, 0.555, 0.458, 0.0, 19.5, 0.1, 0.0, 0.0, 0.05, 0.01, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 100.0, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 100.0, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 100.0, 0.01),
     estimates={
-        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='6adf70108343a5df'),
-        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='dd92f26b8a83843d'),
-        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='38a3fdcd0bdd44fd'),
-        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='f7a34ea8b7512e34'),
-        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='53bbfaf3d27c0cf9'),
-        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='85f347d297829c38'),
-        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='4a6997235c47981a'),
-        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='33aa3c66899f5a1e'),
-        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='4cbd2ec53dd626bc'),
-        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='9bc3728c7454b8a6'),
-        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='ce6e1ee24c16069a'),
-        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x16', key='f86780489cdb2351'),
-        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x16', key='612eb73ea6d66883'),
-        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x32', key='0d811beec44a2d3e'),
-        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.32x32x32', key='077325b8e4244e56'),
-        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.128x128x16', key='ff146eab02956b44'),
-        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.64x64x16', key='0252dc96040f0dd8'),
-        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x32', key='ae4ee5e0eaa64513'),
-        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.32x32x32', key='26846cdc3055d896'),
-        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.64x64x16', key='2e3d18bb2f75a2d4'),
-        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_4, entry='tiled.32x32x32', key='e9f496aeac5b139a'),
-        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='f87fc4ac528e237f'),
-        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='bd84ee5ee43fe6ea'),
-        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='ed0897ffec3cc4e9'),
-        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='b6943cab87222007'),
-        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='6c7edfa0274ea453'),
-        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='da483170801ea38f'),
-        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='64567ec77d3d7385'),
-        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='734bc347907eec91'),
-        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='70ecf5fbed228128'),
-        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='e91c5660e07a9534', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='e4436a82e9acfa0b', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='861b8eff81380d3f', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='2dbfd1c28ce7c1d0', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='26d28602f7713899', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='20756952c13b7e53', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='e48e93f0b860aedc', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='1270bcfc7726a0e3', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='32fb2b36773c1eb7', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='473910915a149450', fixed=('resident',)),
-        'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='b5e2ae8de07eb083'),
-        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='964de05acd8dd983'),
-        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='89a3b9ed2fcaaf41'),
-        'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='2f904ead70a9da33'),
-        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='fe0fd0943046259b'),
-        'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='17980e46e98f6471'),
-        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='fd1307d3c13d0f1c'),
-        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='d0953565244bef4b'),
-        'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='7d99ad9f2b16ce17'),
-        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='c296787a7bb09225'),
-        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='0dccdca03bac7db0'),
-        'matmul_fragments_f16_row_major_vector_128x128x64': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x128x64', key='6f38592c176d7b07'),
-        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.128x64x32', key='624342d8c4cfe514'),
-        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x64', key='d81348fdf68707c3'),
-        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='c90d978286e9f7c1'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='64757e1cf16ca7eb'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.32x32x128', key='4686394b81b97abe'),
-        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='9ce63393246962ee', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='6f5f82a354926b0a', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='ae79e834c82679ac', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='1b7e582815e0b305', fixed=('resident',)),
-        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='f0c5c174f6b526e9'),
-        'matmul_workgroup_matrix_f16_row_major_128x128x32': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x128x32', key='42e1ffc34624d757'),
-        'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_3, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='64b5f94632ba468b'),
-        'matmul_workgroup_matrix_f16_row_major_96x96x64': r.Estimate(_workgroup_matrix_score_4, scores=_scores_3, entry='workgroup_matrix.96x96x64', key='822ed4de41f1c42d'),
-        'matmul_workgroup_matrix_f16_row_major_64x64x64': r.Estimate(_workgroup_matrix_score_5, scores=_scores_3, entry='workgroup_matrix.64x64x64', key='5c2d7e20e067fa31'),
-        'matmul_workgroup_matrix_f16_row_major_64x32x128': r.Estimate(_workgroup_matrix_score_6, scores=_scores_3, entry='workgroup_matrix.64x32x128', key='714edb5005f2eba5'),
-        'matmul_padded_f16_row_major_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='404b0891ad773df1'),
-        'matmul_padded_f16_row_major_96x96x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.96x96x64', key='504fe833f9ed1771'),
-        'matmul_padded_f16_row_major_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='4b4e73ed5f78bb7d'),
+        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='2a520dcbd9df17c1'),
+        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='81759cc225eb6ac4'),
+        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='bfd284471497d415'),
+        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='75a8ee52e9a631ec'),
+        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='7d8639a7ea3fffd7'),
+        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='11e40795d6613ef8'),
+        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='d44b6ed03a12f0bc'),
+        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='b5b4ea951f449d87'),
+        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='e7e4fe5cb2b9aca2'),
+        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='732a0b5722a19ba5'),
+        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='6c04fe6c06dae2b1'),
+        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x16', key='4ca1da5f2f1823cf'),
+        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x16', key='5a827d0663d6fc8b'),
+        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x32', key='f7328cbe6eba3430'),
+        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.32x32x32', key='d88bbca3f58e84e0'),
+        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.128x128x16', key='e7f53424ae934d95'),
+        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.64x64x16', key='81e9744a7ec4884f'),
+        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x32', key='cc9382810068ce09'),
+        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.32x32x32', key='589d60462c403574'),
+        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.64x64x16', key='f57cefbcc8bf4ea0'),
+        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_4, entry='tiled.32x32x32', key='d866dac595d6cfc7'),
+        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='c85f9fba2cc57930'),
+        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='875fb8db235f4c74'),
+        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='34448822a0fd5522'),
+        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='c66fe2a5eab67c6d'),
+        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='ab0255df24bb8886'),
+        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='3289d9058e34bc32'),
+        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='b07efca5dc277ab1'),
+        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='ed56381d1d93e61a'),
+        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='0243dbc335672d49'),
+        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='774663d376770ae3', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='03624ab43f2c27df', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='85b3936922c1139d', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='aecd1d674fd3a577', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='d73bc51c1e3f930f', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='2b96d3d2a1eaddf0', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='0c3b098b2e39f4ef', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='fffb662acf5d52ba', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='46d7a9f970efb040', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='634187ffa714fbab', fixed=('resident',)),
+        'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='282ddbb45ac5d93d'),
+        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='d0ec526af81b6e48'),
+        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='38842bac8e263656'),
+        'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='76765fcebbfbd5ca'),
+        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='d162ce292c326d04'),
+        'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='ad78f9fc6fc6a585'),
+        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='ad35785e70b9604b'),
+        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='aafdcf41f49c6c78'),
+        'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='69b638d6bb3c2294'),
+        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='22b4066cd43d4ae9'),
+        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='b0cfc4016f730d16', fixed=('resident',)),
+        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='ed8f2cc0bc532335', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='dc8c7f62531fa10d', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='dcfff0e53e00fedc', fixed=('resident',)),
+        'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='2f51948d83170608'),
+        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='2d3ba02dc2c937be'),
+        'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='1777fa2f9f0f060d'),
+        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='6848e402b96ba616'),
+        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='be06a633b497c9ac'),
+        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='7f011fd7682dd172'),
+        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='06ff3f69ee685ddd'),
+        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='a38b497cc0992246'),
+        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='c232fa92caf41feb'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='7cf3cd9fdb29c3ec'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='5c89f01b660d08d3'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='b0df9d9bf0423591'),
+        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='3649cd941510a979', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='32a4db46bfa4cd01', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='dd0fd085467620de', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='d41a4fbdb0ac1957', fixed=('resident',)),
+        'matmul_mma_f16_row_major_vector_128x128x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x64', key='fc57228699aa792e'),
+        'matmul_mma_f16_row_major_vector_64x64x128': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.64x64x128', key='3b0e09dc201bdcc7'),
+        'matmul_mma_f16_row_major_novector_128x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.128x128x64', key='edca2bbe9d7de429'),
+        'matmul_mma_f16_row_major_novector_64x64x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x64x128', key='55914d95a79ff8bb'),
+        'matmul_padded_f16_row_major_vector_128x128x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x64', key='2e89b59a985fe378'),
+        'matmul_padded_f16_row_major_vector_64x64x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x64x128', key='3955814b5346cf35'),
+        'matmul_padded_f16_row_major_novector_128x128x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x128x64', key='e5ebae448682fcdd'),
+        'matmul_padded_f16_row_major_novector_64x64x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.64x64x128', key='b435316dcb7aa554'),
+        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='9dd103cafb7b6aa0'),
         'matmul_staged_f32_32x32x32': r.Estimate(_staged_score_1, scores=_scores_1),
         'matmul_staged_f16_32x32x32': r.Estimate(_staged_score_1, scores=_scores_3),
     },

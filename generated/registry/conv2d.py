@@ -25,43 +25,47 @@ def _derive_1(e: r.Env) -> None:
     e.rows = e.N * e.OH * e.OW
     e.columns = e.O // e.groups
     e.work = e.rows * e.O * e.I * e.KH * e.KW
+    e.batched = e.batches > 1
     e.quads = (e.columns + 3) // 4
     e.on_cpu = e.device.kind == 'cpu'
     e.y = (e.N, e.O, e.OH, e.OW)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 35
+    scores = [-r.inf] * 36
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    channels = (_I + 3) // 4 * 4
-    t = KH * KW
-    depth = t * channels
+    t = _I % 4 == 0
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    rows = e.rows
-    t_2 = (rows + 31) // 32
-    batches = e.batches
-    tiles = t_1 * t_2 * batches
-    t_3 = depth + 8
-    time = t_3 * (0.07 + tiles * 0.028 / multiprocessors)
-    t_4 = 32 if tiles >= 128 else 16
-    suits = 32 == t_4
-    t_5 = -time
-    t_6 = 3.6 if suits else 3.7
-    suits_1 = 16 == t_4
-    t_7 = 3.6 if suits_1 else 3.7
-    t_8 = _I % 4 == 0
-    t_9 = t_8 and columns % 4 == 0
-    N = e.N
-    t_10 = N * e.H * e.W * C
-    elements = t_10 + depth * _O
+    t_1 = columns % 4 == 0
+    elements = r.prod(e.x)
     megabytes = 4e-06 / multiprocessors
-    t_11 = elements * megabytes
+    t_2 = KH * KW
+    strips = (e.OW + 7) // 8
+    N = e.N
+    OH = e.OH
+    channels = (_I + 3) // 4 * 4
+    depth = t_2 * channels
+    t_3 = (columns + 63) // 64
+    rows = e.rows
+    t_4 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t_3 * t_4 * batches
+    t_5 = depth + 8
+    time = t_5 * (0.07 + tiles * 0.028 / multiprocessors)
+    t_6 = 32 if tiles >= 128 else 16
+    suits = 32 == t_6
+    t_7 = -time
+    t_8 = 3.6 if suits else 3.7
+    suits_1 = 16 == t_6
+    t_9 = 3.6 if suits_1 else 3.7
+    t_10 = N * e.H * e.W * C
+    elements_1 = t_10 + depth * _O
+    t_11 = elements_1 * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
@@ -69,184 +73,186 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_1 = (depth + 15) // 16
     t_12 = 1.62 * load
     t_13 = (load + 1) // 2
-    t_14 = 2.45 + 2.54 * load
     reading_1 = 5.08 * t_11
-    tiles_2 = t_1 * ((rows + 63) // 64) * batches
+    tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_15 = 0.0 * load_1
-    t_16 = (load_1 + 1) // 2
-    t_17 = 5.42 + 0.532 * load_1
+    t_14 = 0.0 * load_1
+    t_15 = (load_1 + 1) // 2
     reading_2 = 1.49 * t_11
-    t_18 = (columns + 31) // 32
-    tiles_3 = t_18 * t_2 * batches
+    t_16 = (columns + 31) // 32
+    tiles_3 = t_16 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_19 = 0.165 * load_2
-    t_20 = (load_2 + 3) // 4
-    t_21 = 3.49 + 0.253 * load_2
-    t_22 = e.groups == 1
+    t_17 = 0.165 * load_2
+    t_18 = (load_2 + 3) // 4
+    each_round = t_12 + 0.7293000000000001 * t_13
+    each_round_1 = t_14 + 1.141 * t_15
+    each_round_2 = t_17 + 0.698 * t_18
     reading_3 = 0.0 * t_11
-    t_23 = (load_2 + 1) // 2
+    t_19 = (load_2 + 1) // 2
     reading_4 = 2.99 * t_11
     rounds_2 = (depth + 127) // 128
-    t_24 = 2.25 + 1.46 * load_2
     reading_5 = 1.82 * t_11
     rounds_3 = (depth + 63) // 64
-    t_25 = 2.79 + 0.644 * load_2
     reading_6 = 3.68 * t_11
-    tiles_4 = t_18 * ((rows + 15) // 16) * batches
+    tiles_4 = t_16 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_26 = 0.0 * ((load_3 + 1) // 2)
-    t_27 = 2.5 + 1.05 * load_3
-    t_28 = depth > 16
-    t_29 = multiprocessors * 6 // tiles_2
-    t_30 = depth // 32
-    t_31 = t_30 if t_29 > t_30 else t_29
-    aim = 32 if t_31 > 32 else t_31
+    t_20 = 0.0 * ((load_3 + 1) // 2)
+    each_round_3 = 1.5190000000000001 * load_2 + 0.0628 * t_19
+    each_round_4 = 0.5381 * load_2 + 0.3238 * t_19
+    each_round_5 = 1.076 * load_3 + t_20
+    t_21 = depth > 16
+    t_22 = multiprocessors * 6 // tiles_2
+    t_23 = depth // 32
+    t_24 = t_23 if t_22 > t_23 else t_22
+    aim = 256 if t_24 > 256 else t_24
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_32 = (load_4 + 5) // 6
-    t_33 = 6.54 + 0.632 * load_4
-    t_34 = depth > 32
-    t_35 = depth // 64
-    t_36 = multiprocessors * 8 // tiles_3
-    t_37 = t_35 if t_36 > t_35 else t_36
-    aim_1 = 32 if t_37 > 32 else t_37
+    t_25 = (load_4 + 5) // 6
+    t_26 = depth > 32
+    t_27 = depth // 64
+    t_28 = multiprocessors * 8 // tiles_3
+    t_29 = t_27 if t_28 > t_27 else t_28
+    aim_1 = 256 if t_29 > 256 else t_29
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = 0.05 * splits_1
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = 0.05 * -(-splits_1 // team_1)
     reading_7 = 2.85 * t_11
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_38 = (load_5 + 7) // 8
-    t_39 = 6.05 + 0.212 * load_5
+    t_30 = (load_5 + 7) // 8
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
-    scores[3] = t_5 - t_6
-    scores[4] = t_5 - t_7
-    scores[34] = -1e+30
+    scores[4] = t_7 - t_8
+    scores[5] = t_7 - t_9
+    scores[13] = -(2.45 + 2.55 * load + rounds_1 * each_round + reading) - 0.1
+    scores[14] = -(5.42 + 0.542 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    scores[15] = -(3.49 + 0.263 * load_2 + rounds * each_round_2 + reading_2) - 0.1
+    scores[23] = -(2.25 + 1.47 * load_2 + rounds_2 * each_round_3 + reading_4) - 0.1
+    scores[24] = -(2.79 + 0.654 * load_2 + rounds_3 * each_round_4 + reading_5) - 0.1
+    scores[25] = -(2.5 + 1.06 * load_3 + rounds_2 * each_round_5 + reading_6) - 0.1
+    scores[35] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
+    if t:
+        if t_1:
+            if columns <= 32:
+                narrow = _O < 32
+                reading_8 = 10.0 * (elements * megabytes)
+                rounds_6 = t_2 * _I // 4
+                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                load_6 = -(-workgroups_2 // multiprocessors)
+                t_31 = int(narrow)
+                t_32 = t_31 * 0.1
+                each_round_6 = (0.02 + t_31 * 0.02) * load_6 + (0.3 + t_32) * ((load_6 + 3) // 4)
+                each_workgroup = 0.2 + t_31 * 0.01
+                scores[3] = -(3.0 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_32)
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
-            time_1 = t_3 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_40 = -time_1
-            scores[5] = t_40 - t_6
-            scores[6] = t_40 - t_7
-    if t_9:
-        reading_8 = 4.43 * t_11
-        each_round = 3.15 * load + 0.295 * ((load + 3) // 4)
-        each_round_1 = t_12 + 0.0753 * t_13
-        each_round_2 = t_15 + 0.971 * t_16
-        reading_9 = 2.46 * t_11
-        each_round_3 = 0.653 * load_1 + 0.557 * t_16
-        each_round_4 = t_19 + 0.487 * t_20
-        each_round_5 = 1.28 * load_2 + 0.0 * t_23
-        each_round_6 = 0.483 * load_2 + 0.247 * t_23
-        each_round_7 = 0.955 * load_3 + t_26
-        scores[7] = -(1.51 + 3.04 * load + rounds * each_round + reading_8) - 0.0
-        scores[8] = -(t_14 + rounds_1 * each_round_1 + reading) - 0.0
-        scores[9] = -(t_17 + rounds_1 * each_round_2 + reading_1) - 0.0
-        scores[10] = -(3.2 + 0.912 * load_1 + rounds * each_round_3 + reading_9) - 0.0
-        scores[11] = -(t_21 + rounds * each_round_4 + reading_2) - 0.0
-        scores[19] = -(t_24 + rounds_2 * each_round_5 + reading_4) - 0.0
-        scores[20] = -(t_25 + rounds_3 * each_round_6 + reading_5) - 0.0
-        scores[21] = -(t_27 + rounds_2 * each_round_7 + reading_6) - 0.0
-        if t_28:
-            each_round_8 = 0.328 * load_4 + 0.668 * t_32
-            scores[25] = -(t_33 + rounds_4 * each_round_8 + reading_3) - (other_steps + 0.0)
-        if t_34:
-            t_41 = multiprocessors * 2 // tiles_2
-            t_42 = t_35 if t_41 > t_35 else t_41
-            aim_2 = 32 if t_42 > 32 else t_42
+            time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
+            t_33 = -time_1
+            scores[6] = t_33 - t_8
+            scores[7] = t_33 - t_9
+    if t and t_1:
+        reading_9 = 4.43 * t_11
+        each_round_7 = 3.15 * load + 0.295 * ((load + 3) // 4)
+        each_round_8 = t_12 + 0.0753 * t_13
+        each_round_9 = t_14 + 0.971 * t_15
+        reading_10 = 2.46 * t_11
+        each_round_10 = 0.653 * load_1 + 0.557 * t_15
+        each_round_11 = t_17 + 0.487 * t_18
+        each_round_12 = 1.28 * load_2 + 0.0 * t_19
+        each_round_13 = 0.483 * load_2 + 0.247 * t_19
+        each_round_14 = 0.955 * load_3 + t_20
+        scores[8] = -(1.51 + 3.04 * load + rounds * each_round_7 + reading_9) - 0.0
+        scores[9] = -(2.45 + 2.54 * load + rounds_1 * each_round_8 + reading) - 0.0
+        scores[10] = -(5.42 + 0.532 * load_1 + rounds_1 * each_round_9 + reading_1) - 0.0
+        scores[11] = -(3.2 + 0.912 * load_1 + rounds * each_round_10 + reading_10) - 0.0
+        scores[12] = -(3.49 + 0.253 * load_2 + rounds * each_round_11 + reading_2) - 0.0
+        scores[20] = -(2.25 + 1.46 * load_2 + rounds_2 * each_round_12 + reading_4) - 0.0
+        scores[21] = -(2.79 + 0.644 * load_2 + rounds_3 * each_round_13 + reading_5) - 0.0
+        scores[22] = -(2.5 + 1.05 * load_3 + rounds_2 * each_round_14 + reading_6) - 0.0
+        if t_21:
+            each_round_15 = 0.328 * load_4 + 0.668 * t_25
+            scores[26] = -(6.54 + 0.632 * load_4 + rounds_4 * each_round_15 + reading_3) - (other_steps + 0.0)
+        if t_26:
+            t_34 = multiprocessors * 2 // tiles_2
+            t_35 = t_27 if t_34 > t_27 else t_34
+            aim_2 = 256 if t_35 > 256 else t_35
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
-            other_steps_2 = 0.05 * splits_2
-            reading_10 = 1.56 * t_11
-            rounds_6 = (chunk_2 + 31) // 32
-            workgroups_2 = tiles_2 * splits_2
-            load_6 = -(-workgroups_2 // multiprocessors)
-            each_round_9 = 0.856 * load_6 + 0.272 * ((load_6 + 1) // 2)
-            each_round_10 = 0.258 * load_5 + 0.343 * t_38
-            scores[26] = -(5.55 + 0.749 * load_6 + rounds_6 * each_round_9 + reading_10) - (other_steps_2 + 0.0)
-            scores[27] = -(t_39 + rounds_5 * each_round_10 + reading_7) - (other_steps_1 + 0.0)
-    if t_22 or t_9:
-        each_round_11 = t_12 + 0.7293000000000001 * t_13
-        each_round_12 = t_15 + 1.141 * t_16
-        each_round_13 = t_19 + 0.698 * t_20
-        each_round_14 = 1.5190000000000001 * load_2 + 0.0628 * t_23
-        each_round_15 = 0.5381 * load_2 + 0.3238 * t_23
-        each_round_16 = 1.076 * load_3 + t_26
-        scores[12] = -(t_14 + rounds_1 * each_round_11 + reading) - 0.1
-        scores[13] = -(t_17 + rounds_1 * each_round_12 + reading_1) - 0.1
-        scores[14] = -(t_21 + rounds * each_round_13 + reading_2) - 0.1
-        scores[22] = -(t_24 + rounds_2 * each_round_14 + reading_4) - 0.1
-        scores[23] = -(t_25 + rounds_3 * each_round_15 + reading_5) - 0.1
-        scores[24] = -(t_27 + rounds_2 * each_round_16 + reading_6) - 0.1
-        if t_28:
-            each_round_17 = 0.3937 * load_4 + 0.898 * t_32
-            scores[28] = -(t_33 + rounds_4 * each_round_17 + reading_3) - (other_steps + 0.1)
-        if t_34:
-            each_round_18 = 0.2856 * load_5 + 0.5760000000000001 * t_38
-            scores[29] = -(t_39 + rounds_5 * each_round_18 + reading_7) - (other_steps_1 + 0.1)
-    if t == 1:
+            team_2 = 8 if splits_2 > 12 else 1
+            other_steps_2 = 0.05 * -(-splits_2 // team_2)
+            reading_11 = 1.56 * t_11
+            rounds_7 = (chunk_2 + 31) // 32
+            workgroups_3 = tiles_2 * splits_2
+            load_7 = -(-workgroups_3 // multiprocessors)
+            each_round_16 = 0.856 * load_7 + 0.272 * ((load_7 + 1) // 2)
+            each_round_17 = 0.258 * load_5 + 0.343 * t_30
+            scores[27] = -(5.55 + 0.749 * load_7 + rounds_7 * each_round_16 + reading_11) - (other_steps_2 + 0.0)
+            scores[28] = -(6.05 + 0.212 * load_5 + rounds_5 * each_round_17 + reading_7) - (other_steps_1 + 0.0)
+    if t_2 == 1:
         if max(e.padding) == 0:
-            if t_8:
-                t_43 = columns % 4 == 0
-                if t_43:
-                    each_round_19 = 1.22 * load + 0.509 * t_13
-                    reading_11 = 0.6 * t_11
-                    each_round_20 = t_15 + 0.912 * t_16
-                    reading_12 = 1.42 * t_11
-                    each_round_21 = 0.72 * load_1 + 0.353 * t_16
-                    reading_13 = 3.18 * t_11
-                    each_round_22 = 0.00922 * load_2 + 0.538 * t_23
-                    scores[15] = -(2.57 + 1.93 * load + rounds_1 * each_round_19 + reading_3) - 0.0
-                    scores[16] = -(4.66 + 0.418 * load_1 + rounds_1 * each_round_20 + reading_11) - 0.0
-                    scores[17] = -(3.01 + 0.878 * load_1 + rounds * each_round_21 + reading_12) - 0.0
-                    scores[18] = -(3.31 + 0.199 * load_2 + rounds * each_round_22 + reading_13) - 0.0
+            if t:
+                if t_1:
+                    each_round_18 = 1.22 * load + 0.509 * t_13
+                    reading_12 = 0.6 * t_11
+                    each_round_19 = t_14 + 0.912 * t_15
+                    reading_13 = 1.42 * t_11
+                    each_round_20 = 0.72 * load_1 + 0.353 * t_15
+                    reading_14 = 3.18 * t_11
+                    each_round_21 = 0.00922 * load_2 + 0.538 * t_19
+                    scores[16] = -(2.57 + 1.93 * load + rounds_1 * each_round_18 + reading_3) - 0.0
+                    scores[17] = -(4.66 + 0.418 * load_1 + rounds_1 * each_round_19 + reading_12) - 0.0
+                    scores[18] = -(3.01 + 0.878 * load_1 + rounds * each_round_20 + reading_13) - 0.0
+                    scores[19] = -(3.31 + 0.199 * load_2 + rounds * each_round_21 + reading_14) - 0.0
+    if t_21:
+        each_round_22 = 0.3937 * load_4 + 0.898 * t_25
+        scores[29] = -(6.54 + 0.642 * load_4 + rounds_4 * each_round_22 + reading_3) - (other_steps + 0.1)
+    if t_26:
+        each_round_23 = 0.2856 * load_5 + 0.5760000000000001 * t_30
+        scores[30] = -(6.05 + 0.222 * load_5 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 0.1)
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t_22:
-                    if r.prod(e.x) > 0:
+                if e.groups == 1:
+                    if elements > 0:
                         slowdown = 2 if e.device.kind != 'discrete' else 1
                         depth_1 = (_I + 7) // 8 * 8
-                        elements_1 = t_10 + depth_1 * _O
-                        reading_14 = 0.0 * (elements_1 * megabytes)
-                        rounds_7 = (depth_1 + 7) // 8
-                        strips_across = (e.OW + 7) // 8
-                        strips_down = (e.OH + 1) // 2
-                        strips = N * strips_down * strips_across
-                        t_44 = (4 * strips + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_44
-                        load_7 = -(-tiles_5 // multiprocessors)
-                        t_45 = 0.731 * load_7
-                        t_46 = (load_7 + 1) // 2
-                        t_47 = 4.08 + 1.88 * load_7
-                        depth_2 = (_I + 15) // 16 * 16
-                        elements_2 = t_10 + depth_2 * _O
+                        elements_2 = t_10 + depth_1 * _O
                         reading_15 = 0.0 * (elements_2 * megabytes)
-                        rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_44
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_48 = (load_8 + 1) // 2
-                        t_49 = 4.13 + 1.35 * load_8
-                        each_round_23 = t_45 + 0.801 * t_46
-                        each_round_24 = 0.8561000000000001 * load_8 + 0.6930000000000001 * t_48
-                        scores[32] = -(t_47 + rounds_7 * each_round_23 + reading_14) * slowdown - 0.1
-                        scores[33] = -(t_49 + rounds_8 * each_round_24 + reading_15) - 0.1
+                        rounds_8 = (depth_1 + 7) // 8
+                        strips_down = (OH + 1) // 2
+                        strips_1 = N * strips_down * strips
+                        t_36 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_36
+                        load_8 = -(-tiles_5 // multiprocessors)
+                        t_37 = 0.731 * load_8
+                        t_38 = (load_8 + 1) // 2
+                        depth_2 = (_I + 15) // 16 * 16
+                        elements_3 = t_10 + depth_2 * _O
+                        reading_16 = 0.0 * (elements_3 * megabytes)
+                        rounds_9 = (depth_2 + 15) // 16
+                        tiles_6 = (_O + 31) // 32 * t_36
+                        load_9 = -(-tiles_6 // multiprocessors)
+                        t_39 = (load_9 + 1) // 2
+                        each_round_24 = t_37 + 0.801 * t_38
+                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_39
+                        scores[33] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_15) * slowdown - 0.1
+                        scores[34] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_16) - 0.1
                         if _O % 4 == 0:
-                            each_round_25 = t_45 + 0.406 * t_46
-                            each_round_26 = 0.799 * load_8 + 0.556 * t_48
-                            scores[30] = -(t_47 + rounds_7 * each_round_25 + reading_14) * slowdown - 0.0
-                            scores[31] = -(t_49 + rounds_8 * each_round_26 + reading_15) - 0.0
+                            each_round_26 = t_37 + 0.406 * t_38
+                            each_round_27 = 0.799 * load_9 + 0.556 * t_39
+                            scores[31] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_15) * slowdown - 0.0
+                            scores[32] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_16) - 0.0
     return scores
 
 
@@ -284,8 +290,8 @@ def _scores_2(e: r.Env) -> list[float]:
         each_round = t_2 + 1.141 * t_3
         reading_1 = 1.49 * t_1
         each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
-        scores[2] = -(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1
-        scores[3] = -(3.49 + 0.253 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1
+        scores[3] = -(3.49 + 0.263 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     if t == 1:
         if max(e.padding) == 0:
             t_4 = _I % 4 == 0
@@ -296,46 +302,49 @@ def _scores_2(e: r.Env) -> list[float]:
                     each_round_2 = t_2 + 0.912 * t_3
                     reading_3 = 3.18 * t_1
                     each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
-                    scores[4] = -(4.66 + 0.418 * load + rounds * each_round_2 + reading_2) - 0.1
-                    scores[5] = -(3.31 + 0.199 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
+                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) - 0.1
+                    scores[5] = -(3.31 + 0.20900000000000002 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 48
+    scores = [-r.inf] * 54
     _I = e.I
     KH = e.KH
     KW = e.KW
     multiprocessors = e.device.multiprocessors
     _O = e.O
     C = e.C
-    channels = (_I + 3) // 4 * 4
-    t = KH * KW
-    depth = t * channels
+    t = _I % 4 == 0
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    rows = e.rows
-    t_2 = (rows + 31) // 32
-    batches = e.batches
-    tiles = t_1 * t_2 * batches
-    t_3 = depth + 8
-    time = t_3 * (0.07 + tiles * 0.028 / multiprocessors)
-    t_4 = 32 if tiles >= 128 else 16
-    suits = 32 == t_4
-    t_5 = -time
-    t_6 = 3.6 if suits else 3.7
-    suits_1 = 16 == t_4
-    t_7 = 3.6 if suits_1 else 3.7
-    features = e.device.features
-    t_8 = 'subgroups' in features
-    min_subgroup_size = e.device.min_subgroup_size
-    t_9 = _I % 4 == 0
-    t_10 = t_9 and columns % 4 == 0
-    N = e.N
-    t_11 = N * e.H * e.W * C
-    elements = t_11 + depth * _O
+    t_1 = columns % 4 == 0
+    elements = r.prod(e.x)
     megabytes = 2e-06 / multiprocessors
-    t_12 = elements * megabytes
+    t_2 = KH * KW
+    strips = (e.OW + 7) // 8
+    N = e.N
+    OH = e.OH
+    channels = (_I + 3) // 4 * 4
+    depth = t_2 * channels
+    t_3 = (columns + 63) // 64
+    rows = e.rows
+    t_4 = (rows + 31) // 32
+    batches = e.batches
+    tiles = t_3 * t_4 * batches
+    t_5 = depth + 8
+    time = t_5 * (0.07 + tiles * 0.028 / multiprocessors)
+    t_6 = 32 if tiles >= 128 else 16
+    suits = 32 == t_6
+    t_7 = -time
+    t_8 = 3.6 if suits else 3.7
+    suits_1 = 16 == t_6
+    t_9 = 3.6 if suits_1 else 3.7
+    features = e.device.features
+    t_10 = 'subgroups' in features
+    min_subgroup_size = e.device.min_subgroup_size
+    t_11 = N * e.H * e.W * C
+    elements_1 = t_11 + depth * _O
+    t_12 = elements_1 * megabytes
     reading = 6.13 * t_12
     rounds = (depth + 15) // 16
     t_13 = (rows + 127) // 128
@@ -343,297 +352,369 @@ def _scores_3(e: r.Env) -> list[float]:
     load = -(-tiles_1 // multiprocessors)
     t_14 = 1.62 * load
     t_15 = (load + 1) // 2
-    t_16 = 2.45 + 2.54 * load
     reading_1 = 5.08 * t_12
-    tiles_2 = t_1 * ((rows + 63) // 64) * batches
+    tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_17 = 0.0 * load_1
-    t_18 = (load_1 + 1) // 2
-    t_19 = 5.42 + 0.532 * load_1
+    t_16 = 0.0 * load_1
+    t_17 = (load_1 + 1) // 2
     rounds_1 = (depth + 31) // 32
     reading_2 = 1.49 * t_12
-    t_20 = (columns + 31) // 32
-    tiles_3 = t_20 * t_2 * batches
+    t_18 = (columns + 31) // 32
+    tiles_3 = t_18 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_21 = 0.165 * load_2
-    t_22 = (load_2 + 3) // 4
-    t_23 = 3.49 + 0.253 * load_2
-    t_24 = e.groups == 1
+    t_19 = 0.165 * load_2
+    t_20 = (load_2 + 3) // 4
+    each_round = t_14 + 0.7293000000000001 * t_15
+    each_round_1 = t_16 + 1.141 * t_17
+    each_round_2 = t_19 + 0.698 * t_20
     reading_3 = 0.0 * t_12
-    t_25 = (load_2 + 1) // 2
-    t_26 = depth > 16
-    t_27 = multiprocessors * 6 // tiles_2
-    t_28 = depth // 32
-    t_29 = t_28 if t_27 > t_28 else t_27
-    aim = 32 if t_29 > 32 else t_29
+    t_21 = (load_2 + 1) // 2
+    t_22 = depth > 16
+    t_23 = multiprocessors * 6 // tiles_2
+    t_24 = depth // 32
+    t_25 = t_24 if t_23 > t_24 else t_23
+    aim = 256 if t_25 > 256 else t_25
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_30 = (load_3 + 5) // 6
-    t_31 = 6.54 + 0.632 * load_3
-    t_32 = depth > 32
-    t_33 = multiprocessors * 2
-    t_34 = depth // 64
-    t_35 = multiprocessors * 8 // tiles_3
-    t_36 = t_34 if t_35 > t_34 else t_35
-    aim_1 = 32 if t_36 > 32 else t_36
+    t_26 = (load_3 + 5) // 6
+    t_27 = depth > 32
+    t_28 = multiprocessors * 2
+    t_29 = depth // 64
+    t_30 = multiprocessors * 8 // tiles_3
+    t_31 = t_29 if t_30 > t_29 else t_30
+    aim_1 = 256 if t_31 > 256 else t_31
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = 0.05 * splits_1
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = 0.05 * -(-splits_1 // team_1)
     reading_4 = 2.85 * t_12
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_37 = (load_4 + 7) // 8
-    t_38 = 6.05 + 0.212 * load_4
-    t_39 = _O % 4 == 0
+    t_32 = (load_4 + 7) // 8
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
-    scores[3] = t_5 - t_6
-    scores[4] = t_5 - t_7
-    scores[47] = -1e+30
+    scores[4] = t_7 - t_8
+    scores[5] = t_7 - t_9
+    scores[12] = -(2.45 + 2.55 * load + rounds * each_round + reading) - 0.1
+    scores[13] = -(5.42 + 0.542 * load_1 + rounds * each_round_1 + reading_1) - 0.1
+    scores[14] = -(3.49 + 0.263 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.1
+    scores[53] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
             if C % 4 == 0:
                 scores[1] = 2.0
-    if t_8:
-        if min_subgroup_size >= 4:
-            time_1 = t_3 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_40 = -time_1
-            scores[5] = t_40 - t_6
-            scores[6] = t_40 - t_7
+    if t:
+        if t_1:
+            if columns <= 32:
+                narrow = _O < 32
+                reading_5 = 10.0 * (elements * megabytes)
+                rounds_4 = t_2 * _I // 4
+                workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
+                load_5 = -(-workgroups_2 // multiprocessors)
+                t_33 = int(narrow)
+                t_34 = t_33 * 0.1
+                each_round_3 = (0.02 + t_33 * 0.02) * load_5 + (0.3 + t_34) * ((load_5 + 3) // 4)
+                each_workgroup = 0.2 + t_33 * 0.01
+                scores[3] = -(3.0 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_34)
     if t_10:
-        each_round = t_14 + 0.0753 * t_15
-        each_round_1 = t_17 + 0.971 * t_18
-        reading_5 = 2.46 * t_12
-        each_round_2 = 0.653 * load_1 + 0.557 * t_18
-        each_round_3 = t_21 + 0.487 * t_22
-        reading_6 = 2.99 * t_12
-        rounds_4 = (depth + 127) // 128
-        each_round_4 = 1.28 * load_2 + 0.0 * t_25
-        reading_7 = 1.82 * t_12
-        rounds_5 = (depth + 63) // 64
-        each_round_5 = 0.483 * load_2 + 0.247 * t_25
-        reading_8 = 3.68 * t_12
-        tiles_4 = t_20 * ((rows + 15) // 16) * batches
-        load_5 = -(-tiles_4 // multiprocessors)
-        each_round_6 = 0.955 * load_5 + 0.0 * ((load_5 + 1) // 2)
-        scores[7] = -(t_16 + rounds * each_round + reading) - 0.0
-        scores[8] = -(t_19 + rounds * each_round_1 + reading_1) - 0.0
-        scores[9] = -(3.2 + 0.912 * load_1 + rounds_1 * each_round_2 + reading_5) - 0.0
-        scores[10] = -(t_23 + rounds_1 * each_round_3 + reading_2) - 0.0
-        scores[18] = -(2.25 + 1.46 * load_2 + rounds_4 * each_round_4 + reading_6) - 0.0
-        scores[19] = -(2.79 + 0.644 * load_2 + rounds_5 * each_round_5 + reading_7) - 0.0
-        scores[20] = -(2.5 + 1.05 * load_5 + rounds_4 * each_round_6 + reading_8) - 0.0
-        if t_26:
-            each_round_7 = 0.328 * load_3 + 0.668 * t_30
-            scores[21] = -(t_31 + rounds_2 * each_round_7 + reading_3) - (other_steps + 0.0)
-        if t_32:
-            t_41 = t_33 // tiles_2
-            t_42 = t_34 if t_41 > t_34 else t_41
-            aim_2 = 32 if t_42 > 32 else t_42
+        if min_subgroup_size >= 4:
+            time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
+            t_35 = -time_1
+            scores[6] = t_35 - t_8
+            scores[7] = t_35 - t_9
+    if t and t_1:
+        each_round_4 = t_14 + 0.0753 * t_15
+        each_round_5 = t_16 + 0.971 * t_17
+        reading_6 = 2.46 * t_12
+        each_round_6 = 0.653 * load_1 + 0.557 * t_17
+        each_round_7 = t_19 + 0.487 * t_20
+        reading_7 = 2.99 * t_12
+        rounds_5 = (depth + 127) // 128
+        each_round_8 = 1.28 * load_2 + 0.0 * t_21
+        reading_8 = 1.82 * t_12
+        rounds_6 = (depth + 63) // 64
+        each_round_9 = 0.483 * load_2 + 0.247 * t_21
+        reading_9 = 3.68 * t_12
+        tiles_4 = t_18 * ((rows + 15) // 16) * batches
+        load_6 = -(-tiles_4 // multiprocessors)
+        each_round_10 = 0.955 * load_6 + 0.0 * ((load_6 + 1) // 2)
+        scores[8] = -(2.45 + 2.54 * load + rounds * each_round_4 + reading) - 0.0
+        scores[9] = -(5.42 + 0.532 * load_1 + rounds * each_round_5 + reading_1) - 0.0
+        scores[10] = -(3.2 + 0.912 * load_1 + rounds_1 * each_round_6 + reading_6) - 0.0
+        scores[11] = -(3.49 + 0.253 * load_2 + rounds_1 * each_round_7 + reading_2) - 0.0
+        scores[19] = -(2.25 + 1.46 * load_2 + rounds_5 * each_round_8 + reading_7) - 0.0
+        scores[20] = -(2.79 + 0.644 * load_2 + rounds_6 * each_round_9 + reading_8) - 0.0
+        scores[21] = -(2.5 + 1.05 * load_6 + rounds_5 * each_round_10 + reading_9) - 0.0
+        if t_22:
+            each_round_11 = 0.328 * load_3 + 0.668 * t_26
+            scores[22] = -(6.54 + 0.632 * load_3 + rounds_2 * each_round_11 + reading_3) - (other_steps + 0.0)
+        if t_27:
+            t_36 = t_28 // tiles_2
+            t_37 = t_29 if t_36 > t_29 else t_36
+            aim_2 = 256 if t_37 > 256 else t_37
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
-            other_steps_2 = 0.05 * splits_2
-            reading_9 = 1.56 * t_12
-            rounds_6 = (chunk_2 + 31) // 32
-            workgroups_2 = tiles_2 * splits_2
-            load_6 = -(-workgroups_2 // multiprocessors)
-            each_round_8 = 0.856 * load_6 + 0.272 * ((load_6 + 1) // 2)
-            each_round_9 = 0.258 * load_4 + 0.343 * t_37
-            scores[22] = -(5.55 + 0.749 * load_6 + rounds_6 * each_round_8 + reading_9) - (other_steps_2 + 0.0)
-            scores[23] = -(t_38 + rounds_3 * each_round_9 + reading_4) - (other_steps_1 + 0.0)
-    if t_24 or t_10:
-        each_round_10 = t_14 + 0.7293000000000001 * t_15
-        each_round_11 = t_17 + 1.141 * t_18
-        each_round_12 = t_21 + 0.698 * t_22
-        scores[11] = -(t_16 + rounds * each_round_10 + reading) - 0.1
-        scores[12] = -(t_19 + rounds * each_round_11 + reading_1) - 0.1
-        scores[13] = -(t_23 + rounds_1 * each_round_12 + reading_2) - 0.1
-        if t_26:
-            each_round_13 = 0.3937 * load_3 + 0.898 * t_30
-            scores[24] = -(t_31 + rounds_2 * each_round_13 + reading_3) - (other_steps + 0.1)
-        if t_32:
-            each_round_14 = 0.2856 * load_4 + 0.5760000000000001 * t_37
-            scores[25] = -(t_38 + rounds_3 * each_round_14 + reading_4) - (other_steps_1 + 0.1)
-    if t == 1:
+            team_2 = 8 if splits_2 > 12 else 1
+            other_steps_2 = 0.05 * -(-splits_2 // team_2)
+            reading_10 = 1.56 * t_12
+            rounds_7 = (chunk_2 + 31) // 32
+            workgroups_3 = tiles_2 * splits_2
+            load_7 = -(-workgroups_3 // multiprocessors)
+            each_round_12 = 0.856 * load_7 + 0.272 * ((load_7 + 1) // 2)
+            each_round_13 = 0.258 * load_4 + 0.343 * t_32
+            scores[23] = -(5.55 + 0.749 * load_7 + rounds_7 * each_round_12 + reading_10) - (other_steps_2 + 0.0)
+            scores[24] = -(6.05 + 0.212 * load_4 + rounds_3 * each_round_13 + reading_4) - (other_steps_1 + 0.0)
+    if t_2 == 1:
         if max(e.padding) == 0:
-            if t_9:
-                t_43 = columns % 4 == 0
-                if t_43:
-                    each_round_15 = 1.22 * load + 0.509 * t_15
-                    reading_10 = 0.6 * t_12
-                    each_round_16 = t_17 + 0.912 * t_18
-                    reading_11 = 1.42 * t_12
-                    each_round_17 = 0.72 * load_1 + 0.353 * t_18
-                    reading_12 = 3.18 * t_12
-                    each_round_18 = 0.00922 * load_2 + 0.538 * t_25
-                    scores[14] = -(2.57 + 1.93 * load + rounds * each_round_15 + reading_3) - 0.0
-                    scores[15] = -(4.66 + 0.418 * load_1 + rounds * each_round_16 + reading_10) - 0.0
-                    scores[16] = -(3.01 + 0.878 * load_1 + rounds_1 * each_round_17 + reading_11) - 0.0
-                    scores[17] = -(3.31 + 0.199 * load_2 + rounds_1 * each_round_18 + reading_12) - 0.0
+            if t:
+                if t_1:
+                    each_round_14 = 1.22 * load + 0.509 * t_15
+                    reading_11 = 0.6 * t_12
+                    each_round_15 = t_16 + 0.912 * t_17
+                    reading_12 = 1.42 * t_12
+                    each_round_16 = 0.72 * load_1 + 0.353 * t_17
+                    reading_13 = 3.18 * t_12
+                    each_round_17 = 0.00922 * load_2 + 0.538 * t_21
+                    scores[15] = -(2.57 + 1.93 * load + rounds * each_round_14 + reading_3) - 0.0
+                    scores[16] = -(4.66 + 0.418 * load_1 + rounds * each_round_15 + reading_11) - 0.0
+                    scores[17] = -(3.01 + 0.878 * load_1 + rounds_1 * each_round_16 + reading_12) - 0.0
+                    scores[18] = -(3.31 + 0.199 * load_2 + rounds_1 * each_round_17 + reading_13) - 0.0
+    if t_22:
+        each_round_18 = 0.3937 * load_3 + 0.898 * t_26
+        scores[25] = -(6.54 + 0.642 * load_3 + rounds_2 * each_round_18 + reading_3) - (other_steps + 0.1)
+    if t_27:
+        each_round_19 = 0.2856 * load_4 + 0.5760000000000001 * t_32
+        scores[26] = -(6.05 + 0.222 * load_4 + rounds_3 * each_round_19 + reading_4) - (other_steps_1 + 0.1)
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if t_24:
-                    if r.prod(e.x) > 0:
+                if e.groups == 1:
+                    if elements > 0:
                         slowdown = 2 if e.device.kind != 'discrete' else 1
-                        t_44 = depth_1 * _O
-                        other_steps_3 = 3.0 + t_44 * 0.0043 / multiprocessors
-                        elements_1 = t_11 + t_44
-                        reading_13 = 1.14 * (elements_1 * megabytes)
-                        rounds_7 = (depth_1 + 7) // 8
-                        strips_across = (e.OW + 7) // 8
-                        strips_down = (e.OH + 1) // 2
-                        strips = N * strips_down * strips_across
-                        t_45 = (4 * strips + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_45
-                        load_7 = -(-tiles_5 // multiprocessors)
-                        t_46 = 0.917 * load_7
-                        t_47 = (load_7 + 1) // 2
-                        t_48 = 3.44 + 1.4 * load_7
+                        t_38 = depth_1 * _O
+                        other_steps_3 = 3.0 + t_38 * 0.0043 / multiprocessors
+                        elements_2 = t_11 + t_38
+                        reading_14 = 1.14 * (elements_2 * megabytes)
+                        rounds_8 = (depth_1 + 7) // 8
+                        strips_down = (OH + 1) // 2
+                        strips_1 = N * strips_down * strips
+                        t_39 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_39
+                        load_8 = -(-tiles_5 // multiprocessors)
+                        t_40 = 0.917 * load_8
+                        t_41 = (load_8 + 1) // 2
                         depth_2 = (_I + 15) // 16 * 16
-                        t_49 = depth_2 * _O
-                        other_steps_4 = 3.0 + t_49 * 0.0043 / multiprocessors
-                        elements_2 = t_11 + t_49
-                        reading_14 = 13.7 * (elements_2 * megabytes)
-                        rounds_8 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_45
-                        load_8 = -(-tiles_6 // multiprocessors)
-                        t_50 = (load_8 + 1) // 2
-                        t_51 = 3.46 + 1.11 * load_8
-                        each_round_19 = t_46 + 0.865 * t_47
-                        each_round_20 = 1.073 * load_8 + 0.6457999999999999 * t_50
-                        scores[28] = -(t_48 + rounds_7 * each_round_19 + reading_13) * slowdown - (other_steps_3 + 0.1)
-                        scores[29] = -(t_51 + rounds_8 * each_round_20 + reading_14) - (other_steps_4 + 0.1)
-                        if t_39:
-                            each_round_21 = t_46 + 0.595 * t_47
-                            each_round_22 = 0.941 * load_8 + 0.582 * t_50
-                            scores[26] = -(t_48 + rounds_7 * each_round_21 + reading_13) * slowdown - (other_steps_3 + 0.0)
-                            scores[27] = -(t_51 + rounds_8 * each_round_22 + reading_14) - (other_steps_4 + 0.0)
+                        t_42 = depth_2 * _O
+                        other_steps_4 = 3.0 + t_42 * 0.0043 / multiprocessors
+                        elements_3 = t_11 + t_42
+                        reading_15 = 13.7 * (elements_3 * megabytes)
+                        rounds_9 = (depth_2 + 15) // 16
+                        tiles_6 = (_O + 31) // 32 * t_39
+                        load_9 = -(-tiles_6 // multiprocessors)
+                        t_43 = (load_9 + 1) // 2
+                        each_round_20 = t_40 + 0.865 * t_41
+                        each_round_21 = 1.073 * load_9 + 0.6457999999999999 * t_43
+                        scores[29] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_14) * slowdown - (other_steps_3 + 0.1)
+                        scores[30] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_15) - (other_steps_4 + 0.1)
+                        if _O % 4 == 0:
+                            each_round_22 = t_40 + 0.595 * t_41
+                            each_round_23 = 0.941 * load_9 + 0.582 * t_43
+                            scores[27] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_14) * slowdown - (other_steps_3 + 0.0)
+                            scores[28] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_15) - (other_steps_4 + 0.0)
     if 'cooperative_matrix' in features:
-        if t_8:
+        if t_10:
+            t_44 = _I % 8
+            t_45 = t_44 == 0
+            subgroup_size = e.device.subgroup_size
+            t_46 = min_subgroup_size == subgroup_size
+            matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
-            fragment = 16 if 16 in matrix_sizes else 8
-            t_52 = fragment in matrix_sizes
-            t_53 = fragment == 16
-            t_54 = min_subgroup_size == e.device.subgroup_size
-            t_55 = _I % 8 == 0 and columns % 4 == 0
+            square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+            t_47 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+            fragment_m = fragment[0]
+            t_48 = fragment_m > 0
+            t_49 = fragment_m >= 16
             slowdown_1 = 1000 if e.on_cpu else 1
-            depth_3 = t * depth_1
-            elements_3 = t_11 + depth_3 * _O
-            t_56 = elements_3 * megabytes
-            t_57 = t_24 or t_55
-            if t_52:
-                if t_53:
+            depth_3 = t_2 * depth_1
+            elements_4 = t_11 + depth_3 * _O
+            t_50 = elements_4 * megabytes
+            rounds_10 = (depth_3 + 31) // 32
+            suitable_1 = tuple([3 * i_ for i_ in t_47 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
+            fragment_m_1 = fragment_1[0]
+            t_51 = fragment_m_1 > 0
+            t_52 = fragment_m_1 >= 16
+            reading_16 = 6.69 * t_50
+            rounds_11 = (depth_3 + 63) // 64
+            suitable_2 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
+            fragment_m_2 = fragment_2[0]
+            t_53 = fragment_m_2 > 0
+            reading_17 = 7.06 * t_50
+            suitable_3 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
+            fragment_m_3 = fragment_3[0]
+            t_54 = fragment_m_3 > 0
+            rounds_12 = (depth_3 + 127) // 128
+            t_55 = depth_3 > 32
+            t_56 = t_28 // tiles_1
+            t_57 = depth_3 // 64
+            t_58 = t_57 if t_56 > t_57 else t_56
+            aim_3 = 256 if t_58 > 256 else t_58
+            chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
+            splits_3 = -(-depth_3 // chunk_3)
+            team_3 = 8 if splits_3 > 12 else 1
+            other_steps_5 = 0.05 * -(-splits_3 // team_3)
+            rounds_13 = (chunk_3 + 31) // 32
+            workgroups_4 = tiles_1 * splits_3
+            load_10 = -(-workgroups_4 // multiprocessors)
+            t_59 = (load_10 + 1) // 2
+            t_60 = depth_3 > 64
+            t_61 = multiprocessors * 3 // tiles_2
+            t_62 = depth_3 // 128
+            t_63 = t_62 if t_61 > t_62 else t_61
+            aim_4 = 256 if t_63 > 256 else t_63
+            chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
+            splits_4 = -(-depth_3 // chunk_4)
+            team_4 = 8 if splits_4 > 12 else 1
+            other_steps_6 = 0.05 * -(-splits_4 // team_4)
+            reading_18 = 18.7 * t_50
+            rounds_14 = (chunk_4 + 63) // 64
+            workgroups_5 = tiles_2 * splits_4
+            load_11 = -(-workgroups_5 // multiprocessors)
+            t_64 = (load_11 + 2) // 3
+            t_65 = 0.0 * t_64
+            t_66 = other_steps_6 + 0.1
+            if t_45 and t_1:
+                if t_46:
+                    suitable_4 = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
+                    fragment_m_4 = fragment_4[0]
+                    if t_48:
+                        if t_49:
+                            reading_19 = 3.94 * t_50
+                            each_round_24 = 0.269 * load + 0.498 * t_15
+                            scores[31] = -(4.09 + 2.39 * load + rounds_10 * each_round_24 + reading_19) * slowdown_1 - 0.0
+                    if fragment_m_4 > 0:
+                        if fragment_m_4 >= 16:
+                            reading_20 = 5.61 * t_50
+                            tiles_7 = t_3 * t_13 * batches
+                            load_12 = -(-tiles_7 // multiprocessors)
+                            each_round_25 = 0.249 * load_12 + 0.322 * ((load_12 + 2) // 3)
+                            scores[32] = -(3.48 + 1.13 * load_12 + rounds_10 * each_round_25 + reading_20) * slowdown_1 - 0.0
+                    if t_51:
+                        if t_52:
+                            each_round_26 = 0.241 * load_1 + 0.36 * t_17
+                            scores[33] = -(2.92 + 0.985 * load_1 + rounds_11 * each_round_26 + reading_16) * slowdown_1 - 0.0
+                    if t_53:
+                        each_round_27 = 0.1408125 * load_1 + 0.36975 * t_17
+                        scores[34] = -(3.3099999999999996 + 1.068875 * load_1 + rounds_10 * each_round_27 + reading_17) * slowdown_1 - 0.0
                     if t_54:
-                        rounds_9 = (depth_3 + 31) // 32
-                        rounds_10 = (depth_3 + 63) // 64
-                        reading_15 = 6.69 * t_56
-                        t_58 = 2.92 + 0.985 * load_1
-                        if t_55:
-                            reading_16 = 3.94 * t_56
-                            each_round_23 = 0.269 * load + 0.498 * t_15
-                            reading_17 = 5.56 * t_56
-                            each_round_24 = 1.21 * load + 0.0283 * ((load + 5) // 6)
-                            reading_18 = 5.61 * t_56
-                            tiles_7 = t_1 * t_13 * batches
-                            load_9 = -(-tiles_7 // multiprocessors)
-                            each_round_25 = 0.249 * load_9 + 0.322 * ((load_9 + 2) // 3)
-                            each_round_26 = 0.241 * load_1 + 0.36 * t_18
-                            scores[30] = -(4.09 + 2.39 * load + rounds_9 * each_round_23 + reading_16) * slowdown_1 - 0.0
-                            scores[31] = -(2.11 + 2.96 * load + rounds_10 * each_round_24 + reading_17) * slowdown_1 - 0.0
-                            scores[32] = -(3.48 + 1.13 * load_9 + rounds_9 * each_round_25 + reading_18) * slowdown_1 - 0.0
-                            scores[33] = -(t_58 + rounds_10 * each_round_26 + reading_15) * slowdown_1 - 0.0
-                        if t_57:
-                            each_round_27 = 0.5800000000000001 * load_1 + 0.944 * t_18
-                            scores[35] = -(t_58 + rounds_10 * each_round_27 + reading_15) * slowdown_1 - 0.1
-                        if t_24:
-                            reading_19 = 88.5 * t_56
-                            t_59 = 0.328 * load
-                            t_60 = 6.89 + 2.59 * load
-                            reading_20 = 74.3 * t_56
-                            t_61 = 0.268 * t_18
-                            t_62 = 5.34 + 1.11 * load_1
-                            each_round_28 = t_59 + 0.754 * t_15
-                            each_round_29 = 0.428 * load_1 + t_61
-                            scores[42] = -(t_60 + rounds_9 * each_round_28 + reading_19) * slowdown_1 - 0.1
-                            scores[43] = -(t_62 + rounds_10 * each_round_29 + reading_20) * slowdown_1 - 0.1
-                            if t_39:
-                                each_round_30 = t_59 + 0.395 * t_15
-                                each_round_31 = 0.292 * load_1 + t_61
-                                scores[39] = -(t_60 + rounds_9 * each_round_30 + reading_19) * slowdown_1 - 0.0
-                                scores[40] = -(t_62 + rounds_10 * each_round_31 + reading_20) * slowdown_1 - 0.0
-                if t_54:
-                    rounds_11 = (depth_3 + 127) // 128
-                    if t_55:
-                        reading_21 = 12.0 * t_56
-                        each_round_32 = 0.251 * load_2 + 0.299 * t_25
-                        scores[34] = -(2.75 + 0.532 * load_2 + rounds_11 * each_round_32 + reading_21) * slowdown_1 - 0.0
-                    if t_24:
-                        reading_22 = 69.6 * t_56
-                        t_63 = 5.06 + 0.641 * load_2
-                        each_round_33 = 0.2729 * load_2 + 0.34309999999999996 * t_25
-                        scores[44] = -(t_63 + rounds_11 * each_round_33 + reading_22) * slowdown_1 - 0.1
-                        if t_39:
-                            each_round_34 = 0.243 * load_2 + 0.297 * t_25
-                            scores[41] = -(t_63 + rounds_11 * each_round_34 + reading_22) * slowdown_1 - 0.0
-            if depth_3 > 32:
-                if t_52:
-                    if t_53:
+                        reading_21 = 12.0 * t_50
+                        each_round_28 = 0.251 * load_2 + 0.299 * t_21
+                        scores[35] = -(2.75 + 0.532 * load_2 + rounds_12 * each_round_28 + reading_21) * slowdown_1 - 0.0
+                if t_55:
+                    if t_46:
+                        if t_48:
+                            if t_49:
+                                reading_22 = 3.85 * t_50
+                                each_round_29 = 0.182 * load_10 + 0.694 * t_59
+                                scores[38] = -(4.29 + 3.22 * load_10 + rounds_13 * each_round_29 + reading_22) * slowdown_1 - (other_steps_5 + 0.0)
+                if t_60:
+                    if t_46:
+                        if t_51:
+                            if t_52:
+                                each_round_30 = 0.456 * load_11 + t_65
+                                scores[39] = -(5.68 + 1.04 * load_11 + rounds_14 * each_round_30 + reading_18) * slowdown_1 - (other_steps_6 + 0.0)
+            if t_46:
+                if t_51:
+                    if t_52:
+                        each_round_31 = 0.5800000000000001 * load_1 + 0.944 * t_17
+                        scores[36] = -(2.92 + 0.995 * load_1 + rounds_11 * each_round_31 + reading_16) * slowdown_1 - 0.1
+                if t_53:
+                    each_round_32 = 0.1831875 * load_1 + 0.51575 * t_17
+                    scores[37] = -(3.3099999999999996 + 1.078875 * load_1 + rounds_10 * each_round_32 + reading_17) * slowdown_1 - 0.1
+            if t_60:
+                if t_46:
+                    if t_51:
+                        if t_52:
+                            each_round_33 = 0.916 * load_11 + 0.166 * t_64
+                            scores[40] = -(5.68 + 1.05 * load_11 + rounds_14 * each_round_33 + reading_18) * slowdown_1 - t_66
+            if t_45:
+                t_67 = e.device.vendor == 'nvidia'
+                t_68 = 'cooperative_matrix2' in features
+                t_69 = subgroup_size == 32
+                t_70 = t_50 - 0.2
+                reading_23 = 10.0 * t_50 + 20.0 * (0.0 if t_70 < 0.0 else t_70) + 0.0
+                if t_1:
+                    if t_67:
+                        if t_68:
+                            if t_69:
+                                each_round_34 = 0.6990506666666667 * load + 0.3 * t_15
+                                each_round_35 = 0.34952533333333335 * load_1 + 0.3 * t_17
+                                scores[41] = -(3.0 + 4.096 * load + rounds_11 * each_round_34 + reading_23) - 0.0
+                                scores[42] = -(3.0 + 1.024 * load_1 + rounds_12 * each_round_35 + reading_23) - 0.0
+                if t_67:
+                    if t_68:
+                        if t_69:
+                            each_round_36 = 1.7476266666666667 * load + 0.4 * t_15
+                            each_round_37 = 0.8738133333333333 * load_1 + 0.4 * t_17
+                            scores[43] = -(3.0 + 4.106 * load + rounds_11 * each_round_36 + reading_23) - 0.1
+                            scores[44] = -(3.0 + 1.034 * load_1 + rounds_12 * each_round_37 + reading_23) - 0.1
+            if t_44 != 0:
+                reading_24 = 88.5 * t_50
+                t_71 = 0.328 * load
+                reading_25 = 74.3 * t_50
+                t_72 = 0.268 * t_17
+                reading_26 = 69.6 * t_50
+                if t_1:
+                    if t_46:
+                        if t_48:
+                            if t_49:
+                                each_round_38 = t_71 + 0.395 * t_15
+                                scores[45] = -(6.89 + 2.59 * load + rounds_10 * each_round_38 + reading_24) * slowdown_1 - 0.0
+                        if t_51:
+                            if t_52:
+                                each_round_39 = 0.292 * load_1 + t_72
+                                scores[46] = -(5.34 + 1.11 * load_1 + rounds_11 * each_round_39 + reading_25) * slowdown_1 - 0.0
                         if t_54:
-                            t_64 = t_33 // tiles_1
-                            t_65 = depth_3 // 64
-                            t_66 = t_65 if t_64 > t_65 else t_64
-                            aim_3 = 32 if t_66 > 32 else t_66
-                            chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
-                            splits_3 = -(-depth_3 // chunk_3)
-                            other_steps_5 = 0.05 * splits_3
-                            rounds_12 = (chunk_3 + 31) // 32
-                            workgroups_3 = tiles_1 * splits_3
-                            load_10 = -(-workgroups_3 // multiprocessors)
-                            t_67 = (load_10 + 1) // 2
-                            if t_55:
-                                reading_23 = 3.85 * t_56
-                                each_round_35 = 0.182 * load_10 + 0.694 * t_67
-                                scores[36] = -(4.29 + 3.22 * load_10 + rounds_12 * each_round_35 + reading_23) * slowdown_1 - (other_steps_5 + 0.0)
-                            if t_24:
-                                reading_24 = 40.7 * t_56
-                                each_round_36 = 0.1548 * load_10 + 0.756 * t_67
-                                scores[45] = -(5.35 + 4.76 * load_10 + rounds_12 * each_round_36 + reading_24) * slowdown_1 - (other_steps_5 + 0.1)
-            if depth_3 > 64:
-                if t_52:
-                    if t_53:
-                        if t_54:
-                            t_68 = multiprocessors * 3 // tiles_2
-                            t_69 = depth_3 // 128
-                            t_70 = t_69 if t_68 > t_69 else t_68
-                            aim_4 = 32 if t_70 > 32 else t_70
-                            chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
-                            splits_4 = -(-depth_3 // chunk_4)
-                            other_steps_6 = 0.05 * splits_4
-                            reading_25 = 18.7 * t_56
-                            rounds_13 = (chunk_4 + 63) // 64
-                            workgroups_4 = tiles_2 * splits_4
-                            load_11 = -(-workgroups_4 // multiprocessors)
-                            t_71 = (load_11 + 2) // 3
-                            t_72 = 0.0 * t_71
-                            t_73 = 5.68 + 1.04 * load_11
-                            t_74 = other_steps_6 + 0.1
-                            if t_55:
-                                each_round_37 = 0.456 * load_11 + t_72
-                                scores[37] = -(t_73 + rounds_13 * each_round_37 + reading_25) * slowdown_1 - (other_steps_6 + 0.0)
-                            if t_57:
-                                each_round_38 = 0.916 * load_11 + 0.166 * t_71
-                                scores[38] = -(t_73 + rounds_13 * each_round_38 + reading_25) * slowdown_1 - t_74
-                            if t_24:
-                                reading_26 = 62.0 * t_56
-                                each_round_39 = 0.474 * load_11 + t_72
-                                scores[46] = -(7.81 + 1.41 * load_11 + rounds_13 * each_round_39 + reading_26) * slowdown_1 - t_74
+                            each_round_40 = 0.243 * load_2 + 0.297 * t_21
+                            scores[47] = -(5.06 + 0.641 * load_2 + rounds_12 * each_round_40 + reading_26) * slowdown_1 - 0.0
+                if t_46:
+                    if t_48:
+                        if t_49:
+                            each_round_41 = t_71 + 0.754 * t_15
+                            scores[48] = -(6.89 + 2.5999999999999996 * load + rounds_10 * each_round_41 + reading_24) * slowdown_1 - 0.1
+                    if t_51:
+                        if t_52:
+                            each_round_42 = 0.428 * load_1 + t_72
+                            scores[49] = -(5.34 + 1.12 * load_1 + rounds_11 * each_round_42 + reading_25) * slowdown_1 - 0.1
+                    if t_54:
+                        each_round_43 = 0.2729 * load_2 + 0.34309999999999996 * t_21
+                        scores[50] = -(5.06 + 0.651 * load_2 + rounds_12 * each_round_43 + reading_26) * slowdown_1 - 0.1
+                if t_55:
+                    if t_46:
+                        if t_48:
+                            if t_49:
+                                reading_27 = 40.7 * t_50
+                                each_round_44 = 0.1548 * load_10 + 0.756 * t_59
+                                scores[51] = -(5.35 + 4.77 * load_10 + rounds_13 * each_round_44 + reading_27) * slowdown_1 - (other_steps_5 + 0.1)
+                if t_60:
+                    if t_46:
+                        if t_51:
+                            if t_52:
+                                reading_28 = 62.0 * t_50
+                                each_round_45 = 0.474 * load_11 + t_65
+                                scores[52] = -(7.81 + 1.42 * load_11 + rounds_14 * each_round_45 + reading_28) * slowdown_1 - t_66
     return scores
 
 
@@ -671,8 +752,8 @@ def _scores_4(e: r.Env) -> list[float]:
         each_round = t_2 + 1.141 * t_3
         reading_1 = 1.49 * t_1
         each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
-        scores[2] = -(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1
-        scores[3] = -(3.49 + 0.253 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1
+        scores[3] = -(3.49 + 0.263 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     if t == 1:
         if max(e.padding) == 0:
             t_4 = _I % 4 == 0
@@ -683,8 +764,8 @@ def _scores_4(e: r.Env) -> list[float]:
                     each_round_2 = t_2 + 0.912 * t_3
                     reading_3 = 3.18 * t_1
                     each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
-                    scores[4] = -(4.66 + 0.418 * load + rounds * each_round_2 + reading_2) - 0.1
-                    scores[5] = -(3.31 + 0.199 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
+                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) - 0.1
+                    scores[5] = -(3.31 + 0.20900000000000002 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
     return scores
 
 
@@ -776,12 +857,78 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
         (*dilation, *e.padding, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.KH, e.KW, stride_w, step_w),
+        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation)),
     )
 
 
 def _depthwise_score_2(e: r.Env) -> float:
     return float(1.0)
+
+
+def _grouped_when_1(e: r.Env) -> bool:
+    return bool(e.I % 4 == 0)
+
+
+def _grouped_when_2(e: r.Env) -> bool:
+    return bool(e.columns % 4 == 0)
+
+
+def _grouped_when_3(e: r.Env) -> bool:
+    return bool(e.columns <= 32)
+
+
+def _grouped_score_1(e: r.Env) -> float:
+    _O = e.O
+    narrow = _O < 32
+    elements = r.prod(e.x)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 10.0 * (elements * megabytes)
+    rounds = e.KH * e.KW * e.I // 4
+    strips = (e.OW + 7) // 8
+    workgroups = (e.N * e.OH * strips * (_O // 4) + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    t_1 = t * 0.1
+    each_round = (0.02 + t * 0.02) * load + (0.3 + t_1) * ((load + 3) // 4)
+    each_workgroup = 0.2 + t * 0.01
+    return float(-(3.0 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t_1))
+
+
+def _grouped_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    OW = e.OW
+    strips = (OW + 7) // 8
+    N = e.N
+    OH = e.OH
+    _O = e.O
+    workgroups = (N * OH * strips * (_O // 4) + 127) // 128
+    stride = e.stride
+    stride_w = stride[1]
+    dilation = e.dilation
+    step_w = dilation[1]
+    return r.Launch(
+        (workgroups, 1, 1),
+        (*dilation, *e.padding, *stride, e.C, e.H, e.I, e.KH, N, _O, OH, OW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, strips),
+        (e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation)),
+    )
+
+
+def _grouped_score_2(e: r.Env) -> float:
+    _O = e.O
+    narrow = _O < 32
+    elements = r.prod(e.x)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 10.0 * (elements * megabytes)
+    rounds = e.KH * e.KW * e.I // 4
+    strips = (e.OW + 7) // 8
+    workgroups = (e.N * e.OH * strips * (_O // 4) + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    t = int(narrow)
+    t_1 = t * 0.1
+    each_round = (0.02 + t * 0.02) * load + (0.3 + t_1) * ((load + 3) // 4)
+    each_workgroup = 0.2 + t * 0.01
+    return float(-(3.0 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t_1))
 
 
 def _oihw_to_ohwi_1(e: r.Env) -> dict[str, object]:
@@ -811,7 +958,7 @@ def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
     )
 
 
@@ -834,7 +981,7 @@ def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
     )
 
 
@@ -863,7 +1010,7 @@ def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
+        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
     )
 
 
@@ -888,7 +1035,7 @@ def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), span),
+        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
     )
 
 
@@ -919,12 +1066,13 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -942,6 +1090,21 @@ def _tiled_score_2(e: r.Env) -> float:
     return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.0)
 
 
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 16 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+    )
+
+
 def _tiled_score_3(e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -956,17 +1119,18 @@ def _tiled_score_3(e: r.Env) -> float:
     return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -984,6 +1148,21 @@ def _tiled_score_4(e: r.Env) -> float:
     return float(-(3.2 + 0.912 * load + rounds * each_round + reading) - 0.0)
 
 
+def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+    )
+
+
 def _tiled_score_5(e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -998,22 +1177,19 @@ def _tiled_score_5(e: r.Env) -> float:
     return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
-
-
-def _tiled_when_2(e: r.Env) -> bool:
-    return bool(e.groups == 1 or (e.I % 4 == 0 and e.columns % 4 == 0))
 
 
 def _tiled_score_6(e: r.Env) -> float:
@@ -1027,21 +1203,7 @@ def _tiled_score_6(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
-    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 3) // 4 * 4
-    KW = e.KW
-    depth = e.KH * KW * channels
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
+    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_7(e: r.Env) -> float:
@@ -1055,21 +1217,7 @@ def _tiled_score_7(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
-    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 3) // 4 * 4
-    KW = e.KW
-    depth = e.KH * KW * channels
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
+    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_8(e: r.Env) -> float:
@@ -1083,7 +1231,11 @@ def _tiled_score_8(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.165 * load + 0.698 * ((load + 3) // 4)
-    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.49 + 0.263 * load + rounds * each_round + reading) - 0.1)
+
+
+def _tiled_when_2(e: r.Env) -> bool:
+    return bool(e.groups == 1 or (e.I % 4 == 0 and e.columns % 4 == 0))
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1091,12 +1243,13 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1105,26 +1258,13 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
-
-
-def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 3) // 4 * 4
-    KW = e.KW
-    depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1142,17 +1282,18 @@ def _tiled_score_9(e: r.Env) -> float:
     return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1170,17 +1311,18 @@ def _tiled_score_10(e: r.Env) -> float:
     return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1196,6 +1338,21 @@ def _tiled_score_11(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = 0.653 * load + 0.557 * ((load + 1) // 2)
     return float(-(3.2 + 0.912 * load + rounds * each_round + reading) - 0.0)
+
+
+def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+    )
 
 
 def _tiled_score_12(e: r.Env) -> float:
@@ -1217,12 +1374,13 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1237,21 +1395,7 @@ def _tiled_score_13(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
-    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 3) // 4 * 4
-    KW = e.KW
-    depth = e.KH * KW * channels
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
+    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_14(e: r.Env) -> float:
@@ -1265,21 +1409,7 @@ def _tiled_score_14(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
-    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 3) // 4 * 4
-    KW = e.KW
-    depth = e.KH * KW * channels
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
+    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_15(e: r.Env) -> float:
@@ -1293,48 +1423,36 @@ def _tiled_score_15(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.165 * load + 0.698 * ((load + 3) // 4)
-    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.49 + 0.263 * load + rounds * each_round + reading) - 0.1)
 
 
-def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
-
-
-def _tiled_launch_15(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 3) // 4 * 4
-    KW = e.KW
-    depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
-def _tiled_launch_16(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1344,14 +1462,6 @@ def _pointwise_when_1(e: r.Env) -> bool:
 
 def _pointwise_when_2(e: r.Env) -> bool:
     return bool(max(e.padding) == 0)
-
-
-def _pointwise_when_3(e: r.Env) -> bool:
-    return bool(e.I % 4 == 0)
-
-
-def _pointwise_when_4(e: r.Env) -> bool:
-    return bool(e.columns % 4 == 0)
 
 
 def _pointwise_score_1(e: r.Env) -> float:
@@ -1371,13 +1481,15 @@ def _pointwise_score_1(e: r.Env) -> float:
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1398,13 +1510,15 @@ def _pointwise_score_2(e: r.Env) -> float:
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1422,6 +1536,21 @@ def _pointwise_score_3(e: r.Env) -> float:
     return float(-(3.01 + 0.878 * load + rounds * each_round + reading) - 0.0)
 
 
+def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+    )
+
+
 def _pointwise_score_4(e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1436,16 +1565,18 @@ def _pointwise_score_4(e: r.Env) -> float:
     return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.0)
 
 
-def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1460,19 +1591,21 @@ def _pointwise_score_5(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.1)
+    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) - 0.1)
 
 
-def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1487,19 +1620,21 @@ def _pointwise_score_6(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
-    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.31 + 0.20900000000000002 * load + rounds * each_round + reading) - 0.1)
 
 
-def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1517,16 +1652,18 @@ def _pointwise_score_7(e: r.Env) -> float:
     return float(-(2.57 + 1.93 * load + rounds * each_round + reading) - 0.0)
 
 
-def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1544,16 +1681,18 @@ def _pointwise_score_8(e: r.Env) -> float:
     return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.0)
 
 
-def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1571,6 +1710,21 @@ def _pointwise_score_9(e: r.Env) -> float:
     return float(-(3.01 + 0.878 * load + rounds * each_round + reading) - 0.0)
 
 
+def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+    )
+
+
 def _pointwise_score_10(e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1585,16 +1739,18 @@ def _pointwise_score_10(e: r.Env) -> float:
     return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.0)
 
 
-def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1609,19 +1765,21 @@ def _pointwise_score_11(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.1)
+    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) - 0.1)
 
 
-def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1636,19 +1794,21 @@ def _pointwise_score_12(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
-    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.31 + 0.20900000000000002 * load + rounds * each_round + reading) - 0.1)
 
 
-def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _pointwise_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), _I, e.OH, e.OW, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1666,6 +1826,21 @@ def _sliced_score_1(e: r.Env) -> float:
     return float(-(2.25 + 1.46 * load + rounds * each_round + reading) - 0.0)
 
 
+def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 128 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+    )
+
+
 def _sliced_score_2(e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1678,6 +1853,21 @@ def _sliced_score_2(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = 0.483 * load + 0.247 * ((load + 1) // 2)
     return float(-(2.79 + 0.644 * load + rounds * each_round + reading) - 0.0)
+
+
+def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    KW = e.KW
+    depth = e.KH * KW * channels
+    even = depth % 64 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+    )
 
 
 def _sliced_score_3(e: r.Env) -> float:
@@ -1694,17 +1884,18 @@ def _sliced_score_3(e: r.Env) -> float:
     return float(-(2.5 + 1.05 * load + rounds * each_round + reading) - 0.0)
 
 
-def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    even = depth % 128 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1719,7 +1910,7 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.5190000000000001 * load + 0.0628 * ((load + 1) // 2)
-    return float(-(2.25 + 1.46 * load + rounds * each_round + reading) - 0.1)
+    return float(-(2.25 + 1.47 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_5(e: r.Env) -> float:
@@ -1733,7 +1924,7 @@ def _sliced_score_5(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.5381 * load + 0.3238 * ((load + 1) // 2)
-    return float(-(2.79 + 0.644 * load + rounds * each_round + reading) - 0.1)
+    return float(-(2.79 + 0.654 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
@@ -1747,21 +1938,7 @@ def _sliced_score_6(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.076 * load + 0.0 * ((load + 1) // 2)
-    return float(-(2.5 + 1.05 * load + rounds * each_round + reading) - 0.1)
-
-
-def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 3) // 4 * 4
-    KW = e.KW
-    depth = e.KH * KW * channels
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
+    return float(-(2.5 + 1.06 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_7(e: r.Env) -> float:
@@ -1821,7 +1998,7 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     t = e.device.multiprocessors * 6 // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -1836,10 +2013,11 @@ def _split_score_1(e: r.Env) -> float:
     t = multiprocessors * 6 // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1864,13 +2042,14 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = e.device.multiprocessors * 6 // tiles
     t_3 = depth // 32
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    even = depth % 16 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (e.on_cpu,),
+        (0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1884,14 +2063,15 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.multiprocessors * 6 // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -1910,7 +2090,7 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     t = e.device.multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -1925,10 +2105,11 @@ def _split_score_2(e: r.Env) -> float:
     t = multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = 1.56 * (elements * megabytes)
@@ -1953,13 +2134,14 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = e.device.multiprocessors * 2 // tiles
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (e.on_cpu,),
+        (0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -1973,14 +2155,15 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -1993,7 +2176,7 @@ def _split_partial_3(e: r.Env) -> r.Shape:
     t = e.device.multiprocessors * 8 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -2008,10 +2191,11 @@ def _split_score_3(e: r.Env) -> float:
     t = multiprocessors * 8 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = 2.85 * (elements * megabytes)
@@ -2036,13 +2220,14 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = e.device.multiprocessors * 8 // tiles
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (e.on_cpu,),
+        (0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -2056,14 +2241,15 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.multiprocessors * 8 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -2075,10 +2261,11 @@ def _split_score_4(e: r.Env) -> float:
     t = multiprocessors * 6 // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2086,28 +2273,7 @@ def _split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
-    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.1))
-
-
-def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = (e.I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
-    columns = e.columns
-    rows = e.rows
-    batches = e.batches
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 6 // tiles
-    t_1 = depth // 32
-    t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
-    splits = -(-depth // chunk)
-    quads = e.quads
-    return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
-    )
+    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_5(e: r.Env) -> float:
@@ -2118,10 +2284,11 @@ def _split_score_5(e: r.Env) -> float:
     t = multiprocessors * 8 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = 2.85 * (elements * megabytes)
@@ -2129,28 +2296,7 @@ def _split_score_5(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.2856 * load + 0.5760000000000001 * ((load + 7) // 8)
-    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.1))
-
-
-def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = (e.I + 3) // 4 * 4
-    depth = e.KH * e.KW * channels
-    columns = e.columns
-    rows = e.rows
-    batches = e.batches
-    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
-    t = e.device.multiprocessors * 8 // tiles
-    t_1 = depth // 64
-    t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
-    splits = -(-depth // chunk)
-    quads = e.quads
-    return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
-    )
+    return float(-(6.05 + 0.222 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_6(e: r.Env) -> float:
@@ -2161,10 +2307,11 @@ def _split_score_6(e: r.Env) -> float:
     t = multiprocessors * 6 // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2175,7 +2322,7 @@ def _split_score_6(e: r.Env) -> float:
     return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
-def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
@@ -2189,13 +2336,14 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = e.device.multiprocessors * 6 // tiles
     t_3 = depth // 32
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    even = depth % 16 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (e.on_cpu,),
+        (0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -2207,10 +2355,11 @@ def _split_score_7(e: r.Env) -> float:
     t = multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 1.56 * (elements * megabytes)
@@ -2221,7 +2370,7 @@ def _split_score_7(e: r.Env) -> float:
     return float(-(5.55 + 0.749 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
-def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
@@ -2235,13 +2384,14 @@ def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = e.device.multiprocessors * 2 // tiles
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (e.on_cpu,),
+        (0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -2253,10 +2403,11 @@ def _split_score_8(e: r.Env) -> float:
     t = multiprocessors * 8 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 2.85 * (elements * megabytes)
@@ -2267,7 +2418,7 @@ def _split_score_8(e: r.Env) -> float:
     return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
-def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
@@ -2281,13 +2432,14 @@ def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = e.device.multiprocessors * 8 // tiles
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (e.on_cpu,),
+        (0, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -2299,10 +2451,11 @@ def _split_score_9(e: r.Env) -> float:
     t = multiprocessors * 6 // tiles
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2310,7 +2463,7 @@ def _split_score_9(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
-    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -2321,10 +2474,11 @@ def _split_score_10(e: r.Env) -> float:
     t = multiprocessors * 8 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 2.85 * (elements * megabytes)
@@ -2332,7 +2486,7 @@ def _split_score_10(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.2856 * load + 0.5760000000000001 * ((load + 7) // 8)
-    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(6.05 + 0.222 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _winograd_when_1(e: r.Env) -> bool:
@@ -2450,22 +2604,7 @@ def _winograd_score_3(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.731 * load + 0.801 * ((load + 1) // 2)
-    return float(-(4.08 + 1.88 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _winograd_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    OW = e.OW
-    strips_across = (OW + 7) // 8
-    OH = e.OH
-    strips_down = (OH + 1) // 2
-    strips = e.N * strips_down * strips_across
-    depth = (e.I + 7) // 8 * 8
-    _O = e.O
-    return r.Launch(
-        ((_O + 63) // 64, (4 * strips + 15) // 16, 1),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
+    return float(-(4.08 + 1.89 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _winograd_score_4(e: r.Env) -> float:
@@ -2483,22 +2622,7 @@ def _winograd_score_4(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.8561000000000001 * load + 0.6930000000000001 * ((load + 1) // 2)
-    return float(-(4.13 + 1.35 * load + rounds * each_round + reading) - 0.1)
-
-
-def _winograd_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    OW = e.OW
-    strips_across = (OW + 7) // 8
-    OH = e.OH
-    strips_down = (OH + 1) // 2
-    strips = e.N * strips_down * strips_across
-    depth = (e.I + 15) // 16 * 16
-    _O = e.O
-    return r.Launch(
-        ((_O + 31) // 32, (4 * strips + 15) // 16, 1),
-        (*r.nchw(e.bias), *e.padding, *r.nchw(e.residual), *r.nchw(e.y), e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
-    )
+    return float(-(4.13 + 1.36 * load + rounds * each_round + reading) - 0.1)
 
 
 def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
@@ -2596,7 +2720,7 @@ def _winograd_widened_score_3(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.917 * load + 0.865 * ((load + 1) // 2)
-    return float(-(3.44 + 1.4 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    return float(-(3.44 + 1.41 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _winograd_widened_score_4(e: r.Env) -> float:
@@ -2616,26 +2740,33 @@ def _winograd_widened_score_4(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 1.073 * load + 0.6457999999999999 * ((load + 1) // 2)
-    return float(-(3.46 + 1.11 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(3.46 + 1.12 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    matrix_sizes = e.device.matrix_sizes
-    fragment = 16 if 16 in matrix_sizes else 8
-    return bool(fragment in matrix_sizes)
+    return bool(e.I % 8 == 0 and e.columns % 4 == 0)
 
 
 def _fragments_when_2(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment == 16)
-
-
-def _fragments_when_3(e: r.Env) -> bool:
     return bool(e.device.min_subgroup_size == e.device.subgroup_size)
 
 
+def _fragments_when_3(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
 def _fragments_when_4(e: r.Env) -> bool:
-    return bool(e.I % 8 == 0 and e.columns % 4 == 0)
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m >= 16)
 
 
 def _oihw_to_ohwi_2(e: r.Env) -> dict[str, object]:
@@ -2667,37 +2798,42 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
+def _fragments_when_5(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_when_6(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m >= 16)
+
+
 def _fragments_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 5.56 * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = 1.21 * load + 0.0283 * ((load + 5) // 6)
-    return float(-(2.11 + 2.96 * load + rounds * each_round + reading) * slowdown - 0.0)
-
-
-def _workgroup_6(e: r.Env) -> r.Extent:
-    threads = 8 * e.device.subgroup_size
-    return (threads, 1, 1)
-
-
-def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2717,17 +2853,42 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
-def _fragments_score_4(e: r.Env) -> float:
+def _fragments_when_7(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_when_8(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m >= 16)
+
+
+def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
@@ -2747,14 +2908,81 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 64 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
+
+
+def _fragments_when_9(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 7.06 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.1408125 * load + 0.36975 * ((load + 1) // 2)
+    return float(-(3.3099999999999996 + 1.068875 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _workgroup_6(e: r.Env) -> r.Extent:
+    threads = 8 * e.device.subgroup_size
+    return (threads, 1, 1)
+
+
+def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    depth = e.KH * KW * channels
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+    )
+
+
+def _fragments_when_10(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
 
 
 def _fragments_score_5(e: r.Env) -> float:
@@ -2772,23 +3000,26 @@ def _fragments_score_5(e: r.Env) -> float:
     return float(-(2.75 + 0.532 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 128 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
         (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size, e.on_cpu),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
-
-
-def _fragments_when_5(e: r.Env) -> bool:
-    return bool(e.groups == 1 or (e.I % 8 == 0 and e.columns % 4 == 0))
 
 
 def _fragments_score_6(e: r.Env) -> float:
@@ -2803,22 +3034,22 @@ def _fragments_score_6(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.5800000000000001 * load + 0.944 * ((load + 1) // 2)
-    return float(-(2.92 + 0.985 * load + rounds * each_round + reading) * slowdown - 0.1)
+    return float(-(2.92 + 0.995 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
-def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
-    KW = e.KW
-    depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.C, e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
-    )
+def _fragments_score_7(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 7.06 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.1831875 * load + 0.51575 * ((load + 1) // 2)
+    return float(-(3.3099999999999996 + 1.078875 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _fragments_split_when_1(e: r.Env) -> bool:
@@ -2836,7 +3067,7 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
     t = e.device.multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -2852,10 +3083,11 @@ def _fragments_split_score_1(e: r.Env) -> float:
     t = multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 3.85 * (elements * megabytes)
@@ -2880,14 +3112,21 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     t_2 = e.device.multiprocessors * 2 // tiles
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, e.device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
+        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -2901,14 +3140,15 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     t = e.device.multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -2927,7 +3167,7 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
     t = e.device.multiprocessors * 3 // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -2943,10 +3183,11 @@ def _fragments_split_score_2(e: r.Env) -> float:
     t = multiprocessors * 3 // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 18.7 * (elements * megabytes)
@@ -2971,14 +3212,21 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     t_2 = e.device.multiprocessors * 3 // tiles
     t_3 = depth // 128
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 64 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, e.device.subgroup_size),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
+        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -2992,14 +3240,15 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     t = e.device.multiprocessors * 3 // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -3012,10 +3261,11 @@ def _fragments_split_score_3(e: r.Env) -> float:
     t = multiprocessors * 3 // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 18.7 * (elements * megabytes)
@@ -3023,34 +3273,133 @@ def _fragments_split_score_3(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.916 * load + 0.166 * ((load + 2) // 3)
-    return float(-(5.68 + 1.04 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    return float(-(5.68 + 1.05 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
-def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_when_1(e: r.Env) -> bool:
+    return bool(e.I % 8 == 0)
+
+
+def _mma_when_2(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
+
+
+def _mma_when_3(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
+
+
+def _mma_when_4(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size == 32)
+
+
+def _mma_score_1(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.6990506666666667 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 4.096 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 64 == 0
     columns = e.columns
     rows = e.rows
-    batches = e.batches
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 3 // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
-    splits = -(-depth // chunk)
-    quads = e.quads
+    padding = e.padding
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
     )
 
 
-def _padded_wide_1(e: r.Env) -> r.Shape:
+def _mma_score_2(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
-    wide = (e.N * e.H * e.W, channels)
-    return tuple(wide)
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.34952533333333335 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 1.024 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 128 == 0
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 1.7476266666666667 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 4.106 * load + rounds * each_round + reading) - 0.1)
+
+
+def _mma_score_4(e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.8738133333333333 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 1.034 * load + rounds * each_round + reading) - 0.1)
+
+
+def _padded_when_1(e: r.Env) -> bool:
+    return bool(e.I % 8 != 0)
+
+
+def _padded_padded_x_1(e: r.Env) -> r.Shape:
+    channels = (e.I + 7) // 8 * 8
+    padded_x = (e.N * e.H * e.W, e.groups * channels)
+    return tuple(padded_x)
 
 
 def _padded_score_1(e: r.Env) -> float:
@@ -3069,27 +3418,37 @@ def _padded_score_1(e: r.Env) -> float:
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = (e.I + 7) // 8 * 8
-    wide = (e.N * e.H * e.W, channels)
-    t = (r.prod(wide) + 3) // 4
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    padded_x = (e.N * e.H * e.W, e.groups * channels)
+    t = (r.prod(padded_x) + 3) // 4
     return r.Launch(
         ((t + 255) // 256, 1, 1),
-        (*r.nchw(e.x), e.C, channels, t),
+        (_I, channels, t),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
+    channels = (e.I + 7) // 8 * 8
     KW = e.KW
-    depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
+    padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
+        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -3109,17 +3468,26 @@ def _padded_score_2(e: r.Env) -> float:
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
+    channels = (e.I + 7) // 8 * 8
     KW = e.KW
-    depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 64 == 0
     columns = e.columns
     rows = e.rows
+    padding = e.padding
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
+        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -3139,17 +3507,26 @@ def _padded_score_3(e: r.Env) -> float:
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
+    channels = (e.I + 7) // 8 * 8
     KW = e.KW
-    depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 128 == 0
     columns = e.columns
     rows = e.rows
+    padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size, e.on_cpu),
+        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -3165,22 +3542,7 @@ def _padded_score_4(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.328 * load + 0.754 * ((load + 1) // 2)
-    return float(-(6.89 + 2.59 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
-    KW = e.KW
-    depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
-    )
+    return float(-(6.89 + 2.5999999999999996 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _padded_score_5(e: r.Env) -> float:
@@ -3195,22 +3557,7 @@ def _padded_score_5(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.428 * load + 0.268 * ((load + 1) // 2)
-    return float(-(5.34 + 1.11 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
-    KW = e.KW
-    depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size),
-    )
+    return float(-(5.34 + 1.12 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _padded_score_6(e: r.Env) -> float:
@@ -3225,22 +3572,7 @@ def _padded_score_6(e: r.Env) -> float:
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.2729 * load + 0.34309999999999996 * ((load + 1) // 2)
-    return float(-(5.06 + 0.641 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
-    KW = e.KW
-    depth = e.KH * KW * channels
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.y), e.H, _I, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, fragment, e.device.subgroup_size, e.on_cpu),
-    )
+    return float(-(5.06 + 0.651 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _padded_split_score_1(e: r.Env) -> float:
@@ -3252,10 +3584,11 @@ def _padded_split_score_1(e: r.Env) -> float:
     t = multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 40.7 * (elements * megabytes)
@@ -3263,31 +3596,40 @@ def _padded_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.1548 * load + 0.756 * ((load + 1) // 2)
-    return float(-(5.35 + 4.76 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    return float(-(5.35 + 4.77 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
+    channels = (e.I + 7) // 8 * 8
     KW = e.KW
-    depth = e.KH * KW * channels
+    t = e.KH * KW
+    depth = t * channels
     columns = e.columns
-    t = (columns + 127) // 128
+    t_1 = (columns + 127) // 128
     rows = e.rows
-    t_1 = (rows + 127) // 128
+    t_2 = (rows + 127) // 128
     batches = e.batches
-    tiles = t * t_1 * batches
-    t_2 = e.device.multiprocessors * 2 // tiles
-    t_3 = depth // 64
-    t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    tiles = t_1 * t_2 * batches
+    t_3 = e.device.multiprocessors * 2 // tiles
+    t_4 = depth // 64
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    pointwise = t == 1 and max(e.padding) == 0
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 32 == 0
+    padding = e.padding
     return r.Launch(
-        (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, e.device.subgroup_size),
+        (t_1, t_2, batches * splits),
+        (*e.dilation, *padding, *e.stride, e.H, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.groups, e.quads, rows, 0),
+        (KW, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
     )
 
 
@@ -3301,14 +3643,15 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     t = e.device.multiprocessors * 2 // tiles
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.OH, e.OW, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
     )
 
 
@@ -3321,10 +3664,11 @@ def _padded_split_score_2(e: r.Env) -> float:
     t = multiprocessors * 3 // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 62.0 * (elements * megabytes)
@@ -3332,31 +3676,62 @@ def _padded_split_score_2(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.474 * load + 0.0 * ((load + 2) // 3)
-    return float(-(7.81 + 1.41 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    return float(-(7.81 + 1.42 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
 def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    _I = e.I
-    channels = (_I + 7) // 8 * 8
+    channels = (e.I + 7) // 8 * 8
     KW = e.KW
-    depth = e.KH * KW * channels
+    t = e.KH * KW
+    depth = t * channels
     columns = e.columns
-    t = (columns + 63) // 64
+    t_1 = (columns + 63) // 64
     rows = e.rows
-    t_1 = (rows + 63) // 64
+    t_2 = (rows + 63) // 64
     batches = e.batches
-    tiles = t * t_1 * batches
-    t_2 = e.device.multiprocessors * 3 // tiles
-    t_3 = depth // 128
-    t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    tiles = t_1 * t_2 * batches
+    t_3 = e.device.multiprocessors * 3 // tiles
+    t_4 = depth // 128
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    pointwise = t == 1 and max(e.padding) == 0
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 64 == 0
+    padding = e.padding
     return r.Launch(
-        (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, fragment, e.device.subgroup_size),
+        (t_1, t_2, batches * splits),
+        (*e.dilation, *padding, *e.stride, e.H, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.groups, e.quads, rows, 0),
+        (KW, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+    )
+
+
+def _padded_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 3 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
     )
 
 
@@ -3390,7 +3765,8 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*r.nchw(e.residual), *r.nchw(sums), *r.nchw(y), ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t),
+        (*r.nchw(e.residual), *r.nchw(sums), *r.nchw(y), e.has_bias, e.has_residual, e.high, e.low, t),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
     )
 
 
@@ -3625,7 +4001,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0x961327377907BAD3,
+        key=0x1025ECB919DC8068,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3642,7 +4018,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0x961327377907BAD3,
+                key=0x1025ECB919DC8068,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3657,7 +4033,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0xFDCFC4A3F75D256D,
+        key=0x5B13A4F36A9B4280,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3673,7 +4049,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0xFDCFC4A3F75D256D,
+                key=0x5B13A4F36A9B4280,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3688,7 +4064,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0xE125265BA2B605E3,
+        key=0x568DE16D5CD6CCB5,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3704,7 +4080,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0xE125265BA2B605E3,
+                key=0x568DE16D5CD6CCB5,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -3719,7 +4095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0x991120897706C6DE,
+        key=0xC7EFCE4027B236BB,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3737,7 +4113,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0x991120897706C6DE,
+                key=0xC7EFCE4027B236BB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3752,7 +4128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0x48AF427455B42DE6,
+        key=0xB693F31DF2B4FD37,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3769,7 +4145,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0x48AF427455B42DE6,
+                key=0xB693F31DF2B4FD37,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3784,7 +4160,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0x31B562292D18BEE7,
+        key=0x6CD359199B0460EB,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -3801,7 +4177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0x31B562292D18BEE7,
+                key=0x6CD359199B0460EB,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -3815,8 +4191,73 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='conv2d_grouped_f32_channels_last',
+        key=0x879A79D155710049,
+        kernel='grouped',
+        axes={'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
+            ('columns <= 32', _grouped_when_3),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_grouped_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='conv2d_grouped_f32_channels_last',
+                key=0x879A79D155710049,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_grouped_f16_channels_last',
+        key=0x34ABA443667E039A,
+        kernel='grouped',
+        axes={'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
+            ('columns <= 32', _grouped_when_3),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_grouped_score_2,
+        scores=_scores_3, place=3,
+        steps=(
+            r.Step(
+                name='conv2d_grouped_f16_channels_last',
+                key=0x34ABA443667E039A,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_32x64',
-        key=0xF2DD9702E934AD80,
+        key=0x6019A2B20548C602,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3824,11 +4265,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
-                key=0xF2DD9702E934AD80,
+                key=0x6019A2B20548C602,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3837,13 +4278,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'),), workgroup_bytes=2048,
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_16x64',
-        key=0x7F084721182ED1DA,
+        key=0x807170AF54A5B43A,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3851,11 +4292,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_2,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
-                key=0x7F084721182ED1DA,
+                key=0x807170AF54A5B43A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3864,13 +4305,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-        key=0xB80A064AB6AC652B,
+        key=0x52F83F7B4410DF35,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3882,11 +4323,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_3,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-                key=0xB80A064AB6AC652B,
+                key=0x52F83F7B4410DF35,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3895,13 +4336,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-        key=0x7D8476BB9F143399,
+        key=0x17C81F3A42AB9660,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3913,11 +4354,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_4,
-        scores=_scores_1, place=6,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-                key=0x7D8476BB9F143399,
+                key=0x17C81F3A42AB9660,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -3926,13 +4367,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_32x64',
-        key=0x7A7465651DC79215,
+        key=0x61A9E4128DDBFB7B,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3941,11 +4382,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_1,
-        scores=_scores_3, place=3,
+        scores=_scores_3, place=4,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
-                key=0x7A7465651DC79215,
+                key=0x61A9E4128DDBFB7B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3954,13 +4395,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'),), workgroup_bytes=2048,
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_16x64',
-        key=0xEF6847FEEADD5668,
+        key=0x6D324775878091C8,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -3969,11 +4410,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_2,
-        scores=_scores_3, place=4,
+        scores=_scores_3, place=5,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
-                key=0xEF6847FEEADD5668,
+                key=0x6D324775878091C8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -3982,13 +4423,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'),), workgroup_bytes=1024,
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-        key=0x85932C1A235911A5,
+        key=0x200CACCB3CF9C048,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4000,11 +4441,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_3,
-        scores=_scores_3, place=5,
+        scores=_scores_3, place=6,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-                key=0x85932C1A235911A5,
+                key=0x200CACCB3CF9C048,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4013,13 +4454,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-        key=0xEA1CEA12F9E18CA8,
+        key=0xD9F34BA4E4EE0BC2,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4031,11 +4472,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_im2col_score_4,
-        scores=_scores_3, place=6,
+        scores=_scores_3, place=7,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-                key=0xEA1CEA12F9E18CA8,
+                key=0xD9F34BA4E4EE0BC2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4044,28 +4485,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32')),
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0x85855553D8D1B3EA,
+        key=0xE6101B9922032A2D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=7,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-                key=0x85855553D8D1B3EA,
+                name='conv2d_tiled_f32_channels_last_vector_128x128x32_product',
+                key=0x8E358D51B554DE2E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4074,28 +4515,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33024,
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x977E0A287FF3582D,
+        key=0x2358EA3C49963326,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=8,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-                key=0x977E0A287FF3582D,
+                name='conv2d_tiled_f32_channels_last_vector_128x128x16_product',
+                key=0x733A547596E99285,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4104,28 +4545,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0x671C180C74B5D8C6,
+        key=0xFA476458AAEDD982,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_3,
-        scores=_scores_1, place=9,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-                key=0x671C180C74B5D8C6,
+                name='conv2d_tiled_f32_channels_last_vector_64x64x16_product',
+                key=0x9B68D7886F216C71,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4134,28 +4575,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0x39A2E046E7B0A408,
+        key=0x5A00E3CDF2B8E16D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_4,
-        scores=_scores_1, place=10,
+        scores=_scores_1, place=11,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-                key=0x39A2E046E7B0A408,
+                name='conv2d_tiled_f32_channels_last_vector_64x64x32_product',
+                key=0x2B3F4DDA7D5D3B93,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4164,28 +4605,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x08667C68D6630C0D,
+        key=0x67EFB4447E0223BE,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_5,
-        scores=_scores_1, place=11,
+        scores=_scores_1, place=12,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-                key=0x08667C68D6630C0D,
+                name='conv2d_tiled_f32_channels_last_vector_32x32x32_product',
+                key=0xE685604C202063D5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4194,28 +4635,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0x754A8B3B5500F7D4,
+        key=0x78FACBD4DE42AE9C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_6,
-        scores=_scores_1, place=12,
+        scores=_scores_1, place=13,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-                key=0x754A8B3B5500F7D4,
+                name='conv2d_tiled_f32_channels_last_novector_128x128x16_product',
+                key=0x27C5585882177CF6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4223,29 +4661,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0xE81BD59E2C1B95B9,
+        key=0xD63EB5D9DBA2B122,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_7,
-        scores=_scores_1, place=13,
+        scores=_scores_1, place=14,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-                key=0xE81BD59E2C1B95B9,
+                name='conv2d_tiled_f32_channels_last_novector_64x64x16_product',
+                key=0x87EF0E7D98090A48,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4253,29 +4688,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0xDDA4B0B63A03E9D1,
+        key=0x201EA4F3E1A59B17,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_8,
-        scores=_scores_1, place=14,
+        scores=_scores_1, place=15,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-                key=0xDDA4B0B63A03E9D1,
+                name='conv2d_tiled_f32_channels_last_novector_32x32x32_product',
+                key=0x28DF376488AE7D0D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4283,19 +4715,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0x300D217B730E0C30,
+        key=0x8E041118C6CA8310,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -4304,8 +4736,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=2,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-                key=0x300D217B730E0C30,
+                name='conv2d_tiled_f32_texture_channels_novector_64x64x16_product',
+                key=0x50969F8F2B0B7E86,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4314,18 +4746,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0x3FBE7CDDA2D4A6F0,
+        key=0x266662FEA7DE6812,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -4334,8 +4766,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=3,
         steps=(
             r.Step(
-                name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-                key=0x3FBE7CDDA2D4A6F0,
+                name='conv2d_tiled_f32_texture_channels_novector_32x32x32_product',
+                key=0x97D89BBFC0BD117C,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4344,29 +4776,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0x23D95F585E8ED5DD,
+        key=0x0391191AA013BF6B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_9,
-        scores=_scores_3, place=7,
+        scores=_scores_3, place=8,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-                key=0x23D95F585E8ED5DD,
+                name='conv2d_tiled_f16_channels_last_vector_128x128x16_product',
+                key=0x0FB2D94D2C7F4D27,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4375,29 +4807,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0x4D64BC423CEBB5E6,
+        key=0xD0ED982F210FDCB4,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_10,
-        scores=_scores_3, place=8,
+        scores=_scores_3, place=9,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-                key=0x4D64BC423CEBB5E6,
+                name='conv2d_tiled_f16_channels_last_vector_64x64x16_product',
+                key=0xC3E261C02E2BF05A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4406,29 +4838,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0x52EEC323226042CA,
+        key=0x2C498AC11EF779BA,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_11,
-        scores=_scores_3, place=9,
+        scores=_scores_3, place=10,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-                key=0x52EEC323226042CA,
+                name='conv2d_tiled_f16_channels_last_vector_64x64x32_product',
+                key=0x4EC66C11C2C2A5F6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4437,29 +4869,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x44E22307B743510E,
+        key=0xB71AEC2D503B9706,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_12,
-        scores=_scores_3, place=10,
+        scores=_scores_3, place=11,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-                key=0x44E22307B743510E,
+                name='conv2d_tiled_f16_channels_last_vector_32x32x32_product',
+                key=0x0A87F7D18268F946,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4468,29 +4900,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0xEEFBA0AE16E1F28C,
+        key=0xBEF721BD344C7B9B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_13,
-        scores=_scores_3, place=11,
+        scores=_scores_3, place=12,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-                key=0xEEFBA0AE16E1F28C,
+                name='conv2d_tiled_f16_channels_last_novector_128x128x16_product',
+                key=0xF757855BB4EB3A82,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4498,30 +4927,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x284484653D6CB5F3,
+        key=0x290190483CFC05E1,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_14,
-        scores=_scores_3, place=12,
+        scores=_scores_3, place=13,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-                key=0x284484653D6CB5F3,
+                name='conv2d_tiled_f16_channels_last_novector_64x64x16_product',
+                key=0x6D1C82108E8D7094,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4529,30 +4955,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x0E4F60380C9FA603,
+        key=0xA7F1366D12888A8A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_tiled_score_15,
-        scores=_scores_3, place=13,
+        scores=_scores_3, place=14,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-                key=0x0E4F60380C9FA603,
+                name='conv2d_tiled_f16_channels_last_novector_32x32x32_product',
+                key=0xF87C1387749515EC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4560,20 +4983,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0x1BA13DF476F5FDE2,
+        key=0xF1187D5DE5B2C559,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -4582,8 +5005,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_4, place=2,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-                key=0x1BA13DF476F5FDE2,
+                name='conv2d_tiled_f16_texture_channels_novector_64x64x16_product',
+                key=0x81E41870C1AC9E58,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4592,19 +5015,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_15, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0x4D6389F2CDCE7F36,
+        key=0xD76354CC4BA9DBCF,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -4613,8 +5036,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_4, place=3,
         steps=(
             r.Step(
-                name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-                key=0x4D6389F2CDCE7F36,
+                name='conv2d_tiled_f16_texture_channels_novector_32x32x32_product',
+                key=0xFDCCA60C54644574,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4623,28 +5046,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_16, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0x97EE96C4FA96DEC3,
+        key=0xFCCEA6F1AF7625E0,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_1,
-        scores=_scores_1, place=15,
+        scores=_scores_1, place=16,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-                key=0x97EE96C4FA96DEC3,
+                name='conv2d_pointwise_f32_channels_last_vector_128x128x16_product',
+                key=0xEC4E1725DF6DFE54,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4652,29 +5075,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0xEE3C8CE45B778EB1,
+        key=0xCF2F8A3BEFD4036C,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_2,
-        scores=_scores_1, place=16,
+        scores=_scores_1, place=17,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-                key=0xEE3C8CE45B778EB1,
+                name='conv2d_pointwise_f32_channels_last_vector_64x64x16_product',
+                key=0x75FAD755C643F877,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4682,29 +5105,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0x8FD4490983B972B1,
+        key=0x1E4F0593F9B9B0C7,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_3,
-        scores=_scores_1, place=17,
+        scores=_scores_1, place=18,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-                key=0x8FD4490983B972B1,
+                name='conv2d_pointwise_f32_channels_last_vector_64x64x32_product',
+                key=0x49BBCDF1535936D0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4712,29 +5135,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_2, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0xB8D6DA5EC57DF34B,
+        key=0x9A40743F54459E2A,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_4,
-        scores=_scores_1, place=18,
+        scores=_scores_1, place=19,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-                key=0xB8D6DA5EC57DF34B,
+                name='conv2d_pointwise_f32_channels_last_vector_32x32x32_product',
+                key=0x372CFBADBD2BBEA1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4742,29 +5165,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0x724F20C9706B52B8,
+        key=0xBA901A55D1D1A151,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_5,
         scores=_scores_2, place=4,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-                key=0x724F20C9706B52B8,
+                name='conv2d_pointwise_f32_texture_channels_novector_64x64x16_product',
+                key=0xBBBD32AA0B171A87,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4772,29 +5195,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0x16277744C34041C8,
+        key=0x8CAB05CF5BDC23B3,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_6,
         scores=_scores_2, place=5,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-                key=0x16277744C34041C8,
+                name='conv2d_pointwise_f32_texture_channels_novector_32x32x32_product',
+                key=0xC47A5E118476D9E2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4802,14 +5225,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0x31CC097C0A69E2A1,
+        key=0x21E37C92FF313EFB,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4817,15 +5240,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_7,
-        scores=_scores_3, place=14,
+        scores=_scores_3, place=15,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-                key=0x31CC097C0A69E2A1,
+                name='conv2d_pointwise_f16_channels_last_vector_128x128x16_product',
+                key=0x495D73827429CBB1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4833,14 +5256,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_4, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0xC46471A187D595C8,
+        key=0xF4EB868658C01F16,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4848,15 +5271,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_8,
-        scores=_scores_3, place=15,
+        scores=_scores_3, place=16,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-                key=0xC46471A187D595C8,
+                name='conv2d_pointwise_f16_channels_last_vector_64x64x16_product',
+                key=0x518BAE8512D470FC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4864,14 +5287,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_3, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0xA656287CD20E23E1,
+        key=0x6B5101FC59AB587C,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4879,15 +5302,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_9,
-        scores=_scores_3, place=16,
+        scores=_scores_3, place=17,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-                key=0xA656287CD20E23E1,
+                name='conv2d_pointwise_f16_channels_last_vector_64x64x32_product',
+                key=0x41C5503769BE2389,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4895,14 +5318,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_pointwise_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0x953C631B49E46D42,
+        key=0x547E1592726F623C,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4910,15 +5333,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_10,
-        scores=_scores_3, place=17,
+        scores=_scores_3, place=18,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-                key=0x953C631B49E46D42,
+                name='conv2d_pointwise_f16_channels_last_vector_32x32x32_product',
+                key=0x58BCC4A1B7671130,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4926,14 +5349,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_3, launch=_pointwise_launch_8, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x6ACF542A007335F9,
+        key=0x32FA687B7A3163A0,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4941,15 +5364,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_11,
         scores=_scores_4, place=4,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-                key=0x6ACF542A007335F9,
+                name='conv2d_pointwise_f16_texture_channels_novector_64x64x16_product',
+                key=0xEF651F02B156641A,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4957,14 +5380,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0xE3CF2E3554796940,
+        key=0xE38E9BF9E4C04A8A,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4972,15 +5395,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
-            ('I % 4 == 0', _pointwise_when_3),
-            ('columns % 4 == 0', _pointwise_when_4),
+            ('I % 4 == 0', _grouped_when_1),
+            ('columns % 4 == 0', _grouped_when_2),
         ),
         score=_pointwise_score_12,
         scores=_scores_4, place=5,
         steps=(
             r.Step(
-                name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-                key=0xE3CF2E3554796940,
+                name='conv2d_pointwise_f16_texture_channels_novector_32x32x32_product',
+                key=0x3B324FD830CDD747,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -4988,29 +5411,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I4I4I2I8x4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-        key=0xA5A84342E3A8B7EB,
+        key=0xEABD7B19DC5A8DC9,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_1,
-        scores=_scores_1, place=19,
+        scores=_scores_1, place=20,
         steps=(
             r.Step(
-                name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-                key=0xA5A84342E3A8B7EB,
+                name='conv2d_sliced_f32_channels_last_vector_32x32x128_product',
+                key=0xFDC983EE038344B6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5019,28 +5442,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-        key=0xD305985AEE6FE86B,
+        key=0x960B2A90DC5A2E1E,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_2,
-        scores=_scores_1, place=20,
+        scores=_scores_1, place=21,
         steps=(
             r.Step(
-                name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-                key=0xD305985AEE6FE86B,
+                name='conv2d_sliced_f32_channels_last_vector_32x32x64_product',
+                key=0x4EAC6BC8C99FCCEC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5049,28 +5472,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-        key=0x131B390879E0279C,
+        key=0xE19C188B48C51AF4,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_3,
-        scores=_scores_1, place=21,
+        scores=_scores_1, place=22,
         steps=(
             r.Step(
-                name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-                key=0x131B390879E0279C,
+                name='conv2d_sliced_f32_channels_last_vector_16x32x128_product',
+                key=0xE59520C8EF8B22FA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5079,28 +5502,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-        key=0xF4B4A30191FC1BEF,
+        key=0x059C7B0469364711,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_4,
-        scores=_scores_1, place=22,
+        scores=_scores_1, place=23,
         steps=(
             r.Step(
-                name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-                key=0xF4B4A30191FC1BEF,
+                name='conv2d_sliced_f32_channels_last_novector_32x32x128_product',
+                key=0x17679B5DE1DBF3D1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5108,29 +5528,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-        key=0x4900C9789DC7FE7A,
+        key=0xA293FBA3DAE30165,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_5,
-        scores=_scores_1, place=23,
+        scores=_scores_1, place=24,
         steps=(
             r.Step(
-                name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-                key=0x4900C9789DC7FE7A,
+                name='conv2d_sliced_f32_channels_last_novector_32x32x64_product',
+                key=0xFAD2610670B7955A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5138,29 +5555,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-        key=0x6AD5AA8005FF36BD,
+        key=0x2CC8C6312674F8C1,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-        ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_6,
-        scores=_scores_1, place=24,
+        scores=_scores_1, place=25,
         steps=(
             r.Step(
-                name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-                key=0x6AD5AA8005FF36BD,
+                name='conv2d_sliced_f32_channels_last_novector_16x32x128_product',
+                key=0x0E5F7F42AEA06B7D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5168,30 +5582,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-        key=0x6F2E225AD600927A,
+        key=0xCE689CEF1BA49963,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_7,
-        scores=_scores_3, place=18,
+        scores=_scores_3, place=19,
         steps=(
             r.Step(
-                name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-                key=0x6F2E225AD600927A,
+                name='conv2d_sliced_f16_channels_last_vector_32x32x128_product',
+                key=0xC41BEE63ECFEC07E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5200,29 +5614,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=33792,
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-        key=0x2F9CED19EAD67569,
+        key=0x461646BFDF7DC19C,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_8,
-        scores=_scores_3, place=19,
+        scores=_scores_3, place=20,
         steps=(
             r.Step(
-                name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-                key=0x2F9CED19EAD67569,
+                name='conv2d_sliced_f16_channels_last_vector_32x32x64_product',
+                key=0x16E5D3DB5F444E85,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5231,29 +5645,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16896,
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-        key=0x411855265DF167BC,
+        key=0x5E71E095306628CE,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
         score=_sliced_score_9,
-        scores=_scores_3, place=20,
+        scores=_scores_3, place=21,
         steps=(
             r.Step(
-                name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-                key=0x411855265DF167BC,
+                name='conv2d_sliced_f16_channels_last_vector_16x32x128_product',
+                key=0xD335D12A30583B19,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5262,19 +5676,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=25600,
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x59627033BE29D6B8,
+        key=0x77B651987CD67171,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > granule', _split_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5283,42 +5697,42 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=25,
+        scores=_scores_1, place=26,
         steps=(
             r.Step(
-                name='conv2d_split_f32_channels_last_vector_64x64x16_parts',
-                key=0xA47A95048EA3EFDB,
+                name='conv2d_split_f32_channels_last_vector_64x64x16_product',
+                key=0xB10F68BC8697EA35,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
-                key=0x76BE64EB7BF725F8,
+                key=0x680E030F0F0A7F43,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0xF88118086889EA21,
+        key=0x9B3A355B9C474277,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > granule', _split_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5327,42 +5741,42 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_2),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=26,
+        scores=_scores_1, place=27,
         steps=(
             r.Step(
-                name='conv2d_split_f32_channels_last_vector_64x64x32_parts',
-                key=0xCF3AFAA019862D9E,
+                name='conv2d_split_f32_channels_last_vector_64x64x32_product',
+                key=0x4C4A3409A0635DA1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
-                key=0x571C07A13CEA38A8,
+                key=0xC2E3BC6B6153CE66,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0x1390F3E9FE747537,
+        key=0x71814CC1C48DA777,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > granule', _split_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5371,42 +5785,41 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_3),
         ),
         score=_split_score_3,
-        scores=_scores_1, place=27,
+        scores=_scores_1, place=28,
         steps=(
             r.Step(
-                name='conv2d_split_f32_channels_last_vector_32x32x32_parts',
-                key=0xB9200B3BAA0B1CA7,
+                name='conv2d_split_f32_channels_last_vector_32x32x32_product',
+                key=0xE593FA2CD30164DD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
-                key=0x36FCF3414FFAAEFE,
+                key=0x2C79E4DAC01CC0E0,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0x235F6EDAA6F718EE,
+        key=0xA28B17029AF188C6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-            ('depth > tile.k', _split_when_1),
+            ('depth > granule', _split_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5415,42 +5828,41 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_1),
         ),
         score=_split_score_4,
-        scores=_scores_1, place=28,
+        scores=_scores_1, place=29,
         steps=(
             r.Step(
-                name='conv2d_split_f32_channels_last_novector_64x64x16_parts',
-                key=0x6730D0608A2303E8,
+                name='conv2d_split_f32_channels_last_novector_64x64x16_product',
+                key=0x7504CD5223F3E80D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
-                key=0xE55DA98F33DEE376,
+                key=0x88DD404B9452109E,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0x43B90EB4D00D4E39,
+        key=0xE7475E14D4EA4104,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-            ('depth > tile.k', _split_when_2),
+            ('depth > granule', _split_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5459,43 +5871,43 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_3),
         ),
         score=_split_score_5,
-        scores=_scores_1, place=29,
+        scores=_scores_1, place=30,
         steps=(
             r.Step(
-                name='conv2d_split_f32_channels_last_novector_32x32x32_parts',
-                key=0x52AAD393F23767DC,
+                name='conv2d_split_f32_channels_last_novector_32x32x32_product',
+                key=0x6A0552792BEE0DAB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
-                key=0xAE911F24CA2BCDC8,
+                key=0x6BA4841037C43473,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_8, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0x61B68E0E5C5EC79C,
+        key=0xA2C0C8507FAADECE,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_1),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > granule', _split_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5504,43 +5916,43 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_1),
         ),
         score=_split_score_6,
-        scores=_scores_3, place=21,
+        scores=_scores_3, place=22,
         steps=(
             r.Step(
-                name='conv2d_split_f16_channels_last_vector_64x64x16_parts',
-                key=0x0FFD1CE790A59E2D,
+                name='conv2d_split_f16_channels_last_vector_64x64x16_product',
+                key=0x084F8E8FEE0AF418,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
-                key=0x6906481B66ABAC07,
+                key=0x937753CBEEA59615,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0xF6EA9184FB2C4BF8,
+        key=0x0089B9B7319EEEEF,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > granule', _split_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5549,43 +5961,43 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_2),
         ),
         score=_split_score_7,
-        scores=_scores_3, place=22,
+        scores=_scores_3, place=23,
         steps=(
             r.Step(
-                name='conv2d_split_f16_channels_last_vector_64x64x32_parts',
-                key=0x78E0CA7FA9B989C5,
+                name='conv2d_split_f16_channels_last_vector_64x64x32_product',
+                key=0xF3A4A6AC2243F63C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_4, launch=_split_launch_10, constants=((3, 'u32'),), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_split_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
-                key=0x5B2B158054CAE770,
+                key=0x86FBD9434D83CB35,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0xC49E204E4EA99459,
+        key=0x48EFAE3ADB0F83F4,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
+            ('depth > granule', _split_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5594,43 +6006,42 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_3),
         ),
         score=_split_score_8,
-        scores=_scores_3, place=23,
+        scores=_scores_3, place=24,
         steps=(
             r.Step(
-                name='conv2d_split_f16_channels_last_vector_32x32x32_parts',
-                key=0x6852003A2C488A6C,
+                name='conv2d_split_f16_channels_last_vector_32x32x32_product',
+                key=0xF759E056A2558937,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
-                key=0x7EA30797CA50AE01,
+                key=0x9ABC8413EF937C8B,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x91EE0A62C5BAAC21,
+        key=0x563C00991AF4D43A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-            ('depth > tile.k', _split_when_1),
+            ('depth > granule', _split_when_1),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5639,43 +6050,42 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_1),
         ),
         score=_split_score_9,
-        scores=_scores_3, place=24,
+        scores=_scores_3, place=25,
         steps=(
             r.Step(
-                name='conv2d_split_f16_channels_last_novector_64x64x16_parts',
-                key=0xE424DB5888F15649,
+                name='conv2d_split_f16_channels_last_novector_64x64x16_product',
+                key=0x0A6C9ADE6CB1C2F0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
-                key=0x87A8619A8FB4E593,
+                key=0x9A54EBC3C66E775C,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0xF580D8DF275A4A46,
+        key=0x04689B38F96CBB99,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('(groups == 1 and not vector) or (I % 4 == 0 and columns % 4 == 0)', _tiled_when_2),
-            ('depth > tile.k', _split_when_2),
+            ('depth > granule', _split_when_2),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
@@ -5684,36 +6094,36 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_3),
         ),
         score=_split_score_10,
-        scores=_scores_3, place=25,
+        scores=_scores_3, place=26,
         steps=(
             r.Step(
-                name='conv2d_split_f16_channels_last_novector_32x32x32_parts',
-                key=0x05281EF5A25AC3D3,
+                name='conv2d_split_f16_channels_last_novector_32x32x32_product',
+                key=0xE055D1A6F483B4FE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_11, constants=((3, 'u32'),), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
-                key=0xEDBE9DE7858B5844,
+                key=0x30814F1F0C31B011,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_8, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0xDB0450BF7B0263AF,
+        key=0x37E3EF5133930C2C,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5729,11 +6139,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
         ),
         score=_winograd_score_1,
-        scores=_scores_1, place=30,
+        scores=_scores_1, place=31,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0xDB0450BF7B0263AF,
+                key=0x37E3EF5133930C2C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5748,7 +6158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0x520DD06302543758,
+        key=0x1A9CA9B30853CF79,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5764,11 +6174,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
         ),
         score=_winograd_score_2,
-        scores=_scores_1, place=31,
+        scores=_scores_1, place=32,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0x520DD06302543758,
+                key=0x1A9CA9B30853CF79,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5783,7 +6193,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0x4A3A57E95E8A1C72,
+        key=0x63CB164AF30F60A6,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5798,11 +6208,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
         ),
         score=_winograd_score_3,
-        scores=_scores_1, place=32,
+        scores=_scores_1, place=33,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0x4A3A57E95E8A1C72,
+                key=0x63CB164AF30F60A6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5810,14 +6220,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I4IIIIIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0x2EF8501B97B4FCCC,
+        key=0x004BA1B3BB3E8F6A,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5832,11 +6242,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
         ),
         score=_winograd_score_4,
-        scores=_scores_1, place=33,
+        scores=_scores_1, place=34,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0x2EF8501B97B4FCCC,
+                key=0x004BA1B3BB3E8F6A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5844,14 +6254,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                params='<4I4IIIIIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8',
-        key=0xDB8D52BD41401A51,
+        key=0xAB837100FE5F9337,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -5868,7 +6278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('filters', 'f32', _winograd_widened_filters_1),
         ),
         score=_winograd_widened_score_1,
-        scores=_scores_3, place=26,
+        scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_weights',
@@ -5882,13 +6292,13 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_product',
-                key=0x7A3268306609B875,
+                key=0xAACA599C5A2B75DE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32', writable=True),
+                    r.Binding(5, 'filters', 'f32'),
                 ),
                 params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
@@ -5897,7 +6307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16',
-        key=0xE5E4B7529BA59778,
+        key=0x4D7CBE99890AC327,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -5914,7 +6324,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('filters', 'f32', _winograd_widened_filters_2),
         ),
         score=_winograd_widened_score_2,
-        scores=_scores_3, place=27,
+        scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_weights',
@@ -5928,13 +6338,13 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_product',
-                key=0x3D8F1125AC98F962,
+                key=0x432B74831EF83242,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32', writable=True),
+                    r.Binding(5, 'filters', 'f32'),
                 ),
                 params='<4I4IIIIIIIIIIIffIIII',
                 workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
@@ -5943,7 +6353,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8',
-        key=0xB0D534DFEB9D5338,
+        key=0x8CEFC4EDB5D4A4EB,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -5959,7 +6369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('filters', 'f32', _winograd_widened_filters_1),
         ),
         score=_winograd_widened_score_3,
-        scores=_scores_3, place=28,
+        scores=_scores_3, place=29,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_weights',
@@ -5973,22 +6383,22 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_product',
-                key=0xB5CF986FF103B2F6,
+                key=0x8A96C8AC81BE5080,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32', writable=True),
+                    r.Binding(5, 'filters', 'f32'),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I4IIIIIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16',
-        key=0x349D3855B3DA0770,
+        key=0xA7A53D06ED92D6BB,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -6004,7 +6414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('filters', 'f32', _winograd_widened_filters_2),
         ),
         score=_winograd_widened_score_4,
-        scores=_scores_3, place=29,
+        scores=_scores_3, place=30,
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_weights',
@@ -6018,180 +6428,41 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_product',
-                key=0xD2A8EB85E38B6CFC,
+                key=0xE239CA4AB393B243,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32', writable=True),
+                    r.Binding(5, 'filters', 'f32'),
                 ),
-                params='<4I4I4I4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                params='<4I4IIIIIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0x7888C3DFCE3A96EC,
+        key=0x2CB886CA7FC741B4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         score=_fragments_score_1,
-        scores=_scores_3, place=30,
-        steps=(
-            r.Step(
-                name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-                key=0x7888C3DFCE3A96EC,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-        key=0x14133E61B143D6B9,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
-        ),
-        prepack=(
-            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
-        ),
-        score=_fragments_score_2,
         scores=_scores_3, place=31,
         steps=(
             r.Step(
-                name='conv2d_fragments_f16_channels_last_vector_128x128x64',
-                key=0x14133E61B143D6B9,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0x2FF5A2A5C0EA51EF,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
-        ),
-        prepack=(
-            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
-        ),
-        score=_fragments_score_3,
-        scores=_scores_3, place=32,
-        steps=(
-            r.Step(
-                name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-                key=0x2FF5A2A5C0EA51EF,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0x7B4A5850BB400B5C,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
-        ),
-        prepack=(
-            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
-        ),
-        score=_fragments_score_4,
-        scores=_scores_3, place=33,
-        steps=(
-            r.Step(
-                name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-                key=0x7B4A5850BB400B5C,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'weight', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0xFC02DAC84DC7041B,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
-        ),
-        prepack=(
-            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
-        ),
-        score=_fragments_score_5,
-        scores=_scores_3, place=34,
-        steps=(
-            r.Step(
-                name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-                key=0xFC02DAC84DC7041B,
+                name='conv2d_fragments_f16_channels_last_vector_128x128x32_product',
+                key=0xCF103FD5DD7C31DE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6200,33 +6471,33 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0x913D13B888DA0D89,
+        name='conv2d_fragments_f16_channels_last_vector_128x64x32',
+        key=0xDC5D868808FE4F29,
         kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_5),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_6),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
-        score=_fragments_score_6,
-        scores=_scores_3, place=35,
+        score=_fragments_score_2,
+        scores=_scores_3, place=32,
         steps=(
             r.Step(
-                name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-                key=0x913D13B888DA0D89,
+                name='conv2d_fragments_f16_channels_last_vector_128x64x32_product',
+                key=0xEC2F0FD36F9C0821,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6234,25 +6505,195 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=15360,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_64x64x64',
+        key=0x8368FB9282D110C0,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_fragments_score_3,
+        scores=_scores_3, place=33,
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_64x64x64_product',
+                key=0x98B860CA82EEB8DA,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_64x64x32',
+        key=0xCA78FF87151814C5,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_9),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_fragments_score_4,
+        scores=_scores_3, place=34,
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_64x64x32_product',
+                key=0x35AD52F0D604F89C,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_vector_32x32x128',
+        key=0xC4A93E0A162FF132,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_10),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_fragments_score_5,
+        scores=_scores_3, place=35,
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_vector_32x32x128_product',
+                key=0xB3A9F89ECB98DA56,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=17408,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_novector_64x64x64',
+        key=0xC581E2D025B9A265,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_fragments_score_6,
+        scores=_scores_3, place=36,
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_novector_64x64x64_product',
+                key=0xDDA4B7C6743A5832,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_fragments_f16_channels_last_novector_64x64x32',
+        key=0x8A8DBBD647AB13EB,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_9),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_fragments_score_7,
+        scores=_scores_3, place=37,
+        steps=(
+            r.Step(
+                name='conv2d_fragments_f16_channels_last_novector_64x64x32_product',
+                key=0x69AF3A8A2EE40B1D,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0x7561D317D368F713,
+        key=0x3F10F51580A63C78,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('depth > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
+            ('depth > granule', _fragments_split_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -6261,47 +6702,47 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _fragments_split_partial_1),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=36,
+        scores=_scores_3, place=38,
         steps=(
             r.Step(
-                name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_parts',
-                key=0x1778E5FA99ED8627,
+                name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_product',
+                key=0x57C8AEA6B410837F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_sum',
-                key=0x564B0457D1BD514F,
+                key=0x08D31CB8FA29A4DA,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0x44DAFDEE26970B37,
+        key=0xE3366ACF8154BB54,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('depth > tile.k', _fragments_split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_4),
+            ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
+            ('depth > granule', _fragments_split_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -6310,47 +6751,46 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _fragments_split_partial_2),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=37,
+        scores=_scores_3, place=39,
         steps=(
             r.Step(
-                name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_parts',
-                key=0x0D7FA174E8764742,
+                name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_product',
+                key=0x939CDE14B13042EA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_sum',
-                key=0xD916841A1A168FFF,
+                key=0x262C11D193F676BA,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x53DBDE62A2A97C7D,
+        key=0x00B1DAC8C0A97812,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('depth > tile.k', _fragments_split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('(groups == 1 and not vector) or (I % 8 == 0 and columns % 4 == 0)', _fragments_when_5),
+            ('depth > granule', _fragments_split_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
@@ -6359,446 +6799,588 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _fragments_split_partial_2),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=38,
+        scores=_scores_3, place=40,
         steps=(
             r.Step(
-                name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_parts',
-                key=0x3E1D10D67FEB2982,
+                name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_product',
+                key=0xE74F88A3A73DB61B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIII',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
-                key=0x1658DBDC7FA3F14A,
+                key=0xF28B18EF9C7FA188,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_5, constants=((3, 'u32'),),
+                params='<4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_f16_channels_last_vector_128x128x64',
+        key=0xF0B6C8F4D51BB4D0,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_mma_score_1,
+        scores=_scores_3, place=41,
+        steps=(
+            r.Step(
+                name='conv2d_mma_f16_channels_last_vector_128x128x64_product',
+                key=0x6EEC072C604206E4,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_f16_channels_last_vector_64x64x128',
+        key=0xBD1C2C824F984DD6,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_mma_score_2,
+        scores=_scores_3, place=42,
+        steps=(
+            r.Step(
+                name='conv2d_mma_f16_channels_last_vector_64x64x128_product',
+                key=0xEAA4E869328FCDFC,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_f16_channels_last_novector_128x128x64',
+        key=0xC5F3F90AED89D4B3,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_mma_score_3,
+        scores=_scores_3, place=43,
+        steps=(
+            r.Step(
+                name='conv2d_mma_f16_channels_last_novector_128x128x64_product',
+                key=0x2DAC0CF6F137D3DB,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_f16_channels_last_novector_64x64x128',
+        key=0x0FC68A94B5C6353C,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_mma_score_4,
+        scores=_scores_3, place=44,
+        steps=(
+            r.Step(
+                name='conv2d_mma_f16_channels_last_novector_64x64x128_product',
+                key=0xB54DD98F315D1B31,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_128x128x32',
-        key=0xCD943833CE884CA4,
+        key=0x4A2B0D9A7853A0B0,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
-            ('not vector or O % 4 == 0', _winograd_when_6),
+            ('I % 8 != 0', _padded_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('wide', 'f16', _padded_wide_1),
+            ('padded_x', 'f16', _padded_padded_x_1),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=39,
+        scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_128x128x32_pad',
-                key=0xC7221F07CD18562F,
+                key=0x3924157568210709,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_128x128x32_product',
-                key=0x54F5F8871975FBEC,
+                key=0x50D7C1A3068D281A,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'wide', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0xD34F22CE88F076BB,
+        key=0x8ACD8146A0CAC302,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
-            ('not vector or O % 4 == 0', _winograd_when_6),
+            ('I % 8 != 0', _padded_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('wide', 'f16', _padded_wide_1),
+            ('padded_x', 'f16', _padded_padded_x_1),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=40,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
-                key=0xB1F5C77EB0F92000,
+                key=0xC11078EF4E630D15,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
-                key=0xE8AF5A22200D09B6,
+                key=0xDDCCBCF89FE0B0B4,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'wide', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_32x32x128',
-        key=0xB6A2B95E76CFD356,
+        key=0x3C1CD679A3426A83,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
-            ('not vector or O % 4 == 0', _winograd_when_6),
+            ('I % 8 != 0', _padded_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_10),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('wide', 'f16', _padded_wide_1),
+            ('padded_x', 'f16', _padded_padded_x_1),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=41,
+        scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_32x32x128_pad',
-                key=0x32CCBB5FB11DED28,
+                key=0xA73D941828932104,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_32x32x128_product',
-                key=0x1C018028EA76CF62,
+                key=0xE94D713E62CAF1C5,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'wide', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIffII12x',
-                workgroup=_workgroup_5, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                params='<4I2I8x4I2IIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0x985E79EAFACD20B5,
+        key=0x63E16C1EAF62408E,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
+            ('I % 8 != 0', _padded_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('wide', 'f16', _padded_wide_1),
+            ('padded_x', 'f16', _padded_padded_x_1),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=42,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
-                key=0xE65EF8E0447D78A2,
+                key=0xF44D09940BC82168,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
-                key=0xF993E530AE77FB22,
+                key=0x12E362DA298F79F8,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'wide', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_padded_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0x55954AA4DB63F479,
+        key=0x3B141F9741D59171,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
+            ('I % 8 != 0', _padded_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('wide', 'f16', _padded_wide_1),
+            ('padded_x', 'f16', _padded_padded_x_1),
         ),
         score=_padded_score_5,
-        scores=_scores_3, place=43,
+        scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
-                key=0xA893622BD39CB317,
+                key=0x70A096A33D073903,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
-                key=0x716F4834E09F6D19,
+                key=0x37F1E9887360E403,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'wide', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_padded_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0xEC75E3C3548B9385,
+        key=0x0F6AB30E24CD96C3,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
+            ('I % 8 != 0', _padded_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_10),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('wide', 'f16', _padded_wide_1),
+            ('padded_x', 'f16', _padded_padded_x_1),
         ),
         score=_padded_score_6,
-        scores=_scores_3, place=44,
+        scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
-                key=0x0A50EA501C354CC6,
+                key=0x658C2118F0B49BCC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
-                key=0x7074DBA3B4F1FFB3,
+                key=0x8E9312717F972237,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'wide', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4IIIIIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_padded_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=17408,
+                params='<4I2I8x4I2IIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0x1E364D58363BB448,
+        key=0xE233E3C9BB8A2CE8,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('depth > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
+            ('I % 8 != 0', _padded_when_1),
+            ('depth > granule', _fragments_split_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
+            ('padded_x', 'f16', _padded_padded_x_1),
             ('partial', 'f32', _fragments_split_partial_1),
-            ('wide', 'f16', _padded_wide_1),
         ),
         score=_padded_split_score_1,
-        scores=_scores_3, place=45,
+        scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
-                key=0x5F5D8185799F31BA,
+                key=0xB66C1DD17EC11BC6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
-                name='conv2d_padded_split_f16_channels_last_novector_128x128x32_parts',
-                key=0xCB850FBB477A9439,
+                name='conv2d_padded_split_f16_channels_last_novector_128x128x32_product',
+                key=0xB885244DD4EC1CB5,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
-                    r.Binding(2, 'partial', 'f32', writable=True),
-                    r.Binding(3, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_padded_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_padded_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_sum',
-                key=0xEDE3392E919D61C8,
+                key=0x89433505EE2C04E5,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_padded_split_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_padded_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0xC820CA2B0A6FAFBE,
+        key=0x9181C40EE42A759B,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major', 'wide': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('depth > tile.k', _fragments_split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('groups == 1', _winograd_when_4),
+            ('I % 8 != 0', _padded_when_1),
+            ('depth > granule', _fragments_split_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
+            ('padded_x', 'f16', _padded_padded_x_1),
             ('partial', 'f32', _fragments_split_partial_2),
-            ('wide', 'f16', _padded_wide_1),
         ),
         score=_padded_split_score_2,
-        scores=_scores_3, place=46,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
-                key=0xD05DB462981B194A,
+                key=0xD4ED52C03A29C3D7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4I4IIII4x',
+                params='<4IIII4x',
                 workgroup=_workgroup_4, launch=_padded_launch_1,
             ),
             r.Step(
-                name='conv2d_padded_split_f16_channels_last_novector_64x64x64_parts',
-                key=0x11FB03AAF8F69324,
+                name='conv2d_padded_split_f16_channels_last_novector_64x64x64_product',
+                key=0x64113E0EC027B02C,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
-                    r.Binding(2, 'partial', 'f32', writable=True),
-                    r.Binding(3, 'wide', 'f16', writable=True),
+                    r.Binding(2, 'padded_x', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_padded_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_padded_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_sum',
-                key=0xAEAED73A1166D5CB,
+                key=0x43081F2D274AC2D5,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_5, constants=((3, 'u32'),),
+                params='<4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_padded_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_staged_f32_channels_last',
-        key=0x9BE1C7134D21BE37,
+        key=0x16614868B1D37906,
         kernel='staged',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
@@ -6806,7 +7388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_1, place=34,
+        scores=_scores_1, place=35,
         steps=(
             r.Step(
                 name='conv2d_staged_f32_channels_last_sum',
@@ -6821,21 +7403,21 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_staged_f32_channels_last_finish',
-                key=0x5A645A5F1E9BC98C,
+                key=0x6AE2A0200E45B521,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'sums', 'f32'),
                 ),
-                params='<4I4I4I4IIIIffI8x',
-                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, any_size=True,
+                params='<4I4I4I4IIIffI12x',
+                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_staged_f16_channels_last',
-        key=0x93AD877ECD89CF68,
+        key=0xE729FCDE927F1B5B,
         kernel='staged',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
@@ -6844,7 +7426,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=47,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='conv2d_staged_f16_channels_last_sum',
@@ -6859,15 +7441,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_staged_f16_channels_last_finish',
-                key=0xCE2E2075864F04AB,
+                key=0x2CB22539D9CFE1CF,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'sums', 'f32'),
                 ),
-                params='<4I4I4I4IIIIffI8x',
-                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, any_size=True,
+                params='<4I4I4I4IIIffI12x',
+                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),

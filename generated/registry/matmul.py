@@ -19,16 +19,19 @@ def _derive_1(e: r.Env) -> None:
     e.rows = e.M * r.prod(e._lead) if e.tall else e.M
     e.columns = e.N
     e.depth = e.K
+    e.across = not e.transpose_b and e.N > 1
     e.work = e.batches * e.rows * e.N * e.K
+    e.batched = e.batches > 1
     e.quads = (e.columns + 3) // 4
     e.on_cpu = e.device.kind == 'cpu'
     e.y = e._lead + (e.M, e.N)
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 26
+    scores = [-r.inf] * 30
     K = e.K
-    N = e.N
+    across = e.across
+    aligned = K % 4 == 0 and (not across or e.N % 4 == 0)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -43,168 +46,205 @@ def _scores_1(e: r.Env) -> list[float]:
     reading = 66.1 * t
     rounds_1 = (depth + 15) // 16
     t_1 = (load + 1) // 2
-    t_2 = 3.09 + 2.9 * load
     reading_1 = 73.0 * t
-    t_3 = (columns + 63) // 64
-    tiles_1 = t_3 * ((rows + 63) // 64) * batches
+    t_2 = (columns + 63) // 64
+    tiles_1 = t_2 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_4 = (load_1 + 1) // 2
-    t_5 = 5.67 + 0.645 * load_1
+    t_3 = (load_1 + 1) // 2
     reading_2 = 0.0 * t
-    t_6 = 3.53 + 1.32 * load_1
     reading_3 = 11.0 * t
-    t_7 = (columns + 31) // 32
-    tiles_2 = t_7 * ((rows + 31) // 32) * batches
+    t_4 = (columns + 31) // 32
+    tiles_2 = t_4 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_8 = (load_2 + 3) // 4
-    t_9 = 3.59 + 0.227 * load_2
+    t_5 = (load_2 + 3) // 4
     each_round = 1.6360000000000001 * load + 0.2737 * t_1
-    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_4
-    each_round_2 = 0.752 * load_1 + 0.679 * t_4
-    each_round_3 = 0.2377 * load_2 + 0.506 * t_8
+    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_3
+    each_round_2 = 0.752 * load_1 + 0.679 * t_3
+    each_round_3 = 0.2377 * load_2 + 0.506 * t_5
     reading_4 = 22.8 * t
-    tiles_3 = t_3 * ((rows + 47) // 48) * batches
+    tiles_3 = t_2 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
-    t_10 = (load_3 + 2) // 3
-    t_11 = 3.76 + 0.864 * load_3
+    t_6 = (load_3 + 2) // 3
     reading_5 = 7.06 * t
     rounds_2 = (depth + 63) // 64
-    t_12 = (load_2 + 1) // 2
-    t_13 = 2.88 + 0.539 * load_2
+    t_7 = (load_2 + 1) // 2
     reading_6 = 11.3 * t
     rounds_3 = (depth + 127) // 128
-    tiles_4 = t_7 * ((rows + 15) // 16) * batches
+    tiles_4 = t_4 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
-    t_14 = 2.54 + 0.893 * load_4
-    each_round_4 = 0.53203 * load_3 + 0.5422 * t_10
-    each_round_5 = 0.5508 * load_2 + 0.34199999999999997 * t_12
-    t_15 = 0.5906 * load_4
-    each_round_6 = t_15 + t_15
-    t_16 = depth > 16
-    t_17 = multiprocessors * 6 // tiles_1
-    t_18 = depth // 32
-    t_19 = t_18 if t_17 > t_18 else t_17
-    aim = 32 if t_19 > 32 else t_19
+    each_round_4 = 0.53203 * load_3 + 0.5422 * t_6
+    each_round_5 = 0.5508 * load_2 + 0.34199999999999997 * t_7
+    t_8 = 0.5906 * load_4
+    each_round_6 = t_8 + t_8
+    t_9 = depth > 16
+    t_10 = multiprocessors * 6 // tiles_1
+    t_11 = depth // 32
+    t_12 = t_11 if t_10 > t_11 else t_10
+    aim = 256 if t_12 > 256 else t_12
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
-    t_20 = 0.384 * load_5
-    t_21 = (load_5 + 5) // 6
-    t_22 = 7.14 + 0.714 * load_5
-    t_23 = depth > 32
-    t_24 = depth // 64
-    t_25 = multiprocessors * 8 // tiles_2
-    t_26 = t_24 if t_25 > t_24 else t_25
-    aim_1 = 32 if t_26 > 32 else t_26
+    t_13 = 0.384 * load_5
+    t_14 = (load_5 + 5) // 6
+    t_15 = depth > 32
+    t_16 = multiprocessors * 2
+    t_17 = depth // 64
+    t_18 = multiprocessors * 8 // tiles_2
+    t_19 = t_17 if t_18 > t_17 else t_18
+    aim_1 = 256 if t_19 > 256 else t_19
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = 0.05 * splits_1
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = 0.05 * -(-splits_1 // team_1)
     reading_7 = 6.25 * t
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
-    t_27 = (load_6 + 7) // 8
-    t_28 = 6.03 + 0.282 * load_6
-    transpose_b = e.transpose_b
-    t_29 = K * N * batches * megabytes - 0.2
-    spilled = 0.0 if t_29 < 0.0 else t_29
+    t_20 = (load_6 + 7) // 8
+    aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
+    t_21 = t - 0.2
+    spilled = 0.0 if t_21 < 0.0 else t_21
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    t_22 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_23 = 1 if quads < 1 else quads
+    t_24 = r.power(2, r.log2(2 * t_23 - 1))
+    width = t_24 if t_22 > t_24 else t_22
     pace = 1.0 + 1.0 / (4 * width)
-    t_30 = passes * K * N * megabytes
-    reading_8 = 11.3 * (t_30 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    t_31 = K * width
-    workgroups_2 = -(-quads // width) * passes
-    load_7 = -(-workgroups_2 // multiprocessors)
+    t_25 = passes * depth * 4 * quads * megabytes
+    reading_8 = 11.3 * (t_25 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    t_26 = depth * width
+    tiles_5 = -(-quads // width) * passes
+    load_7 = -(-tiles_5 // multiprocessors)
     each_round_7 = 0.0 * load_7 + 0.135 * ((load_7 + 7) // 8)
-    t_32 = 3.98 + 0.118 * load_7
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
+    t_27 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_24 if t_27 > t_24 else t_27
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    reading_9 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
-    t_33 = K * width_1
-    workgroups_3 = -(-quads // width_1) * passes_1
-    load_8 = -(-workgroups_3 // multiprocessors)
+    t_28 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
+    t_29 = across and width_1 < 16
+    reading_9 = t_28 + spilled * (26.0 if t_29 else 20.0)
+    t_30 = depth * width_1
+    tiles_6 = -(-quads // width_1) * passes_1
+    load_8 = -(-tiles_6 // multiprocessors)
     each_round_8 = 0.0 * load_8 + 0.234 * ((load_8 + 1) // 2)
-    t_34 = 3.8 + 1.02 * load_8
-    rounds_6 = (t_31 + 255) // 256
-    rounds_7 = (t_33 + 255) // 256
-    scores[5] = -(t_2 + rounds_1 * each_round + reading) - 0.1
-    scores[6] = -(t_5 + rounds_1 * each_round_1 + reading_1) - 0.1
-    scores[7] = -(t_6 + rounds * each_round_2 + reading_2) - 0.1
-    scores[8] = -(t_9 + rounds * each_round_3 + reading_3) - 0.1
-    scores[12] = -(t_11 + rounds * each_round_4 + reading_4) - 0.1
-    scores[13] = -(t_13 + rounds_2 * each_round_5 + reading_5) - 0.1
-    scores[14] = -(t_14 + rounds_3 * each_round_6 + reading_6) - 0.1
-    scores[23] = -(t_32 + rounds_6 * each_round_7 + reading_8) - 0.0
-    scores[24] = -(t_34 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.0
-    scores[25] = -1e+30
-    if K % 4 == 0 and N % 4 == 0:
-        reading_10 = 30.6 * t
-        each_round_9 = 2.94 * load + 0.15 * ((load + 5) // 6)
-        each_round_10 = 1.29 * load + 0.224 * t_1
-        each_round_11 = 0.054 * load_1 + 0.764 * t_4
-        each_round_12 = 0.652 * load_1 + 0.432 * t_4
-        each_round_13 = 0.181 * load_2 + 0.328 * t_8
-        each_round_14 = 0.53 * load_3 + 0.515 * t_10
-        each_round_15 = 0.454 * load_2 + 0.238 * t_12
-        t_35 = 0.501 * load_4
-        each_round_16 = t_35 + t_35
-        scores[0] = -(1.83 + 3.82 * load + rounds * each_round_9 + reading_10) - 0.0
-        scores[1] = -(t_2 + rounds_1 * each_round_10 + reading) - 0.0
-        scores[2] = -(t_5 + rounds_1 * each_round_11 + reading_1) - 0.0
-        scores[3] = -(t_6 + rounds * each_round_12 + reading_2) - 0.0
-        scores[4] = -(t_9 + rounds * each_round_13 + reading_3) - 0.0
-        scores[9] = -(t_11 + rounds * each_round_14 + reading_4) - 0.0
-        scores[10] = -(t_13 + rounds_2 * each_round_15 + reading_5) - 0.0
-        scores[11] = -(t_14 + rounds_3 * each_round_16 + reading_6) - 0.0
-        if t_16:
-            each_round_17 = t_20 + 0.486 * t_21
-            scores[15] = -(t_22 + rounds_4 * each_round_17 + reading_2) - (other_steps + 0.0)
-        if t_23:
-            t_36 = multiprocessors * 2 // tiles_1
-            t_37 = t_24 if t_36 > t_24 else t_36
-            aim_2 = 32 if t_37 > 32 else t_37
-            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(-depth // chunk_2)
-            other_steps_2 = 0.05 * splits_2
-            reading_11 = 7.08 * t
-            rounds_8 = (chunk_2 + 31) // 32
-            workgroups_4 = tiles_1 * splits_2
-            load_9 = -(-workgroups_4 // multiprocessors)
-            each_round_18 = 0.738 * load_9 + 0.42 * ((load_9 + 1) // 2)
-            each_round_19 = 0.23 * load_6 + 0.282 * t_27
-            scores[16] = -(5.13 + 0.993 * load_9 + rounds_8 * each_round_18 + reading_11) - (other_steps_2 + 0.0)
-            scores[17] = -(t_28 + rounds_5 * each_round_19 + reading_7) - (other_steps_1 + 0.0)
-    if t_16:
-        each_round_20 = t_20 + 0.711 * t_21
-        scores[18] = -(t_22 + rounds_4 * each_round_20 + reading_2) - (other_steps + 0.1)
-    if t_23:
-        each_round_21 = 0.3023 * load_6 + 0.49 * t_27
-        scores[19] = -(t_28 + rounds_5 * each_round_21 + reading_7) - (other_steps_1 + 0.1)
-    if K % 8 == 0 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t_31 + 2047) // 2048
-        width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    rounds_6 = (t_26 + 1023) // 1024
+    rounds_7 = (t_30 + 1023) // 1024
+    t_31 = depth > 2048
+    t_32 = t_16 // tiles_6
+    t_33 = depth // 4096
+    t_34 = t_33 if t_32 > t_33 else t_32
+    aim_2 = 256 if t_34 > 256 else t_34
+    chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
+    splits_2 = -(-depth // chunk_2)
+    team_2 = 8 if splits_2 > 12 else 1
+    other_steps_2 = 0.05 * -(-splits_2 // team_2)
+    t_35 = t - 0.1
+    spilled_1 = 0.0 if t_35 < 0.0 else t_35
+    reading_10 = t_28 + spilled_1 * (30.0 if t_29 else 20.0)
+    t_36 = chunk_2 * width_1
+    workgroups_2 = tiles_6 * splits_2
+    load_9 = -(-workgroups_2 // multiprocessors)
+    t_37 = (load_9 + 1) // 2
+    lines = (32.0 / t_23 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds_8 = (depth + 3) // 4
+    workgroups_3 = (batches * rows * quads + 127) // 128
+    load_10 = -(-workgroups_3 // multiprocessors)
+    reading_11 = 10.0 * t + 0.005 * (rounds_8 * load_10 * lines)
+    t_38 = (load_10 + 7) // 8
+    each_round_9 = 0.12000000000000001 * load_10 + 0.4 * t_38
+    scores[5] = -(3.09 + 2.9099999999999997 * load + rounds_1 * each_round + reading) - 0.1
+    scores[6] = -(5.67 + 0.655 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    scores[7] = -(3.53 + 1.33 * load_1 + rounds * each_round_2 + reading_2) - 0.1
+    scores[8] = -(3.59 + 0.23700000000000002 * load_2 + rounds * each_round_3 + reading_3) - 0.1
+    scores[12] = -(3.76 + 0.874 * load_3 + rounds * each_round_4 + reading_4) - 0.1
+    scores[13] = -(2.88 + 0.549 * load_2 + rounds_2 * each_round_5 + reading_5) - 0.1
+    scores[14] = -(2.54 + 0.903 * load_4 + rounds_3 * each_round_6 + reading_6) - 0.1
+    scores[23] = -(3.98 + 0.128 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.0
+    scores[24] = -(3.8 + 1.03 * load_8 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.0
+    scores[28] = -(3.0 + 0.21000000000000002 * load_10 + rounds_8 * each_round_9 + reading_11) - 0.1
+    scores[29] = -1e+30
+    if aligned:
+        t_39 = e.N % 4 == 0
+        if t_39:
+            reading_12 = 30.6 * t
+            each_round_10 = 2.94 * load + 0.15 * ((load + 5) // 6)
+            each_round_11 = 1.29 * load + 0.224 * t_1
+            each_round_12 = 0.054 * load_1 + 0.764 * t_3
+            each_round_13 = 0.652 * load_1 + 0.432 * t_3
+            each_round_14 = 0.181 * load_2 + 0.328 * t_5
+            each_round_15 = 0.53 * load_3 + 0.515 * t_6
+            each_round_16 = 0.454 * load_2 + 0.238 * t_7
+            t_40 = 0.501 * load_4
+            each_round_17 = t_40 + t_40
+            each_round_18 = 0.1 * load_10 + 0.3 * t_38
+            scores[0] = -(1.83 + 3.82 * load + rounds * each_round_10 + reading_12) - 0.0
+            scores[1] = -(3.09 + 2.9 * load + rounds_1 * each_round_11 + reading) - 0.0
+            scores[2] = -(5.67 + 0.645 * load_1 + rounds_1 * each_round_12 + reading_1) - 0.0
+            scores[3] = -(3.53 + 1.32 * load_1 + rounds * each_round_13 + reading_2) - 0.0
+            scores[4] = -(3.59 + 0.227 * load_2 + rounds * each_round_14 + reading_3) - 0.0
+            scores[9] = -(3.76 + 0.864 * load_3 + rounds * each_round_15 + reading_4) - 0.0
+            scores[10] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_16 + reading_5) - 0.0
+            scores[11] = -(2.54 + 0.893 * load_4 + rounds_3 * each_round_17 + reading_6) - 0.0
+            scores[27] = -(3.0 + 0.2 * load_10 + rounds_8 * each_round_18 + reading_11) - 0.0
+            if t_9:
+                each_round_19 = t_13 + 0.486 * t_14
+                scores[15] = -(7.14 + 0.714 * load_5 + rounds_4 * each_round_19 + reading_2) - (other_steps + 0.0)
+            if t_15:
+                t_41 = t_16 // tiles_1
+                t_42 = t_17 if t_41 > t_17 else t_41
+                aim_3 = 256 if t_42 > 256 else t_42
+                chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
+                splits_3 = -(-depth // chunk_3)
+                team_3 = 8 if splits_3 > 12 else 1
+                other_steps_3 = 0.05 * -(-splits_3 // team_3)
+                reading_13 = 7.08 * t
+                rounds_9 = (chunk_3 + 31) // 32
+                workgroups_4 = tiles_1 * splits_3
+                load_11 = -(-workgroups_4 // multiprocessors)
+                each_round_20 = 0.738 * load_11 + 0.42 * ((load_11 + 1) // 2)
+                each_round_21 = 0.23 * load_6 + 0.282 * t_20
+                scores[16] = -(5.13 + 0.993 * load_11 + rounds_9 * each_round_20 + reading_13) - (other_steps_3 + 0.0)
+                scores[17] = -(6.03 + 0.282 * load_6 + rounds_5 * each_round_21 + reading_7) - (other_steps_1 + 0.0)
+    if t_9:
+        each_round_22 = t_13 + 0.711 * t_14
+        scores[18] = -(7.14 + 0.724 * load_5 + rounds_4 * each_round_22 + reading_2) - (other_steps + 0.1)
+    if t_15:
+        each_round_23 = 0.3023 * load_6 + 0.49 * t_20
+        scores[19] = -(6.03 + 0.292 * load_6 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 0.1)
+    if aligned_1:
+        rounds_10 = (t_26 + 2047) // 2048
+        t_43 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_24 if t_43 > t_24 else t_43
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_12 = 11.0 * (t_30 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
-        rounds_10 = (K * width_2 + 8191) // 8192
-        workgroups_5 = -(-quads // width_2) * passes
-        load_10 = -(-workgroups_5 // multiprocessors)
-        each_round_22 = 0.0 * load_10 + 0.491 * ((load_10 + 1) // 2)
-        rounds_11 = (t_33 + 2047) // 2048
-        scores[20] = -(t_32 + rounds_9 * each_round_7 + reading_8) - 0.0
-        scores[21] = -(4.37 + 0.464 * load_10 + rounds_10 * each_round_22 + reading_12) - 0.0
-        scores[22] = -(t_34 + rounds_11 * each_round_8 + reading_9) * slowdown - 0.0
+        reading_14 = 11.0 * (t_25 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
+        rounds_11 = (depth * width_2 + 8191) // 8192
+        tiles_7 = -(-quads // width_2) * passes
+        load_12 = -(-tiles_7 // multiprocessors)
+        each_round_24 = 0.0 * load_12 + 0.491 * ((load_12 + 1) // 2)
+        rounds_12 = (t_30 + 2047) // 2048
+        scores[20] = -(3.98 + 0.118 * load_7 + rounds_10 * each_round_7 + reading_8) - 0.0
+        scores[21] = -(4.37 + 0.464 * load_12 + rounds_11 * each_round_24 + reading_14) - 0.0
+        scores[22] = -(3.8 + 1.02 * load_8 + rounds_12 * each_round_8 + reading_9) * slowdown - 0.0
+        if t_31:
+            rounds_13 = (t_36 + 2047) // 2048
+            each_round_25 = 0.1024 * load_9 + 0.3 * t_37
+            scores[25] = -(3.0 + 0.512 * load_9 + rounds_13 * each_round_25 + reading_10) * slowdown - (other_steps_2 + 0.0)
+    if t_31:
+        rounds_14 = (t_36 + 1023) // 1024
+        each_round_26 = 0.2048 * load_9 + 0.4 * t_37
+        scores[26] = -(3.0 + 0.522 * load_9 + rounds_14 * each_round_26 + reading_10) * slowdown - (other_steps_2 + 0.1)
     return scores
 
 
@@ -228,15 +268,19 @@ def _scores_2(e: r.Env) -> list[float]:
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
-    scores[0] = -(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1
-    scores[1] = -(3.59 + 0.227 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1
+    scores[1] = -(3.59 + 0.23700000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 42
+    scores = [-r.inf] * 47
     K = e.K
+    across = e.across
     N = e.N
+    t = N % 4
+    t_1 = t == 0
+    aligned = K % 4 == 0 and (not across or t_1)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -244,344 +288,425 @@ def _scores_3(e: r.Env) -> list[float]:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    reading = 66.1 * t
+    t_2 = elements * megabytes
+    reading = 66.1 * t_2
     rounds = (depth + 15) // 16
-    t_1 = (columns + 127) // 128
-    t_2 = (rows + 127) // 128
-    tiles = t_1 * t_2 * batches
+    t_3 = (columns + 127) // 128
+    t_4 = (rows + 127) // 128
+    tiles = t_3 * t_4 * batches
     load = -(-tiles // multiprocessors)
-    t_3 = (load + 1) // 2
-    t_4 = 3.09 + 2.9 * load
-    reading_1 = 73.0 * t
-    t_5 = (columns + 63) // 64
-    t_6 = (rows + 63) // 64
-    tiles_1 = t_5 * t_6 * batches
+    t_5 = (load + 1) // 2
+    reading_1 = 73.0 * t_2
+    t_6 = (columns + 63) // 64
+    t_7 = (rows + 63) // 64
+    tiles_1 = t_6 * t_7 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_7 = (load_1 + 1) // 2
-    t_8 = 5.67 + 0.645 * load_1
-    reading_2 = 0.0 * t
+    t_8 = (load_1 + 1) // 2
+    reading_2 = 0.0 * t_2
     rounds_1 = (depth + 31) // 32
-    t_9 = 3.53 + 1.32 * load_1
-    reading_3 = 11.0 * t
-    t_10 = (columns + 31) // 32
-    tiles_2 = t_10 * ((rows + 31) // 32) * batches
+    reading_3 = 11.0 * t_2
+    t_9 = (columns + 31) // 32
+    tiles_2 = t_9 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_11 = (load_2 + 3) // 4
-    t_12 = 3.59 + 0.227 * load_2
-    each_round = 1.6360000000000001 * load + 0.2737 * t_3
-    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_7
-    each_round_2 = 0.752 * load_1 + 0.679 * t_7
-    each_round_3 = 0.2377 * load_2 + 0.506 * t_11
+    t_10 = (load_2 + 3) // 4
+    each_round = 1.6360000000000001 * load + 0.2737 * t_5
+    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_8
+    each_round_2 = 0.752 * load_1 + 0.679 * t_8
+    each_round_3 = 0.2377 * load_2 + 0.506 * t_10
     rounds_2 = (depth + 63) // 64
-    t_13 = (load_2 + 1) // 2
+    t_11 = (load_2 + 1) // 2
     rounds_3 = (depth + 127) // 128
-    t_14 = (rows + 15) // 16
-    t_15 = depth > 16
-    t_16 = multiprocessors * 6 // tiles_1
-    t_17 = depth // 32
-    t_18 = t_17 if t_16 > t_17 else t_16
-    aim = 32 if t_18 > 32 else t_18
+    t_12 = (rows + 15) // 16
+    t_13 = depth > 16
+    t_14 = multiprocessors * 6 // tiles_1
+    t_15 = depth // 32
+    t_16 = t_15 if t_14 > t_15 else t_14
+    aim = 256 if t_16 > 256 else t_16
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_19 = 0.384 * load_3
-    t_20 = (load_3 + 5) // 6
-    t_21 = 7.14 + 0.714 * load_3
-    t_22 = depth > 32
-    t_23 = multiprocessors * 2
-    t_24 = depth // 64
-    t_25 = multiprocessors * 8 // tiles_2
-    t_26 = t_24 if t_25 > t_24 else t_25
-    aim_1 = 32 if t_26 > 32 else t_26
+    t_17 = 0.384 * load_3
+    t_18 = (load_3 + 5) // 6
+    t_19 = depth > 32
+    t_20 = multiprocessors * 2
+    t_21 = depth // 64
+    t_22 = multiprocessors * 8 // tiles_2
+    t_23 = t_21 if t_22 > t_21 else t_22
+    aim_1 = 256 if t_23 > 256 else t_23
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
-    other_steps_1 = 0.05 * splits_1
-    reading_4 = 6.25 * t
+    team_1 = 8 if splits_1 > 12 else 1
+    other_steps_1 = 0.05 * -(-splits_1 // team_1)
+    reading_4 = 6.25 * t_2
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_27 = (load_4 + 7) // 8
-    t_28 = 6.03 + 0.282 * load_4
-    t_29 = K % 8 == 0
-    transpose_b = e.transpose_b
-    t_30 = K * N * batches * megabytes - 0.2
-    spilled = 0.0 if t_30 < 0.0 else t_30
+    t_24 = (load_4 + 7) // 8
+    t_25 = K % 8
+    t_26 = t_25 == 0
+    aligned_1 = t_26 and (not across or t_1)
+    t_27 = t_2 - 0.2
+    spilled = 0.0 if t_27 < 0.0 else t_27
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    t_28 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_29 = 1 if quads < 1 else quads
+    t_30 = r.power(2, r.log2(2 * t_29 - 1))
+    width = t_30 if t_28 > t_30 else t_28
     pace = 1.0 + 1.0 / (4 * width)
-    t_31 = passes * K * N * megabytes
-    reading_5 = 11.3 * (t_31 * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    t_32 = K * width
-    workgroups_2 = -(-quads // width) * passes
-    load_5 = -(-workgroups_2 // multiprocessors)
+    t_31 = passes * depth * 4 * quads * megabytes
+    reading_5 = 11.3 * (t_31 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    t_32 = depth * width
+    tiles_3 = -(-quads // width) * passes
+    load_5 = -(-tiles_3 // multiprocessors)
     each_round_4 = 0.0 * load_5 + 0.135 * ((load_5 + 7) // 8)
-    t_33 = 3.98 + 0.118 * load_5
     slowdown = 2 if rows == 1 else 1
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    width_1 = max(busy, filling_1 // 2) * 256 // 256 if transpose_b else filling_1
+    t_33 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_30 if t_33 > t_30 else t_33
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    reading_6 = 10.0 * (passes_1 * K * N * megabytes * pace_1) + spilled * (20.0 if transpose_b or width_1 >= 16 else 26.0)
-    t_34 = K * width_1
-    workgroups_3 = -(-quads // width_1) * passes_1
-    load_6 = -(-workgroups_3 // multiprocessors)
+    t_34 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
+    t_35 = across and width_1 < 16
+    reading_6 = t_34 + spilled * (26.0 if t_35 else 20.0)
+    t_36 = depth * width_1
+    tiles_4 = -(-quads // width_1) * passes_1
+    load_6 = -(-tiles_4 // multiprocessors)
     each_round_5 = 0.0 * load_6 + 0.234 * ((load_6 + 1) // 2)
-    t_35 = 3.8 + 1.02 * load_6
-    rounds_6 = (t_32 + 255) // 256
-    rounds_7 = (t_34 + 255) // 256
+    rounds_6 = (t_32 + 1023) // 1024
+    rounds_7 = (t_36 + 1023) // 1024
+    t_37 = depth > 2048
+    t_38 = t_20 // tiles_4
+    t_39 = depth // 4096
+    t_40 = t_39 if t_38 > t_39 else t_38
+    aim_2 = 256 if t_40 > 256 else t_40
+    chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
+    splits_2 = -(-depth // chunk_2)
+    team_2 = 8 if splits_2 > 12 else 1
+    other_steps_2 = 0.05 * -(-splits_2 // team_2)
+    t_41 = t_2 - 0.1
+    spilled_1 = 0.0 if t_41 < 0.0 else t_41
+    reading_7 = t_34 + spilled_1 * (30.0 if t_35 else 20.0)
+    t_42 = chunk_2 * width_1
+    workgroups_2 = tiles_4 * splits_2
+    load_7 = -(-workgroups_2 // multiprocessors)
+    t_43 = (load_7 + 1) // 2
+    lines = (32.0 / t_29 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds_8 = (depth + 3) // 4
+    workgroups_3 = (batches * rows * quads + 127) // 128
+    load_8 = -(-workgroups_3 // multiprocessors)
+    t_44 = 10.0 * t_2
+    reading_8 = t_44 + 0.005 * (rounds_8 * load_8 * lines)
+    t_45 = (load_8 + 7) // 8
+    each_round_6 = 0.12000000000000001 * load_8 + 0.4 * t_45
     features = e.device.features
-    scores[4] = -(t_4 + rounds * each_round + reading) - 0.1
-    scores[5] = -(t_8 + rounds * each_round_1 + reading_1) - 0.1
-    scores[6] = -(t_9 + rounds_1 * each_round_2 + reading_2) - 0.1
-    scores[7] = -(t_12 + rounds_1 * each_round_3 + reading_3) - 0.1
-    scores[19] = -(t_33 + rounds_6 * each_round_4 + reading_5) - 0.0
-    scores[20] = -(t_35 + rounds_7 * each_round_5 + reading_6) * slowdown - 0.0
-    scores[41] = -1e+30
-    if K % 4 == 0 and N % 4 == 0:
-        each_round_6 = 1.29 * load + 0.224 * t_3
-        each_round_7 = 0.054 * load_1 + 0.764 * t_7
-        each_round_8 = 0.652 * load_1 + 0.432 * t_7
-        each_round_9 = 0.181 * load_2 + 0.328 * t_11
-        reading_7 = 22.8 * t
-        tiles_3 = t_5 * ((rows + 47) // 48) * batches
-        load_7 = -(-tiles_3 // multiprocessors)
-        each_round_10 = 0.53 * load_7 + 0.515 * ((load_7 + 2) // 3)
-        reading_8 = 7.06 * t
-        each_round_11 = 0.454 * load_2 + 0.238 * t_13
-        reading_9 = 11.3 * t
-        tiles_4 = t_10 * t_14 * batches
-        load_8 = -(-tiles_4 // multiprocessors)
-        t_36 = 0.501 * load_8
-        each_round_12 = t_36 + t_36
-        scores[0] = -(t_4 + rounds * each_round_6 + reading) - 0.0
-        scores[1] = -(t_8 + rounds * each_round_7 + reading_1) - 0.0
-        scores[2] = -(t_9 + rounds_1 * each_round_8 + reading_2) - 0.0
-        scores[3] = -(t_12 + rounds_1 * each_round_9 + reading_3) - 0.0
-        scores[8] = -(3.76 + 0.864 * load_7 + rounds_1 * each_round_10 + reading_7) - 0.0
-        scores[9] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_11 + reading_8) - 0.0
-        scores[10] = -(2.54 + 0.893 * load_8 + rounds_3 * each_round_12 + reading_9) - 0.0
-        if t_15:
-            each_round_13 = t_19 + 0.486 * t_20
-            scores[11] = -(t_21 + rounds_4 * each_round_13 + reading_2) - (other_steps + 0.0)
-        if t_22:
-            t_37 = t_23 // tiles_1
-            t_38 = t_24 if t_37 > t_24 else t_37
-            aim_2 = 32 if t_38 > 32 else t_38
-            chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
-            splits_2 = -(-depth // chunk_2)
-            other_steps_2 = 0.05 * splits_2
-            reading_10 = 7.08 * t
-            rounds_8 = (chunk_2 + 31) // 32
-            workgroups_4 = tiles_1 * splits_2
-            load_9 = -(-workgroups_4 // multiprocessors)
-            each_round_14 = 0.738 * load_9 + 0.42 * ((load_9 + 1) // 2)
-            each_round_15 = 0.23 * load_4 + 0.282 * t_27
-            scores[12] = -(5.13 + 0.993 * load_9 + rounds_8 * each_round_14 + reading_10) - (other_steps_2 + 0.0)
-            scores[13] = -(t_28 + rounds_5 * each_round_15 + reading_4) - (other_steps_1 + 0.0)
-    if t_15:
-        each_round_16 = t_19 + 0.711 * t_20
-        scores[14] = -(t_21 + rounds_4 * each_round_16 + reading_2) - (other_steps + 0.1)
-    if t_22:
-        each_round_17 = 0.3023 * load_4 + 0.49 * t_27
-        scores[15] = -(t_28 + rounds_5 * each_round_17 + reading_4) - (other_steps_1 + 0.1)
-    if t_29 and (transpose_b or N % 4 == 0):
-        rounds_9 = (t_32 + 2047) // 2048
-        width_2 = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    scores[4] = -(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) - 0.1
+    scores[5] = -(5.67 + 0.655 * load_1 + rounds * each_round_1 + reading_1) - 0.1
+    scores[6] = -(3.53 + 1.33 * load_1 + rounds_1 * each_round_2 + reading_2) - 0.1
+    scores[7] = -(3.59 + 0.23700000000000002 * load_2 + rounds_1 * each_round_3 + reading_3) - 0.1
+    scores[19] = -(3.98 + 0.128 * load_5 + rounds_6 * each_round_4 + reading_5) - 0.0
+    scores[20] = -(3.8 + 1.03 * load_6 + rounds_7 * each_round_5 + reading_6) * slowdown - 0.0
+    scores[24] = -(3.0 + 0.21000000000000002 * load_8 + rounds_8 * each_round_6 + reading_8) - 0.1
+    scores[46] = -1e+30
+    if aligned:
+        if t_1:
+            each_round_7 = 1.29 * load + 0.224 * t_5
+            each_round_8 = 0.054 * load_1 + 0.764 * t_8
+            each_round_9 = 0.652 * load_1 + 0.432 * t_8
+            each_round_10 = 0.181 * load_2 + 0.328 * t_10
+            reading_9 = 22.8 * t_2
+            tiles_5 = t_6 * ((rows + 47) // 48) * batches
+            load_9 = -(-tiles_5 // multiprocessors)
+            each_round_11 = 0.53 * load_9 + 0.515 * ((load_9 + 2) // 3)
+            reading_10 = 7.06 * t_2
+            each_round_12 = 0.454 * load_2 + 0.238 * t_11
+            reading_11 = 11.3 * t_2
+            tiles_6 = t_9 * t_12 * batches
+            load_10 = -(-tiles_6 // multiprocessors)
+            t_46 = 0.501 * load_10
+            each_round_13 = t_46 + t_46
+            each_round_14 = 0.1 * load_8 + 0.3 * t_45
+            scores[0] = -(3.09 + 2.9 * load + rounds * each_round_7 + reading) - 0.0
+            scores[1] = -(5.67 + 0.645 * load_1 + rounds * each_round_8 + reading_1) - 0.0
+            scores[2] = -(3.53 + 1.32 * load_1 + rounds_1 * each_round_9 + reading_2) - 0.0
+            scores[3] = -(3.59 + 0.227 * load_2 + rounds_1 * each_round_10 + reading_3) - 0.0
+            scores[8] = -(3.76 + 0.864 * load_9 + rounds_1 * each_round_11 + reading_9) - 0.0
+            scores[9] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_12 + reading_10) - 0.0
+            scores[10] = -(2.54 + 0.893 * load_10 + rounds_3 * each_round_13 + reading_11) - 0.0
+            scores[23] = -(3.0 + 0.2 * load_8 + rounds_8 * each_round_14 + reading_8) - 0.0
+            if t_13:
+                each_round_15 = t_17 + 0.486 * t_18
+                scores[11] = -(7.14 + 0.714 * load_3 + rounds_4 * each_round_15 + reading_2) - (other_steps + 0.0)
+            if t_19:
+                t_47 = t_20 // tiles_1
+                t_48 = t_21 if t_47 > t_21 else t_47
+                aim_3 = 256 if t_48 > 256 else t_48
+                chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
+                splits_3 = -(-depth // chunk_3)
+                team_3 = 8 if splits_3 > 12 else 1
+                other_steps_3 = 0.05 * -(-splits_3 // team_3)
+                reading_12 = 7.08 * t_2
+                rounds_9 = (chunk_3 + 31) // 32
+                workgroups_4 = tiles_1 * splits_3
+                load_11 = -(-workgroups_4 // multiprocessors)
+                each_round_16 = 0.738 * load_11 + 0.42 * ((load_11 + 1) // 2)
+                each_round_17 = 0.23 * load_4 + 0.282 * t_24
+                scores[12] = -(5.13 + 0.993 * load_11 + rounds_9 * each_round_16 + reading_12) - (other_steps_3 + 0.0)
+                scores[13] = -(6.03 + 0.282 * load_4 + rounds_5 * each_round_17 + reading_4) - (other_steps_1 + 0.0)
+    if t_13:
+        each_round_18 = t_17 + 0.711 * t_18
+        scores[14] = -(7.14 + 0.724 * load_3 + rounds_4 * each_round_18 + reading_2) - (other_steps + 0.1)
+    if t_19:
+        each_round_19 = 0.3023 * load_4 + 0.49 * t_24
+        scores[15] = -(6.03 + 0.292 * load_4 + rounds_5 * each_round_19 + reading_4) - (other_steps_1 + 0.1)
+    if aligned_1:
+        rounds_10 = (t_32 + 2047) // 2048
+        t_49 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_30 if t_49 > t_30 else t_49
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_11 = 11.0 * (t_31 * pace_2) + spilled * (22.0 if transpose_b or width_2 >= 16 else 28.6)
-        rounds_10 = (K * width_2 + 8191) // 8192
-        workgroups_5 = -(-quads // width_2) * passes
-        load_10 = -(-workgroups_5 // multiprocessors)
-        each_round_18 = 0.0 * load_10 + 0.491 * ((load_10 + 1) // 2)
-        rounds_11 = (t_34 + 2047) // 2048
-        scores[16] = -(t_33 + rounds_9 * each_round_4 + reading_5) - 0.0
-        scores[17] = -(4.37 + 0.464 * load_10 + rounds_10 * each_round_18 + reading_11) - 0.0
-        scores[18] = -(t_35 + rounds_11 * each_round_5 + reading_6) * slowdown - 0.0
+        reading_13 = 11.0 * (t_31 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
+        rounds_11 = (depth * width_2 + 8191) // 8192
+        tiles_7 = -(-quads // width_2) * passes
+        load_12 = -(-tiles_7 // multiprocessors)
+        each_round_20 = 0.0 * load_12 + 0.491 * ((load_12 + 1) // 2)
+        rounds_12 = (t_36 + 2047) // 2048
+        scores[16] = -(3.98 + 0.118 * load_5 + rounds_10 * each_round_4 + reading_5) - 0.0
+        scores[17] = -(4.37 + 0.464 * load_12 + rounds_11 * each_round_20 + reading_13) - 0.0
+        scores[18] = -(3.8 + 1.02 * load_6 + rounds_12 * each_round_5 + reading_6) * slowdown - 0.0
+        if t_37:
+            rounds_13 = (t_42 + 2047) // 2048
+            each_round_21 = 0.1024 * load_7 + 0.3 * t_43
+            scores[21] = -(3.0 + 0.512 * load_7 + rounds_13 * each_round_21 + reading_7) * slowdown - (other_steps_2 + 0.0)
+    if t_37:
+        rounds_14 = (t_42 + 1023) // 1024
+        each_round_22 = 0.2048 * load_7 + 0.4 * t_43
+        scores[22] = -(3.0 + 0.522 * load_7 + rounds_14 * each_round_22 + reading_7) * slowdown - (other_steps_2 + 0.1)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        tiles_5 = t_5 * t_2 * batches
-        load_11 = -(-tiles_5 // multiprocessors)
+        t_50 = 'cooperative_matrix2' in features
+        t_51 = subgroup_size == 32
+        t_52 = depth > 0
+        padded_rows = t_4 * 128
         if 'subgroups' in features:
+            aligned_2 = t_26 and (not across or N % 8 == 0)
+            t_53 = e.device.min_subgroup_size == subgroup_size
+            matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
-            fragment = 16 if 16 in matrix_sizes else 8
-            t_39 = fragment in matrix_sizes
-            t_40 = fragment == 16
-            t_41 = e.device.min_subgroup_size == subgroup_size
-            t_42 = t_29 and N % (4 if transpose_b else 8) == 0
+            square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+            t_54 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_1 = 1000 if e.on_cpu else 1
-            if t_39:
-                if t_40:
-                    if t_41:
-                        reading_12 = 7.77 * t
-                        t_43 = 2.9 + 1.05 * load_1
-                        each_round_19 = 0.733 * load_1 + 0.596 * t_7
-                        scores[26] = -(t_43 + rounds_2 * each_round_19 + reading_12) * slowdown_1 - 0.1
-                        if t_42:
-                            reading_13 = 20.6 * t
-                            each_round_20 = 0.31 * load + 0.36 * t_3
-                            reading_14 = 14.5 * t
-                            each_round_21 = 1.11 * load + 0.0401 * ((load + 5) // 6)
-                            reading_15 = 9.7 * t
-                            each_round_22 = 0.307 * load_11 + 0.142 * ((load_11 + 2) // 3)
-                            each_round_23 = 0.29 * load_1 + 0.208 * t_7
-                            scores[21] = -(3.42 + 3.22 * load + rounds_1 * each_round_20 + reading_13) * slowdown_1 - 0.0
-                            scores[22] = -(1.3 + 3.36 * load + rounds_2 * each_round_21 + reading_14) * slowdown_1 - 0.0
-                            scores[23] = -(3.15 + 1.25 * load_11 + rounds_1 * each_round_22 + reading_15) * slowdown_1 - 0.0
-                            scores[24] = -(t_43 + rounds_2 * each_round_23 + reading_12) * slowdown_1 - 0.0
-                if t_41:
-                    reading_16 = 10.5 * t
-                    t_44 = 2.78 + 0.579 * load_2
-                    each_round_24 = 0.521 * load_2 + 0.651 * t_13
-                    scores[27] = -(t_44 + rounds_3 * each_round_24 + reading_16) * slowdown_1 - 0.1
-                    if t_42:
-                        each_round_25 = 0.313 * load_2 + 0.184 * t_13
-                        scores[25] = -(t_44 + rounds_3 * each_round_25 + reading_16) * slowdown_1 - 0.0
-            if t_22:
-                if t_39:
-                    if t_40:
-                        if t_41:
-                            if t_42:
-                                t_45 = t_23 // tiles
-                                t_46 = t_24 if t_45 > t_24 else t_45
-                                aim_3 = 32 if t_46 > 32 else t_46
-                                chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
-                                splits_3 = -(-depth // chunk_3)
-                                other_steps_3 = 0.05 * splits_3
-                                rounds_12 = (chunk_3 + 31) // 32
-                                workgroups_6 = tiles * splits_3
-                                load_12 = -(-workgroups_6 // multiprocessors)
-                                each_round_26 = 0.0 * load_12 + 1.03 * ((load_12 + 1) // 2)
-                                scores[28] = -(2.75 + 4.36 * load_12 + rounds_12 * each_round_26 + reading_2) * slowdown_1 - (other_steps_3 + 0.0)
-            if depth > 64:
-                if t_39:
-                    t_47 = multiprocessors * 3
-                    t_48 = depth // 128
-                    if t_40:
-                        if t_41:
-                            t_49 = t_47 // tiles_1
-                            t_50 = t_48 if t_49 > t_48 else t_49
-                            aim_4 = 32 if t_50 > 32 else t_50
-                            chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
-                            splits_4 = -(-depth // chunk_4)
-                            other_steps_4 = 0.05 * splits_4
-                            reading_17 = 15.6 * t
-                            rounds_13 = (chunk_4 + 63) // 64
-                            workgroups_7 = tiles_1 * splits_4
-                            load_13 = -(-workgroups_7 // multiprocessors)
-                            t_51 = (load_13 + 2) // 3
-                            t_52 = 5.41 + 1.15 * load_13
-                            each_round_27 = 0.8240000000000001 * load_13 + 0.296 * t_51
-                            scores[31] = -(t_52 + rounds_13 * each_round_27 + reading_17) * slowdown_1 - (other_steps_4 + 0.1)
-                            if t_42:
-                                each_round_28 = 0.44 * load_13 + 0.0 * t_51
-                                scores[29] = -(t_52 + rounds_13 * each_round_28 + reading_17) * slowdown_1 - (other_steps_4 + 0.0)
-                    if t_41:
-                        if t_42:
-                            tiles_6 = t_1 * t_14 * batches
-                            t_53 = t_47 // tiles_6
-                            t_54 = t_48 if t_53 > t_48 else t_53
-                            aim_5 = 32 if t_54 > 32 else t_54
-                            chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
-                            splits_5 = -(-depth // chunk_5)
-                            other_steps_5 = 0.05 * splits_5
-                            reading_18 = 19.5 * t
-                            rounds_14 = (chunk_5 + 63) // 64
-                            workgroups_8 = tiles_6 * splits_5
-                            load_14 = -(-workgroups_8 // multiprocessors)
-                            each_round_29 = 0.458 * load_14 + 0.0 * ((load_14 + 2) // 3)
-                            scores[30] = -(5.34 + 0.555 * load_14 + rounds_14 * each_round_29 + reading_18) * slowdown_1 - (other_steps_5 + 0.0)
-        if 'cooperative_matrix2' in features:
-            t_55 = rows >= 128
-            t_56 = subgroup_size == 32
-            t_57 = N >= 128
-            t_58 = N >= 64
-            t_59 = rows >= 96
-            t_60 = N >= 96
-            tiles_7 = (columns + 95) // 96 * ((rows + 95) // 96) * batches
-            load_15 = -(-tiles_7 // multiprocessors)
-            t_61 = rows >= 64
-            if t_29:
-                if N % 8 == 0:
-                    fixed = e.tall and K > 0 and K % 64 == 0 and N % 64 == 0
-                    narrow = not fixed
-                    t_62 = int(narrow)
-                    t_63 = t_62 * 0.0
-                    t_64 = 0.0 + t_63
-                    if t_55:
-                        if N >= 256:
+            suitable = tuple([3 * i_ for i_ in t_54 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+            fragment_m = fragment[0]
+            t_55 = fragment_m > 0
+            t_56 = fragment_m >= 16
+            reading_14 = 7.77 * t_2
+            suitable_1 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
+            fragment_m_1 = fragment_1[0]
+            t_57 = fragment_m_1 > 0
+            reading_15 = 12.1425 * t_2
+            suitable_2 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
+            fragment_m_2 = fragment_2[0]
+            t_58 = fragment_m_2 > 0
+            reading_16 = 10.5 * t_2
+            t_59 = depth > 64
+            t_60 = multiprocessors * 3
+            t_61 = t_60 // tiles_1
+            t_62 = depth // 128
+            t_63 = t_62 if t_61 > t_62 else t_61
+            aim_4 = 256 if t_63 > 256 else t_63
+            chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
+            splits_4 = -(-depth // chunk_4)
+            team_4 = 8 if splits_4 > 12 else 1
+            other_steps_4 = 0.05 * -(-splits_4 // team_4)
+            reading_17 = 15.6 * t_2
+            rounds_15 = (chunk_4 + 63) // 64
+            workgroups_5 = tiles_1 * splits_4
+            load_13 = -(-workgroups_5 // multiprocessors)
+            t_64 = (load_13 + 2) // 3
+            t_65 = e.device.vendor == 'nvidia'
+            t_66 = t_44 + 20.0 * spilled
+            reading_18 = t_66 + 0.04096 * (rounds_2 * load if across else 0)
+            each_round_23 = 0.6990506666666667 * load + 0.3 * t_5
+            t_67 = -(3.0 + 4.096 * load + rounds_2 * each_round_23 + reading_18)
+            reading_19 = t_66 + 0.04096 * (rounds_3 * load_1 if across else 0)
+            each_round_24 = 0.34952533333333335 * load_1 + 0.3 * t_8
+            t_68 = -(3.0 + 1.024 * load_1 + rounds_3 * each_round_24 + reading_19)
+            each_round_25 = 1.7476266666666667 * load + 0.4 * t_5
+            t_69 = -(3.0 + 4.106 * load + rounds_2 * each_round_25 + reading_18)
+            each_round_26 = 0.8738133333333333 * load_1 + 0.4 * t_8
+            t_70 = -(3.0 + 1.034 * load_1 + rounds_3 * each_round_26 + reading_19)
+            padded_depth = rounds_2 * 64
+            copies_left = t_25 != 0
+            t_71 = batches if copies_left else 0
+            left_copy = (t_71, padded_rows, padded_depth)
+            copies_right = t != 0 if across else copies_left
+            padded_columns = t_3 * 128
+            t_72 = batches if copies_right else 0
+            right_copy = (t_72, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_73 = r.prod(left_copy) + r.prod(right_copy)
+            t_74 = t_73 <= 268435456
+            other_steps_5 = 100.0 * (t_73 * megabytes)
+            padded_rows_1 = t_7 * 64
+            padded_depth_1 = rounds_3 * 128
+            left_copy_1 = (t_71, padded_rows_1, padded_depth_1)
+            padded_columns_1 = t_6 * 64
+            right_copy_1 = (t_72, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
+            t_75 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_76 = t_75 <= 268435456
+            other_steps_6 = 100.0 * (t_75 * megabytes)
+            if aligned_2:
+                if t_1:
+                    suitable_3 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
+                    fragment_m_3 = fragment_3[0]
+                    t_77 = fragment_m_3 > 0
+                    t_78 = fragment_m_3 >= 16
+                    if t_53:
+                        suitable_4 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                        fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
+                        fragment_m_4 = fragment_4[0]
+                        if t_77:
+                            if t_78:
+                                reading_20 = 20.6 * t_2
+                                each_round_27 = 0.31 * load + 0.36 * t_5
+                                scores[25] = -(3.42 + 3.22 * load + rounds_1 * each_round_27 + reading_20) * slowdown_1 - 0.0
+                        if fragment_m_4 > 0:
+                            if fragment_m_4 >= 16:
+                                reading_21 = 9.7 * t_2
+                                tiles_8 = t_6 * t_4 * batches
+                                load_14 = -(-tiles_8 // multiprocessors)
+                                each_round_28 = 0.307 * load_14 + 0.142 * ((load_14 + 2) // 3)
+                                scores[26] = -(3.15 + 1.25 * load_14 + rounds_1 * each_round_28 + reading_21) * slowdown_1 - 0.0
+                        if t_55:
                             if t_56:
-                                reading_19 = 31.5 * t
-                                tiles_8 = (columns + 255) // 256 * t_2 * batches
-                                load_16 = -(-tiles_8 // multiprocessors)
-                                each_round_30 = (0.766 + t_62 * 0.224) * load_16 + t_64 * ((load_16 + 1) // 2)
-                                scores[32] = -(0.786 + 10.3 * load_16 + rounds_1 * each_round_30 + reading_19) - t_64
+                                each_round_29 = 0.29 * load_1 + 0.208 * t_8
+                                scores[27] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_29 + reading_14) * slowdown_1 - 0.0
                         if t_57:
-                            if t_56:
-                                reading_20 = 8.64 * t
-                                each_round_31 = (0.297 + t_63) * load + (0.282 + t_62 * 0.13) * t_3
-                                scores[33] = -(1.64 + 5.43 * load + rounds_1 * each_round_31 + reading_20) - t_64
+                            each_round_30 = 0.17225 * load_1 + 0.2235 * t_8
+                            scores[28] = -(3.0625 + 1.199 * load_1 + rounds_1 * each_round_30 + reading_15) * slowdown_1 - 0.0
                         if t_58:
-                            if t_56:
-                                reading_21 = 16.4 * t
-                                t_65 = (0.278 + t_62 * 0.135) * load_11
-                                each_round_32 = t_65 + t_65
-                                scores[34] = -(2.7 + 2.52 * load_11 + rounds_2 * each_round_32 + reading_21) - t_64
+                            each_round_31 = 0.313 * load_2 + 0.184 * t_11
+                            scores[29] = -(2.78 + 0.579 * load_2 + rounds_3 * each_round_31 + reading_16) * slowdown_1 - 0.0
+                    if t_19:
+                        if t_53:
+                            if t_77:
+                                if t_78:
+                                    t_79 = t_20 // tiles
+                                    t_80 = t_21 if t_79 > t_21 else t_79
+                                    aim_5 = 256 if t_80 > 256 else t_80
+                                    chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
+                                    splits_5 = -(-depth // chunk_5)
+                                    team_5 = 8 if splits_5 > 12 else 1
+                                    other_steps_7 = 0.05 * -(-splits_5 // team_5)
+                                    rounds_16 = (chunk_5 + 31) // 32
+                                    workgroups_6 = tiles * splits_5
+                                    load_15 = -(-workgroups_6 // multiprocessors)
+                                    each_round_32 = 0.0 * load_15 + 1.03 * ((load_15 + 1) // 2)
+                                    scores[33] = -(2.75 + 4.36 * load_15 + rounds_16 * each_round_32 + reading_2) * slowdown_1 - (other_steps_7 + 0.0)
                     if t_59:
-                        if t_60:
-                            if t_56:
-                                reading_22 = 20.8 * t
-                                each_round_33 = (0.572 + t_62 * 0.283) * load_15 + (0.0 + t_62 * 0.0033) * ((load_15 + 1) // 2)
-                                scores[35] = -(2.42 + 3.05 * load_15 + rounds_2 * each_round_33 + reading_22) - t_64
-                    if t_61:
-                        if t_58:
-                            if t_56:
-                                reading_23 = 8.94 * t
-                                each_round_34 = (0.204 + t_62 * 0.099) * load_1 + (0.217 + t_63) * t_7
-                                scores[36] = -(3.21 + 1.19 * load_1 + rounds_2 * each_round_34 + reading_23) - t_64
-                        if N >= 32:
-                            if t_56:
-                                reading_24 = 6.11 * t
-                                tiles_9 = t_10 * t_6 * batches
-                                load_17 = -(-tiles_9 // multiprocessors)
-                                each_round_35 = (0.555 + t_62 * 0.219) * load_17 + (0.0375 + t_63) * ((load_17 + 7) // 8)
-                                scores[37] = -(2.25 + 1.56 * load_17 + rounds_3 * each_round_35 + reading_24) - t_64
-            if batches == 1:
-                padded_width = N if transpose_b else (N + 7) // 8 * 8
-                t_66 = K * megabytes
-                padded_depth = (K + 63) // 64 * 64
-                copies_a = padded_depth != K
-                copies_b = copies_a or padded_width != N
+                        if t_53:
+                            suitable_5 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                            fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
+                            fragment_m_5 = fragment_5[0]
+                            if t_55:
+                                if t_56:
+                                    each_round_33 = 0.44 * load_13 + 0.0 * t_64
+                                    scores[34] = -(5.41 + 1.15 * load_13 + rounds_15 * each_round_33 + reading_17) * slowdown_1 - (other_steps_4 + 0.0)
+                            if fragment_m_5 > 0:
+                                tiles_9 = t_3 * t_12 * batches
+                                t_81 = t_60 // tiles_9
+                                t_82 = t_62 if t_81 > t_62 else t_81
+                                aim_6 = 256 if t_82 > 256 else t_82
+                                chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
+                                splits_6 = -(-depth // chunk_6)
+                                team_6 = 8 if splits_6 > 12 else 1
+                                other_steps_8 = 0.05 * -(-splits_6 // team_6)
+                                reading_22 = 19.5 * t_2
+                                rounds_17 = (chunk_6 + 63) // 64
+                                workgroups_7 = tiles_9 * splits_6
+                                load_16 = -(-workgroups_7 // multiprocessors)
+                                each_round_34 = 0.458 * load_16 + 0.0 * ((load_16 + 2) // 3)
+                                scores[35] = -(5.34 + 0.555 * load_16 + rounds_17 * each_round_34 + reading_22) * slowdown_1 - (other_steps_8 + 0.0)
+            if t_53:
                 if t_55:
-                    if t_57:
+                    if t_56:
+                        each_round_35 = 0.733 * load_1 + 0.596 * t_8
+                        scores[30] = -(2.9 + 1.06 * load_1 + rounds_2 * each_round_35 + reading_14) * slowdown_1 - 0.1
+                if t_57:
+                    each_round_36 = 0.279625 * load_1 + 0.43725 * t_8
+                    scores[31] = -(3.0625 + 1.209 * load_1 + rounds_1 * each_round_36 + reading_15) * slowdown_1 - 0.1
+                if t_58:
+                    each_round_37 = 0.521 * load_2 + 0.651 * t_11
+                    scores[32] = -(2.78 + 0.589 * load_2 + rounds_3 * each_round_37 + reading_16) * slowdown_1 - 0.1
+            if t_59:
+                if t_53:
+                    if t_55:
                         if t_56:
-                            padded_depth_1 = (K + 31) // 32 * 32
-                            copies_a_1 = padded_depth_1 != K
-                            copies_b_1 = copies_a_1 or padded_width != N
-                            reading_25 = t_66 * (rows * (180.0 if copies_a_1 else 54.0) + N * (180.0 if copies_b_1 else 54.0))
-                            each_round_36 = 0.211 * load + 0.37 * t_3
-                            scores[38] = -(1.21 + 10.1 * load + rounds_1 * each_round_36 + reading_25) - 0.0
-                if t_59:
-                    if t_60:
-                        if t_56:
-                            reading_26 = t_66 * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
-                            t_67 = 0.363 * load_15
-                            each_round_37 = t_67 + t_67
-                            scores[39] = -(2.93 + 5.54 * load_15 + rounds_2 * each_round_37 + reading_26) - 0.0
-                if t_61:
-                    if t_58:
-                        if t_56:
-                            reading_27 = t_66 * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
-                            each_round_38 = 0.19 * load_1 + 0.288 * t_7
-                            scores[40] = -(3.66 + 2.36 * load_1 + rounds_2 * each_round_38 + reading_27) - 0.0
+                            each_round_38 = 0.8240000000000001 * load_13 + 0.296 * t_64
+                            scores[36] = -(5.41 + 1.16 * load_13 + rounds_15 * each_round_38 + reading_17) * slowdown_1 - (other_steps_4 + 0.1)
+            if aligned_1:
+                if t_1:
+                    if t_65:
+                        if t_50:
+                            if t_51:
+                                scores[37] = t_67 - 0.0
+                                scores[38] = t_68 - 0.0
+                if t_65:
+                    if t_50:
+                        if t_51:
+                            scores[39] = t_69 - 0.1
+                            scores[40] = t_70 - 0.1
+            if t_1:
+                if t_52:
+                    if t_74:
+                        if t_65:
+                            if t_50:
+                                if t_51:
+                                    scores[41] = t_67 - (other_steps_5 + 0.0)
+                    if t_76:
+                        if t_65:
+                            if t_50:
+                                if t_51:
+                                    scores[42] = t_68 - (other_steps_6 + 0.0)
+            if t_52:
+                if t_74:
+                    if t_65:
+                        if t_50:
+                            if t_51:
+                                scores[43] = t_69 - (other_steps_5 + 0.1)
+                if t_76:
+                    if t_65:
+                        if t_50:
+                            if t_51:
+                                scores[44] = t_70 - (other_steps_6 + 0.1)
+        if t_50:
+            if t_51:
+                if t_52:
+                    padded_depth_2 = rounds_1 * 32
+                    left_copy_2 = (batches, padded_rows, padded_depth_2)
+                    t_83 = (columns + 255) // 256
+                    padded_columns_2 = t_83 * 256
+                    right_copy_2 = (batches, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
+                    t_84 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                    if t_84 <= 268435456:
+                        other_steps_9 = 100.0 * (t_84 * megabytes)
+                        reading_23 = 31.5 * t_2
+                        tiles_10 = t_83 * t_4 * batches
+                        load_17 = -(-tiles_10 // multiprocessors)
+                        each_round_39 = 0.99 * load_17 + 0.0 * ((load_17 + 1) // 2)
+                        scores[45] = -(0.786 + 10.31 * load_17 + rounds_1 * each_round_39 + reading_23) - (other_steps_9 + 0.0)
     return scores
 
 
@@ -605,13 +730,18 @@ def _scores_4(e: r.Env) -> list[float]:
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
-    scores[0] = -(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1
-    scores[1] = -(3.59 + 0.227 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1
+    scores[1] = -(3.59 + 0.23700000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     return scores
 
 
 def _tiled_when_1(e: r.Env) -> bool:
-    return bool(e.K % 4 == 0 and e.N % 4 == 0)
+    aligned = e.K % 4 == 0 and (not e.across or e.N % 4 == 0)
+    return bool(aligned)
+
+
+def _tiled_when_2(e: r.Env) -> bool:
+    return bool(e.N % 4 == 0)
 
 
 def _tiled_score_1(e: r.Env) -> float:
@@ -635,6 +765,8 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -642,8 +774,8 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -661,6 +793,21 @@ def _tiled_score_2(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = 1.29 * load + 0.224 * ((load + 1) // 2)
     return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.0)
+
+
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 16 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+    )
 
 
 def _tiled_score_3(e: r.Env) -> float:
@@ -683,7 +830,9 @@ def _workgroup_2(e: r.Env) -> r.Extent:
     return (64, 1, 1)
 
 
-def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -691,8 +840,8 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -716,6 +865,21 @@ def _workgroup_3(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
+def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+    )
+
+
 def _tiled_score_5(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
@@ -732,7 +896,9 @@ def _tiled_score_5(e: r.Env) -> float:
     return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -740,8 +906,8 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -758,20 +924,7 @@ def _tiled_score_6(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
-    )
+    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_7(e: r.Env) -> float:
@@ -787,20 +940,7 @@ def _tiled_score_7(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
-    )
+    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_8(e: r.Env) -> float:
@@ -816,7 +956,7 @@ def _tiled_score_8(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.752 * load + 0.679 * ((load + 1) // 2)
-    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.53 + 1.33 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_9(e: r.Env) -> float:
@@ -832,10 +972,27 @@ def _tiled_score_9(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.2377 * load + 0.506 * ((load + 3) // 4)
-    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.59 + 0.23700000000000002 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 16 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -843,8 +1000,8 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -864,7 +1021,9 @@ def _tiled_score_10(e: r.Env) -> float:
     return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -872,8 +1031,8 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -893,7 +1052,9 @@ def _tiled_score_11(e: r.Env) -> float:
     return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -901,8 +1062,8 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -922,6 +1083,21 @@ def _tiled_score_12(e: r.Env) -> float:
     return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.0)
 
 
+def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+    )
+
+
 def _tiled_score_13(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
@@ -938,7 +1114,9 @@ def _tiled_score_13(e: r.Env) -> float:
     return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.0)
 
 
-def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -946,8 +1124,8 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -964,20 +1142,7 @@ def _tiled_score_14(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
-    )
+    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_15(e: r.Env) -> float:
@@ -993,20 +1158,7 @@ def _tiled_score_15(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.1)
-
-
-def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
-    )
+    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_16(e: r.Env) -> float:
@@ -1022,7 +1174,7 @@ def _tiled_score_16(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.752 * load + 0.679 * ((load + 1) // 2)
-    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.53 + 1.33 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_score_17(e: r.Env) -> float:
@@ -1038,10 +1190,27 @@ def _tiled_score_17(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.2377 * load + 0.506 * ((load + 3) // 4)
-    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.59 + 0.23700000000000002 * load + rounds * each_round + reading) - 0.1)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 16 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1049,8 +1218,8 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1071,6 +1240,8 @@ def _sliced_score_1(e: r.Env) -> float:
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1078,8 +1249,8 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 47) // 48, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1099,6 +1270,21 @@ def _sliced_score_2(e: r.Env) -> float:
     return float(-(2.88 + 0.539 * load + rounds * each_round + reading) - 0.0)
 
 
+def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 64 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+    )
+
+
 def _sliced_score_3(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
@@ -1116,7 +1302,9 @@ def _sliced_score_3(e: r.Env) -> float:
     return float(-(2.54 + 0.893 * load + rounds * each_round + reading) - 0.0)
 
 
-def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 128 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1124,8 +1312,8 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1142,20 +1330,7 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.53203 * load + 0.5422 * ((load + 2) // 3)
-    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) - 0.1)
-
-
-def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 47) // 48, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
-    )
+    return float(-(3.76 + 0.874 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_5(e: r.Env) -> float:
@@ -1171,7 +1346,7 @@ def _sliced_score_5(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.5508 * load + 0.34199999999999997 * ((load + 1) // 2)
-    return float(-(2.88 + 0.539 * load + rounds * each_round + reading) - 0.1)
+    return float(-(2.88 + 0.549 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_6(e: r.Env) -> float:
@@ -1188,20 +1363,7 @@ def _sliced_score_6(e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     t = 0.5906 * load
     each_round = t + t
-    return float(-(2.54 + 0.893 * load + rounds * each_round + reading) - 0.1)
-
-
-def _sliced_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.on_cpu),
-    )
+    return float(-(2.54 + 0.903 * load + rounds * each_round + reading) - 0.1)
 
 
 def _sliced_score_7(e: r.Env) -> float:
@@ -1265,7 +1427,7 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -1282,10 +1444,11 @@ def _split_score_1(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1307,16 +1470,17 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_3 = depth // 32
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    even = depth % 16 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1328,14 +1492,15 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -1351,7 +1516,7 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -1368,10 +1533,11 @@ def _split_score_2(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = 7.08 * (elements * megabytes)
@@ -1393,16 +1559,17 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1414,14 +1581,15 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -1433,7 +1601,7 @@ def _split_partial_3(e: r.Env) -> r.Shape:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -1450,10 +1618,11 @@ def _split_score_3(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = 6.25 * (elements * megabytes)
@@ -1475,16 +1644,17 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1496,14 +1666,15 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -1517,10 +1688,11 @@ def _split_score_4(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1528,26 +1700,7 @@ def _split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
-    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.1))
-
-
-def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rows = e.rows
-    batches = e.batches
-    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 6 // tiles
-    depth = e.depth
-    t_1 = depth // 32
-    t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
-    splits = -(-depth // chunk)
-    quads = e.quads
-    return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
-    )
+    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_5(e: r.Env) -> float:
@@ -1560,10 +1713,11 @@ def _split_score_5(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = 6.25 * (elements * megabytes)
@@ -1571,26 +1725,7 @@ def _split_score_5(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.3023 * load + 0.49 * ((load + 7) // 8)
-    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.1))
-
-
-def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rows = e.rows
-    batches = e.batches
-    tiles = (e.columns + 31) // 32 * ((rows + 31) // 32) * batches
-    t = e.device.multiprocessors * 8 // tiles
-    depth = e.depth
-    t_1 = depth // 64
-    t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
-    splits = -(-depth // chunk)
-    quads = e.quads
-    return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
-    )
+    return float(-(6.03 + 0.292 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_6(e: r.Env) -> float:
@@ -1603,10 +1738,11 @@ def _split_score_6(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1617,7 +1753,7 @@ def _split_score_6(e: r.Env) -> float:
     return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
-def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 63) // 64
     rows = e.rows
@@ -1628,16 +1764,17 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_3 = depth // 32
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    even = depth % 16 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1651,10 +1788,11 @@ def _split_score_7(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 7.08 * (elements * megabytes)
@@ -1665,7 +1803,7 @@ def _split_score_7(e: r.Env) -> float:
     return float(-(5.13 + 0.993 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
-def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 63) // 64
     rows = e.rows
@@ -1676,16 +1814,17 @@ def _split_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1699,10 +1838,11 @@ def _split_score_8(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 6.25 * (elements * megabytes)
@@ -1713,7 +1853,7 @@ def _split_score_8(e: r.Env) -> float:
     return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
-def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     t = (columns + 31) // 32
     rows = e.rows
@@ -1724,16 +1864,17 @@ def _split_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    even = depth % 32 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -1747,10 +1888,11 @@ def _split_score_9(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 32
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1758,7 +1900,7 @@ def _split_score_9(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
-    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -1771,10 +1913,11 @@ def _split_score_10(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 6.25 * (elements * megabytes)
@@ -1782,33 +1925,38 @@ def _split_score_10(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.3023 * load + 0.49 * ((load + 7) // 8)
-    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(6.03 + 0.292 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
 def _matvec_when_1(e: r.Env) -> bool:
-    return bool(e.K % 8 == 0 and (e.transpose_b or e.N % 4 == 0))
+    aligned = e.K % 8 == 0 and (not e.across or e.N % 4 == 0)
+    return bool(aligned)
 
 
 def _matvec_score_1(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
     return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
 
@@ -1820,40 +1968,48 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     room = quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    K = e.K
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    even = depth % 8 == 0
     lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), width),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
     )
 
 
 def _matvec_score_2(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.0 * (passes * K * N * megabytes * pace) + spilled * (22.0 if transpose_b or width >= 16 else 28.6)
-    rounds = (K * width + 8191) // 8192
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 11.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (28.6 if across and width < 16 else 22.0)
+    rounds = (depth * width + 8191) // 8192
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.491 * ((load + 1) // 2)
     return float(-(4.37 + 0.464 * load + rounds * each_round + reading) - 0.0)
 
@@ -1869,42 +2025,49 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     room = quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    K = e.K
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    even = depth % 16 == 0
     lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), width),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
     )
 
 
 def _matvec_score_3(e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
     return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
@@ -1917,114 +2080,184 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     room = quads * passes // e.device.multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    K = e.K
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
+    even = depth % 8 == 0
     lead = e._lead
-    t_1 = r.broadcast_runs(e.a[0:-2], lead)
-    t_2 = r.broadcast_runs(e.b[0:-2], lead)
+    t_3 = r.broadcast_runs(e.a[0:-2], lead)
+    t_4 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (-(-quads // width), t, batches),
-        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), K, e.M, e.N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), width),
+        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *t_4[0:3], *t_4[3:6], *t_4[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
     )
 
 
 def _matvec_score_4(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
-    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.98 + 0.128 * load + rounds * each_round + reading) - 0.0)
+
+
+def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    batches = e.batches
+    passes = rows * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    even = depth % 4 == 0
+    lead = e._lead
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        (-(-quads // width), rows, batches),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
+    )
 
 
 def _matvec_score_5(e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
-    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(3.8 + 1.03 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _matvec_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    t = (rows + 3) // 4
+    batches = e.batches
+    passes = t * batches
+    quads = e.quads
+    room = quads * passes // e.device.multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
+    even = depth % 4 == 0
+    lead = e._lead
+    t_3 = r.broadcast_runs(e.a[0:-2], lead)
+    t_4 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        (-(-quads // width), t, batches),
+        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *t_4[0:3], *t_4[3:6], *t_4[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
+    )
 
 
 def _matvec_score_6(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
     return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_7(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 1024 // 256 if transpose_b else filling * 2
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.0 * (passes * K * N * megabytes * pace) + spilled * (22.0 if transpose_b or width >= 16 else 28.6)
-    rounds = (K * width + 8191) // 8192
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 11.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (28.6 if across and width < 16 else 22.0)
+    rounds = (depth * width + 8191) // 8192
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.491 * ((load + 1) // 2)
     return float(-(4.37 + 0.464 * load + rounds * each_round + reading) - 0.0)
 
@@ -2032,96 +2265,479 @@ def _matvec_score_7(e: r.Env) -> float:
 def _matvec_score_8(e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 2.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
-    rounds = (K * width + 2047) // 2048
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    rounds = (depth * width + 2047) // 2048
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
     return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _matvec_score_9(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
-    passes = e.rows * batches
+    passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * K * N * megabytes * pace) + spilled * (22.6 if transpose_b or width >= 16 else 29.38)
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
-    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.98 + 0.128 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_10(e: r.Env) -> float:
     rows = e.rows
     slowdown = 2 if rows == 1 else 1
+    depth = e.depth
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    N = e.N
-    batches = e.batches
-    t = K * N * batches * megabytes - 0.2
+    t = elements * megabytes - 0.2
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
-    busy = 1 if K > 1024 else 2 if K > 512 else 4 if K > 256 else 8 if K > 128 else 32
-    transpose_b = e.transpose_b
-    width = max(busy, filling // 2) * 256 // 256 if transpose_b else filling
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
     pace = 2.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * K * N * megabytes * pace) + spilled * (20.0 if transpose_b or width >= 16 else 26.0)
-    rounds = (K * width + 255) // 256
-    workgroups = -(-quads // width) * passes
-    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    rounds = (depth * width + 1023) // 1024
+    tiles = -(-quads // width) * passes
+    load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
-    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(3.8 + 1.03 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _matvec_split_when_1(e: r.Env) -> bool:
+    return bool(e.depth > 2048)
+
+
+def _matvec_split_partial_1(e: r.Env) -> r.Shape:
+    rows = e.rows
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    t = filling if e.across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * 2 // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    partial = (splits, batches, rows, 4 * quads)
+    return tuple(partial)
+
+
+def _matvec_split_score_1(e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * 2 // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 4e-06 / multiprocessors
+    t_5 = elements * megabytes - 0.1
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 1.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    rounds = (chunk * width + 2047) // 2048
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = 0.1024 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 0.512 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+
+
+def _matvec_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    t = (rows + 3) // 4
+    batches = e.batches
+    passes = t * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
+    t_3 = -(-quads // width)
+    tiles = t_3 * passes
+    t_4 = multiprocessors * 2 // tiles
+    t_5 = depth // 4096
+    t_6 = t_5 if t_4 > t_5 else t_4
+    aim = 256 if t_6 > 256 else t_6
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    even = depth % 8 == 0
+    lead = e._lead
+    t_7 = r.broadcast_runs(e.a[0:-2], lead)
+    t_8 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        (t_3, t, batches * splits),
+        (*t_7[0:3], *t_7[3:6], *t_7[6:9], *t_8[0:3], *t_8[3:6], *t_8[6:9], e.K, e.M, e.N, batches, chunk, e.columns, depth, quads, rows),
+        (e.transpose_b, width, int(even), int(across), e.batched),
+    )
+
+
+def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    t = filling if e.across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * 2 // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    return r.Launch(
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+    )
+
+
+def _matvec_split_score_2(e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * 2 // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 4e-06 / multiprocessors
+    t_5 = elements * megabytes - 0.1
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 1.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    rounds = (chunk * width + 1023) // 1024
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = 0.2048 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 0.522 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+
+
+def _matvec_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    t = (rows + 3) // 4
+    batches = e.batches
+    passes = t * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t_1 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_2 if t_1 > t_2 else t_1
+    t_3 = -(-quads // width)
+    tiles = t_3 * passes
+    t_4 = multiprocessors * 2 // tiles
+    t_5 = depth // 4096
+    t_6 = t_5 if t_4 > t_5 else t_4
+    aim = 256 if t_6 > 256 else t_6
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    even = depth % 4 == 0
+    lead = e._lead
+    t_7 = r.broadcast_runs(e.a[0:-2], lead)
+    t_8 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        (t_3, t, batches * splits),
+        (*t_7[0:3], *t_7[3:6], *t_7[6:9], *t_8[0:3], *t_8[3:6], *t_8[6:9], e.K, e.M, e.N, batches, chunk, e.columns, depth, quads, rows),
+        (e.transpose_b, width, int(even), int(across), e.batched),
+    )
+
+
+def _matvec_split_score_3(e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * 2 // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    t_5 = elements * megabytes - 0.1
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 2.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    rounds = (chunk * width + 2047) // 2048
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = 0.1024 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 0.512 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+
+
+def _matvec_split_score_4(e: r.Env) -> float:
+    rows = e.rows
+    slowdown = 2 if rows == 1 else 1
+    batches = e.batches
+    passes = (rows + 3) // 4 * batches
+    quads = e.quads
+    multiprocessors = e.device.multiprocessors
+    room = quads * passes // multiprocessors
+    filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
+    depth = e.depth
+    reach = depth * 8 // 8
+    busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
+    across = e.across
+    t = filling if across else max(busy, filling // 2) * 256 // 256
+    t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
+    width = t_1 if t > t_1 else t
+    tiles = -(-quads // width) * passes
+    t_2 = multiprocessors * 2 // tiles
+    t_3 = depth // 4096
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
+    elements = depth * (rows + e.columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    t_5 = elements * megabytes - 0.1
+    spilled = 0.0 if t_5 < 0.0 else t_5
+    pace = 2.0 + 4.0 / (4 * width)
+    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    rounds = (chunk * width + 1023) // 1024
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = 0.2048 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 0.522 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+
+
+def _small_score_1(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
+    each_round = 0.1 * load + 0.3 * ((load + 7) // 8)
+    return float(-(3.0 + 0.2 * load + rounds * each_round + reading) - 0.0)
+
+
+def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    batches = e.batches
+    rows = e.rows
+    quads = e.quads
+    workgroups = (batches * rows * quads + 127) // 128
+    depth = e.depth
+    even = depth % 4 == 0
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        (workgroups, 1, 1),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, batches, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, quads, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched),
+    )
+
+
+def _small_score_2(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
+    each_round = 0.12000000000000001 * load + 0.4 * ((load + 7) // 8)
+    return float(-(3.0 + 0.21000000000000002 * load + rounds * each_round + reading) - 0.1)
+
+
+def _small_score_3(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
+    each_round = 0.1 * load + 0.3 * ((load + 7) // 8)
+    return float(-(3.0 + 0.2 * load + rounds * each_round + reading) - 0.0)
+
+
+def _small_score_4(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    batches = e.batches
+    elements = depth * (rows + e.columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    quads = e.quads
+    lines = (32.0 / (1 if quads < 1 else quads) + (0 if e.across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    rounds = (depth + 3) // 4
+    workgroups = (batches * rows * quads + 127) // 128
+    load = -(-workgroups // multiprocessors)
+    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
+    each_round = 0.12000000000000001 * load + 0.4 * ((load + 7) // 8)
+    return float(-(3.0 + 0.21000000000000002 * load + rounds * each_round + reading) - 0.1)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
-    matrix_sizes = e.device.matrix_sizes
-    fragment = 16 if 16 in matrix_sizes else 8
-    return bool(fragment in matrix_sizes)
+    aligned = e.K % 8 == 0 and (not e.across or e.N % 8 == 0)
+    return bool(aligned)
 
 
 def _fragments_when_2(e: r.Env) -> bool:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    return bool(fragment == 16)
-
-
-def _fragments_when_3(e: r.Env) -> bool:
     return bool(e.device.min_subgroup_size == e.device.subgroup_size)
 
 
+def _fragments_when_3(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
 def _fragments_when_4(e: r.Env) -> bool:
-    return bool(e.K % 8 == 0 and e.N % (4 if e.transpose_b else 8) == 0)
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m >= 16)
 
 
 def _fragments_score_1(e: r.Env) -> float:
@@ -2147,7 +2763,15 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -2155,34 +2779,30 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
+def _fragments_when_5(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_when_6(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m >= 16)
+
+
 def _fragments_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 14.5 * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    each_round = 1.11 * load + 0.0401 * ((load + 5) // 6)
-    return float(-(1.3 + 3.36 * load + rounds * each_round + reading) * slowdown - 0.0)
-
-
-def _workgroup_6(e: r.Env) -> r.Extent:
-    threads = 8 * e.device.subgroup_size
-    return (threads, 1, 1)
-
-
-def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
     depth = e.depth
     rows = e.rows
@@ -2200,7 +2820,15 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -2208,12 +2836,30 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
-def _fragments_score_4(e: r.Env) -> float:
+def _fragments_when_7(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_when_8(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m >= 16)
+
+
+def _fragments_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
     depth = e.depth
     rows = e.rows
@@ -2231,7 +2877,15 @@ def _fragments_score_4(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 64 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -2239,9 +2893,71 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
     )
+
+
+def _fragments_when_9(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 12.1425 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.17225 * load + 0.2235 * ((load + 1) // 2)
+    return float(-(3.0625 + 1.199 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _workgroup_6(e: r.Env) -> r.Extent:
+    threads = 8 * e.device.subgroup_size
+    return (threads, 1, 1)
+
+
+def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+    )
+
+
+def _fragments_when_10(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
 
 
 def _fragments_score_5(e: r.Env) -> float:
@@ -2261,8 +2977,16 @@ def _fragments_score_5(e: r.Env) -> float:
     return float(-(2.78 + 0.579 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    depth = e.depth
+    even = depth % 128 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -2270,8 +2994,8 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -2289,24 +3013,27 @@ def _fragments_score_6(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.733 * load + 0.596 * ((load + 1) // 2)
-    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size),
-    )
+    return float(-(2.9 + 1.06 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _fragments_score_7(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 12.1425 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.279625 * load + 0.43725 * ((load + 1) // 2)
+    return float(-(3.0625 + 1.209 * load + rounds * each_round + reading) * slowdown - 0.1)
+
+
+def _fragments_score_8(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
     depth = e.depth
     rows = e.rows
@@ -2320,21 +3047,7 @@ def _fragments_score_7(e: r.Env) -> float:
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.521 * load + 0.651 * ((load + 1) // 2)
-    return float(-(2.78 + 0.579 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _fragments_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
-    columns = e.columns
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, e.b_columns, e.b_rows, columns, e.depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment, e.device.subgroup_size, e.on_cpu),
-    )
+    return float(-(2.78 + 0.589 * load + rounds * each_round + reading) * slowdown - 0.1)
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -2345,7 +3058,7 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -2363,10 +3076,11 @@ def _fragments_split_score_1(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2388,17 +3102,24 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     depth = e.depth
     t_3 = depth // 64
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 32 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, fragment, e.device.subgroup_size),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -2410,14 +3131,15 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     depth = e.depth
     t_1 = depth // 64
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -2433,7 +3155,7 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -2451,10 +3173,11 @@ def _fragments_split_score_2(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 15.6 * (elements * megabytes)
@@ -2476,17 +3199,24 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     depth = e.depth
     t_3 = depth // 128
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 64 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, fragment, e.device.subgroup_size),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -2498,15 +3228,25 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
+
+
+def _fragments_split_when_2(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
 
 
 def _fragments_split_partial_3(e: r.Env) -> r.Shape:
@@ -2517,7 +3257,7 @@ def _fragments_split_partial_3(e: r.Env) -> r.Shape:
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     partial = (splits, batches, rows, 4 * e.quads)
@@ -2535,10 +3275,11 @@ def _fragments_split_score_3(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 19.5 * (elements * megabytes)
@@ -2560,17 +3301,24 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     depth = e.depth
     t_3 = depth // 128
     t_4 = t_3 if t_2 > t_3 else t_2
-    aim = 32 if t_4 > 32 else t_4
+    aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    fragment = 16 if 16 in e.device.matrix_sizes else 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 64 == 0
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, e.b_columns, e.b_rows, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, fragment, e.device.subgroup_size, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -2582,14 +3330,15 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
     quads = e.quads
     return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
     )
 
 
@@ -2604,10 +3353,11 @@ def _fragments_split_score_4(e: r.Env) -> float:
     depth = e.depth
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
+    aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    other_steps = 0.05 * splits
+    team = 8 if splits > 12 else 1
+    other_steps = 0.05 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 15.6 * (elements * megabytes)
@@ -2615,51 +3365,22 @@ def _fragments_split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.8240000000000001 * load + 0.296 * ((load + 2) // 3)
-    return float(-(5.41 + 1.15 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    return float(-(5.41 + 1.16 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
 
 
-def _fragments_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    rows = e.rows
-    batches = e.batches
-    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * batches
-    t = e.device.multiprocessors * 3 // tiles
-    depth = e.depth
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 32 if t_2 > 32 else t_2
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
-    splits = -(-depth // chunk)
-    quads = e.quads
-    return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
-    )
+def _mma_when_1(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
 
 
-def _workgroup_matrix_when_1(e: r.Env) -> bool:
-    return bool(e.K % 8 == 0)
+def _mma_when_2(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
 
 
-def _workgroup_matrix_when_2(e: r.Env) -> bool:
-    return bool(e.N % 8 == 0)
-
-
-def _workgroup_matrix_when_3(e: r.Env) -> bool:
-    return bool(e.rows >= 128)
-
-
-def _workgroup_matrix_when_4(e: r.Env) -> bool:
-    return bool(e.N >= 256)
-
-
-def _workgroup_matrix_when_5(e: r.Env) -> bool:
+def _mma_when_3(e: r.Env) -> bool:
     return bool(e.device.subgroup_size == 32)
 
 
-def _workgroup_matrix_score_1(e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
+def _mma_score_1(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2667,85 +3388,32 @@ def _workgroup_matrix_score_1(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 31.5 * (elements * megabytes)
-    rounds = (depth + 31) // 32
-    tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    t_1 = 0.0 + t * 0.0
-    each_round = (0.766 + t * 0.224) * load + t_1 * ((load + 1) // 2)
-    return float(-(0.786 + 10.3 * load + rounds * each_round + reading) - t_1)
-
-
-def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    fixed_depth = e.K if fixed else 0
-    fixed_width = e.N if fixed else 0
-    rounds = (e.depth + 31) // 32
-    unroll = max(e.K // 32 // ((rounds + 63) // 64), 1) if fixed else 16
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
-    N = e.N
-    return r.Launch(
-        ((e.columns + 255) // 256, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
-    )
-
-
-def _workgroup_matrix_when_6(e: r.Env) -> bool:
-    return bool(e.N >= 128)
-
-
-def _workgroup_matrix_score_2(e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 8.64 * (elements * megabytes)
-    rounds = (depth + 31) // 32
+    rounds = (depth + 63) // 64
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    t_1 = t * 0.0
-    each_round = (0.297 + t_1) * load + (0.282 + t * 0.13) * ((load + 1) // 2)
-    return float(-(1.64 + 5.43 * load + rounds * each_round + reading) - (0.0 + t_1))
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
+    each_round = 0.6990506666666667 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 4.096 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    fixed_depth = e.K if fixed else 0
-    fixed_width = e.N if fixed else 0
-    rounds = (e.depth + 31) // 32
-    unroll = max(e.K // 32 // ((rounds + 63) // 64), 1) if fixed else 16
+def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 64 == 0
+    columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
-    N = e.N
     return r.Launch(
-        ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
     )
 
 
-def _workgroup_matrix_when_7(e: r.Env) -> bool:
-    return bool(e.N >= 64)
-
-
-def _workgroup_matrix_score_3(e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
+def _mma_score_2(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2753,131 +3421,32 @@ def _workgroup_matrix_score_3(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 16.4 * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    t_1 = (0.278 + t * 0.135) * load
-    each_round = t_1 + t_1
-    return float(-(2.7 + 2.52 * load + rounds * each_round + reading) - (0.0 + t * 0.0))
-
-
-def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    fixed_depth = e.K if fixed else 0
-    fixed_width = e.N if fixed else 0
-    rounds = (e.depth + 63) // 64
-    unroll = max(e.K // 64 // ((rounds + 15) // 16), 1) if fixed else 4
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
-    N = e.N
-    return r.Launch(
-        ((e.columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
-    )
-
-
-def _workgroup_matrix_when_8(e: r.Env) -> bool:
-    return bool(e.rows >= 96)
-
-
-def _workgroup_matrix_when_9(e: r.Env) -> bool:
-    return bool(e.N >= 96)
-
-
-def _workgroup_matrix_score_4(e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 20.8 * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (columns + 95) // 96 * ((rows + 95) // 96) * batches
-    load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    each_round = (0.572 + t * 0.283) * load + (0.0 + t * 0.0033) * ((load + 1) // 2)
-    return float(-(2.42 + 3.05 * load + rounds * each_round + reading) - (0.0 + t * 0.0))
-
-
-def _workgroup_matrix_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    fixed_depth = e.K if fixed else 0
-    fixed_width = e.N if fixed else 0
-    rounds = (e.depth + 63) // 64
-    unroll = max(e.K // 64 // ((rounds + 15) // 16), 1) if fixed else 4
-    rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
-    N = e.N
-    return r.Launch(
-        ((e.columns + 95) // 96, (rows + 95) // 96, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
-    )
-
-
-def _workgroup_matrix_when_10(e: r.Env) -> bool:
-    return bool(e.rows >= 64)
-
-
-def _workgroup_matrix_score_5(e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 8.94 * (elements * megabytes)
-    rounds = (depth + 63) // 64
+    rounds = (depth + 127) // 128
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    t_1 = t * 0.0
-    each_round = (0.204 + t * 0.099) * load + (0.217 + t_1) * ((load + 1) // 2)
-    return float(-(3.21 + 1.19 * load + rounds * each_round + reading) - (0.0 + t_1))
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
+    each_round = 0.34952533333333335 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 1.024 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_matrix_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    fixed_depth = e.K if fixed else 0
-    fixed_width = e.N if fixed else 0
-    rounds = (e.depth + 63) // 64
-    unroll = max(e.K // 64 // ((rounds + 31) // 32), 1) if fixed else 8
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 128 == 0
+    columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
-    N = e.N
     return r.Launch(
-        ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
     )
 
 
-def _workgroup_matrix_when_11(e: r.Env) -> bool:
-    return bool(e.N >= 32)
-
-
-def _workgroup_matrix_score_6(e: r.Env) -> float:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    narrow = not fixed
+def _mma_score_3(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -2885,228 +3454,427 @@ def _workgroup_matrix_score_6(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 6.11 * (elements * megabytes)
-    rounds = (depth + 127) // 128
-    tiles = (columns + 31) // 32 * ((rows + 63) // 64) * batches
+    rounds = (depth + 63) // 64
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    t = int(narrow)
-    t_1 = t * 0.0
-    each_round = (0.555 + t * 0.219) * load + (0.0375 + t_1) * ((load + 7) // 8)
-    return float(-(2.25 + 1.56 * load + rounds * each_round + reading) - (0.0 + t_1))
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
+    each_round = 1.7476266666666667 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 4.106 * load + rounds * each_round + reading) - 0.1)
 
 
-def _workgroup_matrix_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    fixed = e.tall and e.K > 0 and e.K % 64 == 0 and e.N % 64 == 0
-    fixed_depth = e.K if fixed else 0
-    fixed_width = e.N if fixed else 0
-    rounds = (e.depth + 127) // 128
-    unroll = max(e.K // 128 // ((rounds + 7) // 8), 1) if fixed else 2
+def _mma_score_4(e: r.Env) -> float:
+    depth = e.depth
     rows = e.rows
-    lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
-    N = e.N
-    return r.Launch(
-        ((e.columns + 31) // 32, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fixed_depth, fixed_width, unroll),
-    )
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 127) // 128
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
+    each_round = 0.8738133333333333 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 1.034 * load + rounds * each_round + reading) - 0.1)
 
 
 def _padded_when_1(e: r.Env) -> bool:
-    return bool(e.batches == 1)
+    return bool(e.depth > 0)
 
 
-def _padded_left_1(e: r.Env) -> r.Shape:
-    K = e.K
-    padded_depth = (K + 31) // 32 * 32
-    copies_a = padded_depth != K
-    left = (e.rows if copies_a else 0, padded_depth)
-    return tuple(left)
+def _padded_when_2(e: r.Env) -> bool:
+    padded_rows = (e.rows + 127) // 128 * 128
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_columns = (e.columns + 127) // 128 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _padded_right_1(e: r.Env) -> r.Shape:
-    K = e.K
-    padded_depth = (K + 31) // 32 * 32
-    copies_a = padded_depth != K
-    transpose_b = e.transpose_b
-    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
-    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
-    return tuple(right)
+def _padded_left_copy_1(e: r.Env) -> r.Shape:
+    padded_rows = (e.rows + 127) // 128 * 128
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _padded_right_copy_1(e: r.Env) -> r.Shape:
+    copies_left = e.K % 8 != 0
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_depth = (e.depth + 63) // 64 * 64
+    padded_columns = (e.columns + 127) // 128 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return tuple(right_copy)
 
 
 def _padded_score_1(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    padded_depth = (K + 31) // 32 * 32
-    copies_a = padded_depth != K
-    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    N = e.N
-    reading = K * megabytes * (rows * (180.0 if copies_a else 54.0) + N * (180.0 if copies_b else 54.0))
-    rounds = (e.depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((rows + 127) // 128) * e.batches
+    t = (rows + 127) // 128
+    padded_rows = t * 128
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.211 * load + 0.37 * ((load + 1) // 2)
-    return float(-(1.21 + 10.1 * load + rounds * each_round + reading) - 0.0)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
+    each_round = 0.6990506666666667 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 4.096 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    K = e.K
-    padded_depth = (K + 31) // 32 * 32
-    copies_a = padded_depth != K
-    left = (e.rows if copies_a else 0, padded_depth)
-    transpose_b = e.transpose_b
-    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
-    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
-    t = r.prod(left)
-    t_1 = r.prod(right)
     rows = e.rows
+    padded_rows = (rows + 127) // 128 * 128
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    padded_columns = (columns + 127) // 128 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 64 == 0
+    t = r.prod(left_copy)
+    t_1 = r.prod(right_copy)
+    lead = e._lead
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
-        ((t + t_1 + 2047) // 2048, 1, 1),
-        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t, t_1, rows),
+        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    K = e.K
-    padded_depth = (K + 31) // 32 * 32
-    transpose_b = e.transpose_b
-    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
-    copies_a = padded_depth != K
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
+    t = (rows + 127) // 128
+    padded_rows = t * 128
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 64 == 0
+    batches = e.batches
     lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((e.columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), int(copies_a), int(copies_b), 16),
+        (t_1, t, batches),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
     )
 
 
-def _padded_left_2(e: r.Env) -> r.Shape:
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    copies_a = padded_depth != K
-    left = (e.rows if copies_a else 0, padded_depth)
-    return tuple(left)
+def _padded_when_3(e: r.Env) -> bool:
+    padded_rows = (e.rows + 63) // 64 * 64
+    padded_depth = (e.depth + 127) // 128 * 128
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_columns = (e.columns + 63) // 64 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _padded_right_2(e: r.Env) -> r.Shape:
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    copies_a = padded_depth != K
-    transpose_b = e.transpose_b
-    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
-    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
-    return tuple(right)
+def _padded_left_copy_2(e: r.Env) -> r.Shape:
+    padded_rows = (e.rows + 63) // 64 * 64
+    padded_depth = (e.depth + 127) // 128 * 128
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _padded_right_copy_2(e: r.Env) -> r.Shape:
+    copies_left = e.K % 8 != 0
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_depth = (e.depth + 127) // 128 * 128
+    padded_columns = (e.columns + 63) // 64 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return tuple(right_copy)
 
 
 def _padded_score_2(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    copies_a = padded_depth != K
-    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    N = e.N
-    reading = K * megabytes * (rows * (169.0 if copies_a else 50.7) + N * (169.0 if copies_b else 50.7))
-    rounds = (e.depth + 63) // 64
-    tiles = (e.columns + 95) // 96 * ((rows + 95) // 96) * e.batches
+    t = (rows + 63) // 64
+    padded_rows = t * 64
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    padded_depth = rounds * 128
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 63) // 64
+    padded_columns = t_1 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    t = 0.363 * load
-    each_round = t + t
-    return float(-(2.93 + 5.54 * load + rounds * each_round + reading) - 0.0)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
+    each_round = 0.34952533333333335 * load + 0.3 * ((load + 1) // 2)
+    return float(-(3.0 + 1.024 * load + rounds * each_round + reading) - (other_steps + 0.0))
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    copies_a = padded_depth != K
-    left = (e.rows if copies_a else 0, padded_depth)
-    transpose_b = e.transpose_b
-    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
-    right = ((e.N if transpose_b else padded_depth) if copies_b else 0, padded_depth if transpose_b else padded_width)
-    t = r.prod(left)
-    t_1 = r.prod(right)
     rows = e.rows
+    padded_rows = (rows + 63) // 64 * 64
+    depth = e.depth
+    padded_depth = (depth + 127) // 128 * 128
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    padded_columns = (columns + 63) // 64 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 128 == 0
+    t = r.prod(left_copy)
+    t_1 = r.prod(right_copy)
+    lead = e._lead
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
-        ((t + t_1 + 2047) // 2048, 1, 1),
-        (*r.nchw(e.b), *r.nchw(left), *r.nchw(right), K, t, t_1, rows),
+        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched),
     )
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    transpose_b = e.transpose_b
-    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
-    copies_a = padded_depth != K
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
+    t = (rows + 63) // 64
+    padded_rows = t * 64
+    depth = e.depth
+    padded_depth = (depth + 127) // 128 * 128
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 63) // 64
+    padded_columns = t_1 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 128 == 0
+    batches = e.batches
     lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
-        ((e.columns + 95) // 96, (rows + 95) // 96, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), int(copies_a), int(copies_b), 4),
+        (t_1, t, batches),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
     )
 
 
 def _padded_score_3(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    copies_a = padded_depth != K
-    padded_width = e.N if e.transpose_b else (e.N + 7) // 8 * 8
-    copies_b = copies_a or padded_width != e.N
     rows = e.rows
-    N = e.N
-    reading = K * megabytes * (rows * (158.0 if copies_a else 47.4) + N * (158.0 if copies_b else 47.4))
-    rounds = (e.depth + 63) // 64
-    tiles = (e.columns + 63) // 64 * ((rows + 63) // 64) * e.batches
+    t = (rows + 127) // 128
+    padded_rows = t * 128
+    depth = e.depth
+    rounds = (depth + 63) // 64
+    padded_depth = rounds * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.19 * load + 0.288 * ((load + 1) // 2)
-    return float(-(3.66 + 2.36 * load + rounds * each_round + reading) - 0.0)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
+    each_round = 1.7476266666666667 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 4.106 * load + rounds * each_round + reading) - (other_steps + 0.1))
 
 
-def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    K = e.K
-    padded_depth = (K + 63) // 64 * 64
-    transpose_b = e.transpose_b
-    padded_width = e.N if transpose_b else (e.N + 7) // 8 * 8
-    copies_a = padded_depth != K
-    copies_b = copies_a or padded_width != e.N
+def _padded_score_4(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     rows = e.rows
+    t = (rows + 63) // 64
+    padded_rows = t * 64
+    depth = e.depth
+    rounds = (depth + 127) // 128
+    padded_depth = rounds * 128
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 63) // 64
+    padded_columns = t_1 * 64
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
+    each_round = 0.8738133333333333 * load + 0.4 * ((load + 1) // 2)
+    return float(-(3.0 + 1.034 * load + rounds * each_round + reading) - (other_steps + 0.1))
+
+
+def _workgroup_matrix_when_1(e: r.Env) -> bool:
+    padded_rows = (e.rows + 127) // 128 * 128
+    padded_depth = (e.depth + 31) // 32 * 32
+    batches = e.batches
+    left_copy = (batches, padded_rows, padded_depth)
+    padded_columns = (e.columns + 255) // 256 * 256
+    across = e.across
+    right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _workgroup_matrix_left_copy_1(e: r.Env) -> r.Shape:
+    padded_rows = (e.rows + 127) // 128 * 128
+    padded_depth = (e.depth + 31) // 32 * 32
+    left_copy = (e.batches, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _workgroup_matrix_right_copy_1(e: r.Env) -> r.Shape:
+    padded_depth = (e.depth + 31) // 32 * 32
+    padded_columns = (e.columns + 255) // 256 * 256
+    across = e.across
+    right_copy = (e.batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return tuple(right_copy)
+
+
+def _workgroup_matrix_partial_1(e: r.Env) -> r.Shape:
+    partial = (1, e.batches, e.rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _workgroup_matrix_score_1(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rows = e.rows
+    t = (rows + 127) // 128
+    padded_rows = t * 128
+    depth = e.depth
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
+    batches = e.batches
+    left_copy = (batches, padded_rows, padded_depth)
+    columns = e.columns
+    t_1 = (columns + 255) // 256
+    padded_columns = t_1 * 256
+    across = e.across
+    right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    elements = depth * (rows + columns) * batches
+    reading = 31.5 * (elements * megabytes)
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.99 * load + 0.0 * ((load + 1) // 2)
+    return float(-(0.786 + 10.31 * load + rounds * each_round + reading) - (other_steps + 0.0))
+
+
+def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    padded_rows = (rows + 127) // 128 * 128
+    depth = e.depth
+    padded_depth = (depth + 31) // 32 * 32
+    batches = e.batches
+    left_copy = (batches, padded_rows, padded_depth)
+    columns = e.columns
+    padded_columns = (columns + 255) // 256 * 256
+    across = e.across
+    right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 32 == 0
+    t = r.prod(left_copy)
+    t_1 = r.prod(right_copy)
     lead = e._lead
-    t = r.broadcast_runs(e.a[0:-2], lead)
-    t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    N = e.N
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        ((e.columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.M, N, e.has_bias, e.has_residual, e.high, e.low, padded_depth, padded_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(transpose_b), int(copies_a), int(copies_b), 8),
+        ((t // 8 + t_1 // 8 + 255) // 256, 1, 1),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), e.K, e.M, e.N, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched),
     )
 
 
-def _staged_partial_1(e: r.Env) -> r.Shape:
-    partial = (e.batches, e.rows, 4 * e.quads)
-    return tuple(partial)
+def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = (e.columns + 255) // 256
+    padded_columns = t * 256
+    padded_depth = (e.depth + 31) // 32 * 32
+    rows = e.rows
+    t_1 = (rows + 127) // 128
+    padded_rows = t_1 * 128
+    return r.Launch(
+        (t, t_1, e.batches),
+        (padded_columns, padded_depth, padded_rows, e.quads, rows),
+        (e.across,),
+    )
+
+
+def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    batches = e.batches
+    rows = e.rows
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, 1, 1),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+    )
 
 
 def _staged_score_1(e: r.Env) -> float:
@@ -3114,41 +3882,34 @@ def _staged_score_1(e: r.Env) -> float:
 
 
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
     rows = e.rows
     batches = e.batches
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
     return r.Launch(
-        ((e.N + 31) // 32, (rows + 31) // 32, batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows, 0),
-        (e.transpose_b, e.on_cpu),
+        ((columns + 31) // 32, (rows + 31) // 32, batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, batches, depth, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
 def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    batches = e.batches
-    rows = e.rows
-    quads = e.quads
-    return r.Launch(
-        ((batches * rows * quads + 127) // 128, 1, 1),
-        (*r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.M, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, 1),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
-    )
-
-
-def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
     rows = e.rows
     batches = e.batches
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
-    K = e.K
     return r.Launch(
-        ((e.N + 31) // 32, (rows + 31) // 32, batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], K, e.M, e.b_columns, e.b_rows, batches, K, e.columns, e.depth, e.quads, rows),
-        (e.transpose_b, e.on_cpu),
+        ((columns + 31) // 32, (rows + 31) // 32, batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, batches, depth, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
@@ -3188,20 +3949,21 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0x7B50F978A67A21CF,
+        key=0xAEE55FE704FC2A9B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0xAF5647EF7A174A9D,
+        basis=0xDF9399C74F614D3C,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_vector_128x128x32',
-                key=0x7B50F978A67A21CF,
+                name='matmul_tiled_f32_row_major_vector_128x128x32_product',
+                key=0xDB6B527ACEA554AB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3209,27 +3971,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33024,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x2199CA38D4F259B7,
+        key=0xC1308D513C1E6656,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x01BCF9357C81D733,
+        basis=0x13C8E8F8CA1BAEFE,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_vector_128x128x16',
-                key=0x2199CA38D4F259B7,
+                name='matmul_tiled_f32_row_major_vector_128x128x16_product',
+                key=0x79811136C261217A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3237,27 +4000,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0xB23F83084B17CBCC,
+        key=0x4CC61B643305B250,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0xCD65EBA093623BAD,
+        basis=0x474D18AF4F7E1F71,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_vector_64x64x16',
-                key=0xB23F83084B17CBCC,
+                name='matmul_tiled_f32_row_major_vector_64x64x16_product',
+                key=0xA26F6255E8DAD3A5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3265,27 +4029,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0x614D6464D287046B,
+        key=0x78B7DFC6670C6C94,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x02B401DB07D452F6,
+        basis=0xD51500D6957392C9,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_vector_64x64x32',
-                key=0x614D6464D287046B,
+                name='matmul_tiled_f32_row_major_vector_64x64x32_product',
+                key=0x34A79B970E17F8B2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3293,27 +4058,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0xF7F903D06EACE305,
+        key=0x14BD86ACABC3AAC2,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0xD412C77DB30AF95A,
+        basis=0x580342DBF7DC9BBF,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_vector_32x32x32',
-                key=0xF7F903D06EACE305,
+                name='matmul_tiled_f32_row_major_vector_32x32x32_product',
+                key=0x930EB427C727F269,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3321,24 +4087,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0x7962F93AFBB2ABAE,
+        key=0xC7FE8BECC30354C0,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x626CCFD6E0B5B917,
+        basis=0x6DA72A454D3C0447,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_novector_128x128x16',
-                key=0x7962F93AFBB2ABAE,
+                name='matmul_tiled_f32_row_major_novector_128x128x16_product',
+                key=0x1518E68E38BF001E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3346,24 +4112,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0x5A4063C0DC49F521,
+        key=0xF0731A5B1A4E8F15,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0x5A9B1ADBB0C22E95,
+        basis=0x5574248EC921FEAE,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_novector_64x64x16',
-                key=0x5A4063C0DC49F521,
+                name='matmul_tiled_f32_row_major_novector_64x64x16_product',
+                key=0x51B7AC768FF75F9B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3371,24 +4137,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0xB19BFE09980AEE9C,
+        key=0x62DD65D8F0383F37,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x7E04DCE7A0575096,
+        basis=0xCE5D6FA42B3445ED,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_novector_64x64x32',
-                key=0xB19BFE09980AEE9C,
+                name='matmul_tiled_f32_row_major_novector_64x64x32_product',
+                key=0xC895DCE65874F396,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3396,24 +4162,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x8D944E674D930263,
+        key=0xEBFF5A9C672E56A1,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0xBFD6F5786ACDD0FC,
+        basis=0x0D67DBD4708335F9,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_row_major_novector_32x32x32',
-                key=0x8D944E674D930263,
+                name='matmul_tiled_f32_row_major_novector_32x32x32_product',
+                key=0x95BB7C803429A3E2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3421,24 +4187,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x019CDA7743C70559,
+        key=0x6D5B3784F51B1F9F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0xC527499865269C53,
+        basis=0x9EE09B339F2AC2F4,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_texture_width_novector_64x64x16',
-                key=0x019CDA7743C70559,
+                name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
+                key=0xEC3FC56DE50E9A44,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -3446,24 +4212,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x7F58E7B6324BE10A,
+        key=0x8406A006767F9265,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0xDB4BCD1611AFD5BE,
+        basis=0xF588AB8212285C57,
         steps=(
             r.Step(
-                name='matmul_tiled_f32_texture_width_novector_32x32x32',
-                key=0x7F58E7B6324BE10A,
+                name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
+                key=0xFB512BD16C9B9EC9,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -3471,28 +4237,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0xD06772F0DCFDA88B,
+        key=0x5BFA8455E9CFD24D,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x4D6E4F5755BA469C,
+        basis=0xC838C7314D7B3029,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_128x128x16',
-                key=0xD06772F0DCFDA88B,
+                name='matmul_tiled_f16_row_major_vector_128x128x16_product',
+                key=0x6AC34F1576067884,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3500,28 +4267,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x8DE1B81A88192264,
+        key=0xD39533D03D1AADF2,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x3CDA5C3AFC42CA18,
+        basis=0x2A3385D1D53E0E2E,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_64x64x16',
-                key=0x8DE1B81A88192264,
+                name='matmul_tiled_f16_row_major_vector_64x64x16_product',
+                key=0x603344C1DB053554,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3529,28 +4297,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x3D16DDBB79AF922F,
+        key=0x10F22BF8E3F4C697,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0xB32382B9BAD4C29C,
+        basis=0x78AA3047F3296BF2,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_64x64x32',
-                key=0x3D16DDBB79AF922F,
+                name='matmul_tiled_f16_row_major_vector_64x64x32_product',
+                key=0x1BCD5D2A3CB70AAF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3558,28 +4327,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0xDAB39385DE960DF2,
+        key=0x3F371F70F0F82E0F,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0xD6555DE6BF5B0177,
+        basis=0x55C239D9CA049B7E,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_32x32x32',
-                key=0xDAB39385DE960DF2,
+                name='matmul_tiled_f16_row_major_vector_32x32x32_product',
+                key=0xCD319E849655E21E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3587,25 +4357,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0xED6ECF2652308938,
+        key=0x9719F8D14A454410,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0x3C3D993A1A6545FF,
+        basis=0x381974CCBD5D9156,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_novector_128x128x16',
-                key=0xED6ECF2652308938,
+                name='matmul_tiled_f16_row_major_novector_128x128x16_product',
+                key=0x92290544FA9E489B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3613,25 +4383,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0x826A45A7FFD449B2,
+        key=0xC86DE4C370AC53D7,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0xC584AEE7343A7069,
+        basis=0xF4F8B41E9EF79851,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_novector_64x64x16',
-                key=0x826A45A7FFD449B2,
+                name='matmul_tiled_f16_row_major_novector_64x64x16_product',
+                key=0xA476BAD5FF836550,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3639,25 +4409,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0xB82D066C8053F65B,
+        key=0x5E91E8C69E87FFC3,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0xAA97D7BEA48A30D5,
+        basis=0x62B17A71AA3754D6,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_novector_64x64x32',
-                key=0xB82D066C8053F65B,
+                name='matmul_tiled_f16_row_major_novector_64x64x32_product',
+                key=0x8DEE0E1FBFA3A580,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3665,25 +4435,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0xB491024C1EDB349E,
+        key=0xCA54673FC5845487,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0x271C1E787C265027,
+        basis=0x2A3DFDBFD31895C0,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_novector_32x32x32',
-                key=0xB491024C1EDB349E,
+                name='matmul_tiled_f16_row_major_novector_32x32x32_product',
+                key=0xDFB51A7DE3B54A5A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3691,25 +4461,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xDD66B48A678D4DDA,
+        key=0x0C094DDBB9D40881,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0x2F7EE88673AE3A6D,
+        basis=0x0B28B1EFDEA02021,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_texture_width_novector_64x64x16',
-                key=0xDD66B48A678D4DDA,
+                name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
+                key=0x91A47BCF72D8463A,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3717,25 +4487,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0x826DDBAA2950B310,
+        key=0x932533BFBD8F00F1,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x349979A1DC6F35E4,
+        basis=0x438EAE6C372AE84A,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_texture_width_novector_32x32x32',
-                key=0x826DDBAA2950B310,
+                name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
+                key=0x9C3766F9960BA0F3,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -3743,26 +4513,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0x829C6D1D313837F6,
+        key=0x4FFBB7FDA634FD75,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_1,
         scores=_scores_1, place=9,
         steps=(
             r.Step(
-                name='matmul_sliced_f32_row_major_vector_48x64x32',
-                key=0x829C6D1D313837F6,
+                name='matmul_sliced_f32_row_major_vector_48x64x32_product',
+                key=0x93797BF27BB046C9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3770,26 +4541,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0x6C20C14F1387557C,
+        key=0x3F907EFAA341D183,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_2,
         scores=_scores_1, place=10,
         steps=(
             r.Step(
-                name='matmul_sliced_f32_row_major_vector_32x32x64',
-                key=0x6C20C14F1387557C,
+                name='matmul_sliced_f32_row_major_vector_32x32x64_product',
+                key=0x1815AA7D69E0787C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3797,26 +4569,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0xB2A1F02173CE1A8E,
+        key=0x0BE5F1BCCC26D679,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_3,
         scores=_scores_1, place=11,
         steps=(
             r.Step(
-                name='matmul_sliced_f32_row_major_vector_16x32x128',
-                key=0xB2A1F02173CE1A8E,
+                name='matmul_sliced_f32_row_major_vector_16x32x128_product',
+                key=0x505F7D588350AE80,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3824,14 +4597,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0x06F76982BB89F0E2,
+        key=0xCC37CB23C27C3E6F,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3839,8 +4612,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=12,
         steps=(
             r.Step(
-                name='matmul_sliced_f32_row_major_novector_48x64x32',
-                key=0x06F76982BB89F0E2,
+                name='matmul_sliced_f32_row_major_novector_48x64x32_product',
+                key=0xC9F21E0C54E7F0D9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3848,14 +4621,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0x0139E7AF64CF3CB6,
+        key=0x898F19CFC80659E3,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3863,8 +4636,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=13,
         steps=(
             r.Step(
-                name='matmul_sliced_f32_row_major_novector_32x32x64',
-                key=0x0139E7AF64CF3CB6,
+                name='matmul_sliced_f32_row_major_novector_32x32x64_product',
+                key=0x0176BA233ADB2FA6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3872,14 +4645,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0xC9AE38098EE39376,
+        key=0xB1506A664D3D9F80,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -3887,8 +4660,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=14,
         steps=(
             r.Step(
-                name='matmul_sliced_f32_row_major_novector_16x32x128',
-                key=0xC9AE38098EE39376,
+                name='matmul_sliced_f32_row_major_novector_16x32x128_product',
+                key=0xABCD45250354717B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -3896,27 +4669,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0x19EF37AE85AE62A1,
+        key=0x6F9718BF2E5617E3,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_7,
         scores=_scores_3, place=8,
         steps=(
             r.Step(
-                name='matmul_sliced_f16_row_major_vector_48x64x32',
-                key=0x19EF37AE85AE62A1,
+                name='matmul_sliced_f16_row_major_vector_48x64x32_product',
+                key=0x5D8864ED78DC8210,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3924,27 +4698,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0xD9527C88BBE92D74,
+        key=0xCDC30EB001F86320,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_8,
         scores=_scores_3, place=9,
         steps=(
             r.Step(
-                name='matmul_sliced_f16_row_major_vector_32x32x64',
-                key=0xD9527C88BBE92D74,
+                name='matmul_sliced_f16_row_major_vector_32x32x64_product',
+                key=0xFB709D2692973828,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3952,27 +4727,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0xEF75222C2B578B49,
+        key=0xDEE372791522984A,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_9,
         scores=_scores_3, place=10,
         steps=(
             r.Step(
-                name='matmul_sliced_f16_row_major_vector_16x32x128',
-                key=0xEF75222C2B578B49,
+                name='matmul_sliced_f16_row_major_vector_16x32x128_product',
+                key=0x78FFCBF5CF11F2C0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -3980,20 +4756,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0xBDEEAD1632337620,
+        key=0x4BEB53C45D915FB9,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _split_when_1),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_1),
@@ -4002,39 +4779,40 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=15,
         steps=(
             r.Step(
-                name='matmul_split_f32_row_major_vector_64x64x16_parts',
-                key=0x295752E5DB1BE45E,
+                name='matmul_split_f32_row_major_vector_64x64x16_product',
+                key=0xA6942CD2DB547CDB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0x9AE24AA7E30457B5,
+                key=0x975C32520F58E34F,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x64F3260CD458E291,
+        key=0xBECA99C147BE5291,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _split_when_2),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_2),
@@ -4043,39 +4821,40 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=16,
         steps=(
             r.Step(
-                name='matmul_split_f32_row_major_vector_64x64x32_parts',
-                key=0xC00B4667D0662421,
+                name='matmul_split_f32_row_major_vector_64x64x32_product',
+                key=0x98C1AC766C4546C9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0x79DFF5E2B8C58CA7,
+                key=0x69557BB3150E43D3,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0x9435676D02CEED14,
+        key=0x3563E4944A76C313,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _split_when_2),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_3),
@@ -4084,38 +4863,38 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=17,
         steps=(
             r.Step(
-                name='matmul_split_f32_row_major_vector_32x32x32_parts',
-                key=0x4DDE55524672872D,
+                name='matmul_split_f32_row_major_vector_32x32x32_product',
+                key=0x349BD7B734F46339,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0xC0A3B75D46FB87AE,
+                key=0x3CDD41FD7376A4BF,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x83DE6370497A7B4B,
+        key=0x26BD5F2E72000009,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('depth > tile.k', _split_when_1),
+            ('depth > granule', _split_when_1),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_1),
@@ -4124,38 +4903,38 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=18,
         steps=(
             r.Step(
-                name='matmul_split_f32_row_major_novector_64x64x16_parts',
-                key=0xC0A93197DE46904E,
+                name='matmul_split_f32_row_major_novector_64x64x16_product',
+                key=0x51AD41280CFC3202,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0x4EA68D1281C481E0,
+                key=0x1AC5F49FFFE15BDD,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0xC7192444EF0DF24E,
+        key=0xCD96750CFD7BCD03,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         when=(
-            ('depth > tile.k', _split_when_2),
+            ('depth > granule', _split_when_2),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_3),
@@ -4164,40 +4943,41 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=19,
         steps=(
             r.Step(
-                name='matmul_split_f32_row_major_novector_32x32x32_parts',
-                key=0x1D557189307482D5,
+                name='matmul_split_f32_row_major_novector_32x32x32_product',
+                key=0x033D9EF954538702,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0x8A08F194ACCB01C9,
+                key=0x1C2CF2BFDDE48C2F,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_8, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x031180937D12FCBB,
+        key=0x071D9B65907E72D7,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_1),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _split_when_1),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_1),
@@ -4206,40 +4986,41 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=11,
         steps=(
             r.Step(
-                name='matmul_split_f16_row_major_vector_64x64x16_parts',
-                key=0x01884F2D4FB97FEA,
+                name='matmul_split_f16_row_major_vector_64x64x16_product',
+                key=0x3FC1E4356D3F2D57,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0x36A8240B49FD6C3A,
+                key=0x1300E05BD05588B0,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0xBA9F4C7CDDD76AA7,
+        key=0x5C51A97CDBBF707B,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _split_when_2),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_2),
@@ -4248,40 +5029,41 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=12,
         steps=(
             r.Step(
-                name='matmul_split_f16_row_major_vector_64x64x32_parts',
-                key=0x3D5D278F644D1046,
+                name='matmul_split_f16_row_major_vector_64x64x32_product',
+                key=0x36FF38A26DFA9C7D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_10, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_1, launch=_split_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0x1B65773C853CE7E8,
+                key=0xE0A742D654ADF230,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0x6BE6AE75A03D81DE,
+        key=0x6499FC00192DB144,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 4 == 0 and N % 4 == 0)', _tiled_when_1),
-            ('depth > tile.k', _split_when_2),
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _split_when_2),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_3),
@@ -4290,39 +5072,39 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=13,
         steps=(
             r.Step(
-                name='matmul_split_f16_row_major_vector_32x32x32_parts',
-                key=0x7D72835387803F17,
+                name='matmul_split_f16_row_major_vector_32x32x32_product',
+                key=0x2A3CC7D13905E2E0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0x00AAAD0967B513D6,
+                key=0x5EEF82186F4B99EE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x28600DB09AA45DEF,
+        key=0x51CB3D24F0F470C0,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('depth > tile.k', _split_when_1),
+            ('depth > granule', _split_when_1),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_1),
@@ -4331,39 +5113,39 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=14,
         steps=(
             r.Step(
-                name='matmul_split_f16_row_major_novector_64x64x16_parts',
-                key=0x8E45948A8A95E431,
+                name='matmul_split_f16_row_major_novector_64x64x16_product',
+                key=0xA71998D60D606B8C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0x279462AD92B30D92,
+                key=0x01032597896167FA,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0xB1C94A401300B1F0,
+        key=0x35BA92D017D1B40D,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         when=(
-            ('depth > tile.k', _split_when_2),
+            ('depth > granule', _split_when_2),
         ),
         scratch=(
             ('partial', 'f32', _split_partial_3),
@@ -4372,45 +5154,45 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=15,
         steps=(
             r.Step(
-                name='matmul_split_f16_row_major_novector_32x32x32_parts',
-                key=0x6F6D44197E6328B3,
+                name='matmul_split_f16_row_major_novector_32x32x32_product',
+                key=0xF30B98340121A4D1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_11, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0x2D2303B26E5FF39F,
+                key=0x608C22F201993456,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_8, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0xEE0E402B1688B502,
+        key=0xDC862AD5FB3708EE,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+            ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_1,
         scores=_scores_1, place=20,
         steps=(
             r.Step(
-                name='matmul_matvec_f32_row_major_vector_1x256',
-                key=0xEE0E402B1688B502,
+                name='matmul_matvec_f32_row_major_vector_1x256_product',
+                key=0x9770D8D2CF4A1C9E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4418,26 +5200,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0xE4AE4E1123E6A79D,
+        key=0x6F43CDA25F7F8C95,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+            ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_2,
         scores=_scores_1, place=21,
         steps=(
             r.Step(
-                name='matmul_matvec_f32_row_major_vector_1x1024',
-                key=0xE4AE4E1123E6A79D,
+                name='matmul_matvec_f32_row_major_vector_1x1024_product',
+                key=0xBE1A0CD372C518F2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4445,26 +5227,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0x99605DEFA677B7E0,
+        key=0x93D62013AA6B2362,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+            ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_3,
         scores=_scores_1, place=22,
         steps=(
             r.Step(
-                name='matmul_matvec_f32_row_major_vector_4x256',
-                key=0x99605DEFA677B7E0,
+                name='matmul_matvec_f32_row_major_vector_4x256_product',
+                key=0x7526C76B737D8C16,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4472,14 +5254,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0x4037D80E7F4EC2A3,
+        key=0x8A1170E7A6D4CDEE,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4487,8 +5269,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=23,
         steps=(
             r.Step(
-                name='matmul_matvec_f32_row_major_novector_1x256',
-                key=0x4037D80E7F4EC2A3,
+                name='matmul_matvec_f32_row_major_novector_1x256_product',
+                key=0x16AE5DC816251F53,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4496,14 +5278,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0x49EFCE9006F5DB3A,
+        key=0x5A6AC7A9BF83C42C,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4511,8 +5293,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=24,
         steps=(
             r.Step(
-                name='matmul_matvec_f32_row_major_novector_4x256',
-                key=0x49EFCE9006F5DB3A,
+                name='matmul_matvec_f32_row_major_novector_4x256_product',
+                key=0xEE4E8306E1C178B5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4520,27 +5302,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0x220D01D5D282741D,
+        key=0x09F7D657AAF20FE6,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+            ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_6,
         scores=_scores_3, place=16,
         steps=(
             r.Step(
-                name='matmul_matvec_f16_row_major_vector_1x256',
-                key=0x220D01D5D282741D,
+                name='matmul_matvec_f16_row_major_vector_1x256_product',
+                key=0xB621EE885BF510CB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4549,27 +5331,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0xD112966CEA15FD66,
+        key=0x11E8F32777B6528F,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+            ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_7,
         scores=_scores_3, place=17,
         steps=(
             r.Step(
-                name='matmul_matvec_f16_row_major_vector_1x1024',
-                key=0xD112966CEA15FD66,
+                name='matmul_matvec_f16_row_major_vector_1x1024_product',
+                key=0x8A1E1928FFD67EDB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4578,27 +5360,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0xD3B1393F9CE37EA3,
+        key=0x63D4E539EBDDDFFF,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('not vector or (K % 8 == 0 and (transpose_b or N % 4 == 0))', _matvec_when_1),
+            ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_8,
         scores=_scores_3, place=18,
         steps=(
             r.Step(
-                name='matmul_matvec_f16_row_major_vector_4x256',
-                key=0xD3B1393F9CE37EA3,
+                name='matmul_matvec_f16_row_major_vector_4x256_product',
+                key=0xD3749AA39931B8A5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4607,14 +5389,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0xE7188B95FB45F38E,
+        key=0x4282FAFEF7F27475,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4623,8 +5405,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=19,
         steps=(
             r.Step(
-                name='matmul_matvec_f16_row_major_novector_1x256',
-                key=0xE7188B95FB45F38E,
+                name='matmul_matvec_f16_row_major_novector_1x256_product',
+                key=0x9C5DA8DF5A6B416E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4632,14 +5414,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x6D74BCFE2DA75AA8,
+        key=0x0CF7B3FA50CFD4CA,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4648,8 +5430,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=20,
         steps=(
             r.Step(
-                name='matmul_matvec_f16_row_major_novector_4x256',
-                key=0x6D74BCFE2DA75AA8,
+                name='matmul_matvec_f16_row_major_novector_4x256_product',
+                key=0x7835F31123BBDDCA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4657,839 +5439,1199 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIffI',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0xEBBDFF9E7544B528,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
-        ),
-        score=_fragments_score_1,
-        scores=_scores_3, place=21,
-        steps=(
-            r.Step(
-                name='matmul_fragments_f16_row_major_vector_128x128x32',
-                key=0xEBBDFF9E7544B528,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20480,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_f16_row_major_vector_128x128x64',
-        key=0xCA708AD72260B440,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
-        ),
-        score=_fragments_score_2,
-        scores=_scores_3, place=22,
-        steps=(
-            r.Step(
-                name='matmul_fragments_f16_row_major_vector_128x128x64',
-                key=0xCA708AD72260B440,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=36864,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x830F8448B2F5B282,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
-        ),
-        score=_fragments_score_3,
-        scores=_scores_3, place=23,
-        steps=(
-            r.Step(
-                name='matmul_fragments_f16_row_major_vector_128x64x32',
-                key=0x830F8448B2F5B282,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=15360,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0x0D60EC05650DB03E,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
-        ),
-        score=_fragments_score_4,
-        scores=_scores_3, place=24,
-        steps=(
-            r.Step(
-                name='matmul_fragments_f16_row_major_vector_64x64x64',
-                key=0x0D60EC05650DB03E,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0xBCB8663F350F1332,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
-        ),
-        score=_fragments_score_5,
-        scores=_scores_3, place=25,
-        steps=(
-            r.Step(
-                name='matmul_fragments_f16_row_major_vector_32x32x128',
-                key=0xBCB8663F350F1332,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18944,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0xE45BF122EF0D5E67,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-        ),
-        score=_fragments_score_6,
-        scores=_scores_3, place=26,
-        steps=(
-            r.Step(
-                name='matmul_fragments_f16_row_major_novector_64x64x64',
-                key=0xE45BF122EF0D5E67,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=18432,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0xEF8813FEE7653D85,
-        kernel='fragments',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-        ),
-        score=_fragments_score_7,
-        scores=_scores_3, place=27,
-        steps=(
-            r.Step(
-                name='matmul_fragments_f16_row_major_novector_32x32x128',
-                key=0xEF8813FEE7653D85,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=18944,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xC7A099D8ED38C29A,
-        kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
+        name='matmul_matvec_split_f32_row_major_vector_4x256',
+        key=0xDEBA63AF7FA101AA,
+        kernel='matvec_split',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('depth > tile.k', _split_when_2),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('depth > granule', _matvec_split_when_1),
         ),
         scratch=(
-            ('partial', 'f32', _fragments_split_partial_1),
+            ('partial', 'f32', _matvec_split_partial_1),
         ),
-        score=_fragments_split_score_1,
-        scores=_scores_3, place=28,
-        steps=(
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_vector_128x128x32_parts',
-                key=0xCEFD42AAB00E723B,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'partial', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=20480,
-                wgsl=False,
-            ),
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0x80537DE0DA4913BD,
-                bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'residual', 'f16'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
-                ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_2, constants=((3, 'u32'),),
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0xDCD01F7B64F1DA68,
-        kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('depth > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
-        ),
-        scratch=(
-            ('partial', 'f32', _fragments_split_partial_2),
-        ),
-        score=_fragments_split_score_2,
-        scores=_scores_3, place=29,
-        steps=(
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_vector_64x64x64_parts',
-                key=0xD9E887C5095E192B,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'partial', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
-                wgsl=False,
-            ),
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0x7E8028BE27A486AC,
-                bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'residual', 'f16'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
-                ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'),),
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x9F6DBEBFCEB6D62C,
-        kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('depth > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-            ('not vector or (K % 8 == 0 and N % (4 if transpose_b else 8) == 0)', _fragments_when_4),
-        ),
-        scratch=(
-            ('partial', 'f32', _fragments_split_partial_3),
-        ),
-        score=_fragments_split_score_3,
-        scores=_scores_3, place=30,
-        steps=(
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_vector_16x128x64_parts',
-                key=0x3465286ED366F0D2,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'partial', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=20736,
-                wgsl=False,
-            ),
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0x57312A7D65C07B4D,
-                bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'residual', 'f16'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
-                ),
-                params='<4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_6, constants=((3, 'u32'),),
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0x405C743D34CEE5BF,
-        kernel='fragments_split',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('depth > tile.k', _fragments_split_when_1),
-            ('fragment in device.matrix_sizes', _fragments_when_1),
-            ('fragment == 16 or tile.tm * tile.tn <= 512', _fragments_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_3),
-        ),
-        scratch=(
-            ('partial', 'f32', _fragments_split_partial_2),
-        ),
-        score=_fragments_split_score_4,
-        scores=_scores_3, place=31,
-        steps=(
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_novector_64x64x64_parts',
-                key=0xD404CDEE040FB75D,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'partial', 'f32', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=18432,
-                wgsl=False,
-            ),
-            r.Step(
-                name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0x7086BC07CE6BDBE2,
-                bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'residual', 'f16'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
-                ),
-                params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_7, constants=((3, 'u32'),),
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0xFCE9B69266A5E9DD,
-        kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('K % 8 == 0', _workgroup_matrix_when_1),
-            ('N % 8 == 0', _workgroup_matrix_when_2),
-            ('rows >= tile.m', _workgroup_matrix_when_3),
-            ('N >= tile.n', _workgroup_matrix_when_4),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        score=_workgroup_matrix_score_1,
-        scores=_scores_3, place=32,
-        basis=0xCCF62D4D44F7FB70,
-        steps=(
-            r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0xFCE9B69266A5E9DD,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-        key=0x09ECED717184ECD9,
-        kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('K % 8 == 0', _workgroup_matrix_when_1),
-            ('N % 8 == 0', _workgroup_matrix_when_2),
-            ('rows >= tile.m', _workgroup_matrix_when_3),
-            ('N >= tile.n', _workgroup_matrix_when_6),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        score=_workgroup_matrix_score_2,
-        scores=_scores_3, place=33,
-        basis=0x62559D64BAB8F07A,
-        steps=(
-            r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_128x128x32',
-                key=0x09ECED717184ECD9,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0xDAF266D09809EC89,
-        kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('K % 8 == 0', _workgroup_matrix_when_1),
-            ('N % 8 == 0', _workgroup_matrix_when_2),
-            ('rows >= tile.m', _workgroup_matrix_when_3),
-            ('N >= tile.n', _workgroup_matrix_when_7),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        score=_workgroup_matrix_score_3,
-        scores=_scores_3, place=34,
-        basis=0xF66D94F9287F2A87,
-        steps=(
-            r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0xDAF266D09809EC89,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_96x96x64',
-        key=0x6186AE46382E0321,
-        kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('K % 8 == 0', _workgroup_matrix_when_1),
-            ('N % 8 == 0', _workgroup_matrix_when_2),
-            ('rows >= tile.m', _workgroup_matrix_when_8),
-            ('N >= tile.n', _workgroup_matrix_when_9),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        score=_workgroup_matrix_score_4,
-        scores=_scores_3, place=35,
-        basis=0xB82622BB7B48515C,
-        steps=(
-            r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_96x96x64',
-                key=0x6186AE46382E0321,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-        key=0xCE060512397BE3BC,
-        kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('K % 8 == 0', _workgroup_matrix_when_1),
-            ('N % 8 == 0', _workgroup_matrix_when_2),
-            ('rows >= tile.m', _workgroup_matrix_when_10),
-            ('N >= tile.n', _workgroup_matrix_when_7),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        score=_workgroup_matrix_score_5,
-        scores=_scores_3, place=36,
-        basis=0x5C66F5250CB05F5C,
-        steps=(
-            r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_64x64x64',
-                key=0xCE060512397BE3BC,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-        key=0x81F61DAE9BF0A579,
-        kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x32x128', 'm': 64, 'n': 32, 'k': 128, 'threads': 128, 'unroll': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('K % 8 == 0', _workgroup_matrix_when_1),
-            ('N % 8 == 0', _workgroup_matrix_when_2),
-            ('rows >= tile.m', _workgroup_matrix_when_10),
-            ('N >= tile.n', _workgroup_matrix_when_11),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        score=_workgroup_matrix_score_6,
-        scores=_scores_3, place=37,
-        basis=0x7A7761396B3AA009,
-        steps=(
-            r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_64x32x128',
-                key=0x81F61DAE9BF0A579,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_padded_f16_row_major_128x128x32',
-        key=0x6F7C48D3AFDC51CF,
-        kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'threads': 128, 'unroll': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('batches == 1', _padded_when_1),
-            ('rows >= tile.m', _workgroup_matrix_when_3),
-            ('N >= tile.n', _workgroup_matrix_when_6),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        scratch=(
-            ('left', 'f16', _padded_left_1),
-            ('right', 'f16', _padded_right_1),
-        ),
-        score=_padded_score_1,
-        scores=_scores_3, place=38,
-        steps=(
-            r.Step(
-                name='matmul_padded_f16_row_major_128x128x32_pad',
-                key=0x8CE11006EB2DE4B1,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'left', 'f16', writable=True),
-                    r.Binding(4, 'right', 'f16', writable=True),
-                ),
-                params='<4I4I4I4IIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_1,
-            ),
-            r.Step(
-                name='matmul_padded_f16_row_major_128x128x32_product',
-                key=0x2958535AD5E18832,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                    r.Binding(6, 'left', 'f16', writable=True),
-                    r.Binding(7, 'right', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_padded_f16_row_major_96x96x64',
-        key=0x0F96F4B680396E33,
-        kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '96x96x64', 'm': 96, 'n': 96, 'k': 64, 'threads': 128, 'unroll': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('batches == 1', _padded_when_1),
-            ('rows >= tile.m', _workgroup_matrix_when_8),
-            ('N >= tile.n', _workgroup_matrix_when_9),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        scratch=(
-            ('left', 'f16', _padded_left_2),
-            ('right', 'f16', _padded_right_2),
-        ),
-        score=_padded_score_2,
-        scores=_scores_3, place=39,
-        steps=(
-            r.Step(
-                name='matmul_padded_f16_row_major_96x96x64_pad',
-                key=0xCF27D8DCA4054E0E,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'left', 'f16', writable=True),
-                    r.Binding(4, 'right', 'f16', writable=True),
-                ),
-                params='<4I4I4I4IIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_3,
-            ),
-            r.Step(
-                name='matmul_padded_f16_row_major_96x96x64_product',
-                key=0x55799F561E5BA441,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                    r.Binding(6, 'left', 'f16', writable=True),
-                    r.Binding(7, 'right', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_padded_f16_row_major_64x64x64',
-        key=0x3243704F56E1A4C6,
-        kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left': 'row_major', 'right': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
-        when=(
-            ('batches == 1', _padded_when_1),
-            ('rows >= tile.m', _workgroup_matrix_when_10),
-            ('N >= tile.n', _workgroup_matrix_when_7),
-            ('device.subgroup_size == 32', _workgroup_matrix_when_5),
-        ),
-        scratch=(
-            ('left', 'f16', _padded_left_2),
-            ('right', 'f16', _padded_right_2),
-        ),
-        score=_padded_score_3,
-        scores=_scores_3, place=40,
-        steps=(
-            r.Step(
-                name='matmul_padded_f16_row_major_64x64x64_pad',
-                key=0xD93127BCF99112DC,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'left', 'f16', writable=True),
-                    r.Binding(4, 'right', 'f16', writable=True),
-                ),
-                params='<4I4I4I4IIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_3,
-            ),
-            r.Step(
-                name='matmul_padded_f16_row_major_64x64x64_product',
-                key=0x8C025E017807A36A,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                    r.Binding(6, 'left', 'f16', writable=True),
-                    r.Binding(7, 'right', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIffIII',
-                workgroup=_workgroup_3, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_staged_f32_32x32x32',
-        key=0x7B0003AF777D9888,
-        kernel='staged',
-        axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
-        scratch=(
-            ('partial', 'f32', _staged_partial_1),
-        ),
-        score=_staged_score_1,
+        score=_matvec_split_score_1,
         scores=_scores_1, place=25,
         steps=(
             r.Step(
-                name='matmul_staged_f32_32x32x32_parts',
-                key=0x30A314CA674092BC,
+                name='matmul_matvec_split_f32_row_major_vector_4x256_product',
+                key=0xEFA638CB29B2977F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
-                name='matmul_staged_f32_32x32x32_sum',
-                key=0xBF20A8936404B716,
+                name='matmul_matvec_split_f32_row_major_vector_4x256_sum',
+                key=0x246AC075FC2E7683,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_staged_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_staged_f16_32x32x32',
-        key=0xE25E9D6CA976E700,
-        kernel='staged',
-        axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
+        name='matmul_matvec_split_f32_row_major_novector_4x256',
+        key=0x53D537C6B9397D9E,
+        kernel='matvec_split',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
-        requires=('f16',),
-        scratch=(
-            ('partial', 'f32', _staged_partial_1),
+        when=(
+            ('depth > granule', _matvec_split_when_1),
         ),
-        score=_staged_score_1,
-        scores=_scores_3, place=41,
+        scratch=(
+            ('partial', 'f32', _matvec_split_partial_1),
+        ),
+        score=_matvec_split_score_2,
+        scores=_scores_1, place=26,
         steps=(
             r.Step(
-                name='matmul_staged_f16_32x32x32_parts',
-                key=0x582813C40E202D72,
+                name='matmul_matvec_split_f32_row_major_novector_4x256_product',
+                key=0xF8EF5276F604B450,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+            ),
+            r.Step(
+                name='matmul_matvec_split_f32_row_major_novector_4x256_sum',
+                key=0x4323274EEB16ABD7,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_split_f16_row_major_vector_4x256',
+        key=0x1D89FD96E8FA5731,
+        kernel='matvec_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('depth > granule', _matvec_split_when_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _matvec_split_partial_1),
+        ),
+        score=_matvec_split_score_3,
+        scores=_scores_3, place=21,
+        steps=(
+            r.Step(
+                name='matmul_matvec_split_f16_row_major_vector_4x256_product',
+                key=0x59BAA73350D86787,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'partial', 'f32', writable=True),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
-                name='matmul_staged_f16_32x32x32_sum',
-                key=0xB0B422D3ACBC94C7,
+                name='matmul_matvec_split_f16_row_major_vector_4x256_sum',
+                key=0x2C117C0C2AD90BB2,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I4I4I4IIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_staged_launch_2, constants=((3, 'u32'),),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_matvec_split_f16_row_major_novector_4x256',
+        key=0x10C5DAA589F89941,
+        kernel='matvec_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('depth > granule', _matvec_split_when_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _matvec_split_partial_1),
+        ),
+        score=_matvec_split_score_4,
+        scores=_scores_3, place=22,
+        steps=(
+            r.Step(
+                name='matmul_matvec_split_f16_row_major_novector_4x256_product',
+                key=0x0653440F6EC8BC31,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+            ),
+            r.Step(
+                name='matmul_matvec_split_f16_row_major_novector_4x256_sum',
+                key=0xA8218AB6EC3E3D37,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_small_f32_row_major_vector',
+        key=0x11890EC2B9213403,
+        kernel='small',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        when=(
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+        ),
+        score=_small_score_1,
+        scores=_scores_1, place=27,
+        steps=(
+            r.Step(
+                name='matmul_small_f32_row_major_vector_product',
+                key=0xCFE73FE0D57BBAAC,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_small_f32_row_major_novector',
+        key=0xA8F394391A54461F,
+        kernel='small',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_small_score_2,
+        scores=_scores_1, place=28,
+        steps=(
+            r.Step(
+                name='matmul_small_f32_row_major_novector_product',
+                key=0x81E8BDD601B74810,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_small_f16_row_major_vector',
+        key=0x2FE2362244B911FC,
+        kernel='small',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+        ),
+        score=_small_score_3,
+        scores=_scores_3, place=23,
+        steps=(
+            r.Step(
+                name='matmul_small_f16_row_major_vector_product',
+                key=0xA602406B2E58A6EF,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_small_f16_row_major_novector',
+        key=0x89A0EA1799D76892,
+        kernel='small',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_small_score_4,
+        scores=_scores_3, place=24,
+        steps=(
+            r.Step(
+                name='matmul_small_f16_row_major_novector_product',
+                key=0xA4B36E8E3F827C98,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_128x128x32',
+        key=0x6D621AB2AA1AF5C9,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
+        ),
+        score=_fragments_score_1,
+        scores=_scores_3, place=25,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_128x128x32_product',
+                key=0x2D84020637B744CA,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_128x64x32',
+        key=0xF5D53FD98DDF0F98,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_5),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_6),
+        ),
+        score=_fragments_score_2,
+        scores=_scores_3, place=26,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_128x64x32_product',
+                key=0x3674AC3B4FFBAF7E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=15360,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_64x64x64',
+        key=0xB5BBE2BED974A28B,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
+        ),
+        score=_fragments_score_3,
+        scores=_scores_3, place=27,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_64x64x64_product',
+                key=0x85877374A3208869,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_64x64x32',
+        key=0xA60FA33A5A39F216,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_9),
+        ),
+        score=_fragments_score_4,
+        scores=_scores_3, place=28,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_64x64x32_product',
+                key=0xEFC152C4F20F41ED,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_vector_32x32x128',
+        key=0x592A8D275EBB720B,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_10),
+        ),
+        score=_fragments_score_5,
+        scores=_scores_3, place=29,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_vector_32x32x128_product',
+                key=0x822FE047E287CFDA,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_novector_64x64x64',
+        key=0x8AE04BB4CD5009C4,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
+        ),
+        score=_fragments_score_6,
+        scores=_scores_3, place=30,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_novector_64x64x64_product',
+                key=0x9135291DDC484C16,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_novector_64x64x32',
+        key=0xE0120A01B28E7B87,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_9),
+        ),
+        score=_fragments_score_7,
+        scores=_scores_3, place=31,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_novector_64x64x32_product',
+                key=0xDD557D21694F4444,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_f16_row_major_novector_32x32x128',
+        key=0x0A3B9E436F26D214,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_10),
+        ),
+        score=_fragments_score_8,
+        scores=_scores_3, place=32,
+        steps=(
+            r.Step(
+                name='matmul_fragments_f16_row_major_novector_32x32x128_product',
+                key=0x02522E0B601B2876,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18944,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_vector_128x128x32',
+        key=0x24317082498ED24C,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _split_when_2),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_1),
+        ),
+        score=_fragments_split_score_1,
+        scores=_scores_3, place=33,
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_128x128x32_product',
+                key=0x23B603BC4B82254F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
+                key=0x37F802F51079580B,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_vector_64x64x64',
+        key=0xEB4F7F54558A86A6,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _fragments_split_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_2),
+        ),
+        score=_fragments_split_score_2,
+        scores=_scores_3, place=34,
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_64x64x64_product',
+                key=0x8067FAD5A76A6A86,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
+                key=0x7996AB91B67A0314,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_vector_16x128x64',
+        key=0x645956D13F618FFE,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _fragments_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _fragments_split_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_split_when_2),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_3),
+        ),
+        score=_fragments_split_score_3,
+        scores=_scores_3, place=35,
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_16x128x64_product',
+                key=0x2516A6DBBCEFA1DB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20736,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
+                key=0x61C0E10C0C492FF3,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_fragments_split_f16_row_major_novector_64x64x64',
+        key=0xEFF3DF087025EEBE,
+        kernel='fragments_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > granule', _fragments_split_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_7),
+            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
+        ),
+        scratch=(
+            ('partial', 'f32', _fragments_split_partial_2),
+        ),
+        score=_fragments_split_score_4,
+        scores=_scores_3, place=36,
+        steps=(
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_novector_64x64x64_product',
+                key=0xD2F2AE858F429D82,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
+                key=0x6A8B96B33A731B51,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_128x128x64',
+        key=0xEB7BE19CC82F14D1,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_1,
+        scores=_scores_3, place=37,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_128x128x64_product',
+                key=0x4FF1DAB405C5D781,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_64x64x128',
+        key=0x466ADA2C9B7C3CC9,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_2,
+        scores=_scores_3, place=38,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_64x64x128_product',
+                key=0xB2F5717E80BB0FA2,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_novector_128x128x64',
+        key=0x21BE64ED840FF476,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_3,
+        scores=_scores_3, place=39,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_novector_128x128x64_product',
+                key=0xE5AD453F3E04B64F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_novector_64x64x128',
+        key=0x4D37CFEA47F91827,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_4,
+        scores=_scores_3, place=40,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_novector_64x64x128_product',
+                key=0xEEC9F6A503361BC8,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_vector_128x128x64',
+        key=0x73DDF7ACF20FEE2D,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > 0', _padded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_1),
+            ('right_copy', 'f16', _padded_right_copy_1),
+        ),
+        score=_padded_score_1,
+        scores=_scores_3, place=41,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_vector_128x128x64_copy',
+                key=0x299875373B9EB2FB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_vector_128x128x64_product',
+                key=0xFEE9391FC48091EE,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'left_copy', 'f16'),
+                    r.Binding(8, 'right_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
+                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_vector_64x64x128',
+        key=0xC2BB78EC1329C6F3,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > 0', _padded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_2),
+            ('right_copy', 'f16', _padded_right_copy_2),
+        ),
+        score=_padded_score_2,
+        scores=_scores_3, place=42,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_vector_64x64x128_copy',
+                key=0x02FD2AE6438964E5,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_vector_64x64x128_product',
+                key=0xAD320A78C2563EA2,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'left_copy', 'f16'),
+                    r.Binding(8, 'right_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=32768,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_novector_128x128x64',
+        key=0xE066BCA279E7BBCF,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > 0', _padded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_1),
+            ('right_copy', 'f16', _padded_right_copy_1),
+        ),
+        score=_padded_score_3,
+        scores=_scores_3, place=43,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_128x128x64_copy',
+                key=0xF925E2A013DBFA5F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_128x128x64_product',
+                key=0xD4DE5B838F524133,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'left_copy', 'f16'),
+                    r.Binding(8, 'right_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
+                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_novector_64x64x128',
+        key=0xF143A235EFFEBF4E,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > 0', _padded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_2),
+            ('right_copy', 'f16', _padded_right_copy_2),
+        ),
+        score=_padded_score_4,
+        scores=_scores_3, place=44,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_64x64x128_copy',
+                key=0xA4E9CB27EC9666F3,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_64x64x128_product',
+                key=0x7241ED2672BFDC8E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'left_copy', 'f16'),
+                    r.Binding(8, 'right_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=32768,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_128x256x32',
+        key=0x1B92560BA1CD4E4A,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('device.subgroup_size == 32', _mma_when_3),
+            ('depth > 0', _padded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _workgroup_matrix_when_1),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _workgroup_matrix_left_copy_1),
+            ('right_copy', 'f16', _workgroup_matrix_right_copy_1),
+            ('partial', 'f32', _workgroup_matrix_partial_1),
+        ),
+        score=_workgroup_matrix_score_1,
+        scores=_scores_3, place=45,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x256x32_copy',
+                key=0x9A6F998F48F1973C,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x256x32_product',
+                key=0x4899BC9B38E294D6,
+                bindings=(
+                    r.Binding(1, 'left_copy', 'f16', writable=True),
+                    r.Binding(2, 'right_copy', 'f16', writable=True),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4IIIIII12x',
+                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'),),
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x256x32_sum',
+                key=0x25AA73B679926699,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_staged_f32_32x32x32',
+        key=0x92BD7D13970CD22D,
+        kernel='staged',
+        axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        scratch=(
+            ('partial', 'f32', _workgroup_matrix_partial_1),
+        ),
+        score=_staged_score_1,
+        scores=_scores_1, place=29,
+        steps=(
+            r.Step(
+                name='matmul_staged_f32_32x32x32_product',
+                key=0x7EDD30CBACB416C2,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_staged_f32_32x32x32_sum',
+                key=0x86972B8B9F5E33CE,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_staged_f16_32x32x32',
+        key=0xC15BB0BF33F4A75C,
+        kernel='staged',
+        axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        scratch=(
+            ('partial', 'f32', _workgroup_matrix_partial_1),
+        ),
+        score=_staged_score_1,
+        scores=_scores_3, place=46,
+        steps=(
+            r.Step(
+                name='matmul_staged_f16_32x32x32_product',
+                key=0xE43A7FB35BDB8615,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_2, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+            ),
+            r.Step(
+                name='matmul_staged_f16_32x32x32_sum',
+                key=0xAAF638E8E794BC7F,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

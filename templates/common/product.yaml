@@ -98,7 +98,7 @@ parts:
         template: product/copy.wgsl.j2
         params: {copying: true}
         workgroup: 256
-        grid: ceil_div(left_copy.size // 8 + right_copy.size // (across_run if across else 8), 256)
+        grid: ceil_div(left_copy.size // 8 + right_copy.size // (4 if across and across_run == 4 else 8), 256)
 
   # The forms.
 
@@ -197,7 +197,7 @@ parts:
       tile:  # a subgroup keeps tm x tn sums
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 16, tn: 32}
     when:
-      - device.min_subgroup_size == lanes and len(fragment) == 3
+      - device.min_subgroup_size == lanes and fragment_m > 0
       # Devices with short fragments have the registers for few of them.
       - fragment_m >= 16 or tile.tm * tile.tn <= 512
     params:
@@ -206,16 +206,15 @@ parts:
       threads: subgroups * lanes
       # The vectors of workgroup memory through which a subgroup stores a fragment.
       room: max((tile.m + tile.n) * (tile.k // 8 + 1) // subgroups, 80)
+      square: 16 if 16 in device.matrix_sizes else 8 if 8 in device.matrix_sizes else 0
       shapes: device.matrix_shapes
-      # Where the device's shapes that suit this tile start, the largest first.
+      # Failing a square shape, where those that suit this tile start, the largest first.
       suitable: >-
-        [3 * i for i in range(len(shapes) // 3)
+        [3 * i for i in range(len(shapes) // 3 if square == 0 else 0)
         if tile.tm % shapes[3 * i] + tile.tn % shapes[3 * i + 1] + tile.k % shapes[3 * i + 2] == 0
         and shapes[3 * i + 1] % 8 + shapes[3 * i + 2] % 8 == 0
         and shapes[3 * i] * (shapes[3 * i + 1] // 4 + 1) <= room]
-      fragment: >-
-        [16, 16, 16] if 16 in device.matrix_sizes else [8, 8, 8] if 8 in device.matrix_sizes
-        else shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else [0]
+      fragment: shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else [square, square, square]
       fragment_m: fragment[0]
       fragment_n: fragment[1]
       fragment_k: fragment[2]

@@ -110,6 +110,7 @@ parts:
     include: rounds
     costs:
       micros:
+        round: 0.1
         scattered: 0.005  # for each further line of the cache that a round's loads touch
       counts: {resident: 8}
     params:

@@ -22,7 +22,9 @@ SPECS = """
     extends: matmul
     kernels:
       played:
-        include: [shaderloom/matmul/matmul.yaml:vectors, shaderloom/common/product.yaml:tensor_cores]
+        include:
+          - shaderloom/matmul/matmul.yaml:vectors
+          - shaderloom/common/product.yaml:tensor_cores
         product: shaderloom/matmul/operands.wgsl.j2
         axes:
           vector: true
