@@ -157,13 +157,13 @@ def test_watch_rebuilds_on_save_and_outlives_a_mistake(shaderloom, tmp_path, mon
     def author():
         """Acts between the watcher's looks. A save is built once two looks agree."""
         good = template.read_text()
-        assert "+ params.own.shift" in shader.read_text()
+        assert "+ params.shift" in shader.read_text()
         template.write_text(good.replace("load_x", "load_nothing"))
         yield from range(2)
-        assert "+ params.own.shift" in shader.read_text()
+        assert "+ params.shift" in shader.read_text()
         template.write_text(good.replace("+ params", "-  params"))
         yield from range(4)
-        assert "-  params.own.shift" in shader.read_text()
+        assert "-  params.shift" in shader.read_text()
         raise KeyboardInterrupt
 
     steps = author()
