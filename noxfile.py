@@ -126,9 +126,13 @@ def demo(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def models(session: nox.Session) -> None:
-    """Run the tests that download pretrained models. Arguments go to pytest."""
+    """Run the tests that need pretrained models, PyTorch or JAX. Arguments go to pytest."""
     env = Environment(
-        session, groups=["tests", "models"], extras=["examples"], tools=True, validation=True
+        session,
+        groups=["tests", "models", "frameworks"],
+        extras=["examples"],
+        tools=True,
+        validation=True,
     )
     env.run("pytest", "-m", "models", *session.posargs)
 

@@ -26,6 +26,7 @@ SIGNATURES = """
 
 An operand is a tensor, or a value in a graph. In a shape, `...` stands for any leading dimensions.
 Every op but a view also takes `variant=`, to [force a variant](runtime.md#forcing-a-variant).
+Every op with a result takes [`out=`](runtime.md#writing-into-a-tensor).
 """
 
 
@@ -48,7 +49,7 @@ def dtypes(op: str, layout: str) -> list[str]:
 def section(op: str) -> str:
     """The op's docstring, less the lines that tell a reader nothing new."""
     function = getattr(ops, op)
-    text = describe(f"ops.{op}", function, hidden=["variant"]).replace("_r.T", "Tensor")
+    text = describe(f"ops.{op}", function, hidden=["variant", "out"]).replace("_r.T", "Tensor")
     text = re.sub(
         r"Shape \[\.\.\.[^,\]].*\]", "Shape [...]", text
     )  # a formula of the spec's values

@@ -4,20 +4,22 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from numbers import Integral
 from types import ModuleType
 from typing import Any, Self
 
-import numpy as np
 import numpy.typing as npt
 
 from . import formats
 from .backends import open_backend
 from .backends.protocol import DeviceInfo
 from .context import Context
-from .dispatch import comparisons, resizing
+from .dispatch import resizing
 from .dispatch.operands import NUMBERS, gather, scalar_dtype
 from .errors import Error
-from .formats import Array, Form
+from .formats import Array, Form, dlpack
+from .operators import Operators
+from .operators.promotion import KINDS
 from .registry_v1 import Input, Library, Op, Shape
 from .tensors.data import TensorData
 from .tuning.folders import Where
@@ -95,23 +97,56 @@ class Device:
         layout: str = "row_major",
         max_shape: Sequence[int] | None = None,
     ) -> "Tensor":
-        """Copy an array to the device.
+        """Copy an array to the device. It may be NumPy's, or any that has DLPack, as PyTorch's has.
 
         By default floats become f32, unless they are f16 or bf16, and integers become i32. A value
         that does not fit is an error. With `max_shape`, the tensor has room to be resized up to
         that.
         """
-        formats.check_choice("layout", layout, formats.LAYOUTS)
         array, dtype = formats.as_array(data, dtype)
-        most = array.shape
-        if max_shape is not None:
-            _check_bound(array.shape, most := formats.as_shape(max_shape))
-        room = formats.settle(most, dtype, layout, self.info)
-        form = formats.Form(array.shape, dtype, room.layout)
+        form, room = self._forms(array.shape, dtype, layout, max_shape)
         with self.context.session():
             storage = self.context.memory.allocate(room)
             self.context.memory.write(storage, array, form)
-        return Tensor(self, TensorData(form, storage), None if max_shape is None else most)
+        return Tensor(self, TensorData(form, storage), None if max_shape is None else room.shape)
+
+    def zeros(
+        self,
+        shape: int | Sequence[int],
+        dtype: str = "f32",
+        *,
+        layout: str = "row_major",
+        max_shape: Sequence[int] | None = None,
+    ) -> "Tensor":
+        """A new tensor of zeros. `layout` and `max_shape` are as for `tensor`."""
+        formats.check_choice("dtype", dtype, formats.DTYPES)
+        sizes = formats.as_shape((shape,) if isinstance(shape, Integral) else shape)
+        form, room = self._forms(sizes, dtype, layout, max_shape)
+        with self.context.session():
+            data = resizing.zeros(self.context.eager, self.context.memory, form, room)
+        return Tensor(self, data, None if max_shape is None else room.shape)
+
+    def empty(
+        self,
+        shape: int | Sequence[int],
+        dtype: str = "f32",
+        *,
+        layout: str = "row_major",
+        max_shape: Sequence[int] | None = None,
+    ) -> "Tensor":
+        """A new tensor to write into. It is cleared, so it never shows another tensor's data."""
+        return self.zeros(shape, dtype, layout=layout, max_shape=max_shape)
+
+    def _forms(
+        self, shape: Shape, dtype: str, layout: str, max_shape: Sequence[int] | None
+    ) -> tuple[Form, Form]:
+        """A new tensor's form, and the largest that its storage must hold."""
+        formats.check_choice("layout", layout, formats.LAYOUTS)
+        most = shape
+        if max_shape is not None:
+            _check_bound(shape, most := formats.as_shape(max_shape))
+        room = formats.settle(most, dtype, layout, self.info)
+        return Form(shape, dtype, room.layout), room
 
     def wait(self) -> None:
         """Return once everything queued is done."""
@@ -131,16 +166,18 @@ class Device:
         return f"Device({self.info.backend!r}, {self.info.name!r})"
 
 
-class Tensor:
+class Tensor(Operators):
     """An array on a device. `Device.tensor` and the ops make them.
 
-    The comparison operators work element by element, and give a tensor of bools.
+    It takes Python's operators and basic indexing, as a NumPy array does. `torch.from_dlpack` and
+    its kin copy it to the host.
     """
 
-    __slots__ = ("__weakref__", "_device", "_max_shape", "data")
+    __slots__ = ("__weakref__", "_device", "_is_slice", "_max_shape", "data")
 
     def __init__(self, device: Device, data: TensorData, max_shape: Shape | None = None) -> None:
         self._device, self._max_shape = device, max_shape
+        self._is_slice = False  # it was cut from another, and NumPy's would be a view
         #: Its form and storage, for the toolkit's own tools. It is not a stable interface.
         self.data = data
 
@@ -210,6 +247,24 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Wait for the tensor, and hand over a copy in the host's memory."""
+        if copy is False:
+            raise BufferError(f"{self} can be handed over only as a copy: leave out copy=False")
+        if dl_device is not None and tuple(dl_device) != dlpack.CPU:
+            raise BufferError(f"{self} can be handed over only to the CPU: move it from there")
+        return dlpack.to_capsule(self.numpy(), self.dtype, max_version)
+
     def __bool__(self) -> bool:
         """Wait for the one element, and tell whether it is other than zero."""
         if (count := prod(self.shape)) != 1:
@@ -219,43 +274,42 @@ class Tensor:
             )
         return bool(self.numpy().item())
 
-    def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
-        return self._compare(operator.eq, other)
+    def __float__(self) -> float:
+        return float(self._item())
 
-    def __ne__(self, other: object) -> "Tensor":  # type: ignore[override]
-        return self._compare(operator.ne, other)
+    def __int__(self) -> int:
+        return int(self._item())
 
-    def __lt__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
-        return self._compare(operator.lt, other)
-
-    def __le__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
-        return self._compare(operator.le, other)
-
-    def __gt__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
-        return self._compare(operator.gt, other)
-
-    def __ge__(self, other: "Tensor | npt.ArrayLike") -> "Tensor":
-        return self._compare(operator.ge, other)
-
-    __hash__ = object.__hash__
+    def __getitem__(self, index: Any) -> Self:
+        part, is_copy = self._index(index)
+        part._is_slice = is_copy or self._is_slice or self.layout != "row_major"
+        return part
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)}, {self.layout}, {self._device.info.backend})"
 
-    def _compare(self, compare: comparisons.Comparison, other: Any) -> "Tensor":
-        device, dtype = self._device, formats.DTYPES[self.dtype]
-        if isinstance(other, np.generic | np.ndarray) and not other.shape:
-            other = other.item()
-        if isinstance(other, int | float) and dtype.kind != "float":
-            if (whole := comparisons.whole_operand(compare, other, dtype)) is None:
-                return device.tensor(np.full(self.shape, compare(0, other)))
-            other = whole
-        elif isinstance(other, np.ndarray | list | tuple):
-            other = device.tensor(other, dtype=self.dtype)
-        elif not isinstance(other, int | float) and not hasattr(other, "_apply"):
-            return NotImplemented  # type: ignore[no-any-return]
-        builtin = device.context.dispatcher.builtin
-        return self._apply(builtin, comparisons.OPS[compare], (self, other), (), None)[0]
+    def _item(self) -> Any:
+        if (count := prod(self.shape)) != 1:
+            raise Error(f"{self} has {count} elements, so it is not a number: use tensor.numpy()")
+        return self.numpy().item()
+
+    def _constant_of(self, array: Array, dtype: str) -> "Tensor":
+        return self._device.tensor(array, dtype=dtype)
+
+    def _assign(self, sign: str, result: "Tensor") -> "Tensor":
+        own, found = (KINDS.index(formats.DTYPES[each.dtype].kind) for each in (self, result))
+        if result.shape != self.shape or found > own:
+            raise Error(
+                f"`{sign}=` gives {result.dtype}{list(result.shape)}, which does not fit in "
+                f"{self}: write `x = x {sign} ...` for a new tensor"
+            )
+        context = self._device.context
+        with context.session():
+            data = result.data
+            if result.dtype != self.dtype:
+                data = context.eager.builtin("cast", data, self.dtype)
+            context.eager.assign(self.data, data)
+        return self
 
     def _resized(self, shape: Shape) -> Form:
         if self._max_shape is not None:
@@ -271,6 +325,7 @@ class Tensor:
         inputs: tuple[Any, ...],
         attrs: tuple[Any, ...],
         variant: str | int | None,
+        out: tuple[Any, ...] = (),
     ) -> tuple["Tensor", ...]:
         device = self._device
         context = device.context
@@ -284,8 +339,32 @@ class Tensor:
 
         with context.session():
             op = context.dispatcher.op(library, name)
-            outputs = context.eager.call(library, op, gather(op, inputs, adopt), attrs, variant)
+            operands = gather(op, inputs, adopt)
+            if out:
+                targets = [_target(op, device, given) for given in out]
+                outputs = context.eager.call(library, op, operands, attrs, variant, targets)
+                pairs = zip(out, outputs, strict=True)
+                return tuple(
+                    Tensor(device, data) if given is None else given for given, data in pairs
+                )
+            outputs = context.eager.call(library, op, operands, attrs, variant)
         return tuple([Tensor(device, output) for output in outputs])
+
+
+def _target(op: Op, device: Device, given: Any) -> TensorData | None:
+    if given is None:
+        return None
+    if not isinstance(given, Tensor) or given.device is not device:
+        raise Error(
+            f"{op.name}: `out` must be a tensor on the operands' device, not {given!r:.60}. "
+            "Make one with device.empty(...)."
+        )
+    if given._is_slice:
+        raise Error(
+            f"{op.name}: `out` is a copy that indexing made, so the result would not reach the "
+            "tensor that was indexed. Write whole tensors, and join them with ops.concat."
+        )
+    return given.data
 
 
 def _not_an_operand(op: Op, operand: Input, given: Any) -> Error:

@@ -240,6 +240,7 @@ class Operand(Protocol):
         inputs: tuple[Any, ...],
         attrs: tuple[Any, ...],
         variant: str | int | None,
+        out: tuple[Any, ...] = (),
     ) -> Any: ...
 
 
@@ -252,12 +253,14 @@ def call(
     inputs: tuple[T | Sequence[T] | float | None, ...],
     attrs: tuple[Any, ...],
     variant: str | int | None,
+    out: T | Sequence[T | None] | None = None,
 ) -> tuple[T, ...]:
-    """Hand a call to its first operand, and give the outputs."""
+    """Hand a call to its first operand, and give the outputs. `out` has tensors to put them in."""
+    targets = () if out is None else tuple(out) if isinstance(out, list | tuple) else (out,)
     for given in inputs:
         first = given[0] if isinstance(given, list | tuple) and given else given
         if apply := getattr(first, "_apply", None):
-            outputs: tuple[T, ...] = apply(library, op, inputs, attrs, variant)
+            outputs: tuple[T, ...] = apply(library, op, inputs, attrs, variant, targets)
             return outputs
     raise Error(
         f"{op}: got {type(inputs[0]).__name__} and no tensor. "

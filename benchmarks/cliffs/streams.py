@@ -11,8 +11,8 @@ _UNARY = """
     round rsqrt sigmoid silu sin sqrt tanh
 """
 _BINARY = """
-    add div equal fmod greater greater_equal less less_equal maximum minimum mod mul not_equal
-    pow sub
+    add div equal floor_div fmod greater greater_equal less less_equal maximum minimum mod mul
+    not_equal pow sub
 """
 
 
@@ -45,6 +45,9 @@ def elementwise(size: Sizes) -> Iterator[Case]:
     yield case("logical_and", "bool", x, x)
     yield case("logical_or", "bool", x, x)
     yield case("logical_not", "bool", x)
+    for op in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+        yield case(op, "i32", x, x)
+    yield case("bitwise_not", "i32", x)
     for dtype, to in (("f16", "f32"), ("f32", "f16"), ("f32", "i32"), ("f16", "bool")):
         yield case("cast", dtype, x, to=to)
     yield case("cast", "u8", Input(x, between=(0, 255)), to="f16")

@@ -10,8 +10,9 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import TEXTURES, Form, same_bytes
 from shaderloom.runtime.registry_v1 import Library, Op
 from shaderloom.runtime.tensors.data import TensorData
-from shaderloom.runtime.tensors.memory import Memory
+from shaderloom.runtime.tensors.memory import Memory, Storage
 
+from . import targets
 from .calls import bind
 from .dispatcher import CONVERT as CONVERT
 from .dispatcher import Dispatcher, Forced
@@ -38,18 +39,43 @@ class Eager:
         inputs: Sequence[Operand],
         attrs: tuple[Any, ...],
         forced: Forced = None,
+        out: targets.Targets = (),
     ) -> list[TensorData]:
+        """`out` has, for each output or for none, a tensor to write it into or None."""
         dispatcher, name = self._dispatcher, op.name
         forms = [mapped(_form, given) for given in inputs]
         operands = {operand.name: given for operand, given in zip(op.inputs, inputs, strict=True)}
         if op.view:
-            ((shape, dtype),) = bind(op, forms, attrs, dispatcher.device).outputs
-            return [self._view(op, operands[op.view], Form(shape, dtype, "row_major"))]
+            call = bind(op, forms, attrs, dispatcher.device)
+            targets.check(call, out)
+            ((shape, dtype),) = call.outputs
+            view = self._view(op, operands[op.view], Form(shape, dtype, "row_major"))
+            return [self.assign(out[0], view) if out and out[0] else view]
         if name == CONVERT and library is dispatcher.builtin and isinstance(forms[0], Form):
             attrs = (fallback(forms[0], attrs[0], dispatcher.device),)
-        return self.run(dispatcher.choose(library, name, forms, attrs, forced), operands)
+        choice = dispatcher.choose(library, name, forms, attrs, forced)
+        if not out:
+            return self.run(choice, operands)
+        targets.check(choice.call, out)
+        results = self.run(choice, operands, targets.direct(choice, inputs, out))
+        pairs = zip(out, results, strict=True)
+        return [self.assign(target, result) if target else result for target, result in pairs]
 
-    def run(self, choice: Choice, inputs: Mapping[str, Operand]) -> list[TensorData]:
+    def assign(self, target: TensorData, source: TensorData) -> TensorData:
+        """Give a tensor the elements of another that has its shape and dtype."""
+        if source.storage is not target.storage:
+            converted = self.convert(source, target.form.layout)
+            self._memory.copy(converted.storage, target.storage, target.form)
+        target.variant = source.variant
+        return target
+
+    def run(
+        self,
+        choice: Choice,
+        inputs: Mapping[str, Operand],
+        storages: Mapping[str, Storage] | None = None,
+    ) -> list[TensorData]:
+        """An output that is named in `storages` is written there."""
         allocate, encoder = self._memory.allocate, self._encoder
         if choice.dispatches:
             bound = {name: self.ready(choice, name, given) for name, given in inputs.items()}
@@ -58,7 +84,8 @@ class Eager:
         variant = (choice.variant.name, choice.variant.key)
         outputs = []
         for (name, _), form in zip(choice.call.op.outputs, choice.outputs, strict=True):
-            output = bound[name] = TensorData(formats.plain(form), allocate(form), variant)
+            storage = storages[name] if storages and name in storages else allocate(form)
+            output = bound[name] = TensorData(formats.plain(form), storage, variant)
             outputs.append(output)
         for name, form in choice.scratch.items():
             bound[name] = TensorData(form, allocate(form))
@@ -71,10 +98,13 @@ class Eager:
                 encoder.dispatch(command, cost)
         return outputs
 
-    def builtin(self, name: str, given: TensorData, *attrs: Any) -> TensorData:
+    def builtin(
+        self, name: str, given: TensorData, *attrs: Any, out: TensorData | None = None
+    ) -> TensorData:
         """Run a built-in op that has one input and one output."""
         library = self._dispatcher.builtin
-        return self.call(library, self._dispatcher.op(library, name), (given,), attrs)[0]
+        op = self._dispatcher.op(library, name)
+        return self.call(library, op, (given,), attrs, out=(out,) if out else ())[0]
 
     def convert(self, given: TensorData, layout: str) -> TensorData:
         shape, _, held = given.form

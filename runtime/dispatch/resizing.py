@@ -14,6 +14,20 @@ from .eager import Eager
 
 #: The built-in op that crops a tensor, or pads it with zeros, to another shape.
 _REFIT = "refit"
+#: The one that repeats a number, and the bytes from which that is quicker than an upload.
+_FILL, _FILL_BYTES = "expand", 1 << 20
+
+
+def zeros(eager: Eager, memory: Memory, form: Form, room: Form) -> TensorData:
+    """A new tensor, in storage that holds `room`."""
+    storage, words = memory.allocate(room), -(-form.nbytes // 4)
+    if form.extent is None and _FILL_BYTES <= form.nbytes <= memory.backend.info.max_binding_bytes:
+        word = Form((), "i32", "row_major")
+        whole = TensorData(word._replace(shape=(words,)), storage)
+        eager.builtin(_FILL, zeros(eager, memory, word, word), (words,), out=whole)
+    else:
+        memory.zero(storage, form, start=0)
+    return TensorData(form, storage)
 
 
 def resize(eager: Eager, memory: Memory, data: TensorData, form: Form, *, keep: bool) -> None:

@@ -18,7 +18,7 @@ from .forms import (
     settle,
     too_large,
 )
-from .host import Array, Bytes, as_array, kind_of, natural_dtype, pack, unpack
+from .host import Array, Bytes, as_array, host_array, kind_of, natural_dtype, pack, unpack
 from .layouts import AXES, BUFFERS, LAYOUTS, TEXTURE_LIMITS, TEXTURES, Extent, Layout, Shape, nchw
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "as_shape",
     "check_choice",
     "check_shape",
+    "host_array",
     "kind_of",
     "natural_dtype",
     "nchw",

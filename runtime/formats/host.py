@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from shaderloom.runtime.errors import Error
 
+from . import dlpack
 from .dtypes import DTYPES
 from .forms import Form, check_choice, check_shape
 from .layouts import LAYOUTS, Layout, nchw
@@ -31,12 +32,23 @@ def natural_dtype(array: Array) -> str:
     return _FLOATS.get(array.dtype.type.__name__) or _DEFAULTS[_KINDS[array.dtype.kind]]
 
 
+def host_array(data: Any) -> Array:
+    """Any library's array, or a number or nested lists, as NumPy's. It may share memory."""
+    try:
+        if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+            try:
+                return dlpack.to_array(data)
+            except dlpack.REFUSALS:
+                if not hasattr(data, "__array__"):  # which serves one spread over several devices
+                    raise
+        return np.asarray(data)
+    except dlpack.REFUSALS as error:
+        raise Error(f"this is not an array of numbers that the host can read: {error}") from None
+
+
 def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
     """`data` in one of our dtypes. Narrowing rounds floats, and refuses what it would wreck."""
-    try:
-        array = np.asarray(data)
-    except (ValueError, TypeError) as error:
-        raise Error(f"this is not an array of numbers: {error}") from None
+    array = data if type(data) is np.ndarray else host_array(data)
     if type(data) is not np.ndarray and isinstance(data, np.ndarray) and np.ma.is_masked(data):
         raise Error("a tensor cannot hold masked elements: give array.filled(value)")
     kind = array.dtype.kind

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from shaderloom.runtime import formats
 from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.errors import Error
@@ -48,9 +46,9 @@ def check_input(declared: DeclaredInput, given: Any, device: Device) -> Array | 
         found, dtype = given, given.dtype
     else:
         try:
-            found = np.asarray(given)
-        except (ValueError, TypeError) as error:
-            raise Error(f"input `{name}` is not an array of numbers: {error}") from None
+            found = formats.host_array(given)
+        except Error as error:
+            raise Error(f"input `{name}`: {error}") from None
         if not (kind := formats.kind_of(found)):
             raise Error(f"input `{name}` must be an array of {wanted}, not of {found.dtype}")
         dtype = formats.natural_dtype(found)
@@ -72,8 +70,8 @@ def narrow(declared: DeclaredInput, array: Array) -> Array:
 
 
 def check_scalar(name: str, symbol: Symbol, given: Any) -> float:
-    if isinstance(given, np.ndarray) and not given.shape:
-        given = given.item()
+    if getattr(given, "shape", None) == ():
+        given = formats.host_array(given).item()
     if symbol._kind is int and isinstance(given, Integral):
         return int(given)
     if symbol._kind is float and isinstance(given, Real):

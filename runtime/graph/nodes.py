@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Array
+from shaderloom.runtime.operators import Operators
 from shaderloom.runtime.registry_v1 import Library, Op
 
 from .symbols import Symbol, comparing_by_identity
@@ -15,6 +17,8 @@ from .symbols import Symbol, comparing_by_identity
 
 class Owner(Protocol):
     """What a value hands its calls to."""
+
+    def weight(self, data: Array, *, dtype: str | None = None) -> "Value": ...
 
     def _record(
         self,
@@ -26,8 +30,8 @@ class Owner(Protocol):
     ) -> tuple["Value", ...]: ...
 
 
-class Value:
-    """A tensor in a graph. Passing it to an op records the call."""
+class Value(Operators):
+    """A tensor in a graph. Passing it to an op records the call, as operators and indexing do."""
 
     __slots__ = ("_constant", "_copy_of", "_dtype", "_graph", "_pinned", "_shape", "_state")
 
@@ -69,15 +73,29 @@ class Value:
             "choose between values with ops.where, or use `is not None`"
         )
 
-    def __eq__(self, other: object) -> bool:
-        if other is self or other is None or comparing_by_identity():
-            return other is self
-        raise Error(
-            f"{self} has no elements yet to compare: record a comparison with ops.equal, "
-            "or ask whether two values are the same one with `is`"
-        )
+    def __eq__(self, other: object) -> Any:
+        return other is self if comparing_by_identity() else self._compare("==", other)
+
+    def __ne__(self, other: object) -> Any:
+        return other is not self if comparing_by_identity() else self._compare("!=", other)
 
     __hash__ = object.__hash__
+
+    def _owner(self) -> Owner:
+        if (graph := self._graph()) is None:
+            raise Error(f"the graph of {self} is gone. Keep a reference to it.")
+        return graph
+
+    def _constant_of(self, array: Array, dtype: str) -> "Value":
+        return self._owner().weight(array, dtype=dtype)
+
+    def _assign(self, sign: str, result: "Value") -> "Value":
+        if self._state:
+            raise Error(
+                f"`{sign}=` would leave the state tensor of {self} as it is: write "
+                f"`y = x {sign} ...` for a new value, or call an op that updates its input"
+            )
+        return result
 
     def _apply(
         self,
@@ -86,10 +104,11 @@ class Value:
         inputs: tuple[Any, ...],
         attrs: tuple[Any, ...],
         variant: Forced,
+        out: tuple[Any, ...] = (),
     ) -> tuple["Value", ...]:
-        if (graph := self._graph()) is None:
-            raise Error(f"{op}: the graph of {self} is gone. Keep a reference to it.")
-        return graph._record(library, op, inputs, attrs, variant)
+        if out:
+            raise Error(f"{op}: a graph places its own results, so leave out `out`")
+        return self._owner()._record(library, op, inputs, attrs, variant)
 
 
 Operand = Value | list[Value] | None

@@ -171,7 +171,7 @@ class Runner:
         fed, _ = self._check(feeds)
         kept: dict[str, Any] = {n: check_scalar(n, each, feeds[n]) for n, each in self._scalars}
         for name, _, _, host, _ in self._inputs:
-            kept[name] = np.asarray(feeds[name]).copy() if host else fed[name].shape
+            kept[name] = formats.host_array(feeds[name]).copy() if host else fed[name].shape
         return kept
 
     def _check(self, feeds: Mapping[str, Any]) -> tuple[Fed, Hashable]:
@@ -201,7 +201,7 @@ class Runner:
             formats.check_shape(fed[name].shape)
             sizes.bind(f"input `{name}`", declared.value.shape, fed[name].shape)
             if host:
-                leaves[declared.elements] = array = np.asarray(feeds[name]).copy()
+                leaves[declared.elements] = array = formats.host_array(feeds[name]).copy()
                 array.flags.writeable = False
         sizes.check_within(self._bounds)
         for name, symbol in self._scalars:

@@ -130,13 +130,17 @@ class Symbol:
             "compute with it in graph.host(function, ...)"
         )
 
-    __bool__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
-    __iter__ = _unknown
+    def _compare(self, other: object) -> Any:
+        """A comparison with a graph's value is for the value to record."""
+        return NotImplemented if hasattr(other, "_apply") else self._unknown()
+
+    __bool__ = __int__ = __float__ = __iter__ = _unknown
+    __lt__ = __le__ = __gt__ = __ge__ = _compare
 
     def __eq__(self, other: object) -> bool:
         if other is self or other is None or comparing_by_identity():
             return other is self
-        self._unknown()
+        return self._compare(other)  # type: ignore[no-any-return]
 
     __hash__ = object.__hash__
 

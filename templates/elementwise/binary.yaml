@@ -21,6 +21,22 @@ family:
       body: return a / b;
       single: return rounded_div(a, b);
       whole: return select(a / b, 0, b == 0);
+  floor_div:
+    doc: a / b rounded down, as Python's `//`. For integers it is 0 where b is 0.
+    reference: reference.py:floor_div
+    axes: {layout: [row_major]}
+    check: {ranges: {a: [-20, 20], b: [-8, 8]}}
+    vars:
+      body: |-
+        // Without the remainder the quotient is whole, so its rounding cannot cross an integer.
+        let rest = remainder(a, b);
+        let toward_zero = round((a - rest) / b);
+        let down = select(toward_zero, toward_zero - 1.0, rest != 0.0 && (rest < 0.0) != (b < 0.0));
+        return select(down, a / b, b == 0.0);
+      whole: |-
+        let toward_zero = a / b;
+        let down = select(toward_zero, toward_zero - 1, toward_zero * b != a && (a < 0) != (b < 0));
+        return select(down, 0, b == 0);
   pow:
     doc: a to the power of b. For integers, a negative power rounds toward zero.
     reference: reference.py:power
@@ -102,6 +118,21 @@ family:
     reference: reference.py:logical_or
     axes: *logical
     vars: {body: return a || b;}
+  bitwise_and:
+    doc: The bits that are set in both.
+    reference: reference.py:bitwise_and
+    axes: &integers {dtype: all_integers, layout: [row_major]}
+    vars: {body: return a & b;}
+  bitwise_or:
+    doc: The bits that are set in either.
+    reference: reference.py:bitwise_or
+    axes: *integers
+    vars: {body: return a | b;}
+  bitwise_xor:
+    doc: The bits that are set in just one.
+    reference: reference.py:bitwise_xor
+    axes: *integers
+    vars: {body: return a ^ b;}
 
 inputs:
   a: {shape: ..., broadcast: true}

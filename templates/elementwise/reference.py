@@ -14,6 +14,8 @@ minimum, maximum, where = np.minimum, np.maximum, np.where
 equal, not_equal, less, less_equal = np.equal, np.not_equal, np.less, np.less_equal
 greater, greater_equal = np.greater, np.greater_equal
 logical_not, logical_and, logical_or = np.logical_not, np.logical_and, np.logical_or
+bitwise_and, bitwise_or, bitwise_xor = np.bitwise_and, np.bitwise_or, np.bitwise_xor
+bitwise_not, floor_div = np.invert, np.floor_divide
 erf = np.vectorize(math.erf, otypes=[float])
 
 

@@ -156,6 +156,11 @@ family:
     reference: reference.py:logical_not
     axes: {dtype: [bool]}
     vars: {body: return !x;}
+  bitwise_not:
+    doc: Flips every bit.
+    reference: reference.py:bitwise_not
+    axes: {dtype: all_integers}
+    vars: {body: return ~x;}
 
 inputs:
   x: ...

@@ -12,6 +12,8 @@ from .spelling import literal, tuple_of
 
 _TYPES = {"f32": "float", "i32": "int", "u32": "int", "bool": "bool"}
 _VARIANT = "A variant to force: its name, its key, or a pattern with `*`. The best by default."
+_OUT = "A tensor of the result's shape and dtype to write it into. It may be one of the inputs."
+_OUTS = "For each result, a tensor of its shape and dtype to write it into, or None."
 
 
 def package_module() -> str:
@@ -53,11 +55,18 @@ def _function(op: model.OpInfo) -> str:
     ]
     if op.view is None:
         keywords.append("variant: str | int | None = None")
+    if len(op.outputs) == 1:
+        keywords.append(f"{_out(op)}: _r.T | None = None")
+    elif op.outputs:
+        keywords.append(f"{_out(op)}: Sequence[_r.T | None] | None = None")
     if keywords:
         parameters += ["*", *keywords]
 
     inputs, attrs = tuple_of(i.name for i in op.inputs), tuple_of(a.name for a in op.attrs)
-    call = f"_r.call(_LIBRARY, {op.name!r}, {inputs}, {attrs}, {'None' if op.view else 'variant'})"
+    arguments = ["_LIBRARY", repr(op.name), inputs, attrs, "None" if op.view else "variant"]
+    if op.outputs:
+        arguments.append(_out(op))
+    call = f"_r.call({', '.join(arguments)})"
     if len(op.outputs) == 1:
         returns, body = "_r.T", [f"return {call}[0]"]
     elif op.outputs:
@@ -69,6 +78,12 @@ def _function(op: model.OpInfo) -> str:
     doc = "\n".join(_docstring(op))
     lines = [f"def {op.name}(", *(f"    {p}," for p in parameters), f") -> {returns}:"]
     return "\n".join([*lines, textwrap.indent("\n".join([f'"""{doc}\n"""', *body]), "    ")]) + "\n"
+
+
+def _out(op: model.OpInfo) -> str:
+    """The keyword for the tensors to write into. No name in a spec ends in an underscore."""
+    taken = [*(operand.name for operand in op.inputs), *(attr.name for attr in op.attrs)]
+    return "out_" if "out" in taken else "out"
 
 
 def _input_type(operand: model.InputInfo) -> str:
@@ -104,6 +119,8 @@ def _docstring(op: model.OpInfo) -> Iterator[str]:
     arguments |= {attr.name: attr.doc for attr in op.attrs if attr.doc}
     if op.view is None:
         arguments["variant"] = _VARIANT
+    if op.outputs:
+        arguments[_out(op)] = _OUT if len(op.outputs) == 1 else _OUTS
     results = {output.name: _describe(output) for output in op.outputs}
     for title, entries in (("Args", arguments), ("Returns", results)):
         if entries:

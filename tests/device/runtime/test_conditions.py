@@ -70,8 +70,8 @@ def test_a_value_is_no_condition(device):
     x = graph.input("x", [])
     with pytest.raises(sl.Error, match="neither true nor false"):
         bool(ops.greater(x, 1.0))
-    with pytest.raises(sl.Error, match=r"ops\.equal"):
-        operator.eq(x, 0)
+    with pytest.raises(sl.Error, match="neither true nor false"):
+        bool(x == 0)
 
 
 def test_reading_other_values_under_one_name(device):
