@@ -16,6 +16,10 @@ __all__ = [
     'argmin',
     'attention',
     'avg_pool2d',
+    'bitwise_and',
+    'bitwise_not',
+    'bitwise_or',
+    'bitwise_xor',
     'cast',
     'ceil',
     'checked_abs',
@@ -46,6 +50,7 @@ __all__ = [
     'expand',
     'flatten',
     'floor',
+    'floor_div',
     'fmod',
     'gather',
     'gelu',
@@ -115,6 +120,7 @@ def abs(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The absolute value.
 
@@ -122,11 +128,13 @@ def abs(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'abs', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'abs', (x,), (), variant, out)[0]
 
 
 def add(
@@ -134,6 +142,7 @@ def add(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = a + b.
 
@@ -142,11 +151,13 @@ def add(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'add', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'add', (a, b), (), variant, out)[0]
 
 
 def append_kv(
@@ -185,6 +196,7 @@ def argmax(
     keepdims: bool = False,
     select_last_index: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The index of the largest value along an axis. NaN counts as the largest.
 
@@ -195,11 +207,13 @@ def argmax(
         select_last_index: Of equal values take the last, not the first.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...x.shape[:along] + ([1] if keepdims else []) + x.shape[along + 1:]], i32.
     """
-    return _r.call(_LIBRARY, 'argmax', (x,), (axis, keepdims, select_last_index), variant)[0]
+    return _r.call(_LIBRARY, 'argmax', (x,), (axis, keepdims, select_last_index), variant, out)[0]
 
 
 def argmin(
@@ -209,6 +223,7 @@ def argmin(
     keepdims: bool = False,
     select_last_index: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The index of the smallest value along an axis. NaN counts as the smallest.
 
@@ -219,11 +234,13 @@ def argmin(
         select_last_index: Of equal values take the last, not the first.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...x.shape[:along] + ([1] if keepdims else []) + x.shape[along + 1:]], i32.
     """
-    return _r.call(_LIBRARY, 'argmin', (x,), (axis, keepdims, select_last_index), variant)[0]
+    return _r.call(_LIBRARY, 'argmin', (x,), (axis, keepdims, select_last_index), variant, out)[0]
 
 
 def attention(
@@ -243,6 +260,7 @@ def attention(
     fill: float = -1e309,
     nan_rows: Literal['zero_if_empty', 'nan', 'zero'] = 'zero_if_empty',
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = softmax(softcap(scale * q @ k.T) + mask) @ v, without ever storing the scores. Sums are
     kept in f32, and a query that sees no key gives zeros.
@@ -279,11 +297,13 @@ def attention(
             in both.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [B, q1, q2, E].
     """
-    return _r.call(_LIBRARY, 'attention', (q, k, v, mask, keep, position), (heads_first, causal, offset, window, scale, softcap, fill, nan_rows), variant)[0]
+    return _r.call(_LIBRARY, 'attention', (q, k, v, mask, keep, position), (heads_first, causal, offset, window, scale, softcap, fill, nan_rows), variant, out)[0]
 
 
 def avg_pool2d(
@@ -296,6 +316,7 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The mean of each window, summed in f32.
 
@@ -310,11 +331,103 @@ def avg_pool2d(
         count_include_pad: Padding counts as zeros in the mean.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [N, C, OH, OW].
     """
-    return _r.call(_LIBRARY, 'avg_pool2d', (x,), (window, stride, padding, dilation, ceil_mode, count_include_pad), variant)[0]
+    return _r.call(_LIBRARY, 'avg_pool2d', (x,), (window, stride, padding, dilation, ceil_mode, count_include_pad), variant, out)[0]
+
+
+def bitwise_and(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The bits that are set in both.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'bitwise_and', (a, b), (), variant, out)[0]
+
+
+def bitwise_not(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Flips every bit.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'bitwise_not', (x,), (), variant, out)[0]
+
+
+def bitwise_or(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The bits that are set in either.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'bitwise_or', (a, b), (), variant, out)[0]
+
+
+def bitwise_xor(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The bits that are set in just one.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'bitwise_xor', (a, b), (), variant, out)[0]
 
 
 def cast(
@@ -322,6 +435,7 @@ def cast(
     to: Literal['f32', 'f16', 'i32', 'bool', 'bf16', 'i8', 'u8', 'u32'],
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Converts to another dtype. A float becomes an integer by rounding toward zero and
     saturating, and NaN becomes 0. An integer wraps around into another. A narrower float is
@@ -332,17 +446,20 @@ def cast(
         to: The dtype of the result.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'cast', (x,), (to,), variant)[0]
+    return _r.call(_LIBRARY, 'cast', (x,), (to,), variant, out)[0]
 
 
 def ceil(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Rounds up.
 
@@ -350,17 +467,20 @@ def ceil(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'ceil', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'ceil', (x,), (), variant, out)[0]
 
 
 def checked_abs(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = |x| for i32. The least i32, whose magnitude does not fit, is an error.
 
@@ -368,11 +488,13 @@ def checked_abs(
         x: Shape [...], i32.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_abs', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_abs', (x,), (), variant, out)[0]
 
 
 def checked_add(
@@ -380,6 +502,7 @@ def checked_add(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = a + b for i32. A sum that does not fit is an error.
 
@@ -388,17 +511,20 @@ def checked_add(
         b: Shape [...], i32, broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_add', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_add', (a, b), (), variant, out)[0]
 
 
 def checked_cast(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Converts floats to i32 as `cast` does, but a finite value that does not fit is an error. An
     infinity or NaN has no integer of any width, so it saturates or becomes 0, as in `cast`.
@@ -407,11 +533,13 @@ def checked_cast(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_cast', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_cast', (x,), (), variant, out)[0]
 
 
 def checked_cumsum(
@@ -421,6 +549,7 @@ def checked_cumsum(
     exclusive: bool = False,
     reverse: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `cumsum` for i32, but a running sum that does not fit is an error.
 
@@ -431,11 +560,13 @@ def checked_cumsum(
         reverse: Sum from the end.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_cumsum', (x,), (axis, exclusive, reverse), variant)[0]
+    return _r.call(_LIBRARY, 'checked_cumsum', (x,), (axis, exclusive, reverse), variant, out)[0]
 
 
 def checked_div(
@@ -443,6 +574,7 @@ def checked_div(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `div` for i32, but a divisor of 0 and a quotient that does not fit are errors.
 
@@ -451,11 +583,13 @@ def checked_div(
         b: Shape [...], i32, broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_div', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_div', (a, b), (), variant, out)[0]
 
 
 def checked_fmod(
@@ -463,6 +597,7 @@ def checked_fmod(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `fmod` for i32, but a divisor of 0 is an error.
 
@@ -471,11 +606,13 @@ def checked_fmod(
         b: Shape [...], i32, broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_fmod', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_fmod', (a, b), (), variant, out)[0]
 
 
 def checked_gather(
@@ -484,6 +621,7 @@ def checked_gather(
     *,
     axis: int = 0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `gather`, but an index that is out of range is an error.
 
@@ -493,11 +631,13 @@ def checked_gather(
         axis: The axis of x that `indices` index.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...x.shape[:along] + indices.shape + x.shape[along + 1:]].
     """
-    return _r.call(_LIBRARY, 'checked_gather', (x, indices), (axis,), variant)[0]
+    return _r.call(_LIBRARY, 'checked_gather', (x, indices), (axis,), variant, out)[0]
 
 
 def checked_mod(
@@ -505,6 +645,7 @@ def checked_mod(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `mod` for i32, but a divisor of 0 is an error.
 
@@ -513,11 +654,13 @@ def checked_mod(
         b: Shape [...], i32, broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_mod', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_mod', (a, b), (), variant, out)[0]
 
 
 def checked_mul(
@@ -525,6 +668,7 @@ def checked_mul(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = a * b for i32. A product that does not fit is an error.
 
@@ -533,17 +677,20 @@ def checked_mul(
         b: Shape [...], i32, broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_mul', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_mul', (a, b), (), variant, out)[0]
 
 
 def checked_neg(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = -x for i32. The least i32, whose negation does not fit, is an error.
 
@@ -551,11 +698,13 @@ def checked_neg(
         x: Shape [...], i32.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_neg', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_neg', (x,), (), variant, out)[0]
 
 
 def checked_pow(
@@ -563,6 +712,7 @@ def checked_pow(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `pow` for i32, but a power that does not fit is an error.
 
@@ -571,11 +721,13 @@ def checked_pow(
         b: Shape [...], i32, broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_pow', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_pow', (a, b), (), variant, out)[0]
 
 
 def checked_prod(
@@ -584,6 +736,7 @@ def checked_prod(
     axes: int | Sequence[int] = (),
     keepdims: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `prod` for i32, but a product that does not fit is an error.
 
@@ -593,11 +746,13 @@ def checked_prod(
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]], i32.
     """
-    return _r.call(_LIBRARY, 'checked_prod', (x,), (axes, keepdims), variant)[0]
+    return _r.call(_LIBRARY, 'checked_prod', (x,), (axes, keepdims), variant, out)[0]
 
 
 def checked_sub(
@@ -605,6 +760,7 @@ def checked_sub(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = a - b for i32. A difference that does not fit is an error.
 
@@ -613,11 +769,13 @@ def checked_sub(
         b: Shape [...], i32, broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], i32.
     """
-    return _r.call(_LIBRARY, 'checked_sub', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'checked_sub', (a, b), (), variant, out)[0]
 
 
 def checked_sum(
@@ -626,6 +784,7 @@ def checked_sum(
     axes: int | Sequence[int] = (),
     keepdims: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """As `sum` for i32, but a total that does not fit is an error.
 
@@ -635,11 +794,13 @@ def checked_sum(
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]], i32.
     """
-    return _r.call(_LIBRARY, 'checked_sum', (x,), (axes, keepdims), variant)[0]
+    return _r.call(_LIBRARY, 'checked_sum', (x,), (axes, keepdims), variant, out)[0]
 
 
 def clip(
@@ -648,6 +809,7 @@ def clip(
     low: float = -3.4e+38,
     high: float = 3.4e+38,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = minimum(maximum(x, low), high). An integer stops at the limits of its dtype.
 
@@ -657,11 +819,13 @@ def clip(
         high: The upper bound. The default is none.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'clip', (x,), (low, high), variant)[0]
+    return _r.call(_LIBRARY, 'clip', (x,), (low, high), variant, out)[0]
 
 
 def concat(
@@ -669,6 +833,7 @@ def concat(
     *,
     axis: int = 0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Joins any number of tensors along an axis.
 
@@ -677,12 +842,14 @@ def concat(
         axis: The axis that grows.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...first[:along] + [sum([t.shape[axis] for t in tensors])] + first[along +
             1:]].
     """
-    return _r.call(_LIBRARY, 'concat', (tensors,), (axis,), variant)[0]
+    return _r.call(_LIBRARY, 'concat', (tensors,), (axis,), variant, out)[0]
 
 
 def conv2d(
@@ -699,6 +866,7 @@ def conv2d(
     low: float = 0.0,
     high: float = 6.0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
 
@@ -718,11 +886,13 @@ def conv2d(
         high: The upper bound of `clip`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [N, O, OH, OW].
     """
-    return _r.call(_LIBRARY, 'conv2d', (x, weight, bias, residual), (stride, padding, dilation, groups, activation, low, high), variant)[0]
+    return _r.call(_LIBRARY, 'conv2d', (x, weight, bias, residual), (stride, padding, dilation, groups, activation, low, high), variant, out)[0]
 
 
 def conv_transpose2d(
@@ -736,6 +906,7 @@ def conv_transpose2d(
     dilation: int | Sequence[int] = (1, 1),
     groups: int = 1,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The transpose of `conv2d`: each input adds a copy of the filter to y. Sums are kept in f32.
 
@@ -750,17 +921,20 @@ def conv_transpose2d(
         groups: Channels are split into this many separate convs.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [N, O, OH, OW].
     """
-    return _r.call(_LIBRARY, 'conv_transpose2d', (x, weight, bias), (stride, padding, output_padding, dilation, groups), variant)[0]
+    return _r.call(_LIBRARY, 'conv_transpose2d', (x, weight, bias), (stride, padding, output_padding, dilation, groups), variant, out)[0]
 
 
 def cos(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The cosine of an angle in radians, however large.
 
@@ -768,11 +942,13 @@ def cos(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'cos', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'cos', (x,), (), variant, out)[0]
 
 
 def cumsum(
@@ -782,6 +958,7 @@ def cumsum(
     exclusive: bool = False,
     reverse: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The running sum along an axis, kept in f32 for floats.
 
@@ -792,11 +969,13 @@ def cumsum(
         reverse: Sum from the end.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'cumsum', (x,), (axis, exclusive, reverse), variant)[0]
+    return _r.call(_LIBRARY, 'cumsum', (x,), (axis, exclusive, reverse), variant, out)[0]
 
 
 def dequantize(
@@ -806,6 +985,7 @@ def dequantize(
     *,
     bits: int = 4,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The floats that a packed weight stands for; `quantized_matmul` describes the packing. To
     look up rows of a packed table, `gather` each of its parts and pass the results here.
@@ -817,11 +997,13 @@ def dequantize(
         bits: 4 or 8.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [..., K].
     """
-    return _r.call(_LIBRARY, 'dequantize', (weight, scales, zeros), (bits,), variant)[0]
+    return _r.call(_LIBRARY, 'dequantize', (weight, scales, zeros), (bits,), variant, out)[0]
 
 
 def div(
@@ -829,6 +1011,7 @@ def div(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = a / b. For integers it rounds toward zero, and gives 0 where b is 0.
 
@@ -837,11 +1020,13 @@ def div(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'div', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'div', (a, b), (), variant, out)[0]
 
 
 def equal(
@@ -849,6 +1034,7 @@ def equal(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where a == b.
 
@@ -857,17 +1043,20 @@ def equal(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], bool.
     """
-    return _r.call(_LIBRARY, 'equal', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'equal', (a, b), (), variant, out)[0]
 
 
 def erf(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The error function.
 
@@ -875,17 +1064,20 @@ def erf(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'erf', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'erf', (x,), (), variant, out)[0]
 
 
 def exp(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """e to the power of x.
 
@@ -893,11 +1085,13 @@ def exp(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'exp', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'exp', (x,), (), variant, out)[0]
 
 
 def expand(
@@ -905,6 +1099,7 @@ def expand(
     shape: int | Sequence[int],
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Broadcasts x against a shape, into a new tensor.
 
@@ -913,11 +1108,13 @@ def expand(
         shape: Where it has a 1, x keeps its size.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...sizes].
     """
-    return _r.call(_LIBRARY, 'expand', (x,), (shape,), variant)[0]
+    return _r.call(_LIBRARY, 'expand', (x,), (shape,), variant, out)[0]
 
 
 def flatten(
@@ -925,6 +1122,7 @@ def flatten(
     *,
     start: int = 0,
     end: int = -1,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Merges a run of axes into one, and by default all of them. Nothing is copied.
 
@@ -932,17 +1130,20 @@ def flatten(
         x: Shape [...].
         start: The first axis to merge.
         end: The last axis to merge.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...sizes].
     """
-    return _r.call(_LIBRARY, 'flatten', (x,), (start, end), None)[0]
+    return _r.call(_LIBRARY, 'flatten', (x,), (start, end), None, out)[0]
 
 
 def floor(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Rounds down.
 
@@ -950,11 +1151,36 @@ def floor(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'floor', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'floor', (x,), (), variant, out)[0]
+
+
+def floor_div(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """a / b rounded down, as Python's `//`. For integers it is 0 where b is 0.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'floor_div', (a, b), (), variant, out)[0]
 
 
 def fmod(
@@ -962,6 +1188,7 @@ def fmod(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The remainder with the sign of a, as C's. For integers it is 0 where b is 0.
 
@@ -970,11 +1197,13 @@ def fmod(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'fmod', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'fmod', (a, b), (), variant, out)[0]
 
 
 def gather(
@@ -983,6 +1212,7 @@ def gather(
     *,
     axis: int = 0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Picks slices of x along an axis, as NumPy's `take`. A negative index counts from the end,
     and one that is out of range gives zeros.
@@ -993,11 +1223,13 @@ def gather(
         axis: The axis of x that `indices` index.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...x.shape[:along] + indices.shape + x.shape[along + 1:]].
     """
-    return _r.call(_LIBRARY, 'gather', (x, indices), (axis,), variant)[0]
+    return _r.call(_LIBRARY, 'gather', (x, indices), (axis,), variant, out)[0]
 
 
 def gelu(
@@ -1005,6 +1237,7 @@ def gelu(
     *,
     approximate: Literal['none', 'tanh'] = 'none',
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = x * (1 + erf(x / sqrt(2))) / 2.
 
@@ -1013,11 +1246,13 @@ def gelu(
         approximate: `tanh` gives the form that GPT-2 uses.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'gelu', (x,), (approximate,), variant)[0]
+    return _r.call(_LIBRARY, 'gelu', (x,), (approximate,), variant, out)[0]
 
 
 def greater(
@@ -1025,6 +1260,7 @@ def greater(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where a > b.
 
@@ -1033,11 +1269,13 @@ def greater(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], bool.
     """
-    return _r.call(_LIBRARY, 'greater', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'greater', (a, b), (), variant, out)[0]
 
 
 def greater_equal(
@@ -1045,6 +1283,7 @@ def greater_equal(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where a >= b.
 
@@ -1053,11 +1292,13 @@ def greater_equal(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], bool.
     """
-    return _r.call(_LIBRARY, 'greater_equal', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'greater_equal', (a, b), (), variant, out)[0]
 
 
 def group_norm(
@@ -1068,6 +1309,7 @@ def group_norm(
     *,
     epsilon: float = 1e-05,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """A layer norm of each group of channels of each sample. x is [N, C, ...].
 
@@ -1079,11 +1321,13 @@ def group_norm(
         epsilon: Keeps the divisor from 0.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'group_norm', (x, scale, bias), (groups, epsilon), variant)[0]
+    return _r.call(_LIBRARY, 'group_norm', (x, scale, bias), (groups, epsilon), variant, out)[0]
 
 
 def hard_sigmoid(
@@ -1092,6 +1336,7 @@ def hard_sigmoid(
     alpha: float = 0.2,
     beta: float = 0.5,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = clip(alpha * x + beta, 0, 1).
 
@@ -1101,17 +1346,20 @@ def hard_sigmoid(
         beta: The value at zero.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'hard_sigmoid', (x,), (alpha, beta), variant)[0]
+    return _r.call(_LIBRARY, 'hard_sigmoid', (x,), (alpha, beta), variant, out)[0]
 
 
 def hard_swish(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = x * clip(x / 6 + 0.5, 0, 1).
 
@@ -1119,11 +1367,13 @@ def hard_swish(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'hard_swish', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'hard_swish', (x,), (), variant, out)[0]
 
 
 def instance_norm(
@@ -1133,6 +1383,7 @@ def instance_norm(
     *,
     epsilon: float = 1e-05,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """A layer norm of each channel of each sample. x is [N, C, ...].
 
@@ -1143,11 +1394,13 @@ def instance_norm(
         epsilon: Keeps the divisor from 0.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'instance_norm', (x, scale, bias), (epsilon,), variant)[0]
+    return _r.call(_LIBRARY, 'instance_norm', (x, scale, bias), (epsilon,), variant, out)[0]
 
 
 def layer_norm(
@@ -1158,6 +1411,7 @@ def layer_norm(
     axis: int = -1,
     epsilon: float = 1e-05,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = (x - mean) / sqrt(variance + epsilon) * scale + bias, over the last axes.
 
@@ -1169,11 +1423,13 @@ def layer_norm(
         epsilon: Keeps the divisor from 0.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'layer_norm', (x, scale, bias), (axis, epsilon), variant)[0]
+    return _r.call(_LIBRARY, 'layer_norm', (x, scale, bias), (axis, epsilon), variant, out)[0]
 
 
 def leaky_relu(
@@ -1181,6 +1437,7 @@ def leaky_relu(
     *,
     alpha: float = 0.01,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """x where it is positive, else alpha * x.
 
@@ -1189,11 +1446,13 @@ def leaky_relu(
         alpha: The slope below zero.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'leaky_relu', (x,), (alpha,), variant)[0]
+    return _r.call(_LIBRARY, 'leaky_relu', (x,), (alpha,), variant, out)[0]
 
 
 def less(
@@ -1201,6 +1460,7 @@ def less(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where a < b.
 
@@ -1209,11 +1469,13 @@ def less(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], bool.
     """
-    return _r.call(_LIBRARY, 'less', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'less', (a, b), (), variant, out)[0]
 
 
 def less_equal(
@@ -1221,6 +1483,7 @@ def less_equal(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where a <= b.
 
@@ -1229,17 +1492,20 @@ def less_equal(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], bool.
     """
-    return _r.call(_LIBRARY, 'less_equal', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'less_equal', (a, b), (), variant, out)[0]
 
 
 def log(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The natural logarithm.
 
@@ -1247,11 +1513,13 @@ def log(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'log', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'log', (x,), (), variant, out)[0]
 
 
 def log_softmax(
@@ -1259,6 +1527,7 @@ def log_softmax(
     *,
     axis: int = -1,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = x - log(sum(exp(x))) along an axis.
 
@@ -1267,11 +1536,13 @@ def log_softmax(
         axis: The axis to sum over.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'log_softmax', (x,), (axis,), variant)[0]
+    return _r.call(_LIBRARY, 'log_softmax', (x,), (axis,), variant, out)[0]
 
 
 def logical_and(
@@ -1279,6 +1550,7 @@ def logical_and(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where both are.
 
@@ -1287,17 +1559,20 @@ def logical_and(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'logical_and', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'logical_and', (a, b), (), variant, out)[0]
 
 
 def logical_not(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where x is false.
 
@@ -1305,11 +1580,13 @@ def logical_not(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'logical_not', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'logical_not', (x,), (), variant, out)[0]
 
 
 def logical_or(
@@ -1317,6 +1594,7 @@ def logical_or(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where either is.
 
@@ -1325,11 +1603,13 @@ def logical_or(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'logical_or', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'logical_or', (a, b), (), variant, out)[0]
 
 
 def matmul(
@@ -1343,6 +1623,7 @@ def matmul(
     low: float = 0.0,
     high: float = 6.0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = activation(a @ b + bias + residual). Leading dimensions broadcast, and sums are kept in
     f32.
@@ -1357,11 +1638,13 @@ def matmul(
         high: The upper bound of `clip`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [..., M, N].
     """
-    return _r.call(_LIBRARY, 'matmul', (a, b, bias, residual), (transpose_b, activation, low, high), variant)[0]
+    return _r.call(_LIBRARY, 'matmul', (a, b, bias, residual), (transpose_b, activation, low, high), variant, out)[0]
 
 
 def max(
@@ -1370,6 +1653,7 @@ def max(
     axes: int | Sequence[int] = (),
     keepdims: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The largest value over some axes, or NaN if there is one. Of nothing, it is the lowest
     value.
@@ -1380,11 +1664,13 @@ def max(
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
-    return _r.call(_LIBRARY, 'max', (x,), (axes, keepdims), variant)[0]
+    return _r.call(_LIBRARY, 'max', (x,), (axes, keepdims), variant, out)[0]
 
 
 def max_pool2d(
@@ -1396,6 +1682,7 @@ def max_pool2d(
     dilation: int | Sequence[int] = (1, 1),
     ceil_mode: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The largest value in each window. Padding never wins, and NaN always does.
 
@@ -1409,11 +1696,13 @@ def max_pool2d(
             input.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [N, C, OH, OW].
     """
-    return _r.call(_LIBRARY, 'max_pool2d', (x,), (window, stride, padding, dilation, ceil_mode), variant)[0]
+    return _r.call(_LIBRARY, 'max_pool2d', (x,), (window, stride, padding, dilation, ceil_mode), variant, out)[0]
 
 
 def maximum(
@@ -1421,6 +1710,7 @@ def maximum(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The larger of a and b, and NaN if either is.
 
@@ -1429,11 +1719,13 @@ def maximum(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'maximum', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'maximum', (a, b), (), variant, out)[0]
 
 
 def mean(
@@ -1442,6 +1734,7 @@ def mean(
     axes: int | Sequence[int] = (),
     keepdims: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The mean over some axes, summed in f32.
 
@@ -1451,11 +1744,13 @@ def mean(
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
-    return _r.call(_LIBRARY, 'mean', (x,), (axes, keepdims), variant)[0]
+    return _r.call(_LIBRARY, 'mean', (x,), (axes, keepdims), variant, out)[0]
 
 
 def min(
@@ -1464,6 +1759,7 @@ def min(
     axes: int | Sequence[int] = (),
     keepdims: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The smallest value over some axes, or NaN if there is one. Of nothing, it is the highest
     value.
@@ -1474,11 +1770,13 @@ def min(
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
-    return _r.call(_LIBRARY, 'min', (x,), (axes, keepdims), variant)[0]
+    return _r.call(_LIBRARY, 'min', (x,), (axes, keepdims), variant, out)[0]
 
 
 def minimum(
@@ -1486,6 +1784,7 @@ def minimum(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The smaller of a and b, and NaN if either is.
 
@@ -1494,11 +1793,13 @@ def minimum(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'minimum', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'minimum', (a, b), (), variant, out)[0]
 
 
 def mod(
@@ -1506,6 +1807,7 @@ def mod(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The remainder with the sign of b, as Python's `%`. For integers it is 0 where b is 0.
 
@@ -1514,11 +1816,13 @@ def mod(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'mod', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'mod', (a, b), (), variant, out)[0]
 
 
 def mul(
@@ -1526,6 +1830,7 @@ def mul(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = a * b.
 
@@ -1534,17 +1839,20 @@ def mul(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'mul', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'mul', (a, b), (), variant, out)[0]
 
 
 def neg(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = -x.
 
@@ -1552,11 +1860,13 @@ def neg(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'neg', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'neg', (x,), (), variant, out)[0]
 
 
 def not_equal(
@@ -1564,6 +1874,7 @@ def not_equal(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """True where a != b, as it is for NaN.
 
@@ -1572,11 +1883,13 @@ def not_equal(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...], bool.
     """
-    return _r.call(_LIBRARY, 'not_equal', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'not_equal', (a, b), (), variant, out)[0]
 
 
 def oihw_to_ohwi(
@@ -1584,6 +1897,7 @@ def oihw_to_ohwi(
     *,
     multiple: int = 1,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """A convolution's weights with the input channels last, as im2col reads them.
 
@@ -1592,11 +1906,13 @@ def oihw_to_ohwi(
         multiple: The channels are padded with zeros to a multiple of this.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [O, KH, KW, channels].
     """
-    return _r.call(_LIBRARY, 'oihw_to_ohwi', (x,), (multiple,), variant)[0]
+    return _r.call(_LIBRARY, 'oihw_to_ohwi', (x,), (multiple,), variant, out)[0]
 
 
 def pad(
@@ -1606,6 +1922,7 @@ def pad(
     mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant',
     value: float = 0.0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Adds values before and after each axis. A negative amount crops, before any are added.
 
@@ -1616,11 +1933,13 @@ def pad(
         value: What `constant` adds.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[x.shape[i] + pads[i] + pads[x.rank + i] for i in range(x.rank)]].
     """
-    return _r.call(_LIBRARY, 'pad', (x,), (pads, mode, value), variant)[0]
+    return _r.call(_LIBRARY, 'pad', (x,), (pads, mode, value), variant, out)[0]
 
 
 def permute(
@@ -1628,6 +1947,7 @@ def permute(
     *,
     axes: int | Sequence[int] = (),
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Reorders the axes, as NumPy's `transpose`.
 
@@ -1636,11 +1956,13 @@ def permute(
         axes: For each axis of y, the axis of x that it is. The default reverses them.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...sizes].
     """
-    return _r.call(_LIBRARY, 'permute', (x,), (axes,), variant)[0]
+    return _r.call(_LIBRARY, 'permute', (x,), (axes,), variant, out)[0]
 
 
 def pow(
@@ -1648,6 +1970,7 @@ def pow(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """a to the power of b. For integers, a negative power rounds toward zero.
 
@@ -1656,11 +1979,13 @@ def pow(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'pow', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'pow', (a, b), (), variant, out)[0]
 
 
 def prod(
@@ -1669,6 +1994,7 @@ def prod(
     axes: int | Sequence[int] = (),
     keepdims: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The product over some axes, kept in f32 for floats.
 
@@ -1678,11 +2004,13 @@ def prod(
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
-    return _r.call(_LIBRARY, 'prod', (x,), (axes, keepdims), variant)[0]
+    return _r.call(_LIBRARY, 'prod', (x,), (axes, keepdims), variant, out)[0]
 
 
 def quantized_matmul(
@@ -1698,6 +2026,7 @@ def quantized_matmul(
     low: float = 0.0,
     high: float = 6.0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = activation(a @ w.T + bias + residual), where w [N, K] is held as `sl.quantize` packs it.
     Sums are kept in f32.
@@ -1718,17 +2047,20 @@ def quantized_matmul(
         high: The upper bound of `clip`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [..., N].
     """
-    return _r.call(_LIBRARY, 'quantized_matmul', (a, weight, scales, zeros, bias, residual), (bits, activation, low, high), variant)[0]
+    return _r.call(_LIBRARY, 'quantized_matmul', (a, weight, scales, zeros, bias, residual), (bits, activation, low, high), variant, out)[0]
 
 
 def reciprocal(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = 1 / x.
 
@@ -1736,11 +2068,13 @@ def reciprocal(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'reciprocal', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'reciprocal', (x,), (), variant, out)[0]
 
 
 def refit(
@@ -1748,6 +2082,7 @@ def refit(
     shape: int | Sequence[int],
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """A tensor cropped, or padded with zeros, at the end of each axis. Elements keep their
     indices.
@@ -1757,17 +2092,20 @@ def refit(
         shape: The result's, at the rank of `x`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...shape].
     """
-    return _r.call(_LIBRARY, 'refit', (x,), (shape,), variant)[0]
+    return _r.call(_LIBRARY, 'refit', (x,), (shape,), variant, out)[0]
 
 
 def relu(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = maximum(x, 0).
 
@@ -1775,11 +2113,13 @@ def relu(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'relu', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'relu', (x,), (), variant, out)[0]
 
 
 def require(
@@ -1787,6 +2127,7 @@ def require(
     condition: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """A copy of x. It is an error if any element of `condition` is false.
 
@@ -1795,27 +2136,33 @@ def require(
         condition: Shape [...], bool.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'require', (x, condition), (), variant)[0]
+    return _r.call(_LIBRARY, 'require', (x, condition), (), variant, out)[0]
 
 
 def reshape(
     x: _r.T,
     shape: int | Sequence[int],
+    *,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The same elements in row-major order, under a new shape. Nothing is copied.
 
     Args:
         x: Shape [...].
         shape: One dimension may be -1 for what is left.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...sizes].
     """
-    return _r.call(_LIBRARY, 'reshape', (x,), (shape,), None)[0]
+    return _r.call(_LIBRARY, 'reshape', (x,), (shape,), None, out)[0]
 
 
 def resize(
@@ -1832,6 +2179,7 @@ def resize(
     roi: float | Sequence[float] = (0.0, 0.0, 1.0, 1.0),
     fill: float = 0.0,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Resamples the last two axes, as ONNX's Resize does. Give `size`, `scale` or both.
 
@@ -1849,11 +2197,13 @@ def resize(
         fill: For `tf_crop_and_resize`, the value outside x.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [..., sizes[0], sizes[1]].
     """
-    return _r.call(_LIBRARY, 'resize', (x,), (size, scale, mode, coordinates, rounding, cubic_a, exclude_outside, antialias, roi, fill), variant)[0]
+    return _r.call(_LIBRARY, 'resize', (x,), (size, scale, mode, coordinates, rounding, cubic_a, exclude_outside, antialias, roi, fill), variant, out)[0]
 
 
 def rms_norm(
@@ -1864,6 +2214,7 @@ def rms_norm(
     axis: int = -1,
     epsilon: float = 1e-05,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = x / sqrt(mean(x * x) + epsilon) * scale + bias, over the last axes.
 
@@ -1875,11 +2226,13 @@ def rms_norm(
         epsilon: Keeps the divisor from 0.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'rms_norm', (x, scale, bias), (axis, epsilon), variant)[0]
+    return _r.call(_LIBRARY, 'rms_norm', (x, scale, bias), (axis, epsilon), variant, out)[0]
 
 
 def rotary_embedding(
@@ -1892,6 +2245,7 @@ def rotary_embedding(
     heads_first: bool = True,
     interleaved: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Turns the first R pairs of each head by the angles of its token, and copies the rest. A pair
     (a, b) becomes (a * cos - b * sin, a * sin + b * cos).
@@ -1910,11 +2264,13 @@ def rotary_embedding(
         interleaved: Pair i is elements 2i and 2i + 1, not i and i + R.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [B, x1, x2, D].
     """
-    return _r.call(_LIBRARY, 'rotary_embedding', (x, cos, sin, position_ids, position), (heads_first, interleaved), variant)[0]
+    return _r.call(_LIBRARY, 'rotary_embedding', (x, cos, sin, position_ids, position), (heads_first, interleaved), variant, out)[0]
 
 
 def rotary_qkv(
@@ -1927,6 +2283,7 @@ def rotary_qkv(
     *,
     interleaved: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """All that a decoder does between its one QKV product and `attention`, in one dispatch: it
     splits the heads, applies `rotary_embedding` to the queries and keys, does `append_kv`, and
@@ -1944,17 +2301,20 @@ def rotary_qkv(
         interleaved: Pair i is elements 2i and 2i + 1, not i and i + R.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         q: Shape [B, T, H, D].
     """
-    return _r.call(_LIBRARY, 'rotary_qkv', (qkv, cos, sin, k_cache, v_cache, position), (interleaved,), variant)[0]
+    return _r.call(_LIBRARY, 'rotary_qkv', (qkv, cos, sin, k_cache, v_cache, position), (interleaved,), variant, out)[0]
 
 
 def round(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Rounds to the nearest whole number, and halves to the even one.
 
@@ -1962,17 +2322,20 @@ def round(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'round', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'round', (x,), (), variant, out)[0]
 
 
 def rsqrt(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = 1 / sqrt(x).
 
@@ -1980,17 +2343,20 @@ def rsqrt(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'rsqrt', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'rsqrt', (x,), (), variant, out)[0]
 
 
 def sigmoid(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = 1 / (1 + exp(-x)).
 
@@ -1998,17 +2364,20 @@ def sigmoid(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'sigmoid', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'sigmoid', (x,), (), variant, out)[0]
 
 
 def silu(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = x * sigmoid(x).
 
@@ -2016,17 +2385,20 @@ def silu(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'silu', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'silu', (x,), (), variant, out)[0]
 
 
 def sin(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The sine of an angle in radians, however large.
 
@@ -2034,11 +2406,13 @@ def sin(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'sin', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'sin', (x,), (), variant, out)[0]
 
 
 def slice(
@@ -2049,6 +2423,7 @@ def slice(
     axes: int | Sequence[int] = (),
     steps: int | Sequence[int] = (),
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = x[start:end:step] on each of some axes. Bounds count from the end and clamp, as in
     Python.
@@ -2061,11 +2436,13 @@ def slice(
         steps: The step on each axis, 1 by default.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...sizes].
     """
-    return _r.call(_LIBRARY, 'slice', (x,), (starts, ends, axes, steps), variant)[0]
+    return _r.call(_LIBRARY, 'slice', (x,), (starts, ends, axes, steps), variant, out)[0]
 
 
 def softmax(
@@ -2073,6 +2450,7 @@ def softmax(
     *,
     axis: int = -1,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = exp(x) / sum(exp(x)) along an axis. A row that is all -inf gives NaN.
 
@@ -2081,17 +2459,20 @@ def softmax(
         axis: The axis to sum over.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'softmax', (x,), (axis,), variant)[0]
+    return _r.call(_LIBRARY, 'softmax', (x,), (axis,), variant, out)[0]
 
 
 def sqrt(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The square root.
 
@@ -2099,28 +2480,33 @@ def sqrt(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'sqrt', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'sqrt', (x,), (), variant, out)[0]
 
 
 def squeeze(
     x: _r.T,
     *,
     axes: int | Sequence[int] = (),
+    out: _r.T | None = None,
 ) -> _r.T:
     """Drops axes of size 1. Nothing is copied.
 
     Args:
         x: Shape [...].
         axes: The axes to drop, or none for all of size 1.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...sizes].
     """
-    return _r.call(_LIBRARY, 'squeeze', (x,), (axes,), None)[0]
+    return _r.call(_LIBRARY, 'squeeze', (x,), (axes,), None, out)[0]
 
 
 def sub(
@@ -2128,6 +2514,7 @@ def sub(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = a - b.
 
@@ -2136,11 +2523,13 @@ def sub(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'sub', (a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'sub', (a, b), (), variant, out)[0]
 
 
 def sum(
@@ -2149,6 +2538,7 @@ def sum(
     axes: int | Sequence[int] = (),
     keepdims: bool = False,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The sum over some axes, kept in f32 for floats.
 
@@ -2158,17 +2548,20 @@ def sum(
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
-    return _r.call(_LIBRARY, 'sum', (x,), (axes, keepdims), variant)[0]
+    return _r.call(_LIBRARY, 'sum', (x,), (axes, keepdims), variant, out)[0]
 
 
 def swiglu(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """y = silu(gate) * up, where x holds gate and then up along its last axis, as one product
     gives them.
@@ -2177,17 +2570,20 @@ def swiglu(
         x: Shape [..., both].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'swiglu', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'swiglu', (x,), (), variant, out)[0]
 
 
 def tanh(
     x: _r.T,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The hyperbolic tangent.
 
@@ -2195,11 +2591,13 @@ def tanh(
         x: Shape [...].
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'tanh', (x,), (), variant)[0]
+    return _r.call(_LIBRARY, 'tanh', (x,), (), variant, out)[0]
 
 
 def to_layout(
@@ -2207,6 +2605,7 @@ def to_layout(
     to: Literal['row_major', 'channels_last', 'texture_width', 'texture_channels', 'texture_2d'],
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """A copy of a tensor in another layout.
 
@@ -2215,11 +2614,13 @@ def to_layout(
         to: The layout of the result.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'to_layout', (x,), (to,), variant)[0]
+    return _r.call(_LIBRARY, 'to_layout', (x,), (to,), variant, out)[0]
 
 
 def trilu(
@@ -2228,6 +2629,7 @@ def trilu(
     k: int = 0,
     upper: bool = True,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """The upper or lower triangle of each matrix, with zeros elsewhere.
 
@@ -2237,27 +2639,33 @@ def trilu(
         upper: Keep the diagonal and what is above it, else what is below.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [..., H, W].
     """
-    return _r.call(_LIBRARY, 'trilu', (x,), (k, upper), variant)[0]
+    return _r.call(_LIBRARY, 'trilu', (x,), (k, upper), variant, out)[0]
 
 
 def unsqueeze(
     x: _r.T,
     axes: int | Sequence[int],
+    *,
+    out: _r.T | None = None,
 ) -> _r.T:
     """Inserts axes of size 1. Nothing is copied.
 
     Args:
         x: Shape [...].
         axes: Their places in the result.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...sizes].
     """
-    return _r.call(_LIBRARY, 'unsqueeze', (x,), (axes,), None)[0]
+    return _r.call(_LIBRARY, 'unsqueeze', (x,), (axes,), None, out)[0]
 
 
 def where(
@@ -2266,6 +2674,7 @@ def where(
     b: _r.T | float,
     *,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """a where the condition holds, else b. All three broadcast.
 
@@ -2275,11 +2684,13 @@ def where(
         b: Shape [...], broadcast.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [...].
     """
-    return _r.call(_LIBRARY, 'where', (condition, a, b), (), variant)[0]
+    return _r.call(_LIBRARY, 'where', (condition, a, b), (), variant, out)[0]
 
 
 def winograd_weights(
@@ -2288,6 +2699,7 @@ def winograd_weights(
     block: int = 32,
     multiple: int = 1,
     variant: str | int | None = None,
+    out: _r.T | None = None,
 ) -> _r.T:
     """A 3 x 3 convolution's weights as Winograd's F(2 x 2, 3 x 3) reads them: 16 terms for each
     filter, in blocks of output channels.
@@ -2298,8 +2710,10 @@ def winograd_weights(
         multiple: The input channels are padded with zeros to a multiple of this.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
 
     Returns:
         y: Shape [blocks, channels, 16, block].
     """
-    return _r.call(_LIBRARY, 'winograd_weights', (x,), (block, multiple), variant)[0]
+    return _r.call(_LIBRARY, 'winograd_weights', (x,), (block, multiple), variant, out)[0]

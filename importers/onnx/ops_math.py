@@ -153,7 +153,7 @@ def as_attr(term: Term) -> float | None:
 def _clip(x: Term, low: Term | None = None, high: Term | None = None) -> Value:
     bounds = {name: as_attr(term) for name, term in (("low", low), ("high", high)) if term}
     if all(bound is not None and abs(bound) < _NO_BOUND for bound in bounds.values()):
-        return ops.clip(x.value, **bounds)  # type: ignore[arg-type]
+        return ops.clip(x.value, **bounds)  # type: ignore[arg-type, return-value, type-var]
     result = ops.maximum(x.value, low.value) if low else x.value
     return ops.minimum(result, high.value) if high else result
 

@@ -75,7 +75,7 @@ class _ForNumPy:
     def __dlpack_device__(self) -> tuple[int, int]:
         return CPU
 
-    def __dlpack__(self, **options: Any) -> object:
+    def __dlpack__(self, **options: Any) -> Any:
         if not self._on_host:
             options |= {"dl_device": CPU, "copy": True}
         capsule = self._producer.__dlpack__(**options)

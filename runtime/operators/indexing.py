@@ -73,7 +73,7 @@ def _whole(item: Any) -> Any:
     if isinstance(item, Integral) and not isinstance(item, bool):
         return int(item)
     fix = "use whole numbers, slices, None and `...`"
-    if isinstance(item, list | tuple) or getattr(item, "shape", ()) or hasattr(item, "_apply"):
+    if isinstance(item, list | tuple) or hasattr(item, "shape"):
         fix += "; ops.gather picks by indices, and ops.where by a mask"
     raise Error(f"{item!r:.60} cannot be an index: {fix}")
 
