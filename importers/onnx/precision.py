@@ -11,20 +11,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from .terms import Need, Term
-from .uses import MOVES, PRODUCTS, Uses
+from .uses import BOUNDED, MOVES, NORMS, PRODUCTS, Uses
 
 _F16 = np.finfo(np.float16)
 # f16 holds no fraction of a value beyond this, so adding such a constant erases the other operand.
 _LARGEST_ADDEND = 1024
+# Activations reach the hundreds, so a greater factor than this can take them past f16's range.
+_LARGEST_FACTOR = 128
 
-#: These keep their statistics in f32, whichever dtype they read.
-_NORMS = {"LogSoftmax", "Softmax"} | {
-    f"{kind}Normalization" for kind in ("Group", "Instance", "Layer", "RMS")
-}
-#: Whatever these read, f16 has the range for their results.
-_BOUNDED = (_NORMS - {"LogSoftmax"}) | {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Tanh"}
 #: From ordinary operands, these can give results that f16 has no range for.
-_GROWING = {"CumSum", "Exp", "ReduceProd", "ReduceSum"}
+_GROWING = {"CumSum", "Exp", "Reciprocal", "ReduceProd", "ReduceSum"}
 #: The attributes that become elements of a result, or multiply them in its dtype.
 _OPERAND_ATTRS = {
     "ConstantOfShape": ["value"],
@@ -42,7 +38,7 @@ def assign(term: Term, op: str, inputs: Sequence[Term | None]) -> None:
         term.need = need = _cast(term, inputs[0], context.uses)
     else:
         need = _join(term, op, _operands(term, op, inputs), context.uses)
-        term.need = Need.ANY if op in _BOUNDED and need in (Need.WIDE, Need.EXACT) else need
+        term.need = Need.ANY if op in BOUNDED and need in (Need.WIDE, Need.EXACT) else need
     context.floats = "f16" if need == Need.HALF else "f32"
     apply_uses(term)
 
@@ -99,14 +95,22 @@ def _join(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> Need:
         return Need.EXACT if all(each == Need.EXACT for each in computed) else Need.WIDE
     if exact or _grows(term, op, operands, uses):
         return Need.WIDE
-    if need == Need.HALF and term.name in uses.last:
-        # No product follows, so a fed value or a cast to f32 costs no hot path its f16.
-        cast = term.node and op == term.op and not uses.cast.isdisjoint(term.node.inputs)
-        if Need.ANY in computed or (cast and op not in MOVES):
-            return Need.WIDE
+    # Where no product follows, a fed value costs no hot path its f16.
+    fed_last = term.name in uses.last and Need.ANY in computed
+    if need == Need.HALF and (fed_last or _follows_cast(term, op, uses)):
+        return Need.WIDE
     if need == Need.ANY and (term.dtype == np.float16 or _starts_half(term, op, operands, uses)):
         return Need.HALF
     return need
+
+
+def _follows_cast(term: Term, op: str, uses: Uses) -> bool:
+    """Whether it computes with a value that an f32 model casts to f32, as `x.float()` does."""
+    if term.node is None or op != term.op or op in MOVES:  # a fused op computes in f32 anyway
+        return False
+    if term.name in uses.last:
+        return not uses.cast.isdisjoint(term.node.inputs)
+    return op not in NORMS | BOUNDED and not uses.upcast.isdisjoint(term.node.inputs)
 
 
 def _starts_half(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> bool:
@@ -123,10 +127,25 @@ def _grows(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> bool:
         return "Log" in readers
     if op == "Pow" or (op == "Mul" and len(operands) == 2 and operands[0] is operands[1]):
         return not readers or not readers <= PRODUCTS
+    if op in ("Div", "Mul") and op == term.op:
+        if term.name in uses.last:  # no product follows, so f32 costs little
+            return True
+        if not readers <= PRODUCTS and _amplifies(op, operands):
+            return True
     if op == "Mul":  # the terms of a dot product
-        gated = any(each.constant is not None or each.op in _BOUNDED for each in operands)
+        gated = any(each.constant is not None or each.op in BOUNDED for each in operands)
         return not gated and not readers.isdisjoint(("ReduceMean", "ReduceSum"))
     return op in _GROWING
+
+
+def _amplifies(op: str, operands: Sequence[Term]) -> bool:
+    """Whether a Mul has a large constant factor, or a Div a small constant divisor."""
+    for operand in operands[1:] if op == "Div" else operands:
+        if operand.constant is not None:
+            sizes = np.abs(operand.constant)
+            if np.any(sizes < 1 / _LARGEST_FACTOR if op == "Div" else sizes > _LARGEST_FACTOR):
+                return True
+    return False
 
 
 def _fits(operand: Term, op: str, index: int) -> bool:

@@ -16,6 +16,13 @@ MOVES = {
 COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual"}
 COUNTS = {"ArgMax", "ArgMin", "Shape"}
 
+#: These keep their statistics in f32, whichever dtype they read.
+NORMS = {"LogSoftmax", "Softmax"} | {
+    f"{kind}Normalization" for kind in ("Group", "Instance", "Layer", "RMS")
+}
+#: Whatever these read, f16 has the range for their results.
+BOUNDED = (NORMS - {"LogSoftmax"}) | {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Tanh"}
+
 #: A small relative error in what these read can change their results altogether.
 _SENSITIVE = {"Ceil", "Cos", "Floor", "Mod", "Sin"}
 #: The ops by which masks reach scores.
@@ -31,12 +38,12 @@ class Uses:
     narrowed: set[str]  # what a product reads, or what joins activations between products
     last: set[str]  # what no product follows, so that f32 costs it little
     cast: set[str]  # what the model casts to f32, even from f32
+    upcast: set[str]  # those of them that f16 may lack the range to compute with
 
 
 def find_uses(model: Model) -> Uses:
     readers: defaultdict[str, set[str]] = defaultdict(set)
     activations: set[str] = set()  # the results of products, and the floats that follow from them
-    cast: set[str] = set()
     for _, name in model.outputs:
         readers[name].add("")
     for node in model.nodes:
@@ -44,12 +51,11 @@ def find_uses(model: Model) -> Uses:
             readers[name].add(node.op)
         if node.op in PRODUCTS or not activations.isdisjoint(_sources(node)):
             activations.update(filter(None, node.outputs))
-        to_f32 = node.op == "Cast" and node.attrs.get("to") == TensorProto.FLOAT
-        if to_f32 or (node.op in MOVES and not cast.isdisjoint(_sources(node))):
-            cast.update(filter(None, node.outputs))
     exact = _angles(model, activations) | _masks(model, activations)
     last = _last(model)
-    return Uses(readers, exact, _narrowed(model, activations - last) - exact, last, cast)
+    cast, upcast = _casts(model)
+    narrowed = _narrowed(model, activations - last) - exact
+    return Uses(readers, exact=exact, narrowed=narrowed, last=last, cast=cast, upcast=upcast)
 
 
 def _elements_read(node: Node) -> list[str]:
@@ -99,6 +105,29 @@ def _masks(model: Model, activations: set[str]) -> set[str]:
         ):
             wanted.update(_sources(node))
     return wanted - activations
+
+
+def _casts(model: Model) -> tuple[set[str], set[str]]:
+    """What is cast to f32, and the part of that which comes from a product with no bound between.
+
+    In an f32 model, `x.float()` and the `.to(x.dtype)` that undoes it are the same node. The second
+    follows the first, or a bounded op, and asks for nothing.
+    """
+    cast: set[str] = set()
+    upcast: set[str] = set()
+    unbounded: set[str] = set()
+    for node in model.nodes:
+        sources, outputs = set(_sources(node)), set(filter(None, node.outputs))
+        if node.op == "Cast" and node.attrs.get("to") == TensorProto.FLOAT:
+            cast |= outputs
+            if sources & unbounded:
+                upcast |= outputs
+        elif node.op in PRODUCTS or (node.op not in BOUNDED and sources & unbounded):
+            unbounded |= outputs
+        for found in (cast, upcast):
+            if node.op in MOVES and sources & found:
+                found |= outputs
+    return cast, upcast
 
 
 def _last(model: Model) -> set[str]:

@@ -17,6 +17,8 @@ EYE = np.eye(4, dtype=np.float32)
 NUMBERS = {"rate": 0.7, "million": 1e6, "huge": 1e5, "tiny": 1e-9, "two": 2, "thousand": 1000}
 CONSTANTS = {name: np.float32(number) for name, number in NUMBERS.items()} | {
     "eye": EYE,
+    "milli": np.float32(1e-3),
+    "hundred": np.float32(100),
     "vast": EYE * np.float32(1e6),
     "faint": EYE * np.float32(1e-9),
     "uneven": np.float32([1, 1e-7, 1, 1]),
@@ -99,6 +101,10 @@ def test_constants_that_f16_cannot_hold_are_not_changed(device, x, body):
         (20, "e = Exp(h) s = Add(e, two) y = Log(s)"),
         ([0, 30, 0, 60], "p = Softmax(h) l = Log(p) y = Sub(l, two)"),
         (300, "c = Cast<to = 1>(h) y = Mul(c, thousand)"),
+        (300, "g = MatMul(h, eye) y = Mul(h, g)"),
+        (300, "s = Mul(h, thousand) d = Div(s, thousand) y = MatMul(d, eye)"),
+        (300, "s = Div(h, milli) d = Mul(s, milli) y = MatMul(d, eye)"),
+        (2**-18, "r = Reciprocal(h) l = Log(r) y = MatMul(l, eye)"),
     ],
 )
 def test_what_outgrows_f16_is_computed_in_f32(device, x, body):
@@ -114,6 +120,35 @@ def test_what_outgrows_f16_is_computed_in_f32(device, x, body):
 )
 def test_what_an_f16_model_casts_to_f32_stays_f32(device, body):
     check(device, "float16", 200, f"c = Cast<to = 1>(x) {body}")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Mul(c, hundred) b = Mul(a, hundred) n = Softmax(b)",
+        "t = Transpose(c) a = Mul(t, h) b = Div(a, thousand) n = Transpose(b)",
+        "g = Neg(h) a = Mul(c, g) n = Div(a, thousand)",
+        "a = Add(c, thousand) n = Sub(a, thousand)",
+    ],
+)
+def test_an_f32_models_upcast_holds_between_products(device, body):
+    check(device, "float", [300, 300, 0.125, 2], f"c = Cast<to = 1>(h) {body} y = MatMul(n, eye)")
+
+
+def test_the_casts_around_an_f32_models_norm_cost_nothing(device, rng):
+    model = model_of(
+        """(float[2, 4] x) => (float[2, 4] y) {
+            h = MatMul(x, eye)  c = Cast<to = 1>(h)
+            s = Pow(c, two)  m = ReduceMean<axes = [-1]>(s)  e = Add(m, tiny)  r = Sqrt(e)
+            n = Div(c, r)  back = Cast<to = 1>(n)  scaled = Mul(w, back)  y = MatMul(scaled, eye)
+        }""",
+        13,
+        w=np.float32(rng.uniform(0.5, 1, 4)),
+        **CONSTANTS,
+    )
+    feeds = {"x": np.float32(rng.standard_normal((2, 4)) * 500)}
+    plan = compare(device, model, feeds, precision="f16", tolerance=4e-3)
+    assert [record.op for record in plan] == ["cast", "matmul", "rms_norm", "matmul", "cast"]
 
 
 def test_a_norm_between_casts_is_one_f16_kernel(device, rng):
