@@ -63,6 +63,13 @@ def test_quotients_and_roots_are_the_nearest_floats(device, rng):
         np.testing.assert_array_equal(on(device, ops.sqrt, abs(a)), np.sqrt(abs(a)))
 
 
+@pytest.mark.parametrize("layout", ["row_major", "channels_last"])
+def test_the_average_of_a_window_is_the_nearest_float(device, rng, layout):
+    x = np.float32(rng.integers(0, 256, (1, 500, 7, 7)))
+    found = ops.avg_pool2d(device.tensor(x, layout=layout), (7, 7)).numpy()
+    np.testing.assert_array_equal(found, x.sum((2, 3), keepdims=True) / np.float32(49))
+
+
 @pytest.fixture(scope="module")
 def guesses(build_library):
     return build_library(GUESSES)
