@@ -195,7 +195,7 @@ class Graph:
         with self._context.session():
             runner = self._reading(read) if read else self._runner or self._compile()
             results = runner.run(feeds, on_device)
-            self._last_feeds = dict(feeds)
+            self._last_feeds = runner.keep(feeds)
             if self._finish:
                 self._finish(results)
             return results

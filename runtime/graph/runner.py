@@ -1,5 +1,6 @@
 """Running the part of a graph that some outputs need: check the feeds, resize, copy in and out."""
 
+import copy
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping
@@ -172,6 +173,20 @@ class Runner:
         kept: dict[str, Any] = {n: check_scalar(n, each, feeds[n]) for n, each in self._scalars}
         for name, _, _, host, _ in self._inputs:
             kept[name] = formats.host_array(feeds[name]).copy() if host else fed[name].shape
+        return kept
+
+    def keep(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The feeds, to run again later, with copies of the arrays that decide a plan or state.
+
+        The others may be large, and reach only the outputs, which such a run discards.
+        """
+        kept = dict(feeds)
+        for name, _, _, host, _ in self._inputs:
+            if (host or self._updates) and not isinstance(given := kept[name], Tensor):
+                kept[name] = given.copy() if type(given) is np.ndarray else copy.deepcopy(given)
+        for name, symbol in self._scalars:
+            if isinstance(given := kept[name], np.ndarray):
+                kept[name] = check_scalar(name, symbol, given)
         return kept
 
     def _check(self, feeds: Mapping[str, Any]) -> tuple[Fed, Hashable]:

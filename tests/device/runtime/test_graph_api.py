@@ -307,3 +307,27 @@ def test_a_reserved_bound_is_a_snapshot(device):
     count[0] = -5
     graph.output("again", graph.outputs["y"])  # which makes it reserve anew
     assert graph.run({"count": [3]})["y"].tolist() == [1, 1, 1]
+
+
+def test_a_profile_repeats_the_last_run_though_its_arrays_have_changed(device):
+    keys, values = (device.tensor(np.zeros((1, 1, 4, 2), np.float32)) for _ in range(2))
+    graph = sl.Graph(device)
+    new = graph.input("new", (1, 1, 1, 2))
+    position = graph.tensor((graph.scalar("position"),), "i32", (1,))
+    sl.ops.append_kv(new, new, graph.state(keys), graph.state(values), position)
+    feeds = {"new": np.ones((1, 1, 1, 2), np.float32), "position": np.array(1)}
+    graph.run(feeds)
+    feeds["new"][...], feeds["position"][...] = 7, 2
+    graph.profile()
+    assert keys.numpy()[0, 0, :, 0].tolist() == [0, 1, 0, 0]
+
+
+def test_a_profile_has_the_shapes_that_the_last_run_computed(device):
+    graph = sl.Graph(device)
+    x, target = graph.input("x", (6,)), graph.input("target", (2,), "i32")
+    sizes = graph.host(np.abs, target)
+    graph.output("y", sl.ops.relu(sl.ops.reshape(x, [sizes[0], sizes[1]])))
+    feeds = {"x": np.ones(6, np.float32), "target": np.array([2, 3])}
+    graph.run(feeds)
+    feeds["target"][:] = 6, 1
+    assert graph.profile()[-1].shape == (2, 3)
