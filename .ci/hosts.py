@@ -21,7 +21,9 @@ def provide_compilers(session: nox.Session, tools: Path) -> Path:
     if os.environ.get("SHADERLOOM_CI"):
         missing = [package for program, package in _DEBIAN.items() if not shutil.which(program)]
         headers = Path(os.environ.get("VULKAN_SDK", "/usr"), "include", "vulkan")
-        _install(session, missing + ["libvulkan-dev"] * (not headers.is_dir()))
+        if not headers.is_dir():
+            missing.append("libvulkan-dev")
+        _install(session, missing)
     prefix = tools / "typescript"
     programs = prefix / "node_modules" / ".bin"
     if not shutil.which("tsc", path=programs) and (npm := shutil.which("npm")):

@@ -54,7 +54,8 @@ class Chat:
                 break
             print(stream.step(token) or "", end="", flush=True)
         print()
-        self._unread = [token] * (token != self._end) + self._encode(f"{END}\n")
+        self._unread = [] if token == self._end else [token]
+        self._unread += self._encode(f"{END}\n")
         report = f"{len(prompt)} tokens read in {times[1] - times[0]:.2f} s"
         if steps := len(times) - 2:
             report += f", {steps + 1} written at {steps / (times[-1] - times[1]):.1f} tokens/s"

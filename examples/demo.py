@@ -108,7 +108,7 @@ def main() -> int:
         warnings.filterwarnings("ignore", "no GPU was found")  # the heading below says so
         for backend in ("vulkan", "wgpu"):
             with sl.Device(backend) as device:
-                slow = " (no GPU, so sizes are small)" * (device.info.kind == "cpu")
+                slow = " (no GPU, so sizes are small)" if device.info.kind == "cpu" else ""
                 print(f"\n{backend}: {device.info.name}{slow}")
                 print(f"{'op':12}{'shapes':24}{'variant':58}{'key':18}{'error':11}throughput")
                 rng = np.random.default_rng(0)

@@ -36,9 +36,10 @@ def build(
         )
     if check and (stale := report.written + report.removed):
         listed = "".join(f"\n  {name}" for name in stale[:20])
-        more = f"\n  ... and {len(stale) - 20} more" * (len(stale) > 20)
+        if len(stale) > 20:
+            listed += f"\n  ... and {len(stale) - 20} more"
         fix = f"shaderloom generate {specs} -o {out}"
-        raise Error(f"{out} is stale:{listed}{more}\n  fix: run `{fix}`")
+        raise Error(f"{out} is stale:{listed}\n  fix: run `{fix}`")
     return report
 
 

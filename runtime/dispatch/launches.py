@@ -219,7 +219,7 @@ def _constants(step: Step, workgroup: Extent, values: tuple[float, ...]) -> tupl
                 value = nan
             elif value == 0 and copysign(1, value) < 0:
                 value = _MINUS_ZERO
-        elif not 0 <= value + (kind == "i32") * 2**31 < 2**32:
+        elif not (-(2**31) <= value < 2**31 if kind == "i32" else 0 <= value < 2**32):
             raise Unfit(f"its constant {value} does not fit in {kind}")
         constants.append(Constant(number, kind, value))
     return tuple(constants)

@@ -1,7 +1,7 @@
 """Choosing a layout for every node, so that few elements are converted.
 
 A node keeps to a texture that it is given. Otherwise it takes its op's `prefer`, or the one buffer
-layout that it has variants for. The rest are free to take either. They start as eager calls would,
+layout that it has variants for. The rest are free to take any. They start as eager calls would,
 in the layout of their inputs. Then whole regions of them, and last single ones, switch wherever
 that converts less.
 """
@@ -19,6 +19,8 @@ from .nodes import Node, Value
 
 #: A layout, or the free node whose layout it is.
 Side = str | Node
+#: The buffer layouts that store the axes in another order than row_major.
+_PERMUTED = tuple(name for name in BUFFERS if LAYOUTS[name].permuted)
 
 
 class _Edge(NamedTuple):
@@ -55,12 +57,12 @@ def assign(
         if choice := _fixed([*map(made_in, node.updated)], given, node.op.prefer, offers):
             fixed[node] = choice
         else:
-            free[node] = "channels_last" if "channels_last" in given else "row_major"
-        # An operand that is channels_last in such a variant is one that follows a free node.
-        variant = offers.get(choice or "channels_last")
+            free[node] = next((layout for layout in given if layout in _PERMUTED), "row_major")
+        # The operands that follow a free node are those that a permuted variant of it permutes.
+        variant = offers.get(choice or _PERMUTED[0])
         wants: dict[str, Side] = defaultdict(lambda: "row_major")
         for name, layout in variant.layouts.items() if variant else ():
-            wants[name] = node if not choice and layout == "channels_last" else layout
+            wants[name] = node if not choice and layout in _PERMUTED else layout
         for operand, values in zip(node.op.inputs, node.inputs, strict=True):
             for value in flat([values]):
                 sides[value].append(wants[operand.name])
@@ -116,7 +118,7 @@ def _improve(free: dict[Node, str], edges: Sequence[_Edge]) -> None:
             if move(dict.fromkeys(before, layout)) >= 0:
                 move(before)
     for node in free:
-        if not touches[node]:  # both layouts are the same bytes to it
+        if not touches[node]:  # all buffer layouts are the same bytes to it
             free[node] = "row_major"
 
 

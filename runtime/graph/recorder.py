@@ -155,7 +155,18 @@ class Recorder:
             formats.check_choice("layout", attrs[0], formats.LAYOUTS)
             outputs[0]._pinned = attrs[0]
             kind = "pin" if forced is None else kind
-        node = Node(kind, library, op, inputs, attrs, forced, outputs, dtypes, check, self._era)
+        node = Node(
+            kind=kind,
+            library=library,
+            op=op,
+            inputs=inputs,
+            attrs=attrs,
+            forced=forced,
+            outputs=outputs,
+            dtypes=dtypes,
+            check=check,
+            era=self._era,
+        )
         if not all(value._state for value in node.updated):
             updated = " and ".join(f"`{operand.name}`" for operand in op.inputs if operand.update)
             raise Error(f"{name} updates {updated} in place: pass graph.state(tensor) there")

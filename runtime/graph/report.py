@@ -85,15 +85,17 @@ def records(plan: Plan, seconds: Sequence[float] = ()) -> list[Record]:
         form = flat([*choice.outputs, *choice.call.inputs])[0]
         found.append(
             Record(
-                choice.call.op.name,
-                task.fused,
-                choice.variant.name,
-                choice.variant.key,
-                dispatch.grid,
-                plan.barriers[index],
-                task.outputs,
-                *form,
-                seconds[index] if seconds else None,
+                op=choice.call.op.name,
+                fused=task.fused,
+                variant=choice.variant.name,
+                key=choice.variant.key,
+                grid=dispatch.grid,
+                barrier=plan.barriers[index],
+                outputs=task.outputs,
+                shape=form.shape,
+                dtype=form.dtype,
+                layout=form.layout,
+                seconds=seconds[index] if seconds else None,
             )
         )
     return found

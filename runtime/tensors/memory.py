@@ -103,7 +103,7 @@ class Memory:
     def write(self, storage: Storage, array: Array, form: Form) -> None:
         storage.derived.clear()
         if array.size:
-            data = formats.pack(array, form, POISON * self.poison)
+            data = formats.pack(array, form, POISON if self.poison else 0)
             self.backend.write(storage.resource, data, form.extent)
 
     def read(self, storage: Storage, form: Form, *, raise_faults: bool = True) -> Array:

@@ -12,7 +12,7 @@ def _places(old: int, new: int, exact: float, how: str, start: float, end: float
     places = {
         "half_pixel": half_pixel,
         "half_pixel_symmetric": half_pixel + old / 2 * (1 - new / exact),
-        "pytorch_half_pixel": half_pixel * (new > 1),
+        "pytorch_half_pixel": half_pixel if new > 1 else np.zeros_like(half_pixel),
         "align_corners": (old - 1) * (0.0 * i if along is None else along),
         "asymmetric": i / ratio,
         "tf_half_pixel_for_nn": half_pixel + 0.5,

@@ -28,7 +28,8 @@ _NAMES = (
 )
 _TYPES = {".html": "text/html", ".js": "text/javascript"}
 _FLAGS = ("--enable-unsafe-webgpu", "--disable-component-update")
-_ON_GPU = ("--enable-gpu", *["--enable-features=Vulkan"] * (sys.platform == "linux"))
+_USE_VULKAN = ("--enable-features=Vulkan",) if sys.platform == "linux" else ()
+_ON_GPU = ("--enable-gpu", *_USE_VULKAN)
 # Have a loop clear workgroup memory. SwiftShader's own way takes it seconds to compile.
 _ON_CPU = ("--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension",)
 _HAS_GPU = "async () => (await navigator.gpu?.requestAdapter())?.info.isFallbackAdapter === false"

@@ -342,7 +342,7 @@ class Planner:
             pins = {n: paid[n] for n in held if self.space.variables[n].kind != "size"} | pins
             known = [paid]
         # Where the rules are too tight for a random start, a call that meets them is a better one.
-        starts = [start or {}] * (1 + self.effort.exhaustive)
+        starts = [start or {}] * (2 if self.effort.exhaustive else 1)
         starts += [self.random.choice(known) | (start or {})] if known else []
         for values in starts:
             first, patience = self.space.sample(self.random, values | pins), self.effort.patience

@@ -303,7 +303,7 @@ class Space:
         if style < 0.5 and attr.type in ("i32", "u32") and low <= 0 and high >= rank:
             count = rank if style < 0.2 else random.randint(min(rank, 1), rank)
             axes = random.sample(range(rank), min(count, attr.max_length))
-            return tuple(a - rank * (low <= -rank and random.random() < 0.2) for a in axes)
+            return tuple(a - rank if low <= -rank and random.random() < 0.2 else a for a in axes)
         count = random.choice((rank, rank, 2 * rank, 1, random.randint(0, attr.max_length)))
         return tuple(number() for _ in range(min(count, attr.max_length)))
 

@@ -21,8 +21,9 @@ def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
         if fault := _unwritten(name, arrays):
             return fault
     if mismatch := oracle.mismatch(_values(runs[0], oracle)):
-        changes = any(_unsteady("", list(arrays)) for arrays in zip(*runs, strict=True))
-        return mismatch + "; it differs between runs, so " * changes + _WHY_UNSTEADY * changes
+        if any(_unsteady("", list(arrays)) for arrays in zip(*runs, strict=True)):
+            return f"{mismatch}; it differs between runs, so {_WHY_UNSTEADY}"
+        return mismatch
     for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
         if DTYPES[dtype].kind == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
             return f"{first(name, odd)[1]} is stored as neither 0 nor 1"

@@ -66,6 +66,7 @@ def _build(args: argparse.Namespace) -> None:
 def _show(done: int, total: int) -> None:
     """A counter that rewrites itself on a terminal, and a few lines in a log."""
     if sys.stderr.isatty():
-        print(f"\rshaders: {done}/{total}", end="\n" * (done == total), file=sys.stderr, flush=True)
+        end = "\n" if done == total else ""
+        print(f"\rshaders: {done}/{total}", end=end, file=sys.stderr, flush=True)
     elif done == total or done % 200 == 0:
         print(f"shaders: {done}/{total}", file=sys.stderr)

@@ -50,17 +50,26 @@ def _distinct(words: Iterable[str]) -> str:
 
 
 def _signature(op: Op) -> str:
-    parts = [f"{i.name}{'?' * i.optional}: {'list of ' * i.variadic}[{i.text}]" for i in op.inputs]
+    parts = []
+    for operand in op.inputs:
+        name = f"{operand.name}?" if operand.optional else operand.name
+        shape = f"list of [{operand.text}]" if operand.variadic else f"[{operand.text}]"
+        parts.append(f"{name}: {shape}")
     parts += [a.name if a.default is None else f"{a.name}={a.default!r}" for a in op.attrs]
     results = ", ".join(name for name, _ in op.outputs)
-    return f"{op.name}({', '.join(parts)}){' -> ' * bool(results)}{results}"
+    call = f"{op.name}({', '.join(parts)})"
+    return f"{call} -> {results}" if results else call
 
 
 def _conditions(variant: Variant) -> str:
-    parts = [f"needs {', '.join(variant.requires)}"] * bool(variant.requires)
-    parts += ["Vulkan only"] * (not all(step.wgsl for step in variant.steps))
+    parts = []
+    if variant.requires:
+        parts.append(f"needs {', '.join(variant.requires)}")
+    if not all(step.wgsl for step in variant.steps):
+        parts.append("Vulkan only")
     rules = [text for text, _ in variant.when]
     if len(rules) > 1:
         rules = [f"({text})" if re.search(r"\b(or|if)\b", text) else text for text in rules]
-    parts += [f"when {' and '.join(rules)}"] * bool(rules)
+    if rules:
+        parts.append(f"when {' and '.join(rules)}")
     return "; ".join(parts)

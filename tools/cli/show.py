@@ -27,8 +27,10 @@ def run(args: argparse.Namespace) -> int:
         if language == "wgsl" and not step.wgsl:
             raise Error(f"{variant.name} has no WGSL\n  fix: pass `--language glsl`")
         path = source.library.shader(op, step, language)
+        if index:
+            print()
         try:
-            print("\n" * bool(index) + path.read_text("utf-8"), end="")
+            print(path.read_text("utf-8"), end="")
         except FileNotFoundError:
             raise Error(f"{path} is missing\n  fix: run `shaderloom generate` again") from None
     return 0
@@ -49,8 +51,9 @@ def _find(source: library.Source, wanted: str) -> tuple[str, Variant]:
         nearest = ", ".join(difflib.get_close_matches(wanted, names, 3, 0.0))
         raise Error(f"there is no variant `{wanted}`\n  fix: the nearest are {nearest}")
     listed = "".join(f"\n  {name}" for name in names[:_MOST_NAMED])
-    more = f"\n  ... and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-    raise Error(f"`{wanted}` matches {len(names)} variants; name one:{listed}{more}")
+    if len(names) > _MOST_NAMED:
+        listed += f"\n  ... and {len(names) - _MOST_NAMED} more"
+    raise Error(f"`{wanted}` matches {len(names)} variants; name one:{listed}")
 
 
 def _is_key(variant: Variant, wanted: str) -> bool:

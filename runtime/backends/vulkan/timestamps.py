@@ -22,11 +22,11 @@ class Timer:
     def start(self, index: int) -> CData:
         """Open a span after all the work so far, and give the command buffer that it is in."""
         commands = self._queue.barrier()
-        self._stamp(commands, 2 * index)
+        self._write_timestamp(commands, 2 * index)
         return commands
 
     def stop(self, index: int) -> None:
-        self._stamp(self._queue.recording or self._queue.barrier(), 2 * index + 1)
+        self._write_timestamp(self._queue.recording or self._queue.barrier(), 2 * index + 1)
 
     def seconds(self) -> list[float]:
         """Wait, and give the length of each span."""
@@ -41,7 +41,7 @@ class Timer:
         wrap, tick = 1 << adapter.timestamp_bits, adapter.limits.timestampPeriod * 1e-9
         return [(ticks[i + 1] - ticks[i]) % wrap * tick for i in range(0, len(ticks), 2)]
 
-    def _stamp(self, commands: CData, query: int) -> None:
+    def _write_timestamp(self, commands: CData, query: int) -> None:
         stage = vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         lib.vkCmdWriteTimestamp(commands, stage, self._pool, query)
 
