@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shaderloom.codegen.compilers import binaries, diagnostics
 from shaderloom.codegen.compilers.binaries import Binary, Failure, Job
-from shaderloom.codegen.errors import BuildError, Problem, suggest
+from shaderloom.codegen.errors import BuildError, Problem
 from shaderloom.codegen.files import noting
 from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.codegen.shader.render import finish_steps, render_steps
@@ -66,7 +66,6 @@ def render(
         variants.check_names(expanded, (name for op in kept.values() for name in op.names))
     except BuildError as error:
         raise BuildError(*problems, *error.problems) from None
-    problems += _unknown_prepacks(loaded, root, builtin)
     rendered = tuple(_assemble(expanded, Renderer(root, builtin), reads, problems))
     if problems:
         raise BuildError(*problems)
@@ -106,23 +105,6 @@ def _assemble(
             problems.append(Problem(variant.place("kernels", variant.kernel), cause, "split it"))
             return
         yield variant, shaders
-
-
-def _unknown_prepacks(
-    loaded: list[specs.Spec], root: Path, builtin: Path | None
-) -> Iterator[Problem]:
-    known = {spec.name for spec in loaded}
-    wanted = [
-        (how.op, spec.document.place("kernels", name, "prepack", operand))
-        for spec in loaded
-        for name, kernel in spec.kernels.items()
-        for operand, how in kernel.prepack.items()
-    ]
-    if builtin and builtin != root and any(op not in known for op, _ in wanted):
-        known |= {spec.name for spec in specs.load(builtin, None, [])}
-    for op, place in wanted:
-        if op not in known:
-            yield Problem(place, f"there is no op `{op}` to prepack with", suggest(op, known))
 
 
 def compile_all(

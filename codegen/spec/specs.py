@@ -1,8 +1,8 @@
 """A folder of YAML files to validated specs, with parts included and families expanded."""
 
 import typing
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,6 +51,7 @@ class Spec:
     document: Document
     root: Path
     costs: CostTables = CostTables()  # noqa: RUF009, as it is frozen
+    packers: Mapping[str, "Spec"] = field(default_factory=dict)  # the ops that it prepacks with
 
     @property
     def name(self) -> str:
@@ -62,9 +63,10 @@ class Spec:
 
     @property
     def files(self) -> set[Path]:
-        """Its own, its op's, and those of the parts and costs that it uses."""
+        """Its own, its op's, and those of the parts, costs and packers that it uses."""
         tables = (device.path for device in self.costs.devices)
-        return {*self.document.files, *self.op_document.files, *tables}
+        packers = (path for spec in self.packers.values() for path in spec.document.files)
+        return {*self.document.files, *self.op_document.files, *tables, *packers}
 
 
 def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec]:
@@ -97,7 +99,31 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
     loaded = [*specs.values(), *_extend(extensions, specs, root, builtin, problems)]
     if not loaded and not problems:
         raise fail(Place(root), "no file here has `op`, `family` or `extends`", "write a spec")
+    loaded = _with_packers(loaded, root, builtin, problems)
     return _with_costs(loaded, root, builtin, problems)
+
+
+def _with_packers(
+    specs: list[Spec], root: Path, builtin: Path | None, problems: list[Problem]
+) -> list[Spec]:
+    """Give each spec those of the ops that its kernels prepack with."""
+    known = {spec.name: spec for spec in specs if not spec.extends}
+    wanted = {how.op for spec in specs for k in spec.kernels.values() for how in k.prepack.values()}
+    if builtin and builtin != root and not wanted <= known.keys():
+        known = {spec.name: spec for spec in load(builtin, None, []) if not spec.extends} | known
+    result = []
+    for spec in specs:
+        packers = {}
+        for name, kernel in spec.kernels.items():
+            for operand, how in kernel.prepack.items():
+                if how.op in known:
+                    packers[how.op] = known[how.op]
+                else:
+                    place = spec.document.place("kernels", name, "prepack", operand)
+                    cause = f"there is no op `{how.op}` to prepack with"
+                    problems.append(Problem(place, cause, suggest(how.op, known)))
+        result.append(replace(spec, packers=packers))
+    return result
 
 
 def _with_costs(

@@ -325,3 +325,56 @@ def test_a_cooperative_matrix_is_loaded_and_stored_whole_or_not_at_all(open_devi
         copy(device.tensor(x), y, grid=50)
         wanted = np.concatenate([x[:n], np.zeros((n, n)), np.ones((n - 1, n))])
         np.testing.assert_array_equal(y.numpy(), wanted)
+
+
+PREPACKED = {
+    "ops.yaml": """
+        op: widen
+        inputs: {x: "..., C"}
+        outputs: {y: "..., wide"}
+        attrs: {to: u32, margins: {type: u32, length: 2, default: 1}}
+        values: {wide: "round_up(C, to) + sum(margins)"}
+        kernels:
+          ones: {template: ones.wgsl.j2}
+    """,
+    "reader.yaml": """
+        op: reader
+        inputs: {w: "R, C", v: "R, C"}
+        outputs: {y: "4"}
+        kernels:
+          main:
+            template: reader.wgsl.j2
+            prepack:
+              w: {op: widen, attrs: {to: R + 1}}
+              v: {op: slice, attrs: {starts: [1], ends: [C], axes: [1]}}
+            workgroup: 1
+            grid: 1
+    """,
+    "ones.wgsl.j2": "fn element(i: u32) -> f32 { return load_x(0u); }",
+    "reader.wgsl.j2": """
+        fn run() {
+          var totals = vec2f();
+          for (var k = 0u; k < 1100u; k++) { totals += vec2f(load_w(k), load_v(k)); }
+          store_y(0u, f32(arrayLength(&w_data)));
+          store_y(1u, totals.x);
+          store_y(2u, f32(arrayLength(&v_data)));
+          store_y(3u, totals.y);
+        }
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def reader(build_library):
+    return build_library(PREPACKED).ops.reader
+
+
+def test_a_prepacked_input_ends_with_what_its_op_made(reader, device):
+    graph = sl.Graph(device)
+    x = graph.input("x", ("R", "C"))
+    graph.output("y", reader(x, x))
+    for rows, columns, wide in ((3, 301, 306), (2, 7, 11), (1, 3, 6)):
+        ones = np.ones((rows, columns), np.float32)
+        expected = [rows * wide] * 2 + [rows * (columns - 1)] * 2
+        assert graph.run({"x": ones})["y"].tolist() == expected
+        assert reader(device.tensor(ones), device.tensor(ones)).numpy().tolist() == expected
