@@ -93,7 +93,15 @@ def export(
             files.write_depfile(depfile, named, root, reads)
     size = sum(map(len, contents.values()))
     return Report(
-        library, found.totals, found.wanted, size, written, removed, stale, fitted, stale_fits
+        library=library,
+        totals=found.totals,
+        wanted=found.wanted,
+        size=size,
+        written=written,
+        removed=removed,
+        stale=stale,
+        fitted=fitted,
+        stale_fits=stale_fits,
     )
 
 
@@ -158,7 +166,13 @@ def _tuned(device: str, entry: Entry) -> model.Tuned:
     forms = ((name.partition(".")[0], entry.inputs[name]) for name in names)
     tensors = tuple(model.Timed(name, form[0], form[1:]) for name, form in forms)
     return model.Tuned(
-        device, entry.layout, tensors, entry.attrs, entry.default, entry.variant, entry.workgroups
+        device=device,
+        layout=entry.layout,
+        tensors=tensors,
+        attrs=entry.attrs,
+        default=entry.default,
+        variant=entry.variant,
+        workgroups=entry.workgroups,
     )
 
 

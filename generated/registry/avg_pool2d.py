@@ -108,14 +108,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='avg_pool2d_direct_f32_row_major',
-        key=0x1A1AF4E5BB2BBFCC,
+        key=0x338AF921CCF7175D,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_row_major',
-                key=0x1A1AF4E5BB2BBFCC,
+                key=0x338AF921CCF7175D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -127,14 +127,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_direct_f32_texture_width',
-        key=0x4DBAB9BA551C2EC1,
+        key=0xB781A70E6858DC73,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_texture_width',
-                key=0x4DBAB9BA551C2EC1,
+                key=0xB781A70E6858DC73,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -146,7 +146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_row_major',
-        key=0xE66CB018705724E4,
+        key=0x75CFFFF7543A9583,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -154,7 +154,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_row_major',
-                key=0xE66CB018705724E4,
+                key=0x75CFFFF7543A9583,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -166,14 +166,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_texture_width',
-        key=0xA9CC01C2A6B1F0AE,
+        key=0x358A9D14E7F78939,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_texture_width',
-                key=0xA9CC01C2A6B1F0AE,
+                key=0x358A9D14E7F78939,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -185,14 +185,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_channels_last',
-        key=0x22D1B4E205ED27AF,
+        key=0x519871827A5BD57F,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_channels_last',
-                key=0x22D1B4E205ED27AF,
+                key=0x519871827A5BD57F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -205,14 +205,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_texture_channels',
-        key=0xA4F54AF092A9E65C,
+        key=0x1598D51B9742E85F,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_texture_channels',
-                key=0xA4F54AF092A9E65C,
+                key=0x1598D51B9742E85F,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_channels_last',
-        key=0x41630A71EFBC097E,
+        key=0xC4DFF04D67EBFDB8,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -232,7 +232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_channels_last',
-                key=0x41630A71EFBC097E,
+                key=0xC4DFF04D67EBFDB8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -245,14 +245,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_texture_channels',
-        key=0x264A6F4E5F2B9C6C,
+        key=0x1BF0B90AA4609270,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_texture_channels',
-                key=0x264A6F4E5F2B9C6C,
+                key=0x1BF0B90AA4609270,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

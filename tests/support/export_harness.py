@@ -141,7 +141,7 @@ def js_plans(folder, requests):
 
 def python_plans(backend, requests, library=LIBRARY, table=None):
     """What the runtime's dispatcher chooses, with conversions and prepacks as an eager call has."""
-    extensions = [library] * bool(library.extends)
+    extensions = [library] if library.extends else []
     dispatchers = [Dispatcher(replace(d, backend=backend), LIBRARY, extensions) for d in DEVICES]
     for dispatcher in dispatchers:
         dispatcher.table = table(dispatcher.device) if table else None
@@ -176,7 +176,7 @@ class _Planner:
         tensors = {
             name: [_Tensor(f"{name}[{i}]", f) for i, f in enumerate(given)]
             if isinstance(given, list)
-            else [_Tensor(name, given)] * (given is not None)
+            else ([] if given is None else [_Tensor(name, given)])
             for name, given in request.inputs.items()
         }
         attrs = tuple(request.attrs.get(attr.name) for attr in op.attrs)

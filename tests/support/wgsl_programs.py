@@ -159,7 +159,7 @@ fn main(@builtin(global_invocation_id) global: vec3u) {{
   {body}
 }}
 """
-    return "enable f16;" * ("f16" in text or "vec4h" in text) + text
+    return f"enable f16;{text}" if "f16" in text or "vec4h" in text else text
 
 
 def store(slot, type_, expression):
@@ -189,7 +189,7 @@ class Expressions:
     def literal(self, type_, keep=lambda value: True):
         values = self.rng.choices(list(filter(keep, EDGES[type_.scalar])), k=type_.count)
         suffix = self.rng.choice(["", _SUFFIXES.get(type_.scalar, "")])
-        parts = [f"{value}{suffix * (value != -(2**31))}".lower() for value in values]
+        parts = [f"{value}{'' if value == -(2**31) else suffix}".lower() for value in values]
         return parts[0] if type_.count == 1 else f"vec{type_.count}({', '.join(parts)})"
 
     def either(self, type_, depth, keep=lambda value: True):
@@ -225,7 +225,8 @@ class Expressions:
                 right = self.either(other, depth)
                 return f"(({self.value(other, depth)}) {choice(_COMPARISONS)} ({right}))"
             case "logic":
-                operator = choice(["&", "|", "==", "!=", *["&&", "||"] * (type_.count == 1)])
+                short_circuits = ["&&", "||"] if type_.count == 1 else []
+                operator = choice(["&", "|", "==", "!=", *short_circuits])
                 return f"({self.value(type_, depth)} {operator} {self.either(type_, depth)})"
             case "reduce" if type_.count == 1:
                 return (
@@ -256,10 +257,11 @@ class Expressions:
             case "unary":
                 return f"({choice('-~' if scalar == 'i32' else '~')}{first})"
             case "bits":
-                return f"{choice(_BIT_FUNCTIONS + ['sign'] * (scalar == 'i32'))}({first})"
+                functions = [*_BIT_FUNCTIONS, "sign"] if scalar == "i32" else _BIT_FUNCTIONS
+                return f"{choice(functions)}({first})"
             case "order":
                 name = choice(["min", "max", "clamp"])
-                high = f", {self.value(type_, depth)}" * (name == "clamp")
+                high = f", {self.value(type_, depth)}" if name == "clamp" else ""
                 return f"{name}({first}, {self.either(type_, depth)}{high})"
             case "convert":
                 source = Type(choice([other.scalar, "bool", "huge", *self.floats]), count)
@@ -332,7 +334,7 @@ class Statements(Expressions):
         name = self.rng.choice(self.visible())
         can_bump = "bump" not in self.visible() and name in self.visible(["var"])
         forms = [name, name, f"cells[{name} & 3]", f"note({name})"]
-        return self.rng.choice(forms + [f"bump(&{name})"] * can_bump)
+        return self.rng.choice([*forms, f"bump(&{name})"] if can_bump else forms)
 
     def number(self):
         return self.value(Type("i32"), self.rng.choice([0, 1]))
@@ -364,8 +366,11 @@ class Statements(Expressions):
 
     def statement(self, depth, jumps):
         choice = self.rng.choice
-        forms = ["simple", "simple", "declare", "declare", "pointer", *["jump"] * bool(jumps)]
-        forms += ["if", "switch", "for", "while", "loop", "block"] * (depth > 0)
+        forms = ["simple", "simple", "declare", "declare", "pointer"]
+        if jumps:
+            forms.append("jump")
+        if depth > 0:
+            forms += ["if", "switch", "for", "while", "loop", "block"]
         turn = f"turn{depth}"
         match choice(forms):
             case "declare" if (name := choice(_AWKWARD_NAMES)) not in self.scopes[-1]:

@@ -90,7 +90,8 @@ def find(space: Space) -> Landmarks:
         for symbol in (model.scope.symbols | step.scope.symbols).values():
             if symbol.local and symbol.definition:
                 rules.append(symbol.definition)
-                counts += [symbol.use] * (symbol.use.type == x.INT)
+                if symbol.use.type == x.INT:
+                    counts.append(symbol.use)
     numbers |= {constant(count.node) for count in counts}
 
     tiles: dict[tuple[str, int], tuple[Quantity, int]] = {}

@@ -6,6 +6,7 @@ import platform
 import sys
 from contextlib import closing
 from importlib import metadata
+from pathlib import Path
 
 from shaderloom.codegen.compilers import naga, shaderc
 from shaderloom.codegen.compilers.errors import ToolMissing
@@ -13,6 +14,7 @@ from shaderloom.runtime.backends import BACKENDS, DRIVER_FIX, list_adapters, ope
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.cache_dir import cache_dir
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.tuning import folders
 
 _TENSOR_CORE_EXTENSIONS = ("GL_KHR_cooperative_matrix", "GL_NV_cooperative_matrix2")
 
@@ -38,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
     _show_naga()
     if "vulkan" in usable:
         _show_layers()
-    _show_cache()
+    _show_folder("tuning", folders.named_folder(None) or folders.default_folder())
+    _show_folder("cache", cache_dir().absolute())
     return 0 if usable else 1
 
 
@@ -120,9 +123,10 @@ def _show_layers() -> None:
         print(f"  {error}")
 
 
-def _show_cache() -> None:
-    folder = cache_dir().absolute()
-    print(f"\ncache\n  {folder}")
+def _show_folder(name: str, folder: Path) -> None:
+    print(f"\n{name}\n  {folder}")
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        print("    cannot be written\n    fix: set SHADERLOOM_CACHE to a folder that can be")
+        print(
+            f"    cannot be written\n    fix: set SHADERLOOM_{name.upper()} to a folder that can be"
+        )

@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
         inputs, attrs = call_syntax.parse(op, args.words, args.dtype, args.layout, info)
         call = bind(op, inputs, attrs, info)
         results = ", ".join(f"{dtype}{list(shape)}" for shape, dtype in call.outputs)
-        print(f"{call}{' -> ' * bool(results)}{results}\non {info.backend}: {info.name}\n")
+        print(f"{call} -> {results}" if results else call)
+        print(f"on {info.backend}: {info.name}\n")
         if op.view:
             print(f"{op.name} is a view of `{op.view}`: nothing runs")
             return 0

@@ -107,7 +107,7 @@ def _sizes(report: Report, target: str) -> list[str]:
             "SPIR-V": sum(len(code.spirv) for code in codes),
             "WGSL": sum(len((code.wgsl or "").encode()) for code in codes),
         }
-        name = op.name + " (helper)" * (op.name not in report.wanted)
+        name = op.name if op.name in report.wanted else f"{op.name} (helper)"
         counts = [len(op.variants), report.totals.get(op.name, 0)]
         rows.append((name, [*counts, *(sizes[language] for language in languages)]))
     rows.append(("total", [sum(column) for column in zip(*(n for _, n in rows), strict=True)]))

@@ -23,7 +23,7 @@ def shaderloom(capsys):
         code = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         assert code == status, err
-        return re.sub(" +", " ", out + err * bool(status))
+        return re.sub(" +", " ", out + err if status else out)
 
     return run
 

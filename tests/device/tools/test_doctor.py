@@ -6,14 +6,16 @@ from shaderloom.runtime.backends import list_adapters
 from shaderloom.tools.cli import doctor, main
 
 
-def test_lists_the_devices_and_the_cache(capsys, monkeypatch, tmp_path):
+def test_lists_the_devices_and_the_folders(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("SHADERLOOM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("SHADERLOOM_TUNING", str(tmp_path / "tables"))
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     for name in ("vulkan", "wgpu"):
         assert f"\n{name}\n  0: {list_adapters(name)[0].name}\n" in report
     if os.environ.get("SHADERLOOM_CI"):
         assert "fix:" not in report
+    assert f"\ntuning\n  {tmp_path / 'tables'}\n" in report
     assert report.endswith(f"{tmp_path / 'cache'}\n")
 
 
